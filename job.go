@@ -31,6 +31,9 @@ type Job struct {
 	InputFormat string
 	// Encoding names that of text files that are not Unicode, such as windows-1252.
 	Encoding string
+	// Quotes says how a CSV or TSV file quotes: double, backslash or none. It is
+	// needed only where a refusal asks for it.
+	Quotes string
 	// Limit, if not zero, takes only that many rows from the start. A later job
 	// with a higher limit adds to the output.
 	Limit int64
@@ -146,7 +149,10 @@ func (j *openJob) open(ctx context.Context, planned bool) (err error) {
 	if j.record, err = j.model.newRecord(&j.Job, r); err != nil {
 		return err
 	}
-	o := table.Options{Want: append(j.text.Columns(), r.columns...), Encoding: j.Encoding, Format: j.InputFormat, Stdin: j.Stdin, Span: j.span}
+	o := table.Options{
+		Want: j.wanted(), Keep: j.Keep, Span: j.span, Legacy: j.model.legacy,
+		Format: j.InputFormat, Encoding: j.Encoding, Quotes: j.Quotes, Stdin: j.Stdin,
+	}
 	if !planned {
 		if err := sinks.CheckApart(j.Output, j.Inputs); err != nil {
 			return err

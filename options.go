@@ -80,6 +80,9 @@ type settings struct {
 	step        *lanes.Step
 	autoKernels bool
 	engine      *engine
+	// legacy is set while a job with a record of version 1 is continued. Such a job
+	// keeps the defaults that it began with.
+	legacy bool
 }
 
 func (o Options) resolve() (s settings, err error) {

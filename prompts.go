@@ -20,6 +20,11 @@ func (j *Job) template() (*prompt.Template, error) {
 	return prompt.Parse(j.Prompt)
 }
 
+// wanted lists the columns that the job reads.
+func (j *openJob) wanted() []string {
+	return append(j.text.Columns(), j.recipe.columns...)
+}
+
 // withoutChat is for a task that takes text as it stands.
 func (j *Job) withoutChat(task string) error {
 	if j.Raw = true; j.System != "" || len(j.TemplateArgs) > 0 {

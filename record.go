@@ -60,6 +60,7 @@ type flags struct {
 
 	Encoding    string `json:"encoding,omitempty"`
 	InputFormat string `json:"input_format,omitempty"`
+	Quotes      string `json:"quotes,omitempty"`
 
 	Column        string          `json:"column"`
 	Prompt        string          `json:"prompt"`
@@ -78,6 +79,7 @@ type flags struct {
 func (m *Model) newRecord(job *Job, r *recipe) (rec record, err error) {
 	rec = record{Format: recordVersion, Version: Version(), Task: r.name, Shard: job.Shard, flags: flags{
 		Precision: m.options.Precision, MaxContext: m.options.MaxContext, Encoding: job.Encoding, InputFormat: job.InputFormat,
+		Quotes: job.Quotes,
 		Column: job.Column, Prompt: job.Prompt, Raw: job.Raw, System: job.System, ControlTokens: job.ControlTokens,
 		Truncate: job.Truncate, Keep: job.Keep, RowNumber: job.RowNumber, OutputPrefix: job.OutputPrefix,
 	}}

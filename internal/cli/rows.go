@@ -14,6 +14,7 @@ type jobFlags struct {
 	Input         []string      `group:"rows" short:"i" sep:"none" placeholder:"PATH" help:"A Parquet, JSON Lines, CSV or TSV file, which may be .gz or .zst; a folder; a glob; or - for standard input. May repeat."`
 	InputFormat   string        `group:"rows" placeholder:"NAME" help:"parquet, jsonl, csv or tsv, where an input's name does not say."`
 	Encoding      string        `group:"rows" placeholder:"NAME" help:"The encoding of text files that are not Unicode, such as windows-1252."`
+	Quotes        string        `group:"rows" placeholder:"STYLE" help:"How a CSV or TSV file quotes: double, backslash or none. Needed only where a refusal asks for it."`
 	Limit         Count         `group:"rows" placeholder:"N" help:"Take only the first N rows. Raising it continues the job."`
 	Shard         shard         `group:"rows" placeholder:"I/N" help:"Take only share I of N, counted from 0, of those rows. sluice merge joins the outputs."`
 	Started       time.Time     `group:"rows" placeholder:"TIME" help:"The time that chat templates and batch responses show, as in 2026-01-31T09:00:00Z. Default: when the job first ran."`
@@ -31,7 +32,7 @@ type jobFlags struct {
 
 func (f *jobFlags) job() sluice.Job {
 	job := sluice.Job{
-		Inputs: f.Input, Stdin: os.Stdin, InputFormat: f.InputFormat, Encoding: f.Encoding, Limit: int64(f.Limit),
+		Inputs: f.Input, Stdin: os.Stdin, InputFormat: f.InputFormat, Encoding: f.Encoding, Quotes: f.Quotes, Limit: int64(f.Limit),
 		Shard: f.Shard.Shard, Started: f.Started, TemplateArgs: map[string]any{}, ControlTokens: f.ControlTokens, MaxErrors: f.MaxErrors,
 		Output: f.Output, Overwrite: f.Overwrite, AllowMixed: f.AllowMixed, Trace: f.Trace, CommitEvery: f.CommitEvery,
 	}

@@ -56,8 +56,8 @@ const chatSample = 100
 
 // sampleChats looks at the first rows of the wanted Parquet columns that hold
 // JSON text, or lists of maps, which is what Spark makes of Python's dicts.
-func (r *Reader) sampleChats(want []string) error {
-	for _, name := range want {
+func (r *Reader) sampleChats(o Options) error {
+	for _, name := range o.Want {
 		c, err := r.schema.Column(name)
 		if err != nil || c.form != parquetForm || c.node.kind != jsonKind && (c.node.kind != listKind || c.node.element().kind != mapKind) {
 			continue

@@ -53,9 +53,9 @@ func openCSV(h *handle, want []string) (*csvSource, error) {
 	return c, nil
 }
 
-func surveyCSV(h *handle, s *Schema, want []string) error {
+func surveyCSV(h *handle, s *Schema, o Options) error {
 	f := h.file
-	c, err := openCSV(h, want)
+	c, err := openCSV(h, o.Want)
 	if err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func surveyCSV(h *handle, s *Schema, want []string) error {
 	}
 	columns := 0
 	f.source = func(h *handle) (source, error) {
-		c, err := openCSV(h, want)
+		c, err := openCSV(h, o.Want)
 		if err != nil {
 			return nil, err
 		}

@@ -3,7 +3,6 @@ package table
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -22,6 +21,7 @@ type file struct {
 
 	first     int64 // the number of its first row in the table
 	rows      int64
+	blank     int64 // The rows that were skipped because they are blank.
 	footprint int64 // heap held while this file is read
 	order     []int // for each column of the schema, its place in this file; nil if the same
 	source    func(*handle) (source, error)
@@ -40,72 +40,6 @@ type source interface {
 }
 
 func (f *file) span() span { return span{f.first, f.first + f.rows} }
-
-// A handle is an open file. Its reads fail once ctx is done, or the file has changed.
-type handle struct {
-	ctx     context.Context
-	file    *file
-	os      *os.File
-	spooled bool // os is shared with other handles
-}
-
-var errChanged = errors.New("the file changed while it was being read: run the job again once nothing writes to it")
-
-func (f *file) open(ctx context.Context) (h *handle, err error) {
-	h = &handle{ctx: ctx, file: f, os: f.spool, spooled: f.spool != nil}
-	if !h.spooled {
-		if h.os, err = os.Open(f.path); err != nil {
-			return nil, errors.Unwrap(err) // the caller names the file
-		}
-	}
-	if !h.unchanged() {
-		h.close()
-		return nil, errChanged
-	}
-	return h, nil
-}
-
-// with calls use with the open file.
-func (f *file) with(ctx context.Context, use func(*handle) error) error {
-	h, err := f.open(ctx)
-	if err != nil {
-		return err
-	}
-	defer h.close()
-	return use(h)
-}
-
-func (h *handle) close() {
-	if h != nil && !h.spooled {
-		_ = h.os.Close() // it was only read
-	}
-}
-
-func (h *handle) unchanged() bool {
-	if h.spooled {
-		return true
-	}
-	now, err := h.os.Stat()
-	return err == nil && now.Size() == h.file.info.Size() && now.ModTime().Equal(h.file.info.ModTime())
-}
-
-func (h *handle) ReadAt(p []byte, at int64) (int, error) {
-	if err := context.Cause(h.ctx); err != nil {
-		return 0, err
-	}
-	// No row may come from other bytes than those that a job's digest is of.
-	n, err := h.os.ReadAt(p, at)
-	if !h.unchanged() {
-		return 0, errChanged
-	}
-	return n, err
-}
-
-// stored returns the file's bytes from its start.
-func (h *handle) stored() io.Reader { return io.NewSectionReader(h, 0, h.file.info.Size()) }
-
-// content returns the file's bytes from its start, decompressed.
-func (h *handle) content() (io.Reader, error) { return h.file.compression.open(h.stored()) }
 
 var parquetMagic = []byte("PAR1")
 

@@ -81,7 +81,7 @@ func (j *jsonlSource) next() (Row, error) {
 
 // surveyJSONL adds a file's fields to the schema. A row may leave out any
 // field, so a file may too, unless the job reads it.
-func surveyJSONL(h *handle, s *Schema, want []string) error {
+func surveyJSONL(h *handle, s *Schema, o Options) error {
 	if s.shape == nil {
 		s.shape = &shape{places: map[string]int{}}
 	}
@@ -146,7 +146,7 @@ func surveyJSONL(h *handle, s *Schema, want []string) error {
 			names = append(names, root.fields[at].name)
 		}
 	}
-	return s.agreeOnWanted(f, names, want)
+	return s.agreeOnWanted(f, names, o.Want)
 }
 
 // agreeOnWanted checks that a file has the fields that the job reads, spelled

@@ -16,7 +16,7 @@ func damaged(cause any) error {
 	return fmt.Errorf("the file is damaged, cut short or not Parquet: %v", cause)
 }
 
-func surveyParquet(h *handle, s *Schema, _ []string) error {
+func surveyParquet(h *handle, s *Schema, o Options) error {
 	f := h.file
 	foot, err := readFooter(h, f.info.Size())
 	if err != nil {

@@ -38,6 +38,14 @@ type Options struct {
 	// Want names the columns that the job reads. It helps to find the header
 	// and delimiter of a CSV file.
 	Want []string
+	// Keep names the other columns that pass through. Nil keeps all. A column that
+	// is in neither list is not decoded, and nothing in it can fail a row or a file.
+	Keep []string
+	// Quotes says how a CSV or TSV file quotes: double, backslash or none. Without
+	// it, a file that could be read in more than one way is refused.
+	Quotes string
+	// Legacy gives the rows and columns that a job with a record of version 1 began with.
+	Legacy bool
 	// Encoding names the encoding of text files that have no byte order mark,
 	// as the WHATWG Encoding Standard does. The default is UTF-8.
 	Encoding string
@@ -96,7 +104,7 @@ func Open(ctx context.Context, inputs []string, o Options) (*Reader, error) {
 }
 
 // A surveyor fills in the handle's file and adds its columns to s.
-type surveyor func(h *handle, s *Schema, want []string) error
+type surveyor func(h *handle, s *Schema, o Options) error
 
 var surveyors = map[form]surveyor{parquetForm: surveyParquet, jsonlForm: surveyJSONL, csvForm: surveyCSV}
 
@@ -112,12 +120,12 @@ func (r *Reader) survey(ctx context.Context, o Options) error {
 	}
 	r.schema.form = first.form
 	for _, f := range r.files {
-		if err := f.with(ctx, func(h *handle) error { return surveyors[f.form](h, r.schema, o.Want) }); err != nil {
+		if err := f.with(ctx, func(h *handle) error { return surveyors[f.form](h, r.schema, o) }); err != nil {
 			return f.fail(ctx, err)
 		}
 		f.first, r.total = r.total, r.total+f.rows
 	}
-	if err := r.schema.finish(first.path, r.total, o.Want); err != nil {
+	if err := r.schema.finish(first.path, r.total, o); err != nil {
 		return err
 	}
 	whole := span{0, r.total}
@@ -134,7 +142,7 @@ func (r *Reader) survey(ctx context.Context, o Options) error {
 	r.footprint += r.schema.footprint() + int64(len(r.files))<<10
 	// What a column holds must not depend on the span.
 	r.span = whole
-	if err := r.sampleChats(o.Want); err != nil {
+	if err := r.sampleChats(o); err != nil {
 		return err
 	}
 	r.span = wanted
@@ -152,6 +160,14 @@ func (r *Reader) Schema() *Schema { return r.schema }
 
 // Total returns the number of rows in the whole input, error rows included.
 func (r *Reader) Total() int64 { return r.total }
+
+// BlankRows returns the number of blank rows in the whole input, which are skipped.
+func (r *Reader) BlankRows() (rows int64) {
+	for _, f := range r.files {
+		rows += f.blank
+	}
+	return rows
+}
 
 // First returns the number of the first row that the reader gives.
 func (r *Reader) First() int64 { return r.span.first }

@@ -107,7 +107,7 @@ func (s *Schema) newColumn(n *node, index int) Column {
 }
 
 // finish settles the columns once every file has been surveyed.
-func (s *Schema) finish(path string, rows int64, want []string) error {
+func (s *Schema) finish(path string, rows int64, o Options) error {
 	if s.first == "" {
 		s.first = path
 	}
@@ -125,7 +125,7 @@ func (s *Schema) finish(path string, rows int64, want []string) error {
 	}
 	// Empty text files name no columns, yet a job over them is simply empty.
 	if len(s.columns) == 0 && rows == 0 {
-		for _, name := range want {
+		for _, name := range o.Want {
 			if _, err := s.Column(name); err != nil {
 				s.add(stringNode(name))
 			}
