@@ -62,6 +62,9 @@ type Options struct {
 	Span func(total int64) (first, end int64)
 	// AnySize lifts MaxRowBytes from the rows of Parquet files.
 	AnySize bool
+	// Check, if set, is given what Footprint will be at least, before Open allocates
+	// that much. Its error stops Open, which returns it as it is.
+	Check func(footprint int64) error
 }
 
 // Reader reads the rows of its files in order.
