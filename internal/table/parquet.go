@@ -46,6 +46,16 @@ type rowGroup struct {
 	span   span
 }
 
+// extents returns where each column chunk lies in the file, in bytes, whether the job uses it or not.
+func (g rowGroup) extents() []span {
+	var extents []span
+	for i, leaf := range g.footer.leaves {
+		pages := newPageWalk(g.handle, &g.Columns[i].MetaData, leaf)
+		extents = append(extents, span{pages.at, pages.end})
+	}
+	return extents
+}
+
 // eachGroup visits the row groups that have any of the rows. A text file has none.
 func (f *file) eachGroup(ctx context.Context, rows span, visit func(rowGroup) error) error {
 	if f.form != parquetForm || rows.shared(f.span()) == 0 {

@@ -9,7 +9,10 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 )
 
-// Schema lists the columns of a table.
+// mostNames is how many names of columns a message lists.
+const mostNames = 50
+
+// Schema lists the columns of a table that the job reads or keeps.
 type Schema struct {
 	form      form
 	columns   []Column
@@ -18,6 +21,21 @@ type Schema struct {
 	metadata  map[string]string
 	shape     *shape   // of JSON Lines rows, until finish
 	spellings []string // of the JSON fields that the job reads
+	unused    []string // These are the first few columns that were left out.
+}
+
+// uses reports whether the job reads or keeps a column. Every format leaves the
+// others out of the schema and of its rows, and tells Schema.leaveOut of them.
+func (o Options) uses(name string) bool {
+	// An old job's rows could fail for any of their cells, and still do.
+	return o.Keep == nil || o.Legacy || hasName(o.Want, name) || hasName(o.Keep, name)
+}
+
+// leaveOut notes an unused column, so that a user who mistypes a name is shown it.
+func (s *Schema) leaveOut(name string) {
+	if len(s.unused) <= mostNames && !slices.Contains(s.unused, name) {
+		s.unused = append(s.unused, name)
+	}
 }
 
 // Names returns the names of the columns, in order.
@@ -54,7 +72,11 @@ func (s *Schema) Column(name string) (Column, error) {
 	}
 	switch len(near) {
 	case 0:
-		return Column{}, fmt.Errorf("%s has no column %q: found %s%s", s.first, name, quoteNames(s.Names()), s.hint)
+		names := quoteNames(slices.Concat(s.Names(), s.unused))
+		if len(s.unused) > mostNames {
+			names += " at least"
+		}
+		return Column{}, fmt.Errorf("%s has no column %q: found %s%s", s.first, name, names, s.hint)
 	case 1:
 		return found, nil
 	}
@@ -86,16 +108,15 @@ func findName(names []string, name string) int {
 }
 
 func quoteNames(names []string) string {
-	const most = 50
 	if len(names) == 0 {
 		return "no columns"
 	}
 	var quoted []string
-	for _, name := range names[:min(len(names), most)] {
+	for _, name := range names[:min(len(names), mostNames)] {
 		quoted = append(quoted, fmt.Sprintf("%.80q", name))
 	}
-	if len(names) > most {
-		quoted = append(quoted, strconv.Itoa(len(names)-most)+" more")
+	if len(names) > mostNames {
+		quoted = append(quoted, strconv.Itoa(len(names)-mostNames)+" more")
 	}
 	return strings.Join(quoted, ", ")
 }
@@ -124,7 +145,7 @@ func (s *Schema) finish(path string, rows int64, o Options) error {
 		s.shape = nil
 	}
 	// Empty text files name no columns, yet a job over them is simply empty.
-	if len(s.columns) == 0 && rows == 0 {
+	if len(s.columns) == 0 && len(s.unused) == 0 && rows == 0 {
 		for _, name := range o.Want {
 			if _, err := s.Column(name); err != nil {
 				s.add(stringNode(name))
