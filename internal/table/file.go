@@ -18,6 +18,9 @@ type file struct {
 	form        form
 	compression compression
 	charset     charset
+	// partitionKey spells out the columns that the file's folders give it, and their
+	// values. They are as much a part of the input as its bytes. It is "" if there are none.
+	partitionKey string
 
 	first     int64 // the number of its first row in the table
 	rows      int64
