@@ -15,10 +15,6 @@ linters:
     - unconvert
   settings:
     staticcheck:
-      checks:
-        [all, -ST1000, -ST1003, -ST1016, -ST1020, -ST1021, -ST1022, # golangci-lint's default
-         # These analyse every function of every dependency, which can make a run three times as long.
-         -S1011, -SA4017, -SA4018, -SA4023, -SA5012]
       # Only the assembly generator imports avo, and with dots it reads like assembly.
       dot-import-whitelist:
         - github.com/mmcloughlin/avo/build

@@ -14,11 +14,10 @@ GOLANGCI := .tools/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/golangci-cache
 # The assembly generator is a module of its own, so ./... does not reach it.
 GENERATOR := internal/device/cpu/internal/kernel/gen
-# The race detector is slow, so it gets the packages whose code starts goroutines, without the tests
-# that only put other numbers through the same ones, and from other packages the tests that start any.
-CONCURRENT := . ./pipeline ./internal/stages ./internal/residency ./internal/lanes ./internal/device/cpu ./internal/loader ./internal/loader/internal/hub \
-	./internal/device ./internal/trace
-RACE := CGO_ENABLED=1 go test -vet=off -race -short
+# The race detector is slow, so it gets the packages whose code or tests start goroutines. A test that
+# only puts other numbers through the same goroutines shortens or skips itself under -short.
+CONCURRENT := . ./pipeline $(addprefix ./internal/,stages residency lanes device device/cpu loader loader/internal/hub \
+	trace sinks prompt table tokenizer)
 # prompt_cases.py comes last because it reads what tokenizer_cases.py writes.
 FIXTURES := $(filter-out %/prompt_cases.py,$(wildcard scripts/fixtures/*.py)) scripts/fixtures/prompt_cases.py
 
@@ -36,8 +35,7 @@ test: test-go test-readers test-examples
 
 test-go:
 	go test -vet=off ./...
-	$(RACE) -skip 'Match|Resume|Schema|Masked|StopStrings|Merged|EveryFamily|Steady|Label' $(CONCURRENT)
-	$(RACE) -run 'Concurrent|StandardInput|Cancelled' ./internal/prompt ./internal/table ./internal/tokenizer
+	CGO_ENABLED=1 go test -vet=off -race -short $(CONCURRENT)
 
 test-readers: build .tools/test/installed
 	.tools/test/bin/python scripts/check_tables.py bin/sluice tokenize -m testdata/models/gqa --raw

@@ -18,7 +18,7 @@ func Alloc(n int) ([]byte, error) {
 	}
 	b, err := mapPages(n)
 	if err != nil {
-		return nil, fmt.Errorf("allocate %d bytes: %w", n, err)
+		return nil, fmt.Errorf("allocate %d bytes: %w: pass a smaller --memory, or raise the process's limit (ulimit -v)", n, err)
 	}
 	return b, nil
 }

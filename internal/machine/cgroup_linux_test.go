@@ -51,6 +51,17 @@ func TestSpareMemory(t *testing.T) {
 		want          int64
 	}{
 		{"no control groups", nil, nil, 1024000},
+		{"no limits on the process", nil, files{"proc/self/limits": "Max address space  unlimited  unlimited  bytes"}, 1024000},
+		{"ulimit -v", nil, files{
+			"proc/self/limits": "Max data size  unlimited  unlimited  bytes\nMax address space  201330000  unlimited  bytes",
+			"proc/self/status": "VmSize: 2 kB\nVmData: 1 kB",
+		}, 201330000 - 2048 - unmappedMargin},
+		{"ulimit -d", nil, files{
+			"proc/self/limits": "Max data size  201330000  201330000  bytes", "proc/self/status": "VmSize: 2 kB\nVmData: 1 kB",
+		}, 201330000 - 1024 - unmappedMargin},
+		{"strict overcommit", nil, files{
+			"proc/sys/vm/overcommit_memory": "2", "proc/meminfo": "MemAvailable: 1000 kB\nCommitLimit: 196620 kB\nCommitted_AS: 2 kB",
+		}, 10 << 10},
 		{"v2 unlimited", version2, files{"cg/pod/job/memory.max": "max", "cg/pod/job/memory.current": "5"}, 1024000},
 		{"v2 limit above the machine's", version2, files{"cg/pod/job/memory.max": "9000000", "cg/pod/job/memory.current": "5"}, 1024000},
 		{"v2 page cache is free and tmpfs is not", version2, files{

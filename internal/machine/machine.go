@@ -8,7 +8,7 @@ import (
 // SpareMemory returns how many more bytes the process could use without
 // swapping or being killed, counting page cache as free. On Linux that is the
 // least of what the machine and each control group around the process have
-// left.
+// left, and of what the process's limits let it map.
 func SpareMemory() (int64, error) {
 	n, err := spareMemory()
 	if err != nil {

@@ -3,6 +3,7 @@ package machine
 import (
 	"errors"
 	"io/fs"
+	"math"
 	"os"
 	"strconv"
 	"strings"
@@ -43,7 +44,31 @@ func (k kernelFiles) spareMemory() (int64, error) {
 	if !ok {
 		return 0, errors.New("cannot read MemAvailable from /proc/meminfo")
 	}
-	return min(kib<<10, k.cgroupSpare()), nil
+	return min(kib<<10, k.cgroupSpare(), k.mappable()), nil
+}
+
+// unmappedMargin is address space that the Go runtime takes beyond what is resident.
+// It maps its heap 64 MiB at a time, and a new thread may map as much.
+const unmappedMargin = 192 << 20
+
+// mappable returns how much more the process may map under `ulimit -v`, `ulimit -d`
+// and strict overcommit. These count a page whether or not it has been touched.
+func (k kernelFiles) mappable() int64 {
+	spare := int64(math.MaxInt64)
+	for limit, used := range map[string]string{"Max address space": "VmSize:", "Max data size": "VmData:"} {
+		_, rest, _ := strings.Cut(k.text("proc/self/limits"), limit)
+		if bytes, ok := numberAt(strings.Fields(rest), 0); ok {
+			kib, _ := k.field("proc/self/status", used)
+			spare = min(spare, bytes-kib<<10-unmappedMargin)
+		}
+	}
+	const strict = 2
+	if mode, _ := k.number("proc/sys/vm/overcommit_memory", 0); mode == strict {
+		limit, _ := k.field("proc/meminfo", "CommitLimit:")
+		committed, _ := k.field("proc/meminfo", "Committed_AS:")
+		spare = min(spare, (limit-committed)<<10-unmappedMargin)
+	}
+	return max(spare, 0)
 }
 
 // text returns a file's contents. A file that cannot be read is empty: which

@@ -113,3 +113,9 @@ func TestPageCacheErrorsNameTheFile(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAllocationThatIsRefusedGivesAdvice(t *testing.T) {
+	if _, err := Alloc(1 << 60); err == nil || !strings.Contains(err.Error(), "pass a smaller --memory") {
+		t.Errorf("got %v", err)
+	}
+}
