@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/sluice/sluice/internal/excerpt"
 	"github.com/sluice/sluice/internal/sinks/internal/journal"
 	"github.com/sluice/sluice/internal/table"
 )
@@ -26,12 +27,22 @@ type receipt struct {
 	// These are about all rows before End, those of earlier parts too.
 	Errors     int64  `json:"errors"`
 	FirstError string `json:"first_error,omitempty"`
+	// Counts is of the whole output, and only its last file has it.
+	Counts Counts `json:"counts,omitzero"`
 	// One of these tells the file from a copy that another program has written.
 	Digest string `json:"digest,omitempty"` // of a JSON Lines file
 	Footer int64  `json:"footer,omitempty"` // where that of a Parquet file begins
 }
 
-func (r receipt) tally() Tally { return Tally{r.End, r.Errors, r.FirstError} }
+// Counts says how many of an output's rows have a result that is not whole.
+type Counts struct {
+	CutOff    int64 `json:"cut_off,omitempty"`   // Their output reached its limit of tokens.
+	Truncated int64 `json:"truncated,omitempty"` // Their input was shortened.
+}
+
+func (r receipt) tally() Tally {
+	return Tally{Rows: r.End, Errors: r.Errors, FirstError: excerpt.Remove(r.FirstError)}
+}
 
 // An encoder writes the files of one format.
 type encoder interface {

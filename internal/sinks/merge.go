@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/sluice/sluice/internal/excerpt"
 	"github.com/sluice/sluice/internal/table"
 )
 
@@ -19,6 +20,7 @@ type Piece struct {
 	Path string
 	// First and End are its rows, counted from the output's first.
 	First, End int64
+	Counts     Counts
 
 	errors     int64
 	firstError string
@@ -41,7 +43,10 @@ func ReadPiece(ctx context.Context, path string) (_ Piece, record []byte, err er
 	if !ok || r.Version != receiptVersion {
 		return Piece{}, nil, cmp.Or(context.Cause(ctx), fmt.Errorf("%s is not as a job wrote it: it is another program's, damaged or edited%s", path, hint))
 	}
-	return Piece{path, r.First, r.End, r.Errors, r.FirstError, info}, r.Job, nil
+	return Piece{
+		Path: path, First: r.First, End: r.End, Counts: r.Counts,
+		errors: r.Errors, firstError: excerpt.Remove(r.FirstError), info: info,
+	}, r.Job, nil
 }
 
 // unchanged reports an error if the file is no longer the one that ReadPiece checked.
@@ -81,6 +86,10 @@ func (o *Output) Merge(ctx context.Context, pieces []Piece, record []byte, progr
 	w, err := o.begin(ctx, record)
 	if err != nil {
 		return Tally{}, o.blame(err)
+	}
+	for _, p := range pieces {
+		w.receipt.Counts.CutOff += p.Counts.CutOff
+		w.receipt.Counts.Truncated += p.Counts.Truncated
 	}
 	var rows int64 // in the pieces so far
 	for _, p := range pieces {

@@ -18,6 +18,7 @@ type file struct {
 	form        form
 	compression compression
 	charset     charset
+	options     Options
 	// partitionKey spells out the columns that the file's folders give it, and their
 	// values. They are as much a part of the input as its bytes. It is "" if there are none.
 	partitionKey string
@@ -49,7 +50,9 @@ var parquetMagic = []byte("PAR1")
 // prepare makes f readable at any offset and any number of times, and settles
 // its compression and format.
 func (f *file) prepare(ctx context.Context, o Options) (err error) {
-	if f.rowLimit = MaxRowBytes; o.AnySize {
+	f.options = o
+	f.rowLimit = MaxRowBytes
+	if o.AnySize {
 		f.rowLimit = math.MaxInt
 	}
 	switch path := f.path; {

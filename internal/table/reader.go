@@ -250,6 +250,9 @@ func (r *Reader) readFrom(f *file) (row Row, err error) {
 }
 
 func (r *Reader) closeFile() {
+	if closer, ok := r.source.(io.Closer); ok {
+		_ = closer.Close() // It holds only scratch files.
+	}
 	r.handle.close()
 	r.source, r.handle, r.inFile = nil, nil, 0
 }
