@@ -2,7 +2,6 @@ package loader
 
 import (
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/sluice/sluice/internal/filehash"
 	"github.com/sluice/sluice/internal/loader/internal/layout"
 )
 
@@ -19,35 +19,41 @@ import (
 // it fits in them. Unfinished jobs store digests: a change here strands them.
 const digestWindow = 32 << 10
 
-// Digest identifies the model by its contents, quickly enough to be taken at
-// the start of every job. It covers the config, tokenizer and chat template,
-// each tensor's name, type and shape, and a sample of each tensor's bytes. It
-// is the same for a folder, its copies however they are sharded, and its pack.
-// With SkipWeights it covers no tensors. ReadLimit does not slow it.
-//
-// It notices an accident, such as another checkpoint under the same name. It
-// is no proof against tampering.
+// digestedFiles are the small files that Digest covers. The list is fixed, like the window.
+var digestedFiles = []string{
+	"config.json", "generation_config.json",
+	"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+	"chat_template.jinja", "chat_template.json",
+	"modules.json", "sentence_bert_config.json", "config_sentence_transformers.json", "1_Pooling/config.json",
+}
+
+// Digest is what a job's record of version 1 knows its model by. It covers the config,
+// tokenizer and chat template, each tensor's name, type and shape, and only a sample
+// of each tensor's bytes, so prefer [Checkpoint.Hash]. It is the same for a folder, its
+// copies however they are sharded, and its pack. With SkipWeights it covers no tensors.
+// ReadLimit does not slow it.
 func (c *Checkpoint) Digest(ctx context.Context) (string, error) {
 	sum := xxh3.New()
 	if err := c.digestTo(ctx, sum); err != nil {
 		return "", fmt.Errorf("model %s: %w", c.name, err)
 	}
-	digest := sum.Sum128().Bytes()
-	return hex.EncodeToString(digest[:]), nil
+	return filehash.Hex(sum), nil
 }
 
 // digestTo writes each part after a line that fixes its length, so that no two
 // models give the same stream.
 func (c *Checkpoint) digestTo(ctx context.Context, sum *xxh3.Hasher) error {
-	for _, name := range c.companions() {
-		if err := c.digestFile(sum, name); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+	names := digestedFiles
+	if _, err := fs.Stat(c.files, layout.Tokenizer); err != nil {
+		names = slices.Concat(names, []string{"vocab.txt", "vocab.json", "merges.txt"})
+	}
+	if err := c.digestFiles(sum, names); err != nil {
+		return err
 	}
 	buffers := readBuffers{limit: new(throttle)}
 	for _, name := range slices.Sorted(maps.Keys(c.byName)) {
 		t, _ := c.Tensor(name)
-		_, _ = fmt.Fprintf(sum, "tensor %x %x %d %d\n", t.Name, t.Type, t.Shape, t.Bytes)
+		_, _ = sum.WriteString(t.heading())
 		offsets, length := []int64{0}, t.Bytes
 		if t.Bytes > 3*digestWindow {
 			offsets, length = []int64{0, (t.Bytes - digestWindow) / 2, t.Bytes - digestWindow}, digestWindow
@@ -66,6 +72,16 @@ func (c *Checkpoint) digestTo(ctx context.Context, sum *xxh3.Hasher) error {
 func (c *Checkpoint) companions() []string {
 	_, err := fs.Stat(c.files, layout.Tokenizer)
 	return layout.Companions(err == nil)
+}
+
+// digestFiles passes over the files that the checkpoint lacks.
+func (c *Checkpoint) digestFiles(sum *xxh3.Hasher, names []string) error {
+	for _, name := range names {
+		if err := c.digestFile(sum, name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c *Checkpoint) digestFile(sum *xxh3.Hasher, name string) error {

@@ -94,7 +94,7 @@ func (e Extent) read(ctx context.Context, buf []byte, limit *throttle) error {
 		return nil
 	}
 	due := limit.reserve(e.fetched)
-	if err := e.at.file.ReadAligned(buf[:e.fetched], e.start); err != nil {
+	if err := e.at.file.ReadAligned(ctx, buf[:e.fetched], e.start); err != nil {
 		return fmt.Errorf("tensor %q: %w", e.at.name, err)
 	}
 	return sleepUntil(ctx, due)

@@ -8,14 +8,33 @@ import (
 	"math/big"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/sluice/sluice/internal/filehash"
 )
 
 // digestSample is how much of a table's Parquet files is hashed, besides their footers.
 const digestSample = 4 << 20
 
-// Digest returns a hash of the files and their order, which is the same for any
-// span. Their names and times have no part in it, so it survives a copy to another
-// machine. It covers the whole of a text file. Of a Parquet file it covers the
+// Hash identifies the table by every byte of its files, in order, and is the same for
+// any span. The files' names and times have no part in it, so it survives a copy to
+// another machine. A file that has not changed since it was last hashed is not read.
+func (r *Reader) Hash(ctx context.Context) (string, error) {
+	all := xxh3.New()
+	for _, f := range r.files {
+		err := f.with(ctx, func(h *handle) error {
+			sum, err := h.sum()
+			_, _ = fmt.Fprintln(all, sum) // A hash takes every write.
+			return err
+		})
+		if err != nil {
+			return "", f.fail(ctx, err)
+		}
+	}
+	return filehash.Hex(all), nil
+}
+
+// Digest is what a job's record of version 1 knows its input by, so its value must
+// never change. It is like Hash, except that of a Parquet file it covers only the
 // footer and the start, and leaves the rest to GroupsDigest.
 func (r *Reader) Digest(ctx context.Context) (string, error) {
 	all, buffer := xxh3.New(), make([]byte, windowBytes)
@@ -35,8 +54,7 @@ func (r *Reader) Digest(ctx context.Context) (string, error) {
 			return "", f.fail(ctx, err)
 		}
 	}
-	sum := all.Sum128().Bytes()
-	return hex.EncodeToString(sum[:]), nil
+	return filehash.Hex(all), nil
 }
 
 // GroupsDigest returns a hash of the Parquet row groups that the reader's span

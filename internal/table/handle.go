@@ -5,7 +5,13 @@ import (
 	"errors"
 	"io"
 	"os"
+
+	"github.com/sluice/sluice/internal/filehash"
 )
+
+// An identity is the version that a file had when it was first opened, which is
+// the only one that is read.
+type identity = *filehash.Version
 
 // A handle is an open file. Its reads fail once ctx is done, or the file has changed.
 type handle struct {
@@ -15,7 +21,7 @@ type handle struct {
 	spooled bool // os is shared with other handles
 }
 
-var errChanged = errors.New("the file changed while it was being read: run the job again once nothing writes to it")
+var errChanged = filehash.ErrChanged
 
 func (f *file) open(ctx context.Context) (h *handle, err error) {
 	h = &handle{ctx: ctx, file: f, os: f.spool, spooled: f.spool != nil}
@@ -65,6 +71,19 @@ func (h *handle) ReadAt(p []byte, at int64) (int, error) {
 		return 0, errChanged
 	}
 	return n, err
+}
+
+// sum returns the hash of the file's bytes.
+func (h *handle) sum() (string, error) {
+	if h.spooled {
+		return filehash.Bytes.Sum(h.ctx, h.os)
+	}
+	var version identity
+	version, err := filehash.Pin(h.os)
+	if err != nil {
+		return "", err
+	}
+	return version.Hash(h.ctx, h.os, filehash.Bytes)
 }
 
 // stored returns the file's bytes from its start.

@@ -4,10 +4,14 @@
 package direct
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"unsafe"
+
+	"github.com/sluice/sluice/internal/filehash"
 )
 
 // Align is the alignment of the address, offset and length of a direct read.
@@ -28,11 +32,13 @@ func Buffer(n int) []byte {
 
 func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
 
-// File is a file open for aligned reads.
+// File is a file open for aligned reads. They fail once it no longer has the
+// bytes that it had when it was opened.
 type File struct {
-	file   *os.File
-	size   int64
-	cached bool // the file system refused direct I/O
+	file    *os.File
+	size    int64
+	cached  bool              // the file system refused direct I/O
+	version *filehash.Version // It is nil for the reads that make the hash.
 }
 
 // Open opens a regular file for direct reads or, where the file system has
@@ -48,21 +54,52 @@ func Open(path string) (*File, error) {
 	if file, err := openUncached(path); err == nil {
 		// Some file systems accept the flag and refuse the first read.
 		f := &File{file: file, size: info.Size()}
-		if f.ReadAligned(Buffer(Align), 0) == nil {
-			return f, nil
+		if f.readAligned(Buffer(Align), 0) == nil {
+			return f.pin()
 		}
 		_ = file.Close()
 	}
-	return openCached(path, info.Size())
+	return openCached(path)
 }
 
-func openCached(path string, size int64) (*File, error) {
+func openCached(path string) (*File, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	noReadAhead(file)
-	return &File{file: file, size: size, cached: true}, nil
+	f := &File{file: file, cached: true}
+	return f.pin()
+}
+
+// pin settles which version of the file is read, or closes it.
+func (f *File) pin() (*File, error) {
+	version, err := filehash.Pin(f.file)
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	f.version = version
+	f.size = version.Size()
+	return f, nil
+}
+
+// Hash returns what sum makes of the file, which it must read through its argument. The
+// result is remembered under the method's name, so sum runs once for a file that does not change.
+func (f *File) Hash(ctx context.Context, method string, sum func(context.Context, *File) (string, error)) (string, error) {
+	unchecked := &File{file: f.file, size: f.size, cached: f.cached}
+	hash, err := f.version.Hash(ctx, f.file, filehash.Method{
+		Name: method,
+		Sum:  func(ctx context.Context, _ *os.File) (string, error) { return sum(ctx, unchecked) },
+	})
+	return hash, f.named(err)
+}
+
+// named adds the file's path to the one error that lacks it.
+func (f *File) named(err error) error {
+	if errors.Is(err, filehash.ErrChanged) {
+		return fmt.Errorf("%s: %w", f.Path(), err)
+	}
+	return err
 }
 
 // Path is the name that the file was opened by.
@@ -76,7 +113,14 @@ func (f *File) Close() error { return f.file.Close() }
 
 // ReadAligned fills buf from offset, as far as the file's end. The address and
 // length of buf and the offset are multiples of Align.
-func (f *File) ReadAligned(buf []byte, offset int64) error {
+func (f *File) ReadAligned(ctx context.Context, buf []byte, offset int64) error {
+	if f.version == nil {
+		return f.readAligned(buf, offset)
+	}
+	return f.named(f.version.Read(ctx, f.file, func() error { return f.readAligned(buf, offset) }))
+}
+
+func (f *File) readAligned(buf []byte, offset int64) error {
 	// Checked even where it would work, so that a caller's mistake shows on every file system.
 	if (int64(address(buf))|int64(len(buf))|offset)%Align != 0 {
 		return fmt.Errorf("read %s: the buffer or offset is not aligned to %d bytes", f.Path(), Align)
@@ -118,7 +162,7 @@ func (r *Reader) Read(p []byte) (int, error) {
 		}
 		start := Down(r.next)
 		stop := min(r.end, start+int64(len(r.window)))
-		if err := r.file.ReadAligned(r.window[:Up(stop)-start], start); err != nil {
+		if err := r.file.ReadAligned(context.Background(), r.window[:Up(stop)-start], start); err != nil {
 			return 0, err
 		}
 		r.unread, r.next = r.window[r.next-start:stop-start], stop

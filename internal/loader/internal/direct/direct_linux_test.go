@@ -48,7 +48,7 @@ func TestReadsLeaveNothingInThePageCache(t *testing.T) {
 
 	for name, open := range map[string]func() (*File, error){
 		"direct":   func() (*File, error) { return Open(path) },
-		"fallback": func() (*File, error) { return openCached(path, int64(len(data))) },
+		"fallback": func() (*File, error) { return openCached(path) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f, err := open()

@@ -1,0 +1,80 @@
+package filehash
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// CacheVariable is the environment variable that moves the cache from "sluice" in
+// the user's cache folder. Set to [os.DevNull], it turns the cache off.
+const CacheVariable = "SLUICE_CACHE"
+
+// smallestCached is the size below which reading a file costs no more than looking it up.
+const smallestCached = 256 << 10
+
+// cachedSum returns the sum of what f holds now. Trouble with the cache costs only time.
+func (m Method) cachedSum(ctx context.Context, f *os.File) (string, error) {
+	before, err := stampOf(f)
+	if err != nil {
+		return "", err
+	}
+	entry := m.entryFor(f, before)
+	if sum, ok := load(entry, before); ok {
+		return sum, nil
+	}
+	if err := before.awaitNextTick(ctx); err != nil {
+		return "", err
+	}
+	sum, err := m.Sum(ctx, f)
+	if err != nil {
+		return "", err
+	}
+	if after, err := stampOf(f); entry != "" && err == nil && after == before {
+		_ = os.MkdirAll(filepath.Dir(entry), 0o700)
+		_ = os.WriteFile(entry, []byte(entryText(sum, before)), 0o600)
+	}
+	return sum, nil
+}
+
+// entryFor names the file that holds f's sum, or is "" if f is not to be cached. It goes by
+// f's path, so a file that is often rewritten has one entry, and so that mounts which
+// make up their inode numbers cannot be confused.
+func (m Method) entryFor(f *os.File, s stamp) string {
+	if s.size < smallestCached || !s.hasRealTime() {
+		return ""
+	}
+	dir := os.Getenv(CacheVariable)
+	if dir == "" {
+		user, err := os.UserCacheDir()
+		if err != nil {
+			return ""
+		}
+		dir = filepath.Join(user, "sluice")
+	}
+	path, err := filepath.Abs(f.Name())
+	if err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	if err != nil {
+		return ""
+	}
+	name := sha256.Sum256([]byte(m.Name + "\n" + path))
+	return filepath.Join(dir, "hashes", hex.EncodeToString(name[:16]))
+}
+
+// entryText is the sum, then a seal that ties it to the stamp. An entry that is stale, cut
+// short or mixed from two writers has the wrong seal, so writers need no lock.
+func entryText(sum string, s stamp) string {
+	return fmt.Sprintf("%s %x\n", sum, sha256.Sum256(fmt.Appendln(nil, sum, s)))
+}
+
+func load(entry string, s stamp) (sum string, ok bool) {
+	text, err := os.ReadFile(entry)
+	sum, _, _ = strings.Cut(string(text), " ")
+	return sum, err == nil && string(text) == entryText(sum, s)
+}

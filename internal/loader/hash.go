@@ -1,0 +1,104 @@
+package loader
+
+import (
+	"context"
+	"crypto/subtle"
+	"encoding/hex"
+	"fmt"
+	"slices"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/sluice/sluice/internal/filehash"
+	"github.com/sluice/sluice/internal/loader/internal/direct"
+)
+
+// hashStep is how much of a tensor is read at a time for its hash.
+const hashStep = 1 << 20
+
+// Hash identifies the model by every byte of its small files, and by every tensor's name,
+// type, shape and bytes. It is the same for a folder, its copies however they are sharded,
+// and its pack. With SkipWeights it covers no tensors. Jobs store it, so its value for a
+// model must never change.
+//
+// It is of the bytes that this Checkpoint reads, and no others: a read fails if its file has
+// changed since Open. A weight file is read for it once, whatever ReadLimit says, and the
+// result is cached until the file changes.
+//
+// It notices any accident. It is no proof against someone who sets out to forge it.
+func (c *Checkpoint) Hash(ctx context.Context) (string, error) {
+	sum := xxh3.New()
+	if err := c.hashTo(ctx, sum); err != nil {
+		return "", fmt.Errorf("model %s: %w", c.name, err)
+	}
+	return filehash.Hex(sum), nil
+}
+
+func (c *Checkpoint) hashTo(ctx context.Context, sum *xxh3.Hasher) error {
+	if err := c.digestFiles(sum, slices.Sorted(slices.Values(c.companions()))); err != nil {
+		return err
+	}
+	byFile := map[*direct.File][]Tensor{}
+	for _, t := range c.tensors {
+		byFile[t.at.file] = append(byFile[t.at.file], t)
+	}
+	var total tensorSum
+	for _, f := range c.weights {
+		if len(byFile[f]) == 0 {
+			continue
+		}
+		text, err := c.hashFile(ctx, f, byFile[f])
+		if err != nil {
+			return err
+		}
+		part, err := hex.DecodeString(text)
+		if err != nil {
+			return err
+		}
+		total.add(part)
+	}
+	_, _ = sum.Write(total[:])
+	return ctx.Err()
+}
+
+// A tensorSum is the XOR of some tensors' hashes, and so does not depend on their order or on
+// how they are divided among files. Each hash covers the tensor's name, so no two cancel.
+type tensorSum [16]byte
+
+func (s *tensorSum) add(hash []byte) { subtle.XORBytes(s[:], s[:], hash) }
+
+// hashFile returns the tensorSum of the tensors that the model takes from one file.
+func (c *Checkpoint) hashFile(ctx context.Context, f *direct.File, tensors []Tensor) (string, error) {
+	// Which tensors those are depends on the shard index too, so the cache goes by their list.
+	list := xxh3.New()
+	for _, t := range tensors {
+		_, _ = fmt.Fprintln(list, t.heading(), t.at.offset)
+	}
+	return f.Hash(ctx, "tensors 1 "+filehash.Hex(list), func(ctx context.Context, f *direct.File) (string, error) {
+		var total tensorSum
+		buffers := readBuffers{limit: new(throttle)}
+		sum := xxh3.New()
+		for _, t := range tensors {
+			at := *t.at
+			at.file = f
+			t.at = &at
+			sum.Reset()
+			_, _ = sum.WriteString(t.heading())
+			for offset := int64(0); offset < t.Bytes; offset += hashStep {
+				data, err := buffers.read(ctx, c, c.Extent(t, offset, min(hashStep, t.Bytes-offset)))
+				if err != nil {
+					return "", err
+				}
+				_, _ = sum.Write(data)
+			}
+			hash := sum.Sum128().Bytes()
+			total.add(hash[:])
+		}
+		return hex.EncodeToString(total[:]), nil
+	})
+}
+
+// heading is the line that comes before a tensor's bytes in a hash.
+func (t Tensor) heading() string {
+	return fmt.Sprintf("tensor %x %x %d %d\n", t.Name, t.Type, t.Shape, t.Bytes)
+}
