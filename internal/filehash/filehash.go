@@ -80,6 +80,19 @@ func (v *Version) Read(ctx context.Context, f *os.File, read func() error) error
 	}
 }
 
+// ReadAt is f.ReadAt through [Version.Read]. It returns no bytes that may be of another version.
+func (v *Version) ReadAt(ctx context.Context, f *os.File, p []byte, at int64) (n int, err error) {
+	var readErr error
+	err = v.Read(ctx, f, func() error {
+		n, readErr = f.ReadAt(p, at)
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	return n, readErr
+}
+
 // accept adds a new stamp to the version's own, if the file's contents are the same.
 func (v *Version) accept(ctx context.Context, f *os.File, now stamp) error {
 	v.mu.Lock()

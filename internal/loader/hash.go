@@ -1,9 +1,11 @@
 package loader
 
 import (
+	"cmp"
 	"context"
 	"crypto/subtle"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -35,7 +37,7 @@ func (c *Checkpoint) Hash(ctx context.Context) (string, error) {
 }
 
 func (c *Checkpoint) hashTo(ctx context.Context, sum *xxh3.Hasher) error {
-	if err := c.digestFiles(sum, slices.Sorted(slices.Values(c.companions()))); err != nil {
+	if err := c.hashSmallFiles(sum); err != nil {
 		return err
 	}
 	byFile := map[*direct.File][]Tensor{}
@@ -59,6 +61,25 @@ func (c *Checkpoint) hashTo(ctx context.Context, sum *xxh3.Hasher) error {
 	}
 	_, _ = sum.Write(total[:])
 	return ctx.Err()
+}
+
+func (c *Checkpoint) hashSmallFiles(sum *xxh3.Hasher) error {
+	return c.digestFiles(sum, slices.Sorted(slices.Values(c.companions())))
+}
+
+// Matches returns an error unless c has the same small files as an earlier opening of the model.
+// A caller that took the config or tokenizer from that one needs this before it trusts c's Hash.
+func (c *Checkpoint) Matches(earlier *Checkpoint) error {
+	was := xxh3.New()
+	is := xxh3.New()
+	err := cmp.Or(earlier.hashSmallFiles(was), c.hashSmallFiles(is))
+	if errors.Is(err, filehash.ErrChanged) || err == nil && was.Sum128() != is.Sum128() {
+		err = errors.New("its files changed after it was opened: open it again once nothing writes to them")
+	}
+	if err != nil {
+		return fmt.Errorf("model %s: %w", c.name, err)
+	}
+	return nil
 }
 
 // A tensorSum is the XOR of some tensors' hashes, and so does not depend on their order or on

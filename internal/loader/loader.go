@@ -19,12 +19,17 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/loader/internal/direct"
+	"github.com/sluice/sluice/internal/loader/internal/hub"
 	"github.com/sluice/sluice/internal/loader/internal/layout"
 	"github.com/sluice/sluice/internal/loader/internal/pack"
 )
 
 // ErrNotFound is wrapped by the error of Open when the name leads to no model.
 var ErrNotFound = layout.ErrNotFound
+
+// ErrUnreachable is wrapped by the error of Open when a model had to be downloaded and the hub
+// could not be reached: it gave no answer, was too busy or was down, or HF_HUB_OFFLINE is set.
+var ErrUnreachable = hub.ErrUnreachable
 
 // Type is a tensor's element type, as safetensors or ggml spells it. Types other
 // than the constants are listed as they are.

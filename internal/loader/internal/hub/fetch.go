@@ -36,9 +36,9 @@ func (w *connection) fetch(ctx context.Context, r Repo, weights bool) (dir, comm
 	case lack == nil && (w.offline || r.Revision == old.commit && (r.File != "" || old.settled())):
 		return old.path(""), old.commit, nil
 	case w.offline && known:
-		return "", "", fmt.Errorf("HF_HUB_OFFLINE is set, and %w", lack)
+		return "", "", offlineError{lack}
 	case w.offline:
-		return "", "", fmt.Errorf("%w: HF_HUB_OFFLINE is set, and %w", layout.ErrNotFound, lack)
+		return "", "", fmt.Errorf("%w: %w", layout.ErrNotFound, offlineError{lack})
 	}
 
 	var files []string

@@ -103,6 +103,16 @@ func (b *watchedBody) explain(err error) error {
 	return &networkError{b.host, cmp.Or(context.Cause(b.ctx), err)}
 }
 
+// ErrUnreachable marks the errors that say nothing of the model or of this program: the hub gave
+// no answer, was too busy or was down, or was not to be asked.
+var ErrUnreachable = errors.New("the hub cannot be reached")
+
+// offlineError is what HF_HUB_OFFLINE kept from being asked.
+type offlineError struct{ lack error }
+
+func (e offlineError) Error() string        { return "HF_HUB_OFFLINE is set, and " + e.lack.Error() }
+func (e offlineError) Is(target error) bool { return target == ErrUnreachable }
+
 // networkError is a request that got no whole answer.
 type networkError struct {
 	host  string
@@ -112,7 +122,8 @@ type networkError struct {
 func (e *networkError) Error() string {
 	return fmt.Sprintf("connection to %s failed: %v", e.host, e.cause)
 }
-func (e *networkError) Unwrap() error { return e.cause }
+func (e *networkError) Unwrap() error        { return e.cause }
+func (e *networkError) Is(target error) bool { return target == ErrUnreachable }
 
 // statusError is a request that the server refused.
 type statusError struct {
@@ -123,6 +134,10 @@ type statusError struct {
 }
 
 func (e *statusError) Error() string { return e.text }
+
+func (e *statusError) Is(target error) bool {
+	return target == ErrUnreachable && (e.status == http.StatusTooManyRequests || e.status >= 500)
+}
 
 func (e *statusError) unknownModel() bool {
 	return !e.gated && (e.status == http.StatusUnauthorized || e.status == http.StatusForbidden || e.status == http.StatusNotFound)
