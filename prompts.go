@@ -62,6 +62,15 @@ func (f textForm) fold(text string) string {
 	return text
 }
 
+// textDrafter returns a function that makes the draft of a text that is not a cell of its own.
+func (f textForm) textDrafter(j *openJob) (func(text string) (stages.Draft, error), error) {
+	encoder, err := j.newEncoder(j.text.Edit(f.before, f.fold), prompt.Options{Raw: true})
+	return func(text string) (stages.Draft, error) {
+		rendered, err := encoder.Render([]string{f.fold(text)})
+		return stages.Draft{Encoder: encoder, Rendered: rendered, Whole: true}, err
+	}, err
+}
+
 // renderer also takes a Column of token ids or of chat messages.
 func (f textForm) renderer(j *openJob) (stages.Renderer, error) {
 	column, _ := j.input.Reader.Schema().Column(j.Column)

@@ -66,6 +66,9 @@ func (in *Input) tokenize(r *Row) {
 	} else if err == nil {
 		err = in.check(ids, r.Reserve)
 	}
+	if err == nil && in.Unpad != nil {
+		ids, err = in.Unpad(ids)
+	}
 	if err != nil {
 		r.fail(err)
 		r.Reserve = 0

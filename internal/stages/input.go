@@ -7,6 +7,7 @@ import (
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/internal/tokenizer"
 	"github.com/sluice/sluice/pipeline"
 	"github.com/sluice/sluice/prefetch"
 )
@@ -42,6 +43,10 @@ type Input struct {
 	Values      int    // the length of [Row.Values]
 	Parts       int    // the most in a row, if rows have any
 	Truncate    bool   // shorten a row that is over the context
+	// Unpad, if set, gives the ids that the model is to read of a row that may hold its padding token.
+	Unpad func(ids []int32) ([]int32, error)
+	// Tokenizer, if rows may hold text, says how much memory it takes to tokenize one.
+	Tokenizer *tokenizer.Tokenizer
 }
 
 // pendingCost bounds the heap of a row of the given size that is not yet tokenized.
