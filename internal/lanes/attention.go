@@ -63,8 +63,14 @@ func (r *recorder) attention(unpack unpacker) (starlark.Value, error) {
 		return nil, fmt.Errorf("attention: q, k and v of widths %d, %d and %d are not whole groups of heads of %d, or the scale is negative",
 			q.width, k.width, v.width, dim)
 	}
-	if window < 0 || window > 0 && !causal {
-		return nil, errors.New("attention: a window must be positive, and the attention causal")
+	if window < 0 {
+		return nil, errors.New("attention: a window must be positive")
+	}
+	if !causal && window > 0 {
+		if window < r.context {
+			return nil, unsupported("a sliding window in attention that is not causal (is_causal): pass --max-context %d", window)
+		}
+		window = 0
 	}
 	if scale == 0 {
 		scale = number(1 / math.Sqrt(float64(dim)))

@@ -23,6 +23,7 @@ type recorder struct {
 	graph       *graph
 	thread      *starlark.Thread
 	meter       meter
+	context     int // the most positions in a sequence
 	expertCount int
 	branch      *execute.GraphError // set if the file asked whether a tensor is true
 }
@@ -146,10 +147,12 @@ func (r *recorder) embed(unpack unpacker) (starlark.Value, error) {
 func (r *recorder) positions(unpack unpacker) (starlark.Value, error) {
 	var table weight
 	var offset int
-	if err := unpack("tokens", new(tokens), "table", &table, "offset?", &offset); err != nil {
+	padding := noPadding
+	if err := unpack("tokens", new(tokens), "table", &table, "offset?", &offset, "padding??", &padding); err != nil {
 		return nil, err
 	}
-	return r.lookUp(device.Position, table, offset)
+	places, err := r.lookUp(device.Position, table, offset)
+	return withPadding(places, padding), err
 }
 
 func (r *recorder) segments(unpack unpacker) (starlark.Value, error) {
@@ -236,10 +239,15 @@ func (r *recorder) activation(kind device.Kind) func(unpacker) (starlark.Value, 
 func (r *recorder) pool(unpack unpacker) (starlark.Value, error) {
 	var x tensor
 	var how string
-	if err := unpack("x", &x, "how", &how); err != nil {
+	padding := noPadding
+	if err := unpack("x", &x, "how", &how, "padding??", &padding); err != nil {
 		return nil, err
 	}
-	return r.pooled(x.node, Pooling(how))
+	if padding != noPadding && Pooling(how) != Last {
+		return nil, fmt.Errorf("pool: only %q passes over padding", Last)
+	}
+	pooled, err := r.pooled(x.node, Pooling(how))
+	return withPadding(pooled, padding), err
 }
 
 // The first or the last token is the one that draws, so taking it is a copy of the rows that are left.

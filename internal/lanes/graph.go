@@ -27,6 +27,7 @@ type node struct {
 	group      int
 	activation device.Kind  // of a Gated
 	pooling    Pooling      // if it has a row for each sequence, and not for each token
+	padding    *int         // the id of a token that it treats apart: see [Lane.Unpad]
 	cache      device.Cache // its geometry
 	store      *node        // what fills the cache that an Attend reads
 	mixture    *mixture

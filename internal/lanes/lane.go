@@ -34,6 +34,9 @@ type Options struct {
 	Usual     int               // if set, a Context of 0 is no more than this
 	Head      execute.Head      // empty for Logits
 	Pooling   Pooling           // of the Hidden head
+	// Legacy is for continuing a job with a record of version 1, whose rows must all get the
+	// same arithmetic. The config gets no defaults of its family, and padding is a token like any other.
+	Legacy bool
 }
 
 // A Lane is a step compiled for one checkpoint, device and precision.
@@ -44,6 +47,7 @@ type Lane struct {
 	traits     device.Traits
 	table      *constant // of embeddings
 	last       *node     // the last product
+	padded     []*node   // those that treat the padding token apart
 	experts    []Unit
 	whole      bool
 	unpacks    bool // the device is discrete, and decodes a pack's blocks
@@ -56,32 +60,23 @@ func Compile(c *loader.Checkpoint, library device.Library, o Options) (*Lane, er
 	if !slices.Contains([]execute.Precision{"", execute.Auto, execute.Float32, execute.Int8}, o.Precision) {
 		return nil, &execute.NotYetError{Feature: fmt.Sprintf("the precision %q", o.Precision)}
 	}
-	config := c.Config()
-	if config["quantization_config"] != nil {
-		return nil, &execute.NotYetError{Feature: "a quantised checkpoint (config.json has a quantization_config)"}
-	}
-	if o.Step == nil {
-		step, err := builtInStep(config)
-		if err != nil {
-			return nil, err
-		}
-		o.Step = &step
-	}
-	context, err := chooseContext(config, o.Context, cmp.Or(o.Usual, defaultContext))
+	context, err := chooseContext(c.Config(), o.Context, cmp.Or(o.Usual, defaultContext))
 	if err != nil {
 		return nil, err
 	}
-	g, err := lift(*o.Step, config, context, o)
+	g, err := graphOf(c, context, o)
 	if err != nil {
 		return nil, err
 	}
-	g.fuse()
 	l := &Lane{graph: g, checkpoint: c, library: library, traits: library.Traits(), context: context}
 	l.unpacks = l.traits.Discrete && library.Supports(&device.Op{Kind: device.Unpack}, device.Prefill) == nil
 	if err := l.findEnds(); err != nil {
 		return nil, err
 	}
 	for _, n := range g.nodes {
+		if n.padding != nil && !o.Legacy {
+			l.padded = append(l.padded, n)
+		}
 		if n.kind != device.Position {
 			continue
 		}
@@ -110,6 +105,45 @@ func Compile(c *loader.Checkpoint, library device.Library, o Options) (*Lane, er
 		}
 	}
 	return l, nil
+}
+
+// graphOf runs the step file on the checkpoint's config, and refuses whatever in the
+// checkpoint the resulting graph would ignore.
+func graphOf(c *loader.Checkpoint, context int, o Options) (*graph, error) {
+	if c.Config()["quantization_config"] != nil {
+		return nil, unsupported("a quantised checkpoint (config.json has a quantization_config)")
+	}
+	if o.Legacy {
+		return fusedGraph(releaseConfig(c, o.Step), context, o)
+	}
+	if unread := c.UnreadWeights(); unread != "" {
+		return nil, unsupported("%s", unread)
+	}
+	config, err := modelConfig(c, o.Step)
+	if err != nil {
+		return nil, err
+	}
+	g, err := fusedGraph(config, context, o)
+	if err != nil {
+		return nil, err
+	}
+	return g, g.checkAttention(config, o.Step, context)
+}
+
+func fusedGraph(config map[string]any, context int, o Options) (*graph, error) {
+	if o.Step == nil {
+		step, err := builtInStep(config)
+		if err != nil {
+			return nil, err
+		}
+		o.Step = &step
+	}
+	g, err := lift(*o.Step, config, context, o)
+	if err != nil {
+		return nil, err
+	}
+	g.fuse()
+	return g, nil
 }
 
 func (l *Lane) operandOf(weights []*constant, p execute.Precision) device.Operand {
@@ -151,11 +185,8 @@ func (l *Lane) findEnds() error {
 }
 
 func chooseContext(config map[string]any, asked, usual int) (int, error) {
-	if text, ok := config["text_config"].(map[string]any); ok {
-		config = text
-	}
 	longest := maxContext
-	if given := config["max_position_embeddings"]; given != nil {
+	if given := textConfig(config)["max_position_embeddings"]; given != nil {
 		n, _ := given.(json.Number)
 		if positions, _ := n.Float64(); positions >= 1 {
 			longest = int(min(positions, maxContext))

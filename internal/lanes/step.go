@@ -61,7 +61,7 @@ func lift(step Step, config map[string]any, context int, o Options) (*graph, err
 	if len(step.Source) > MaxStepBytes {
 		return nil, &execute.ParseError{File: step.Name, Line: 1, Column: 1, Message: fmt.Sprintf("the file is over the limit of %d KiB", MaxStepBytes>>10)}
 	}
-	r := &recorder{graph: &graph{}}
+	r := &recorder{graph: &graph{}, context: context}
 	r.thread = &starlark.Thread{Load: r.load, Print: func(*starlark.Thread, string) {}}
 	r.thread.SetMaxExecutionSteps(maxSteps)
 	defer time.AfterFunc(maxTime, func() { r.thread.Cancel("it ran for " + maxTime.String()) }).Stop()

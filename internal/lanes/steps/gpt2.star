@@ -36,5 +36,6 @@ def step(config, tokens):
     x = norm(x, "ln_f")
     gives = {"hidden": x, "logits": linear(x, weight(head, vocabulary, hidden))}
     if class_count(config):
-        gives["classes"] = linear(pool(x, "last"), weight("score.weight", class_count(config), hidden))
+        last = pool(x, "last", config.get("pad_token_id"))
+        gives["classes"] = linear(last, weight("score.weight", class_count(config), hidden))
     return gives

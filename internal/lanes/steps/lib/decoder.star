@@ -33,7 +33,7 @@ def project_normed(config, x, name):
 def attend(config, qkv, name, turn, window = None, scale = None):
     dim = head_sizes(config)[0]
     q, k = [rope(x, turn, dim, config.get("rope_interleaved", False)) for x in qkv[:2]]
-    mixed = attention(q, k, qkv[2], dim, scale, window = window)
+    mixed = attention(q, k, qkv[2], dim, scale, config.get("is_causal", True), window)
     return dense(mixed, name + "o_proj", config["hidden_size"], config.get("attention_bias", False))
 
 def gated(config, x, layer):
@@ -64,7 +64,8 @@ def heads(config, x):
     if not headless or config.get("tie_word_embeddings", False):
         gives["logits"] = linear(x, tables(config)[1])
     if class_count(config):
-        gives["classes"] = linear(pool(x, "last"), weight("score.weight", class_count(config), x.width))
+        last = pool(x, "last", config.get("pad_token_id"))
+        gives["classes"] = linear(last, weight("score.weight", class_count(config), x.width))
     return gives
 
 def late_windows(config):

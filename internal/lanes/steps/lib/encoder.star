@@ -3,11 +3,11 @@
 load("parts.star", "activation", "class_count", "dense_under", "layer_norm_under", "under")
 load("sizes.star", "check_sizes")
 
-def encoder(config, tokens, prefixes, first_position, head):
-    """head names the two products that turn the first token's state into classes."""
+def encoder(config, tokens, prefixes, first_position, head, padding = None):
+    """head names the two products that turn the first token's state into classes. padding is a token that has no position."""
     check_sizes(config)
     if config.get("position_embedding_type", "absolute") != "absolute" or config.get("is_decoder"):
-        not_yet("an encoder with relative positions or is_decoder")
+        not_yet("an encoder with is_decoder, or with a position_embedding_type other than absolute")
     hidden, act = config["hidden_size"], activation(config.get("hidden_act", "gelu"))
     dense, norm = dense_under(prefixes, True), layer_norm_under(prefixes, config.get("layer_norm_eps", 1e-12))
 
@@ -15,7 +15,8 @@ def encoder(config, tokens, prefixes, first_position, head):
         return weight(under(prefixes, "embeddings.%s_embeddings.weight" % name), count, hidden)
 
     x = embed(tokens, table("word", config["vocab_size"])) + segments(tokens, table("token_type", config.get("type_vocab_size", 2)))
-    x = norm(x + positions(tokens, table("position", config.get("max_position_embeddings", 512)), first_position), "embeddings.LayerNorm")
+    places = table("position", config.get("max_position_embeddings", 512))
+    x = norm(x + positions(tokens, places, first_position, padding), "embeddings.LayerNorm")
     for i in range(config["num_hidden_layers"]):
         layer = "encoder.layer.%d." % i
         q, k, v = [dense(x, layer + "attention.self." + part, hidden) for part in ("query", "key", "value")]
@@ -29,4 +30,5 @@ def encoder(config, tokens, prefixes, first_position, head):
 
 def roberta(config, tokens):
     """Positions count from just after the padding token's id."""
-    return encoder(config, tokens, ["roberta.", ""], config.get("pad_token_id", 1) + 1, ("classifier.dense", "classifier.out_proj"))
+    padding = config.get("pad_token_id", 1)
+    return encoder(config, tokens, ["roberta.", ""], padding + 1, ("classifier.dense", "classifier.out_proj"), padding)
