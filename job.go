@@ -166,6 +166,7 @@ func (j *openJob) open(ctx context.Context, planned bool) (err error) {
 	if err != nil {
 		return err
 	}
+	j.record.BlankRows = reader.BlankRows()
 	first, end := j.Shard.of(j.rows(reader.Total()))
 	count := end - first
 	j.input = stages.Input{Reader: reader, Count: count, Left: count, Truncate: j.Truncate}

@@ -13,6 +13,8 @@ import (
 type Progress struct {
 	Rows, Total int64 // done, by earlier runs too, and in the whole job
 	RowErrors   int64
+	// FirstRowError is the cause for the first row that failed. It has no text from a cell.
+	FirstRowError string
 	// Tokens counts this run's prompts and outputs, those of rows still in flight included.
 	Tokens  int64
 	Elapsed time.Duration

@@ -40,6 +40,8 @@ type record struct {
 
 	Shard   Shard `json:"shard,omitzero"`
 	JobRows int64 `json:"job_rows,omitempty"` // that all the shards have together
+	// BlankRows counts those that were skipped in the whole input.
+	BlankRows int64 `json:"blank_rows,omitempty"`
 
 	Kernels  string   `json:"kernels"`
 	Numerics string   `json:"numerics,omitempty"`

@@ -30,8 +30,14 @@ type Report struct {
 
 	Rows          int64  `json:"rows"` // error rows included
 	RowErrors     int64  `json:"row_errors"`
-	FirstRowError string `json:"first_row_error,omitempty"`
-	RowsResumed   int64  `json:"rows_resumed"` // of Rows, those that an earlier run did
+	FirstRowError string `json:"first_row_error,omitempty"` // It has no text from a cell.
+	// RowsCutOff counts the outputs that ended at their limit of tokens, and RowsTruncated
+	// the inputs that were shortened.
+	RowsCutOff    int64 `json:"rows_cut_off"`
+	RowsTruncated int64 `json:"rows_truncated"`
+	// BlankRows counts those of the whole input. They are skipped, and are not among Rows.
+	BlankRows   int64 `json:"blank_rows"`
+	RowsResumed int64 `json:"rows_resumed"` // of Rows, those that an earlier run did
 	// AlreadyFinished says that the output was there, and the job did nothing.
 	AlreadyFinished bool `json:"already_finished,omitempty"`
 
@@ -115,6 +121,7 @@ func (j *openJob) report(all sinks.Tally) (r *Report, err error) {
 		Version: reportVersion, Model: m.small.Name(), Revision: m.small.Revision(),
 		Precision: m.options.Precision, Device: m.device.Traits().Name, Kernels: m.options.Kernels, Threads: m.options.Threads,
 		Rows: all.Rows, RowErrors: all.Errors, FirstRowError: all.FirstError, RowsResumed: j.resumed.Rows,
+		RowsCutOff: all.Counts.CutOff, RowsTruncated: all.Counts.Truncated, BlankRows: j.record.BlankRows,
 		StartupSeconds: (m.opening + time.Since(j.start)).Seconds(), PeakRSSBytes: machine.PeakRSS(), Stages: []StageReport{},
 	}, err
 }

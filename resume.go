@@ -154,6 +154,7 @@ func (j *openJob) begin(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	j.output.Count = j.counter()
 	return j.output.Begin(ctx, text)
 }
 

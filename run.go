@@ -3,11 +3,8 @@ package sluice
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
-	"github.com/sluice/sluice/internal/sinks"
 	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/internal/trace"
 	"github.com/sluice/sluice/pipeline"
@@ -89,79 +86,10 @@ func (j *openJob) startTrace(p *pipeline.Pipeline, l *load) (stop func(), err er
 	}, nil
 }
 
-// ErrEveryRowFailed is wrapped by the error of a job in which no row had a
-// result. Such a job still writes its output and returns its report. Of a job in
-// shards, only [Merge] returns it.
-var ErrEveryRowFailed = errors.New("every row failed")
-
-// ErrTooManyErrors is wrapped by the error of a job that went past Job.MaxErrors.
-var ErrTooManyErrors = errors.New("too many rows failed")
-
-const (
-	defaultCommitEvery = 30 * time.Second
-	// lastCommit is how long a job that is stopping may spend on the parts in a folder.
-	lastCommit = 2 * time.Second
-)
-
-// checkErrors stops a job in which too many rows have failed, those of earlier runs included.
-func (j *openJob) checkErrors(failed int64, example string) error {
-	if j.MaxErrors == nil || failed <= *j.MaxErrors {
-		return nil
-	}
-	return &stoppedError{fmt.Errorf("%w: more than --max-errors %d, which can be raised to continue; one of them: %s", ErrTooManyErrors, *j.MaxErrors, example)}
-}
-
-// A jobSink is the job's output, as the stages see it.
-type jobSink struct {
-	job  *openJob
-	done tally
-	all  sinks.Tally // once finished
-}
-
-func (s *jobSink) Write(r *stages.Row) error {
-	j := s.job
-	var results []any
-	if r.Err == nil {
-		if results = j.recipe.results(j, r); j.Truncate {
-			results = append(results, r.Truncated)
-		}
-	}
-	if err := j.output.Write(r.Number(), results, r.Err); err != nil {
-		return stopped(err)
-	}
-	j.model.engine.meter.done.add(r)
-	if s.done.add(r); r.Err != nil {
-		return j.checkErrors(j.resumed.Errors+s.done.failed.Load(), r.Err.Error())
-	}
-	return nil
-}
-
-func (s *jobSink) Commit(ctx context.Context) error { return stopped(s.job.output.Commit(ctx)) }
-
-func (s *jobSink) Finish(ctx context.Context) (err error) {
-	s.all, err = s.job.output.Finish(ctx)
-	return stopped(err)
-}
-
-// save commits what a job that has stopped for the given cause has done.
-func (s *jobSink) save(ctx context.Context, cause error) error {
-	cause = unstaged(cause)
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastCommit)
-	defer cancel()
-	rows := s.job.resumed.Rows + s.done.rows.Load()
-	switch err := s.job.output.Commit(ctx); {
-	case err != nil && ctx.Err() == nil && err.Error() != cause.Error():
-		return errors.Join(cause, err)
-	case err != nil && ctx.Err() == nil || rows == 0:
-		return cause
-	}
-	return &UnfinishedError{Rows: rows, Total: s.job.input.Count, Err: cause}
-}
-
 // run writes the results of the rows that p gives, and finishes the output. If
 // they went through no model, l is nil.
 func (j *openJob) run(ctx context.Context, p *pipeline.Pipeline, rows *pipeline.Chan[*stages.Row], l *load) (*Report, error) {
-	sink := &jobSink{job: j}
+	sink := newJobSink(j)
 	done := &sink.done
 	stages.Write(p, rows, sink, cmp.Or(j.CommitEvery, defaultCommitEvery))
 	tokens := &j.client.Tokens
@@ -183,11 +111,13 @@ func (j *openJob) run(ctx context.Context, p *pipeline.Pipeline, rows *pipeline.
 		if j.Progress != nil {
 			now := done.progress(j.found.Rows, tokens.Load(), time.Since(start))
 			now.Rows, now.Total, now.RowErrors = now.Rows+j.resumed.Rows, now.Total+j.resumed.Rows, now.RowErrors+j.resumed.Errors
+			now.FirstRowError = *sink.firstError.Load()
 			j.Progress(now)
 		}
 	})
 	err := p.Run(ctx)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		return nil, sink.save(ctx, err)
 	}
 	report, err := j.report(sink.all)

@@ -34,8 +34,9 @@ func runJob(ctx context.Context, call cli.Call) error {
 	if report == nil {
 		return err
 	}
-	if sumUp(report, job.Output); err == nil {
-		cli.SayRowErrors(report.RowErrors, report.FirstRowError)
+	sumUp(report, job.Output)
+	if err == nil {
+		cli.SayShortfalls(report)
 	}
 	if reportPath != "" {
 		err = errors.Join(err, writeJSON(reportPath, report))

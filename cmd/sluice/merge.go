@@ -27,7 +27,7 @@ func (c *mergeCommand) Run(ctx context.Context) error {
 		cli.Say("merged %s into %s in %.1f s", cli.Counted(report.Rows, "row"), c.Output, report.Seconds)
 	}
 	if err == nil {
-		cli.SayRowErrors(report.RowErrors, report.FirstRowError)
+		cli.SayShortfalls(report)
 	}
 	return err
 }

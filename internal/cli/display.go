@@ -36,6 +36,7 @@ type Display struct {
 	activity string
 	bar      *progressbar.ProgressBar
 	lastLine time.Time
+	warned   bool // A row's failure has been shown.
 }
 
 // NewDisplay returns a display that shows nothing yet.
@@ -96,6 +97,9 @@ func (d *Display) Bytes(activity string, done, total int64) {
 
 // Rows shows a job.
 func (d *Display) Rows(p sluice.Progress) {
+	if p.Rows < p.Total { // Otherwise the summary is about to follow.
+		d.RowFailed(p.FirstRowError)
+	}
 	text := fmt.Sprintf("%s of %s rows, %s tokens/s", humanize.Comma(p.Rows), humanize.Comma(p.Total),
 		Rate(float64(p.Tokens)/max(p.Elapsed.Seconds(), 1e-9)))
 	if p.Left > 0 {
@@ -105,6 +109,17 @@ func (d *Display) Rows(p sluice.Progress) {
 		text += fmt.Sprintf(", %s failed", humanize.Comma(p.RowErrors))
 	}
 	d.show("rows", p.Rows, p.Total, text, false)
+}
+
+// RowFailed shows the first cause that it is given, so that a long job with a wrong
+// setting can be stopped early.
+func (d *Display) RowFailed(cause string) {
+	if cause == "" || d.warned {
+		return
+	}
+	d.warned = true
+	d.Clear()
+	_, _ = fmt.Fprintf(d.out, "%sa row failed: %s\n", prefix, cause)
 }
 
 // Merging shows a merge.
@@ -117,10 +132,20 @@ func (d *Display) Shards(done, total int, text string) {
 	d.show("shards", int64(done), int64(total), text, true)
 }
 
-// SayRowErrors counts an output's error rows, if it has any.
-func SayRowErrors(failed int64, first string) {
-	if failed > 0 {
-		Say("%s failed (see \"error\" in the output); the first: %s", Counted(failed, "row"), first)
+// SayShortfalls counts the rows that have no result, or not a whole one.
+func SayShortfalls(r *sluice.Report) {
+	if r.RowErrors > 0 {
+		Say("%s failed (see \"error\" in the output); the first: %s", Counted(r.RowErrors, "row"), r.FirstRowError)
+	}
+	if r.RowsCutOff > 0 {
+		Say("%s reached the limit on output tokens, and %s cut off (finish_reason \"length\")",
+			Counted(r.RowsCutOff, "row"), english.PluralWord(int(r.RowsCutOff), "was", "were"))
+	}
+	if r.RowsTruncated > 0 {
+		Say("--truncate shortened %s (see \"truncated\" in the output)", Counted(r.RowsTruncated, "row"))
+	}
+	if r.BlankRows > 0 {
+		Say("skipped %s of the input", Counted(r.BlankRows, "blank row"))
 	}
 }
 

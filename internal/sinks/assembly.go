@@ -45,10 +45,20 @@ func (a *assembly) add(ctx context.Context, row table.Row, failed bool) error {
 	if err != nil {
 		return err
 	}
+	if failed {
+		// An earlier version's journal may hold text from a column that is not kept.
+		data = []byte(a.errorText(string(data)))
+	}
 	if a.own, err = a.columns.ownValues(a.own[:0], row.Number, data, failed); err != nil {
 		return fmt.Errorf("the journal's row %d: %w", row.Number, err)
 	}
 	defer clear(a.own)
+	// The last row may fill a part, which is then published at once.
+	if a.receipt.End == a.layout.Rows-1 {
+		if a.receipt.Counts, err = a.count(); err != nil {
+			return err
+		}
+	}
 	if failed {
 		return a.write(ctx, row, a.own, new(string(data)))
 	}

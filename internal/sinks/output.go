@@ -25,6 +25,7 @@ import (
 	"io/fs"
 	"syscall"
 
+	"github.com/sluice/sluice/internal/excerpt"
 	"github.com/sluice/sluice/internal/sinks/internal/disk"
 	"github.com/sluice/sluice/internal/sinks/internal/journal"
 	"github.com/sluice/sluice/internal/sinks/internal/pqfile"
@@ -32,6 +33,9 @@ import (
 
 // An Output is the right to write to a path, and the work that has been done for it.
 type Output struct {
+	// Count, if set before Begin, says how a row's results add to the output's [Counts].
+	Count func(results []any) Counts
+
 	work      *workspace
 	format    fileFormat
 	journal   *journal.Journal
@@ -77,7 +81,28 @@ func (o *Output) Dir() string { return o.work.dir }
 // A Tally counts the rows of a layout that have their results.
 type Tally struct {
 	Rows, Errors int64
-	FirstError   string
+	FirstError   string // It has no text from a cell.
+	// Counts is known only of a whole output.
+	Counts Counts
+}
+
+// Add returns the counts of two sets of rows together.
+func (c Counts) Add(other Counts) Counts {
+	return Counts{CutOff: c.CutOff + other.CutOff, Truncated: c.Truncated + other.Truncated}
+}
+
+// Earlier returns the record of the job that last worked on the output, or nil.
+// Finished says that the job left no work undone.
+func (o *Output) Earlier(ctx context.Context) (record []byte, finished bool) {
+	if record, finished = o.journal.Job(); record != nil {
+		return record, finished
+	}
+	files, _ := o.format.files(o.work.path) // Prepare reports what is wrong with them.
+	if len(files) == 0 {
+		return nil, false
+	}
+	last, _ := o.format.receipt(ctx, files[len(files)-1])
+	return last.Job, true
 }
 
 // A Comparison is given the record of an earlier job. It returns "" if the
@@ -146,7 +171,9 @@ func (o *Output) checkExisting(ctx context.Context, files []string, compare Comp
 	// The job may have been killed just before it made the output's name durable.
 	err = o.work.fs.SyncDir(o.work.home)
 	o.complete = err == nil && o.resume && !o.layout.Limited
-	return last.tally(), true, o.blame(err)
+	all := last.tally()
+	all.Counts = last.Counts
+	return all, true, o.blame(err)
 }
 
 // An existsError is fs.ErrExist with a better message.
@@ -177,7 +204,7 @@ func (o *Output) tally() (t Tally, err error) {
 		if failed && t.Errors == 0 {
 			var text []byte
 			text, err = rows.Read(row)
-			t.FirstError = string(text)
+			t.FirstError = excerpt.Remove(string(text))
 		}
 		if err != nil {
 			return t, err
@@ -190,6 +217,42 @@ func (o *Output) tally() (t Tally, err error) {
 		}
 	}
 	return t, nil
+}
+
+// count reads every row's results from the journal, so the rows of earlier runs count too.
+func (o *Output) count() (counts Counts, _ error) {
+	if o.Count == nil {
+		return counts, nil
+	}
+	rows := o.journal.Cursor()
+	var results []any
+	for row := range o.layout.Rows {
+		found, failed, err := rows.Has(row)
+		if err != nil {
+			return counts, err
+		}
+		if !found || failed {
+			continue
+		}
+		data, err := rows.Read(row)
+		if err == nil {
+			results, err = readResults(results[:0], o.columns.results, data)
+		}
+		if err != nil {
+			return counts, err
+		}
+		counts = counts.Add(o.Count(results))
+	}
+	return counts, nil
+}
+
+// errorText is a row's error as the output may hold it. An excerpt can be of any
+// column, so it is left out unless all are kept. A Line has no columns to leave out.
+func (o *Output) errorText(message string) string {
+	if o.layout.Keep != nil && o.layout.Line == nil {
+		return excerpt.Remove(message)
+	}
+	return message
 }
 
 // Begin starts or continues the job, whose record is a JSON object. It goes in
@@ -221,7 +284,7 @@ func (o *Output) Done(row int64) (bool, error) {
 func (o *Output) Write(row int64, results []any, rowErr error) (err error) {
 	var data []byte
 	if rowErr != nil {
-		data = append(o.encoded[:0], rowErr.Error()...)
+		data = append(o.encoded[:0], o.errorText(rowErr.Error())...)
 	} else if data, err = appendResults(o.encoded[:0], o.columns.results, results); err != nil {
 		return o.blame(fmt.Errorf("row %d: %w", row, err))
 	}
@@ -257,7 +320,9 @@ func (o *Output) Finish(ctx context.Context) (Tally, error) {
 	default:
 		err = o.journal.Finish(made.End)
 	}
-	return made.tally(), o.blame(err)
+	all := made.tally()
+	all.Counts = made.Counts
+	return all, o.blame(err)
 }
 
 // Close gives up the claim. It keeps OUTPUT.sluice/ only if a later job could

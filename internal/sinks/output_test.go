@@ -57,7 +57,7 @@ func testColumns(t *testing.T, path string) {
 	check(t, o.Write(1, []any{"", nil, float32(2), nil, []int32(nil), nil, false}, nil))
 	wantAbsent(t, firstFile(path))
 	all, err := o.Finish(t.Context())
-	if check(t, errors.Join(err, o.Close())); all != (Tally{3, 1, "too long"}) {
+	if check(t, errors.Join(err, o.Close())); all != (Tally{Rows: 3, Errors: 1, FirstError: "too long"}) {
 		t.Errorf("the tally is %v", all)
 	}
 	wantLines(t, path, "z a row s i f d is fs b error",

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/sluice/sluice/internal/excerpt"
 	"github.com/sluice/sluice/internal/table"
 )
 
@@ -70,7 +71,7 @@ func (w *writer) write(ctx context.Context, row table.Row, own []any, failure *s
 	r := &w.receipt
 	if r.End++; failure != nil {
 		if r.Errors++; r.Errors == 1 {
-			r.FirstError = strings.ToValidUTF8(*failure, "\uFFFD") // as in its column
+			r.FirstError = strings.ToValidUTF8(excerpt.Remove(*failure), "\uFFFD")
 		}
 	}
 	if full {
@@ -92,6 +93,9 @@ func (w *writer) publish(ctx context.Context) error {
 		path = filepath.Join(path, partName(w.part))
 	} else if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) && !w.overwrite && !w.extend {
 		return fmt.Errorf("%w: it appeared while the job ran. The results are safe: move it away or pass --overwrite, and run the job again", fs.ErrExist)
+	}
+	if r.End < w.layout.Rows {
+		r.Counts = Counts{}
 	}
 	w.shown = r.End
 	return w.encoder.publish(ctx, path, r)

@@ -51,7 +51,9 @@ func heartbeats(attempt context.Context, log *slog.Logger) (_ context.Context, p
 			}
 		}
 	})
-	progress = func(p sluice.Progress) { latest.Store(&flow.Beat{Rows: p.Rows, Total: p.Total}) }
+	progress = func(p sluice.Progress) {
+		latest.Store(&flow.Beat{Rows: p.Rows, Total: p.Total, FirstRowError: p.FirstRowError})
+	}
 	return ctx, progress, func() {
 		end()
 		beating.Wait()

@@ -124,7 +124,9 @@ func (r *runner) shard(ctx context.Context, task flow.Task, progress func(sluice
 	if err != nil {
 		return flow.Tally{}, err
 	}
-	return flow.Tally{Rows: report.Rows, RowsResumed: report.RowsResumed, RowErrors: report.RowErrors}, nil
+	return flow.Tally{
+		Rows: report.Rows, RowsResumed: report.RowsResumed, RowErrors: report.RowErrors, FirstRowError: report.FirstRowError,
+	}, nil
 }
 
 // open keeps a model for all the shards of a submission. The next may find its files changed.
@@ -164,7 +166,10 @@ func (r *runner) merge(ctx context.Context, task flow.Task, progress func(sluice
 	if err != nil && !errors.Is(err, sluice.ErrEveryRowFailed) {
 		return flow.Tally{}, err
 	}
-	return flow.Tally{Rows: report.Rows, RowErrors: report.RowErrors, FirstRowError: report.FirstRowError}, nil
+	return flow.Tally{
+		Rows: report.Rows, RowErrors: report.RowErrors, FirstRowError: report.FirstRowError,
+		RowsCutOff: report.RowsCutOff, RowsTruncated: report.RowsTruncated, BlankRows: report.BlankRows,
+	}, nil
 }
 
 func (r *runner) clean(_ context.Context, task flow.Task, _ func(sluice.Progress)) (flow.Tally, error) {

@@ -50,6 +50,9 @@ func (c *statusCommand) Run(ctx context.Context) error {
 			for _, a := range s.Active {
 				fmt.Println(" ", spellActivity(a))
 			}
+			if cause := s.FirstRowError(); cause != "" {
+				fmt.Println("  a row failed:", cause)
+			}
 			warnIfUnattended(ctx, job, s)
 			return nil
 		}
@@ -108,6 +111,7 @@ func follow(ctx context.Context, job flow.Handle) (flow.Tally, error) {
 				if first {
 					warnIfUnattended(watch, job, s)
 				}
+				d.RowFailed(s.FirstRowError())
 				d.Shards(s.ShardsDone, s.Shards, spellProgress(s))
 			}
 		}

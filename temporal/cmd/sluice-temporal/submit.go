@@ -64,7 +64,10 @@ func (c *submitCommand) Run(ctx context.Context) error {
 		err = fmt.Errorf("%w: its finished rows are saved, and the same command continues it", err)
 	case err == nil:
 		cli.Say("wrote %s to %s", spellRows(all), call.Job.Output)
-		cli.SayRowErrors(all.RowErrors, all.FirstRowError)
+		cli.SayShortfalls(&sluice.Report{
+			RowErrors: all.RowErrors, FirstRowError: all.FirstRowError,
+			RowsCutOff: all.RowsCutOff, RowsTruncated: all.RowsTruncated, BlankRows: all.BlankRows,
+		})
 	}
 	return err
 }

@@ -70,6 +70,15 @@ type Status struct {
 	Active []Activity
 }
 
+// FirstRowError returns the cause for a row that has failed so far, or "".
+func (s Status) FirstRowError() string {
+	cause := s.Done.FirstRowError
+	for _, a := range s.Active {
+		cause = cmp.Or(cause, a.FirstRowError)
+	}
+	return cause
+}
+
 // An Activity is a shard or the merge.
 type Activity struct {
 	Name    string

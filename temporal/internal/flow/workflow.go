@@ -59,7 +59,11 @@ type Tally struct {
 	Rows          int64  `json:"rows"`
 	RowsResumed   int64  `json:"rows_resumed,omitempty"`
 	RowErrors     int64  `json:"row_errors,omitempty"`
-	FirstRowError string `json:"first_row_error,omitempty"` // only from the merge
+	FirstRowError string `json:"first_row_error,omitempty"`
+	// Only the merge gives the rest.
+	RowsCutOff    int64 `json:"rows_cut_off,omitempty"`
+	RowsTruncated int64 `json:"rows_truncated,omitempty"`
+	BlankRows     int64 `json:"blank_rows,omitempty"`
 }
 
 // A Task is an activity's input.
@@ -79,8 +83,9 @@ func (t Task) String() string {
 
 // A Beat is what a heartbeat carries.
 type Beat struct {
-	Rows  int64 `json:"rows"`
-	Total int64 `json:"total"`
+	Rows          int64  `json:"rows"`
+	Total         int64  `json:"total"`
+	FirstRowError string `json:"first_row_error,omitempty"`
 }
 
 // Permanent marks an activity's error as one that no retry can mend.
@@ -133,7 +138,10 @@ func (j *Job) runShards(ctx workflow.Context) (failure error) {
 				return
 			}
 			j.ShardsDone++
-			j.Done = Tally{Rows: j.Done.Rows + t.Rows, RowsResumed: j.Done.RowsResumed + t.RowsResumed, RowErrors: j.Done.RowErrors + t.RowErrors}
+			j.Done.Rows += t.Rows
+			j.Done.RowsResumed += t.RowsResumed
+			j.Done.RowErrors += t.RowErrors
+			j.Done.FirstRowError = cmp.Or(j.Done.FirstRowError, t.FirstRowError)
 			failure = cmp.Or(failure, workflow.UpsertMemo(ctx, map[string]any{memoKey: *j}))
 		})
 	}
