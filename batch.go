@@ -10,6 +10,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/sluice/sluice/internal/chat"
+	"github.com/sluice/sluice/internal/decoding"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/openai"
 	"github.com/sluice/sluice/internal/prompt"
@@ -25,6 +26,8 @@ import (
 type Requests struct {
 	// Seed, with a line's number, decides the draws of a request that has no seed of its own.
 	Seed uint64 `json:"seed"`
+	// IgnoreSettings is as in a [Generation].
+	IgnoreSettings string `json:"ignore_settings,omitempty"`
 }
 
 func (r Requests) recipe(m *Model, job *Job) (*recipe, error) {
@@ -37,21 +40,32 @@ func (r Requests) recipe(m *Model, job *Job) (*recipe, error) {
 		return nil, usagef("batch needs a tokenizer, and model %s has no tokenizer.json", m.name)
 	}
 	job.Keep = []string{}
-	recipe := &recipe{
-		name: "batch", renderer: r.renderer, results: response, reserve: stages.Rest, reserveName: "max_tokens",
-		// Any request may ask for top-p, which needs the most room.
-		sampling: device.Sampling{Temperature: 1, TopP: 1},
-		task:     func(*Model) stages.Task { return stages.PerRow{} },
-	}
-	var err error
+	answer := r.completionRequests
 	if m.onlyEmbeds() {
-		if recipe, err = embeddingRequests(m); err != nil {
-			return nil, err
-		}
+		answer = embeddingRequests
+	}
+	recipe, err := answer(m)
+	if err != nil {
+		return nil, err
 	}
 	recipe.settings, recipe.text, recipe.line = r, prompt.Column("body"), responseLine
 	recipe.fields = []sinks.Field{{Name: "body", Kind: sinks.String}}
 	return recipe, nil
+}
+
+// completionRequests is the recipe of a [Generation] whose settings are in requests.
+func (r *Requests) completionRequests(m *Model) (*recipe, error) {
+	own, err := m.generationConfig(&r.IgnoreSettings)
+	if err != nil {
+		return nil, err
+	}
+	return &recipe{
+		name: "batch", results: response, reserve: stages.Rest, reserveName: "max_tokens",
+		// Any request may ask for top-p, which needs the most room.
+		sampling: device.Sampling{Temperature: 1, TopP: 1},
+		task:     func(*Model) stages.Task { return stages.PerRow{} },
+		renderer: func(j *openJob) (stages.Renderer, error) { return r.renderer(j, own) },
+	}, nil
 }
 
 // parser returns a function that reads a row's request.
@@ -79,7 +93,7 @@ func field(j *openJob, name string) func(table.Row) []byte {
 	return func(row table.Row) []byte { return column.AppendJSON(nil, row) }
 }
 
-func (r Requests) renderer(j *openJob) (stages.Renderer, error) {
+func (r Requests) renderer(j *openJob, own *decoding.Config) (stages.Renderer, error) {
 	j.timed = true // a response says when it was created
 	raw, err := j.newEncoder(j.text, prompt.Options{Raw: true})
 	if err != nil {
@@ -98,9 +112,14 @@ func (r Requests) renderer(j *openJob) (stages.Renderer, error) {
 		if err != nil {
 			return d, place(row, err)
 		}
-		switch d = r.draft(j, request); {
+		d = r.draft(j, request, own)
+		switch {
 		case request.Inputs != nil:
 			err = errors.New("/v1/embeddings needs a model that was saved as an embedder, and this one generates: use sluice embed")
+		case j.model.legacy && d.Generation.Rules.Most(1) > 0: // its plan has no room for one
+			err = errors.New(`parameter "repetition_penalty" is not supported by the version of Sluice that began this job`)
+		case request.Temperature > 0 && own.NoSampling != nil:
+			err = own.NoSampling
 		case request.Chat && noChat != nil:
 			err = noChat
 		case request.Chat:
@@ -111,15 +130,17 @@ func (r Requests) renderer(j *openJob) (stages.Renderer, error) {
 			d.Rendered, err = raw.Render([]string{request.Prompt})
 		}
 		// The row keeps the request until it is written, and has no credit for a second copy of its text.
-		request.Messages, request.TemplateArgs, request.Prompt, request.PromptIDs = nil, nil, "", nil
+		*request = openai.Request{Chat: request.Chat, Logprobs: request.Logprobs}
 		return d, place(row, err)
 	}, nil
 }
 
-func (r Requests) draft(j *openJob, request *openai.Request) stages.Draft {
-	d := stages.Draft{IDs: request.PromptIDs, Raw: !request.Chat, Reserve: request.MaxTokens, Value: request, Generation: j.model.generation(Generation{
-		Temperature: request.Temperature, TopK: request.TopK, TopP: request.TopP, Seed: r.Seed, Stop: request.Stop, IgnoreEOS: request.IgnoreEOS,
-	})}
+func (r Requests) draft(j *openJob, request *openai.Request, own *decoding.Config) stages.Draft {
+	d := stages.Draft{IDs: request.PromptIDs, Raw: !request.Chat, Reserve: request.MaxTokens, Value: request}
+	d.Generation = j.model.generation(Generation{
+		Temperature: request.Temperature, TopK: request.TopK, TopP: request.TopP, Seed: r.Seed,
+		RepetitionPenalty: request.RepetitionPenalty, Stop: request.Stop, IgnoreEOS: request.IgnoreEOS,
+	}, own)
 	if request.MaxTokens == 0 {
 		d.Reserve = stages.Rest
 	}

@@ -5,7 +5,6 @@ import (
 
 	"github.com/sluice/sluice/internal/lanes"
 	"github.com/sluice/sluice/internal/openai"
-	"github.com/sluice/sluice/internal/prompt"
 	"github.com/sluice/sluice/internal/sentence"
 	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/internal/table"
@@ -25,7 +24,7 @@ func embeddingRequests(m *Model) (*recipe, error) {
 	form := r.form
 	r.name, r.parts = "batch", openai.MostInputs
 	r.renderer = func(j *openJob) (stages.Renderer, error) {
-		encoder, err := j.newEncoder(j.text.Edit(form.before, form.fold), prompt.Options{Raw: true})
+		draftText, err := form.textDrafter(j)
 		parse := parser(j)
 		return func(row table.Row) (d stages.Draft, _ error) {
 			request, err := parse(row)
@@ -35,13 +34,13 @@ func embeddingRequests(m *Model) (*recipe, error) {
 			for i := 0; err == nil && i < len(request.Inputs); i++ {
 				part := stages.Draft{IDs: request.Inputs[i].IDs}
 				if part.IDs == nil {
-					part.Encoder, part.Whole = encoder, true
-					part.Rendered, err = encoder.Render([]string{form.fold(request.Inputs[i].Text)})
+					part, err = draftText(request.Inputs[i].Text)
 				}
 				d.Several = append(d.Several, part)
 			}
 			if err == nil {
-				request.Inputs, d.Value = nil, request
+				request.Inputs, request.Model = nil, ""
+				d.Value = request
 			}
 			return d, place(row, err)
 		}, err

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"unicode/utf8"
 
+	"github.com/sluice/sluice/internal/decoding"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/sinks"
 	"github.com/sluice/sluice/internal/stages"
@@ -14,6 +15,9 @@ import (
 
 // A Generation says how text is generated. The zero value is greedy, with up to 256 tokens.
 // A job writes the columns output, finish_reason, prompt_tokens and output_tokens.
+//
+// The model's generation_config.json applies as it does in transformers, but that
+// MaxTokens, Temperature, TopK and TopP always replace what it says of them.
 type Generation struct {
 	MaxTokens int `json:"max_tokens"`
 	// Temperature is 0 for greedy. Above that, tokens are drawn from the
@@ -23,7 +27,13 @@ type Generation struct {
 	TopK        int     `json:"top_k"`
 	TopP        float64 `json:"top_p"`
 	Seed        uint64  `json:"seed"`
-	// Stop lists strings that end a row. The output leaves out the one that did.
+	// RepetitionPenalty, above 1, makes the tokens of the prompt and of the output
+	// so far less likely. 0 takes the model's own, and 1 is none.
+	RepetitionPenalty float64 `json:"repetition_penalty,omitempty"`
+	// IgnoreSettings names settings of the model's generation_config.json to run
+	// without, as in "num_beams,min_p".
+	IgnoreSettings string `json:"ignore_settings,omitempty"`
+	// Stop lists strings that end a row, in place of the model's own. The output leaves out the one that did.
 	Stop      []string `json:"stop"`
 	IgnoreEOS bool     `json:"ignore_eos"`
 	// Schema, if not nil, is a JSON Schema that each output is held to. It adds
@@ -70,18 +80,36 @@ func (g Generation) recipe(m *Model, _ *Job) (*recipe, error) {
 		return nil, usagef("--temperature %v: pass 0 for greedy, or %v to %v", g.Temperature, coldest, hottest)
 	case !(g.TopP >= 0 && g.TopP <= 1):
 		return nil, usagef("--top-p %v: pass a share above 0 and up to 1", g.TopP)
+	case g.RepetitionPenalty != 0 && !(g.RepetitionPenalty >= decoding.MinPenalty && g.RepetitionPenalty <= decoding.MaxPenalty):
+		return nil, usagef("--repetition-penalty %v: pass 1 for none, or %v to %v", g.RepetitionPenalty, decoding.MinPenalty, decoding.MaxPenalty)
 	case slices.ContainsFunc(g.Stop, func(s string) bool { return s == "" || !utf8.ValidString(s) }):
 		return nil, usagef("--stop needs text that is UTF-8 and not empty")
 	case len(g.Stop) > 0 && m.tokenizer == nil:
 		return nil, usagef("--stop needs a tokenizer, and model %s has no tokenizer.json", m.name)
 	}
+	own, err := m.generationConfig(&g.IgnoreSettings)
+	if err != nil {
+		return nil, err
+	}
+	if g.Temperature > 0 && own.NoSampling != nil {
+		return nil, m.unsuited(own.NoSampling)
+	}
+	joined := m.generation(g, own)
+	// A record holds the penalty that applies, whoever chose it, and nothing for none.
+	g.RepetitionPenalty = joined.Rules.RepetitionPenalty
+	if g.RepetitionPenalty == 1 {
+		g.RepetitionPenalty = 0
+	}
 	free := &recipe{
 		name: "generate", settings: g, fields: g.fields(), reserve: g.MaxTokens, sampling: g.sampling(),
-		task:    func(m *Model) stages.Task { return m.generation(g) },
+		task:    func(*Model) stages.Task { return joined },
 		results: func(_ *openJob, r *stages.Row) []any { return g.results(r, m.tokenizer != nil) },
 	}
 	if g.Schema != nil {
-		return g.constrain(m, free)
+		if len(own.StopStrings) > 0 {
+			return nil, m.unsuited(own.Refuse(decoding.Fault{Name: "stop_strings", Why: "could cut a --schema's value short"}))
+		}
+		return g.constrain(m, free, joined)
 	}
 	return free, nil
 }
@@ -95,28 +123,6 @@ func (g Generation) sampling() device.Sampling {
 		s.TopP = max(top, math.SmallestNonzeroFloat32)
 	}
 	return s
-}
-
-// generation joins g with what the model says about ending and spelling.
-func (m *Model) generation(g Generation) *stages.Generation {
-	joined := &stages.Generation{Sampling: g.sampling(), Seed: g.Seed, Tokenizer: m.tokenizer}
-	for _, stop := range g.Stop {
-		joined.StopStrings = append(joined.StopStrings, []byte(stop))
-	}
-	if !g.IgnoreEOS {
-		joined.StopTokens = m.stopTokens()
-	}
-	return joined
-}
-
-func (m *Model) stopTokens() []int32 {
-	stops := m.small.StopTokens()
-	if m.tokenizer != nil {
-		if eos, ok := m.tokenizer.EOS(); ok {
-			stops = append(stops, eos)
-		}
-	}
-	return stops
 }
 
 func (g Generation) fields() []sinks.Field {

@@ -13,7 +13,7 @@ import (
 )
 
 // constrain adds g's schema to the recipe that g would have without one.
-func (g Generation) constrain(m *Model, free *recipe) (*recipe, error) {
+func (g Generation) constrain(m *Model, free *recipe, joined *stages.Generation) (*recipe, error) {
 	switch {
 	case len(g.Stop) > 0 || g.IgnoreEOS:
 		return nil, usagef("--schema ends a row when its value is complete, so it takes neither --stop nor --ignore-eos")
@@ -29,13 +29,13 @@ func (g Generation) constrain(m *Model, free *recipe) (*recipe, error) {
 	r.settings, r.fields = g, append(slices.Clip(free.fields), sinks.Field{Name: "parsed", Kind: sinks.JSON, Type: compiled.Type()})
 	var guide *grammar.Guide
 	r.settle = func(m *Model) (err error) {
-		if guide, err = compiled.Guide(m.vocabulary()); err != nil {
+		if guide, err = compiled.Guide(m.vocabulary(joined.Rules.Ends)); err != nil {
 			return usagef("--schema: %w", err)
 		}
 		r.uses = []execute.Use{onHeap("schema", guide.Footprint())}
 		return nil
 	}
-	r.task = func(m *Model) stages.Task { return stages.Guided{Generation: m.generation(g), Guide: guide} }
+	r.task = func(*Model) stages.Task { return stages.Guided{Generation: joined, Guide: guide} }
 	r.results = func(j *openJob, row *stages.Row) []any {
 		if !row.Stopped {
 			return append(free.results(j, row), nil)
@@ -49,7 +49,7 @@ func (g Generation) constrain(m *Model, free *recipe) (*recipe, error) {
 
 // vocabulary leaves out the control tokens: the special ones, which have no
 // text, and those that give the chat template its structure.
-func (m *Model) vocabulary() grammar.Vocabulary {
+func (m *Model) vocabulary(ends []int32) grammar.Vocabulary {
 	tok, control := m.tokenizer, map[string]bool{}
 	if template, err := chat.Load(m.small.Files(), chat.Options{Tokens: tok.NamedTokens()}); err == nil {
 		tok.WithControl(func(added string) bool {
@@ -57,7 +57,7 @@ func (m *Model) vocabulary() grammar.Vocabulary {
 			return control[added]
 		})
 	}
-	return grammar.Vocabulary{Size: tok.Size(), Stops: m.stopTokens(), Append: func(dst []byte, id int32) []byte {
+	return grammar.Vocabulary{Size: tok.Size(), Stops: ends, Append: func(dst []byte, id int32) []byte {
 		longer := tok.AppendToken(dst, id)
 		if control[string(longer[len(dst):])] {
 			return dst

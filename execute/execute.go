@@ -28,6 +28,8 @@ type Shape struct {
 	Candidates int `json:"candidates"`       // that sampling holds for each sequence
 	Probes     int `json:"probes,omitempty"` // the most tokens whose log-probabilities one draw asks for
 	Recorded   int `json:"recorded"`         // the most operations in recordings; with none, all run eagerly
+	// Adjustments is the most tokens whose logits one draw penalises, biases or bans.
+	Adjustments int `json:"adjustments,omitempty"`
 }
 
 // A Role is what a tensor is to a step.

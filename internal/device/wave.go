@@ -15,10 +15,11 @@ type Wave struct {
 type Bounds struct {
 	Tokens int
 	// Draws also bounds the sequences, whose spans share one slice of Pages.
-	Draws      int
-	Context    int // positions in a sequence
-	Vocabulary int // bits of a mask; at most [MaxMasks] draws have one
-	Probes     int // of one draw
+	Draws       int
+	Context     int // positions in a sequence
+	Vocabulary  int // bits of a mask; at most [MaxMasks] draws have one
+	Probes      int // of one draw
+	Adjustments int // of one draw
 }
 
 // MaxMasks is the most draws in a wave that have a mask.
@@ -68,6 +69,10 @@ type Draw struct {
 	Target int32
 	// Mask, if set, has a bit for each token that may be chosen: bit id%64 of word id/64.
 	Mask []uint64
+	// Adjustments change the logits that the choice is made from, and no
+	// log-probability. They are in order of token, with each token at most once.
+	// A forced draw has none.
+	Adjustments []Adjustment
 	// Probes lists tokens whose log-probabilities are wanted, besides the choice.
 	Probes []int32
 
@@ -79,11 +84,11 @@ type Draw struct {
 // state that passes from one slice of the vocabulary to the next.
 type Choice struct {
 	Token   int32
-	Logprob float32 // under the model's own distribution; NaN if a logit was not finite
+	Logprob float32 // under the model's own distribution; NaN if a logit was not finite, -∞ if no token was allowed
 
 	Logit  float32 // of Token
 	Max    float32 // the largest logit so far
-	Best   float32 // the largest that the mask allows
+	Best   float32 // the largest that the mask allows, once adjusted
 	Sum    float64 // of e^(logit - Max)
 	Heated float64 // of e^(logit - Best) at the draw's temperature, over the allowed ones
 	Floor  float32 // smaller logits cannot be drawn
@@ -93,7 +98,7 @@ type Choice struct {
 // A Candidate is a token that top-k or top-p sampling may still draw.
 type Candidate struct {
 	Token int32
-	Logit float32
+	Logit float32 // once adjusted
 }
 
 // View reads aligned bytes as values of a type that holds no pointers.

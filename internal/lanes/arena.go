@@ -70,7 +70,10 @@ func (p *Pass) Needs(s execute.Shape) Needs {
 }
 
 func (l *Lane) bounds(s execute.Shape) device.Bounds {
-	return device.Bounds{Tokens: s.Tokens, Draws: s.Sequences, Context: l.context, Vocabulary: l.Vocabulary(), Probes: s.Probes}
+	return device.Bounds{
+		Tokens: s.Tokens, Draws: s.Sequences, Context: l.context, Vocabulary: l.Vocabulary(),
+		Probes: s.Probes, Adjustments: s.Adjustments,
+	}
 }
 
 // valueStride is the floats in which each draw's values come back.

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"slices"
-	"strconv"
 
 	"github.com/sluice/sluice/internal/loader/internal/layout"
 )
@@ -21,10 +19,6 @@ import (
 //     "rope_parameters" is a map with "rope_type" and "rope_theta" (10000 if the
 //     file has none), or a map of such maps by layer type if the file has that.
 func (c *Checkpoint) Config() map[string]any { return c.config }
-
-// StopTokens lists the ids that end a generated sequence: the eos_token_id of
-// generation_config.json or, if that has none, of config.json.
-func (c *Checkpoint) StopTokens() []int32 { return slices.Clone(c.stops) }
 
 func (c *Checkpoint) readConfig() (err error) {
 	c.config, err = readObject(c.files, layout.Config)
@@ -41,18 +35,7 @@ func (c *Checkpoint) readConfig() (err error) {
 	if err := normalise(c.config); err != nil {
 		return fmt.Errorf("%s: %w", layout.Config, err)
 	}
-	generation, err := readObject(c.files, layout.Generation)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	file, eos := layout.Generation, generation["eos_token_id"]
-	if eos == nil {
-		file, eos = layout.Config, c.config["eos_token_id"]
-	}
-	if c.stops, err = tokenIDs(eos); err != nil {
-		return fmt.Errorf("%s: eos_token_id: %w", file, err)
-	}
-	return nil
+	return c.readGeneration()
 }
 
 // readObject returns an empty map along with any error.
@@ -134,28 +117,4 @@ func fill(m map[string]any, key string, values ...any) {
 			m[key] = v
 		}
 	}
-}
-
-func tokenIDs(v any) ([]int32, error) {
-	items, isList := v.([]any)
-	if !isList && v != nil {
-		items = []any{v}
-	}
-	const most = 1024 // each generated token is compared with them all
-	if len(items) > most {
-		return nil, fmt.Errorf("it lists more than %d ids", most)
-	}
-	var ids []int32
-	for _, item := range items {
-		number, _ := item.(json.Number)
-		id, err := strconv.ParseInt(string(number), 10, 32)
-		if err != nil {
-			return nil, fmt.Errorf("%.40s is not a token id", fmt.Sprintf("%#v", item))
-		}
-		// Some configs write -1 for none.
-		if id >= 0 && !slices.Contains(ids, int32(id)) {
-			ids = append(ids, int32(id))
-		}
-	}
-	return ids, nil
 }

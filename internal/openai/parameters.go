@@ -9,6 +9,8 @@ import (
 	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sluice/sluice/internal/decoding"
 )
 
 const (
@@ -46,7 +48,6 @@ var idle = map[string][]string{
 	"n":                             {`1`},
 	"parallel_tool_calls":           {`true`, `false`},
 	"presence_penalty":              {`0`},
-	"repetition_penalty":            {`1`},
 	"response_format":               {`{"type":"text"}`},
 	"return_token_ids":              {`false`},
 	"return_tokens_as_token_ids":    {`false`},
@@ -89,6 +90,12 @@ func (r *Request) set(name string, v jsontext.Value) (err error) {
 	case "top_k":
 		k, errK := integer(v, -1, math.MaxInt32)
 		r.TopK, err = int(max(k, 0)), errK
+	case "repetition_penalty":
+		p, ok := number(v)
+		r.RepetitionPenalty = p
+		if !ok || p < decoding.MinPenalty || p > decoding.MaxPenalty {
+			err = want("a number from 1e-6 to 1e6", v)
+		}
 	case "seed":
 		err = r.setSeed(v)
 	case "stop":

@@ -42,6 +42,7 @@ type Request struct {
 	MaxTokens           int // 0 for as many as the context has room for
 	Temperature, TopP   float64
 	TopK                int     // 0 for none
+	RepetitionPenalty   float64 // 0 for the model's own
 	Seed                *uint64 // a negative seed keeps its bits
 	Stop                []string
 	IgnoreEOS, Logprobs bool

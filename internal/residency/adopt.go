@@ -29,6 +29,8 @@ func Adopt(stored *prefetch.Plan, job Job) (*Plan, error) {
 	if job.Eager {
 		p.Shape.Recorded = 0
 	}
+	// A plan that was made without adjustments still serves, if the budgets have room for them.
+	p.Shape.Adjustments = job.Shape.Adjustments
 	s := p.Shape
 	switch {
 	case p.Lookahead < 1 || p.DeviceDepth < 0:

@@ -48,7 +48,7 @@ type Job struct {
 	RowBytes    int64         // the least that rows in flight need
 	ScratchDir  string        // if not empty, the KV cache may spill to it
 	Eager       bool          // nothing is recorded
-	// Shape has the candidates and probes that the task needs, and whichever other sizes the
+	// Shape has the candidates, probes and adjustments that the task needs, and whichever other sizes the
 	// user has fixed.
 	Shape execute.Shape
 
@@ -228,7 +228,8 @@ func (j *Job) sequencesFor(tokens int) int {
 	if j.Rows.Scored {
 		return tokens // the head has a row for each sequence
 	}
-	if j.Shape.Candidates == 0 {
+	// A discrete device has room for each sequence's longest list of adjustments.
+	if j.Shape.Candidates == 0 && (j.Shape.Adjustments == 0 || !j.discrete()) {
 		return int(max(1, min(int64(tokens), j.Rows.Count))) // a sequence costs next to nothing
 	}
 	return int(decodingOf(j.Rows, tokens)*margin) + 1

@@ -1,35 +1,62 @@
 package stages
 
 import (
-	"bytes"
+	"errors"
+	"math"
 	"slices"
 
+	"github.com/sluice/sluice/internal/decoding"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/tokenizer"
 )
 
 // A Generation says how a row's tokens are chosen, when it ends, and how it is spelled.
 type Generation struct {
-	Sampling    device.Sampling
-	Seed        uint64
-	AnyRow      bool // the draws follow from Seed alone, and not also from the row's number
-	StopTokens  []int32
+	Sampling device.Sampling
+	Seed     uint64
+	AnyRow   bool // the draws follow from Seed alone, and not also from the row's number
+	Rules    decoding.Rules
+
+	// A row stops at the Ends of its Rules and, unless it is [Draft.Raw], at TurnEnds.
+	TurnEnds    []int32
 	StopStrings [][]byte
+	StopScope   StopScope
 
 	Tokenizer *tokenizer.Tokenizer // nil if the model has none
+}
+
+var errAllBanned = errors.New("no token may come next: the model's generation settings ban every one that is left; " +
+	"run without them by naming them in --ignore-settings")
+
+// Footprint bounds the heap that a row of so many tokens in all takes for a generation of its own. g may be nil.
+func (g *Generation) Footprint(tokens int) int {
+	if g == nil {
+		return 0
+	}
+	const overhead = 64 // of a slice, and the allocator's rounding
+	bytes := g.Rules.Bytes(tokens)
+	for _, stop := range g.StopStrings {
+		bytes += cap(stop) + overhead
+	}
+	return bytes
 }
 
 func (g *Generation) repeatable() bool { return g.Sampling.Temperature == 0 }
 
 func (g *Generation) begin(r *Row, q *sequence) error {
 	q.Tokens, q.MaxNew = r.Prompt, r.Reserve
-	if q.Draw = (device.Draw{Sampling: g.Sampling, Seed: g.Seed}); !g.AnyRow {
+	q.Draw = device.Draw{Sampling: g.Sampling, Seed: g.Seed, Adjustments: g.Rules.Begin(r.Prompt, r.Reserve)}
+	if !g.AnyRow {
 		q.Draw.Row = r.input.Number
 	}
 	return nil
 }
 
 func (g *Generation) take(r *Row, q *sequence, c outcome) (ended bool) {
+	if math.IsInf(float64(c.Logprob), -1) && len(q.Draw.Adjustments) > 0 {
+		r.fail(errAllBanned)
+		return true
+	}
 	if !finite(c.Logprob) {
 		r.fail(errNotFinite)
 		return true
@@ -39,34 +66,12 @@ func (g *Generation) take(r *Row, q *sequence, c outcome) (ended bool) {
 	}
 	r.Output, r.Logprobs = append(r.Output, c.Token), append(r.Logprobs, c.Logprob)
 	q.Tokens = q.Tokens[:len(q.Tokens)+1] // the output follows the prompt in one array
-	r.Stopped = slices.Contains(g.StopTokens, c.Token) || g.spell(r, c.Token)
-	return r.Stopped || len(r.Output) == r.Reserve
-}
-
-// spell adds a token's bytes to r. If they complete a stop string, it cuts the
-// text where the earliest one begins and returns true.
-func (g *Generation) spell(r *Row, token int32) bool {
-	if g.Tokenizer == nil {
-		return false
+	r.Stopped = slices.Contains(g.Rules.Ends, c.Token) || !r.Raw && slices.Contains(g.TurnEnds, c.Token) || g.spell(r, q.Tokens)
+	if r.Stopped || len(r.Output) == r.Reserve {
+		return true
 	}
-	before := len(r.spelled)
-	r.spelled = g.Tokenizer.AppendToken(r.spelled, token)
-	if len(g.StopStrings) == 0 || len(r.spelled) == before {
-		return false
-	}
-	start, end := 0, len(r.spelled)
-	if r.spelled[0] == ' ' && g.Tokenizer.Text(r.spelled[:1], r.Raw) == "" {
-		start = 1 // that space will not be in the text
-	}
-	for _, stop := range g.StopStrings {
-		from := max(start, before-len(stop)+1)
-		if at := bytes.Index(r.spelled[from:], stop); at >= 0 {
-			end = min(end, from+at)
-		}
-	}
-	found := end < len(r.spelled)
-	r.spelled = r.spelled[:end]
-	return found
+	q.Draw.Adjustments = g.Rules.Next(q.Draw.Adjustments, q.Tokens, len(r.Output))
+	return false
 }
 
 func (g *Generation) decode(r *Row) {

@@ -31,6 +31,7 @@ type picker struct {
 	candidates []device.Candidate // empty unless top-k or top-p applies
 	weights    []float32          // scratch for a tile
 	probed     []float32
+	ahead      []device.Adjustment // those of the tokens that are still to be folded
 }
 
 func pick(l *launch, task int, scratch []float32) {
@@ -38,7 +39,9 @@ func pick(l *launch, task int, scratch []float32) {
 	choices, candidates := device.View[device.Choice](from.Choices.Host()), device.View[device.Candidate](from.Candidates.Host())
 	for row, end := share(l.Rows, rowTasks(l), task); row < end; row++ {
 		draw := &l.Wave.Draws[row]
-		p := picker{&choices[row], draw, l.set, from.Vocabulary, candidates[row*from.Room:][:draw.Room(from.Vocabulary)], scratch, nil}
+		p := picker{&choices[row], draw, l.set, from.Vocabulary, candidates[row*from.Room:][:draw.Room(from.Vocabulary)], scratch, nil, nil}
+		done, _ := device.FindAdjustment(draw.Adjustments, int32(from.First))
+		p.ahead = draw.Adjustments[done:]
 		if len(draw.Probes) > 0 {
 			p.probed = rowsOf(from.Probed).Row(row, len(draw.Probes))
 		}
@@ -83,10 +86,14 @@ func (p *picker) fold(first int, logits []float32) {
 		}
 		return
 	}
+	if p.adjust(first, logits) {
+		top = p.set.Max(logits)
+	}
 	if p.Mask != nil {
-		if top = p.mask(first, logits); top == lowest {
-			return
-		}
+		top = p.mask(first, logits)
+	}
+	if top == lowest {
+		return
 	}
 	if top > p.Best {
 		if p.Temperature > 0 {
@@ -113,6 +120,21 @@ func (p *picker) fold(first int, logits []float32) {
 			target -= float64(weights[i])
 		}
 	}
+}
+
+// adjust applies the adjustments that fall in a tile, and reports whether there were any.
+func (p *picker) adjust(first int, logits []float32) (changed bool) {
+	for len(p.ahead) > 0 && int(p.ahead[0].Token) < first+len(logits) {
+		a := &p.ahead[0]
+		p.ahead = p.ahead[1:]
+		// An earlier tile that was not finite leaves its adjustments behind.
+		if at := int(a.Token) - first; at >= 0 {
+			a.Original = logits[at]
+			logits[at] = a.Apply(a.Original)
+			changed = true
+		}
+	}
+	return changed
 }
 
 // mask lowers the logits of the tokens that may not be chosen, and returns the largest of the rest.
@@ -173,6 +195,9 @@ func (p *picker) rank() []device.Candidate {
 func (p *picker) finish() {
 	if len(p.candidates) > 0 {
 		p.drawCandidate()
+	}
+	if at, adjusted := device.FindAdjustment(p.Adjustments, p.Token); adjusted && p.Logit > lowest {
+		p.Logit = p.Adjustments[at].Original
 	}
 	logSum := math.Log(p.Sum)
 	p.Logprob = float32(float64(p.Logit-p.Max) - logSum)

@@ -132,7 +132,9 @@ func (d *Device) Arrange(device.Matrix, device.Operand) {
 }
 
 // WaveBytes is only charged, so that a plan that forgets it does not fit.
-func (d *Device) WaveBytes(b device.Bounds) int { return 16*b.Tokens + 64*b.Draws }
+func (d *Device) WaveBytes(b device.Bounds) int {
+	return 16*b.Tokens + b.Draws*(64+b.Adjustments*device.SizeOf[device.Adjustment]())
+}
 
 // Limits gives the configured arithmetic.
 func (d *Device) Limits(time.Duration) (device.Limits, error) {

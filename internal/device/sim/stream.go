@@ -136,6 +136,11 @@ func (s *stream) SetWave(w *device.Wave) {
 		if len(w.Tokens) > s.bounds.Tokens || len(w.Draws) > s.bounds.Draws {
 			s.device.hazard("a wave of %d tokens and %d draws is outside the bounds %+v", len(w.Tokens), len(w.Draws), s.bounds)
 		}
+		for i := range w.Draws {
+			if count := len(w.Draws[i].Adjustments); count > s.bounds.Adjustments {
+				s.device.hazard("a draw with %d adjustments is outside the bounds %+v", count, s.bounds)
+			}
+		}
 		if s.launched > s.device.known.at(s) {
 			s.device.hazard("a new wave, while the one before is in use")
 		}

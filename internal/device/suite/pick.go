@@ -27,14 +27,14 @@ var samplings = []struct {
 
 func pickChecks() (checks []Check) {
 	for _, s := range samplings {
-		checks = append(checks, check("pick/"+s.name, func(r *rig) { pick(r, s.Sampling, 12, 1031) }))
+		checks = append(checks, check("pick/"+s.name, func(r *rig) { pick(r, s.Sampling, 20, 1031) }))
 	}
 	return checks
 }
 
 func largePickChecks() (checks []Check) {
 	for _, s := range samplings[:5] {
-		checks = append(checks, check("large/pick/"+s.name, func(r *rig) { pick(r, s.Sampling, 12, 128256) }))
+		checks = append(checks, check("large/pick/"+s.name, func(r *rig) { pick(r, s.Sampling, 20, 128256) }))
 	}
 	return checks
 }
@@ -60,11 +60,62 @@ func (r *rig) draw(id int, s device.Sampling, logits []float64) device.Draw {
 	case 9:
 		d.Mask = make([]uint64, (n+63)/64)
 		d.Mask[(n-1)/64] = 1 << ((n - 1) % 64)
+	case 12: // a spoilt tile comes before others that have adjustments
+		logits[0] = math.NaN()
+		d.Adjustments = r.adjustments(logits)
+	case 13, 14, 15:
+		d.Adjustments = r.adjustments(logits)
+	case 16:
+		d.Mask = each(n/64, func(int) uint64 { return r.Uint64() })
+		d.Adjustments = r.adjustments(logits)
+	case 17: // the winner is an adjusted token in the first slice, and then one in the last
+		d.Adjustments = []device.Adjustment{{Token: 1, Bias: 1e6, Penalty: 3, Offset: -7}}
+	case 18:
+		d.Adjustments = []device.Adjustment{{Token: int32(n - 1), Bias: -50, Penalty: 0.5, Offset: 90}}
+	case noneAllowed:
+		d.Mask = []uint64{1}
+		d.Adjustments = []device.Adjustment{{Token: 0, Penalty: 1, Offset: float32(math.Inf(-1))}}
 	}
 	if id%2 == 1 {
 		d.Probes = each(bounds.Probes-id, func(int) int32 { return r.Int32N(int32(len(logits))) })
 	}
 	return d
+}
+
+// noneAllowed is the row whose mask leaves only a token that is banned.
+const noneAllowed = 19
+
+// adjustments changes the likeliest tokens, some others, the whole of the last
+// tile if that is short, and a token that the head leaves out.
+func (r *rig) adjustments(logits []float64) []device.Adjustment {
+	n, banned := len(logits), float32(math.Inf(-1))
+	ids := each(n, func(id int) int { return id })
+	slices.SortFunc(ids, func(a, b int) int { return cmp.Compare(logits[b], logits[a]) })
+	ids = slices.Concat(ids[:30], each(60, func(int) int { return r.IntN(n) }), each(8, func(i int) int { return n - i }))
+	ids = append(ids, 0, device.PickTile-1, device.PickTile)
+	slices.Sort(ids)
+	ids = slices.Compact(ids)
+	return each(len(ids), func(i int) device.Adjustment {
+		a := device.Adjustment{Token: int32(ids[i]), Bias: 8*r.Float32() - 4, Penalty: 0.5 + r.Float32(), Offset: r.Float32()}
+		if ids[i] >= n-7 || r.IntN(8) == 0 {
+			a.Offset = banned
+		} else if r.IntN(8) == 0 {
+			a.Bias = banned
+		}
+		return a
+	})
+}
+
+// adjusted returns the logits that a draw chooses from.
+func adjusted(d *device.Draw, logits []float64) []float64 {
+	logits = slices.Clone(logits)
+	for _, a := range d.Adjustments {
+		if int(a.Token) < len(logits) {
+			x := logits[a.Token] + float64(a.Bias)
+			logits[a.Token] = x*math.Pow(float64(a.Penalty), -math.Copysign(1, x)) + float64(a.Offset)
+		}
+	}
+	return logits
 }
 
 func pick(r *rig, s device.Sampling, rows, vocabulary int) {
@@ -94,7 +145,13 @@ func pick(r *rig, s device.Sampling, rows, vocabulary int) {
 			compare(fmt.Sprint("the log-probability of spoilt row ", id), got, []float64{math.NaN()}, 0, device.Float32)
 			return
 		}
-		if want := choose(d, x); token != want {
+		if id == noneAllowed {
+			if !math.IsInf(got[0], -1) {
+				fail("row %d may choose no token, and has the log-probability %v", id, got[0])
+			}
+			return
+		}
+		if want := choose(d, adjusted(d, x)); token != want {
 			fail("row %d chose token %d, want %d", id, token, want)
 		}
 		sum, asked := 0.0, append([]int32{int32(token)}, d.Probes...)

@@ -50,10 +50,11 @@ func TestTheFullestWaveFitsItsTable(t *testing.T) {
 	for range 200 {
 		b := device.Bounds{Draws: draw(1, 600), Context: draw(4, 300), Vocabulary: draw(1, 999), Probes: draw(0, 5)}
 		b.Tokens = b.Draws * draw(1, 4)
+		b.Adjustments = draw(0, 30)
 		w := device.Wave{Tokens: make([]int32, b.Tokens)}
 		var sequences [][]int32
 		for row := range b.Draws {
-			d := device.Draw{Probes: make([]int32, b.Probes)}
+			d := device.Draw{Probes: make([]int32, b.Probes), Adjustments: make([]device.Adjustment, b.Adjustments)}
 			if row < device.MaxMasks {
 				d.Mask = make([]uint64, ceilDiv(b.Vocabulary, 64))
 			}

@@ -32,6 +32,8 @@ type (
 		maskAt, probesAt           uint32
 		maskWords, probes          int32
 		othersRow, othersCount     int32
+		adjustmentsAt              uint32
+		adjustments                int32
 	}
 )
 
@@ -43,7 +45,8 @@ func TableBytes(b device.Bounds) int {
 	// A sequence's pages are listed for its tokens that draw, and again for the rest.
 	lists := min(2*b.Draws, b.Tokens) * words[int32](ceilDiv(b.Context, device.PageTokens))
 	masks := min(b.Draws, device.MaxMasks) * ceilDiv(b.Vocabulary, 64)
-	return 8 * (words[header](1) + words[token](b.Tokens) + words[piece](b.Tokens) + words[draw](b.Draws) + lists + masks + b.Draws*words[int32](b.Probes))
+	draws := words[draw](b.Draws) + b.Draws*(words[int32](b.Probes)+words[device.Adjustment](b.Adjustments))
+	return 8 * (words[header](1) + words[token](b.Tokens) + words[piece](b.Tokens) + draws + lists + masks)
 }
 
 // words is the room that n values take in a table, which is counted in 64-bit words.
@@ -113,6 +116,7 @@ func (e *encoder) draws(h *header, from []device.Draw) {
 			seed: d.Seed, row: d.Row, position: int64(d.Position), temperature: d.Temperature, topP: d.TopP,
 			topK: int32(min(d.TopK, manyTokens)), room: int32(d.Room(manyTokens)), forced: flag(d.Forced), target: d.Target,
 			probesAt: put(e, d.Probes), probes: int32(len(d.Probes)), othersRow: int32(d.Others.Row), othersCount: int32(d.Others.Count),
+			adjustmentsAt: put(e, d.Adjustments), adjustments: int32(len(d.Adjustments)),
 		}
 		if d.Mask != nil {
 			draws[i].maskAt, draws[i].maskWords = put(e, d.Mask), int32(len(d.Mask))

@@ -16,6 +16,9 @@ func (v *vocabulary) documents() []document {
 			w.check(c.err)
 		}})
 	}
+	if len(v.moreEnds) > 0 {
+		files = append(files, jsonDocument(EndTokens, object{"eos_token_id": v.moreEnds}))
+	}
 	return files
 }
 

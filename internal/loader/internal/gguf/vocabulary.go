@@ -46,7 +46,8 @@ type vocabulary struct {
 	style
 	named          map[string]token // "bos_token" and its kin
 	addBOS, addEOS bool
-	stops          []int64
+	stops          []int64 // for config.json
+	moreEnds       []int64 // for [EndTokens]
 }
 
 // readVocabulary returns nil for a file that has none.
@@ -78,6 +79,22 @@ var tokenNames = [...]string{"bos_token", "eos_token", "unk_token", "pad_token"}
 // read generation_config.json, where Gemma, Phi-3 and Llama 3 list theirs.
 var turnEnds = []string{"<end_of_turn>", "<|end|>", "<|eot_id|>", "<|eom_id|>", "<|im_end|>"}
 
+// EndTokens is the file that lists the other tokens that end a text. They are not
+// in config.json, because the digests that unfinished jobs hold cover its bytes.
+const EndTokens = "gguf_end_tokens.json"
+
+// textEnds are the added tokens at which llama.cpp stops, whatever the metadata
+// says, in the vocabularies of the architectures that are supported.
+var textEnds = slices.Concat(turnEnds, []string{
+	"<|endoftext|>", "<|end_of_text|>", "<eos>", "</s>", "<EOT>", "<｜end▁of▁sentence｜>",
+	"<|fim_pad|>", "<|repo_name|>", "<|file_sep|>", "<fim_pad>", "<reponame>",
+})
+
+// endsText passes over Gemma's "</s>", which is a tag of HTML and no control token.
+func (t token) endsText() bool {
+	return t.added() && slices.Contains(textEnds, string(t.text)) && (t.kind == control || string(t.text) != "</s>")
+}
+
 func (v *vocabulary) readNamed(m *metadata) {
 	id := func(name string, inPieces int64) int64 {
 		if !v.pieces {
@@ -97,6 +114,10 @@ func (v *vocabulary) readNamed(m *metadata) {
 	err := v.each(func(t token) bool {
 		if i := slices.IndexFunc(ends, func(end string) bool { return t.added() && end == string(t.text) }); i >= 0 {
 			stops, ends = append(stops, t.id), slices.Delete(ends, i, i+1)
+		}
+		// A damaged file may spell any number of tokens alike.
+		if t.endsText() && !slices.Contains(stops, t.id) && len(v.moreEnds) < len(textEnds) {
+			v.moreEnds = append(v.moreEnds, t.id)
 		}
 		for i, id := range ids {
 			if id == t.id {

@@ -46,6 +46,14 @@ struct Draw {
     u32 mask_at, probes_at; // mask_at is 0 if any token may be chosen
     int mask_words, probes;
     int others_row, others_count;
+    u32 adjustments_at;
+    int adjustments;
+};
+
+struct Adjustment {
+    int token;
+    float bias, penalty, offset;
+    float original; // the one thing in a table that a kernel writes
 };
 
 struct Route {

@@ -24,6 +24,7 @@ struct Picker {
     const float *logits; // of the row's slice
     Candidate *candidates;
     float x[OWN] = {}, weights[OWN] = {};
+    int next_adjustment = 0;
 
     DEVICE Ranking ranking() { return {candidates, c.kept}; }
     DEVICE void choose(int token) { c.token = token, c.logit = logits[token - a.first]; }
@@ -38,6 +39,40 @@ struct Picker {
         float sum = 0;
         EACH_OWN(i) sum += weights[i] = expf((x[i] - shift) * by);
         return warp_sum(sum);
+    }
+
+    DEVICE Adjustment *adjustments() const { return const_cast<Adjustment *>(listed<Adjustment>(a, d.adjustments_at)); }
+
+    // The index of the first adjustment of this token or a later one.
+    DEVICE int find_adjustment(int token) const {
+        int low = 0, high = d.adjustments;
+        while (low < high) {
+            int middle = (low + high) / 2;
+            if (adjustments()[middle].token < token) low = middle + 1;
+            else high = middle;
+        }
+        return low;
+    }
+
+    // Every lane goes through a tile's adjustments, and applies those of its own logits.
+    DEVICE bool adjust(int first, int own) {
+        int start = next_adjustment, end = lesser(first + PICK_TILE, a.vocabulary);
+        for (; next_adjustment < d.adjustments && adjustments()[next_adjustment].token < end; next_adjustment++) {
+            Adjustment &change = adjustments()[next_adjustment];
+            EACH_OWN(i) if (change.token == own + i) {
+                change.original = x[i];
+                float biased = x[i] + change.bias;
+                x[i] = (biased < 0 ? biased * change.penalty : biased / change.penalty) + change.offset;
+            }
+        }
+        return next_adjustment > start;
+    }
+
+    // A log-probability is of the model's own logit, and a candidate has only the adjusted one.
+    DEVICE void restore_logit() {
+        sync_warp();
+        int at = find_adjustment(c.token);
+        if (at < d.adjustments && adjustments()[at].token == c.token) c.logit = adjustments()[at].original;
     }
 
     // Takes in the tile whose first token is given.
@@ -60,11 +95,13 @@ struct Picker {
             if (d.target >= first && d.target < first + PICK_TILE) choose(d.target);
             return;
         }
+        if (adjust(first, own)) most = top();
         if (d.mask_at) {
             int allowed = own / 64 < d.mask_words ? listed<u8>(a, d.mask_at)[own / 8] : 0;
             EACH_OWN(i) if (!(allowed >> i & 1)) x[i] = -INFINITY;
-            if ((most = top()) == -INFINITY) return;
+            most = top();
         }
+        if (most == -INFINITY) return;
         if (most > c.best) {
             if (d.temperature > 0) {
                 c.heated *= exp((double)(c.best - most) / d.temperature);
@@ -126,6 +163,7 @@ struct Picker {
         if (d.top_p > 0) total = r.reach(d.top_p * total, scales).weight;
         Candidate drawn = candidate_of(r.reach(uniform(d, 0) * total, scales).key);
         c.token = drawn.token, c.logit = drawn.logit;
+        restore_logit();
     }
 };
 
@@ -135,6 +173,7 @@ KERNEL(pick, TEAM * WARP) {
     Choice &choice = ((Choice *)a.data)[row];
     Picker p = {a, draw_of(a, row), {0, 0, -INFINITY, -INFINITY, -INFINITY, 0, 0, -LARGEST, 0}, row_of(a.a, row), (Candidate *)a.candidates + (u64)row * a.room};
     if (a.first > 0) p.c = choice;
+    p.next_adjustment = p.find_adjustment(a.first);
     for (int first = a.first; first < end; first += PICK_TILE) p.fold(first);
     double log_sum = 0;
     if (end == a.vocabulary) {
