@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/device/cpu"
+	"github.com/sluice/sluice/internal/hubtest"
 	"github.com/sluice/sluice/internal/loader"
 	"github.com/sluice/sluice/prefetch"
 )
@@ -112,15 +113,7 @@ func realModel(t *testing.T) (name string, cases []answer) {
 		t.Skip("the real model is too slow for -short")
 	}
 	a := readAnswers(t, "testdata/smollm2.json")
-	c, err := loader.Open(t.Context(), a.Model, loader.Options{})
-	if err != nil && !*full {
-		t.Skipf("the real model cannot be downloaded: %v", err)
-	} else if err != nil {
-		t.Fatal(err)
-	}
-	if err := c.Close(); err != nil {
-		t.Fatal(err)
-	}
+	hubtest.Fetch(t, a.Model, loader.Options{})
 	return a.Model + "@" + a.Revision, a.Cases
 }
 

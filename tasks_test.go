@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/hubtest"
 	"github.com/sluice/sluice/internal/loader"
 )
 
@@ -49,11 +50,7 @@ func TestTasksMatchTheirReferences(t *testing.T) {
 				if o.Precision = sluice.Auto; testing.Short() || !*full && !strings.Contains(want.Model, "MiniLM-L6") {
 					t.Skip("this model is for -full")
 				}
-				c, err := loader.Open(t.Context(), want.Model, loader.Options{})
-				if err != nil && !*full {
-					t.Skipf("the model cannot be downloaded: %v", err)
-				}
-				check(t, must(c, err).Close())
+				hubtest.Fetch(t, want.Model, loader.Options{})
 			}
 			m, ctx, job := open(t, want.Model, o), t.Context(), pairsJob(t, recorded.Texts[:len(want.Rows)], recorded.Queries)
 			job.Truncate = true

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/hubtest"
 	"github.com/sluice/sluice/internal/loader"
 )
 
@@ -52,13 +53,9 @@ func TestRealModelStreamsWithinBudget(t *testing.T) {
 	}
 	skipUnderRace(t)
 	const model = "HuggingFaceTB/SmolLM2-135M-Instruct"
-	checkpoint, err := loader.Open(t.Context(), model, loader.Options{})
-	if err != nil {
-		t.Skipf("the model cannot be downloaded: %v", err)
-	}
+	hubtest.Fetch(t, model, loader.Options{})
 	s := newShell(t)
-	s.check(checkpoint.Close())
-	s.env = []string{asCommand + "=1"} // the user's own cache
+	s.env = []string{asCommand + "=1", "SLUICE_CACHE=" + t.TempDir()} // The model is in the user's own cache.
 	r := s.runWithin(160<<20, "-m "+model+" -o out.parquet --limit 4 --max-tokens 4",
 		"-i", s.inRepository("examples/reviews.csv"), "--prompt", "Summarise in one line: {{text}}")
 	if r.Rows != 4 || r.RowErrors != 0 || r.Residency.Mode != "stream" {

@@ -13,6 +13,8 @@ package filehash
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"os"
 	"slices"
 	"sync"
@@ -101,7 +103,9 @@ func (v *Version) accept(ctx context.Context, f *os.File, now stamp) error {
 	switch {
 	case slices.Contains(v.stamps, now):
 		return nil
-	case now.size != v.size, v.sum == "" && !now.onlyAccessDiffers(last):
+	case now.size < v.size:
+		return fmt.Errorf("it has shrunk (%w), so %w", io.ErrUnexpectedEOF, ErrChanged)
+	case now.size > v.size, v.sum == "" && !now.onlyAccessDiffers(last):
 		return ErrChanged
 	case v.sum != "":
 		sum, err := v.method.cachedSum(ctx, f)

@@ -16,14 +16,15 @@ import (
 const digestSample = 4 << 20
 
 // Hash identifies the table by every byte of its files, in order, and is the same for
-// any span. The files' names and times have no part in it, so it survives a copy to
-// another machine. A file that has not changed since it was last hashed is not read.
+// any span. It covers the partition values in the files' paths, and nothing else of their
+// names and times, so it survives a copy to another machine. A file that has not changed
+// since it was last hashed is not read.
 func (r *Reader) Hash(ctx context.Context) (string, error) {
 	all := xxh3.New()
 	for _, f := range r.files {
 		err := f.with(ctx, func(h *handle) error {
 			sum, err := h.sum()
-			_, _ = fmt.Fprintln(all, sum) // A hash takes every write.
+			_, _ = fmt.Fprintf(all, "%s %q\n", sum, f.partitionKey) // A hash takes every write.
 			return err
 		})
 		if err != nil {
@@ -65,9 +66,8 @@ func (r *Reader) GroupsDigest(ctx context.Context) (string, error) {
 	for _, f := range r.files {
 		err := f.eachGroup(ctx, r.span, func(g rowGroup) error {
 			group := xxh3.NewSeed(uint64(g.span.first))
-			for i, leaf := range g.footer.leaves {
-				pages := newPageWalk(g.handle, &g.Columns[i].MetaData, leaf)
-				if err := g.handle.hash(group, pages.at, pages.end, buffer); err != nil {
+			for _, extent := range g.extents() {
+				if err := g.handle.hash(group, extent.first, extent.end, buffer); err != nil {
 					return err
 				}
 			}

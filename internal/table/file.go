@@ -14,6 +14,7 @@ import (
 type file struct {
 	path        string      // or stdinName
 	info        fs.FileInfo // nil for standard input until it is spooled
+	identity    identity    // the version of the file that is read
 	spool       *os.File    // if set, read in place of path
 	form        form
 	compression compression

@@ -25,14 +25,25 @@ var errChanged = filehash.ErrChanged
 
 func (f *file) open(ctx context.Context) (h *handle, err error) {
 	h = &handle{ctx: ctx, file: f, os: f.spool, spooled: f.spool != nil}
-	if !h.spooled {
-		if h.os, err = os.Open(f.path); err != nil {
-			return nil, errors.Unwrap(err) // the caller names the file
-		}
+	if h.spooled {
+		return h, nil
 	}
-	if !h.unchanged() {
+	h.os, err = os.Open(f.path)
+	if err != nil {
+		return nil, errors.Unwrap(err) // the caller names the file
+	}
+	if f.identity == nil { // This is in Open, which has only one goroutine.
+		f.identity, err = filehash.Pin(h.os)
+	}
+	if err == nil && f.identity.Size() != f.info.Size() {
+		err = errChanged
+	}
+	if err == nil {
+		err = h.check()
+	}
+	if err != nil {
 		h.close()
-		return nil, errChanged
+		return nil, err
 	}
 	return h, nil
 }
@@ -53,24 +64,23 @@ func (h *handle) close() {
 	}
 }
 
-func (h *handle) unchanged() bool {
-	if h.spooled {
-		return true
-	}
-	now, err := h.os.Stat()
-	return err == nil && now.Size() == h.file.info.Size() && now.ModTime().Equal(h.file.info.ModTime())
+// check returns an error if the file has changed.
+func (h *handle) check() error {
+	_, err := h.ReadAt(nil, 0)
+	return err
 }
+
+func (h *handle) unchanged() bool { return h.check() == nil }
 
 func (h *handle) ReadAt(p []byte, at int64) (int, error) {
 	if err := context.Cause(h.ctx); err != nil {
 		return 0, err
 	}
-	// No row may come from other bytes than those that a job's digest is of.
-	n, err := h.os.ReadAt(p, at)
-	if !h.unchanged() {
-		return 0, errChanged
+	if h.spooled {
+		return h.os.ReadAt(p, at)
 	}
-	return n, err
+	// No row may come from other bytes than those that a job's hash is of.
+	return h.file.identity.ReadAt(h.ctx, h.os, p, at)
 }
 
 // sum returns the hash of the file's bytes.
@@ -78,12 +88,7 @@ func (h *handle) sum() (string, error) {
 	if h.spooled {
 		return filehash.Bytes.Sum(h.ctx, h.os)
 	}
-	var version identity
-	version, err := filehash.Pin(h.os)
-	if err != nil {
-		return "", err
-	}
-	return version.Hash(h.ctx, h.os, filehash.Bytes)
+	return h.file.identity.Hash(h.ctx, h.os, filehash.Bytes)
 }
 
 // stored returns the file's bytes from its start.

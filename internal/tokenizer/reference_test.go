@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"maps"
@@ -10,6 +11,9 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/hubtest"
+	"github.com/sluice/sluice/internal/loader"
 )
 
 var casesDir = flag.String("cases", "testdata", "a folder of tokenizers, each with the cases.jsonl of AutoTokenizer")
@@ -87,29 +91,36 @@ func TestReference(t *testing.T) {
 	}
 }
 
-// cached returns a model's folder in the Hugging Face cache, or skips the test.
-func cached(t testing.TB, models ...string) string {
+// cached downloads a model's tokenizer, and returns its folder in the Hugging Face cache.
+func cached(t testing.TB, model string) string {
 	t.Helper()
-	cache := os.Getenv("HF_HUB_CACHE")
-	if home := os.Getenv("HF_HOME"); cache == "" && home != "" {
-		cache = filepath.Join(home, "hub")
-	} else if home, err := os.UserHomeDir(); cache == "" && err == nil {
-		cache = filepath.Join(home, ".cache", "huggingface", "hub")
+	hubtest.Fetch(t, model, loader.Options{SkipWeights: true})
+	dir := findCached(model)
+	if dir == "" {
+		t.Fatalf("%s was downloaded, and its %s is not in the cache", model, fileName)
 	}
+	return dir
+}
+
+// findCached returns the folder of the first of these models that is in the cache, or "".
+func findCached(models ...string) string {
+	user, _ := os.UserHomeDir()
+	caches := cmp.Or(os.Getenv("XDG_CACHE_HOME"), filepath.Join(user, ".cache"))
+	home := cmp.Or(os.Getenv("HF_HOME"), filepath.Join(caches, "huggingface"))
+	cache := cmp.Or(os.Getenv("HF_HUB_CACHE"), os.Getenv("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub"))
 	for _, model := range models {
 		folder := "models--" + strings.ReplaceAll(model, "/", "--")
 		if found, _ := filepath.Glob(filepath.Join(cache, folder, "snapshots", "*", fileName)); len(found) > 0 {
 			return filepath.Dir(found[0])
 		}
 	}
-	t.Skipf("none of %q is in the Hugging Face cache", models)
 	return ""
 }
 
 func TestPublicCases(t *testing.T) {
 	for name, models := range map[string][]string{
 		"gpt-2":     {"openai-community/gpt2"},
-		"bert-bge":  {"sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"},
+		"bert-bge":  {"sentence-transformers/all-MiniLM-L6-v2"},
 		"qwen2":     {"Qwen/Qwen2.5-0.5B-Instruct", "Qwen/Qwen2-0.5B"},
 		"llama-bpe": {"meta-llama/Llama-3.2-1B", "meta-llama/Meta-Llama-3-8B"},
 		"llama-spm": {"TinyLlama/TinyLlama-1.1B-Chat-v1.0", "meta-llama/Llama-2-7b-hf"},
@@ -121,11 +132,18 @@ func TestPublicCases(t *testing.T) {
 			if errIn != nil || errOut != nil {
 				t.Skip("the public tokenizer cases are absent")
 			}
-			tok := load(t, cached(t, models...))
+			dir := findCached(models...)
+			switch {
+			case name == "gpt-2" || name == "bert-bge":
+				dir = cached(t, models[0])
+			case dir == "": // These models are gated, or not on every mirror of the hub.
+				t.Skipf("this case runs once one of %q is in the Hugging Face cache", models)
+			}
+			tok := load(t, dir)
 			if name == "llama-spm" {
 				// These cases come from SentencePiece, which marks the start of a text
 				// even before a space. tokenizer.json does too; transformers' class does not.
-				tok = loadBare(t, cached(t, models...))
+				tok = loadBare(t, dir)
 			}
 			texts, lines := strings.Split(string(in), "\n__ggml_vocab_test__\n"), strings.Split(string(out), "\n")
 			if len(texts) != len(lines) || len(texts) < 2 {
