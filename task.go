@@ -2,6 +2,7 @@ package sluice
 
 import (
 	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/internal/decoding"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/lanes"
 	"github.com/sluice/sluice/internal/prompt"
@@ -62,9 +63,10 @@ type recipe struct {
 	labels      int           // whose log-probabilities a row holds
 	values      int           // that the head must give, if that is known
 	sampling    device.Sampling
-	scored      bool          // every token needs logits
-	probes      int           // see execute.Shape
-	uses        []execute.Use // the task's own memory
+	rules       decoding.Rules // the most demanding that a row may have
+	scored      bool           // every token needs logits
+	probes      int            // see execute.Shape
+	uses        []execute.Use  // the task's own memory
 }
 
 // tabulate returns the recipe of a task whose outputs become the given columns.

@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/internal/decoding"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/table"
 	"github.com/sluice/sluice/internal/tokenizer"
@@ -43,6 +44,8 @@ type Input struct {
 	Values      int    // the length of [Row.Values]
 	Parts       int    // the most in a row, if rows have any
 	Truncate    bool   // shorten a row that is over the context
+	// Rules are those of every row or, where each has its own, the most demanding.
+	Rules decoding.Rules
 	// Unpad, if set, gives the ids that the model is to read of a row that may hold its padding token.
 	Unpad func(ids []int32) ([]int32, error)
 	// Tokenizer, if rows may hold text, says how much memory it takes to tokenize one.
@@ -51,13 +54,22 @@ type Input struct {
 
 // pendingCost bounds the heap of a row of the given size that is not yet tokenized.
 func (in *Input) pendingCost(size int) int64 {
-	return int64((copies-1)*size) + in.cost(size, cmp.Or(in.Context, size), in.Reserve) + in.partsCost(in.Parts, size)
+	return int64((copies-1)*size) + in.cost(size, cmp.Or(in.Context, size), in.Reserve) + in.partsCost(in.Parts, size) +
+		int64(in.Rules.Bytes(in.Context))
 }
 
 // cost bounds the heap of a tokenized row. A token of output is an id, a
 // log-probability and its text, as bytes and as a string.
 func (in *Input) cost(size, tokens, reserve int) int64 {
 	return int64(rowOverhead + size + 5*tokens + 32*reserve + 5*in.Values)
+}
+
+// generationCost is what a tokenized row's adjustments, and its own stop strings, add to its cost.
+func (in *Input) generationCost(r *Row) int64 {
+	if r.Generation != nil {
+		return int64(r.Generation.Footprint(len(r.Prompt) + r.Reserve))
+	}
+	return int64(in.Rules.Bytes(len(r.Prompt) + r.Reserve))
 }
 
 // partsCost is what parts, with so many tokens in all, add to that.
@@ -79,6 +91,7 @@ type Survey struct {
 // Survey reads the rows through once.
 func (in *Input) Survey(ctx context.Context) (s Survey, err error) {
 	var previous []int32
+	var generating int64
 	var largest, total, good, tokens, shared, reserved, parts int
 	for i := range in.Count {
 		input, err := in.Reader.Read()
@@ -98,13 +111,14 @@ func (in *Input) Survey(ctx context.Context) (s Survey, err error) {
 			good, tokens, shared = good+1, tokens+len(r.Prompt), shared+sharedPages(previous, r.Prompt)*device.PageTokens
 			previous, reserved = r.Prompt, reserved+r.Reserve
 			parts += max(len(r.Parts), 1)
+			generating += in.generationCost(&r)
 		}
 	}
 	size, prompt := total/int(max(in.Count, 1)), max(1, float64(tokens)/float64(max(good, 1)))
 	output := float64(reserved) / float64(max(good, 1))
 	s.Rows = prefetch.Rows{
 		Count: in.Left, Prompt: prompt, Shared: min(float64(shared)/float64(max(good-1, 1)), prompt-1), Output: output,
-		Bytes: float64(size), Heap: slack * float64(in.cost(size, int(prompt), int(output))),
+		Bytes: float64(size), Heap: slack * float64(in.cost(size, int(prompt), int(output))+generating/int64(max(good, 1))),
 	}
 	each := max(1, float64(parts)/float64(max(good, 1)))
 	s.Work = s.Rows
@@ -117,7 +131,9 @@ func (in *Input) Survey(ctx context.Context) (s Survey, err error) {
 }
 
 func (in *Input) leastBytes() int64 {
-	return int64(slack * float64(swelling*ordinaryRow+in.cost(0, in.Context, in.Reserve)+in.partsCost(in.Parts, ordinaryRow)))
+	// A row has let go of its adjustments by the time that it is written.
+	row := int64(max(swelling*ordinaryRow, copies*ordinaryRow+in.Rules.Bytes(in.Context)))
+	return int64(slack * float64(row+in.cost(0, in.Context, in.Reserve)+in.partsCost(in.Parts, ordinaryRow)))
 }
 
 // Guess stands in for the survey of rows that cannot be read twice. It takes them to be many, and short.
@@ -126,7 +142,8 @@ func (in *Input) Guess(count int64) Survey {
 	tokens := min(usualTokens, (in.Context-in.Reserve+1)/2)
 	size := bytesPerToken * tokens
 	rows := prefetch.Rows{
-		Count: count, Prompt: float64(tokens), Output: float64(in.Reserve), Bytes: float64(size), Heap: slack * float64(in.cost(size, tokens, in.Reserve)),
+		Count: count, Prompt: float64(tokens), Output: float64(in.Reserve), Bytes: float64(size),
+		Heap: slack * float64(in.cost(size, tokens, in.Reserve)+int64(in.Rules.Bytes(tokens+in.Reserve))),
 	}
 	return Survey{Rows: rows, Work: rows, RowBytes: in.leastBytes()}
 }
@@ -184,7 +201,7 @@ func (in *Input) Admit(s *pipeline.Stage, c *Client, number int64, size int) (*R
 func (in *Input) Tokenize(p *pipeline.Pipeline, name string, drafts *pipeline.Chan[*Row], workers int) *pipeline.Chan[*Row] {
 	return pipeline.Map(p, name, drafts, workers, 16, func(_ context.Context, r *Row) (*Row, error) {
 		in.tokenize(r)
-		r.keep(in.cost(r.size, len(r.Prompt), r.Reserve) + in.partsCost(len(r.Parts), len(r.Prompt)))
+		r.keep(in.cost(r.size, len(r.Prompt), r.Reserve) + in.partsCost(len(r.Parts), len(r.Prompt)) + in.generationCost(r))
 		return r, nil
 	})
 }
