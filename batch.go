@@ -59,9 +59,13 @@ func (r *Requests) completionRequests(m *Model) (*recipe, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Any request may ask for a penalty and for top-p, which need the most room.
+	rules := own.Rules
+	if !m.legacy {
+		rules.RepetitionPenalty = decoding.MaxPenalty
+	}
 	return &recipe{
-		name: "batch", results: response, reserve: stages.Rest, reserveName: "max_tokens",
-		// Any request may ask for top-p, which needs the most room.
+		name: "batch", rules: rules, results: response, reserve: stages.Rest, reserveName: "max_tokens",
 		sampling: device.Sampling{Temperature: 1, TopP: 1},
 		task:     func(*Model) stages.Task { return stages.PerRow{} },
 		renderer: func(j *openJob) (stages.Renderer, error) { return r.renderer(j, own) },

@@ -101,7 +101,7 @@ func (g Generation) recipe(m *Model, _ *Job) (*recipe, error) {
 		g.RepetitionPenalty = 0
 	}
 	free := &recipe{
-		name: "generate", settings: g, fields: g.fields(), reserve: g.MaxTokens, sampling: g.sampling(),
+		name: "generate", settings: g, fields: g.fields(), reserve: g.MaxTokens, sampling: g.sampling(), rules: joined.Rules,
 		task:    func(*Model) stages.Task { return joined },
 		results: func(_ *openJob, r *stages.Row) []any { return g.results(r, m.tokenizer != nil) },
 	}

@@ -28,7 +28,7 @@ func (r *Request) setForEmbeddings(name string, v jsontext.Value) (err error) {
 	case "encoding_format":
 		format, _ := text(v)
 		if r.base64 = format == "base64"; !r.base64 && format != "float" {
-			err = want(`"float" or "base64"`, v)
+			err = want(`"float" or "base64"`)
 		}
 	case "add_special_tokens":
 		err = only(v, []string{"true"})
@@ -74,7 +74,7 @@ func readInput(v jsontext.Value) (in Input, err error) {
 		in.IDs = append(in.IDs, int32(id))
 	}
 	if in.IDs == nil {
-		return in, want("a string or a list of one or more token ids", v)
+		return in, want("a string or a list of one or more token ids")
 	}
 	return in, nil
 }

@@ -64,6 +64,24 @@ var idle = map[string][]string{
 	"use_beam_search":               {`false`},
 }
 
+// unsupported lists the other parameters of OpenAI and vLLM. An error names only those
+// that are known, since any other key may be the user's own text.
+var unsupported = []string{
+	"allowed_token_ids", "audio", "chat_template", "dimensions", "guided_choice", "guided_grammar", "guided_json",
+	"guided_regex", "prediction", "prompt_logprobs", "reasoning_effort", "structured_outputs",
+	"truncate_prompt_tokens", "verbosity", "web_search_options",
+}
+
+var errUnsupported = errors.New("is not supported: remove it")
+
+// describe returns what an error of [Request.set] says of a parameter.
+func describe(name string, err error) string {
+	if errors.Is(err, errUnsupported) && idle[name] == nil && !slices.Contains(unsupported, name) {
+		return "a parameter is not known for this url: remove it"
+	}
+	return fmt.Sprintf("parameter %q %v", name, err)
+}
+
 // set takes a parameter that is not null. Its error reads on from the parameter's name.
 func (r *Request) set(name string, v jsontext.Value) (err error) {
 	switch name {
@@ -80,12 +98,12 @@ func (r *Request) set(name string, v jsontext.Value) (err error) {
 	case "temperature":
 		t, ok := number(v)
 		if r.Temperature = math.Abs(t); !ok || t != 0 && (t < coldest || t > hottest) {
-			err = want("0 or a number from 1e-6 to 1e6", v)
+			err = want("0 or a number from 1e-6 to 1e6")
 		}
 	case "top_p":
 		p, ok := number(v)
 		if r.TopP = p; !ok || p <= 0 || p > 1 {
-			err = want("a number above 0 and up to 1", v)
+			err = want("a number above 0 and up to 1")
 		}
 	case "top_k":
 		k, errK := integer(v, -1, math.MaxInt32)
@@ -94,7 +112,7 @@ func (r *Request) set(name string, v jsontext.Value) (err error) {
 		p, ok := number(v)
 		r.RepetitionPenalty = p
 		if !ok || p < decoding.MinPenalty || p > decoding.MaxPenalty {
-			err = want("a number from 1e-6 to 1e6", v)
+			err = want("a number from 1e-6 to 1e6")
 		}
 	case "seed":
 		err = r.setSeed(v)
@@ -117,12 +135,12 @@ func (r *Request) set(name string, v jsontext.Value) (err error) {
 // only refuses every value but those allowed.
 func only(v jsontext.Value, allowed []string) error {
 	if allowed == nil {
-		return errors.New("is not supported: remove it")
+		return errUnsupported
 	}
 	if canonical := v.Clone(); canonical.Canonicalize() == nil && slices.Contains(allowed, string(canonical)) {
 		return nil
 	}
-	return fmt.Errorf("is not supported as %s: remove it, or pass %s", show(v), allowed[0])
+	return fmt.Errorf("is not supported with this value: remove it, or pass %s", allowed[0])
 }
 
 func (r *Request) forChat(v jsontext.Value, kind jsontext.Kind, called string) ([]byte, error) {
@@ -130,7 +148,7 @@ func (r *Request) forChat(v jsontext.Value, kind jsontext.Kind, called string) (
 	case !r.Chat:
 		return nil, fmt.Errorf("needs the url %s", chatURL)
 	case v.Kind() != kind:
-		return nil, want(called, v)
+		return nil, want(called)
 	}
 	return bytes.Clone(v), nil
 }
@@ -168,7 +186,7 @@ func (r *Request) setMaxTokens(v jsontext.Value) error {
 		return err
 	}
 	if r.MaxTokens != 0 && r.MaxTokens != int(n) {
-		return fmt.Errorf("is %d, but the line also sets %d: keep one of max_tokens and max_completion_tokens", n, r.MaxTokens)
+		return errors.New("differs from the line's other limit: keep one of max_tokens and max_completion_tokens")
 	}
 	r.MaxTokens = int(n)
 	return nil
@@ -179,7 +197,7 @@ func (r *Request) setSeed(v jsontext.Value) error {
 	if err != nil {
 		signed, err := integer(v, math.MinInt64, math.MaxInt64)
 		if err != nil {
-			return want("an integer of up to 64 bits", v)
+			return want("an integer of up to 64 bits")
 		}
 		seed = uint64(signed)
 	}
@@ -195,7 +213,7 @@ func (r *Request) setStop(v jsontext.Value) error {
 	for element := range stops {
 		switch stop, err := text(element); {
 		case err != nil:
-			return want("a string or a list of strings", v)
+			return want("a string or a list of strings")
 		case stop == "":
 			return errors.New("cannot hold an empty string")
 		case len(r.Stop) == mostStops:
@@ -218,7 +236,7 @@ func (r *Request) setLogprobs(v jsontext.Value) (err error) {
 		r.Logprobs = true
 		return nil
 	case ok && n > 0:
-		return fmt.Errorf("is not supported as %s: pass 0, which gives the chosen tokens without alternatives", show(v))
+		return errors.New("is not supported above 0: pass 0, which gives the chosen tokens without alternatives")
 	}
-	return want("0 or null for "+completionURL, v)
+	return want("0 or null for " + completionURL)
 }

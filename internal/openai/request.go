@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sluice/sluice/internal/excerpt"
 )
 
 const (
@@ -49,7 +51,7 @@ type Request struct {
 }
 
 // Parse checks a line. Its error names each parameter that is wrong or not
-// supported, so that one edit can mend the line.
+// supported, so that one edit can mend the line. Their values are in its excerpt.
 func Parse(l Line) (*Request, error) {
 	if _, err := required("custom_id", l.CustomID); err != nil {
 		return nil, err
@@ -58,13 +60,13 @@ func Parse(l Line) (*Request, error) {
 	case err != nil:
 		return nil, err
 	case method != "POST":
-		return nil, fmt.Errorf(`method must be "POST", not %s`, show(l.Method))
+		return nil, excerpt.Add(errors.New(`method must be "POST"`), clip(method))
 	}
 	switch url, err := required("url", l.URL); {
 	case err != nil:
 		return nil, err
 	case url != chatURL && url != completionURL && url != embeddingsURL:
-		return nil, fmt.Errorf("url %s is not supported: use %s, %s or %s", show(l.URL), chatURL, completionURL, embeddingsURL)
+		return nil, excerpt.Add(fmt.Errorf("the url is not supported: use %s, %s or %s", chatURL, completionURL, embeddingsURL), clip(url))
 	default:
 		return parseBody(l.Body, url)
 	}
@@ -76,7 +78,7 @@ func required(name string, v jsontext.Value) (string, error) {
 	}
 	s, err := text(v)
 	if err != nil {
-		return "", fmt.Errorf("%s %w", name, err)
+		return "", excerpt.Add(fmt.Errorf("%s %w", name, err), show(v))
 	}
 	return s, nil
 }
@@ -86,7 +88,7 @@ func parseBody(body jsontext.Value, url string) (*Request, error) {
 		return nil, errors.New("body is missing")
 	}
 	if body.Kind() != '{' {
-		return nil, fmt.Errorf("body %w", want("an object", body))
+		return nil, excerpt.Add(errors.New("body must be an object"), show(body))
 	}
 	if err := wellFormed(body); err != nil {
 		return nil, fmt.Errorf("body %w", err)
@@ -97,7 +99,7 @@ func parseBody(body jsontext.Value, url string) (*Request, error) {
 	if url == embeddingsURL {
 		set = r.setForEmbeddings
 	}
-	var faults []string
+	var faults, given []string
 	hasInput := false
 	for name, v := range members(body) {
 		if absent(v) {
@@ -108,14 +110,19 @@ func parseBody(body jsontext.Value, url string) (*Request, error) {
 			continue
 		}
 		if err := set(name, v); err != nil {
-			faults = append(faults, fmt.Sprintf("parameter %q %v", clip(name), err))
+			faults = append(faults, describe(name, err))
+			given = append(given, clip(name)+": "+show(v))
 		}
 	}
 	if !hasInput {
 		faults = append(faults, fmt.Sprintf("parameter %q is missing", input))
 	}
 	if faults != nil {
-		return nil, errors.New(strings.Join(faults, "; "))
+		err := errors.New(strings.Join(faults, "; "))
+		if given != nil {
+			err = excerpt.Add(err, strings.Join(given, ", "))
+		}
+		return nil, err
 	}
 	if url == completionURL && r.MaxTokens == 0 {
 		r.MaxTokens = completionMaxTokens

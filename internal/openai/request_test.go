@@ -5,6 +5,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/excerpt"
 )
 
 const hello = `[{"role": "user", "content": "Hi"}]`
@@ -58,6 +60,7 @@ var accepted = []struct {
 	{textLine(`, "logprobs": null, "max_tokens": null, "seed": null, "messages": null, "unheard_of": null`), nil},
 	{chatLine(`, "n": 1.0, "stream": false, "frequency_penalty": -0.0, "presence_penalty": 0e0, "logit_bias": { }`), nil},
 	{chatLine(`, "tools": [ ], "tool_choice": "auto", "response_format": { "type": "text" }, "store": false`), nil},
+	{chatLine(`, "repetition_penalty": 1.1`), func(r *Request) { r.RepetitionPenalty = 1.1 }},
 	{chatLine(`, "user": "u", "metadata": {"k": "v"}, "service_tier": "flex"`), nil},
 }
 
@@ -88,69 +91,93 @@ var refused = []struct {
 }{
 	{Line{}, `custom_id is missing`},
 	{with(func(l *Line) { l.CustomID = []byte(`null`) }), `custom_id is missing`},
-	{with(func(l *Line) { l.CustomID = []byte(`7`) }), `custom_id must be a string, not 7`},
+	{with(func(l *Line) { l.CustomID = []byte(`7`) }), `custom_id must be a string`},
 	{with(func(l *Line) { l.Method = nil }), `method is missing`},
-	{with(func(l *Line) { l.Method = []byte(`"GET"`) }), `method must be "POST", not "GET"`},
+	{with(func(l *Line) { l.Method = []byte(`"GET"`) }), `method must be "POST"`},
 	{with(func(l *Line) { l.URL = nil }), `url is missing`},
-	{line("/v1/embeddings", `{"input": ["a", []], "n": 1}`), `parameter "input" must be a string or a list of one or more token ids, not []; parameter "n" is not supported: remove it`},
-	{line("/v1/responses", `{"input": "a"}`), `url "/v1/responses" is not supported: use /v1/chat/completions, /v1/completions or /v1/embeddings`},
+	{line("/v1/embeddings", `{"input": ["a", []], "n": 1}`), `parameter "input" must be a string or a list of one or more token ids; parameter "n" is not supported: remove it`},
+	{line("/v1/responses", `{"input": "a"}`), `the url is not supported: use /v1/chat/completions, /v1/completions or /v1/embeddings`},
 	{line(chatURL, `null`), `body is missing`},
-	{line(chatURL, `"{}"`), `body must be an object, not "{}"`},
+	{line(chatURL, `"{}"`), `body must be an object`},
 	{line(chatURL, `{} {}`), `body is not valid JSON: text follows its end`},
-	{chatLine(`, "temperature": NaN`), `body is not valid JSON at "temperature": invalid character 'N' at start of value`},
-	{chatLine(`, "seed": 1, "se\u0065d": 1`), `body has the key "seed" twice`},
-	{line(chatURL, `{"messages": [{"role": "a", "role": "b"}]}`), `body has the key "messages/0/role" twice`},
-	{promptLine("\"\xff\""), `body is not valid JSON at "prompt": invalid UTF-8`},
+	{chatLine(`, "temperature": NaN`), `body is not valid JSON`},
+	{chatLine(`, "seed": 1, "se\u0065d": 1`), `body has a key twice`},
+	{line(chatURL, `{"messages": [{"role": "a", "role": "b"}]}`), `body has a key twice`},
+	{promptLine("\"\xff\""), `body is not valid JSON`},
 	{line(chatURL, `{"messages": null}`), `parameter "messages" is missing`},
-	{line(chatURL, `{"messages": "Hi"}`), `parameter "messages" must be a list, not "Hi"`},
+	{line(chatURL, `{"messages": "Hi"}`), `parameter "messages" must be a list`},
 	{line(chatURL, `{"prompt": "Hi"}`), `parameter "prompt" needs the url /v1/completions; parameter "messages" is missing`},
 	{line(completionURL, `{"messages": []}`), `parameter "messages" needs the url /v1/chat/completions; parameter "prompt" is missing`},
 	{textLine(`, "chat_template_kwargs": {"a": 1}`), `parameter "chat_template_kwargs" needs the url /v1/chat/completions`},
-	{chatLine(`, "chat_template_kwargs": []`), `parameter "chat_template_kwargs" must be an object, not []`},
-	{promptLine(`7`), `parameter "prompt" must be a string or a list of one or more token ids, not 7`},
-	{promptLine(`{"a": 1}`), `parameter "prompt" must be a string or a list of one or more token ids, not {"a": 1}`},
-	{promptLine(`[]`), `parameter "prompt" must be a string or a list of one or more token ids, not []`},
-	{promptLine(`[[]]`), `parameter "prompt" must be a string or a list of one or more token ids, not []`},
+	{chatLine(`, "chat_template_kwargs": []`), `parameter "chat_template_kwargs" must be an object`},
+	{promptLine(`7`), `parameter "prompt" must be a string or a list of one or more token ids`},
+	{promptLine(`{"a": 1}`), `parameter "prompt" must be a string or a list of one or more token ids`},
+	{promptLine(`[]`), `parameter "prompt" must be a string or a list of one or more token ids`},
+	{promptLine(`[[]]`), `parameter "prompt" must be a string or a list of one or more token ids`},
 	{promptLine(`["a", "b"]`), `parameter "prompt" is not supported as a list of several prompts: give each a line of its own`},
 	{promptLine(`[[1], [2]]`), `parameter "prompt" is not supported as a list of several prompts: give each a line of its own`},
-	{promptLine(`["a", 1]`), `parameter "prompt" has a token id that must be an integer from 0 to 2147483647, not "a"`},
-	{promptLine(`[1, -1]`), `parameter "prompt" has a token id that must be an integer from 0 to 2147483647, not -1`},
-	{promptLine(`[4294967297]`), `parameter "prompt" has a token id that must be an integer from 0 to 2147483647, not 4294967297`},
-	{chatLine(`, "model": 4`), `parameter "model" must be a string, not 4`},
-	{chatLine(`, "max_tokens": 0`), `parameter "max_tokens" must be an integer from 1 to 2147483647, not 0`},
-	{chatLine(`, "max_tokens": 1.5`), `parameter "max_tokens" must be an integer from 1 to 2147483647, not 1.5`},
-	{chatLine(`, "max_tokens": "8"`), `parameter "max_tokens" must be an integer from 1 to 2147483647, not "8"`},
-	{chatLine(`, "max_tokens": 8, "max_completion_tokens": 9`), `parameter "max_completion_tokens" is 9, but the line also sets 8: keep one of max_tokens and max_completion_tokens`},
-	{chatLine(`, "temperature": -1`), `parameter "temperature" must be 0 or a number from 1e-6 to 1e6, not -1`},
-	{chatLine(`, "temperature": 9e-7`), `parameter "temperature" must be 0 or a number from 1e-6 to 1e6, not 9e-7`},
-	{chatLine(`, "temperature": 1000001`), `parameter "temperature" must be 0 or a number from 1e-6 to 1e6, not 1000001`},
-	{chatLine(`, "temperature": "0"`), `parameter "temperature" must be 0 or a number from 1e-6 to 1e6, not "0"`},
-	{chatLine(`, "top_p": 0`), `parameter "top_p" must be a number above 0 and up to 1, not 0`},
-	{chatLine(`, "top_p": 1.01`), `parameter "top_p" must be a number above 0 and up to 1, not 1.01`},
-	{chatLine(`, "top_k": -2`), `parameter "top_k" must be an integer from -1 to 2147483647, not -2`},
-	{chatLine(`, "seed": 18446744073709551616`), `parameter "seed" must be an integer of up to 64 bits, not 18446744073709551616`},
-	{chatLine(`, "seed": 9007199254740993.0`), `parameter "seed" must be an integer of up to 64 bits, not 9007199254740993.0`},
+	{promptLine(`["a", 1]`), `parameter "prompt" has a token id that must be an integer from 0 to 2147483647`},
+	{promptLine(`[1, -1]`), `parameter "prompt" has a token id that must be an integer from 0 to 2147483647`},
+	{promptLine(`[4294967297]`), `parameter "prompt" has a token id that must be an integer from 0 to 2147483647`},
+	{chatLine(`, "model": 4`), `parameter "model" must be a string`},
+	{chatLine(`, "max_tokens": 0`), `parameter "max_tokens" must be an integer from 1 to 2147483647`},
+	{chatLine(`, "max_tokens": 1.5`), `parameter "max_tokens" must be an integer from 1 to 2147483647`},
+	{chatLine(`, "max_tokens": "8"`), `parameter "max_tokens" must be an integer from 1 to 2147483647`},
+	{chatLine(`, "max_tokens": 8, "max_completion_tokens": 9`), `parameter "max_completion_tokens" differs from the line's other limit: keep one of max_tokens and max_completion_tokens`},
+	{chatLine(`, "temperature": -1`), `parameter "temperature" must be 0 or a number from 1e-6 to 1e6`},
+	{chatLine(`, "temperature": 9e-7`), `parameter "temperature" must be 0 or a number from 1e-6 to 1e6`},
+	{chatLine(`, "temperature": 1000001`), `parameter "temperature" must be 0 or a number from 1e-6 to 1e6`},
+	{chatLine(`, "temperature": "0"`), `parameter "temperature" must be 0 or a number from 1e-6 to 1e6`},
+	{chatLine(`, "top_p": 0`), `parameter "top_p" must be a number above 0 and up to 1`},
+	{chatLine(`, "top_p": 1.01`), `parameter "top_p" must be a number above 0 and up to 1`},
+	{chatLine(`, "top_k": -2`), `parameter "top_k" must be an integer from -1 to 2147483647`},
+	{chatLine(`, "seed": 18446744073709551616`), `parameter "seed" must be an integer of up to 64 bits`},
+	{chatLine(`, "seed": 9007199254740993.0`), `parameter "seed" must be an integer of up to 64 bits`},
 	{chatLine(`, "stop": ""`), `parameter "stop" cannot hold an empty string`},
 	{chatLine(`, "stop": ["a", ""]`), `parameter "stop" cannot hold an empty string`},
-	{chatLine(`, "stop": ["a", null]`), `parameter "stop" must be a string or a list of strings, not ["a", null]`},
+	{chatLine(`, "stop": ["a", null]`), `parameter "stop" must be a string or a list of strings`},
 	{chatLine(`, "stop": [` + strings.Repeat(`"a",`, mostStops) + `"a"]`), `parameter "stop" cannot hold more than 256 strings`},
-	{chatLine(`, "ignore_eos": 1`), `parameter "ignore_eos" must be true or false, not 1`},
-	{chatLine(`, "logprobs": 0`), `parameter "logprobs" must be true or false, not 0`},
-	{textLine(`, "logprobs": true`), `parameter "logprobs" must be 0 or null for /v1/completions, not true`},
-	{textLine(`, "logprobs": 1`), `parameter "logprobs" is not supported as 1: pass 0, which gives the chosen tokens without alternatives`},
-	{chatLine(`, "logprobs": true, "top_logprobs": 5`), `parameter "top_logprobs" is not supported as 5: remove it, or pass 0`},
-	{chatLine(`, "n": 2, "store": true`), `parameter "n" is not supported as 2: remove it, or pass 1; parameter "store" is not supported as true: remove it, or pass false`},
-	{chatLine(`, "response_format": {"type": "json_object"}`), `parameter "response_format" is not supported as {"type": "json_object"}: remove it, or pass {"type":"text"}`},
-	{chatLine(`, "add_special_tokens": true`), `parameter "add_special_tokens" is not supported as true: remove it, or pass false`},
-	{textLine(`, "add_special_tokens": false`), `parameter "add_special_tokens" is not supported as false: remove it, or pass true`},
+	{chatLine(`, "ignore_eos": 1`), `parameter "ignore_eos" must be true or false`},
+	{chatLine(`, "logprobs": 0`), `parameter "logprobs" must be true or false`},
+	{textLine(`, "logprobs": true`), `parameter "logprobs" must be 0 or null for /v1/completions`},
+	{textLine(`, "logprobs": 1`), `parameter "logprobs" is not supported above 0: pass 0, which gives the chosen tokens without alternatives`},
+	{chatLine(`, "logprobs": true, "top_logprobs": 5`), `parameter "top_logprobs" is not supported with this value: remove it, or pass 0`},
+	{chatLine(`, "n": 2, "store": true`), `parameter "n" is not supported with this value: remove it, or pass 1; parameter "store" is not supported with this value: remove it, or pass false`},
+	{chatLine(`, "response_format": {"type": "json_object"}`), `parameter "response_format" is not supported with this value: remove it, or pass {"type":"text"}`},
+	{chatLine(`, "add_special_tokens": true`), `parameter "add_special_tokens" is not supported with this value: remove it, or pass false`},
+	{textLine(`, "add_special_tokens": false`), `parameter "add_special_tokens" is not supported with this value: remove it, or pass true`},
 	{chatLine(`, "allowed_token_ids": []`), `parameter "allowed_token_ids" is not supported: remove it`},
-	{chatLine(`, "Temperature": 0`), `parameter "Temperature" is not supported: remove it`},
+	{chatLine(`, "Temperature": 0`), `a parameter is not known for this url: remove it`},
+	{chatLine(`, "repetition_penalty": 0`), `parameter "repetition_penalty" must be a number from 1e-6 to 1e6`},
 }
 
 func TestRefusedLines(t *testing.T) {
 	for _, c := range refused {
-		if r, err := Parse(c.line); r != nil || err == nil || err.Error() != c.want {
+		if r, err := Parse(c.line); r != nil || err == nil || excerpt.Remove(err.Error()) != c.want {
 			t.Errorf("%s:\n got %v\nwant %s", c.line.Body, err, c.want)
+		}
+	}
+}
+
+func TestALinesTextIsOnlyInTheExcerpt(t *testing.T) {
+	lines := []Line{
+		with(func(l *Line) { l.CustomID = []byte(`["secret"]`) }),
+		with(func(l *Line) { l.Method = []byte(`"secret"`) }),
+		line("secret", `{}`),
+		line(chatURL, `"secret"`),
+		line(embeddingsURL, `{"input": [1, "secret"]}`),
+		chatLine(`, "secret": 1`),
+		chatLine(`, "metadata": {"secret": 1, "secret": 2}`),
+		chatLine(`, "metadata": {"secret": NaN}`),
+		chatLine(`, "n": 2, "tools": ["secret"]`),
+	}
+	for _, name := range []string{"model", "max_tokens", "temperature", "top_k", "top_p", "seed", "stop", "logprobs", "audio"} {
+		lines = append(lines, textLine(`, "`+name+`": {"a": "secret"}`))
+	}
+	for _, l := range lines {
+		_, err := Parse(l)
+		if err == nil || !strings.Contains(err.Error(), "secret") || strings.Contains(excerpt.Remove(err.Error()), "secret") {
+			t.Errorf("%s: %v", l, err)
 		}
 	}
 }

@@ -12,11 +12,14 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sluice/sluice/internal/excerpt"
 )
 
-// The errors in this file read on from the name of the value.
+// The errors in this file read on from the name of the value. They do not quote
+// it, since a line's text may be only in an excerpt.
 
-const mostShown = 60 // bytes of a name or value in an error
+const mostShown = 60 // bytes of a name or value in an excerpt
 
 func absent(v jsontext.Value) bool { return len(v) == 0 || string(v) == "null" }
 
@@ -32,13 +35,14 @@ func wellFormed(v jsontext.Value) error {
 		return errors.New("is not valid JSON: text follows its end")
 	}
 	var syntax *jsontext.SyntacticError
-	switch {
-	case !errors.As(err, &syntax):
-		return fmt.Errorf("is not valid JSON: %w", err)
-	case errors.Is(err, jsontext.ErrDuplicateName):
-		return fmt.Errorf("has the key %q twice", clip(strings.TrimPrefix(string(syntax.JSONPointer), "/")))
+	if !errors.As(err, &syntax) {
+		return errors.New("is not valid JSON")
 	}
-	return fmt.Errorf("is not valid JSON at %q: %w", clip(strings.TrimPrefix(string(syntax.JSONPointer), "/")), syntax.Err)
+	key := clip(strings.TrimPrefix(string(syntax.JSONPointer), "/"))
+	if errors.Is(err, jsontext.ErrDuplicateName) {
+		return excerpt.Add(errors.New("has a key twice"), key)
+	}
+	return excerpt.Add(errors.New("is not valid JSON"), key+": "+syntax.Err.Error())
 }
 
 // members yields the fields of a well-formed object.
@@ -82,14 +86,14 @@ func children(v jsontext.Value) iter.Seq[jsontext.Value] {
 
 func text(v jsontext.Value) (s string, err error) {
 	if v.Kind() != '"' || json.Unmarshal(v, &s) != nil {
-		return "", want("a string", v)
+		return "", want("a string")
 	}
 	return s, nil
 }
 
 func boolean(v jsontext.Value) (bool, error) {
 	if v.Kind() != 't' && v.Kind() != 'f' {
-		return false, want("true or false", v)
+		return false, want("true or false")
 	}
 	return v.Kind() == 't', nil
 }
@@ -112,14 +116,12 @@ func integer(v jsontext.Value, least, most int64) (int64, error) {
 		n, ok = int64(f), isNumber && f == math.Trunc(f) && math.Abs(f) < 1<<53
 	}
 	if !ok || n < least || n > most {
-		return 0, want(fmt.Sprintf("an integer from %d to %d", least, most), v)
+		return 0, want(fmt.Sprintf("an integer from %d to %d", least, most))
 	}
 	return n, nil
 }
 
-func want(what string, got jsontext.Value) error {
-	return fmt.Errorf("must be %s, not %s", what, show(got))
-}
+func want(what string) error { return errors.New("must be " + what) }
 
 func show(v jsontext.Value) string { return clip(string(v[:min(len(v), mostShown+1)])) }
 

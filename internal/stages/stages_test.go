@@ -83,6 +83,7 @@ type rig struct {
 type rigOptions struct {
 	lookahead, sequences int
 	packed, spill        bool
+	damaged              bool // the pack
 	readLimit            int64
 }
 
@@ -105,6 +106,13 @@ func newRig(t *testing.T, o rigOptions) *rig {
 		r.weights = filepath.Join(dir, "model.pack")
 		if err := errors.Join(loader.Pack(t.Context(), c, nil, r.weights, nil), c.Close()); err != nil {
 			t.Fatal(err)
+		}
+		if o.damaged {
+			data := must(os.ReadFile(r.weights))
+			copy(data[len(data)/2:], "flip")
+			if err := os.WriteFile(r.weights, data, 0o600); err != nil {
+				t.Fatal(err)
+			}
 		}
 		c = must(loader.Open(t.Context(), r.weights, loader.Options{}))
 	}
@@ -299,11 +307,7 @@ func TestAFailureInAnyStageLeavesNothingBehind(t *testing.T) {
 			at(r, 50, func(device.Stream) { _ = os.Truncate(r.weights, 200_000) })
 			return nil
 		}},
-		{name: "decompress", want: "execute: unit ", packed: true, spoil: func(r *rig) error {
-			f := must(os.OpenFile(r.weights, os.O_WRONLY, 0))
-			_, err := f.WriteAt([]byte("flip"), must(f.Stat()).Size()/2)
-			return errors.Join(err, f.Close())
-		}},
+		{name: "decompress", want: "execute: unit ", packed: true, spoil: func(*rig) error { return nil }},
 		{name: "execute", want: "execute: broken", spoil: func(r *rig) error {
 			at(r, 50, func(s device.Stream) { s.Abort(errBroken) })
 			return nil
@@ -319,7 +323,7 @@ func TestAFailureInAnyStageLeavesNothingBehind(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			defer goleak.VerifyNone(t)
-			r := newRig(t, rigOptions{lookahead: 3, packed: c.packed, spill: c.spill})
+			r := newRig(t, rigOptions{lookahead: 3, packed: c.packed, damaged: c.packed, spill: c.spill})
 			if err := c.spoil(r); err != nil {
 				t.Fatal(err)
 			}
