@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/lanes"
 	"github.com/sluice/sluice/internal/residency"
 	"github.com/sluice/sluice/internal/stages"
@@ -22,6 +23,8 @@ type call struct {
 	found   stages.Survey
 	demands residency.Job // without a budget
 	client  stages.Client
+
+	borrowed []execute.Use // It is under the engine's lock.
 }
 
 // compile finds the lane, and gives the input its limits.
@@ -47,6 +50,8 @@ func (c *call) compile(ctx context.Context) (err error) {
 	if r.reserve == stages.Rest {
 		in.Reserve = in.Context
 	}
+	in.Rules = r.rules
+	in.Unpad = c.lane.Unpad
 	in.Values, in.Parts = c.lane.Values()+r.labels, r.parts
 	return nil
 }

@@ -17,8 +17,18 @@ const (
 	runtimeBytes = 28 * size.MiB
 	// threadBytes is a thread's stacks and its share of the allocator's caches.
 	threadBytes = size.MiB / 2
+	// callBytes is a call's goroutines and channels, and the one ordinary row that it may always
+	// have. There is room for those of freeCalls in what the queue holds back.
+	callBytes = 128 << 10
+	freeCalls = 4
 	// tolerated is the factor by which calls may differ from those that a plan was made for.
 	tolerated = 2
+)
+
+// The names of the uses that all of a model's calls share.
+const (
+	tokenizerUse = "tokenizer"
+	runtimeUse   = "runtime"
 )
 
 // onHeap counts half as much again, for the collector's slack.
@@ -30,8 +40,8 @@ func onHeap(name string, bytes int64) execute.Use {
 func (c *call) fixedUses(tokenizers int, own ...execute.Use) []execute.Use {
 	m := c.model
 	uses := slices.Concat(
-		[]execute.Use{onHeap("tokenizer", int64(tokenizers)*tokenizer.Footprint(m.small.Files()))}, own,
-		[]execute.Use{{Name: "runtime", Bytes: runtimeBytes + int64(m.options.Threads)*threadBytes}}, c.recipe.uses)
+		[]execute.Use{onHeap(tokenizerUse, int64(tokenizers)*tokenizer.Footprint(m.small.Files()))}, own,
+		[]execute.Use{{Name: runtimeUse, Bytes: runtimeBytes + int64(m.options.Threads)*threadBytes}}, c.recipe.uses)
 	return slices.DeleteFunc(uses, func(u execute.Use) bool { return u.Bytes == 0 })
 }
 
@@ -42,6 +52,7 @@ func (c *call) demand(fixed []execute.Use) {
 		Lane: c.lane, Policy: m.options.Policy, Threads: m.options.Threads, Fixed: fixed, RowBytes: c.found.RowBytes, Rows: c.found.Work,
 		Eager: m.options.NoCapture, ScratchDir: m.options.ScratchDir, Shape: execute.Shape{Candidates: r.sampling.Room(c.lane.Vocabulary()), Probes: r.probes},
 	}
+	job.Shape.Adjustments = r.rules.Most(c.lane.Context())
 	if r.draws > 0 {
 		job.Rows.Output = float64(r.draws)
 	}
@@ -52,8 +63,27 @@ func (c *call) demand(fixed []execute.Use) {
 	c.demands = job
 }
 
-// jointDemands is those of some calls on one lane, together.
-func jointDemands(calls []*call) residency.Job {
+// jointDemands is those of some calls on one lane together, with what others have
+// borrowed. With no calls it has only that. The engine is locked.
+func (e *engine) jointDemands(calls []*call) (all residency.Job) {
+	if len(calls) > 0 {
+		all = planningDemands(calls)
+	}
+	for _, c := range e.borrowers {
+		if !slices.Contains(calls, c) {
+			all.Fixed = addUses(all.Fixed, c.borrowed)
+		}
+	}
+	if len(calls) > freeCalls {
+		all.Fixed = append(all.Fixed, execute.Use{Name: "calls", Bytes: int64(len(calls)-freeCalls) * callBytes})
+	}
+	// A caller that has stalled gives none of its rows back, so a plan must leave them their room.
+	all.RowBytes = max(all.RowBytes, e.queue.Held())
+	return all
+}
+
+// planningDemands is those of one or more calls together.
+func planningDemands(calls []*call) residency.Job {
 	all := calls[0].demands
 	all.Fixed = slices.Clone(all.Fixed)
 	for _, c := range calls[1:] {
@@ -63,22 +93,30 @@ func jointDemands(calls []*call) residency.Job {
 			Bytes: max(a.Bytes, b.Bytes), Heap: max(a.Heap, b.Heap), Scored: a.Scored && b.Scored,
 		}
 		all.Shape, all.RowBytes = jointShape(all.Shape, c.demands.Shape), max(all.RowBytes, c.demands.RowBytes)
-		for _, use := range c.demands.Fixed {
-			switch i := slices.IndexFunc(all.Fixed, func(u execute.Use) bool { return u.Name == use.Name }); {
-			case i < 0:
-				all.Fixed = append(all.Fixed, use)
-			case use.Name == "tokenizer" || use.Name == "runtime": // they share these
-				all.Fixed[i].Bytes = max(all.Fixed[i].Bytes, use.Bytes)
-			default:
-				all.Fixed[i].Bytes += use.Bytes
-			}
+		all.Fixed = addUses(all.Fixed, c.demands.Fixed)
+	}
+	return all
+}
+
+// addUses adds one call's fixed uses to those of others.
+func addUses(all, more []execute.Use) []execute.Use {
+	for _, use := range more {
+		switch i := slices.IndexFunc(all, func(u execute.Use) bool { return u.Name == use.Name }); {
+		case i < 0:
+			all = append(all, use)
+		case use.Name == tokenizerUse || use.Name == runtimeUse: // Calls share these.
+			all[i].Bytes = max(all[i].Bytes, use.Bytes)
+		default:
+			all[i].Bytes += use.Bytes
 		}
 	}
 	return all
 }
 
 func jointShape(a, b execute.Shape) execute.Shape {
-	return execute.Shape{Candidates: max(a.Candidates, b.Candidates), Probes: max(a.Probes, b.Probes)}
+	return execute.Shape{
+		Candidates: max(a.Candidates, b.Candidates), Probes: max(a.Probes, b.Probes), Adjustments: max(a.Adjustments, b.Adjustments),
+	}
 }
 
 // suits reports whether the load can meet some demands on its lane, about as
@@ -86,7 +124,7 @@ func jointShape(a, b execute.Shape) execute.Shape {
 func (l *load) suits(job residency.Job) bool {
 	shape, was, is := l.plan.Shape, l.planned.Rows, job.Rows
 	switch {
-	case job.Shape.Candidates > shape.Candidates, job.Shape.Probes > shape.Probes,
+	case job.Shape.Candidates > shape.Candidates, job.Shape.Probes > shape.Probes, job.Shape.Adjustments > shape.Adjustments,
 		l.rowBytes(job) < max(job.RowBytes, l.plan.RowBytes/tolerated),
 		min(is.Count, manyRows) > tolerated*was.Count,
 		was.Scored && !is.Scored, is.Scored && shape.Tokens > tolerated*shape.Sequences:
@@ -96,8 +134,12 @@ func (l *load) suits(job residency.Job) bool {
 	return l.plan.Mode == prefetch.Resident || is.Prompt <= tolerated*was.Prompt && is.Output <= tolerated*max(was.Output, 1)
 }
 
+// spareBytes is what the budget has beyond the plan, with the given fixed uses in place of those planned.
+func (l *load) spareBytes(job residency.Job) int64 {
+	return l.plan.Budget - l.plan.Bytes() + execute.Total(l.planned.Fixed) - execute.Total(job.Fixed)
+}
+
 // rowBytes is the memory for rows in flight. They give way to other fixed uses than were planned.
 func (l *load) rowBytes(job residency.Job) int64 {
-	spare := l.plan.Budget - l.plan.Bytes() + execute.Total(l.planned.Fixed) - execute.Total(job.Fixed)
-	return max(l.plan.RowBytes+min(spare, 0), 0)
+	return max(l.plan.RowBytes+min(l.spareBytes(job), 0), 0)
 }

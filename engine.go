@@ -27,10 +27,11 @@ type engine struct {
 	turn  chan struct{} // its one token is the right to compile, to join and to load
 	lanes map[laneKey]*lanes.Lane
 
-	mu      sync.Mutex
-	calls   []*call
-	load    *load              // the latest, which may have ended
-	abandon context.CancelFunc // stops the latest loading
+	mu        sync.Mutex
+	calls     []*call
+	borrowers []*call            // These have memory that is in no plan.
+	load      *load              // the latest, which may have ended
+	abandon   context.CancelFunc // stops the latest loading
 }
 
 // A laneKey is what decides a lane of one model. A resumed job may go back to
@@ -81,6 +82,7 @@ func (e *engine) endTurn() { e.turn <- struct{}{} }
 
 // lane compiles the model's lane on its first use. It lasts until the model is closed.
 func (m *Model) lane(ctx context.Context, o lanes.Options) (_ *lanes.Lane, err error) {
+	o.Legacy = m.legacy
 	e, key := m.engine, laneKey{m.small.Revision(), m.options.Kernels, o}
 	if err := e.takeTurn(ctx); err != nil {
 		return nil, err
@@ -111,35 +113,43 @@ func (e *engine) join(ctx context.Context, c *call, begin func() error) (loaded 
 		return false, err
 	}
 	e.queue.Join(&c.client, c.recipe.task(c.model))
-	e.change(func() { e.calls = append(e.calls, c) })
+	e.change(func() {
+		e.calls = append(e.calls, c)
+		e.borrowers = without(e.borrowers, c)
+	})
 	// A load that fails from now on tells c so.
 	if suits && !l.ended.Load() {
 		e.endTurn()
 		return false, nil
 	}
+	if err = e.reloadInTurn(ctx, c, c, all); err != nil {
+		e.leave(c)
+	}
+	return true, err
+}
 
-	// Other calls may be waiting for this, so it does not end with ctx.
+// reloadInTurn replaces the load by one that the planner's call chooses, for the sake of
+// a newcomer. It needs the turn, and ends it. Other calls may be waiting for the load, so
+// that goes on even if ctx ends the wait.
+func (e *engine) reloadInTurn(ctx context.Context, planner, newcomer *call, all residency.Job) error {
 	loading, abandon := context.WithCancel(e.life)
 	e.change(func() { e.abandon = abandon })
 	done := make(chan error, 1)
 	go func() {
 		defer e.endTurn()
 		defer abandon()
-		err := e.reload(loading, c, all)
+		err := e.reload(loading, planner, newcomer, all)
 		if err != nil {
 			e.queue.Fail(stopped(cmp.Or(context.Cause(loading), err)))
 		}
 		done <- err
 	}()
 	select {
-	case err = <-done:
+	case err := <-done:
+		return err
 	case <-ctx.Done():
-		err = context.Cause(ctx)
+		return context.Cause(ctx)
 	}
-	if err != nil {
-		e.leave(c)
-	}
-	return true, err
 }
 
 // consider returns what all the calls will demand with c among them, and whether
@@ -147,13 +157,13 @@ func (e *engine) join(ctx context.Context, c *call, begin func() error) (loaded 
 func (e *engine) consider(c *call) (all residency.Job, l *load, suits bool, err error) {
 	e.mu.Lock()
 	others, l := slices.Clone(e.calls), e.load
+	all = e.jointDemands(append(others, c))
 	e.mu.Unlock()
 	for _, other := range others {
 		if err := c.clash(other); err != nil {
 			return all, l, false, err
 		}
 	}
-	all = jointDemands(append(others, c))
 	if l == nil || l.ended.Load() {
 		if l != nil {
 			<-l.freed
@@ -178,9 +188,9 @@ func (e *engine) consider(c *call) (all residency.Job, l *load, suits bool, err 
 }
 
 // reload replaces the load. The rows that it is computing finish first, and the others wait.
-func (e *engine) reload(ctx context.Context, c *call, all residency.Job) error {
+func (e *engine) reload(ctx context.Context, planner, newcomer *call, all residency.Job) error {
 	e.mu.Lock()
-	old, alone := e.load, !slices.ContainsFunc(e.calls, func(other *call) bool { return other != c })
+	old, alone := e.load, len(without(e.calls, newcomer)) == 0
 	e.mu.Unlock()
 	if old != nil && !alone {
 		old.drain(ctx)
@@ -188,11 +198,11 @@ func (e *engine) reload(ctx context.Context, c *call, all residency.Job) error {
 	if err := old.close(); err != nil {
 		return err
 	}
-	plan, err := c.choose(ctx, all, false)
+	plan, err := planner.choose(ctx, all, false)
 	if err != nil {
 		return err
 	}
-	l, err := c.model.load(ctx, all, plan)
+	l, err := planner.model.load(ctx, all, plan)
 	if err != nil {
 		return err
 	}
@@ -204,18 +214,26 @@ func (e *engine) reload(ctx context.Context, c *call, all residency.Job) error {
 func (e *engine) leave(c *call) {
 	c.client.Leave()
 	e.change(func() {
-		if e.calls = slices.DeleteFunc(e.calls, func(other *call) bool { return other == c }); len(e.calls) == 0 {
+		e.calls = without(e.calls, c)
+		if len(e.calls) == 0 {
 			e.abandon()
 		}
 	})
+}
+
+// without returns a copy of some calls that lacks c.
+func without(calls []*call, c *call) []*call {
+	return slices.DeleteFunc(slices.Clone(calls), func(other *call) bool { return other == c })
 }
 
 // change calls f under the lock, and gives the rows what the calls then leave for them.
 func (e *engine) change(f func()) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if f(); e.load != nil && len(e.calls) > 0 {
-		e.queue.Resize(e.load.rowBytes(jointDemands(e.calls)), e.load.plan.Shape.Sequences)
+	f()
+	if l := e.load; l != nil && len(e.calls) > 0 {
+		all := e.jointDemands(e.calls)
+		e.queue.Resize(l.rowBytes(all), max(l.spareBytes(all), 0), l.plan.Shape.Sequences)
 	}
 }
 

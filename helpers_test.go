@@ -14,12 +14,14 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/internal/filehash"
 	"github.com/sluice/sluice/prefetch"
 )
 
 const tiny = "testdata/models/gqa"
 
 func TestMain(m *testing.M) {
+	_ = os.Setenv(filehash.CacheVariable, os.DevNull) // The tests leave nothing in the user's cache.
 	// The hub client's idle connections outlive a download.
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"),
 		goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"), goleak.IgnoreAnyFunction("net/http.(*http2ClientConn).readLoop"))

@@ -75,6 +75,9 @@ type Job struct {
 	CommitEvery time.Duration
 	// AllowMixed continues a job even where the arithmetic that it began with is not to be had.
 	AllowMixed bool
+	// Legacy starts the job with the defaults that went with job records of version 1, so
+	// that it merges with shards of that time. Unfinished work keeps its defaults without it.
+	Legacy bool
 	// Keep names the input columns that pass through. Nil keeps all.
 	Keep []string
 	// RowNumber adds the column "row": the number in the input, from 0.
@@ -116,25 +119,46 @@ func (m *Model) with(ctx context.Context, job Job, task Task, planned bool, use 
 	if task == nil {
 		return errNoTask
 	}
-	j := &openJob{Job: job, call: call{model: m, stored: job.Plan}, start: time.Now()}
-	j.recipeFor = func(m *Model) (*recipe, error) { return task.recipe(m, new(job)) }
-	if j.recipe, err = task.recipe(m, &j.Job); err != nil {
+	var output *sinks.Output
+	if !planned {
+		if output, err = claim(ctx, &job); err != nil {
+			return usage(ctx, err)
+		}
+		defer func() { err = errors.Join(err, output.Close()) }()
+	}
+	start := time.Now()
+	attempt := func(m *Model) (err error) {
+		j := &openJob{Job: job, call: call{model: m, stored: job.Plan}, output: output, start: start}
+		j.recipeFor = func(m *Model) (*recipe, error) { return task.recipe(m, new(job)) }
+		defer func() { err = errors.Join(err, j.close()) }()
+		if j.recipe, err = task.recipe(m, &j.Job); err == nil {
+			err = usage(ctx, j.open(ctx))
+		}
+		switch {
+		case err == nil:
+			return use(j)
+		case j.tentative() && job.Overwrite && is[*UsageError](err):
+			return errors.Join(err, errNotContinued)
+		}
 		return err
 	}
-	if j.recipe.bare {
-		if err := j.withoutChat(j.recipe.name); err != nil {
+	return m.withDefaults(ctx, &job, output, attempt)
+}
+
+func claim(ctx context.Context, job *Job) (*sinks.Output, error) {
+	if err := sinks.CheckApart(job.Output, job.Inputs); err != nil {
+		return nil, err
+	}
+	return sinks.Claim(ctx, job.Output, job.WorkDir)
+}
+
+func (j *openJob) open(ctx context.Context) (err error) {
+	r := j.recipe
+	if r.bare {
+		if err := j.withoutChat(r.name); err != nil {
 			return err
 		}
 	}
-	defer func() { err = errors.Join(err, j.close()) }()
-	if err := j.open(ctx, planned); err != nil {
-		return usage(ctx, err)
-	}
-	return use(j)
-}
-
-func (j *openJob) open(ctx context.Context, planned bool) (err error) {
-	r := j.recipe
 	if j.Limit < 0 || j.CommitEvery < 0 || j.MaxErrors != nil && *j.MaxErrors < 0 {
 		return errors.New("--limit, --commit-every and --max-errors cannot be negative")
 	}
@@ -153,20 +177,18 @@ func (j *openJob) open(ctx context.Context, planned bool) (err error) {
 		Want: j.wanted(), Keep: j.Keep, Span: j.span, Legacy: j.model.legacy,
 		Format: j.InputFormat, Encoding: j.Encoding, Quotes: j.Quotes, Stdin: j.Stdin,
 	}
-	if !planned {
-		if err := sinks.CheckApart(j.Output, j.Inputs); err != nil {
-			return err
-		}
-		if j.output, err = sinks.Claim(ctx, j.Output, j.WorkDir); err != nil {
-			return err
-		}
+	o.Check = func(footprint int64) error { return j.borrowForReading(ctx, footprint) }
+	if r.line != nil {
+		o.Keep = nil // A request is made of all its line's fields.
+	}
+	if j.output != nil {
 		o.SpoolDir = j.output.Dir()
 	}
 	reader, err := table.Open(ctx, j.Inputs, o)
 	if err != nil {
 		return err
 	}
-	j.record.BlankRows = reader.BlankRows()
+	j.record.RowsSkipped = reader.BlankRows()
 	first, end := j.Shard.of(j.rows(reader.Total()))
 	count := end - first
 	j.input = stages.Input{Reader: reader, Count: count, Left: count, Truncate: j.Truncate}
@@ -186,10 +208,12 @@ func (j *openJob) open(ctx context.Context, planned bool) (err error) {
 	if r.line != nil {
 		j.layout.Line = r.line(j)
 	}
-	if j.Trace != "" && !planned {
-		return trace.Check(j.Trace, reader.Paths(), j.Output)
+	if j.Trace != "" && j.output != nil {
+		if err := trace.Check(j.Trace, reader.Paths(), j.Output); err != nil {
+			return err
+		}
 	}
-	return nil
+	return j.borrowForReading(ctx, reader.Footprint())
 }
 
 // bind says how rows become prompts. The model must be the one that will run.
@@ -245,11 +269,9 @@ func (j *openJob) survey(ctx context.Context) (err error) {
 }
 
 func (j *openJob) close() (err error) {
-	if j.output != nil {
-		err = j.output.Close()
-	}
+	j.giveBack()
 	if j.input.Reader != nil {
-		err = errors.Join(err, j.input.Reader.Close())
+		err = j.input.Reader.Close()
 	}
 	if j.trace != nil {
 		err = errors.Join(err, j.trace.Close())

@@ -31,6 +31,10 @@ var errReplaced = errors.New("the model is being loaded again")
 // load takes a plan's memory, reads the weights that stay, and starts the stages,
 // which outlast ctx.
 func (m *Model) load(ctx context.Context, planned residency.Job, plan *residency.Plan) (*load, error) {
+	// Weights that have been hashed outlast a chmod, a touch or being put back as they were.
+	if _, err := planned.Lane.Checkpoint().Hash(ctx); err != nil {
+		return nil, err
+	}
 	start, l := time.Now(), &load{planned: planned, pipeline: pipeline.New(), freed: make(chan struct{})}
 	var life context.Context
 	life, l.cancel = context.WithCancelCause(m.engine.life)

@@ -81,7 +81,7 @@ func Merge(ctx context.Context, shards []string, output string, o MergeOptions) 
 	return &Report{
 		Version: reportVersion, Model: whole.Model, Revision: whole.Revision, Precision: whole.Precision, Kernels: whole.Kernels,
 		Rows: all.Rows, RowErrors: all.Errors, FirstRowError: all.FirstError, AlreadyFinished: finished,
-		RowsCutOff: counts.CutOff, RowsTruncated: counts.Truncated, BlankRows: whole.BlankRows,
+		RowsCutOff: counts.CutOff, RowsTruncated: counts.Truncated, RowsSkipped: whole.RowsSkipped,
 		Seconds: time.Since(start).Seconds(), PeakRSSBytes: machine.PeakRSS(), Stages: []StageReport{},
 	}, checkSomeWorked(all)
 }

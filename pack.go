@@ -41,6 +41,16 @@ func (m *Model) Pack(ctx context.Context, path string, o PackOptions) (err error
 			return usagef("output %s holds the weights that are being packed: name another file", path)
 		}
 	}
+	// Besides its buffers, packing keeps an index with an entry for each block.
+	packing := int64(2 << 20)
+	for _, t := range weights.Tensors() {
+		packing += 512 + t.Bytes>>12
+	}
+	c := &call{model: m, recipe: &recipe{name: "pack"}}
+	if err := c.borrow(ctx, c.fixedUses(1, onHeap("packing", packing))); err != nil {
+		return err
+	}
+	defer c.giveBack()
 	var order []string
 	for _, t := range lane.Cut(0).Tensors(execute.Shape{Tokens: 1, Sequences: 1, Chunk: 1}, 0) {
 		if t.Role == execute.Parameter {

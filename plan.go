@@ -3,6 +3,7 @@ package sluice
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/execute"
@@ -80,7 +81,15 @@ func (c *call) choose(ctx context.Context, job residency.Job, forecast bool) (*r
 	if err != nil || !forecast && (c.stored != nil || plan.Mode == prefetch.Resident) {
 		return plan, refusal(err)
 	}
-	speeds, err := residency.Probe(ctx, c.model.device, &job, probeBytes(&job, plan), probeTime(plan, job.Rows, forecast))
+	memory := probeBytes(&job, plan)
+	if forecast { // The model may be loaded meanwhile.
+		memory = min(memory, forecastProbeBytes)
+		probe := execute.Use{Name: "probe", Bytes: int64(memory)}
+		if err := c.borrow(ctx, append(slices.Clip(job.Fixed), probe)); err != nil {
+			return nil, err
+		}
+	}
+	speeds, err := residency.Probe(ctx, c.model.device, &job, memory, probeTime(plan, job.Rows, forecast))
 	if errors.Is(err, device.ErrFull) && !forecast {
 		return plan, nil // it may fit all the same, or be made to
 	} else if err != nil {
@@ -90,6 +99,9 @@ func (c *call) choose(ctx context.Context, job residency.Job, forecast bool) (*r
 	plan, err = choose(job)
 	return plan, refusal(err)
 }
+
+// forecastProbeBytes is all the host memory that a probe has a use for.
+const forecastProbeBytes = 64 << 20
 
 // probeBytes is memory that the budget has, and that the job has yet to use.
 func probeBytes(job *residency.Job, plan *residency.Plan) int {

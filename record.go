@@ -17,7 +17,7 @@ import (
 
 const (
 	// recordVersion is the version of a record's JSON form.
-	recordVersion = 1
+	recordVersion = 2
 	// numericsVersion rises with any change to the kernels, the built-in steps or
 	// the sampler that can change a bit of a result.
 	numericsVersion = 1
@@ -30,18 +30,24 @@ type record struct {
 	Version string `json:"version"` // of Sluice
 	Task    string `json:"task"`
 
-	Model       string `json:"model"`
-	Branch      string `json:"branch,omitempty"` // what followed @ in the model's name
-	Revision    string `json:"revision"`
+	Model    string `json:"model"`
+	Branch   string `json:"branch,omitempty"` // what followed @ in the model's name
+	Revision string `json:"revision"`
+	// The hashes cover every byte. A record of version 1 has none, and nor has what is merged from one.
+	ModelHash string `json:"model_hash,omitempty"`
+	InputHash string `json:"input_hash,omitempty"`
+	// The digests are of samples. They are all that can be compared with a record of version 1.
 	ModelDigest string `json:"model_digest"`
 	InputDigest string `json:"input_digest"`
 	// GroupsDigest is of the job's own share of a Parquet input.
 	GroupsDigest string `json:"groups_digest,omitempty"`
+	// Partitions names the input's columns that come from its folders.
+	Partitions []string `json:"partitions,omitempty"`
 
 	Shard   Shard `json:"shard,omitzero"`
 	JobRows int64 `json:"job_rows,omitempty"` // that all the shards have together
-	// BlankRows counts those that were skipped in the whole input.
-	BlankRows int64 `json:"blank_rows,omitempty"`
+	// RowsSkipped counts the blank rows and titles of the whole input.
+	RowsSkipped int64 `json:"rows_skipped,omitempty"`
 
 	Kernels  string   `json:"kernels"`
 	Numerics string   `json:"numerics,omitempty"`
@@ -56,6 +62,8 @@ type record struct {
 // flags is the settings that every task has. Each key, here and in a task's
 // settings, is its flag's name.
 type flags struct {
+	Legacy bool `json:"legacy,omitempty"`
+
 	Step       string    `json:"step,omitempty"` // a hash of the file
 	Precision  Precision `json:"precision"`
 	MaxContext int       `json:"max_context"`
@@ -81,7 +89,7 @@ type flags struct {
 func (m *Model) newRecord(job *Job, r *recipe) (rec record, err error) {
 	rec = record{Format: recordVersion, Version: Version(), Task: r.name, Shard: job.Shard, flags: flags{
 		Precision: m.options.Precision, MaxContext: m.options.MaxContext, Encoding: job.Encoding, InputFormat: job.InputFormat,
-		Quotes: job.Quotes,
+		Quotes: job.Quotes, Legacy: m.legacy,
 		Column: job.Column, Prompt: job.Prompt, Raw: job.Raw, System: job.System, ControlTokens: job.ControlTokens,
 		Truncate: job.Truncate, Keep: job.Keep, RowNumber: job.RowNumber, OutputPrefix: job.OutputPrefix,
 	}}
@@ -101,10 +109,23 @@ func (m *Model) newRecord(job *Job, r *recipe) (rec record, err error) {
 
 func readRecord(text []byte) (*record, error) {
 	r := new(record)
-	if json.Unmarshal(text, r) != nil || r.Format != recordVersion || r.JobRows < 0 {
+	if json.Unmarshal(text, r) != nil || r.Format < 1 || r.Format > recordVersion || r.JobRows < 0 {
 		return nil, errors.New("its record is not one that this version of Sluice can read")
 	}
+	if r.Format == 1 {
+		r.Format = recordVersion
+		r.Legacy = true
+	}
 	return r, nil
+}
+
+// differ reports whether two values are both known, and are not the same.
+func differ(a, b string) bool { return a != b && a != "" && b != "" }
+
+// turnsOnLegacy reports whether the job's columns or prompts depend on Legacy in a way
+// that its other settings do not show.
+func (r *record) turnsOnLegacy() bool {
+	return len(r.Partitions) > 0 || strings.Contains(r.System, "{{")
 }
 
 // numerics names the arithmetic of a lane. Jobs with equal names give equal bits.
@@ -128,7 +149,8 @@ func (r *record) changes(earlier *record) (changes []string) {
 	switch sameShard := r.Shard == earlier.Shard; {
 	case r.InputDigest == earlier.InputDigest && sameShard && r.JobRows != earlier.JobRows:
 		changes = append(changes, fmt.Sprintf("with its --limit, the shards had %d rows in all and now have %d", earlier.JobRows, r.JobRows))
-	case r.InputDigest != earlier.InputDigest || sameShard && r.GroupsDigest != earlier.GroupsDigest:
+	case r.InputDigest != earlier.InputDigest, differ(r.InputHash, earlier.InputHash),
+		sameShard && r.GroupsDigest != earlier.GroupsDigest:
 		changes = append(changes, "the input has changed")
 	}
 	return changes
@@ -136,7 +158,7 @@ func (r *record) changes(earlier *record) (changes []string) {
 
 // modelChanges is for two records that are both complete.
 func (r *record) modelChanges(earlier *record) []string {
-	if r.ModelDigest == earlier.ModelDigest && (r.Revision == earlier.Revision || r.Revision == "" || earlier.Revision == "") {
+	if r.ModelDigest == earlier.ModelDigest && !differ(r.ModelHash, earlier.ModelHash) && !differ(r.Revision, earlier.Revision) {
 		return nil
 	}
 	name := func(r *record) string { return strings.TrimSuffix(r.Model+"@"+r.Revision, "@") }

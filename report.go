@@ -35,8 +35,8 @@ type Report struct {
 	// the inputs that were shortened.
 	RowsCutOff    int64 `json:"rows_cut_off"`
 	RowsTruncated int64 `json:"rows_truncated"`
-	// BlankRows counts those of the whole input. They are skipped, and are not among Rows.
-	BlankRows   int64 `json:"blank_rows"`
+	// RowsSkipped counts the whole input's blank rows, and titles above a header. They are not among Rows.
+	RowsSkipped int64 `json:"rows_skipped"`
 	RowsResumed int64 `json:"rows_resumed"` // of Rows, those that an earlier run did
 	// AlreadyFinished says that the output was there, and the job did nothing.
 	AlreadyFinished bool `json:"already_finished,omitempty"`
@@ -121,7 +121,7 @@ func (j *openJob) report(all sinks.Tally) (r *Report, err error) {
 		Version: reportVersion, Model: m.small.Name(), Revision: m.small.Revision(),
 		Precision: m.options.Precision, Device: m.device.Traits().Name, Kernels: m.options.Kernels, Threads: m.options.Threads,
 		Rows: all.Rows, RowErrors: all.Errors, FirstRowError: all.FirstError, RowsResumed: j.resumed.Rows,
-		RowsCutOff: all.Counts.CutOff, RowsTruncated: all.Counts.Truncated, BlankRows: j.record.BlankRows,
+		RowsCutOff: all.Counts.CutOff, RowsTruncated: all.Counts.Truncated, RowsSkipped: j.record.RowsSkipped,
 		StartupSeconds: (m.opening + time.Since(j.start)).Seconds(), PeakRSSBytes: machine.PeakRSS(), Stages: []StageReport{},
 	}, err
 }

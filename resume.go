@@ -10,11 +10,15 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/device/cpu"
+	"github.com/sluice/sluice/internal/loader"
 )
 
 // prepare finds what an earlier run of the job has done, and takes over its model's
 // commit, its kernels and its time. The report is nil unless nothing is left to do.
 func (j *openJob) prepare(ctx context.Context) (_ *Report, err error) {
+	if j.record.InputHash, err = j.input.Reader.Hash(ctx); err != nil {
+		return nil, err
+	}
 	if j.record.InputDigest, err = j.input.Reader.Digest(ctx); err != nil {
 		return nil, err
 	}
@@ -35,6 +39,9 @@ func (j *openJob) prepare(ctx context.Context) (_ *Report, err error) {
 		report, err := j.report(done)
 		report.AlreadyFinished = true
 		return report, err
+	}
+	if j.earlier == nil && j.tentative() {
+		return nil, errNotContinued
 	}
 	j.input.Done, j.input.Left = j.output.Done, j.input.Count-done.Rows
 	return nil, j.checkErrors(done.Errors, done.FirstError)
@@ -60,19 +67,19 @@ func (j *openJob) follow(ctx context.Context, text []byte) (changed string, err 
 		}
 		j.reopened = append(j.reopened, m)
 	}
-	if was, is := earlier.Revision, m.small.Revision(); was != is && was != "" && is != "" {
+	if was, is := earlier.Revision, m.small.Revision(); differ(was, is) {
 		changes = append(changes, fmt.Sprintf("the model was %s@%s", earlier.Model, was))
 	}
 	if len(changes) > 0 {
 		return strings.Join(changes, "; "), nil
 	}
-	digest := j.record.ModelDigest
-	if digest == "" || m != j.model {
-		if digest, err = m.digest(ctx, j.recipe.task != nil); err != nil {
+	identity := modelIdentity{hash: j.record.ModelHash, digest: j.record.ModelDigest}
+	if identity.hash == "" || m != j.model {
+		if identity, err = m.identify(ctx, j.recipe.task != nil); err != nil {
 			return "", err
 		}
 	}
-	if digest != earlier.ModelDigest {
+	if identity.digest != earlier.ModelDigest || differ(identity.hash, earlier.ModelHash) {
 		return fmt.Sprintf("the model's files differ from those of %s when the job began", earlier.Model), nil
 	}
 	if j.earlier != nil { // the journal's record is later than the output's
@@ -90,24 +97,39 @@ func (j *openJob) follow(ctx context.Context, text []byte) (changed string, err 
 		}
 		same.options.Kernels, m = earlier.Kernels, &same
 	}
-	j.model, j.earlier, j.record.ModelDigest, j.record.Mixed = m, earlier, digest, earlier.Mixed
+	j.model = m
+	j.earlier = earlier
+	j.record.ModelHash = identity.hash
+	j.record.ModelDigest = identity.digest
+	j.record.Mixed = earlier.Mixed
 	if !earlier.Started.IsZero() {
 		j.record.Started = earlier.Started
 	}
 	return "", nil
 }
 
-// digest identifies the model's files, with or without its weights.
-func (m *Model) digest(ctx context.Context, weights bool) (string, error) {
+// A modelIdentity is what a record holds of a model's files.
+type modelIdentity struct{ hash, digest string }
+
+func identityOf(ctx context.Context, checkpoint *loader.Checkpoint) (identity modelIdentity, err error) {
+	if identity.hash, err = checkpoint.Hash(ctx); err != nil {
+		return identity, err
+	}
+	identity.digest, err = checkpoint.Digest(ctx)
+	return identity, err
+}
+
+// identify reads the model's files as they are now, with or without its weights.
+func (m *Model) identify(ctx context.Context, weights bool) (modelIdentity, error) {
 	if !weights {
-		return m.small.Digest(ctx)
+		return identityOf(ctx, m.small)
 	}
 	checkpoint, err := m.openWeights(ctx)
 	if err != nil {
-		return "", err
+		return modelIdentity{}, err
 	}
-	digest, err := checkpoint.Digest(ctx)
-	return digest, errors.Join(err, checkpoint.Close())
+	identity, err := identityOf(ctx, checkpoint)
+	return identity, errors.Join(err, checkpoint.Close())
 }
 
 // checkNumerics keeps a resumed job from mixing rows that could differ in their bits.
@@ -139,14 +161,19 @@ func spellKernels(kernels string) string {
 func (j *openJob) begin(ctx context.Context) (err error) {
 	rec, m := j.record, j.model
 	rec.Model, rec.Revision, rec.Kernels = m.small.Name(), m.small.Revision(), m.options.Kernels
-	if checkpoint := m.small; rec.ModelDigest == "" {
-		if j.lane != nil {
-			checkpoint = j.lane.Checkpoint()
-		}
-		if rec.ModelDigest, err = checkpoint.Digest(ctx); err != nil {
-			return err
-		}
+	checkpoint := m.small
+	if j.lane != nil {
+		checkpoint = j.lane.Checkpoint() // The rows will come from these bytes.
 	}
+	identity, err := identityOf(ctx, checkpoint)
+	if err != nil {
+		return err
+	}
+	if differ(identity.hash, rec.ModelHash) {
+		return fmt.Errorf("model %s: its files changed after it was loaded: open it again", m.name)
+	}
+	rec.ModelHash = identity.hash
+	rec.ModelDigest = identity.digest
 	if !j.timed {
 		rec.Started = time.Time{}
 	}

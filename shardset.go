@@ -20,6 +20,15 @@ type shardSet struct {
 	firstFile sinks.Piece
 	shards    map[int][]shardFile
 	numerics  map[string]string // for each arithmetic, a file that has it
+	// examples has the first file with each set of hashes: some, or none.
+	examples map[string]shardExample
+	legacy   bool // Some shard has Job.Legacy.
+}
+
+// A shardExample is a file that later ones are compared with.
+type shardExample struct {
+	path   string
+	record *record
 }
 
 // A shardFile is a shard's output, or one of its parts.
@@ -32,7 +41,7 @@ func findShards(ctx context.Context, inputs []string) (*shardSet, error) {
 	if len(inputs) == 0 {
 		return nil, errors.New("no shards to merge: name their outputs with -i")
 	}
-	s := &shardSet{shards: map[int][]shardFile{}, numerics: map[string]string{}}
+	s := &shardSet{shards: map[int][]shardFile{}, numerics: map[string]string{}, examples: map[string]shardExample{}}
 	for _, input := range inputs {
 		paths, err := table.Files(ctx, input)
 		if _, none := os.Stat(sinks.WorkPath(input, "")); err != nil && none == nil {
@@ -63,16 +72,18 @@ func (s *shardSet) add(ctx context.Context, path string) error {
 	case s.first == nil:
 		s.first, s.firstFile = r, piece
 	}
-	// But for which shard it is, it must be the same job.
-	like := *r
-	like.Shard.Index, like.GroupsDigest = s.first.Shard.Index, s.first.GroupsDigest
-	changes := append(like.changes(s.first), r.modelChanges(s.first)...)
-	if r.Shard.Count != s.first.Shard.Count {
-		changes = []string{fmt.Sprintf("it is shard %v, and that is %v", r.Shard, s.first.Shard)}
+	// A record without hashes agrees with two that differ, so one example is not enough.
+	for _, hashes := range slices.Sorted(maps.Keys(s.examples)) {
+		other := s.examples[hashes]
+		if changes := shardChanges(r, other.record); len(changes) > 0 {
+			return fmt.Errorf("%s is from another job than %s: %s. Leave one of them out, or run it again",
+				path, other.path, strings.Join(changes, "; "))
+		}
 	}
-	if len(changes) > 0 {
-		return fmt.Errorf("%s is from another job than %s: %s. Leave one of them out, or run it again", path, s.firstFile.Path, strings.Join(changes, "; "))
+	if hashes := r.ModelHash + r.InputHash; s.examples[hashes].record == nil {
+		s.examples[hashes] = shardExample{path, r}
 	}
+	s.legacy = s.legacy || r.Legacy
 	if cmp.Or(cmp.Compare(r.Shard.Index, s.first.Shard.Index), cmp.Compare(s.firstFile.First, piece.First)) < 0 {
 		s.first, s.firstFile = r, piece
 	}
@@ -83,11 +94,32 @@ func (s *shardSet) add(ctx context.Context, path string) error {
 	return nil
 }
 
+// shardChanges lists how the jobs of two shards differ, apart from which shards they are.
+func shardChanges(r, other *record) []string {
+	if r.Shard.Count != other.Shard.Count {
+		return []string{fmt.Sprintf("it is shard %v, and that is %v", r.Shard, other.Shard)}
+	}
+	like := *r
+	like.Shard.Index = other.Shard.Index
+	like.GroupsDigest = other.GroupsDigest
+	like.Legacy = other.Legacy
+	changes := append(like.changes(other), r.modelChanges(other)...)
+	if r.Legacy != other.Legacy && (len(changes) > 0 || r.turnsOnLegacy() || other.turnsOnLegacy()) {
+		changes = append(changes, "only one has the defaults of an earlier Sluice, which --legacy gives to the other")
+	}
+	return changes
+}
+
 // join checks that the files have every row once, and returns them in order, with
 // the record of the whole job.
 func (s *shardSet) join(allowMixed bool) (whole record, pieces []sinks.Piece, _ error) {
 	whole = *s.first
 	whole.Shard, whole.JobRows, whole.GroupsDigest, whole.Mixed = Shard{}, 0, "", nil
+	whole.Legacy = s.legacy
+	if s.examples[""].record != nil {
+		whole.ModelHash = ""
+		whole.InputHash = ""
+	}
 	indexes, count := slices.Sorted(maps.Keys(s.shards)), s.first.Shard.Count
 	for _, index := range indexes {
 		files := s.shards[index]

@@ -79,6 +79,11 @@ func (s settings) open(ctx context.Context, name string) (*Model, error) {
 	}
 	m := &Model{settings: s, name: name, small: small}
 	if m.tokenizer, err = tokenizer.Load(small.Files()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		// A family that has no step is the real cause, whatever its tokenizer is like.
+		_, family := lanes.Compile(small, s.device, lanes.Options{Step: s.step})
+		if small.Config() != nil && is[*execute.NotYetError](family) {
+			err = family
+		}
 		return nil, errors.Join(m.blame(err), small.Close())
 	}
 	m.close = sync.OnceValue(func() error { return errors.Join(m.engine.close(), small.Close()) })
@@ -116,6 +121,7 @@ func (m *Model) compile(ctx context.Context, o lanes.Options) (*lanes.Lane, erro
 // lacks returns the error for a head that the model does not have, or nil. It needs no weights.
 func (m *Model) lacks(o lanes.Options) error {
 	o.Step = m.step
+	o.Legacy = m.legacy
 	if _, err := lanes.Compile(m.small, m.device, o); is[*execute.HeadError](err) {
 		return err
 	}
@@ -128,7 +134,14 @@ func (m *Model) openWeights(ctx context.Context) (*loader.Checkpoint, error) {
 		name = repo + "@" + m.small.Revision() // the branch may have moved since Open
 	}
 	weights, err := loader.Open(ctx, name, loader.Options{Progress: m.options.Download, ReadLimit: m.options.ReadLimit})
-	return weights, refusal(err)
+	if err != nil {
+		return nil, refusal(err)
+	}
+	// Prompts come from the small files as Open found them, and the model's hash from these.
+	if err := weights.Matches(m.small); err != nil {
+		return nil, errors.Join(err, weights.Close())
+	}
+	return weights, nil
 }
 
 // hubName splits the name of a model that was opened from the hub. For any other, both are "".

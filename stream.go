@@ -128,7 +128,9 @@ func Stage[T, R any](p *pipeline.Pipeline, m *Model, task TaskOf[R], inputs *pip
 			if err != nil {
 				return err
 			}
-			row.Draft, row.Err = drafter.draft(fed)
+			if row.Err == nil {
+				row.Draft, row.Err = drafter.draft(fed)
+			}
 			row.Value = &v
 			if err := emit(row); err != nil {
 				return err
@@ -172,7 +174,10 @@ func (c *call) joinAsStream(ctx context.Context) (err error) {
 	if err := c.compile(ctx); err != nil {
 		return err
 	}
+	c.input.Tokenizer = c.model.tokenizer
+	c.client.Unsurveyed = true
 	c.found = c.input.Guess(manyRows)
+	c.found.Work.Heap *= 2 // The queue gives a stream only half of the room for rows.
 	c.demand(c.fixedUses(1))
 	_, err = e.join(ctx, c, nil)
 	return err

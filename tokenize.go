@@ -30,15 +30,14 @@ func (j *openJob) tokenize(ctx context.Context) (*Report, error) {
 	if err := j.survey(ctx); err != nil {
 		return nil, err
 	}
-	short := execute.MemoryError{Uses: append(j.uses(), execute.Use{Name: "rows", Bytes: j.found.RowBytes}), Budget: m.options.Memory, Flag: "--memory"}
-	if short.Needed = execute.Total(short.Uses); m.options.Memory > 0 && short.Needed > m.options.Memory {
-		return nil, &UsageError{&short}
+	if err := j.borrow(ctx, append(j.uses(), execute.Use{Name: "rows", Bytes: j.found.RowBytes})); err != nil {
+		return nil, err
 	}
 	if err := j.begin(ctx); err != nil {
 		return nil, err
 	}
 	p, queue := pipeline.New(), stages.NewQueue() // which only bounds the rows in flight
-	queue.Resize(j.found.RowBytes, 64+2*m.options.Threads)
+	queue.Resize(j.found.RowBytes, 0, 64+2*m.options.Threads)
 	queue.Join(&j.client, nil)
 	report, err := j.run(ctx, p, j.input.Prompts(p, &j.client, m.options.Threads), nil)
 	if report != nil {

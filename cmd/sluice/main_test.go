@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/filehash"
 )
 
 // asCommand, in its environment, makes the test binary act as sluice.
@@ -20,6 +22,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(asCommand) != "" {
 		main()
 	}
+	_ = os.Setenv(filehash.CacheVariable, os.DevNull) // The commands leave nothing in the user's cache.
 	os.Exit(m.Run())
 }
 

@@ -144,8 +144,8 @@ func SayShortfalls(r *sluice.Report) {
 	if r.RowsTruncated > 0 {
 		Say("--truncate shortened %s (see \"truncated\" in the output)", Counted(r.RowsTruncated, "row"))
 	}
-	if r.BlankRows > 0 {
-		Say("skipped %s of the input", Counted(r.BlankRows, "blank row"))
+	if r.RowsSkipped > 0 {
+		Say("skipped %s of the input: blank, or above its header", Counted(r.RowsSkipped, "row"))
 	}
 }
 

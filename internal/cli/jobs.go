@@ -37,7 +37,7 @@ func (run Runner) call(ctx context.Context, c Call, plan planFlag) error {
 		return Usagef("a job needs an input and an output: pass -i PATH and -o FILE")
 	}
 	// Such a prompt can be meant, to draw many samples, but more often a script has eaten its braces.
-	if t, err := prompt.Parse(c.Job.Prompt); c.Job.Prompt != "" && err == nil && len(t.Columns()) == 0 {
+	if t, err := prompt.Parse(c.Job.Prompt + c.Job.System); c.Job.Prompt != "" && err == nil && len(t.Columns()) == 0 {
 		Say("--prompt has no {{column}} place, in double braces, so every row gets the same text")
 	}
 	if plan.Plan != "" {
@@ -125,9 +125,10 @@ func (c *tokenizeCommand) Run(ctx context.Context, run Runner) error {
 type batchCommand struct {
 	jobFlags
 	Seed uint64 `group:"generation" placeholder:"N" help:"With a line's number, this decides the draws of a request without a seed. Default: 0."`
+	IgnoreSettingsFlag
 	ModelFlags
 }
 
 func (c *batchCommand) Run(ctx context.Context, run Runner) error {
-	return run.call(ctx, Call{&c.ModelFlags, c.job(), sluice.Requests{Seed: c.Seed}, c.Report}, planFlag{})
+	return run.call(ctx, Call{&c.ModelFlags, c.job(), sluice.Requests{Seed: c.Seed, IgnoreSettings: c.Ignored()}, c.Report}, planFlag{})
 }

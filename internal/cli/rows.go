@@ -26,6 +26,7 @@ type jobFlags struct {
 	Overwrite   bool          `group:"output" help:"Replace a finished output, or the unfinished work of a different job."`
 	CommitEvery time.Duration `group:"output" default:"30s" placeholder:"TIME" help:"How often finished rows are saved. Default: ${default}."`
 	AllowMixed  bool          `group:"output" help:"Continue a job even with other arithmetic than it began with."`
+	Legacy      bool          `group:"output" help:"Start with the defaults of an earlier Sluice, to make a further shard of a job that it began."`
 	Report      string        `group:"output" placeholder:"FILE" help:"Write the job's counts, times and memory as JSON."`
 	Trace       string        `group:"output" placeholder:"FILE" help:"Write a timeline of the stages as JSON, for ui.perfetto.dev."`
 }
@@ -34,7 +35,7 @@ func (f *jobFlags) job() sluice.Job {
 	job := sluice.Job{
 		Inputs: f.Input, Stdin: os.Stdin, InputFormat: f.InputFormat, Encoding: f.Encoding, Quotes: f.Quotes, Limit: int64(f.Limit),
 		Shard: f.Shard.Shard, Started: f.Started, TemplateArgs: map[string]any{}, ControlTokens: f.ControlTokens, MaxErrors: f.MaxErrors,
-		Output: f.Output, Overwrite: f.Overwrite, AllowMixed: f.AllowMixed, Trace: f.Trace, CommitEvery: f.CommitEvery,
+		Output: f.Output, Overwrite: f.Overwrite, AllowMixed: f.AllowMixed, Legacy: f.Legacy, Trace: f.Trace, CommitEvery: f.CommitEvery,
 	}
 	if f.CommitEvery == 0 {
 		job.CommitEvery = time.Millisecond // to the library, 0 is the default
@@ -51,7 +52,7 @@ type RowFlags struct {
 
 	Column   string `group:"rows" placeholder:"NAME" help:"The column that holds each row's text, chat messages or token ids."`
 	Prompt   string `group:"rows" placeholder:"TEXT" help:"Instead of --column: a template with {{column}} places."`
-	System   string `group:"rows" placeholder:"TEXT" help:"A system message."`
+	System   string `group:"rows" placeholder:"TEXT" help:"A system message, which may have {{column}} places."`
 	Raw      bool   `group:"rows" help:"Do not apply the model's chat template."`
 	Truncate bool   `group:"rows" help:"Shorten the cells of a row that is over --max-context, and mark it in the column \"truncated\"."`
 

@@ -9,15 +9,6 @@ import (
 	"github.com/sluice/sluice/pipeline"
 )
 
-const (
-	// spareRows is how many of a client's rows may be on their way to the queue,
-	// besides a wave's worth that wait in it.
-	spareRows = 32
-	// overtaking is how many waves' worth of a client's rows may have finished and not
-	// been released, as those do that wait for an earlier and longer one.
-	overtaking = 4
-)
-
 // A Queue is where callers meet an [Engine]. It takes their rows in turn, and
 // shares out the memory for rows in flight. The engine never waits for a caller,
 // and one engine may take over from another.
@@ -29,13 +20,18 @@ type Queue struct {
 	clients     []*Client
 	turn        int
 	bytes, held int64
-	rows        int // in a wave
+	spare       int64 // It is what the budget has besides, for an outsize row of a stream.
+	overdrawn   *Row  // It is the one row that may be over its share while it is tokenized.
+	rows        int   // in a wave
 }
 
 // A Client is one caller's place in a queue. Its zero value is ready for [Queue.Join].
 type Client struct {
 	// Tokens counts its prompts and outputs so far, whether computed or shared.
 	Tokens atomic.Int64
+	// Unsurveyed says that its rows come from a caller's own code. They may be of any
+	// size, and the caller may stop taking them for any time.
+	Unsurveyed bool
 
 	queue       *Queue
 	task        Task
@@ -63,13 +59,6 @@ const (
 
 // NewQueue returns a queue that lets each client have one row, until it is resized.
 func NewQueue() *Queue { return &Queue{wake: make(chan struct{}, 1)} }
-
-// Resize gives the rows in flight so many bytes, for waves of up to so many rows.
-func (q *Queue) Resize(bytes int64, rows int) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.bytes, q.rows = int64(float64(bytes)/slack), rows
-}
 
 // Join makes c a client, whose rows are for the given task.
 func (q *Queue) Join(c *Client, task Task) {
@@ -100,45 +89,9 @@ func (c *Client) Leave() {
 	q.left.Store(true)
 	q.clients = slices.DeleteFunc(q.clients, func(other *Client) bool { return other == c })
 	q.held, c.waiting, c.finished = q.held-c.held, nil, nil
-}
-
-// reserve waits until the client may have one more row, of the given cost.
-func (c *Client) reserve(s *pipeline.Stage, r *Row, bytes int64) error {
-	for !c.tryReserve(r, bytes) {
-		if err := s.Block(func() error { return await(s.Context(), c.room) }); err != nil {
-			return err
-		}
+	if q.overdrawn != nil && q.overdrawn.client == c {
+		q.endOverdraft()
 	}
-	return nil
-}
-
-// A client may always have its equal share, so that one that has stalled with more
-// does not hold up the others. A row that is larger than that passes alone.
-func (c *Client) tryReserve(r *Row, bytes int64) bool {
-	q := c.queue
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	fits := c.held == 0 || q.held+bytes <= q.bytes || c.held+bytes <= q.bytes/int64(max(len(q.clients), 1))
-	if !fits || c.gone.Load() || c.count[arriving] >= q.rows+spareRows || c.count[leaving] >= overtaking*q.rows+spareRows {
-		return false
-	}
-	r.client, r.held = c, bytes
-	c.held, q.held = c.held+bytes, q.held+bytes
-	c.count[arriving]++
-	return true
-}
-
-// move takes a row to a phase, in which it holds no more than the given bytes. The queue is locked.
-func (c *Client) move(r *Row, to phase, bytes int64) {
-	if r.phase == released || c.gone.Load() {
-		return
-	}
-	if c.count[r.phase]--; to != released {
-		c.count[to]++
-	}
-	freed := max(r.held-bytes, 0)
-	r.phase, r.held, c.held, c.queue.held = to, r.held-freed, c.held-freed, c.queue.held-freed
-	signal(c.room)
 }
 
 func (c *Client) locked(f func()) {

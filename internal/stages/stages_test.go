@@ -153,7 +153,7 @@ func newRig(t *testing.T, o rigOptions) *rig {
 
 // build adds the stages, with room for the given bytes of rows.
 func (r *rig) build(rowBytes int64) {
-	r.engine.Queue.Resize(rowBytes, 64)
+	r.engine.Queue.Resize(rowBytes, 0, 64)
 	r.engine.Queue.Join(&r.client, r.task)
 	r.engine.Run(r.pipeline)
 	r.client.Submit(r.pipeline, "submit", r.input.Prompts(r.pipeline, &r.client, 2))

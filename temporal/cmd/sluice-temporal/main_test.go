@@ -20,6 +20,8 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/log"
 	"go.temporal.io/sdk/testsuite"
+
+	"github.com/sluice/sluice/internal/filehash"
 )
 
 const (
@@ -38,6 +40,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(asCommand) != "" {
 		main()
 	}
+	_ = os.Setenv(filehash.CacheVariable, os.DevNull) // The workers leave nothing in the user's cache.
 	if path := os.Getenv(serverProgram); path != "" {
 		server = must(testsuite.StartDevServer(context.Background(), testsuite.DevServerOptions{
 			ExistingPath: path, LogLevel: "never", Stdout: io.Discard,

@@ -111,6 +111,7 @@ func (r *runner) shard(ctx context.Context, task flow.Task, progress func(sluice
 	if job.Started.IsZero() {
 		job.Started = spec.Started
 	}
+	job.Legacy = job.Legacy || spec.Legacy
 	// --overwrite replaces another job's shard, but a finished shard of this one is work to keep.
 	job.Overwrite = false
 	report, err := r.model.Run(ctx, job, call.Task)
@@ -168,7 +169,7 @@ func (r *runner) merge(ctx context.Context, task flow.Task, progress func(sluice
 	}
 	return flow.Tally{
 		Rows: report.Rows, RowErrors: report.RowErrors, FirstRowError: report.FirstRowError,
-		RowsCutOff: report.RowsCutOff, RowsTruncated: report.RowsTruncated, BlankRows: report.BlankRows,
+		RowsCutOff: report.RowsCutOff, RowsTruncated: report.RowsTruncated, RowsSkipped: report.RowsSkipped,
 	}, nil
 }
 

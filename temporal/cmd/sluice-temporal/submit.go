@@ -66,7 +66,7 @@ func (c *submitCommand) Run(ctx context.Context) error {
 		cli.Say("wrote %s to %s", spellRows(all), call.Job.Output)
 		cli.SayShortfalls(&sluice.Report{
 			RowErrors: all.RowErrors, FirstRowError: all.FirstRowError,
-			RowsCutOff: all.RowsCutOff, RowsTruncated: all.RowsTruncated, BlankRows: all.BlankRows,
+			RowsCutOff: all.RowsCutOff, RowsTruncated: all.RowsTruncated, RowsSkipped: all.RowsSkipped,
 		})
 	}
 	return err
@@ -74,11 +74,12 @@ func (c *submitCommand) Run(ctx context.Context) error {
 
 // start queues the job, unless it is running already.
 func (c *submitCommand) start(ctx context.Context, handle flow.Handle, job sluice.Job, shared folder.Folder) (err error) {
-	// Shards that are kept must agree with the rest on the time.
-	spec := folder.Spec{Args: c.Job, Shards: int(c.Shards), Started: shared.Started()}
-	if spec.Started.IsZero() || job.Overwrite {
-		spec.Started = time.Now().Truncate(time.Second)
+	// Shards that are kept must agree with the rest on the time and the defaults.
+	kept := shared.Latest()
+	if kept.Started.IsZero() || job.Overwrite {
+		kept = folder.Spec{Started: time.Now().Truncate(time.Second)}
 	}
+	spec := folder.Spec{Args: c.Job, Shards: int(c.Shards), Started: kept.Started, Legacy: kept.Legacy}
 	if spec.Dir, err = os.Getwd(); err != nil {
 		return err
 	}

@@ -63,7 +63,7 @@ type Tally struct {
 	// Only the merge gives the rest.
 	RowsCutOff    int64 `json:"rows_cut_off,omitempty"`
 	RowsTruncated int64 `json:"rows_truncated,omitempty"`
-	BlankRows     int64 `json:"blank_rows,omitempty"`
+	RowsSkipped   int64 `json:"rows_skipped,omitempty"`
 }
 
 // A Task is an activity's input.

@@ -28,7 +28,7 @@ import (
 )
 
 const (
-	specVersion = 1
+	specVersion = 2
 
 	shardsName, attemptsName = "shards", "attempts"
 	specPattern              = "job-*.json"
@@ -59,9 +59,11 @@ type Spec struct {
 	Shards int      `json:"shards"`
 	// Started is the time that every shard shows, unless Args has one.
 	Started time.Time `json:"started,omitzero"`
+	// Legacy is every shard's [sluice.Job.Legacy]. A Spec of format 1 has it.
+	Legacy bool `json:"legacy,omitempty"`
 }
 
-// Path is where Save puts a Spec. It does not depend on Started.
+// Path is where Save puts a Spec. It does not depend on Started or Legacy.
 func (f Folder) Path(s Spec) string {
 	text, _ := json.Marshal(Spec{Dir: s.Dir, Args: s.Args, Shards: s.Shards}) // strings and numbers always marshal
 	hash := sha256.Sum256(text)
@@ -98,18 +100,19 @@ func (f Folder) Save(s Spec) error {
 // Read reads the Spec at a path.
 func Read(path string) (s Spec, _ error) {
 	text, err := os.ReadFile(path)
-	if err == nil && (json.Unmarshal(text, &s) != nil || s.Format != specVersion || s.Shards < 1) {
+	if err == nil && (json.Unmarshal(text, &s) != nil || s.Format < 1 || s.Format > specVersion || s.Shards < 1) {
 		err = fmt.Errorf("%s is %w", path, ErrFormat)
 	}
+	s.Legacy = s.Legacy || s.Format == 1
 	return s, err
 }
 
-// Started returns the latest time of the folder's Specs, or zero if it has none.
-func (f Folder) Started() (latest time.Time) {
+// Latest returns the folder's Spec with the latest time, or the zero value if it has none.
+func (f Folder) Latest() (latest Spec) {
 	names, _ := fs.Glob(os.DirFS(string(f)), specPattern) // the pattern is sound
 	for _, name := range names {
-		if s, err := Read(f.join(name)); err == nil && s.Started.After(latest) {
-			latest = s.Started
+		if s, err := Read(f.join(name)); err == nil && s.Started.After(latest.Started) {
+			latest = s
 		}
 	}
 	return latest

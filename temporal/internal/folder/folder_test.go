@@ -133,7 +133,7 @@ func TestARemovedFolderStaysAway(t *testing.T) {
 
 	plain := Folder(t.TempDir())
 	check(t, plain.Save(spec))
-	if err := Remove(plain.Path(spec)); err == nil || plain.Started().IsZero() {
+	if err := Remove(plain.Path(spec)); err == nil || plain.Latest().Started.IsZero() {
 		t.Errorf("the removal of a folder that is not a job's gave %v", err)
 	}
 }
@@ -142,7 +142,7 @@ func TestASpecKeepsItsTimeAndHasAVersion(t *testing.T) {
 	f, later := saved(t), spec
 	later.Started = time.Now()
 	check(t, f.Save(later))
-	if got := must(Read(f.Path(later))); !got.Started.Equal(spec.Started) || !f.Started().Equal(spec.Started) || got.Dir != spec.Dir {
+	if got := must(Read(f.Path(later))); !got.Started.Equal(spec.Started) || !f.Latest().Started.Equal(spec.Started) || got.Dir != spec.Dir {
 		t.Errorf("got %+v", got)
 	}
 	for _, text := range []string{`{"format":2,"shards":1}`, `{"format":1}`, `{"format":1,"sh`} {
@@ -150,5 +150,13 @@ func TestASpecKeepsItsTimeAndHasAVersion(t *testing.T) {
 		if _, err := Read(f.Path(spec)); !errors.Is(err, ErrFormat) {
 			t.Errorf("%s: got %v", text, err)
 		}
+	}
+}
+
+// The file is as release 4282fa5 wrote it.
+func TestASpecOfFormat1HasTheLegacyDefaults(t *testing.T) {
+	f := Folder("testdata/format1")
+	if s := f.Latest(); !s.Legacy || s.Shards != 2 || s.Args[0] != "generate" || must(Read(f.Path(s))).Dir != s.Dir {
+		t.Errorf("got %+v", s)
 	}
 }

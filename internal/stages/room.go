@@ -1,0 +1,108 @@
+package stages
+
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/internal/size"
+	"github.com/sluice/sluice/pipeline"
+)
+
+const (
+	// spareRows is how many of a client's rows may be on their way to the queue,
+	// besides a wave's worth that wait in it.
+	spareRows = 32
+	// overtaking is how many waves' worth of a client's rows may have finished and not
+	// been released, as those do that wait for an earlier and longer one.
+	overtaking = 4
+)
+
+// Resize gives the rows in flight so many bytes, for waves of up to so many rows.
+// Spare is what the budget has left after that.
+func (q *Queue) Resize(bytes, spare int64, rows int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.bytes = int64(float64(bytes) / slack)
+	q.spare = int64(float64(spare) / slack)
+	q.rows = rows
+}
+
+// Held returns how many of the bytes from Resize the rows in flight have.
+func (q *Queue) Held() int64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return int64(slack * float64(min(q.held, q.bytes)))
+}
+
+// reserve waits until the client may have one more row, of the given cost. A row that
+// the budget has no room for becomes an error row.
+func (c *Client) reserve(s *pipeline.Stage, r *Row, bytes int64) error {
+	for !c.tryReserve(r, bytes) {
+		if err := s.Block(func() error { return await(s.Context(), c.room) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Client) tryReserve(r *Row, bytes int64) bool {
+	q := c.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if c.gone.Load() || c.count[arriving] >= q.rows+spareRows || c.count[leaving] >= overtaking*q.rows+spareRows {
+		return false
+	}
+	// Rows cannot be taken back from a caller that has stalled. So each takes at most half
+	// of what the others leave, and there is room for the next one. A lone job takes all.
+	left := q.bytes - (q.held - c.held)
+	share := left
+	if c.Unsurveyed || len(q.clients) > 1 {
+		share /= 2
+	}
+	switch {
+	case c.held+bytes <= share:
+	case c.held > 0 || q.overdrawn != nil:
+		return false
+	case c.Unsurveyed && bytes > q.bytes && bytes > left+q.spare:
+		r.Err = fmt.Errorf("the row needs %s more than the budget has to spare: shorten it, or raise --memory",
+			size.Format(int64(slack*float64(bytes-left-q.spare))))
+		bytes = rowOverhead
+	default:
+		// A client may always have one row. A job's plan allows for its largest.
+		q.overdrawn = r
+	}
+	r.client = c
+	r.held = bytes
+	c.held += bytes
+	q.held += bytes
+	c.count[arriving]++
+	return true
+}
+
+// move takes a row to a phase, in which it holds no more than the given bytes. The queue is locked.
+func (c *Client) move(r *Row, to phase, bytes int64) {
+	if r.phase == released || c.gone.Load() {
+		return
+	}
+	c.count[r.phase]--
+	if to != released {
+		c.count[to]++
+	}
+	freed := max(r.held-bytes, 0)
+	r.phase = to
+	r.held -= freed
+	c.held -= freed
+	c.queue.held -= freed
+	signal(c.room)
+	// A row's first move comes when it has been tokenized, which never waits for a caller.
+	if c.queue.overdrawn == r {
+		c.queue.endOverdraft()
+	}
+}
+
+// endOverdraft lets another client's row go over its share. The queue is locked.
+func (q *Queue) endOverdraft() {
+	q.overdrawn = nil
+	for _, c := range q.clients {
+		signal(c.room)
+	}
+}

@@ -1,0 +1,52 @@
+package sluice
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+
+	"github.com/sluice/sluice/internal/sinks"
+)
+
+// errNotContinued ends an attempt with the legacy defaults, once the job has turned out
+// not to be the one that began with them.
+var errNotContinued = errors.New("the output has the unfinished work of another job, by an earlier Sluice")
+
+// withDefaults calls attempt with the model as the job is to see it. The defaults decide
+// how the input is read, and the input decides whether this is the job that the output
+// began with. So a job that might be is tried with that job's defaults first.
+func (m *Model) withDefaults(ctx context.Context, job *Job, output *sinks.Output, attempt func(*Model) error) error {
+	if !job.Legacy && !mayContinueLegacy(ctx, job, output) {
+		return attempt(m)
+	}
+	legacy := *m
+	legacy.legacy = true
+	err := attempt(&legacy)
+	switch {
+	case !errors.Is(err, errNotContinued):
+		return err
+	case slices.ContainsFunc(job.Inputs, isPipe):
+		return usagef("output %s: %w: delete it and %s, and run the job again", job.Output, err, output.Dir())
+	}
+	return attempt(m)
+}
+
+func mayContinueLegacy(ctx context.Context, job *Job, output *sinks.Output) bool {
+	if output == nil {
+		return false
+	}
+	text, finished := output.Earlier(ctx)
+	earlier, err := readRecord(text)
+	return err == nil && earlier.Legacy && (!finished || !job.Overwrite)
+}
+
+// tentative reports whether the job has the legacy defaults only in case it continues
+// the work that is in its output.
+func (j *openJob) tentative() bool { return j.model.legacy && !j.Legacy }
+
+// isPipe reports whether an input can be read only once.
+func isPipe(input string) bool {
+	info, err := os.Stat(input)
+	return input == "-" || err == nil && !info.IsDir() && !info.Mode().IsRegular()
+}
