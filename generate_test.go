@@ -162,7 +162,10 @@ func TestProgressEndsAtTheReport(t *testing.T) {
 	job := jobOf[any](t, "a", nil, "a", "b", "past the limit")
 	job.Limit, job.Progress = 4, func(p sluice.Progress) { last = p }
 	_, r := generate(t, open(t, tiny, sluice.Options{}), job, sluice.Generation{MaxTokens: 3})
-	if want := (sluice.Progress{Rows: 4, Total: 4, RowErrors: 1, Tokens: r.PromptTokens + r.OutputTokens, Elapsed: last.Elapsed}); last != want {
+	want := sluice.Progress{
+		Rows: 4, Total: 4, RowErrors: 1, FirstRowError: r.FirstRowError, Tokens: r.PromptTokens + r.OutputTokens, Elapsed: last.Elapsed,
+	}
+	if last != want {
 		t.Errorf("got %+v, want %+v", last, want)
 	}
 }
@@ -189,4 +192,8 @@ func TestAnUnsupportedTokenizerIsTheCallersToMend(t *testing.T) {
 	check(t, os.WriteFile(filepath.Join(model, "tokenizer.json"), []byte(`{"model": {"type": "WordLevel", "vocab": {"a": 0}}}`), 0o666))
 	_, err := sluice.Open(t.Context(), model, sluice.Options{})
 	wantUsage(t, err, `"WordLevel" is not supported`)
+
+	check(t, os.WriteFile(filepath.Join(model, "config.json"), []byte(`{"model_type": "t5"}`), 0o666))
+	_, err = sluice.Open(t.Context(), model, sluice.Options{})
+	wantUsage(t, err, `the model type "t5"`)
 }

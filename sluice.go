@@ -80,9 +80,10 @@ func (s settings) open(ctx context.Context, name string) (*Model, error) {
 	m := &Model{settings: s, name: name, small: small}
 	if m.tokenizer, err = tokenizer.Load(small.Files()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		// A family that has no step is the real cause, whatever its tokenizer is like.
-		_, family := lanes.Compile(small, s.device, lanes.Options{Step: s.step})
-		if small.Config() != nil && is[*execute.NotYetError](family) {
-			err = family
+		if _, absent := fs.Stat(small.Files(), "config.json"); absent == nil {
+			if _, family := lanes.Compile(small, s.device, lanes.Options{Step: s.step}); is[*execute.NotYetError](family) {
+				err = family
+			}
 		}
 		return nil, errors.Join(m.blame(err), small.Close())
 	}
