@@ -127,6 +127,10 @@ func testManyRows(t *testing.T, path string) {
 func testNoRows(t *testing.T, path string) {
 	l := layoutOf(t, input(t, "a.csv", "id\n"), oneString...)
 	finish(t, begin(t, path, l, "{}", false))
+	if isJSONL(path) {
+		wantContent(t, path, "")
+		return
+	}
 	if rows := openTable(t, path).Total(); rows != 0 {
 		t.Errorf("got %d rows", rows)
 	}
