@@ -34,10 +34,14 @@ type Method struct {
 
 // A Version is the contents that a file had when it was pinned.
 //
-// A stamp also moves for harmless reasons, such as a chmod, a touch, a new link or
-// the loss of the file's name. So once a Version has been hashed, a file with a new
-// stamp is hashed again, and is taken if the sum is the same. Until then a new stamp
-// is taken only if the permissions, owner or number of links account for it.
+// A stamp also moves for harmless reasons, such as a chmod, a new link or the loss of the
+// file's name. These keep the size and the modification time, but so does an edit that puts
+// the time back. So once a Version has been hashed, such a file is hashed again, and is taken
+// if the sum is the same. Until then it is taken only if its permissions, owner or number of
+// links account for the new stamp.
+//
+// A new modification time is never taken. It may be that of a long write which is still
+// under way, and which a hash could overtake.
 type Version struct {
 	size int64
 
@@ -105,7 +109,7 @@ func (v *Version) accept(ctx context.Context, f *os.File, now stamp) error {
 		return nil
 	case now.size < v.size:
 		return fmt.Errorf("it has shrunk (%w), so %w", io.ErrUnexpectedEOF, ErrChanged)
-	case now.size > v.size, v.sum == "" && !now.onlyAccessDiffers(last):
+	case now.size > v.size, now.modified != last.modified, v.sum == "" && !now.onlyAccessDiffers(last):
 		return ErrChanged
 	case v.sum != "":
 		sum, err := v.method.cachedSum(ctx, f)

@@ -74,10 +74,11 @@ func (c *Checkpoint) companions() []string {
 	return layout.Companions(err == nil)
 }
 
-// digestFiles passes over the files that the checkpoint lacks.
+// digestFiles passes over the files that the checkpoint lacks or may lack.
 func (c *Checkpoint) digestFiles(sum *xxh3.Hasher, names []string) error {
 	for _, name := range names {
-		if err := c.digestFile(sum, name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		err := c.digestFile(sum, name)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && c.unknown[name] == nil {
 			return err
 		}
 	}

@@ -17,19 +17,15 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/internal/loader/internal/direct"
-	"github.com/sluice/sluice/internal/loader/internal/hub"
 	"github.com/sluice/sluice/internal/loader/internal/layout"
 	"github.com/sluice/sluice/internal/loader/internal/pack"
 )
 
 // ErrNotFound is wrapped by the error of Open when the name leads to no model.
 var ErrNotFound = layout.ErrNotFound
-
-// ErrUnreachable is wrapped by the error of Open when a model had to be downloaded and the hub
-// could not be reached: it gave no answer, was too busy or was down, or HF_HUB_OFFLINE is set.
-var ErrUnreachable = hub.ErrUnreachable
 
 // Type is a tensor's element type, as safetensors or ggml spells it. Types other
 // than the constants are listed as they are.
@@ -83,6 +79,8 @@ type Options struct {
 	// Progress is called as each file downloads, from the goroutine that called
 	// Open. The total is -1 while it is unknown.
 	Progress func(file string, done, total int64)
+	// Waiting is called, from the same goroutine, before a wait to ask the hub again.
+	Waiting func(wait time.Duration, cause error)
 	// ReadLimit holds all weight reads together to this many bytes a second, to
 	// imitate a slow disk. Zero is no limit.
 	ReadLimit int64
@@ -96,6 +94,7 @@ type Options struct {
 type Checkpoint struct {
 	name, revision string
 	files          fs.FS
+	unknown        map[string]error // for the small files that a hub model may have and the cache lacks
 	config         map[string]any
 	stops          []int32
 	weights        []*direct.File
@@ -112,7 +111,9 @@ func (c *Checkpoint) Name() string { return c.name }
 // Revision is the hub commit that the checkpoint came from, or "".
 func (c *Checkpoint) Revision() string { return c.revision }
 
-// Files holds config.json, tokenizer.json and the model's other small files.
+// Files holds config.json, tokenizer.json and the model's other small files. A file gives
+// the same bytes every time, or an error. One that a hub model may have, if the cache lacks it
+// and the hub could not be asked, gives an error that is not [fs.ErrNotExist].
 func (c *Checkpoint) Files() fs.FS { return c.files }
 
 // Paths lists the weight files on disk.

@@ -33,6 +33,8 @@ func Open(ctx context.Context, name string, o Options) (*Checkpoint, error) {
 		_ = c.Close()
 		return nil, fmt.Errorf("model %s: %w", name, err)
 	}
+	// Only now, so that a doubt about generation_config.json stops only those who ask for it again.
+	c.files = doubtfulFiles{c.files, c.unknown}
 	return c, nil
 }
 
@@ -55,27 +57,7 @@ func (c *Checkpoint) open(ctx context.Context, name string, o Options) error {
 	if !ok || repo.File == "" && (ext == ".pack" || ext == ".safetensors" || ext == ".gguf") {
 		return fmt.Errorf("%w: no such file or folder; %s", ErrNotFound, nearest(name))
 	}
-	client, err := hub.FromEnvironment()
-	if err != nil {
-		return err
-	}
-	client.Progress = o.Progress
-	dir, commit, err := client.Fetch(ctx, repo, !o.SkipWeights)
-	if errors.Is(err, ErrNotFound) {
-		// It may be a mistyped path that happens to look like a hub name.
-		if _, statErr := os.Stat(filepath.Dir(name)); statErr == nil {
-			return fmt.Errorf("%w; nor is it a file or folder: %s", err, nearest(name))
-		}
-	}
-	if err != nil {
-		return err
-	}
-	c.name, c.revision = repo.Name, commit
-	if repo.File != "" {
-		c.name += ":" + repo.File
-		return c.openGGUF(filepath.Join(dir, repo.File))
-	}
-	return c.openFolder(dir)
+	return c.openHub(ctx, repo, o)
 }
 
 // nearest says what the closest existing folder above a missing path holds.
@@ -102,7 +84,7 @@ func list(dir string) ([]string, error) {
 }
 
 func (c *Checkpoint) openFolder(dir string) error {
-	c.files = layout.Folder(dir)
+	c.files = pinFolder(dir)
 	names, err := list(dir)
 	switch {
 	case err != nil || c.weightless:

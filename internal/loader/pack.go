@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/sluice/sluice/internal/loader/internal/direct"
 	"github.com/sluice/sluice/internal/loader/internal/layout"
@@ -55,6 +57,10 @@ func (c *Checkpoint) packTo(ctx context.Context, order []string, path string, pr
 	}
 	if err := c.checkDestination(path); err != nil {
 		return err
+	}
+	// A pack cannot say that it may lack a file, and this is better said before the work than after.
+	if names := slices.Sorted(maps.Keys(c.unknown)); len(names) > 0 {
+		return fmt.Errorf("%s: %w", names[0], c.unknown[names[0]])
 	}
 	f, err := os.OpenFile(path+"."+rand.Text()[:8]+".partial", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {

@@ -48,8 +48,8 @@ func cached(cache string, r Repo) (snapshot, bool) {
 // usable says what the snapshot lacks of the files that cannot be done without.
 func (s snapshot) usable(gguf string, weights bool) error {
 	needed := []string{layout.Tokenizer}
-	if s.settled() && slices.ContainsFunc(layout.Vocabularies, s.has) {
-		needed = nil
+	if slices.ContainsFunc(layout.Vocabularies, s.has) {
+		needed = nil // If the model may also have a tokenizer.json, that is in Copy.Unknown.
 	}
 	if gguf != "" {
 		needed = layout.GGUFShards(gguf)
@@ -63,17 +63,14 @@ func (s snapshot) usable(gguf string, weights bool) error {
 			needed = append(index.Shards(), layout.Config)
 		}
 	}
+	// An adapter is found by its presence alone, so a doubt about it would go unnoticed.
+	if _, listed := s.ledger().listed[layout.Adapter]; listed && gguf == "" {
+		needed = append(needed, layout.Adapter)
+	}
 	if missing := slices.DeleteFunc(needed, s.has); len(missing) > 0 {
 		return fmt.Errorf("the cached copy in %s lacks %s", s.path(""), layout.List(missing))
 	}
 	return nil
-}
-
-// settled reports whether each optional file is either here or known not to exist.
-func (s snapshot) settled() bool {
-	return !slices.ContainsFunc(layout.Companions(s.has(layout.Tokenizer)), func(file string) bool {
-		return !s.has(file) && !exists(s.join(".no_exist", s.commit, file))
-	})
 }
 
 // remember records the revision's commit and the files that it lacks. Failure
@@ -124,9 +121,11 @@ func (s snapshot) link(file, blob string) error {
 	if err != nil || s.has(file) {
 		return err
 	}
-	_ = os.Remove(pointer) // a link whose blob was deleted
-	if os.Symlink(relative, pointer) == nil || s.has(file) {
-		return nil
+	// In one step, so that no other process finds the file missing. It may replace a link whose blob was deleted.
+	temporary := pointer + "." + rand.Text()
+	if os.Symlink(relative, temporary) == nil {
+		defer os.Remove(temporary) //nolint:errcheck // gone already, if all went well
+		return os.Rename(temporary, pointer)
 	}
 	// Without symbolic links, as often on Windows, the snapshot holds the file
 	// itself. Then no other snapshot points at the blob.

@@ -65,27 +65,43 @@ func (w *connection) download(ctx context.Context, s snapshot, file string) erro
 		return err
 	}
 	defer lock.Close() //nolint:errcheck // nothing was written to it
-	if s.has(file) || exists(s.join("blobs", blob)) {
+	whole := func() bool { return s.has(file) || exists(s.join("blobs", blob)) }
+	if whole() {
 		return s.link(file, blob)
 	}
-	partial := s.join("blobs", blob+".incomplete")
-	// Twice, since the fault may lie in what an earlier run left.
-	for range 2 {
-		if err = w.transfer(ctx, r, partial); err == nil {
-			blob, err = verify(ctx, r, partial)
-		}
-		if !errors.Is(err, errDamaged) {
-			break
-		}
-		_ = os.Remove(partial)
+	p := newPartial(s.join("blobs", blob))
+	p.inherit(ctx)
+	name, err := w.complete(ctx, r, p)
+	if errors.Is(err, errDamaged) && !whole() { // The fault may lie in what an earlier run left.
+		name, err = w.complete(ctx, r, p)
+	}
+	if err == nil {
+		err = p.publish(s.join("blobs", name))
+	}
+	if err == nil {
+		err = s.link(file, name)
+	}
+	if err != nil && whole() { // Another machine finished first.
+		err = s.link(file, blob)
 	}
 	if err != nil {
+		p.park()
 		return err
 	}
-	if err := os.Rename(partial, s.join("blobs", blob)); err != nil {
-		return err
+	p.sweep()
+	return nil
+}
+
+// complete downloads the rest of a file and returns its name as a blob. It deletes a damaged one.
+func (w *connection) complete(ctx context.Context, r remote, p partial) (name string, err error) {
+	err = w.transfer(ctx, r, p.path)
+	if err == nil {
+		name, err = verify(ctx, r, p.path)
 	}
-	return s.link(file, blob)
+	if errors.Is(err, errDamaged) {
+		_ = os.Remove(p.path)
+	}
+	return name, err
 }
 
 // transfer completes the file at path.
@@ -182,11 +198,7 @@ func verify(ctx context.Context, r remote, path string) (string, error) {
 		digest = sha1.New()
 		_, _ = fmt.Fprintf(digest, "blob %d\x00", f.Size())
 	}
-	for contents := f.Reader(0, f.Size()); err == nil; {
-		_, err = io.CopyN(digest, contents, 64<<20)
-		err = cmp.Or(err, ctx.Err())
-	}
-	if !errors.Is(err, io.EOF) {
+	if err := copyAll(ctx, digest, f); err != nil {
 		return "", err
 	}
 	sum := hex.EncodeToString(digest.Sum(nil))

@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,58 +17,81 @@ import (
 	"github.com/sluice/sluice/internal/loader/internal/safetensors"
 )
 
-// Fetch brings a model's companion files, and its weights if asked, into the
-// cache; or else the shards of its GGUF file. It returns their folder and commit. When the hub cannot say what the
-// revision is now, a cached copy serves.
-func (c *Client) Fetch(ctx context.Context, r Repo, weights bool) (dir, commit string, err error) {
+// A Copy is a model in the cache.
+type Copy struct {
+	Dir, Commit string
+	// Unknown holds the error for each small file that the model may have and Dir lacks.
+	// It is empty unless the hub could not be asked.
+	Unknown map[string]error
+}
+
+// Fetch brings a model's companion files, and its weights if asked, into the cache; or else
+// the shards of its GGUF file. When the hub cannot say what the revision is now, a cached copy serves.
+func (c *Client) Fetch(ctx context.Context, r Repo, weights bool) (Copy, error) {
 	web := c.connect()
 	defer web.close()
 	return web.fetch(ctx, r, weights)
 }
 
-func (w *connection) fetch(ctx context.Context, r Repo, weights bool) (dir, commit string, err error) {
+func (w *connection) fetch(ctx context.Context, r Repo, weights bool) (_ Copy, err error) {
 	defer func() { err = w.conceal(err) }()
 	old, known := cached(w.cache, r)
 	lack := fmt.Errorf("it is not in the cache, %s, which holds %s", w.cache, layout.List(w.cachedModels()))
 	if known {
 		lack = old.usable(r.File, weights)
 	}
+	settled := lack == nil && (r.File != "" || len(old.ledger().unsettled()) == 0)
 	switch {
-	case lack == nil && (w.offline || r.Revision == old.commit && (r.File != "" || old.settled())):
-		return old.path(""), old.commit, nil
+	case settled && (w.offline || r.Revision == old.commit):
+		return Copy{Dir: old.path(""), Commit: old.commit}, nil
+	case w.offline && lack == nil:
+		return old.fallBack(errOffline), nil
 	case w.offline && known:
-		return "", "", offlineError{lack}
+		return Copy{}, fmt.Errorf("%w, and %w", errOffline, lack)
 	case w.offline:
-		return "", "", fmt.Errorf("%w: %w", layout.ErrNotFound, offlineError{lack})
+		return Copy{}, fmt.Errorf("%w: %w, and %w", layout.ErrNotFound, errOffline, lack)
 	}
 
+	var commit string
 	var files []string
-	lookUp := func() (_ bool, err error) {
+	var final error // It ends the tries at once, since the cached copy can serve.
+	err = w.retry(ctx, func() (_ bool, err error) {
 		commit, files, err = w.list(ctx, r)
+		// A hub that is busy is worth waiting for if the cached copy leaves a doubt. One that is out of reach is not.
+		_, busy := errors.AsType[*statusError](err)
+		if lack == nil && (settled || !busy || len(old.fallBack(err).Unknown) == 0) {
+			final = err
+			return false, nil
+		}
 		return false, err
+	})
+	err = cmp.Or(err, final)
+	switch {
+	case err == nil:
+		return w.update(ctx, r, snapshot{cache: w.cache, repo: r.Name, commit: commit}, files, weights)
+	case lack != nil || ctx.Err() != nil:
+		return Copy{}, cmp.Or(ctx.Err(), err)
+	case settled:
+		return Copy{Dir: old.path(""), Commit: old.commit}, nil
 	}
-	if lack != nil {
-		err = w.retry(ctx, lookUp)
-	} else if _, err = lookUp(); err != nil && ctx.Err() == nil {
-		return old.path(""), old.commit, nil
-	}
-	if err != nil {
-		return "", "", err
-	}
-	s := snapshot{cache: w.cache, repo: r.Name, commit: commit}
+	return old.fallBack(w.conceal(err)), nil
+}
+
+// update fills a snapshot, given the files that its commit has.
+func (w *connection) update(ctx context.Context, r Repo, s snapshot, files []string, weights bool) (_ Copy, err error) {
 	if r.File != "" {
 		err = w.fillGGUF(ctx, s, files, r.File)
 	} else {
 		err = w.fill(ctx, s, files, weights)
 	}
 	if err != nil {
-		return "", "", err
+		return Copy{}, err
 	}
 	// Only now, so that an interrupted update leaves the old commit usable offline.
 	absent := slices.DeleteFunc(append([]string{layout.Weights, layout.Index}, layout.Companions(false)...),
 		func(file string) bool { return slices.Contains(files, file) })
 	s.remember(r.Revision, absent)
-	return s.path(""), commit, nil
+	return Copy{Dir: s.path(""), Commit: s.commit}, nil
 }
 
 func (c *Client) cachedModels() []string {

@@ -58,7 +58,7 @@ func FuzzFetch(f *testing.F) {
 		}
 		synctest.Test(t, func(t *testing.T) { // in which waits take no time
 			web := &connection{c, &script{t, strings.Split(answers, "|")}}
-			if _, _, err := web.fetch(t.Context(), r, true); err != nil && strings.Contains(err.Error(), secret) {
+			if _, err := web.fetch(t.Context(), r, true); err != nil && strings.Contains(err.Error(), secret) {
 				t.Errorf("the token is in %q", err)
 			}
 		})

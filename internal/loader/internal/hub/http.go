@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -107,11 +108,12 @@ func (b *watchedBody) explain(err error) error {
 // no answer, was too busy or was down, or was not to be asked.
 var ErrUnreachable = errors.New("the hub cannot be reached")
 
-// offlineError is what HF_HUB_OFFLINE kept from being asked.
-type offlineError struct{ lack error }
+var errOffline error = offlineError{}
 
-func (e offlineError) Error() string        { return "HF_HUB_OFFLINE is set, and " + e.lack.Error() }
-func (e offlineError) Is(target error) bool { return target == ErrUnreachable }
+type offlineError struct{}
+
+func (offlineError) Error() string        { return "HF_HUB_OFFLINE is set" }
+func (offlineError) Is(target error) bool { return target == ErrUnreachable }
 
 // networkError is a request that got no whole answer.
 type networkError struct {
@@ -145,7 +147,7 @@ func (e *statusError) unknownModel() bool {
 
 func (w *connection) refusal(res *http.Response) *statusError {
 	e := &statusError{status: res.StatusCode, gated: res.Header.Get("X-Error-Code") == "GatedRepo"}
-	e.retryAfter = retryAfter(res.Header.Get("Retry-After"))
+	e.retryAfter = retryAfter(res)
 	e.text = fmt.Sprintf("%s answered %d %s", res.Request.URL.Host, e.status, http.StatusText(e.status))
 	body, _ := io.ReadAll(io.LimitReader(res.Body, 4096))
 	// Before it is cut short, which could leave half a secret.
@@ -160,14 +162,23 @@ func (w *connection) refusal(res *http.Response) *statusError {
 	return e
 }
 
-// longestWait is about as long as a person waits before taking a job for hung.
-const longestWait = time.Minute
+// longestWait is twice the window of the hub's rate limits.
+const longestWait = 10 * time.Minute
 
-// retryAfter reads the header in either of its forms.
-func retryAfter(header string) time.Duration {
+// spentLimit finds the seconds until a limit with no requests left is reset, as in `"api";r=0;t=55`.
+var spentLimit = regexp.MustCompile(`;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d+)`)
+
+// retryAfter reads the hub's RateLimit header or, failing that, Retry-After in either of its forms.
+func retryAfter(res *http.Response) time.Duration {
+	header := res.Header.Get("Retry-After")
 	seconds, _ := strconv.ParseInt(header, 10, 64)
 	if at, err := http.ParseTime(header); err == nil {
 		seconds = at.Unix() - time.Now().Unix()
+	}
+	limit := spentLimit.FindStringSubmatch(strings.Join(res.Header.Values("RateLimit"), ","))
+	if limit != nil && res.StatusCode == http.StatusTooManyRequests {
+		seconds, _ = strconv.ParseInt(limit[1], 10, 32)
+		seconds++ // The hub may have rounded it down.
 	}
 	return time.Duration(max(0, min(seconds, int64(longestWait/time.Second)))) * time.Second
 }
@@ -200,6 +211,9 @@ func (w *connection) retry(ctx context.Context, try func() (progress bool, err e
 			return err
 		case failures+1 == tries:
 			return fmt.Errorf("%w (tried %d times)", err, tries)
+		}
+		if w.Waiting != nil {
+			w.Waiting(wait, w.conceal(err))
 		}
 		select {
 		case <-ctx.Done():

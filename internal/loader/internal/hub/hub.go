@@ -5,9 +5,11 @@
 //	models--OWNER--NAME/snapshots/COMMIT/FILE  relative links to blobs
 //	models--OWNER--NAME/refs/REVISION          the commit that a branch or tag last named
 //	models--OWNER--NAME/.no_exist/COMMIT/FILE  empty marks for files that the commit lacks
+//	models--OWNER--NAME/trees/COMMIT.json      a list of the commit's files, which only Python writes
 //	.locks/models--OWNER--NAME/ETAG.lock       held while a blob is written
 //
-// Any number of goroutines and processes may fetch at once. A cancelled
+// Any number of goroutines, processes and machines may fetch at once. Where the locks
+// do not reach from one machine to another, each downloads for itself. A cancelled
 // download stays in blobs/ETAG.incomplete, and the next one continues it.
 package hub
 
@@ -56,6 +58,7 @@ func ParseName(s string) (Repo, bool) {
 // Client holds the settings of a hub and its cache.
 type Client struct {
 	Progress func(file string, done, total int64)
+	Waiting  func(wait time.Duration, cause error)
 
 	endpoint      *url.URL
 	cache         string

@@ -43,7 +43,7 @@ func TestCacheLayout(t *testing.T) {
 
 func TestCacheSparesTheNetwork(t *testing.T) {
 	h := newHub(t)
-	_, _, err := h.client.Fetch(t.Context(), model, false)
+	_, err := h.client.Fetch(t.Context(), model, false)
 	check(t, err)
 	if h.count("safetensors") != 0 {
 		t.Error("weights were fetched unasked")
@@ -124,13 +124,24 @@ func TestDownloadOutlastsFaults(t *testing.T) {
 
 func TestRetryAfter(t *testing.T) {
 	for header, want := range map[string]time.Duration{
-		"": time.Second, "soon": time.Second, "-9999999999": time.Second, "7": 7 * time.Second, "99999999999999999999": longestWait,
-		"Sat, 01 Jan 2000 00:00:09 GMT": 9 * time.Second, // a bubble's clock starts at that midnight
+		"Retry-After: ":                     time.Second,
+		"Retry-After: soon":                 time.Second,
+		"Retry-After: -9999999999":          time.Second,
+		"Retry-After: 7":                    7 * time.Second,
+		"Retry-After: 99999999999999999999": longestWait,
+		// A bubble's clock starts at that midnight.
+		"Retry-After: Sat, 01 Jan 2000 00:00:09 GMT": 9 * time.Second,
+		// huggingface_hub waits a second more than a spent limit asks, whatever Retry-After says.
+		`RateLimit: "api";r=0;t=20`:                         21 * time.Second,
+		`ratelimit: "resolvers"; r=0; t=299`:                300 * time.Second,
+		`RateLimit: "api";r=0;t=20` + "\nRetry-After: 3":    21 * time.Second,
+		`RateLimit: "api";r=40;t=20` + "\nRetry-After: 3":   3 * time.Second,
+		`RateLimit: "api";r=0;t=99999999999999999999999999`: longestWait,
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			c := &Client{endpoint: &url.URL{Scheme: "https", Host: "hub.invalid"}, cache: t.TempDir(), token: secret, lookupTimeout: time.Hour, backoff: time.Second}
-			web, start := &connection{c, &script{t, []string{"429 Wait\nRetry-After: " + header + "\n\n", "404 No\n\n"}}}, time.Now()
-			if _, _, err := web.fetch(t.Context(), model, true); !errors.Is(err, layout.ErrNotFound) || time.Since(start) != want {
+			web, start := &connection{c, &script{t, []string{"429 Wait\n" + header + "\n\n", "404 No\n\n"}}}, time.Now()
+			if _, err := web.fetch(t.Context(), model, true); !errors.Is(err, layout.ErrNotFound) || time.Since(start) != want {
 				t.Errorf("%q: got %v after %v, want a wait of %v", header, err, time.Since(start), want)
 			}
 		})
@@ -160,7 +171,7 @@ func TestEveryRequestIsRetried(t *testing.T) {
 func TestListedNamesAreNotPaths(t *testing.T) {
 	h := newHub(t)
 	h.change(func() { h.files["../../../x"], h.files["../config.json"], h.files["/y.safetensors"] = "x", "x", "x" })
-	_, _, err := h.client.Fetch(t.Context(), model, true)
+	_, err := h.client.Fetch(t.Context(), model, true)
 	if check(t, err); h.count("..")+h.count("y.safetensors") > 0 {
 		t.Errorf("requests: %q", h.requests)
 	}
@@ -191,7 +202,7 @@ func TestCancelledDownloadContinues(t *testing.T) {
 				cancel()
 			}
 		}
-		if _, _, err := h.client.Fetch(ctx, model, true); !errors.Is(err, context.Canceled) {
+		if _, err := h.client.Fetch(ctx, model, true); !errors.Is(err, context.Canceled) {
 			t.Fatalf("got %v", err)
 		}
 		h.onWeights(1, func(w http.ResponseWriter, r *http.Request) {
@@ -212,7 +223,7 @@ func TestConcurrentFetchesDownloadOnce(t *testing.T) {
 	var wg sync.WaitGroup
 	for range 4 {
 		wg.Go(func() {
-			if _, _, err := h.client.Fetch(t.Context(), model, true); err != nil {
+			if _, err := h.client.Fetch(t.Context(), model, true); err != nil {
 				t.Error(err)
 			}
 		})
@@ -294,12 +305,12 @@ func TestCompanionsReachAnOlderCache(t *testing.T) {
 	check(t, errors.Join(os.Remove(filepath.Join(dir, "vocab.txt")), os.RemoveAll(filepath.Join(dir, "1_Pooling"))))
 	h.fetch(t, Repo{Name: model.Name, Revision: commit1})
 	h.client.offline = true
-	_, _, err := h.client.Fetch(t.Context(), model, false)
+	_, err := h.client.Fetch(t.Context(), model, false)
 	check(t, err)
 
 	h = newHub(t)
 	h.files["vocab.txt"] = "a\n"
-	_, _, err = h.client.Fetch(t.Context(), model, true)
+	_, err = h.client.Fetch(t.Context(), model, true)
 	if err != nil || h.count("vocab.txt") != 0 {
 		t.Errorf("error %v; %d requests for a vocabulary that tokenizer.json overrides", err, h.count("vocab.txt"))
 	}

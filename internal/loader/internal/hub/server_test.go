@@ -149,8 +149,9 @@ func (h *fakeHub) count(request string) int {
 // fetch demands that the model arrives whole.
 func (h *fakeHub) fetch(t *testing.T, r Repo) (dir, commit string) {
 	t.Helper()
-	dir, commit, err := h.client.Fetch(t.Context(), r, true)
+	got, err := h.client.Fetch(t.Context(), r, true)
 	check(t, err)
+	dir, commit = got.Dir, got.Commit
 	for file, want := range h.files {
 		if got, err := os.ReadFile(filepath.Join(dir, file)); string(got) != want && file != "pytorch_model.bin" {
 			t.Errorf("%s differs (error %v)", file, err)
@@ -161,7 +162,7 @@ func (h *fakeHub) fetch(t *testing.T, r Repo) (dir, commit string) {
 
 func (h *fakeHub) fails(t *testing.T, r Repo, want string) error {
 	t.Helper()
-	_, _, err := h.client.Fetch(t.Context(), r, true)
+	_, err := h.client.Fetch(t.Context(), r, true)
 	if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), secret) {
 		t.Fatalf("got error %v, want one with %q and no secret", err, want)
 	}

@@ -14,25 +14,32 @@ import (
 
 // The files that the loader knows by name.
 const (
-	Config     = "config.json"
-	Generation = "generation_config.json"
-	Tokenizer  = "tokenizer.json"
-	Weights    = "model.safetensors"
-	Index      = "model.safetensors.index.json"
+	Config          = "config.json"
+	Generation      = "generation_config.json"
+	Tokenizer       = "tokenizer.json"
+	TokenizerConfig = "tokenizer_config.json"
+	ChatTemplate    = "chat_template.jinja"
+	Modules         = "modules.json"
+	Pooling         = "1_Pooling/config.json"
+	Adapter         = "adapter_config.json"
+	Weights         = "model.safetensors"
+	Index           = "model.safetensors.index.json"
 )
 
 // Vocabularies are the files that a tokenizer is built from when there is no tokenizer.json.
 var Vocabularies = []string{"vocab.txt", "vocab.json", "merges.txt"}
 
 // Companions lists the files beside the weights that are downloaded, packed and
-// digested. Vocabularies do not count beside a tokenizer.json, or a digest would
-// depend on whether another program had put them in the cache.
+// hashed. It must have every file that Sluice acts on. Vocabularies do not count beside a
+// tokenizer.json, or a hash would depend on whether another program had put them in the cache.
 func Companions(hasTokenizer bool) []string {
 	names := []string{
-		Config, Generation,
-		Tokenizer, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-		"chat_template.jinja", "chat_template.json",
-		"modules.json", "sentence_bert_config.json", "config_sentence_transformers.json", "1_Pooling/config.json",
+		Config, Generation, Adapter, "gguf_end_tokens.json",
+		Tokenizer, TokenizerConfig, "special_tokens_map.json", "added_tokens.json",
+		ChatTemplate, "chat_template.json",
+		Modules, "config_sentence_transformers.json", Pooling, "2_Normalize/config.json",
+		"sentence_bert_config.json", "sentence_roberta_config.json", "sentence_distilbert_config.json",
+		"sentence_xlm-roberta_config.json",
 	}
 	if hasTokenizer {
 		return names
