@@ -61,13 +61,13 @@ func startJSONL(o *Output) (encoder, error) {
 
 func (e *jsonlEncoder) write(row table.Row, own []any) (full bool, err error) {
 	if e.line != nil {
-		_, err = e.w.Write(e.line(e.w.AvailableBuffer(), row, own))
+		_, err = e.w.Write(table.StrictJSON(e.line(e.w.AvailableBuffer(), row, own)))
 		return false, err
 	}
 	for i, key := range e.keys {
 		text := append(e.w.AvailableBuffer(), key...)
 		if i < len(e.kept) {
-			text = e.kept[i].AppendJSON(text, row)
+			text = table.StrictJSON(e.kept[i].AppendJSON(text, row))
 		} else {
 			text = appendJSON(text, own[i-len(e.kept)])
 		}
@@ -144,7 +144,7 @@ func appendJSON(dst []byte, value any) []byte {
 	case string:
 		return table.AppendJSONString(dst, []byte(v))
 	case json.RawMessage:
-		return append(dst, v...)
+		return append(dst, table.StrictJSON(v)...)
 	case bool:
 		return strconv.AppendBool(dst, v)
 	case int32:

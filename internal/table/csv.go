@@ -7,121 +7,150 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/sluice/sluice/internal/excerpt"
 )
 
 // csvSource reads the rows under a CSV file's header.
 type csvSource struct {
 	w       *window
-	header  *header // nil if the file is empty
-	record  record
-	columns int
+	options Options
+	header  *header // It is nil if the file is empty.
+	used    []bool  // For each name in the header, it says whether the job reads or keeps that column.
+	columns int     // Only the first so many names are columns.
+
+	// These describe the last record.
+	record record
+	text   []byte // It is valid until the window next moves.
+	broken error  // It says why the record's quotes make no sense, so that only its first line was taken.
+
+	blank       int64 // This counts the blank rows so far.
+	backslashes bool  // The text so far has what could be an escape.
 }
 
-func openCSV(h *handle, want []string) (*csvSource, error) {
+var errRunsOn = fmt.Errorf("a quoted cell runs past the row limit of %d MiB: shorten or %s", MaxRowBytes>>20, quoteAdvice)
+
+// openCSV returns a source that is past the header. A fault is the reason why the header cannot be read.
+func openCSV(h *handle, o Options, q quoting) (c *csvSource, fault, err error) {
 	w, err := openText(h)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	c := &csvSource{w: w}
 	for {
 		// The sample must reach past a long header, or a long run of blank rows.
 		if _, _, ok := lineEnd(bytes.TrimSpace(w.data), w.eof); ok || w.full() {
 			break
 		}
 		if err := w.fill(); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
-	if c.header = findHeader(c.w.data, c.w.eof, want); c.header == nil {
-		return c, nil
+	c = &csvSource{w: w, options: o, header: findHeader(w.data, w.eof, o, q)}
+	if c.header == nil {
+		return c, nil, nil
 	}
-	c.w.line += countBreaks(c.w.data[:c.header.offset])
-	c.w.data = c.w.data[c.header.offset:]
-	err = c.record.parse(c.w.data, c.header.dialect, c.w.eof, false)
+	w.line += countBreaks(w.data[:c.header.offset])
+	w.data = w.data[c.header.offset:]
+	fault = c.record.parse(w.data, c.header.dialect, w.eof)
 	switch {
-	case errors.Is(err, errMore) && c.record.lines > 1:
-		err = errUnclosed
-	case errors.Is(err, errMore):
-		err = errTooLarge
-	case err == nil:
-		err = c.w.checkText(c.w.data[:c.record.size])
+	case errors.Is(fault, errMore) && c.record.lines > 1:
+		fault = errUnclosed
+	case errors.Is(fault, errMore):
+		fault = errTooLarge
+	case fault == nil:
+		fault = w.checkText(w.data[:c.record.size])
 	}
-	if err != nil {
-		return nil, fmt.Errorf("line %d, the header: %w", c.w.line, err)
+	if fault != nil {
+		return nil, fmt.Errorf("line %d, the header: %w", w.line, fault), nil
 	}
+	c.header.line = w.line
+	extension, _ := splitName(h.file.path)
+	namedTSV := extension == ".tsv" || strings.EqualFold(o.Format, "tsv")
+	c.header.tabbed = c.header.delimiter == '\t' || c.header.delimiter == '\n' && namedTSV && !o.Legacy
 	c.consume()
-	return c, nil
+	// Python before 3.13 does not quote a cell for a carriage return, unless its lines end in one.
+	c.header.crIsText = !o.Legacy && bytes.HasSuffix(c.text, []byte("\n"))
+	for _, name := range uniqueNames(c.header.names) {
+		c.used = append(c.used, o.uses(name))
+	}
+	return c, nil, nil
 }
 
 func surveyCSV(h *handle, s *Schema, o Options) error {
-	f := h.file
-	c, err := openCSV(h, o.Want)
+	found, err := chooseReading(h, o)
 	if err != nil {
 		return err
 	}
-	if c.header != nil && s.first == "" {
-		s.hint = fmt.Sprintf(" (taking line %d as the header: remove it if it is not)", c.w.line-c.record.lines)
-	}
-	columns := 0
+	f := h.file
+	f.rows = found.rows
+	f.blank = found.blank
+	f.footprint = found.footprint
 	f.source = func(h *handle) (source, error) {
-		c, err := openCSV(h, o.Want)
-		if err != nil {
-			return nil, err
+		c, fault, err := openCSV(h, o, found.quoting)
+		if fault != nil || err != nil {
+			return nil, cmp.Or(err, fault)
 		}
-		c.columns = columns
+		c.columns = found.columns
 		return c, nil
 	}
-	for {
-		_, _, err := c.scan()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return err
-		}
-		f.rows, columns = f.rows+1, max(columns, c.record.width())
-	}
-	f.footprint = c.w.footprint() + int64(cap(c.record.cells))*64
-	if c.header == nil {
+	if found.header == nil {
 		return nil
 	}
-	// Trailing delimiters make columns with neither a name nor a value.
-	columns = max(c.header.width, min(columns, len(c.header.names)))
+	f.blank += found.header.titles
+	if s.first == "" {
+		s.hint = fmt.Sprintf(" (taking line %d as the header: remove it if it is not)", found.header.line)
+	}
 	var nodes []*node
-	for _, name := range uniqueNames(c.header.names[:columns]) {
-		nodes = append(nodes, stringNode(name))
+	for _, name := range uniqueNames(found.header.names[:found.columns]) {
+		if o.uses(name) {
+			nodes = append(nodes, stringNode(name))
+		} else {
+			s.leaveOut(name)
+		}
 	}
 	return s.agree(f, nodes, nil)
 }
 
 func (c *csvSource) consume() {
+	c.setText(c.w.data[:c.record.size])
 	c.w.data = c.w.data[c.record.size:]
 	c.w.line += c.record.lines
+}
+
+func (c *csvSource) setText(text []byte) {
+	c.text = text
+	c.backslashes = c.backslashes || bytes.Contains(text, []byte(`\"`)) || bytes.Contains(text, []byte(`\\`))
 }
 
 // scan moves c.record to the next row, which starts on line. A fault spoils
 // that row only; err ends the file.
 func (c *csvSource) scan() (line int64, fault, err error) {
 	w, r := c.w, &c.record
+	c.broken = nil
 	for c.header != nil && (len(w.data) > 0 || !w.eof) {
-		line, fault = w.line, r.parse(w.data, c.header.dialect, w.eof, false)
+		line = w.line
+		fault = c.parse()
 		switch {
-		case errors.Is(fault, errMore) && !w.full():
+		case errors.Is(fault, errMore) && (c.dropUnused() || !w.full()):
 			if err := w.fill(); err != nil {
 				return 0, nil, err
 			}
 			continue
 		case errors.Is(fault, errMore) && r.lines > 1:
 			// Where the next row starts is unknowable, so no later row can be trusted.
-			return 0, nil, fmt.Errorf("line %d: a quoted cell runs past the row limit of %d MiB: close its quote, or shorten it", line, MaxRowBytes>>20)
+			return 0, nil, fmt.Errorf("line %d: %w", line, errRunsOn)
 		case fault != nil:
 		case r.blank():
 			c.consume()
+			c.blank++
 			continue
 		case r.size > MaxRowBytes+1:
 			c.consume()
 			r.cells = r.cells[:0]
 			return line, errTooLarge, nil
-		case r.lines == 1 || c.countFault() == nil:
+		case r.lines == 1 || c.countFault() == nil || c.isOneRow():
 			c.consume()
 			return line, c.countFault(), nil
 		default:
@@ -133,18 +162,82 @@ func (c *csvSource) scan() (line int64, fault, err error) {
 	return 0, nil, io.EOF
 }
 
+// parse reads the record at the start of the window.
+func (c *csvSource) parse() error {
+	d := c.header.dialect
+	fault := c.record.parse(c.w.data, d, c.w.eof)
+	if d.crIsText && c.record.width() > len(c.header.names) {
+		// The line is several rows if the file mixes line endings.
+		d.crIsText = false
+		return c.record.parse(c.w.data, d, c.w.eof)
+	}
+	return fault
+}
+
+// dropUnused makes room in a window that one line has filled, if it ends in a cell that the
+// job does not use. It reports whether it did.
+func (c *csvSource) dropUnused() bool {
+	w, r := c.w, &c.record
+	if len(w.data) < len(w.buf) || r.lines > 1 {
+		return false
+	}
+	column := len(r.cells)
+	cell := w.data[r.lastCell:]
+	if r.size > 0 {
+		column-- // The parser took the end of the window for that of the cell.
+	}
+	if column >= len(c.used) || c.used[column] {
+		return false
+	}
+	// The cell may have ended already: at a tab if its quote turns out to be text, or at R's \".
+	if c.header.delimiter == '\t' && bytes.IndexByte(cell, '\t') >= 0 ||
+		c.header.quoting == rQuoting && bytes.Count(cell, quote) > 1 {
+		return false
+	}
+	// A cut from one letter or digit to another splits no escape, and leaves the cell with something in it.
+	isPlain := func(c rune) bool { return unicode.IsLetter(c) || unicode.IsDigit(c) }
+	first := bytes.IndexFunc(cell, isPlain)
+	last := bytes.LastIndexFunc(cell, isPlain)
+	if last-first < windowBytes/4 {
+		return false
+	}
+	c.setText(cell)
+	kept := copy(cell[first+1:], cell[last:])
+	w.data = w.data[:r.lastCell+first+1+kept]
+	return true
+}
+
+// isOneRow reports whether no later line of a record could be a row by itself.
+func (c *csvSource) isOneRow() bool {
+	text := c.w.data[:c.record.size]
+	_, second, _ := lineEnd(text, true)
+	for line := range splitLines(text[second:]) {
+		if bytes.Count(line, []byte{c.header.delimiter})+1 >= c.header.width {
+			return false
+		}
+	}
+	return !c.options.Legacy
+}
+
 // scanBroken takes just the first line of a record whose quotes make no sense,
 // so that the rows after it are not swallowed.
 func (c *csvSource) scanBroken(fault error) (_, err error) {
-	text, err := c.w.nextLine()
+	if c.record.quoted > 0 {
+		c.broken = fault
+	}
+	d := c.header.dialect
+	text, err := c.w.nextLine(d.crIsText)
+	c.setText(text)
 	if errors.Is(err, errTooLarge) {
-		c.record.cells, c.record.size = c.record.cells[:0], 0
+		c.record = record{cells: c.record.cells[:0]}
 		return errTooLarge, nil
 	} else if err != nil {
 		return nil, err
 	}
+	d.quoting = noQuoting
+	fits := c.record.parse(text, d, true) == nil && c.countFault() == nil
 	// Tab-separated files are often written with no quoting at all.
-	if c.record.parse(text, c.header.dialect, true, true) == nil && c.header.delimiter == '\t' && c.countFault() == nil {
+	if fits && c.header.tabbed && c.options.Quotes == "" {
 		return nil, nil
 	}
 	return fault, nil
@@ -156,9 +249,11 @@ func (c *csvSource) countFault() error {
 	case c.header.holds(cells, c.record.width()):
 		return nil
 	case cells < c.header.width:
-		return fmt.Errorf("the row has %d of the header's %d cells: add the missing ones, or quote a cell that holds a line break", cells, c.header.width)
+		return fmt.Errorf("the row has %d of the header's %d cells: add the missing ones, or quote a cell that holds a line break",
+			cells, c.header.width)
 	}
-	return fmt.Errorf("the row has %d cells but the header has %d: quote a cell that holds %q", cells, len(c.header.names), c.header.delimiter)
+	return fmt.Errorf("the row has %d cells but the header has %d: quote a cell that holds %q",
+		cells, len(c.header.names), c.header.delimiter)
 }
 
 func (c *csvSource) skip(rows int64) (err error) {
@@ -178,18 +273,24 @@ func (c *csvSource) next() (Row, error) {
 		cells = append(cells, nil)
 	}
 	if width := c.record.width(); fault != nil && width > c.columns {
-		fault = quoting(fault, "the cells left over read", bytes.Join(cells[c.columns:width], []byte{c.header.delimiter}))
+		fault = excerpt.Add(fault, bytes.Join(cells[c.columns:width], []byte{c.header.delimiter}))
 	}
 	cells = cells[:c.columns]
 	if fault == nil && slices.EqualFunc(cells, c.header.names[:c.columns], isName) && c.columns > 1 {
 		fault = errRepeatedHeader
 	}
+	used := cells[:0]
 	for i, cell := range cells {
-		if err := c.w.checkText(cell); err != nil {
-			cells[i], fault = bytes.ToValidUTF8(cell, replacement), cmp.Or(fault, fmt.Errorf("cell %d: %w", i+1, err))
+		if !c.used[i] {
+			continue
 		}
+		if err := c.w.checkText(cell); err != nil {
+			cell = bytes.ToValidUTF8(cell, replacement)
+			fault = cmp.Or(fault, fmt.Errorf("cell %d: %w", i+1, err))
+		}
+		used = append(used, cell)
 	}
-	return newRow(cells, line, fault), nil
+	return newRow(used, line, fault), nil
 }
 
 var errRepeatedHeader = errors.New("the row repeats the header, as when files are joined: remove it, or pass the files separately")

@@ -55,13 +55,3 @@ func formOfStart(data []byte) form {
 	}
 	return csvForm
 }
-
-// isJSONDocument reports whether text starts as an array of objects or an
-// indented object does.
-func isJSONDocument(text []byte) bool {
-	text = bytes.TrimSpace(text)
-	end, _, _ := lineEnd(text, true)
-	first := bytes.TrimSpace(text[:end])
-	rest, isArray := bytes.CutPrefix(first, []byte("["))
-	return string(first) == "{" || isArray && (len(rest) == 0 || bytes.TrimSpace(rest)[0] == '{')
-}

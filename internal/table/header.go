@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -20,19 +21,41 @@ type header struct {
 	apart  bool // a blank row comes before it
 	offset int  // of the record in the sample
 	fits   int  // later records of the same width, less those of another
+
+	line     int64
+	titles   int64 // This counts the records above it that are not blank.
+	quoted   bool  // Every name is in quotes.
+	tabbed   bool  // The file is tab-separated. If it has one column, only its name can say so.
+	rowNames bool  // The first name is a blank one that the file does not have.
+	earlier  bool  // A header of one column further up would do as well.
 }
+
+// spacedNames matches the header that R's write.table writes unless it is given a delimiter.
+var spacedNames = regexp.MustCompile(`^"[^"]*"( "[^"]*")+$`)
 
 // findHeader picks the header and dialect from the start of a file. It returns
 // nil if the sample has no row.
-func findHeader(sample []byte, eof bool, want []string) *header {
+func findHeader(sample []byte, eof bool, o Options, q quoting) *header {
+	want := o.Want
 	delimiters, start := []byte(",\t;|"), 0
 	end, next, _ := lineEnd(sample, true)
 	if hint := bytes.Trim(sample[:end], `"`); len(hint) >= 5 && strings.EqualFold(string(hint[:4]), "sep=") {
 		delimiters, start = hint[4:5], next
 	}
+	if !o.Legacy {
+		if spacedNames.Match(sample[:end]) {
+			delimiters = []byte(" ")
+		}
+		for _, delimiter := range slices.Concat(delimiters, []byte(" ")) {
+			h := headerOverRowNames(sample, dialect{delimiter: delimiter, quoting: q}, eof)
+			if h != nil && h.has(want) {
+				return h
+			}
+		}
+	}
 	var wanted, lone, tabular, first *header
 	for _, delimiter := range delimiters {
-		records := sampleHeaders(sample, start, delimiter, eof)
+		records := sampleHeaders(sample, start, dialect{delimiter: delimiter, quoting: q}, eof)
 		for i, h := range records {
 			if i == 0 && h.better(first) {
 				first = h
@@ -60,6 +83,9 @@ func findHeader(sample []byte, eof bool, want []string) *header {
 	if lone != nil && (wanted == nil || wanted.fits <= 0 && lone.offset <= wanted.offset) {
 		wanted = lone
 	}
+	if lone != nil && lone.offset < wanted.offset {
+		wanted.earlier = wanted.titles > lone.titles+1 && !wanted.apart
+	}
 	for _, h := range []*header{wanted, tabular, first} {
 		if h != nil {
 			if len(h.names) == 1 {
@@ -71,28 +97,62 @@ func findHeader(sample []byte, eof bool, want []string) *header {
 	return nil
 }
 
+// headerOverRowNames returns the first record if it is a header as R's write.table writes it:
+// its names are in quotes, and each row starts with a quoted cell that has no name.
+func headerOverRowNames(sample []byte, d dialect, eof bool) *header {
+	var r record
+	if r.parse(sample, d, eof) != nil || r.quoted != len(r.cells) {
+		return nil
+	}
+	h := &header{dialect: d, names: []string{""}, width: r.width() + 1, quoted: true}
+	for _, cell := range r.cells {
+		h.names = append(h.names, string(cell))
+	}
+	for range sampleRecords {
+		sample = bytes.TrimLeft(sample[r.size:], "\r\n")
+		err := r.parse(sample, d, eof)
+		if len(sample) == 0 || errors.Is(err, errMore) {
+			break
+		}
+		if err != nil || sample[0] != '"' || len(r.cells) != len(h.names) {
+			return nil
+		}
+		// A delimiter at the end of each row makes one more cell too.
+		h.rowNames = h.rowNames || r.lastCell < len(bytes.TrimRight(sample[:r.size], "\r\n"))
+	}
+	if !h.rowNames {
+		return nil
+	}
+	return h
+}
+
 // sampleHeaders parses the first records that are not blank.
-func sampleHeaders(sample []byte, at int, delimiter byte, eof bool) []*header {
+func sampleHeaders(sample []byte, at int, d dialect, eof bool) []*header {
 	var headers []*header
 	var r record
 	blank := false
 	for at < len(sample) && len(headers) < sampleRecords {
-		h := &header{dialect: dialect{delimiter: delimiter}, offset: at}
+		h := &header{dialect: d, offset: at, titles: int64(len(headers))}
 		end, next, _ := lineEnd(sample[at:], true)
 		line := sample[at : at+end]
-		count := bytes.Count(line, []byte{delimiter})
-		h.padded = count > 0 && count == bytes.Count(line, []byte{delimiter, ' '})
-		err := r.parse(sample[at:], h.dialect, eof, false)
+		count := bytes.Count(line, []byte{d.delimiter})
+		h.padded = count > 0 && count == bytes.Count(line, []byte{d.delimiter, ' '})
+		err := r.parse(sample[at:], h.dialect, eof)
 		if errors.Is(err, errMore) && len(headers) > 0 {
 			break
 		}
 		if err != nil {
-			_ = r.parse(sample[at:at+next], h.dialect, true, true) // at worst it keeps the first cells
+			literal := h.dialect
+			literal.quoting = noQuoting
+			_ = r.parse(sample[at:at+next], literal, true) // at worst it keeps the first cells
 			r.size = next
 		}
 		at += r.size
 		h.width = r.width()
-		if h.apart, blank = blank, h.width == 0; blank {
+		h.quoted = r.quoted > 0 && r.quoted >= h.width
+		h.apart = blank
+		blank = h.width == 0
+		if blank {
 			continue
 		}
 		for _, cell := range r.cells {
@@ -116,6 +176,33 @@ func sampleHeaders(sample []byte, at int, delimiter byte, eof bool) []*header {
 // holds reports whether a record of so many cells, blank after width, is a row
 // under h.
 func (h *header) holds(cells, width int) bool { return cells >= h.width && width <= len(h.names) }
+
+// looksLikeRows reports whether most lines of text have the header's number of cells, if quotes
+// are text, and the first and last have no fewer. Under a header of one column any line has, so
+// that says nothing.
+func (h *header) looksLikeRows(text []byte) bool {
+	delimiter := []byte{h.delimiter}
+	lines, rows, cells := 0, 0, 0
+	for line := range splitLines(text) {
+		cells = bytes.Count(line, delimiter) + 1
+		if lines == 0 && cells < h.width {
+			return false
+		}
+		lines++
+		// In prose, a comma comes before a space or ends the line.
+		prose := 0
+		if !h.padded && h.delimiter != '\t' {
+			prose = bytes.Count(line, []byte{h.delimiter, ' '})
+			if h.width == 2 && bytes.HasSuffix(line, delimiter) {
+				prose++
+			}
+		}
+		if h.holds(cells-prose, cells-prose) {
+			rows++
+		}
+	}
+	return h.width > 1 && cells >= h.width && 2*rows > lines
+}
 
 // couldTitle reports whether h can be passed over as a title or note above the
 // real header. A record as wide as the header would be data, unless the header is

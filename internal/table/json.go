@@ -7,12 +7,26 @@ import (
 	"fmt"
 	"iter"
 	"strconv"
+	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 )
 
 // The functions here cut up JSON that checkJSON has accepted, without decoding
 // it: that is what keeps a value's exact text, and costs no allocation.
+
+// A jsonError says why text is not JSON, without quoting any of it.
+type jsonError struct {
+	offset int64 // It is 0 if it is not known.
+	cause  string
+}
+
+func (e *jsonError) Error() string {
+	if e.offset == 0 {
+		return fmt.Sprintf("not valid JSON (%s)", e.cause)
+	}
+	return fmt.Sprintf("not valid JSON at byte %d (%s)", e.offset, e.cause)
+}
 
 // checkJSON accepts JSON, and also the NaN and Infinity that Python writes.
 func checkJSON(text []byte) error {
@@ -23,20 +37,65 @@ func checkJSON(text []byte) error {
 	for i := 0; i < len(text); i++ {
 		if text[i] == '"' {
 			i += stringEnd(text[i:]) - 1
-			continue
-		}
-		// Put a valid value of the same length in the word's place.
-		for _, word := range []string{"NaN", "Infinity", "-Infinity"} {
-			if bytes.HasPrefix(text[i:], []byte(word)) {
-				copy(text[i:i+len(word)], "[]       ")
-			}
+		} else if word := nonFinite(text[i:]); word != "" {
+			// Put a valid value of the same length in the word's place.
+			copy(text[i:i+len(word)], "[]       ")
 		}
 	}
 	var syntax *json.SyntaxError
-	if err := json.Unmarshal(text, new(json.RawMessage)); errors.As(err, &syntax) {
-		return fmt.Errorf("not valid JSON at byte %d (%w): each line must be one JSON object", syntax.Offset, err)
+	if !errors.As(json.Unmarshal(text, new(json.RawMessage)), &syntax) {
+		return nil
 	}
-	return nil
+	// The library's message quotes the character that it stopped at.
+	cause := syntax.Error()
+	if end := strings.LastIndex(cause, "' "); strings.HasPrefix(cause, "invalid character") {
+		cause = "invalid character" + cause[end+1:]
+	}
+	return &jsonError{offset: syntax.Offset, cause: cause}
+}
+
+// nonFinite returns the word that starts text, if it is one of Python's for a float that JSON lacks.
+func nonFinite(text []byte) string {
+	for _, word := range [...]string{"NaN", "Infinity", "-Infinity"} {
+		if text[0] == word[0] && bytes.HasPrefix(text, []byte(word)) {
+			return word
+		}
+	}
+	return ""
+}
+
+func isNaN(value []byte) bool { return string(value) == "NaN" }
+
+// StrictJSON returns a value as every JSON parser accepts it. NaN, which stands for a missing value,
+// becomes null, an infinity a string, and half of a character U+FFFD. If there is none of these,
+// it returns text itself.
+func StrictJSON(text []byte) []byte {
+	var strict []byte
+	copied := 0
+	replace := func(at, size int, with string) {
+		strict = append(append(strict, text[copied:at]...), with...)
+		copied = at + size
+	}
+	for i := 0; i < len(text); i++ {
+		if text[i] == '"' {
+			end := i + stringEnd(text[i:])
+			for half := findSurrogate(text[i:end]); half >= 0; half = findSurrogate(text[i:end]) {
+				replace(i+half, 6, `\ufffd`)
+				i = copied
+			}
+			i = end - 1
+		} else if word := nonFinite(text[i:]); word == "NaN" {
+			replace(i, len(word), "null")
+			i = copied - 1
+		} else if word != "" {
+			replace(i, len(word), strconv.Quote(word))
+			i = copied - 1
+		}
+	}
+	if strict == nil {
+		return text
+	}
+	return append(strict, text[copied:]...)
 }
 
 // stringEnd returns the length of the string that starts text.
@@ -107,9 +166,9 @@ func unquote(text []byte) []byte {
 	return []byte(s)
 }
 
-// checkSurrogates finds an escape for half of a character, which decoding
-// would silently replace.
-func checkSurrogates(text []byte) error {
+// findSurrogate returns the offset of the first escape for half of a character, which
+// decoding would silently replace, or -1.
+func findSurrogate(text []byte) int {
 	escape := func(b []byte) rune {
 		if len(b) < 6 || b[0] != '\\' || b[1] != 'u' {
 			return 0
@@ -117,18 +176,18 @@ func checkSurrogates(text []byte) error {
 		r, _ := strconv.ParseUint(string(b[2:6]), 16, 16)
 		return rune(r)
 	}
-	for {
-		at := bytes.IndexByte(text, '\\')
+	for rest := text; ; {
+		at := bytes.IndexByte(rest, '\\')
 		if at < 0 {
-			return nil
+			return -1
 		}
-		text = text[at:]
-		if r := escape(text); !utf16.IsSurrogate(r) {
-			text = text[2:]
-		} else if utf16.DecodeRune(r, escape(text[6:])) != utf8.RuneError {
-			text = text[12:]
+		rest = rest[at:]
+		if r := escape(rest); !utf16.IsSurrogate(r) {
+			rest = rest[2:]
+		} else if utf16.DecodeRune(r, escape(rest[6:])) != utf8.RuneError {
+			rest = rest[12:]
 		} else {
-			return fmt.Errorf("%s is half of a character, as left by cutting a string short: remove it", text[:6])
+			return len(text) - len(rest)
 		}
 	}
 }
@@ -140,7 +199,7 @@ func appendCompact(dst, text []byte) []byte {
 		switch text[i] {
 		case '"':
 			end := i + stringEnd(text[i:])
-			if s := text[i:end]; checkSurrogates(s) == nil {
+			if s := text[i:end]; findSurrogate(s) < 0 {
 				dst = AppendJSONString(dst, unquote(s))
 			} else {
 				dst = append(dst, s...)

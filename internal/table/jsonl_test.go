@@ -21,9 +21,9 @@ func TestJSONLRows(t *testing.T) {
 		{"malformed line is quoted", good + `{'text': 1}`, `text / "b" / null !`, `it reads "{'text': 1}"`},
 		{"long malformed line", good + strings.Repeat("x", 600), `text / "b" / null !`, `xxx" and 100 more bytes`},
 		{"too deep", good + `{"text":` + strings.Repeat("[", 1e4) + strings.Repeat("]", 1e4) + "}", `text / "b" / null !`, "exceeded max depth"},
-		{"not an object", good + "[1]", `text / "b" / null !`, "line 2: the line is not a JSON object"},
+		{"not an object", good + "[1]", `text / "b" / null !`, "line 2: the row is not a JSON object"},
 		{"field twice", `{"text":1,"text":2}`, `text / 2 !`, `line 1: the field "text" appears twice`},
-		{"half a character", `{"text":"\ud83d\ude00\\ud83d"}` + "\n" + `{"text":"\ud83d"}`, `text / "\ud83d\ude00\\ud83d" / "\ud83d" !`, `line 2: \ud83d is half`},
+		{"half a character", `{"text":"\ud83d\ude00\\ud83d"}` + "\n" + `{"text":"\ud83d"}`, `text / "\ud83d\ude00\\ud83d" / "\ud83d" !`, `line 2: the field "text" has half`},
 		{"Latin-1", "{\"text\":\"\xe9\"}", "text / \"\uFFFD\" !", "line 1: the text is not UTF-8"},
 		{"too large", `{"text":"` + strings.Repeat("x", 2*MaxRowBytes) + "\"}\n" + good, `text / null ! / "b"`, "line 1: the row is larger than the limit"},
 	})
@@ -35,7 +35,6 @@ func TestJSONLRefusals(t *testing.T) {
 		fmt.Fprintf(&manyFields, "{\"%d\":1}\n", i)
 	}
 	for message, content := range map[string]string{
-		"one JSON document":                   "[\n{\"text\":1},\n{\"text\":2}\n]",
 		"no line holds a row: line 1":         "id,text\n1,a\n",
 		`has the column "text": found "body"`: `{"body":1}`,
 		"over the limit of 4096 bytes":        `{"` + strings.Repeat("k", maxNameBytes+1) + `":1}`,

@@ -51,8 +51,8 @@ func TestStandardInput(t *testing.T) {
 func TestStandardInputPlaces(t *testing.T) {
 	rows, err := drain(t, mustOpen(t, Options{Stdin: strings.NewReader("{a},b\n1\n"), Format: "csv"}, "-"))
 	wantError(t, errors.Join(err, firstError(rows)), "standard input line 2: the row has 1")
-	_, err = Open(t.Context(), []string{"-"}, Options{Stdin: strings.NewReader("[\n{\"text\": 1}\n]")})
-	wantError(t, err, "standard input: this is one JSON document")
+	_, err = Open(t.Context(), []string{"-"}, Options{Stdin: strings.NewReader("[\n{\"text\": 1}\n")})
+	wantError(t, err, "standard input: line 3: the file ends before its JSON array does")
 }
 
 func TestOpenReturnsWhenCancelled(t *testing.T) {

@@ -121,6 +121,9 @@ func (r *Reader) survey(ctx context.Context, o Options) error {
 			return fmt.Errorf("%s and %s have different formats: select one kind with a glob", first.path, f.path)
 		}
 	}
+	if err := checkQuotes(o.Quotes, first.form); err != nil {
+		return err
+	}
 	r.schema.form = first.form
 	for _, f := range r.files {
 		if err := f.with(ctx, func(h *handle) error { return surveyors[f.form](h, r.schema, o) }); err != nil {
@@ -164,7 +167,7 @@ func (r *Reader) Schema() *Schema { return r.schema }
 // Total returns the number of rows in the whole input, error rows included.
 func (r *Reader) Total() int64 { return r.total }
 
-// BlankRows returns the number of blank rows in the whole input, which are skipped.
+// BlankRows returns the number of rows in the whole input that are skipped: blank ones, and titles above a header.
 func (r *Reader) BlankRows() (rows int64) {
 	for _, f := range r.files {
 		rows += f.blank

@@ -58,13 +58,3 @@ func (r Row) cell(i int) []byte {
 	}
 	return r.cells[i]
 }
-
-// quoting adds to a row's fault the text that none of its cells can hold, so
-// that the output has a trace of it.
-func quoting(fault error, what string, text []byte) error {
-	const most = 500
-	if len(text) > most {
-		return fmt.Errorf("%w; %s %q and %d more bytes", fault, what, text[:most], len(text)-most)
-	}
-	return fmt.Errorf("%w; %s %q", fault, what, text)
-}

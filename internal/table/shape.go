@@ -25,6 +25,7 @@ const (
 	intSort          // fits int64 and float64 alike
 	wideIntSort      // fits int64 only
 	floatSort
+	nanSort // is a float among numbers, and null among anything else
 	stringSort
 	listSort
 	objectSort
@@ -42,6 +43,7 @@ type shape struct {
 	seenIn  int64    // the last of its parent's objects that had this field
 	chats   chatVote // of a column
 	nested  int      // at the root: how many fields lie below the columns
+	legacy  bool     // NaN is a float wherever it is, as under Options.Legacy.
 }
 
 func sortOf(value []byte) sort {
@@ -54,8 +56,10 @@ func sortOf(value []byte) sort {
 		return listSort
 	case '{':
 		return objectSort
+	case 'N':
+		return nanSort
 	}
-	if bytes.ContainsAny(value, ".eENI") {
+	if bytes.ContainsAny(value, ".eEI") {
 		if _, err := strconv.ParseFloat(string(value), 64); err != nil {
 			return otherSort
 		}
@@ -77,7 +81,7 @@ func (s *shape) field(key []byte) int {
 		if s.places == nil {
 			s.places = map[string]int{}
 		}
-		field := &shape{name: string(key)}
+		field := &shape{name: string(key), legacy: s.legacy}
 		at, s.fields = len(s.fields), append(s.fields, field)
 		s.places[field.name] = at
 	}
@@ -89,6 +93,9 @@ func (s *shape) observe(value []byte, depth int, nested *int) {
 		return
 	}
 	found := sortOf(value)
+	if found == nanSort && s.legacy {
+		found = floatSort
+	}
 	if depth >= maxJSONDepth {
 		found = otherSort
 	}
@@ -96,7 +103,7 @@ func (s *shape) observe(value []byte, depth int, nested *int) {
 	switch {
 	case found == listSort:
 		if s.element == nil {
-			s.element = &shape{}
+			s.element = &shape{legacy: s.legacy}
 		}
 		for _, item := range members(value) {
 			s.element.observe(item, depth+1, nested)
@@ -120,10 +127,10 @@ func (s *shape) observe(value []byte, depth int, nested *int) {
 	}
 }
 
-// only reports whether every value seen, null aside, is of the given sorts.
+// only reports whether every value seen, null and NaN aside, is of the given sorts.
 func (s *shape) only(allowed ...sort) bool {
 	for found, count := range s.counts {
-		if count > 0 && !slices.Contains(allowed, sort(found)) {
+		if count > 0 && sort(found) != nanSort && !slices.Contains(allowed, sort(found)) {
 			return false
 		}
 	}
@@ -133,7 +140,9 @@ func (s *shape) only(allowed ...sort) bool {
 // mostlyIntLists lets a column of token ids stay one despite a few bad rows.
 func (s *shape) mostlyIntLists() bool {
 	mostly := func(s *shape, want sort) bool {
-		return s.counts[want] > 0 && s.counts[want] == slices.Max(s.counts[:])
+		counts := s.counts
+		counts[nanSort] = 0
+		return counts[want] > 0 && counts[want] == slices.Max(counts[:])
 	}
 	return mostly(s, listSort) && mostly(s.element, intSort)
 }
@@ -141,6 +150,8 @@ func (s *shape) mostlyIntLists() bool {
 // elements appends the Parquet schema that holds all that was seen.
 func (s *shape) elements(dst []format.SchemaElement, name string) []format.SchemaElement {
 	switch {
+	case s.only(intSort) && s.counts[nanSort] > 0:
+		return append(dst, Leaf(name, format.Double, nil))
 	case s.only():
 		return append(dst, Leaf(name, format.Int32, &format.NullType{}))
 	case s.only(boolSort):
@@ -172,7 +183,7 @@ func (n *node) shredJSON(value []byte, rep byte, emit Emit) bool {
 		}
 	}
 	switch {
-	case value == nil || value[0] == 'n':
+	case value == nil || value[0] == 'n' || isNaN(value) && n.Type.V != format.Double:
 		nothing(n.def - 1)
 	case n.Type.Valid:
 		plain, ok := n.plainJSON(value)
@@ -214,7 +225,7 @@ func (n *node) shredJSON(value []byte, rep byte, emit Emit) bool {
 func (n *node) plainJSON(value []byte) ([]byte, bool) {
 	switch {
 	case n.kind == jsonKind:
-		return value, true
+		return StrictJSON(value), true
 	case n.kind == stringKind && value[0] == '"':
 		return unquote(value), true
 	case n.Type.V == format.Boolean && value[0] == 't':

@@ -1,9 +1,11 @@
 package table
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
+	"iter"
 )
 
 const windowBytes = 64 << 10
@@ -48,7 +50,8 @@ func (w *window) fill() error {
 	kept := copy(w.buf, w.data)
 	n, err := io.ReadFull(w.r, w.buf[kept:])
 	w.data = w.buf[:kept+n]
-	if w.eof = errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF); w.eof {
+	w.eof = errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	if w.eof {
 		return nil
 	}
 	return err
@@ -71,11 +74,27 @@ func lineEnd(data []byte, eof bool) (end, next int, ok bool) {
 	return len(data), len(data), eof
 }
 
+// isLoneCR reports whether data has a carriage return at an offset, and then anything but a line feed.
+func isLoneCR(data []byte, at int) bool {
+	return at+1 < len(data) && data[at] == '\r' && data[at+1] != '\n'
+}
+
+// splitLines yields the lines of text that are not empty.
+func splitLines(text []byte) iter.Seq[[]byte] {
+	return bytes.FieldsFuncSeq(text, func(c rune) bool { return c == '\n' || c == '\r' })
+}
+
 // nextLine consumes a line, which is valid until the window next moves. A line
 // over the limit is skipped, and reported as errTooLarge.
-func (w *window) nextLine() ([]byte, error) {
+func (w *window) nextLine(crIsText bool) ([]byte, error) {
 	for skipped := false; ; {
 		end, next, ok := lineEnd(w.data, w.eof)
+		for crIsText && isLoneCR(w.data, end) {
+			from := next
+			end, next, ok = lineEnd(w.data[from:], w.eof)
+			end += from
+			next += from
+		}
 		if ok {
 			line := w.data[:end]
 			w.data = w.data[next:]

@@ -1,0 +1,215 @@
+package table
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// A jsonScanner cuts JSON text into rows as it streams past, so that neither a large
+// document nor a large field that the job does not use has to be in memory.
+// It does not check that a row is valid.
+type jsonScanner struct {
+	w    *window
+	uses func(key []byte) bool
+
+	// document says that rows may span lines. They are the items of an array, or else follow one another.
+	document bool
+	inArray  bool
+	ended    bool // The array has been closed.
+
+	row []byte
+	// exact says that row is the text as the file has it.
+	exact bool
+	// tangled says that a string ends where none can. What was left out of row may then have been other rows.
+	tangled bool
+}
+
+// isJSONDocument reports whether text starts as an array of objects does, or an object of several lines.
+func isJSONDocument(text []byte) bool {
+	text = bytes.TrimSpace(text)
+	if rest, isArray := bytes.CutPrefix(text, []byte("[")); isArray {
+		end, _, _ := lineEnd(rest, true)
+		rest = bytes.TrimSpace(rest[:end])
+		return len(rest) == 0 || rest[0] == '{' || rest[0] == ']'
+	}
+	end, _, ok := lineEnd(text, false)
+	first := bytes.TrimSpace(text[:end])
+	return ok && first[0] == '{' && bytes.ContainsAny(first[len(first)-1:], "{[,")
+}
+
+// peek returns the next byte, or io.EOF.
+func (s *jsonScanner) peek() (byte, error) {
+	w := s.w
+	// The byte after a carriage return says whether that is all of a line break.
+	for len(w.data) < 2 && !w.eof {
+		if err := w.fill(); err != nil {
+			return 0, err
+		}
+	}
+	if len(w.data) == 0 {
+		return 0, io.EOF
+	}
+	return w.data[0], nil
+}
+
+// advance consumes the byte that peek returned.
+func (s *jsonScanner) advance() {
+	w := s.w
+	if w.data[0] == '\n' || isLoneCR(w.data, 0) {
+		w.line++
+	}
+	w.data = w.data[1:]
+}
+
+func isJSONSpace(c byte) bool { return c == ' ' || c == '\t' || c == '\n' || c == '\r' }
+
+func isJSONPunctuation(c byte) bool {
+	return c == ',' || c == ':' || c == '[' || c == ']' || c == '{' || c == '}'
+}
+
+// seekRow moves to the start of a document's next row, or returns io.EOF.
+func (s *jsonScanner) seekRow() error {
+	for {
+		c, err := s.peek()
+		switch {
+		case errors.Is(err, io.EOF) && s.inArray:
+			return fmt.Errorf("line %d: the file ends before its JSON array does: is it cut short?", s.w.line)
+		case err != nil:
+			return err
+		case isJSONSpace(c):
+		case s.ended:
+			return fmt.Errorf("line %d: text follows the end of the JSON array: %s", s.w.line, rowsAdvice)
+		case c == ',':
+		case c == '[' && s.row == nil && !s.inArray:
+			s.inArray = true
+		case c == ']' && s.inArray:
+			s.inArray = false
+			s.ended = true
+		default:
+			return nil
+		}
+		s.advance()
+	}
+}
+
+// next returns the next line, or the next row of a document, which is valid until the next call.
+// Of an unused field's string, list or object, only the quotes or brackets around it are left.
+// A document's rows lose their white space. A row over the limit gives errTooLarge.
+func (s *jsonScanner) next() ([]byte, error) {
+	s.row = s.row[:0]
+	s.exact = !s.document
+	s.tangled = false
+	var state jsonState
+	dropping, spaced := false, false
+	keyAt := 0
+	for started := false; ; started = true {
+		if state.inString && !state.escaped {
+			s.takeText(!dropping)
+		}
+		c, err := s.peek()
+		if errors.Is(err, io.EOF) && started {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		if s.document && started && state.atTop() && (c == ',' || c == ']' || isJSONSpace(c) || state.closed) {
+			break
+		}
+		line := s.w.line
+		s.advance()
+		if !s.document && s.w.line > line {
+			break
+		}
+		before := state
+		state.step(c)
+		s.tangled = s.tangled || before.afterString && !isJSONSpace(c) && c != ',' && c != ':' && c != ']' && c != '}'
+		switch {
+		case dropping && !before.amongFields() && !state.amongFields():
+			s.exact = false
+			continue
+		case s.document && !before.inString && isJSONSpace(c):
+			spaced = true
+			continue
+		case spaced && !isJSONPunctuation(c) && !isJSONPunctuation(s.row[len(s.row)-1]):
+			s.keep(' ') // Without it, 1 2 would pass for 12.
+		}
+		spaced = false
+		switch {
+		case !before.amongFields() || len(s.row) > MaxRowBytes:
+		case c == '"' && !dropping:
+			keyAt = len(s.row)
+		case c == ':' && before.afterString && !dropping:
+			dropping = !s.uses(unquote(bytes.TrimSpace(s.row[keyAt:])))
+		case c == ',' || c == '}':
+			dropping = false
+		}
+		s.keep(c)
+	}
+	s.tangled = s.tangled || !state.atTop()
+	row := bytes.TrimSuffix(s.row, []byte("\r"))
+	if len(row) > MaxRowBytes {
+		return nil, errTooLarge
+	}
+	return row, nil
+}
+
+// takeText consumes the ordinary text of a string, as far as the window has it.
+func (s *jsonScanner) takeText(keep bool) {
+	data := s.w.data
+	n := 0
+	for n < len(data) && data[n] != '"' && data[n] != '\\' && data[n] > '\r' {
+		n++
+	}
+	if keep {
+		s.keep(data[:n]...)
+	} else if n > 0 {
+		s.exact = false
+	}
+	s.w.data = data[n:]
+}
+
+// keep adds to the row, until that is known to be too large.
+func (s *jsonScanner) keep(text ...byte) {
+	const most = MaxRowBytes + 2 // It may end in half of a line break.
+	text = text[:min(len(text), most-len(s.row))]
+	if need := len(s.row) + len(text); need > cap(s.row) {
+		s.row = append(make([]byte, 0, min(2*need, most)), s.row...)
+	}
+	s.row = append(s.row, text...)
+}
+
+// A jsonState is a place in the text of a row.
+type jsonState struct {
+	depth       int
+	isObject    bool // The row is one.
+	closed      bool // The row's outer bracket has been closed.
+	inString    bool
+	escaped     bool // The last byte began an escape.
+	afterString bool // Only white space has come since a string ended.
+}
+
+func (j *jsonState) atTop() bool { return j.depth <= 0 && !j.inString }
+
+// amongFields reports whether the place is in the row's object, and not inside a name or value.
+func (j *jsonState) amongFields() bool { return j.isObject && j.depth == 1 && !j.inString }
+
+func (j *jsonState) step(c byte) {
+	j.afterString = j.afterString && isJSONSpace(c)
+	switch {
+	case j.escaped:
+		j.escaped = false
+	case c == '"':
+		j.afterString = j.inString
+		j.inString = !j.inString
+	case j.inString:
+		j.escaped = c == '\\'
+	case c == '{' || c == '[':
+		j.isObject = j.isObject || j.depth == 0 && c == '{'
+		j.depth++
+	case c == '}' || c == ']':
+		j.depth--
+		j.closed = j.depth <= 0
+	}
+}
