@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"time"
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/device"
@@ -63,6 +64,8 @@ type Options struct {
 	// Download, if set, is called as each of the model's files downloads. The
 	// total is -1 while it is unknown.
 	Download func(file string, done, total int64)
+	// HubWait, if set, is called before each wait for a hub that has failed or asked for one.
+	HubWait func(wait time.Duration, cause error)
 	// Stats, if set, is called several times a second while calls run, and as each
 	// ends. It is called by one goroutine at a time, and the passes do not wait for it.
 	Stats func(Stats)

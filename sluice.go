@@ -73,7 +73,7 @@ func Open(ctx context.Context, name string, o Options) (*Model, error) {
 
 func (s settings) open(ctx context.Context, name string) (*Model, error) {
 	start := time.Now()
-	small, err := loader.Open(ctx, name, loader.Options{Progress: s.options.Download, SkipWeights: true})
+	small, err := loader.Open(ctx, name, loader.Options{Progress: s.options.Download, Waiting: s.options.HubWait, SkipWeights: true})
 	if err != nil {
 		return nil, refusal(err)
 	}
@@ -95,7 +95,7 @@ func (s settings) open(ctx context.Context, name string) (*Model, error) {
 
 // Close frees the model's memory and ends its goroutines. Calls that are running end
 // with [ErrClosed], and it does not wait for them. It may be called at any time, and again,
-// but not by the Download, Logger or Reclaim of its [Options], which it waits for.
+// but not by the Download, HubWait, Logger or Reclaim of its [Options], which it waits for.
 func (m *Model) Close() error { return m.close() }
 
 // compile opens the weights, downloading them if need be, and builds their lane.
@@ -134,7 +134,7 @@ func (m *Model) openWeights(ctx context.Context) (*loader.Checkpoint, error) {
 	if repo, _ := m.hubName(); repo != "" {
 		name = repo + "@" + m.small.Revision() // the branch may have moved since Open
 	}
-	weights, err := loader.Open(ctx, name, loader.Options{Progress: m.options.Download, ReadLimit: m.options.ReadLimit})
+	weights, err := loader.Open(ctx, name, loader.Options{Progress: m.options.Download, Waiting: m.options.HubWait, ReadLimit: m.options.ReadLimit})
 	if err != nil {
 		return nil, refusal(err)
 	}

@@ -86,6 +86,14 @@ func (d *Display) Clear() {
 
 func (d *Display) download(file string, done, total int64) { d.Bytes("downloading "+file, done, total) }
 
+// hubWait explains a wait that is long enough to look like a hang.
+func (d *Display) hubWait(wait time.Duration, cause error) {
+	if wait >= lineInterval/2 {
+		d.Clear()
+		_, _ = fmt.Fprintf(d.out, "%swaiting %v for the hub: %v\n", prefix, wait.Round(time.Second), cause)
+	}
+}
+
 // Bytes shows a transfer.
 func (d *Display) Bytes(activity string, done, total int64) {
 	text := activity + ": " + size.Format(done)

@@ -1,0 +1,61 @@
+package stages
+
+import "testing"
+
+// fill takes rows of the given cost until the client has no more room, and holds them.
+func fill(c *Client, cost int64) (rows []*Row) {
+	for r := new(Row); c.tryReserve(r, cost); r = new(Row) {
+		r.keep(cost)
+		rows = append(rows, r)
+	}
+	return rows
+}
+
+func TestCallersThatStallStayWithinTheRoomTogether(t *testing.T) {
+	const room, cost = 1_500_000, 1000
+	q := NewQueue()
+	q.Resize(room, 0, 10_000)
+	total := 0
+	for i := range 8 {
+		c := &Client{Unsurveyed: true}
+		q.Join(c, nil)
+		rows := len(fill(c, cost))
+		total += rows
+		if rows < 2 || slack*float64(total*cost) > room || q.Held() != int64(slack*float64(total*cost)) {
+			t.Fatalf("caller %d took %d rows, and all have %d, or %d bytes", i, rows, total, q.Held())
+		}
+	}
+}
+
+func TestAJobHasAllTheRoomUntilAnotherComes(t *testing.T) {
+	q, job, later := NewQueue(), new(Client), new(Client)
+	q.Resize(150_000, 0, 10_000)
+	q.Join(job, nil)
+	rows := fill(job, 1000)
+	q.Join(later, nil)
+	if first := fill(later, 1000); len(rows) != 100 || len(first) != 1 {
+		t.Fatalf("the first has %d rows and the later %d, want 100 and 1", len(rows), len(first))
+	}
+	for _, r := range rows[:60] {
+		r.Release()
+	}
+	if a, b := len(fill(later, 1000)), len(fill(job, 1000)); a != 29 || b != 0 {
+		t.Errorf("the later took %d more and the first %d, want 29 and 0", a, b)
+	}
+}
+
+func TestRowsOverTheirShareAreTokenizedInTurn(t *testing.T) {
+	q := NewQueue()
+	q.Resize(1500, 15_000, 10)
+	a, b := &Client{Unsurveyed: true}, &Client{Unsurveyed: true}
+	q.Join(a, nil)
+	q.Join(b, nil)
+	first, second := new(Row), new(Row)
+	if !a.tryReserve(first, 9000) || b.tryReserve(second, 9000) {
+		t.Fatal("want the first row alone")
+	}
+	first.keep(100)
+	if len(b.room) == 0 || !b.tryReserve(second, 9000) || first.Err != nil || second.Err != nil {
+		t.Errorf("the second row did not follow: %v, %v", first.Err, second.Err)
+	}
+}
