@@ -15,7 +15,9 @@ import (
 
 func TestMain(m *testing.M) {
 	// No test may reach the real hub or the user's cache.
-	for name, value := range map[string]string{"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "testdata/no-cache", "HF_TOKEN": "none"} {
+	for name, value := range map[string]string{
+		"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "testdata/no-cache", "HF_TOKEN": "none", "SLUICE_CACHE": os.DevNull,
+	} {
 		if err := os.Setenv(name, value); err != nil {
 			panic(err)
 		}
