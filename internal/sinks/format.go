@@ -70,6 +70,10 @@ func IsFolder(path string) bool {
 }
 
 func formatOf(path string) (fileFormat, error) {
+	if scheme := table.Scheme(path); scheme != "" {
+		return fileFormat{}, fmt.Errorf("the output %s://... is a URL, and only local files are written: "+
+			"name one, and upload it afterwards", scheme)
+	}
 	switch folder, ext := IsFolder(path), strings.ToLower(filepath.Ext(path)); {
 	case folder || ext == ".parquet":
 		return fileFormat{folder, startParquet, parquetFootprint, parquetReceipt}, nil
@@ -146,16 +150,24 @@ func (f fileFormat) receipts(ctx context.Context, files []string) (receipts []re
 	return receipts
 }
 
-// CheckApart refuses an output that would be among the inputs the next time that they were read.
+// CheckApart is [CheckNotInput] for an output, where the inputs are only names.
 func CheckApart(output string, inputs []string) error {
-	file := output
+	return CheckNotInput(context.Background(), "output", output, inputs, table.Options{})
+}
+
+// CheckNotInput refuses to write to a path that is one of the inputs, or would be the next time
+// that they were read. The path is an output, a trace or a report, and what says which.
+func CheckNotInput(ctx context.Context, what, path string, inputs []string, o table.Options) error {
+	if path == "" {
+		return nil
+	}
+	file := path
 	if IsFolder(file) {
 		file = filepath.Join(file, partName(0))
 	}
-	for _, input := range inputs {
-		if table.WouldRead(input, file) {
-			return fmt.Errorf("output %s is among the files of the input %s, and an input is never replaced or read back: put the output elsewhere", output, input)
-		}
+	if input := table.WouldRead(ctx, inputs, o, file); input != "" {
+		return fmt.Errorf("%s %s is among the files of the input %s, and an input is never replaced or read back: "+
+			"put it elsewhere", what, path, input)
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime/debug"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
@@ -22,10 +23,18 @@ const (
 type compression struct {
 	gzip       bool
 	zstdWindow uint64
+	// spare holds a decoder that has come to the end of one of the table's files. With a
+	// new one for each file, their windows would pile up faster than they are collected.
+	spare chan zstdDecoder
+}
+
+type zstdDecoder struct {
+	*zstd.Decoder
+	window uint64
 }
 
 // compressionOf goes by a file's first bytes.
-func compressionOf(start []byte) compression {
+func compressionOf(start []byte, spare chan zstdDecoder) compression {
 	var frame zstd.Header
 	if frame.Decode(start) != nil {
 		return compression{gzip: bytes.HasPrefix(start, []byte("\x1f\x8b"))}
@@ -34,7 +43,7 @@ func compressionOf(start []byte) compression {
 		frame.WindowSize = frame.FrameContentSize
 	}
 	// The decoder holds later frames to this, so the footprint is true for them too.
-	return compression{zstdWindow: min(max(frame.WindowSize, usualZstdWindow), maxZstdWindow)}
+	return compression{zstdWindow: min(max(frame.WindowSize, usualZstdWindow), maxZstdWindow), spare: spare}
 }
 
 // footprint bounds the heap that a decoder holds.
@@ -55,8 +64,7 @@ func (c compression) open(r io.Reader) (_ io.Reader, err error) {
 	case c.gzip:
 		r, err = gzip.NewReader(r)
 	case c.zstdWindow > 0:
-		r, err = zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true),
-			zstd.WithDecoderMaxWindow(c.zstdWindow), zstd.WithDecoderMaxMemory(c.zstdWindow))
+		r, err = c.openZstd(r)
 	default:
 		return r, nil
 	}
@@ -70,6 +78,47 @@ func (c compression) open(r io.Reader) (_ io.Reader, err error) {
 		}
 		return n, err
 	}), nil
+}
+
+func (c compression) openZstd(r io.Reader) (io.Reader, error) {
+	decoder, err := c.decoder()
+	if err != nil {
+		return nil, err
+	}
+	if err := decoder.Reset(r); err != nil {
+		return nil, err
+	}
+	return readerFunc(func(p []byte) (int, error) {
+		if decoder == nil {
+			return 0, io.EOF
+		}
+		n, err := decoder.Read(p)
+		if errors.Is(err, io.EOF) {
+			select {
+			case c.spare <- zstdDecoder{decoder, c.zstdWindow}:
+			default:
+			}
+			decoder = nil
+		}
+		return n, err
+	}), nil
+}
+
+func (c compression) decoder() (*zstd.Decoder, error) {
+	select {
+	case spare := <-c.spare:
+		if spare.window == c.zstdWindow {
+			return spare.Decoder, nil
+		}
+	default:
+	}
+	// A reading that stopped early has left its window as garbage. The collector would
+	// not run, nor give that memory back, before the new one had been filled too.
+	if c.zstdWindow > usualZstdWindow {
+		debug.FreeOSMemory()
+	}
+	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true),
+		zstd.WithDecoderMaxWindow(c.zstdWindow), zstd.WithDecoderMaxMemory(c.zstdWindow))
 }
 
 // explain does not wrap its cause: io.ErrUnexpectedEOF is also how io.ReadFull

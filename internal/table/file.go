@@ -3,11 +3,14 @@ package table
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"math"
 	"os"
+	"path/filepath"
+	"strings"
 )
 
 // A file is one input, and what Open learned about it.
@@ -20,6 +23,9 @@ type file struct {
 	compression compression
 	charset     charset
 	options     Options
+	named       bool // It is an input in itself, and was not found in a folder or by a glob.
+	// partition holds the values that the file's folders give its rows. Nil is null.
+	partition [][]byte
 	// partitionKey spells out the columns that the file's folders give it, and their
 	// values. They are as much a part of the input as its bytes. It is "" if there are none.
 	partitionKey string
@@ -48,9 +54,11 @@ func (f *file) span() span { return span{f.first, f.first + f.rows} }
 
 var parquetMagic = []byte("PAR1")
 
-// prepare makes f readable at any offset and any number of times, and settles
-// its compression and format.
-func (f *file) prepare(ctx context.Context, o Options) (err error) {
+var errEmpty = errors.New("it is empty (0 bytes), and may be cut short: see whether the copy or command that made it failed")
+
+// prepare copies a pipe, so that f can be read any number of times, and settles its
+// compression. It refuses what is not a table.
+func (f *file) prepare(ctx context.Context, o Options, spare chan zstdDecoder) (err error) {
 	f.options = o
 	f.rowLimit = MaxRowBytes
 	if o.AnySize {
@@ -65,36 +73,53 @@ func (f *file) prepare(ctx context.Context, o Options) (err error) {
 	if err != nil {
 		return err
 	}
-	return f.with(ctx, func(h *handle) error {
-		if err := f.identify(h); err != nil || f.form != parquetForm || f.compression == (compression{}) {
+	return f.with(ctx, func(h *handle) error { return f.identify(h, spare) })
+}
+
+func (f *file) identify(h *handle, spare chan zstdDecoder) error {
+	start, err := io.ReadAll(io.LimitReader(h.stored(), foreignStart))
+	if err != nil {
+		return err
+	}
+	if err := f.refuseForeign(start); err != nil {
+		return err
+	}
+	f.compression = compressionOf(start, spare)
+	// pandas' manual gives such names to Parquet files whose pages are compressed.
+	if _, suffix := splitName(f.path); suffix != "" && f.compression == (compression{}) && !bytes.HasPrefix(start, parquetMagic) {
+		return fmt.Errorf("the name ends in %s, but the file is cut short or is neither gzip nor zstd: decompress or rename it", suffix)
+	}
+	// Spark leaves a text file empty for a part that has no rows. Even then, Parquet has a footer.
+	isPart := !f.named || strings.HasPrefix(filepath.Base(f.path), "part-")
+	if len(start) == 0 && (!isPart || f.form == parquetForm) && !f.options.Legacy {
+		return errEmpty
+	}
+	return nil
+}
+
+// unpack settles the format of a pipe, and decompresses a Parquet file, which is read from its end.
+func (f *file) unpack(ctx context.Context) error {
+	if f.form == unknownForm {
+		err := f.with(ctx, func(h *handle) error {
+			w, err := h.window()
+			if err == nil {
+				f.form = formOfStart(w.data)
+			}
+			return err
+		})
+		if err != nil {
 			return err
 		}
+	}
+	if f.form != parquetForm || f.compression == (compression{}) {
+		return nil
+	}
+	return f.with(ctx, func(h *handle) error {
 		content, err := h.content()
 		if err != nil {
 			return err
 		}
 		f.compression = compression{}
-		return f.spoolFrom(ctx, o.SpoolDir, func() (io.ReadCloser, error) { return io.NopCloser(content), nil })
+		return f.spoolFrom(ctx, f.options.SpoolDir, func() (io.ReadCloser, error) { return io.NopCloser(content), nil })
 	})
-}
-
-func (f *file) identify(h *handle) error {
-	start, err := io.ReadAll(io.LimitReader(h.stored(), 32))
-	if err != nil {
-		return err
-	}
-	f.compression = compressionOf(start)
-	// pandas' manual gives such names to Parquet files whose pages are compressed.
-	if _, suffix := splitName(f.path); suffix != "" && f.compression == (compression{}) && !bytes.HasPrefix(start, parquetMagic) {
-		return fmt.Errorf("the name ends in %s, but the file is cut short or is neither gzip nor zstd: decompress or rename it", suffix)
-	}
-	if f.form != unknownForm {
-		return nil
-	}
-	w, err := h.window()
-	if err != nil {
-		return err
-	}
-	f.form = formOfStart(w.data)
-	return nil
 }

@@ -8,18 +8,69 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
-const stdinName = "standard input"
+const (
+	stdinName = "standard input"
+	separator = string(filepath.Separator)
+	// fileFootprint is the heap that is held for each file of a table, apart from its path.
+	fileFootprint = 1 << 10
+)
 
 // Files lists the tables that a file, folder or glob names.
 func Files(ctx context.Context, input string) ([]string, error) {
-	return expand(ctx, input, unknownForm)
+	f := &finder{ctx: ctx, lenient: true}
+	if err := f.expand(input); err != nil {
+		return nil, err
+	}
+	return pathsOf(f.files), nil
+}
+
+func pathsOf(files []*file) []string {
+	paths := make([]string, len(files))
+	for i, f := range files {
+		paths[i] = f.path
+	}
+	return paths
+}
+
+// Skipped describes the files of an input's folders that are not read, because
+// their names are not those of tables, or are second names of files that are read.
+type Skipped struct {
+	Count int64
+	First string
+}
+
+// A finder turns the names of inputs into a list of files.
+type finder struct {
+	ctx     context.Context
+	options Options
+	given   form // This is the format of files whose names do not say.
+	// lenient passes over what would be refused: files that only look like data,
+	// and the log of a table.
+	lenient bool
+	// onFolder, if set, is told of each folder that is searched, and for what pattern.
+	onFolder func(path string, pattern []string)
+
+	files     []*file
+	footprint int64
+	tooMany   error // Once this is set, files are measured and not kept.
+	skipped   Skipped
+	bases     []string // These are the folders that the inputs start from.
+	seen      map[fileKey][]*file
+	unlogged  map[string]bool // These folders are known to be in no table that has a log.
+
+	// The rest is about the present input.
+	base    string
+	matches int
+	walked  map[string]bool // The keys are real paths.
+	links   []func() error
 }
 
 // findFiles expands inputs. A file that several of them name is read once.
-func findFiles(ctx context.Context, inputs []string, o Options) ([]*file, error) {
+func findFiles(ctx context.Context, inputs []string, o Options) (*finder, error) {
 	if len(inputs) == 0 {
 		return nil, errors.New("no input: name a file, folder or glob with -i, or standard input with -i -")
 	}
@@ -31,110 +82,278 @@ func findFiles(ctx context.Context, inputs []string, o Options) ([]*file, error)
 	if err != nil {
 		return nil, err
 	}
-	var files []*file
-	seen := map[string]bool{}
-	for _, input := range inputs {
-		if input == "-" {
-			if o.Stdin == nil {
-				return nil, errors.New("input -: this job has no standard input")
-			}
-			if !seen[input] {
-				seen[input], files = true, append(files, &file{path: stdinName, form: given, charset: charset})
-			}
-			continue
-		}
-		paths, err := expand(ctx, input, given)
-		if err != nil {
-			return nil, err
-		}
-		for _, path := range paths {
-			f := &file{path: path, form: cmp.Or(formOf(path), given), charset: charset}
-			if f.info, err = os.Stat(path); err != nil {
+	// One file that is asked for by name is a table in itself, wherever it is.
+	info, err := os.Stat(inputs[0])
+	oneFile := len(inputs) == 1 && err == nil && !info.IsDir()
+
+	f := &finder{ctx: ctx, options: o, given: given, lenient: o.Legacy || oneFile}
+	for i, input := range inputs {
+		switch {
+		case input != "-":
+			if err := f.expand(input); err != nil {
 				return nil, err
 			}
-			switch abs, err := filepath.Abs(path); {
-			case err != nil:
-				return nil, err
-			case f.info.IsDir():
-				return nil, fmt.Errorf("%s is a link to a folder: name it with -i", path)
-			case f.form == unknownForm && f.info.Mode().IsRegular():
-				return nil, fmt.Errorf("%s: unknown input format: the name must end in %s, or --input-format must say", path, knownExtensions)
-			case !seen[abs]:
-				seen[abs], files = true, append(files, f)
-			}
+		case o.Stdin == nil:
+			return nil, errors.New("input -: this job has no standard input")
+		case slices.Index(inputs, input) == i:
+			f.files = append(f.files, &file{path: stdinName, form: given, named: true})
 		}
 	}
-	return files, nil
+	if f.tooMany != nil {
+		return nil, cmp.Or(o.check(f.footprint), f.tooMany)
+	}
+	for _, found := range f.files {
+		found.charset = charset
+	}
+	return f, nil
 }
 
-func expand(ctx context.Context, input string, given form) ([]string, error) {
+// expand adds the files of one input, by name.
+func (f *finder) expand(input string) error {
+	base, pattern, err := splitPattern(input)
+	if err != nil {
+		return err
+	}
+	f.base, f.matches = base, 0
+	f.walked = map[string]bool{}
+	before := len(f.files)
+
+	// Links wait until the end, so that what has a name of its own is known by that.
+	f.links = []func() error{func() error { return f.visit(base, pattern, true) }}
+	for i := 0; i < len(f.links); i++ {
+		if err := f.links[i](); err != nil {
+			return err
+		}
+	}
+	if f.matches == 0 {
+		return fmt.Errorf("input %s: found no %s files", input, knownExtensions)
+	}
+	slices.SortFunc(f.files[before:], func(a, b *file) int {
+		return slices.Compare(strings.Split(a.path, separator), strings.Split(b.path, separator))
+	})
+	if len(pattern) == 0 && len(f.walked) == 0 {
+		base = filepath.Dir(base)
+	}
+	f.bases = append(f.bases, base)
+	return nil
+}
+
+// splitPattern cuts an input into the path before any wildcard, and the names from there on.
+func splitPattern(input string) (base string, pattern []string, _ error) {
 	// A name that exists is taken literally, even if it looks like a pattern.
-	matches, globbed := []string{input}, false
-	if _, err := os.Stat(input); err != nil {
-		if !strings.ContainsAny(input, "*?[") {
-			return nil, fmt.Errorf("input %s: %w", input, errors.Unwrap(err))
-		}
-		if strings.Contains(input, "**") {
-			return nil, fmt.Errorf("input %s: ** is not supported: name the folder, which is searched to any depth", input)
-		}
-		if matches, err = filepath.Glob(input); err != nil {
-			return nil, fmt.Errorf("input %s: %w", input, err)
-		}
-		globbed = !isBookkeeping(filepath.Base(input))
+	_, err := os.Stat(input)
+	if err == nil {
+		return input, nil, nil
 	}
-	var paths []string
-	for _, match := range matches {
-		if globbed && isBookkeeping(filepath.Base(match)) {
-			continue
-		}
-		if info, err := os.Stat(match); err != nil || !info.IsDir() {
-			paths = append(paths, match)
-			continue
-		}
-		// The separator makes the walk follow a link to the folder.
-		root := match + string(filepath.Separator)
-		err := filepath.WalkDir(root, func(path string, d fs.DirEntry, err error) error {
-			switch {
-			case err != nil || path == root:
-				return err
-			case isBookkeeping(d.Name()) && d.IsDir():
-				return fs.SkipDir
-			case !isBookkeeping(d.Name()) && !d.IsDir() && cmp.Or(formOf(path), given) != unknownForm:
-				paths = append(paths, path)
-			}
-			return context.Cause(ctx)
-		})
-		if err != nil {
-			return nil, err
-		}
+	if err := refuseURL(input); err != nil {
+		return "", nil, err
 	}
-	if len(paths) == 0 {
-		return nil, fmt.Errorf("input %s: found no %s files", input, knownExtensions)
+	wildcard := strings.IndexAny(input, wildcards)
+	if wildcard < 0 {
+		return "", nil, fmt.Errorf("input %s: %w", input, errors.Unwrap(err))
 	}
-	return paths, nil
+	if strings.Contains(input, "**") {
+		return "", nil, fmt.Errorf("input %s: ** is not supported: name the folder, which is searched to any depth", input)
+	}
+	if _, err := filepath.Match(input, ""); err != nil {
+		return "", nil, fmt.Errorf("input %s: %w", input, err)
+	}
+	base, _ = filepath.Split(input[:wildcard])
+	return filepath.Clean(base), strings.Split(filepath.ToSlash(input[len(base):]), "/"), nil
 }
 
-// WouldRead reports whether a folder or glob would take in a file, once that exists.
-func WouldRead(input, file string) bool {
-	pattern, err1 := filepath.Abs(input)
-	path, err2 := filepath.Abs(file)
-	_, missing := os.Stat(input)
-	for below := false; err1 == nil && err2 == nil && path != filepath.Dir(path); path, below = filepath.Dir(path), true {
-		if path == pattern {
-			return below
+const wildcards = "*?["
+
+// visit adds what the pattern matches below path or, with no pattern, all that is there.
+// A path is asked for if the user's own words match it.
+func (f *finder) visit(path string, pattern []string, asked bool) error {
+	if err := context.Cause(f.ctx); err != nil {
+		return err
+	}
+	info, err := os.Stat(path)
+	switch {
+	case len(pattern) > 0 && (errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir()):
+		return nil
+	case err != nil && !asked && f.kindOf(filepath.Base(path)) == otherFile:
+		f.skip(path)
+		return nil
+	case err != nil:
+		return fmt.Errorf("input %s: %w: if it is a broken link, mend or remove it", path, errors.Unwrap(err))
+	case !info.IsDir():
+		return f.add(path, info, asked)
+	case len(pattern) > 0 && !strings.ContainsAny(pattern[0], wildcards):
+		f.tell(path, pattern)
+		next := filepath.Join(path, pattern[0])
+		if _, err := os.Lstat(next); errors.Is(err, fs.ErrNotExist) {
+			return nil
 		}
-		if isBookkeeping(filepath.Base(path)) {
-			break
-		}
-		if matched, _ := filepath.Match(pattern, path); matched && missing != nil {
-			return true
+		return f.visit(next, pattern[1:], true)
+	case len(pattern) == 0 && !f.enter(path, asked):
+		return nil
+	}
+	return f.search(path, pattern)
+}
+
+// enter reports whether a folder is to be read, which it is once. A link back to a
+// folder that holds the input is a loop, and does not make the input's neighbours part of it.
+func (f *finder) enter(folder string, asked bool) bool {
+	target := realPath(folder)
+	if f.options.Legacy {
+		info, err := os.Lstat(folder)
+		return asked || err == nil && info.IsDir()
+	}
+	if f.walked[target] || !asked && within(realPath(f.base), target) {
+		return false
+	}
+	f.walked[target] = true
+	return true
+}
+
+// search visits the entries of a folder. Unlike filepath.Glob, it reports a folder that it cannot read.
+func (f *finder) search(folder string, pattern []string) error {
+	f.tell(folder, pattern)
+	entries, err := os.ReadDir(folder)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		path := filepath.Join(folder, entry.Name())
+		rest, ok := f.match(entry.Name(), pattern)
+		visit := func() error { return f.visit(path, rest, len(pattern) > 0) }
+		switch {
+		case !ok:
+			if len(pattern) == 0 && strings.HasPrefix(entry.Name(), "_") && formOf(path) != unknownForm {
+				f.skip(path)
+			}
+		case entry.Type()&fs.ModeSymlink != 0:
+			f.links = append(f.links, visit)
+		default:
+			if err := visit(); err != nil {
+				return err
+			}
 		}
 	}
-	return false
+	return nil
+}
+
+// match reports whether a search for the pattern takes in a folder's entry, and what it
+// looks for in there. Only a pattern that starts as bookkeeping does matches bookkeeping.
+func (f *finder) match(name string, pattern []string) (rest []string, ok bool) {
+	// Spark reads a folder such as _day=1, since a column's name may start that way.
+	hidden := isBookkeeping(name) && (f.options.Legacy || name[0] != '_' || !strings.Contains(name, "="))
+	if len(pattern) == 0 {
+		return nil, !hidden
+	}
+	if isBookkeeping(pattern[0]) || f.options.Legacy && len(pattern) > 1 {
+		hidden = false
+	}
+	matched, _ := filepath.Match(pattern[0], name) // splitPattern has checked it.
+	return pattern[1:], matched && !hidden
 }
 
 // isBookkeeping reports whether a name is one that tools leave beside their
 // data: .crc files, Spark's _SUCCESS, our own unfinished work.
 func isBookkeeping(name string) bool {
 	return strings.HasPrefix(name, ".") || strings.HasPrefix(name, "_") || strings.HasSuffix(name, ".sluice")
+}
+
+func (f *finder) tell(folder string, pattern []string) {
+	if f.onFolder != nil {
+		f.onFolder(folder, pattern)
+	}
+}
+
+func (f *finder) skip(path string) {
+	f.skipped.Count++
+	f.skipped.First = cmp.Or(f.skipped.First, path)
+}
+
+// add takes in a file. One that may hold rows in an unknown format is taken in too,
+// and refused when its first bytes have told what it is.
+func (f *finder) add(path string, info fs.FileInfo, asked bool) error {
+	kind := f.kindOf(filepath.Base(path))
+	if !asked && (kind == otherFile || kind == suspectFile && info.Size() == 0) {
+		f.skip(path)
+		return nil
+	}
+	found := &file{path: path, info: info, form: cmp.Or(formOf(path), f.given), named: path == f.base}
+	// The data files of a table with a log are never text.
+	if !f.lenient && found.form != csvForm && found.form != jsonlForm {
+		if err := f.refuseLogged(filepath.Dir(path)); err != nil {
+			return err
+		}
+	}
+	f.matches++
+	if f.isRepeat(found) {
+		return nil
+	}
+	f.footprint += fileFootprint + 2*int64(len(path))
+	if f.tooMany == nil && len(f.files)%1024 == 1023 {
+		f.tooMany = f.options.check(f.footprint)
+	}
+	if f.tooMany == nil {
+		f.files = append(f.files, found)
+		f.seen[f.keyOf(found)] = append(f.seen[f.keyOf(found)], found)
+	}
+	return nil
+}
+
+// A fileKey is equal for the names of one file, and for few other files.
+type fileKey struct {
+	size, modified int64
+	path           string
+}
+
+func (f *finder) keyOf(found *file) fileKey {
+	if f.options.Legacy {
+		return fileKey{path: absolute(found.path)}
+	}
+	return fileKey{size: found.info.Size(), modified: found.info.ModTime().UnixNano()}
+}
+
+// isRepeat reports whether a file has been found before, by any name. Tools such as DVC
+// link files that have equal bytes, so in two partitions such a file holds other rows.
+func (f *finder) isRepeat(found *file) bool {
+	if f.seen == nil {
+		f.seen = map[fileKey][]*file{}
+	}
+	for _, earlier := range f.seen[f.keyOf(found)] {
+		if os.SameFile(earlier.info, found.info) && !inOtherPartitions(earlier.path, found.path) {
+			if absolute(earlier.path) != absolute(found.path) {
+				f.skip(found.path)
+			}
+			return true
+		}
+	}
+	return false
+}
+
+// absolute returns the path itself if there is no working folder to start it from.
+func absolute(path string) string {
+	if abs, err := filepath.Abs(path); err == nil {
+		return abs
+	}
+	return path
+}
+
+// realPath returns an absolute path without links. Its last names need not exist.
+func realPath(path string) string {
+	target, err := filepath.EvalSymlinks(path)
+	switch {
+	case err != nil && filepath.Dir(path) != path:
+		return filepath.Join(realPath(filepath.Dir(path)), filepath.Base(path))
+	case err != nil:
+		return path
+	case filepath.IsAbs(target):
+		return target
+	}
+	// A leading ".." starts from where the working folder really is.
+	here, _ := filepath.EvalSymlinks(absolute("."))
+	return filepath.Join(here, target)
+}
+
+// within reports whether a path is a folder or is below it. Both are absolute.
+func within(path, folder string) bool {
+	rest, err := filepath.Rel(folder, path)
+	return err == nil && rest != ".." && !strings.HasPrefix(rest, ".."+separator)
 }

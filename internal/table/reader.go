@@ -69,12 +69,16 @@ type Options struct {
 
 // Reader reads the rows of its files in order.
 type Reader struct {
-	schema    *Schema
-	files     []*file
-	total     int64
-	span      span
-	footprint int64
-	clone     bool
+	schema     *Schema
+	files      []*file
+	total      int64
+	span       span
+	footprint  int64
+	skipped    Skipped
+	partitions []string
+	clone      bool
+	// beforeReading is set while Open may read some rows, and so take the whole footprint.
+	beforeReading func() error
 
 	index  int // of the file being read
 	handle *handle
@@ -95,15 +99,22 @@ func (s span) shared(other span) int64 {
 // Open opens files, folders, globs, pipes and "-" as one table: in the order
 // given, and by name within a folder or glob. It reads pipes to their end.
 func Open(ctx context.Context, inputs []string, o Options) (*Reader, error) {
-	files, err := findFiles(ctx, inputs, o)
+	found, err := findFiles(ctx, inputs, o)
 	if err != nil {
 		return nil, err
 	}
-	r := &Reader{files: files, schema: &Schema{}}
-	if err := r.survey(ctx, o); err != nil {
+	r := &Reader{files: found.files, skipped: found.skipped, schema: &Schema{}}
+	if err := r.survey(ctx, found, o); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil
+}
+
+func (o Options) check(footprint int64) error {
+	if o.Check == nil {
+		return nil
+	}
+	return o.Check(footprint)
 }
 
 // A surveyor fills in the handle's file and adds its columns to s.
@@ -111,27 +122,58 @@ type surveyor func(h *handle, s *Schema, o Options) error
 
 var surveyors = map[form]surveyor{parquetForm: surveyParquet, jsonlForm: surveyJSONL, csvForm: surveyCSV}
 
-func (r *Reader) survey(ctx context.Context, o Options) error {
+// prepare settles the format of the files, and makes each readable at any offset.
+func (r *Reader) prepare(ctx context.Context, listing int64, o Options) error {
+	spare := make(chan zstdDecoder, 2) // A clone may be read at the same time.
+	for _, f := range r.files {
+		if err := f.prepare(ctx, o, spare); err != nil {
+			return f.fail(ctx, err)
+		}
+		if f.compression.zstdWindow > 0 {
+			r.footprint = max(r.footprint, listing+f.compression.footprint())
+		}
+	}
+	if r.footprint > 0 {
+		if err := o.check(r.footprint); err != nil {
+			return err
+		}
+	}
 	first := r.files[0]
 	for _, f := range r.files {
-		if err := f.prepare(ctx, o); err != nil {
+		if err := f.unpack(ctx); err != nil {
 			return f.fail(ctx, err)
 		}
 		if f.form != first.form {
 			return fmt.Errorf("%s and %s have different formats: select one kind with a glob", first.path, f.path)
 		}
 	}
-	if err := checkQuotes(o.Quotes, first.form); err != nil {
+	if !o.Legacy && !slices.ContainsFunc(r.files, func(f *file) bool { return f.info.Size() > 0 }) {
+		return first.fail(ctx, errEmpty)
+	}
+	return checkQuotes(o.Quotes, first.form)
+}
+
+func (r *Reader) survey(ctx context.Context, found *finder, o Options) error {
+	partitions, err := found.findPartitions()
+	if err != nil {
 		return err
 	}
+	inFiles := o.forFiles(partitions)
+	if err := r.prepare(ctx, found.footprint, inFiles); err != nil {
+		return err
+	}
+	first := r.files[0]
 	r.schema.form = first.form
 	for _, f := range r.files {
-		if err := f.with(ctx, func(h *handle) error { return surveyors[f.form](h, r.schema, o) }); err != nil {
+		if err := f.with(ctx, func(h *handle) error { return surveyors[f.form](h, r.schema, inFiles) }); err != nil {
 			return f.fail(ctx, err)
 		}
 		f.first, r.total = r.total, r.total+f.rows
 	}
-	if err := r.schema.finish(first.path, r.total, o); err != nil {
+	if err := r.schema.finish(first.path, r.total, inFiles); err != nil {
+		return err
+	}
+	if err := r.addPartitions(partitions, o); err != nil {
 		return err
 	}
 	whole := span{0, r.total}
@@ -139,15 +181,17 @@ func (r *Reader) survey(ctx context.Context, o Options) error {
 	if o.Span != nil {
 		wanted.first, wanted.end = o.Span(r.total)
 	}
+	always := found.footprint + r.schema.footprint()
 	for _, f := range r.files {
 		if err := f.eachGroup(ctx, wanted, measureGroup); err != nil {
 			return err
 		}
-		r.footprint = max(r.footprint, f.footprint+f.compression.footprint())
+		r.footprint = max(r.footprint, always+f.footprint+f.compression.footprint())
 	}
-	r.footprint += r.schema.footprint() + int64(len(r.files))<<10
 	// What a column holds must not depend on the span.
 	r.span = whole
+	r.beforeReading = func() error { return o.check(r.footprint) }
+	defer func() { r.beforeReading = nil }()
 	if err := r.sampleChats(o); err != nil {
 		return err
 	}
@@ -184,17 +228,17 @@ func (r *Reader) Footprint() int64 { return r.footprint }
 
 // Paths returns the files in the order they are read. That of "-" is
 // "standard input".
-func (r *Reader) Paths() []string {
-	paths := make([]string, len(r.files))
-	for i, f := range r.files {
-		paths[i] = f.path
-	}
-	return paths
-}
+func (r *Reader) Paths() []string { return pathsOf(r.files) }
+
+// Skipped describes the files in the input's folders that are not read.
+func (r *Reader) Skipped() Skipped { return r.skipped }
 
 // Read returns the next row, or io.EOF after the last. A malformed row comes
 // back with Row.Err set; an error from Read itself is final.
 func (r *Reader) Read() (Row, error) {
+	if r.beforeReading != nil && r.source == nil && r.err == nil {
+		r.err = r.beforeReading()
+	}
 	for r.err == nil {
 		if r.index == len(r.files) || r.number == r.span.end && r.number < r.total {
 			return Row{}, io.EOF
@@ -242,6 +286,7 @@ func (r *Reader) readFrom(f *file) (row Row, err error) {
 			row.cells[i] = cells[at]
 		}
 	}
+	r.addPartitionCells(&row, f)
 	row.Number, row.path, row.form = r.number, f.path, r.schema.form
 	if row.Err != nil {
 		row.Err = fmt.Errorf("%s: %w", row.Place(), row.Err)
@@ -273,7 +318,10 @@ func (r *Reader) Rewind() error {
 // Clone returns a reader of the same table, at its first row. It takes as much
 // memory as r while it reads, and must be closed before r is.
 func (r *Reader) Clone() *Reader {
-	clone := &Reader{schema: r.schema, files: r.files, total: r.total, span: r.span, footprint: r.footprint, clone: true}
+	clone := &Reader{
+		schema: r.schema, files: r.files, total: r.total, span: r.span,
+		footprint: r.footprint, skipped: r.skipped, partitions: r.partitions, clone: true,
+	}
 	_ = clone.Rewind() // it has no file to close
 	return clone
 }

@@ -1,0 +1,62 @@
+package table
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// WouldRead returns the input that takes in the file at path, or that will once the
+// file exists. It follows links as Open does, and returns "" if there is none.
+func WouldRead(ctx context.Context, inputs []string, o Options, path string) string {
+	existing, _ := os.Stat(path)
+	isTarget := func(info fs.FileInfo) bool { return os.SameFile(existing, info) && info.Mode().IsRegular() }
+	// A file may be written by replacing a link to it, or through the link.
+	places := []string{realPath(path), filepath.Join(realPath(filepath.Dir(path)), filepath.Base(path))}
+
+	for _, input := range inputs {
+		if input == "-" {
+			if stdin, ok := o.Stdin.(fs.File); ok {
+				if info, err := stdin.Stat(); err == nil && isTarget(info) {
+					return input
+				}
+			}
+			continue
+		}
+		f := &finder{ctx: ctx, options: o, given: formats[strings.ToLower(o.Format)]}
+		reached := false
+		f.onFolder = func(folder string, pattern []string) {
+			folder = realPath(folder)
+			reached = reached || slices.ContainsFunc(places, func(place string) bool { return f.reaches(folder, pattern, place) })
+		}
+		_ = f.expand(input) // Open reports what is wrong with an input.
+		if reached || slices.ContainsFunc(f.files, func(found *file) bool { return isTarget(found.info) }) {
+			return input
+		}
+	}
+	return ""
+}
+
+// reaches reports whether a search of a folder for the pattern would take in a file at path.
+func (f *finder) reaches(folder string, pattern []string, path string) bool {
+	if path == folder || !within(path, folder) {
+		return false
+	}
+	below, _ := filepath.Rel(folder, path)
+	asked := false
+	for name := range strings.SplitSeq(below, separator) {
+		if len(pattern) > 0 && pattern[0] == "" { // The glob has a slash too many, or ends in one.
+			pattern = pattern[1:]
+		}
+		asked = len(pattern) > 0
+		rest, ok := f.match(name, pattern)
+		if !ok {
+			return false
+		}
+		pattern = rest
+	}
+	return len(pattern) == 0 && (asked || f.kindOf(filepath.Base(path)) != otherFile)
+}

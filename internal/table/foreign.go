@@ -1,0 +1,212 @@
+package table
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// This file names the inputs that Sluice does not read, and says how to get a table from each.
+
+var urlScheme = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]+)://`)
+
+// Scheme returns "s3" for s3://bucket/key, and "" for what is not a URL.
+func Scheme(path string) string {
+	if found := urlScheme.FindStringSubmatch(path); found != nil {
+		return strings.ToLower(found[1])
+	}
+	return ""
+}
+
+// refuseURL leaves the URL out of its message, since it may hold a password or a signature.
+func refuseURL(input string) error {
+	advice := "copy its files to this machine, and name those"
+	switch Scheme(input) {
+	case "":
+		return nil
+	case "http", "https":
+		advice = "download it with `curl -fLO URL`, and name the file"
+	case "file":
+		advice = "name the file by its path"
+	}
+	return fmt.Errorf("the input %s://... is a URL, and only local files are read: %s", Scheme(input), advice)
+}
+
+// A loggedTable is a folder whose data files are not the table: some hold rows that were
+// deleted, replaced or never committed, and only a log says which.
+type loggedTable struct {
+	name    string
+	markers []string // These are globs, of which one matches in the table's top folder.
+	export  string   // This is Python, with a place for the folder.
+}
+
+var loggedTables = []loggedTable{
+	{"a Delta table", []string{"_delta_log"}, `polars.scan_delta(%q).sink_parquet("rows.parquet")`},
+	{
+		"an Iceberg table",
+		[]string{"metadata/v[0-9]*.metadata.json*", "metadata/[0-9][0-9][0-9][0-9][0-9]*.metadata.json*"},
+		`polars.scan_iceberg(%q + "/metadata/LATEST.metadata.json").sink_parquet("rows.parquet")`,
+	},
+	{"a Hudi table", []string{".hoodie"}, `spark.read.format("hudi").load(%q).write.parquet("rows")`},
+	{"the output of a Spark stream", []string{"_spark_metadata"}, `spark.read.parquet(%q).write.parquet("rows")`},
+}
+
+// refuseLogged refuses a folder that is a loggedTable or is in one, by its own path or by way of a link.
+func (f *finder) refuseLogged(folder string) error {
+	if f.unlogged[folder] {
+		return nil
+	}
+	if f.unlogged == nil {
+		f.unlogged = map[string]bool{}
+	}
+	for _, above := range []string{absolute(folder), realPath(folder)} {
+		for ; !f.unlogged[above]; above = filepath.Dir(above) {
+			for _, t := range loggedTables {
+				if slices.ContainsFunc(t.markers, func(marker string) bool { return holds(above, marker) }) {
+					return fmt.Errorf("%s is %s, whose files may hold rows that are no longer in it: "+
+						"export it, and name the copy. In Python: %s", above, t.name, fmt.Sprintf(t.export, above))
+				}
+			}
+			f.unlogged[above] = true
+		}
+	}
+	f.unlogged[folder] = true
+	return nil
+}
+
+func holds(folder, pattern string) bool {
+	matches, _ := fs.Glob(os.DirFS(folder), pattern) // The patterns are ours, and valid.
+	return len(matches) > 0
+}
+
+// A fileKind is what the name of a file in a folder says about it.
+type fileKind uint8
+
+const (
+	tableFile   fileKind = iota
+	suspectFile          // It may hold rows, so to pass over it might lose them.
+	otherFile
+)
+
+var (
+	// aboutData matches the names of files that come with data.
+	aboutData = regexp.MustCompile(`^(readme|licen[cs]e|copying|notice|authors|changelog|manifest|version|makefile|dockerfile)(\.(md|txt|rst))?$`)
+	// likeData matches names, in lower case and without a suffix such as .gz, of files that may hold rows.
+	likeData = regexp.MustCompile(strings.Join([]string{
+		`^[^.]*$`, // Hive, Athena and split give no extension.
+		`^part-.*\.txt$`,
+		`\.(xls[xmb]?|ods|arrows?|feather|ipc|orc|avro|db|duckdb|sqlite3?|tar|tgz|7z|rar|pkl|pickle|dta|sav|sas7bdat|rds)$`,
+		`\.(tab|psv|parq|jsonlines|ldjson)$`,
+		// A rotated log, a piece from split, or a download that has not ended.
+		`\.(parquet|pq|jsonl?|ndjson|[ct]sv)(\.gz|\.zst)?[._-]?([0-9][0-9_-]*|[a-c][a-z]|part|partial|crdownload|download|incomplete)$`,
+	}, "|"))
+)
+
+func (f *finder) kindOf(name string) fileKind {
+	name = strings.ToLower(name)
+	_, suffix := splitName(name)
+	switch {
+	case formOf(name) != unknownForm:
+		return tableFile
+	case aboutData.MatchString(name) && !f.options.Legacy:
+		return otherFile
+	case f.given != unknownForm:
+		return tableFile
+	case !f.lenient && (suffix == ".zip" || likeData.MatchString(strings.TrimSuffix(name, suffix))):
+		return suspectFile
+	}
+	return otherFile
+}
+
+// A foreignFormat is known by its first bytes.
+type foreignFormat struct {
+	name   string
+	magic  string
+	advice string // PATH stands for the file's path, in quotes.
+}
+
+const (
+	fromExcel = `save the sheet as "CSV UTF-8", or in Python: ` +
+		`pandas.read_excel(PATH, dtype=str, na_filter=False).to_csv("rows.csv", index=False)`
+	fromFeather = `convert it in Python: pyarrow.parquet.write_table(pyarrow.feather.read_table(PATH), "rows.parquet")`
+	zipMagic    = "PK\x03\x04"
+	streamMagic = "\xff\xff\xff\xff"
+)
+
+var foreignFormats = []foreignFormat{
+	{"an Excel 97 workbook", "\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", fromExcel},
+	{"an Arrow (Feather) file", "ARROW1\x00\x00", fromFeather},
+	{
+		"an Arrow stream", streamMagic,
+		`convert it in Python: pyarrow.parquet.write_table(pyarrow.ipc.open_stream(PATH).read_all(), "rows.parquet")`,
+	},
+	{"an Avro file", "Obj\x01", `convert it in Python: polars.read_avro(PATH).write_parquet("rows.parquet")`},
+	{
+		"an SQLite database", "SQLite format 3\x00",
+		`export a table: sqlite3 -header -csv PATH "SELECT * FROM name" > rows.csv`,
+	},
+	{
+		"a Git LFS pointer, which stands in for the data", "version https://git-lfs.github.com/spec/",
+		"run `git lfs pull` in its repository",
+	},
+	{"a zip archive", zipMagic, "unpack it with `unzip`, and name its files"},
+	{"a bzip2 file", "BZh91AY&SY", "unpack it with `bunzip2`"},
+	{"an xz file", "\xfd7zXZ\x00", "unpack it with `unxz`"},
+	{"an LZ4 file", "\x04\x22\x4d\x18", "unpack it with `unlz4`"},
+	{"a web page", "<!DOCTYPE html", "download the raw file, and not the page that shows it"},
+}
+
+// foreignStart is how many bytes recognise needs.
+const foreignStart = 64
+
+// recognise returns what a file is, if that is a known format that cannot be read.
+func recognise(path string, start []byte) (foreignFormat, bool) {
+	extension, _ := splitName(path)
+	switch has := func(magic string) bool { return bytes.HasPrefix(start, []byte(magic)) }; {
+	case has(zipMagic) && (strings.HasPrefix(extension, ".xls") || bytes.Contains(start, []byte("[Content_Types]"))):
+		return foreignFormat{name: "an Excel workbook", advice: fromExcel}, true
+	case has(streamMagic) && holds(filepath.Dir(path), "state.json"):
+		export := fmt.Sprintf(`datasets.load_from_disk(%q).to_parquet("rows.parquet")`, filepath.Dir(path))
+		return foreignFormat{name: "part of a Hugging Face dataset from save_to_disk", advice: "convert it in Python: " + export}, true
+	case has("ORC") && extension == ".orc":
+		const convert = `convert it in Python: pyarrow.parquet.write_table(pyarrow.orc.read_table(PATH), "rows.parquet")`
+		return foreignFormat{name: "an ORC file", advice: convert}, true
+	case extension == ".tar" || extension == ".tgz":
+		return foreignFormat{name: "a tar archive", advice: "unpack it with `tar xf`, and name its files"}, true
+	case has("BZh") && len(start) > 3:
+		start = slices.Concat([]byte("BZh9"), start[4:]) // The digit is the size of a block.
+	case has("<!doctype"):
+		start = slices.Concat([]byte("<!DOCTYPE"), start[len("<!doctype"):])
+	}
+	for _, format := range foreignFormats {
+		if bytes.HasPrefix(start, []byte(format.magic)) {
+			return format, true
+		}
+	}
+	return foreignFormat{}, false
+}
+
+// refuseForeign refuses a file, which starts with the given bytes, if it is not a table that can be read.
+func (f *file) refuseForeign(start []byte) error {
+	var refusal string
+	format, foreign := recognise(f.path, start)
+	switch {
+	case foreign && !f.options.Legacy:
+		advice := strings.ReplaceAll(format.advice, "PATH", fmt.Sprintf("%q", f.path))
+		refusal = fmt.Sprintf("this is %s, and only Parquet, JSON and CSV are read: %s", format.name, advice)
+	case f.form == unknownForm && f.spool == nil:
+		refusal = fmt.Sprintf("unknown input format: the name must end in %s, or --input-format must say", knownExtensions)
+	default:
+		return nil
+	}
+	if !f.named && formOf(f.path) == unknownForm {
+		refusal += " (if it is no part of the table, move it away, or name the other files with a glob)"
+	}
+	return errors.New(refusal)
+}

@@ -1,0 +1,112 @@
+package table
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/parquet-go/parquet-go/format"
+)
+
+// asObjects gives each row as a line of JSON.
+func asObjects(s *Schema, rows []Row) string {
+	var text []byte
+	for _, row := range rows {
+		before := byte('{')
+		for _, c := range s.Columns() {
+			text = AppendJSONString(append(text, before), []byte(c.Name()))
+			text = c.AppendJSON(append(text, ':'), row)
+			before = ','
+		}
+		text = append(text, "}\n"...)
+	}
+	return string(text)
+}
+
+func TestPartitionsAreReadAsPyarrowReadsThem(t *testing.T) {
+	for _, name := range []string{"pyarrow", "polars", "duckdb-csv", "duckdb-json"} {
+		folder := filepath.Join("testdata", "partitioned", name)
+		want, err := os.ReadFile(folder + ".want")
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, input := range []string{folder, filepath.Join(folder, "*", "*", "*")} {
+			s, rows := mustRead(t, []string{"text", "lang"}, input)
+			if got := asObjects(s, rows); got != string(want) {
+				t.Errorf("%s: got\n%swant\n%s", input, got, want)
+			}
+			if year := column(t, s, "year").Elements()[0]; year.Type.V != format.Int64 {
+				t.Errorf("%s: year is %v", input, year.Type.V)
+			}
+		}
+	}
+}
+
+func TestWhichFoldersBecomeColumns(t *testing.T) {
+	root := filepath.Join(t.TempDir(), "run=1")
+	for _, name := range []string{
+		"t/lang=de/a.csv", "t/lang=en/a.csv", "uneven/a.csv", "uneven/k=1/a.csv", "uneven/plain/K=2/n=/a.csv",
+		"zeros/m=01/a.csv", "zeros/m=12/a.csv", "odd/_a%20b=1%zz%41/a.csv", "odd/=x/a.csv", "both/text=b/a.csv",
+	} {
+		write(t, root, name, "text\nx\n")
+	}
+	for inputs, want := range map[string]string{
+		"t":                               `text|lang / "x" "de" / "x" "en"`,
+		"t/lang=e*/*.csv":                 `text|lang / "x" "en"`,
+		"t/lang=en t/lang=de":             `text|lang / "x" "en" / "x" "de"`,
+		"t/lang=en/a.csv t/lang=de/a.csv": `text|lang / "x" "en" / "x" "de"`,
+		"t/lang=en":                       `text / "x"`,
+		"t/lang=en/a.csv":                 `text / "x"`,
+		"uneven":                          `text|k|n / "x" null null / "x" 1 null / "x" 2 ""`,
+		"zeros":                           `text|m / "x" "01" / "x" "12"`,
+		"odd":                             `text|_a b / "x" null / "x" "1%zzA"`,
+		"both":                            `text / "x"`,
+	} {
+		var paths []string
+		for input := range strings.FieldsSeq(inputs) {
+			paths = append(paths, filepath.Join(root, input))
+		}
+		if got := show(mustRead(t, wantText, paths...)); got != want {
+			t.Errorf("%s: got %s, want %s", inputs, got, want)
+		}
+	}
+	for name, message := range map[string]string{"k=1/k=2/a.csv": `the column "k" two values`, "k=%FF/a.csv": "not UTF-8"} {
+		dir := t.TempDir()
+		write(t, dir, name, "text\nx\n")
+		_, _, err := readAll(t, wantText, dir)
+		wantError(t, err, message)
+	}
+}
+
+func TestPartitionsAreKeptOrDroppedLikeOtherColumns(t *testing.T) {
+	for _, name := range []string{"pyarrow", "polars", "duckdb-csv", "duckdb-json"} {
+		o := Options{Want: []string{"lang"}, Keep: []string{"text"}}
+		r := mustOpen(t, o, filepath.Join("testdata", "partitioned", name))
+		rows, err := drain(t, r)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := r.Schema().Names(); name != "polars" && slices.Contains(got, "year") {
+			t.Errorf("%s has the columns %q", name, got)
+		}
+		lang := column(t, r.Schema(), "lang")
+		if text, err := lang.Text(rows[4]); text != "en" || err != nil {
+			t.Errorf("%s: got %q, %v", name, text, err)
+		}
+		if text, err := lang.Text(rows[1]); err == nil {
+			t.Errorf("%s: a null gave the text %q", name, text)
+		}
+	}
+}
+
+func TestAnOldJobGetsNoPartitions(t *testing.T) {
+	r := mustOpen(t, Options{Legacy: true}, "testdata/hive")
+	if got := r.Schema().Names(); slices.Contains(got, "lang") || r.Partitions() != nil {
+		t.Errorf("got the columns %q", got)
+	}
+	if got := mustOpen(t, Options{}, "testdata/hive").Partitions(); !slices.Equal(got, []string{"lang"}) {
+		t.Errorf("a new job has the partitions %q", got)
+	}
+}
