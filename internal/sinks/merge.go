@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/sluice/sluice/internal/excerpt"
+	"github.com/sluice/sluice/internal/filehash"
 	"github.com/sluice/sluice/internal/table"
 )
 
@@ -24,14 +24,19 @@ type Piece struct {
 
 	errors     int64
 	firstError string
-	info       fs.FileInfo
+	version    *filehash.Version
 }
 
 func isJSONL(path string) bool { return strings.EqualFold(filepath.Ext(path), ".jsonl") }
 
 // ReadPiece checks that a file is as a job wrote it, and returns that job's record.
 func ReadPiece(ctx context.Context, path string) (_ Piece, record []byte, err error) {
-	info, err := os.Stat(path)
+	file, err := os.Open(path)
+	if err != nil {
+		return Piece{}, nil, err
+	}
+	defer func() { _ = file.Close() }()
+	version, err := filehash.Pin(file)
 	if err != nil {
 		return Piece{}, nil, err
 	}
@@ -45,15 +50,20 @@ func ReadPiece(ctx context.Context, path string) (_ Piece, record []byte, err er
 	}
 	return Piece{
 		Path: path, First: r.First, End: r.End, Counts: r.Counts,
-		errors: r.Errors, firstError: excerpt.Remove(r.FirstError), info: info,
+		errors: r.Errors, firstError: excerpt.Remove(r.FirstError), version: version,
 	}, r.Job, nil
 }
 
 // unchanged reports an error if the file is no longer the one that ReadPiece checked.
-func (p Piece) unchanged() error {
-	now, err := os.Stat(p.Path)
-	if err == nil && (now.Size() != p.info.Size() || !now.ModTime().Equal(p.info.ModTime())) {
-		err = errors.New("it changed during the merge: merge again once nothing writes to it")
+func (p Piece) unchanged(ctx context.Context) error {
+	file, err := os.Open(p.Path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	err = p.version.Read(ctx, file, func() error { return nil })
+	if errors.Is(err, filehash.ErrChanged) {
+		return errors.New("it changed during the merge: merge again once nothing writes to it")
 	}
 	return err
 }
@@ -100,7 +110,7 @@ func (o *Output) Merge(ctx context.Context, pieces []Piece, record []byte, progr
 		default:
 			err = w.copyRows(ctx, p, w.receipt.End-(rows-(p.End-p.First)))
 		}
-		if err = cmp.Or(err, p.unchanged()); err != nil {
+		if err := cmp.Or(err, p.unchanged(ctx)); err != nil {
 			return Tally{}, o.blame(fmt.Errorf("merging %s: %w", p.Path, err))
 		}
 		progress(w.receipt.tally())

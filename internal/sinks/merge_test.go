@@ -78,7 +78,15 @@ func TestMergedTypesAndLargeRowsKeepTheirBytes(t *testing.T) {
 
 func TestAShardThatChangesStopsTheMerge(t *testing.T) {
 	pieces := shardsOf(t, input(t, "in.csv", "id\n0\n1\n"), "out.jsonl", []int64{0, 1, 2}, func(int64) (string, error) { return "", nil })
-	check(t, os.WriteFile(pieces[1].Path, nil, 0o666))
+	// The file keeps its size and its time. It is written until the clock has ticked.
+	info, err := os.Stat(pieces[1].Path)
+	check(t, err)
+	for edited := info; edited.ModTime().Equal(info.ModTime()); {
+		check(t, os.WriteFile(pieces[1].Path, make([]byte, info.Size()), 0o666))
+		edited, err = os.Stat(pieces[1].Path)
+		check(t, err)
+	}
+	check(t, os.Chtimes(pieces[1].Path, info.ModTime(), info.ModTime()))
 	path := filepath.Join(t.TempDir(), "out.jsonl")
 	wantError(t, merge(unsynced{}, path, pieces, "1", false), "it changed during the merge")
 	if left, _ := os.ReadDir(filepath.Dir(path)); len(left) > 0 {

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -99,9 +100,16 @@ func (s *simulator) do(operate func() error, note func()) (err error) {
 	return err
 }
 
+// scratchFolder matches a name that differs from run to run.
+var scratchFolder = regexp.MustCompile(`[A-Z2-7]{12}\.partial`)
+
 func (s *simulator) sync(n *inode, path string) error {
-	_, file, line, _ := runtime.Caller(2)
-	name := fmt.Sprintf("%s:%d of .%s", filepath.Base(file), line, strings.TrimPrefix(filepath.Clean(path), s.root))
+	caller, file, line, _ := runtime.Caller(2)
+	if strings.Contains(runtime.FuncForPC(caller).Name(), "heldFile") {
+		_, file, line, _ = runtime.Caller(3)
+	}
+	path = scratchFolder.ReplaceAllString(strings.TrimPrefix(filepath.Clean(path), s.root), "scratch")
+	name := fmt.Sprintf("%s:%d of .%s", filepath.Base(file), line, path)
 	return s.do(func() error { return nil }, func() {
 		if s.syncs[name] = true; name != s.skip {
 			n.synced, n.changes = n.after(func() bool { return true }, nil), nil

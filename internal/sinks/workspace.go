@@ -3,12 +3,15 @@ package sinks
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/gofrs/flock"
 
@@ -23,22 +26,35 @@ const workSuffix = ".sluice"
 const (
 	lockName    = "lock"
 	journalName = "journal"
-	indexName   = "index.partial"
-	outputName  = "output.partial"
-	receiptName = "receipt.partial"
-	spillName   = "pages.partial"
-	oldName     = "old.partial"
+	// The rest are in a scratch folder, whose name has the same suffix.
+	scratchSuffix = ".partial"
+	indexName     = "index" + scratchSuffix
+	outputName    = "output" + scratchSuffix
+	receiptName   = "receipt" + scratchSuffix
+	spillName     = "pages" + scratchSuffix
+	oldName       = "old" + scratchSuffix
 )
 
+var scratchNames = []string{indexName, outputName, receiptName, spillName, oldName}
+
 // A workspace is the locked folder OUTPUT.sluice/, and the files that are open in it.
+//
+// The lock goes with the folder if someone deletes that, and another job may then make
+// one of the same name. So each job has a scratch folder in it that has a name like no
+// other's, and changes the output only by a rename from or to there. Once that folder
+// is gone, the job can change nothing, wherever it was paused.
 type workspace struct {
-	fs   disk.FS
-	path string // of the output
-	home string // the folder that the output's files are in
-	dir  string
-	made bool // home, which is the output, was not there
-	lock *flock.Flock
-	open map[string]disk.File
+	fs      disk.FS
+	path    string // of the output
+	home    string // the folder that the output's files are in
+	dir     string
+	scratch string
+	made    bool // home, which is the output, was not there
+	access  access
+	// replaces says that access is from files of the output, and not from a journal.
+	replaces bool
+	lock     *flock.Flock
+	open     map[string]disk.File
 }
 
 // WorkPath is where an output's unfinished work of some kind goes; a job's own has
@@ -63,6 +79,8 @@ func newWorkspace(system disk.FS, path, dir string, folder bool) (*workspace, er
 	if err == nil || errors.Is(err, fs.ErrExist) {
 		made, err = w.dir, system.Mkdir(w.dir)
 	}
+	// A folder that the caller names and has made is the caller's to keep private.
+	ours := dir == "" || err == nil
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("output %s: its folder %s does not exist: create it first", path, filepath.Dir(filepath.Clean(made)))
 	} else if err != nil && !errors.Is(err, fs.ErrExist) {
@@ -74,37 +92,123 @@ func newWorkspace(system disk.FS, path, dir string, folder bool) (*workspace, er
 	if err != nil {
 		return nil, blame(path, err)
 	}
-	// A job that ended just now may have removed the file that this one locked.
-	held, _ := w.lock.Stat()
-	if named, _ := os.Stat(w.lock.Path()); !locked || !os.SameFile(held, named) {
-		return nil, errors.Join(fmt.Errorf("output %s is being written by another job: wait for it, or choose another output", path), w.lock.Unlock())
+	// A job that ended just now may have removed the file that this one locked. The second
+	// look shows that the scratch folder was made in the folder that this job has locked.
+	if locked && w.hasLock() {
+		if err := w.settleIn(ours); err != nil {
+			return nil, errors.Join(blame(path, err), w.lock.Unlock())
+		}
+		if w.hasLock() {
+			return w, nil
+		}
+		_ = system.Remove(w.scratch)
 	}
-	return w, nil
+	err = fmt.Errorf("output %s is being written by another job: wait for it, or choose another output", path)
+	return nil, errors.Join(err, w.lock.Unlock())
 }
 
-func (w *workspace) openJournal(ctx context.Context) (*journal.Journal, error) {
-	// A killed job's scratch files may be what fills the disk.
-	if err := w.removeScratch(); err != nil {
-		return nil, err
+func (w *workspace) hasLock() bool {
+	held, _ := w.lock.Stat()
+	named, _ := os.Stat(w.lock.Path())
+	return os.SameFile(held, named)
+}
+
+// settleIn makes the locked folder as private as the output, and makes the scratch folder.
+func (w *workspace) settleIn(ours bool) error {
+	// A killed job may have removed the old parts, and then only its journal tells of them.
+	w.access = outputAccess(w.path)
+	w.replaces = w.access.owner != nil
+	if !w.replaces {
+		w.access = accessOf(filepath.Join(w.dir, journalName))
 	}
-	file, err := w.file(journalName)
+	if ours {
+		if err := w.access.limit(w.dir); err != nil {
+			return err
+		}
+	}
+	_ = w.access.limit(w.lock.Path()) // It is empty.
+
+	// A killed job's scratch files may be what fills the disk.
+	entries, err := os.ReadDir(w.dir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		path := filepath.Join(w.dir, entry.Name())
+		switch {
+		case entry.IsDir() && strings.HasSuffix(path, scratchSuffix):
+			err = errors.Join(err, w.removeFiles(path))
+			_ = w.fs.Remove(path) // A network file system keeps a file that is still open.
+		case slices.Contains(scratchNames, entry.Name()): // Jobs with a record of version 1 had them here.
+			err = errors.Join(err, w.remove(path))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	w.scratch = filepath.Join(w.dir, rand.Text()[:12]+scratchSuffix)
+	if err := w.fs.Mkdir(w.scratch); err != nil {
+		return err
+	}
+	return w.access.limit(w.scratch)
+}
+
+// held returns an error if the workspace is no longer this job's.
+func (w *workspace) held() error {
+	if _, err := os.Lstat(w.scratch); errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("its work folder %s was deleted or moved while the job ran (%w): "+
+			"run the job again, once no other writes this output", w.dir, fs.ErrNotExist)
+	}
+	return nil
+}
+
+// explain gives the cause of an error, if that is the loss of the workspace.
+func (w *workspace) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	return cmp.Or(w.held(), err)
+}
+
+// A heldFile fails once the workspace is lost, so that no job runs on with nowhere to save its rows.
+type heldFile struct {
+	disk.File
+	work *workspace
+}
+
+func (f heldFile) WriteAt(p []byte, offset int64) (int, error) {
+	if err := f.work.held(); err != nil {
+		return 0, err
+	}
+	return f.File.WriteAt(p, offset)
+}
+
+func (f heldFile) Sync() error { return cmp.Or(f.File.Sync(), f.work.held()) }
+
+func (w *workspace) openJournal(ctx context.Context) (*journal.Journal, error) {
+	file, err := w.openIn(w.dir, journalName)
 	if err != nil {
 		return nil, err
 	}
+	// That the scratch folder is still there shows that the journal is not another job's.
 	index, err := w.file(indexName)
 	if err != nil {
 		return nil, err
 	}
-	return journal.Open(ctx, file, index)
+	return journal.Open(ctx, heldFile{file, w}, index)
 }
 
-// file opens or creates a file, which stays open until it is placed or w is closed.
-func (w *workspace) file(name string) (disk.File, error) {
-	f, err := w.fs.Open(filepath.Join(w.dir, name))
+// file opens or creates a scratch file, which stays open until it is placed or w is closed.
+func (w *workspace) file(name string) (disk.File, error) { return w.openIn(w.scratch, name) }
+
+func (w *workspace) openIn(folder, name string) (disk.File, error) {
+	path := filepath.Join(folder, name)
+	f, err := w.fs.Open(path)
 	if err == nil {
 		w.open[name] = f
+		err = w.access.limit(path)
 	}
-	return f, err
+	return f, w.explain(err)
 }
 
 // create starts a file for place.
@@ -117,22 +221,32 @@ func (w *workspace) create(name string) (io.Writer, error) {
 func (w *workspace) place(name, path string) error {
 	f := w.open[name]
 	delete(w.open, name)
-	if err := errors.Join(f.Sync(), f.Close()); err != nil {
-		return err
+	from := filepath.Join(w.scratch, name)
+	// The output's mode may have been changed since the job began.
+	old := outputAccess(w.path)
+	if old.owner != nil {
+		w.access, w.replaces = old, true
 	}
-	if err := w.fs.Rename(filepath.Join(w.dir, name), path); err != nil {
-		return err
+	var err error
+	if w.replaces {
+		err = w.access.give(from)
+	}
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return w.explain(err)
+	}
+	if err := w.fs.Rename(from, path); err != nil {
+		return w.explain(err)
 	}
 	return w.fs.SyncDir(w.home)
 }
 
-// discard removes a file of the output. Like place it goes through the workspace,
-// so a job whose workspace has been taken away cannot change the output.
+// discard removes a file. Like place it goes through the scratch folder.
 func (w *workspace) discard(path string) error {
-	if err := w.fs.Rename(path, filepath.Join(w.dir, oldName)); err != nil {
-		return err
+	old := filepath.Join(w.scratch, oldName)
+	if err := w.fs.Rename(path, old); err != nil {
+		return w.explain(err)
 	}
-	return w.remove(oldName)
+	return w.remove(old)
 }
 
 // CopyWork gives a new workspace, durably, the rows of whichever of the others has
@@ -154,11 +268,18 @@ func CopyWork(to string, others ...string) error {
 		return err
 	}
 	defer func() { _ = in.Close() }()
+	private := accessOf(longest)
+	if err := private.limit(to); err != nil {
+		return err
+	}
 	out, err := os.Create(filepath.Join(to, journalName))
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(out, in)
+	err = private.limit(out.Name())
+	if err == nil {
+		_, err = io.Copy(out, in)
+	}
 	return errors.Join(err, out.Sync(), out.Close(), disk.System{}.SyncDir(to))
 }
 
@@ -167,41 +288,49 @@ func CopyWork(to string, others ...string) error {
 func (w *workspace) syncDirs() error {
 	err := cmp.Or(w.fs.SyncDir(w.dir), w.fs.SyncDir(w.home))
 	if w.home != filepath.Clean(w.path) {
-		return err
+		return w.explain(err)
 	}
 	// A folder that the job was given may be in one that it cannot read.
 	if above := w.fs.SyncDir(filepath.Join(w.home, "..")); !errors.Is(above, fs.ErrPermission) {
 		err = cmp.Or(err, above)
 	}
+	return w.explain(err)
+}
+
+func (w *workspace) remove(path string) error {
+	if err := w.fs.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// removeFiles removes the scratch files that are in a folder.
+func (w *workspace) removeFiles(folder string) (err error) {
+	for _, name := range scratchNames {
+		err = errors.Join(err, w.remove(filepath.Join(folder, name)))
+	}
 	return err
 }
 
-func (w *workspace) remove(names ...string) error {
-	var errs []error
-	for _, name := range names {
-		if err := w.fs.Remove(filepath.Join(w.dir, name)); !errors.Is(err, fs.ErrNotExist) {
-			errs = append(errs, err)
-		}
-	}
-	return errors.Join(errs...)
-}
-
-func (w *workspace) removeScratch() error {
-	return w.remove(indexName, outputName, receiptName, spillName, oldName)
-}
-
 // close removes the scratch files, the journal if asked to, and the folders that this empties.
-func (w *workspace) close(removeJournal bool) error {
+func (w *workspace) close(removeJournal bool) (err error) {
 	for _, f := range w.open {
 		_ = f.Close() // what matters has been synced
 	}
-	err := w.removeScratch()
-	if removeJournal {
-		err = errors.Join(err, w.remove(journalName))
+	if w.held() != nil {
+		return w.lock.Unlock() // What has these names now is another job's.
 	}
+	// Once private parts have been removed, only the journal's mode tells the next run of them.
+	if removeJournal && (!w.access.private() || outputAccess(w.path).owner != nil) {
+		if failed := w.discard(filepath.Join(w.dir, journalName)); !errors.Is(failed, fs.ErrNotExist) {
+			err = failed
+		}
+	}
+	err = errors.Join(err, w.removeFiles(w.scratch), w.remove(w.scratch))
 	// Windows allows the lock's removal only once it is closed.
 	removed := os.Remove(w.lock.Path()) == nil
-	if err = errors.Join(err, w.lock.Unlock()); !removed {
+	err = errors.Join(err, w.lock.Unlock())
+	if !removed {
 		_ = os.Remove(w.lock.Path())
 	}
 	if w.fs.Remove(w.dir) == nil && w.made {
