@@ -75,9 +75,13 @@ func (r *Requests) completionRequests(m *Model) (*recipe, error) {
 // parser returns a function that reads a row's request.
 func parser(j *openJob) func(table.Row) (*openai.Request, error) {
 	customID, method, url, body := field(j, "custom_id"), field(j, "method"), field(j, "url"), field(j, "body")
-	others := slices.DeleteFunc(j.input.Reader.Schema().Columns(), func(c table.Column) bool {
-		return slices.Contains([]string{"custom_id", "method", "url", "body"}, strings.ToLower(strings.TrimSpace(c.Name())))
-	})
+	others := j.input.Reader.Schema().Columns()
+	for _, name := range []string{"custom_id", "method", "url", "body"} {
+		// A name finds one column, which may be spelled in another case.
+		if read, err := j.input.Reader.Schema().Column(name); err == nil {
+			others = slices.DeleteFunc(others, func(c table.Column) bool { return c.Name() == read.Name() })
+		}
+	}
 	return func(row table.Row) (*openai.Request, error) {
 		for _, other := range others {
 			if string(other.AppendJSON(nil, row)) != "null" {

@@ -93,6 +93,7 @@ def bad_lines() -> list[tuple[str, Any, str]]:
         (request(CHAT, max_tokens=CONTEXT), "--max-context"),
         (request(CHAT, temperature=float("nan")), "temperature"),
         (request(TEXT, frequency_penalty=0.5), "frequency_penalty"),
+        (request(TEXT, repetition_penalty=0), "repetition_penalty"),
         (request(TEXT, prompt=["a", "b"]), "prompt"),
         (request(TEXT, prompt=[2**31 - 1]), "vocabulary"),
         (request(TEXT, prompt="word " * CONTEXT), "--max-context"),

@@ -159,10 +159,28 @@ func TestEveryFamilyAgreesWithTheCPU(t *testing.T) {
 	}
 }
 
+func TestAPenaltyAgreesWithTheCPU(t *testing.T) {
+	open(t)
+	j, g, exact := generation(t, filepath.Join(*testdata, "models", "gqa"), 2), greedy(8), onGPU
+	exact.Precision = sluice.Float32
+	onCPU := sluice.Options{Precision: sluice.Float32, MaxContext: exact.MaxContext, Threads: 1}
+	j.task = g
+	free, _ := j.run(t, onCPU)
+	g.RepetitionPenalty = 0.5
+	j.task = g
+	want, _ := j.run(t, onCPU)
+	if want == free {
+		t.Fatal("the penalty changes nothing")
+	}
+	got, _ := j.run(t, exact)
+	wantClose(t, got, want, 1e-3)
+}
+
 func TestSameBitsHoweverAJobRuns(t *testing.T) {
 	open(t)
 	sampled, g := generation(t, dense(), 4), greedy(5)
 	g.Temperature, g.TopK, g.TopP = 0.9, 40, 0.9
+	g.RepetitionPenalty = 1.3
 	sampled.task = g
 	jobs := map[string]job{"dense": sampled}
 	if *model == "" {
