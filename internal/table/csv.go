@@ -26,8 +26,7 @@ type csvSource struct {
 	text   []byte // It is valid until the window next moves.
 	broken error  // It says why the record's quotes make no sense, so that only its first line was taken.
 
-	blank       int64 // This counts the blank rows so far.
-	backslashes bool  // The text so far has what could be an escape.
+	backslashes bool // The text so far has what could be an escape.
 }
 
 var errRunsOn = fmt.Errorf("a quoted cell runs past the row limit of %d MiB: shorten or %s", MaxRowBytes>>20, quoteAdvice)
@@ -124,8 +123,21 @@ func (c *csvSource) setText(text []byte) {
 	c.backslashes = c.backslashes || bytes.Contains(text, []byte(`\"`)) || bytes.Contains(text, []byte(`\\`))
 }
 
-// scan moves c.record to the next row, which starts on line. A fault spoils
-// that row only; err ends the file.
+// errBlank is the fault of a record that is no row.
+var errBlank = errors.New("the row is blank")
+
+// scanRow is scan without the blank records.
+func (c *csvSource) scanRow() (line int64, fault, err error) {
+	for {
+		line, fault, err = c.scan()
+		if !errors.Is(fault, errBlank) {
+			return line, fault, err
+		}
+	}
+}
+
+// scan moves c.record to the next record, which starts on line. A fault spoils
+// that record only; err ends the file.
 func (c *csvSource) scan() (line int64, fault, err error) {
 	w, r := c.w, &c.record
 	c.broken = nil
@@ -144,8 +156,7 @@ func (c *csvSource) scan() (line int64, fault, err error) {
 		case fault != nil:
 		case r.blank():
 			c.consume()
-			c.blank++
-			continue
+			return line, errBlank, nil
 		case r.size > MaxRowBytes+1:
 			c.consume()
 			r.cells = r.cells[:0]
@@ -258,13 +269,13 @@ func (c *csvSource) countFault() error {
 
 func (c *csvSource) skip(rows int64) (err error) {
 	for ; err == nil && rows > 0; rows-- {
-		_, _, err = c.scan()
+		_, _, err = c.scanRow()
 	}
 	return err
 }
 
 func (c *csvSource) next() (Row, error) {
-	line, fault, err := c.scan()
+	line, fault, err := c.scanRow()
 	if err != nil {
 		return Row{}, err
 	}

@@ -176,6 +176,11 @@ func readThrough(h *handle, o Options, q quoting, mostMisfits int64) (*reading, 
 		} else if err != nil {
 			return nil, err
 		}
+		found.noteQuotes(c, lineRange{line, c.w.line - 1})
+		if errors.Is(fault, errBlank) {
+			found.blank++
+			continue
+		}
 		found.rows++
 		found.columns = max(found.columns, c.record.width())
 		cells := len(c.record.cells)
@@ -188,14 +193,12 @@ func readThrough(h *handle, o Options, q quoting, mostMisfits int64) (*reading, 
 		if fault != nil || c.broken != nil || c.record.irregular || cells > len(c.record.cells) {
 			found.misfits++
 		}
-		found.noteQuotes(c, lineRange{line, c.w.line - 1})
 		if found.doubt == nil {
 			found.doubt = open.follow(c, line, fault)
 		}
 	}
 	// Trailing delimiters make columns with neither a name nor a value.
 	found.columns = max(c.header.width, min(found.columns, len(c.header.names)))
-	found.blank = c.blank
 	found.backslashes = c.backslashes
 	found.footprint = c.w.footprint() + int64(cap(c.record.cells))*64
 	return found, nil

@@ -89,6 +89,7 @@ func TestQuotesFlag(t *testing.T) {
 		{name: "R or Spark", file: "a.csv", content: `"text"` + "\n" + `"\\secret"`, options: backslash,
 			refusal: []string{"line 2", "one backslash to Spark and two to R"}},
 		{name: "a quoted cell or text", file: "a.tsv", content: "id\ttext\n1\t\"secret\"\n", refusal: []string{"line 2", "--quotes"}},
+		{name: "a blank cell or two quotes", file: "a.tsv", content: "id\ttext\n\t\"\"\n", refusal: []string{"line 2", "--quotes"}},
 		{name: "no fallback with the flag", file: "a.tsv", content: "id\ttext\n1\t\"Hi\" she said\n", options: double,
 			want: `id|text / "1" "\"Hi\" she said" !`},
 		{name: "unknown", file: "a.csv", content: "text\n", options: Options{Quotes: "single"}, refusal: []string{`unknown --quotes "single"`}},
