@@ -177,7 +177,7 @@ func (c *csvSource) scan() (line int64, fault, err error) {
 func (c *csvSource) parse() error {
 	d := c.header.dialect
 	fault := c.record.parse(c.w.data, d, c.w.eof)
-	if d.crIsText && c.record.width() > len(c.header.names) {
+	if d.crIsText && c.record.lines == 1 && c.record.width() > len(c.header.names) {
 		// The line is several rows if the file mixes line endings.
 		d.crIsText = false
 		return c.record.parse(c.w.data, d, c.w.eof)
