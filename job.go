@@ -146,7 +146,12 @@ func (m *Model) with(ctx context.Context, job Job, task Task, planned bool, use 
 }
 
 func claim(ctx context.Context, job *Job) (*sinks.Output, error) {
-	if err := sinks.CheckApart(job.Output, job.Inputs); err != nil {
+	o := table.Options{Format: job.InputFormat, Stdin: job.Stdin}
+	err := cmp.Or(
+		sinks.CheckNotInput(ctx, "output", job.Output, job.Inputs, o),
+		sinks.CheckNotInput(ctx, "--trace", job.Trace, job.Inputs, o),
+	)
+	if err != nil {
 		return nil, err
 	}
 	return sinks.Claim(ctx, job.Output, job.WorkDir)
@@ -209,7 +214,7 @@ func (j *openJob) open(ctx context.Context) (err error) {
 		j.layout.Line = r.line(j)
 	}
 	if j.Trace != "" && j.output != nil {
-		if err := trace.Check(j.Trace, reader.Paths(), j.Output); err != nil {
+		if err := trace.Check(j.Trace, j.Output); err != nil {
 			return err
 		}
 	}

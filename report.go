@@ -38,6 +38,9 @@ type Report struct {
 	// RowsSkipped counts the whole input's blank rows, and titles above a header. They are not among Rows.
 	RowsSkipped int64 `json:"rows_skipped"`
 	RowsResumed int64 `json:"rows_resumed"` // of Rows, those that an earlier run did
+	// FilesSkipped counts the files in the input's folders that are not named as tables, or are links to files that are read.
+	FilesSkipped     int64  `json:"files_skipped,omitempty"`
+	FirstSkippedFile string `json:"first_skipped_file,omitempty"`
 	// AlreadyFinished says that the output was there, and the job did nothing.
 	AlreadyFinished bool `json:"already_finished,omitempty"`
 
@@ -122,6 +125,7 @@ func (j *openJob) report(all sinks.Tally) (r *Report, err error) {
 		Precision: m.options.Precision, Device: m.device.Traits().Name, Kernels: m.options.Kernels, Threads: m.options.Threads,
 		Rows: all.Rows, RowErrors: all.Errors, FirstRowError: all.FirstError, RowsResumed: j.resumed.Rows,
 		RowsCutOff: all.Counts.CutOff, RowsTruncated: all.Counts.Truncated, RowsSkipped: j.record.RowsSkipped,
+		FilesSkipped: j.input.Reader.Skipped().Count, FirstSkippedFile: j.input.Reader.Skipped().First,
 		StartupSeconds: (m.opening + time.Since(j.start)).Seconds(), PeakRSSBytes: machine.PeakRSS(), Stages: []StageReport{},
 	}, err
 }

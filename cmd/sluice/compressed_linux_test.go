@@ -36,8 +36,8 @@ func TestZstdWindowsStayWithinTheBudget(t *testing.T) {
 	skipUnderRace(t)
 	for _, c := range []struct {
 		name, flags string
-		log          byte
-		files        int64
+		log         byte
+		files       int64
 	}{
 		{"as with --long=27", "-o out.parquet", 27, 1},
 		{"read twice at once for a folder of parts", "-o out/ --commit-every 10ms", 24, 2},

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/cli"
 	"github.com/sluice/sluice/internal/sinks"
 	"github.com/sluice/sluice/internal/size"
+	"github.com/sluice/sluice/internal/table"
 	"github.com/sluice/sluice/internal/trace"
 )
 
@@ -23,6 +24,9 @@ func runJob(ctx context.Context, call cli.Call) error {
 	job, reportPath := call.Job, call.Report
 	if err := checkReport(reportPath, &job); err != nil {
 		return err
+	}
+	if err := sinks.CheckNotInput(ctx, "--report", reportPath, job.Inputs, table.Options{Format: job.InputFormat}); err != nil {
+		return &sluice.UsageError{Err: err}
 	}
 	d := cli.NewDisplay()
 	job.Progress = d.Rows

@@ -279,7 +279,7 @@ func TestTrace(t *testing.T) {
 	s := newShell(t)
 	job := "generate -m $tiny -o out.jsonl" + smallJob
 	for flags, want := range map[string]string{
-		" --trace rows.csv":                 "is an input",
+		" --trace rows.csv":                 "is among the files of the input",
 		" --trace absent/t.json":            "cannot be written",
 		" --trace t.json --report ./t.json": "give each its own file",
 		" --trace t.json --memory 1MiB":     "too small",

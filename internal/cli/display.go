@@ -155,6 +155,10 @@ func SayShortfalls(r *sluice.Report) {
 	if r.RowsSkipped > 0 {
 		Say("skipped %s of the input: blank, or above its header", Counted(r.RowsSkipped, "row"))
 	}
+	if r.FilesSkipped > 0 {
+		Say("skipped %s in the input's folders: not named as a table, or a link to one that was read; the first: %s",
+			Counted(r.FilesSkipped, "file"), r.FirstSkippedFile)
+	}
 }
 
 // Rate spells a speed, which for a large model may be under one.

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/sluice/sluice/internal/access"
 	"github.com/sluice/sluice/internal/loader/internal/direct"
 	"github.com/sluice/sluice/internal/loader/internal/layout"
 	"github.com/sluice/sluice/internal/loader/internal/pack"
@@ -67,6 +68,9 @@ func (c *Checkpoint) packTo(ctx context.Context, order []string, path string, pr
 		return err
 	}
 	defer os.Remove(f.Name()) //nolint:errcheck // gone already, if all went well
+	if err := access.Of(path).Give(f.Name()); err != nil {
+		return errors.Join(err, f.Close())
+	}
 	if err := errors.Join(c.writePack(ctx, f, tensors, progress), f.Close()); err != nil {
 		return err
 	}

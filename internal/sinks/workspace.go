@@ -15,6 +15,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/sluice/sluice/internal/access"
 	"github.com/sluice/sluice/internal/sinks/internal/disk"
 	"github.com/sluice/sluice/internal/sinks/internal/journal"
 )
@@ -50,7 +51,7 @@ type workspace struct {
 	dir     string
 	scratch string
 	made    bool // home, which is the output, was not there
-	access  access
+	access  access.Rights
 	// replaces says that access is from files of the output, and not from a journal.
 	replaces bool
 	lock     *flock.Flock
@@ -65,6 +66,20 @@ func WorkPath(output, kind string) string {
 		return filepath.Join(output, kind+workSuffix)
 	}
 	return output + kind + workSuffix
+}
+
+func outputAccess(output string) access.Rights {
+	files, _ := fileFormat{folder: IsFolder(output)}.files(output) // Prepare reports such an error.
+	return access.Of(files...)
+}
+
+// Restrict makes a folder of work as private as the output that it is for. If anyone may read
+// that, the folder stays as it is, since other users' workers may have to write to it.
+func Restrict(folder, output string) error {
+	if rights := outputAccess(output); rights.Private() {
+		return rights.Limit(folder)
+	}
+	return nil
 }
 
 func newWorkspace(system disk.FS, path, dir string, folder bool) (*workspace, error) {
@@ -117,16 +132,16 @@ func (w *workspace) hasLock() bool {
 func (w *workspace) settleIn(ours bool) error {
 	// A killed job may have removed the old parts, and then only its journal tells of them.
 	w.access = outputAccess(w.path)
-	w.replaces = w.access.owner != nil
+	w.replaces = w.access.Known()
 	if !w.replaces {
-		w.access = accessOf(filepath.Join(w.dir, journalName))
+		w.access = access.Of(filepath.Join(w.dir, journalName))
 	}
 	if ours {
-		if err := w.access.limit(w.dir); err != nil {
+		if err := w.access.Limit(w.dir); err != nil {
 			return err
 		}
 	}
-	_ = w.access.limit(w.lock.Path()) // It is empty.
+	_ = w.access.Limit(w.lock.Path()) // It is empty.
 
 	// A killed job's scratch files may be what fills the disk.
 	entries, err := os.ReadDir(w.dir)
@@ -150,7 +165,7 @@ func (w *workspace) settleIn(ours bool) error {
 	if err := w.fs.Mkdir(w.scratch); err != nil {
 		return err
 	}
-	return w.access.limit(w.scratch)
+	return w.access.Limit(w.scratch)
 }
 
 // held returns an error if the workspace is no longer this job's.
@@ -206,7 +221,7 @@ func (w *workspace) openIn(folder, name string) (disk.File, error) {
 	f, err := w.fs.Open(path)
 	if err == nil {
 		w.open[name] = f
-		err = w.access.limit(path)
+		err = w.access.Limit(path)
 	}
 	return f, w.explain(err)
 }
@@ -224,12 +239,12 @@ func (w *workspace) place(name, path string) error {
 	from := filepath.Join(w.scratch, name)
 	// The output's mode may have been changed since the job began.
 	old := outputAccess(w.path)
-	if old.owner != nil {
+	if old.Known() {
 		w.access, w.replaces = old, true
 	}
 	var err error
 	if w.replaces {
-		err = w.access.give(from)
+		err = w.access.Give(from)
 	}
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return w.explain(err)
@@ -268,15 +283,15 @@ func CopyWork(to string, others ...string) error {
 		return err
 	}
 	defer func() { _ = in.Close() }()
-	private := accessOf(longest)
-	if err := private.limit(to); err != nil {
+	private := access.Of(longest)
+	if err := private.Limit(to); err != nil {
 		return err
 	}
 	out, err := os.Create(filepath.Join(to, journalName))
 	if err != nil {
 		return err
 	}
-	err = private.limit(out.Name())
+	err = private.Limit(out.Name())
 	if err == nil {
 		_, err = io.Copy(out, in)
 	}
@@ -321,7 +336,7 @@ func (w *workspace) close(removeJournal bool) (err error) {
 		return w.lock.Unlock() // What has these names now is another job's.
 	}
 	// Once private parts have been removed, only the journal's mode tells the next run of them.
-	if removeJournal && (!w.access.private() || outputAccess(w.path).owner != nil) {
+	if removeJournal && (!w.access.Private() || outputAccess(w.path).Known()) {
 		if failed := w.discard(filepath.Join(w.dir, journalName)); !errors.Is(failed, fs.ErrNotExist) {
 			err = failed
 		}

@@ -175,6 +175,18 @@ func TestAnOutputKeepsItsMode(t *testing.T) {
 	wantMode(t, receiptPath(path), 0o600)
 }
 
+func TestRestrictClosesAFolderOnlyForAPrivateOutput(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("there a file's rights are its folder's")
+	}
+	output := input(t, "out.parquet", "")
+	for mode, want := range map[fs.FileMode]fs.FileMode{0o644: 0o777, 0o640: 0o750, 0o600: 0o700} {
+		folder := t.TempDir()
+		check(t, errors.Join(os.Chmod(folder, 0o777), os.Chmod(output, mode), Restrict(folder, output)))
+		wantMode(t, folder, want)
+	}
+}
+
 func TestAKilledJobsScratchFilesAreRemoved(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "out.parquet")
 	killed := filepath.Join(WorkPath(path, ""), "KILLED"+scratchSuffix)

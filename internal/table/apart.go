@@ -32,8 +32,9 @@ func WouldRead(ctx context.Context, inputs []string, o Options, path string) str
 			folder = realPath(folder)
 			reached = reached || slices.ContainsFunc(places, func(place string) bool { return f.reaches(folder, pattern, place) })
 		}
+		f.onFile = func(info fs.FileInfo) { reached = reached || isTarget(info) }
 		_ = f.expand(input) // Open reports what is wrong with an input.
-		if reached || slices.ContainsFunc(f.files, func(found *file) bool { return isTarget(found.info) }) {
+		if reached {
 			return input
 		}
 	}

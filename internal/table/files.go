@@ -53,6 +53,8 @@ type finder struct {
 	lenient bool
 	// onFolder, if set, is told of each folder that is searched, and for what pattern.
 	onFolder func(path string, pattern []string)
+	// onFile, if set, is told of each file, which is then not kept.
+	onFile func(fs.FileInfo)
 
 	files     []*file
 	footprint int64
@@ -274,6 +276,10 @@ func (f *finder) add(path string, info fs.FileInfo, asked bool) error {
 	kind := f.kindOf(filepath.Base(path))
 	if !asked && (kind == otherFile || kind == suspectFile && info.Size() == 0) {
 		f.skip(path)
+		return nil
+	}
+	if f.onFile != nil {
+		f.onFile(info)
 		return nil
 	}
 	found := &file{path: path, info: info, form: cmp.Or(formOf(path), f.given), named: path == f.base}

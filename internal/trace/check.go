@@ -6,14 +6,13 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 )
 
 // Check finds before a job that its trace cannot be written, and leaves the
 // path as it was. A trace replaces only an earlier trace or an empty file, so it
 // can destroy no table or model.
-func Check(path string, inputs []string, output string) (err error) {
+func Check(path, output string) (err error) {
 	if ext := filepath.Ext(path); ext != "" && strings.EqualFold(ext, filepath.Ext(output)) {
 		return fmt.Errorf("--trace %s is named like a table: end it in .json", path)
 	}
@@ -30,8 +29,8 @@ func Check(path string, inputs []string, output string) (err error) {
 			err = errors.Join(err, removeTarget(path))
 		}
 	}()
-	if SameFile(path, output) || slices.ContainsFunc(inputs, func(input string) bool { return SameFile(path, input) }) {
-		return fmt.Errorf("--trace %s is an input or the output: name another file", path)
+	if SameFile(path, output) {
+		return fmt.Errorf("--trace %s is the output: name another file", path)
 	}
 	start, err := io.ReadAll(io.LimitReader(file, int64(len(header))))
 	if err != nil {

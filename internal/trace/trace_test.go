@@ -127,7 +127,7 @@ func TestCloseReportsAFailedWrite(t *testing.T) {
 
 func TestCheck(t *testing.T) {
 	t.Chdir(t.TempDir())
-	files := map[string]string{"empty.csv": "", "config.json": "{}", "earlier.json": header + "]", "blank.json": ""}
+	files := map[string]string{"config.json": "{}", "earlier.json": header + "]", "blank.json": ""}
 	for name, text := range files {
 		if err := os.WriteFile(name, []byte(text), 0o666); err != nil {
 			t.Fatal(err)
@@ -135,15 +135,15 @@ func TestCheck(t *testing.T) {
 	}
 	cases := map[string]string{
 		"new.json": "", "earlier.json": "", "blank.json": "",
-		"./empty.csv": "is an input", "config.json": "is not a trace", "OUT.JSONL": "end it in .json",
+		"config.json": "is not a trace", "OUT.JSONL": "end it in .json",
 		"absent/t.json": "cannot be written", ".": "cannot be written",
 	}
 	links := 0
 	if os.Symlink("out.jsonl", "link.json") == nil {
-		links, cases["link.json"] = 1, "or the output"
+		links, cases["link.json"] = 1, "is the output"
 	}
 	for path, want := range cases {
-		if err := Check(path, []string{"empty.csv"}, "out.jsonl"); (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
+		if err := Check(path, "out.jsonl"); (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: got %v, want %q", path, err, want)
 		}
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -96,7 +97,7 @@ func (c *submitCommand) start(ctx context.Context, handle flow.Handle, job sluic
 	if err := checkOutput(job, shared); err != nil {
 		return &sluice.UsageError{Err: err}
 	}
-	if err := shared.Save(spec); err != nil {
+	if err := cmp.Or(shared.Save(spec), sinks.Restrict(string(shared), job.Output)); err != nil {
 		return fmt.Errorf("output %s: %w", job.Output, err)
 	}
 	err = handle.Start(ctx, c.TaskQueue, flow.Job{Spec: shared.Path(spec), Shards: spec.Shards, Heartbeat: c.Heartbeat, Attempts: int32(c.Attempts)})

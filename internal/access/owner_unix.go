@@ -1,6 +1,6 @@
 //go:build unix
 
-package disk
+package access
 
 import (
 	"io/fs"
@@ -8,9 +8,9 @@ import (
 	"syscall"
 )
 
-// Chown gives the file at path, which info describes, the user and group of another, as far
+// chown gives the file at path, which info describes, the user and group of another, as far
 // as the process may. It reports whether the two then have the same group.
-func Chown(path string, info, other fs.FileInfo) bool {
+func chown(path string, info, other fs.FileInfo) bool {
 	has, wants := info.Sys().(*syscall.Stat_t), other.Sys().(*syscall.Stat_t)
 	if has.Uid != wants.Uid {
 		_ = os.Chown(path, int(wants.Uid), -1) // Only root may.
