@@ -1,12 +1,14 @@
-"""Checks with pyarrow, DuckDB and Polars that columns pass through untouched.
+"""Checks with pyarrow, pandas, DuckDB and Polars that columns pass through untouched.
 
     python scripts/check_tables.py bin/sluice tokenize -m MODEL --raw
 
 The command is run with `--column text -i INPUT -o OUTPUT` added, over the
 Parquet fixtures (Spark's among them), over larger copies of them in every codec
 and encoding, over a folder of parts, and over CSV and JSON Lines files.
+It is also run with `--keep`, `--limit` and `--shard` over files that pandas wrote.
 """
 
+import base64
 import csv
 import json
 import random
@@ -18,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -30,11 +33,14 @@ def expect(got: Any, want: Any, what: str) -> None:
         sys.exit(f"{what}:\n got {str(got)[:1000]}\nwant {str(want)[:1000]}")
 
 
+def sluice(*args: str | Path) -> None:
+    done = subprocess.run(args, capture_output=True, text=True, check=False)
+    expect(done.returncode, 0, f"exit status of {args}: {done.stderr}")
+
+
 def run(source: Path, output: Path, *flags: str) -> Path:
     output.unlink(missing_ok=True)
-    args = [*sys.argv[1:], "--column", "text", "-i", str(source), "-o", str(output)]
-    done = subprocess.run([*args, *flags], capture_output=True, text=True, check=False)
-    expect(done.returncode, 0, f"exit status for {source.name}: {done.stderr}")
+    sluice(*sys.argv[1:], "--column", "text", "-i", source, "-o", output, *flags)
     return output
 
 
@@ -175,9 +181,7 @@ def check_parts(work: Path) -> None:
     parts = [pq.read_table(path) for path in sorted(FIXTURES.glob("parts/*.parquet"))]
     # The last two orders end, and start, with the part that has the widest types.
     for order in [(0, 1, 2), (2, 0, 1), (1, 2, 0)]:
-        folder = Path(tempfile.mkdtemp(dir=work))
-        for place, i in enumerate(order):
-            pq.write_table(parts[i], folder / f"{place}.parquet")
+        folder = write_folder(work, [parts[i] for i in order])
         want = pa.concat_tables([parts[i] for i in order], promote_options="permissive")
         output = run(folder, work / "out.parquet")
         got = pq.read_table(output, columns=want.column_names)
@@ -185,6 +189,113 @@ def check_parts(work: Path) -> None:
         expect(got.to_pylist(), want.to_pylist(), f"parts {order}: values")
         frame = pl.read_parquet(output, columns=want.column_names)
         expect(frame.to_dicts(), want.to_pylist(), f"parts {order}: Polars' values")
+
+
+def write_folder(work: Path, tables: list[Any], **options: Any) -> Path:
+    folder = Path(tempfile.mkdtemp(dir=work))
+    for i, table in enumerate(tables):
+        pq.write_table(table, folder / f"{i}.parquet", **options)
+    return folder
+
+
+def check_mixed_parts(work: Path) -> None:
+    """No part has the table's types or order, and one has no Arrow schema."""
+    at = pa.array([0], pa.timestamp("ms", "Asia/Tokyo"))
+    took = pa.array([5], pa.duration("ms"))
+    null = pa.nulls(1)
+
+    def struct(**fields: Any) -> Any:
+        return pa.StructArray.from_arrays(list(fields.values()), list(fields))
+
+    late = pq.read_table(FIXTURES / "pyarrow.parquet").slice(0, 1)
+    late = late.drop_columns(["text", "dictionary", "duration", "vector", "large", "seconds"])
+    late = late.drop_columns(["zoned", "required"])
+    nulls = {name: null for name in late.column_names}
+    parts = [
+        pa.table({"text": ["a"], "at": at, "s": struct(x=null, in_=struct(a=at, b=took))} | nulls),
+        pa.table(
+            {"s": struct(in_=struct(b=took, a=null), x=took), "at": null, "text": ["b"]} | nulls
+        ),
+        pa.table({"text": ["c"], "at": null, "s": null} | dict(zip(late.column_names, late))),
+    ]
+    folder = write_folder(work, parts[:2])
+    pq.write_table(parts[2], folder / "2.parquet", store_schema=False)
+    parts[2] = pq.read_table(folder / "2.parquet")
+    want = pa.concat_tables(parts, promote_options="permissive")
+    output = run(folder, work / "out.parquet")
+    got = pq.read_table(output, columns=want.column_names)
+    for name in want.column_names:
+        expect(got.field(name).type, want.field(name).type, f"mixed parts: type of {name}")
+        expect(got[name], want[name], f"mixed parts: {name}")
+    # Polars, unlike pyarrow, goes by the Arrow schema alone.
+    expect(pl.read_parquet(output).equals(pl.DataFrame(pq.read_table(output))), True, "Polars")
+
+
+def check_frame(output: Path, want: Any, what: str) -> None:
+    got = pd.read_parquet(output)
+    added = [name for name in got.columns if name not in want.columns]
+    expect(added[-1:], ["error"], f"{what}: added columns")
+    try:
+        pd.testing.assert_frame_equal(got.drop(columns=added), want, check_column_type=False)
+    except AssertionError as error:
+        sys.exit(f"{what}: {error}")
+    schema = pq.ParquetDataset(output).schema
+    described = {column["field_name"] for column in schema.pandas_metadata["columns"]}
+    expect(described - set(schema.names), set(), f"{what}: columns that pandas is told of")
+
+
+def check_pandas(work: Path) -> None:
+    frame = pd.DataFrame(
+        {
+            "text": list("abcdef"),
+            "count": pd.array([1, None, 3, 4, 5, 6], "Int64"),
+            "size": pd.Categorical(list("LMLSML"), ["S", "M", "L", "XL"], ordered=True),
+            "at": pd.date_range("2024-01-01", periods=6, tz="Asia/Tokyo"),
+        }
+    )
+    source, output = work / "frame.parquet", work / "out.parquet"
+    indexes = {
+        "a range": pd.RangeIndex(100, 82, -3, name="n"),
+        "a stored index": pd.Index([9, 4, 7, 1, 2, 0]),
+        "two levels": pd.MultiIndex.from_arrays([list("xxyyzz"), [1, 2] * 3], names=["k", "n"]),
+    }
+    for what, index in indexes.items():
+        want = frame.set_axis(index)
+        want.to_parquet(source)
+        check_frame(run(source, output), want, what)
+        check_frame(run(source, output, "--limit", "4"), want[:4], f"{what}, --limit")
+        shards = [run(source, work / f"s{i}.parquet", "--shard", f"{i}/2") for i in range(2)]
+        check_frame(shards[1], want[3:], f"{what}, --shard")
+        merged = Path(tempfile.mkdtemp(dir=work))
+        sluice(sys.argv[1], "merge", "-i", shards[0], "-i", shards[1], "-o", merged)
+        check_frame(merged, want, f"{what}, merged")
+    kept = want.droplevel("n")[["text", "size"]]
+    check_frame(run(source, output, "--keep", "text,size,k"), kept, "one level kept")
+
+    # A column that is left out is named like a result, and the index goes too.
+    want.assign(error=frame["count"].array, secret=1).to_parquet(source)
+    check_frame(run(source, output, "--keep", "text"), frame[["text"]], "--keep")
+    metadata = pq.read_metadata(output).metadata
+    stored = output.read_bytes() + base64.b64decode(metadata[b"ARROW:schema"])
+    expect(b"secret" in stored, False, "the name of a column that was left out")
+
+    # The names of the columns are numbers, or have two levels.
+    numbered = pa.Table.from_pandas(pd.DataFrame({0: [1], 1: [2]}))
+    levelled = pa.Table.from_pandas(pd.DataFrame({("a", "b"): [1]}))
+    for table in [numbered, levelled]:
+        pq.write_table(table.append_column("text", pa.array(["a"])), source)
+        got = pd.read_parquet(run(source, output))
+        expect(list(got.columns[: table.num_columns]), table.column_names, "names")
+
+    folder = write_folder(work, [pa.Table.from_pandas(part) for part in (frame[2:], frame[:2])])
+    check_frame(run(folder, output), pd.read_parquet(folder), "several files")
+    check_frame(run(folder, output, "--shard", "1/2"), pd.read_parquet(folder)[3:], "their shard")
+
+    # Each file has categories of its own, and together they are too many for its 8-bit codes.
+    kinds = [pd.Categorical([f"{i} {n}" for n in range(100)]) for i in range(2)]
+    tables = [pa.Table.from_pandas(pd.DataFrame({"text": "a", "kind": kind})) for kind in kinds]
+    got = pd.read_parquet(run(write_folder(work, tables), output))
+    expect(list(got["kind"]), [*kinds[0], *kinds[1]], "the categories of two files")
 
 
 def check_csv(work: Path) -> None:
@@ -239,9 +350,11 @@ def main() -> None:
             print("ok", source.name, "with --keep")
         check_encodings(work)
         check_parts(work)
+        check_mixed_parts(work)
+        check_pandas(work)
         check_csv(work)
         check_jsonl(work)
-        print("ok encodings, parts, CSV and JSON Lines")
+        print("ok encodings, parts, pandas, CSV and JSON Lines")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"math"
 	"strings"
 
@@ -22,15 +21,16 @@ const (
 )
 
 type parquetEncoder struct {
-	work    *workspace
-	columns columns
-	schema  []pqfile.Column
-	parts   bool // each row group is a file
-	group   *pqfile.Group
-	file    *pqfile.File                    // nil until it gets a group
-	emits   []table.Emit                    // for each kept column, then each of our own
-	shreds  []func([]byte, table.Emit) bool // for each of our own; nil unless it is JSON
-	value   []byte
+	work      *workspace
+	columns   columns
+	selection table.Selection
+	schema    []pqfile.Column
+	parts     bool // each row group is a file
+	group     *pqfile.Group
+	file      *pqfile.File                    // nil until it gets a group
+	emits     []table.Emit                    // for each kept column, then each of our own
+	shreds    []func([]byte, table.Emit) bool // for each of our own; nil unless it is JSON
+	value     []byte
 }
 
 var physicalTypes = [...]format.Type{
@@ -61,35 +61,44 @@ func (c columns) parquetSchema() (schema []pqfile.Column) {
 	return schema
 }
 
-// parquetMetadata adds what the input's metadata says about its types. Other
-// entries are left behind: they describe the input file, and Spark's would
-// hide the added columns.
-func (c columns) parquetMetadata(own map[string]string) map[string]string {
-	metadata := map[string]string{}
-	if pandas := c.input.Metadata("pandas"); pandas != "" {
-		metadata["pandas"] = pandas
-	}
-	maps.Copy(metadata, own)
-	var kept []int
-	for _, column := range c.kept {
-		kept = append(kept, column.Index())
-	}
-	added := c.parquetSchema()[len(kept):]
-	arrow, ok := c.input.Metadata(pqfile.ArrowKey), false
-	if len(added) == 0 { // the input is a shard
-		arrow, ok = pqfile.RelabelArrow(arrow, metadata)
+// selection says what of the input the output has. Each part of a folder describes
+// all the output's rows, because readers take a folder's metadata from its first part.
+func (o *Output) selection() table.Selection {
+	c, l := o.columns, o.layout
+	s := table.Selection{Kept: c.kept, End: l.Rows, Total: -1}
+	if l.Source != nil {
+		s.First = l.Source.First()
+		s.End += s.First
+		s.Total = l.Source.Total()
 	} else {
-		arrow, ok = pqfile.ExtendArrow(arrow, len(c.input.Names()), kept, added, metadata)
+		s.Kept = c.kept[:keptInShard(c)]
 	}
-	if ok {
-		metadata[pqfile.ArrowKey] = arrow
+	for _, added := range c.parquetSchema()[len(s.Kept):] {
+		s.Added = append(s.Added, added)
 	}
-	return metadata
+	return s
+}
+
+// keptInShard returns how many of a shard's columns to take notes from. In a shard whose job
+// record is of version 1, those of a column that --keep left out may stand under a result's name.
+func keptInShard(c columns) int {
+	var job struct{ Keep []string }
+	if json.Unmarshal([]byte(c.input.Metadata(jobKey)), &job) != nil || job.Keep == nil {
+		return len(c.kept)
+	}
+	kept := 0
+	for _, name := range job.Keep {
+		if column, err := c.input.Column(name); err == nil {
+			kept = max(kept, column.Index()+1)
+		}
+	}
+	return kept
 }
 
 func parquetFootprint(c columns) int64 {
-	metadata := len(c.input.Metadata(pqfile.ArrowKey)) + len(c.input.Metadata("pandas"))
-	return pqfile.Footprint(c.parquetSchema()) + resultBytes + 4*int64(metadata)
+	// The notes are encoded several times over, and categories are indexed.
+	const notesCopies = 6
+	return pqfile.Footprint(c.parquetSchema()) + resultBytes + notesCopies*c.input.NotesSize()
 }
 
 func startParquet(o *Output) (encoder, error) {
@@ -98,6 +107,7 @@ func startParquet(o *Output) (encoder, error) {
 		return nil, err
 	}
 	e := &parquetEncoder{work: o.work, columns: o.columns, schema: o.columns.parquetSchema(), parts: o.format.folder}
+	e.selection = o.selection()
 	e.shreds = make([]func([]byte, table.Emit) bool, len(e.columns.own))
 	for i, f := range e.columns.own {
 		if f.Kind == JSON {
@@ -109,6 +119,11 @@ func startParquet(o *Output) (encoder, error) {
 	e.group, err = pqfile.NewGroup(spill, e.schema, o.groupRows)
 	for i := range e.schema {
 		e.emits = append(e.emits, e.group.Column(i))
+	}
+	for i, column := range e.columns.kept {
+		if categories := column.Categories(); categories != nil {
+			e.group.SetDictionary(i, categories)
+		}
 	}
 	return e, err
 }
@@ -124,7 +139,7 @@ func (e *parquetEncoder) write(row table.Row, own []any) (full bool, err error) 
 		emit := e.emits[len(kept)+i]
 		if shred := e.shreds[i]; shred != nil {
 			if text, _ := value.(json.RawMessage); !shred(text, emit) {
-				return false, fmt.Errorf("%s: %.80s does not fit the type of column %q", row.Place(), text, e.columns.own[i].Name)
+				return false, fmt.Errorf("%s: the result does not fit the type of column %q", row.Place(), e.columns.own[i].Name)
 			}
 			continue
 		}
@@ -197,10 +212,16 @@ func (e *parquetEncoder) publish(_ context.Context, path string, r receipt) erro
 	job := r.Job
 	r.Job, r.Footer = nil, e.file.Size()
 	rows, err := json.Marshal(r)
-	if err == nil {
-		err = e.file.Close(e.columns.parquetMetadata(map[string]string{jobKey: string(job), rowsKey: string(rows)}))
+	if err != nil {
+		return err
 	}
-	if e.file = nil; err != nil {
+	metadata, err := e.columns.input.Describe(e.selection, map[string]string{jobKey: string(job), rowsKey: string(rows)})
+	if err != nil {
+		return err
+	}
+	err = e.file.Close(metadata)
+	e.file = nil
+	if err != nil {
 		return err
 	}
 	return e.work.place(outputName, path)

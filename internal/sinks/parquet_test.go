@@ -22,7 +22,7 @@ func TestParquetKeepsSchemaAndMetadata(t *testing.T) {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
 	}
-	if out.Metadata("sluice") != `{"model":"m"}` || out.Metadata("ARROW:schema") == "" {
+	if out.Metadata("sluice") != `{"model":"m"}` {
 		t.Error("metadata is missing")
 	}
 }

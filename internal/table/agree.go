@@ -2,16 +2,15 @@ package table
 
 import (
 	"fmt"
+	"maps"
 	"slices"
-
-	"github.com/parquet-go/parquet-go/format"
 )
 
-const sameColumns = "all input files must have the same columns"
+const sameColumns = "all input files must have the same columns, apart from those that --keep leaves out"
 
 // agree sets the schema from the first file, and fits the columns of a later
 // one to it.
-func (s *Schema) agree(f *file, nodes []*node, metadata []format.KeyValue) error {
+func (s *Schema) agree(f *file, nodes []*node, metadata map[string]string) error {
 	places := make(map[string]int, len(nodes))
 	for i, n := range nodes {
 		if _, twice := places[n.Name]; twice {
@@ -32,20 +31,18 @@ func (s *Schema) agree(f *file, nodes []*node, metadata []format.KeyValue) error
 	if !slices.IsSorted(order) {
 		f.order = order
 	}
-	// Arrow's metadata repeats the schema, and readers trust it.
 	describesTable := f.order == nil
 	for i, c := range s.columns {
 		n := nodes[order[i]]
-		if err := s.widen(i, n); err != nil {
+		if err := s.widen(i, n, f.options.Legacy); err != nil {
 			return err
 		}
 		describesTable = describesTable && n.Name == c.Name() && n.describe() == s.columns[i].node.describe()
 	}
-	if s.metadata == nil && describesTable {
-		s.metadata = map[string]string{}
-		for _, kv := range metadata {
-			s.metadata[kv.Key] = kv.Value
-		}
+	if s.metadataFrom == nil && describesTable {
+		s.metadataFrom = f
+		s.metadata = maps.Clone(metadata)
+		maps.DeleteFunc(s.metadata, func(key, _ string) bool { return slices.Contains(noteKeys, key) })
 	}
 	return nil
 }
@@ -84,7 +81,7 @@ func (s *Schema) match(nodes []*node, places map[string]int) ([]int, error) {
 }
 
 // widen makes a column's type hold the values of n too.
-func (s *Schema) widen(i int, n *node) error {
+func (s *Schema) widen(i int, n *node, legacy bool) error {
 	old := s.columns[i].node
 	got, want := n.describe(), old.describe()
 	switch {
@@ -94,8 +91,26 @@ func (s *Schema) widen(i int, n *node) error {
 		return fmt.Errorf("column %q is %s, but %s in the files before it, from %s on: %s", old.Name, got, want, s.first, sameColumns)
 	}
 	wider, _, err := parseNode(appendWider(nil, old, n))
-	if err == nil && wider.describe() != want {
-		s.columns[i], s.metadata = s.newColumn(wider, i), nil
+	if err != nil || wider.describe() == want {
+		return err
 	}
-	return err
+	// A plain value that only gains nulls means what it did. Otherwise, only Arrow's notes can be made to fit.
+	known := s.columns[i].notes
+	s.columns[i] = s.newColumn(wider, i)
+	s.columns[i].notes = known
+	if old.isNull() || !old.Type.Valid {
+		*known = notes{arrow: known.arrow}
+	}
+	s.metadata, s.metadataFrom = nil, nil
+	if legacy {
+		s.forgetNotes()
+	}
+	return nil
+}
+
+func (s *Schema) forgetNotes() {
+	s.frame = nil
+	for _, c := range s.columns {
+		*c.notes = notes{}
+	}
 }

@@ -2,6 +2,7 @@ package table
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"hash/crc32"
 	"io"
@@ -19,6 +20,7 @@ type chunkReader struct {
 	pages      pageWalk
 	inflater   inflater
 	dictionary dictionary
+	scratch    *scratch
 	rowLimit   int
 
 	left       int64 // entries of the page, the peeked one included
@@ -26,9 +28,11 @@ type chunkReader struct {
 	rep        byte
 	peeked     bool
 
-	values values        // of a page that is held whole; else nil
-	stream *bufio.Reader // of a streamed page
-	unread int64         // its bytes
+	// A page's values come from the first of these that is set.
+	indexes *runs         // into a dictionary that is on disk
+	values  values        // of a page that is held whole
+	stream  *bufio.Reader // of a streamed page
+	unread  int64         // its bytes
 }
 
 // appendRow appends the leaf's entries for one row.
@@ -55,6 +59,9 @@ func (c *chunkReader) appendRow(dst []byte) ([]byte, error) {
 // peek reads the next entry's repetition level, if there is one.
 func (c *chunkReader) peek() (more bool, err error) {
 	for c.left == 0 {
+		if err := c.endStream(); err != nil {
+			return false, err
+		}
 		if c.pages.left == 0 {
 			return false, nil
 		}
@@ -90,6 +97,15 @@ func (c *chunkReader) take(dst []byte) ([]byte, error) {
 	case def < leaf.def:
 		dst, _ = growEntry(dst, c.rowLimit, c.rep, def, 0)
 		return dst, nil
+	case c.indexes != nil:
+		i, ok := c.indexes.next()
+		if !ok || i >= c.dictionary.count {
+			return nil, errPageSize
+		}
+		at, size := c.dictionary.spooledValue(i)
+		dst, place := growEntry(dst, c.rowLimit, c.rep, def, size)
+		_, err := io.ReadFull(io.NewSectionReader(c.dictionary.spool, at, int64(size)), place)
+		return dst, err
 	case c.values != nil:
 		value, ok := c.values()
 		if !ok {
@@ -110,6 +126,19 @@ func (c *chunkReader) take(dst []byte) ([]byte, error) {
 	return dst, err
 }
 
+// endStream reads on to the end of a streamed page, where gzip checks its sum.
+func (c *chunkReader) endStream() error {
+	if c.stream == nil || c.values != nil {
+		return nil
+	}
+	_, err := c.stream.Discard(int(c.unread) + 1)
+	c.unread = 0
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return cmp.Or(err, errPageSize)
+}
+
 func (c *chunkReader) startPage() error {
 	p, err := c.pages.next()
 	if err != nil {
@@ -123,12 +152,10 @@ func (c *chunkReader) startPage() error {
 	}
 	leaf := c.pages.leaf
 	if p.PageType == format.DictionaryPage {
-		data, err := inflateWhole(nil, p.codec, p.body, p.raw)
-		if err == nil {
-			c.dictionary, err = newDictionary(leaf, data, p.count)
-		}
+		c.dictionary, err = c.readDictionary(&p)
 		return err
 	}
+	c.indexes = nil
 	levels := make([]byte, p.repBytes+p.defBytes)
 	if _, err := io.ReadFull(io.NewSectionReader(p.stored, 0, int64(len(levels))), levels); err != nil {
 		return err
@@ -148,7 +175,25 @@ func (c *chunkReader) startPage() error {
 		l.data = body.prefixed()
 	}
 	c.values = newValues(p.encoding, leaf, body, &c.dictionary)
+	if c.dictionary.spool != nil && (p.encoding == format.RLEDictionary || p.encoding == plainDictionary) {
+		c.indexes = newIndexes(body)
+	}
 	return nil
+}
+
+func (c *chunkReader) readDictionary(p *page) (dictionary, error) {
+	if !p.streamed(c.pages.leaf) {
+		data, err := inflateWhole(nil, p.codec, p.body, p.raw)
+		if err != nil {
+			return dictionary{}, err
+		}
+		return newDictionary(c.pages.leaf, data, p.count)
+	}
+	raw, err := new(inflater).stream(p.codec, p.body, p.raw)
+	if err != nil {
+		return dictionary{}, err
+	}
+	return c.scratch.spoolDictionary(p, raw)
 }
 
 func (c *chunkReader) levelsInBody(p *page) (levels []*runs) {

@@ -7,11 +7,14 @@ import (
 	"unicode/utf8"
 
 	"github.com/parquet-go/parquet-go/format"
+
+	"github.com/sluice/sluice/internal/excerpt"
 )
 
 // Column reads one column's cell from the rows of its table.
 type Column struct {
 	node     *node
+	notes    *notes // This is nil unless the column is of a Parquet file.
 	index    int
 	form     form
 	tokenIDs bool
@@ -88,13 +91,13 @@ func (c Column) Ints(row Row) ([]int32, error) {
 		return nil, c.fail(row, errNull)
 	}
 	if list[0] != '[' {
-		return nil, c.fail(row, fmt.Errorf("holds %.40s, not a list of token ids", list))
+		return nil, c.fail(row, excerpt.Add(errors.New("is not a list of token ids"), list))
 	}
 	ids := []int32{}
 	for _, item := range members(list) {
 		id, err := strconv.ParseInt(string(item), 10, 32)
 		if err != nil {
-			return nil, c.fail(row, fmt.Errorf("holds %.40s at index %d, which is not a token id", item, len(ids)))
+			return nil, c.fail(row, excerpt.Add(fmt.Errorf("has no token id at index %d", len(ids)), item))
 		}
 		ids = append(ids, int32(id))
 	}
@@ -157,6 +160,7 @@ var physicalSizes = map[format.Type]int32{
 }
 
 // emitAbsent emits a null, or the empty value where the column allows no null.
+// Only a job that is read with Options.Legacy has such a cell missing.
 func (n *node) emitAbsent(emit Emit) {
 	n.walk(func(l *node) {
 		if !l.Type.Valid {

@@ -66,10 +66,9 @@ func (r *Reader) GroupsDigest(ctx context.Context) (string, error) {
 	for _, f := range r.files {
 		err := f.eachGroup(ctx, r.span, func(g rowGroup) error {
 			group := xxh3.NewSeed(uint64(g.span.first))
-			for _, extent := range g.extents() {
-				if err := g.handle.hash(group, extent.first, extent.end, buffer); err != nil {
-					return err
-				}
+			err := g.eachExtent(func(chunk span) error { return g.handle.hash(group, chunk.first, chunk.end, buffer) })
+			if err != nil {
+				return err
 			}
 			hash := group.Sum128().Bytes()
 			term := new(big.Int).SetBytes(hash[:])

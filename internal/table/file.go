@@ -38,8 +38,9 @@ type file struct {
 	source    func(*handle) (source, error)
 
 	// Of a Parquet file, in bytes.
-	rowLimit int
-	footerAt int64
+	rowLimit    int
+	footerAt    int64
+	footerBytes int64 // The used columns take this much, before any page is read.
 }
 
 // A source yields the rows of one file, with cells in the file's own order.

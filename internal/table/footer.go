@@ -3,142 +3,225 @@ package table
 import (
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
 )
 
-// Field ids of FileMetaData in parquet.thrift.
+// Field ids in parquet.thrift.
 const (
-	schemaField    = 2
+	schemaField    = 2 // of FileMetaData
 	rowGroupsField = 4
 	keyValuesField = 5
+
+	columnsField = 1 // of RowGroup
+	numRowsField = 3
+
+	keyField   = 1 // of KeyValue
+	valueField = 2
 )
 
-// A footer is a Parquet file's description of itself. Its row groups, which
-// grow with the file, are decoded one at a time.
+// A footer is a Parquet file's description of itself. It holds only the columns
+// that the job uses. Its row groups, which grow with the file, are decoded one at a time.
 type footer struct {
-	columns   []*node
-	leaves    []*node
-	metadata  []format.KeyValue
-	start     int64 // in the file
-	footprint int64 // apart from a row group's
+	handle     *handle
+	start, end int64           // These are offsets in the file.
+	schemaAt   int64           // This is where the list of the schema's elements begins.
+	entries    map[string]span // These are the values of the metadata that is of use.
+
+	columns []*node
+	leaves  []*node
+	places  []int // Each leaf has this place among the chunks of a row group.
+	// These count the unused columns too.
+	allColumns, allLeaves int
 
 	groups     *thriftReader
 	groupsLeft int32
 }
 
-func readFooter(h io.ReaderAt, size int64) (*footer, error) {
+// findFooter finds the parts of a file's footer, and decodes none of them.
+func findFooter(h *handle) (*footer, error) {
+	size := h.file.info.Size()
 	var tail [8]byte
 	if _, err := h.ReadAt(tail[:], max(size-8, 0)); err != nil {
 		return nil, damaged(err)
 	}
-	start, end := size-8-int64(le.Uint32(tail[:])), size-8
+	f := &footer{handle: h, start: size - 8 - int64(le.Uint32(tail[:])), end: size - 8, entries: map[string]span{}}
 	switch magic := string(tail[4:]); {
 	case magic == "PARE":
 		return nil, errors.New("the file is encrypted, which is not supported: write a plain copy")
-	case magic != string(parquetMagic) || start < int64(len(parquetMagic)):
+	case magic != string(parquetMagic) || f.start < int64(len(parquetMagic)):
 		return nil, damaged("it does not end in a footer")
 	}
-	f := &footer{start: start}
-	schema, err := f.decode(h, start, end)
+	t := f.readerAt(f.start)
+	err := t.eachField(func(id int16, kind thrift.Type) error {
+		switch id {
+		case schemaField:
+			f.schemaAt = t.offset()
+		case keyValuesField:
+			return t.eachItem(func() error { return f.findEntry(t) })
+		case rowGroupsField:
+			f.groups = f.readerAt(t.offset())
+			list, _ := f.groups.protocol.ReadList() // Skipping it fails alike.
+			f.groupsLeft = list.Size
+		}
+		return t.skip(kind)
+	})
+	if err == nil && (f.schemaAt == 0 || f.groups == nil) {
+		err = errThrift
+	}
 	if err != nil {
 		return nil, damaged(err)
 	}
-	for rest := schema[1:]; len(rest) > 0; {
-		var n *node
-		if n, rest, err = parseNode(rest); err != nil {
-			return nil, err
-		}
-		f.columns = append(f.columns, n)
-	}
-	if len(f.columns) != int(schema[0].NumChildren.V) {
-		return nil, damaged("the schema does not add up")
-	}
-	f.leaves = leavesOf(f.columns)
 	return f, nil
 }
 
-func (f *footer) decode(h io.ReaderAt, start, end int64) (schema []format.SchemaElement, _ error) {
-	t := newThriftReader(h, start, end)
-	for id := int16(0); ; {
-		field, err := t.protocol.ReadField()
-		if !field.Delta {
-			id = 0
-		}
-		switch id += field.ID; {
-		case err != nil:
-		case field.Type == thrift.STOP && (len(schema) == 0 || f.groups == nil):
-			err = errThrift
-		case field.Type == thrift.STOP:
-			return schema, nil
-		case id == schemaField:
-			err = t.decode(&schema)
-			f.footprint += t.spent
-		case id == keyValuesField:
-			err = t.decode(&f.metadata)
-			f.footprint += 2 * t.spent
-		case id == rowGroupsField:
-			f.groups = newThriftReader(h, t.offset(), end)
-			list, _ := f.groups.protocol.ReadList() // skipping it fails alike
-			f.groupsLeft, err = list.Size, skipField(t, field.Type)
-		default:
-			err = skipField(t, field.Type)
-		}
-		if err != nil {
-			return nil, err
-		}
+// readFooter also decodes the used columns.
+func readFooter(h *handle) (*footer, error) {
+	f, err := findFooter(h)
+	if err != nil {
+		return nil, err
 	}
+	return f, f.readColumns()
 }
 
-func skipField(t *thriftReader, kind thrift.Type) (err error) {
-	switch kind {
-	case thrift.TRUE, thrift.FALSE:
-	case thrift.I16, thrift.I32, thrift.I64:
-		_, err = t.ReadInt64()
-	case thrift.BINARY:
-		err = t.decode(new([]byte))
-	case thrift.STRUCT:
-		err = t.decode(new(struct{}))
-	case thrift.LIST:
-		var list thrift.List
-		if list, err = t.protocol.ReadList(); list.Size > 0 && list.Type != thrift.STRUCT {
-			err = errThrift
+func (f *footer) readerAt(at int64) *thriftReader { return newThriftReader(f.handle, at, f.end) }
+
+// findEntry notes where the value of an entry of the metadata lies, if its key is of use.
+func (f *footer) findEntry(t *thriftReader) error {
+	const longestKey = 64
+	var key, value span
+	err := t.eachField(func(id int16, kind thrift.Type) (err error) {
+		switch id {
+		case keyField:
+			key, err = t.skipBytes()
+		case valueField:
+			value, err = t.skipBytes()
+		default:
+			err = t.skip(kind)
 		}
-		for ; err == nil && list.Size > 0; list.Size-- {
-			err = t.decode(new(struct{}))
-		}
-	default:
-		err = errThrift
+		return err
+	})
+	if err != nil || key.end-key.first > longestKey {
+		return err
+	}
+	name, err := f.read(key)
+	if isUsefulKey(string(name)) {
+		f.entries[string(name)] = value
 	}
 	return err
 }
 
-// nextGroup returns the next row group that has rows, or io.EOF.
-func (f *footer) nextGroup() (*format.RowGroup, error) {
-	for f.groupsLeft > 0 {
-		f.groupsLeft--
-		g := new(format.RowGroup)
-		switch err := f.groups.decode(g); {
-		case err != nil:
-			return nil, damaged(err)
-		case g.NumRows == 0:
-			continue
-		case g.NumRows < 0 || len(g.Columns) != len(f.leaves) || len(f.leaves) == 0:
-			return nil, damaged("a row group does not fit the schema")
-		}
-		for i, leaf := range f.leaves {
-			switch chunk := &g.Columns[i]; {
-			case chunk.FilePath != "":
-				return nil, fmt.Errorf("the rows are in another file, %.200q: name that one", chunk.FilePath)
-			case len(chunk.EncryptedColumnMetadata) > 0:
-				return nil, fmt.Errorf("column %q is encrypted, which is not supported: write a plain copy", leaf.Name)
-			case chunk.MetaData.Type != leaf.Type.V || chunk.MetaData.NumValues < g.NumRows:
-				return nil, damaged(fmt.Sprintf("column %q does not fit its row group", leaf.Name))
-			}
-		}
-		return g, nil
+func (f *footer) read(part span) ([]byte, error) {
+	data := make([]byte, part.end-part.first)
+	_, err := f.handle.ReadAt(data, part.first)
+	return data, err
+}
+
+func (f *footer) metadataBytes() (size int64) {
+	for _, value := range f.entries {
+		size += value.end - value.first
 	}
-	return nil, io.EOF
+	return size
+}
+
+func (f *footer) readMetadata() (map[string]string, error) {
+	metadata := map[string]string{}
+	for key, place := range f.entries {
+		value, err := f.read(place)
+		if err != nil {
+			return nil, damaged(err)
+		}
+		metadata[key] = string(value)
+	}
+	return metadata, nil
+}
+
+// eachElement visits the flattened schema below its root. With each element it gives
+// the name of its column, and whether it is that column's last.
+func (f *footer) eachElement(visit func(e *format.SchemaElement, column string, last bool) error) error {
+	t := f.readerAt(f.schemaAt)
+	list, err := t.protocol.ReadList()
+	var root, e format.SchemaElement
+	if err == nil {
+		err = t.decode(&root)
+	}
+	if err != nil {
+		return damaged(err)
+	}
+	var column string
+	var columns, pending int64 // The column has so many elements still to come.
+	for range list.Size - 1 {
+		e = format.SchemaElement{}
+		if err := t.decode(&e); err != nil {
+			return damaged(err)
+		}
+		if pending == 0 {
+			column = e.Name
+			columns++
+			pending++
+		}
+		pending += int64(max(e.NumChildren.V, 0)) - 1
+		if err := visit(&e, column, pending == 0); err != nil {
+			return err
+		}
+	}
+	if pending > 0 || columns != int64(root.NumChildren.V) {
+		return damaged("the schema does not add up")
+	}
+	return nil
+}
+
+func isLeaf(e *format.SchemaElement) bool { return e.Type.Valid && e.NumChildren.V <= 0 }
+
+// measureColumns returns the least memory that the used columns take, and tells s of the others.
+func (f *footer) measureColumns(s *Schema) (bytes int64, err error) {
+	fields := 0
+	err = f.eachElement(func(e *format.SchemaElement, column string, _ bool) error {
+		if !f.handle.file.options.uses(column) {
+			s.leaveOut(column)
+			return nil
+		}
+		fields++
+		bytes += structBytes + int64(len(e.Name))
+		if isLeaf(e) {
+			bytes += leafBytes
+		}
+		return nil
+	})
+	if fields > maxFields {
+		const tooMany = "it has %d fields, over the limit of %d: choose the columns that you need with --keep"
+		return 0, fmt.Errorf(tooMany, fields, maxFields)
+	}
+	return bytes, err
+}
+
+func (f *footer) readColumns() error {
+	var elements []format.SchemaElement
+	err := f.eachElement(func(e *format.SchemaElement, column string, last bool) error {
+		used := f.handle.file.options.uses(column)
+		if used {
+			elements = append(elements, *e)
+		}
+		if isLeaf(e) {
+			if used {
+				f.places = append(f.places, f.allLeaves)
+			}
+			f.allLeaves++
+		}
+		if last {
+			f.allColumns++
+		}
+		if !last || !used {
+			return nil
+		}
+		n, _, err := parseNode(elements)
+		f.columns = append(f.columns, n)
+		elements = elements[:0]
+		return err
+	})
+	if err == nil {
+		f.leaves = leavesOf(f.columns)
+	}
+	return err
 }

@@ -14,9 +14,9 @@ import (
 	"github.com/pierrec/lz4/v4"
 )
 
-// zstdWholeBytes is the page size up to which a zstd stream's window would take
+// wholeBytes is the page size up to which a zstd stream's window would take
 // as much memory as the page.
-const zstdWholeBytes = 4 << 20
+const wholeBytes = 4 << 20
 
 // hadoopLZ4 is the deprecated codec LZ4, which Spark writes when asked for lz4.
 const hadoopLZ4 format.CompressionCodec = 5
@@ -42,14 +42,25 @@ type inflater struct {
 
 // canStream reports whether a page takes less memory as a stream than whole.
 func canStream(codec format.CompressionCodec, raw int64) bool {
-	return codec == format.Uncompressed || codec == format.Snappy && raw > snappyBlock || codec == format.Zstd && raw > zstdWholeBytes
+	switch codec {
+	case format.Snappy:
+		return raw > snappyBlock
+	case format.Zstd, format.Gzip:
+		return raw > wholeBytes
+	}
+	return codec == format.Uncompressed
 }
 
 // streamBytes returns what an inflater holds for a page that it can stream.
 func streamBytes(codec format.CompressionCodec, stored *io.SectionReader, raw int64) int64 {
 	switch codec {
 	case format.Snappy:
+		if !canCutSnappy(stored, raw) {
+			return 3*snappyBlock + roomFor(raw) + stored.Size()
+		}
 		return 3 * snappyBlock
+	case format.Gzip:
+		return decoderBytes[codec]
 	case format.Zstd:
 		var start [zstd.HeaderMaxSize]byte
 		var frame zstd.Header
@@ -73,6 +84,8 @@ func (f *inflater) stream(codec format.CompressionCodec, stored *io.SectionReade
 			}
 		}
 		return f.zstd, f.zstd.Reset(stored)
+	case format.Gzip:
+		return gzip.NewReader(stored)
 	}
 	return stored, nil
 }

@@ -35,7 +35,7 @@ func TestLargePagesAreStreamed(t *testing.T) {
 				t.Fatalf("%s: row %d is %.80q, %v", name, i, got, err)
 			}
 			page := &r.source.(*parquetSource).chunks[0].inflater
-			if held := max(len(page.whole), len(page.snappy.pending)); held > c.most || page.zstd == nil && page.snappy.r == nil {
+			if held := max(len(page.whole), len(page.snappy.pending)); held > c.most || page.zstd == nil && page.snappy.in == nil {
 				t.Fatalf("%s: the page is not streamed, and %d bytes are held", name, held)
 			}
 		}

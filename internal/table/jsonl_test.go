@@ -98,7 +98,7 @@ func TestJSONLTextAndInts(t *testing.T) {
 		t.Errorf("got %v, %v; token ids: %t, %t", got, err, ids.TokenIDs(), v.TokenIDs())
 	}
 	_, err := ids.Ints(rows[1])
-	wantError(t, err, "2147483648 at index 0")
+	wantError(t, err, `no token id at index 0; it reads "2147483648"`)
 	_, err = ids.Ints(rows[2])
 	wantError(t, err, "not a list")
 }

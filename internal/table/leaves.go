@@ -12,6 +12,15 @@ import (
 //	leaf  = size:uint32 entry...
 //	entry = rep:byte def:byte size:uvarint value
 
+const (
+	// entryBytes bounds what an entry takes besides its value, its leaf's size included.
+	entryBytes = 4 + 2 + binary.MaxVarintLen32
+	// A row that grows past longRowBytes moves to a buffer of longBufferBytes, which holds any
+	// row. Growing by steps would leave several times that much for the collector.
+	longRowBytes    = 2 << 20
+	longBufferBytes = MaxRowBytes + entryBytes + 4*maxFields
+)
+
 // entries is what remains of one leaf.
 type entries []byte
 
@@ -37,8 +46,15 @@ func growEntry(dst []byte, limit int, rep, def byte, size int) (grown, value []b
 		return dst, nil
 	}
 	size = min(size, limit-len(dst))
+	if needed := len(dst) + entryBytes + size; needed > cap(dst) {
+		room := max(needed, 2*len(dst))
+		if needed > longRowBytes && limit == MaxRowBytes {
+			room = longBufferBytes
+		}
+		dst = append(make([]byte, 0, room), dst...)
+	}
 	dst = binary.AppendUvarint(append(dst, rep, def), uint64(size))
-	grown = slices.Grow(dst, size)[:len(dst)+size]
+	grown = dst[:len(dst)+size]
 	return grown, grown[len(dst):]
 }
 

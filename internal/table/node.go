@@ -135,6 +135,8 @@ func (n *node) wellFormed() bool {
 	return n.RepetitionType.V >= format.Required && n.RepetitionType.V <= format.Repeated && (sized || !n.Type.Valid)
 }
 
+func (n *node) optional() bool { return n.RepetitionType.V == format.Optional }
+
 func (n *node) repeated() bool { return n.RepetitionType.V == format.Repeated }
 
 var convertedKinds = map[deprecated.ConvertedType]struct {

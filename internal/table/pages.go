@@ -1,10 +1,12 @@
 package table
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 
+	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
 )
 
@@ -14,6 +16,32 @@ const (
 	// leafBytes covers a leaf's read buffers and bookkeeping.
 	leafBytes = 16 << 10
 )
+
+// A pageHeader has the fields of Parquet's PageHeader that reading needs, and so no statistics.
+type pageHeader struct {
+	Type                 format.PageType              `thrift:"1,required"`
+	UncompressedPageSize int32                        `thrift:"2,required"`
+	CompressedPageSize   int32                        `thrift:"3,required"`
+	CRC                  int32                        `thrift:"4,optional"`
+	V1                   *dataPageHeader              `thrift:"5,optional"`
+	Dictionary           *format.DictionaryPageHeader `thrift:"7,optional"`
+	V2                   *dataPageHeaderV2            `thrift:"8,optional"`
+}
+
+type dataPageHeader struct {
+	NumValues               int32           `thrift:"1,required"`
+	Encoding                format.Encoding `thrift:"2,required"`
+	DefinitionLevelEncoding format.Encoding `thrift:"3,required"`
+	RepetitionLevelEncoding format.Encoding `thrift:"4,required"`
+}
+
+type dataPageHeaderV2 struct {
+	NumValues                  int32             `thrift:"1,required"`
+	Encoding                   format.Encoding   `thrift:"4,required"`
+	DefinitionLevelsByteLength int32             `thrift:"5,required"`
+	RepetitionLevelsByteLength int32             `thrift:"6,required"`
+	IsCompressed               thrift.Null[bool] `thrift:"7,optional"`
+}
 
 // A page is the header of a dictionary or data page, of either version.
 type page struct {
@@ -39,23 +67,24 @@ type pageWalk struct {
 	left    int64 // entries in the pages to come
 }
 
-func newPageWalk(file io.ReaderAt, chunk *format.ColumnMetaData, leaf *node) pageWalk {
-	at := chunk.DataPageOffset
-	if d := chunk.DictionaryPageOffset; d > 0 && (d < at || at == 0) {
-		at = d
-	}
-	return pageWalk{file: file, leaf: leaf, codec: chunk.Codec, at: at, end: at + chunk.TotalCompressedSize, left: chunk.NumValues}
+func newPageWalk(file io.ReaderAt, chunk *chunkMetadata, leaf *node) pageWalk {
+	extent := chunk.extent()
+	return pageWalk{file: file, leaf: leaf, codec: chunk.Codec, at: extent.first, end: extent.end, left: chunk.NumValues}
 }
 
 // next returns io.EOF after the last page.
 func (w *pageWalk) next() (page, error) {
 	for w.left > 0 {
-		var h format.PageHeader
+		var h pageHeader
 		t := newThriftReader(w.file, w.at, w.end)
 		if w.at < 0 || w.at >= w.end || t.decode(&h) != nil || h.CompressedPageSize < 0 {
 			return page{}, damaged("a page header is unreadable")
 		}
 		start := t.offset()
+		if h.Type == format.DictionaryPage {
+			// Early versions of parquet-mr left this header out of the chunk's size.
+			w.end += start - w.at
+		}
 		w.at = start + int64(h.CompressedPageSize)
 		if h.Type == format.IndexPage {
 			continue
@@ -72,17 +101,17 @@ func (w *pageWalk) next() (page, error) {
 	return page{}, io.EOF
 }
 
-func (w *pageWalk) describe(h *format.PageHeader, start int64) (page, error) {
+func (w *pageWalk) describe(h *pageHeader, start int64) (page, error) {
 	p := page{PageType: h.Type, crc: uint32(h.CRC), codec: w.codec, count: -1}
-	switch v1, v2 := &h.DataPageHeader.V, &h.DataPageHeaderV2.V; {
-	case h.Type == format.DictionaryPage && h.DictionaryPageHeader.Valid:
-		p.count = int64(h.DictionaryPageHeader.V.NumValues)
-	case h.Type == format.DataPage && h.DataPageHeader.Valid:
+	switch v1, v2 := h.V1, h.V2; {
+	case h.Type == format.DictionaryPage && h.Dictionary != nil:
+		p.count = int64(h.Dictionary.NumValues)
+	case h.Type == format.DataPage && v1 != nil:
 		if w.leaf.rep > 0 && v1.RepetitionLevelEncoding != format.RLE || w.leaf.def > 0 && v1.DefinitionLevelEncoding != format.RLE {
 			return p, errors.New("the levels are not in the RLE encoding, and no other is supported: write the file again with a current library")
 		}
 		p.count, p.encoding = int64(v1.NumValues), v1.Encoding
-	case h.Type == format.DataPageV2 && h.DataPageHeaderV2.Valid:
+	case h.Type == format.DataPageV2 && v2 != nil:
 		p.count, p.encoding = int64(v2.NumValues), v2.Encoding
 		p.repBytes, p.defBytes = int64(v2.RepetitionLevelsByteLength), int64(v2.DefinitionLevelsByteLength)
 		if v2.IsCompressed.Valid && !v2.IsCompressed.V {
@@ -105,43 +134,71 @@ func (w *pageWalk) describe(h *format.PageHeader, start int64) (page, error) {
 	return p, nil
 }
 
-// streamed reports whether the page is decompressed as its values are read.
-// DuckDB writes a row group's text as one PLAIN page of up to 100 MB.
+// streamed reports whether the page is decompressed as it is read: a data page as its
+// values are needed, and a dictionary to a scratch file. DuckDB writes a row group's
+// text as one PLAIN page of up to 100 MB.
 func (p *page) streamed(leaf *node) bool {
-	return p.PageType != format.DictionaryPage && p.encoding == format.Plain && leaf.Type.V != format.Boolean && canStream(p.codec, p.raw)
+	suits := p.encoding == format.Plain && leaf.Type.V != format.Boolean
+	if p.PageType == format.DictionaryPage {
+		suits = leaf.Type.V == format.ByteArray && p.raw > heldDictionaryBytes
+	}
+	return suits && canStream(p.codec, p.raw)
 }
 
-// measure goes through the page headers, and returns the memory that reading
-// the chunk holds throughout, and what it needs besides for a moment.
-func (w *pageWalk) measure() (held, transient int64, _ error) {
+// A chunkCost is the memory that reading a column chunk takes, at most.
+type chunkCost struct {
+	held      int64 // This is needed throughout, besides leafBytes.
+	transient int64 // This is needed for a moment, by one chunk at a time.
+	row       int64 // This is what the chunk adds to one row.
+}
+
+// measure goes through the pages of a chunk of so many rows.
+func (w *pageWalk) measure(rows int64) (chunkCost, error) {
 	state, ok := decoderBytes[w.codec]
 	if !ok {
-		return 0, 0, fmt.Errorf("the codec %v is not supported: write the file with zstd or snappy", w.codec)
+		return chunkCost{}, fmt.Errorf("the codec %v is not supported: write the file with zstd or snappy", w.codec)
 	}
-	var dictionary, whole, stream, levels, previous int64
+	// One row has all the entries but the first of each other row, at most.
+	entries := min(w.left-rows+1, MaxRowBytes)
+	var dictionary, whole, stream, levels, previous, transient, largest int64
 	for {
 		p, err := w.next()
-		switch {
-		case errors.Is(err, io.EOF):
-			return dictionary + whole + stream + levels + previous + leafBytes, transient + state, nil
-		case err != nil:
-			return 0, 0, err
-		case p.PageType == format.DictionaryPage:
-			dictionary = max(dictionary, roomFor(p.raw)+4*p.count)
-		case !decodable(p.encoding, w.leaf.Type.V):
-			return 0, 0, fmt.Errorf("the encoding %v of %v values is not supported: write the file with the default encodings", p.encoding, w.leaf.Type.V)
-		case p.streamed(w.leaf):
-			stream = max(stream, streamBytes(p.codec, p.body, p.raw))
-			levels = max(levels, min(p.raw, levelBytes(w.leaf.rep, p.count)+levelBytes(w.leaf.def, p.count)), p.repBytes+p.defBytes)
-			continue
-		default:
-			whole, levels = max(whole, roomFor(p.raw)), max(levels, p.repBytes+p.defBytes)
-			if p.encoding == format.DeltaByteArray {
-				previous = max(previous, p.raw)
-			}
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return chunkCost{}, err
 		}
-		transient = max(transient, p.body.Size())
+		isDictionary := p.PageType == format.DictionaryPage
+		if !isDictionary && !decodable(p.encoding, w.leaf.Type.V) {
+			const unknown = "the encoding %v of %v values is not supported: write the file with the default encodings"
+			return chunkCost{}, fmt.Errorf(unknown, p.encoding, w.leaf.Type.V)
+		}
+		largest = max(largest, p.raw)
+		levels = max(levels, p.repBytes+p.defBytes)
+		switch streamed := p.streamed(w.leaf); {
+		case streamed && isDictionary:
+			dictionary = max(dictionary, 4*p.count)
+			transient = max(transient, streamBytes(p.codec, p.body, p.raw)+windowBytes)
+		case streamed:
+			stream = max(stream, streamBytes(p.codec, p.body, p.raw))
+			levels = max(levels, min(p.raw, levelBytes(w.leaf.rep, p.count)+levelBytes(w.leaf.def, p.count)))
+		case isDictionary:
+			dictionary = max(dictionary, roomFor(p.raw)+4*p.count)
+			transient = max(transient, p.body.Size())
+		default:
+			whole = max(whole, roomFor(p.raw))
+			transient = max(transient, p.body.Size())
+		}
+		if p.encoding == format.DeltaByteArray {
+			previous = max(previous, p.raw)
+		}
 	}
+	value := cmp.Or(int64(w.leaf.size()), largest)
+	return chunkCost{
+		held:      dictionary + whole + stream + levels + previous,
+		transient: transient + state,
+		row:       min(entries*(entryBytes+value), MaxRowBytes),
+	}, nil
 }
 
 // levelBytes bounds the encoded levels of count entries: at worst each is a run.

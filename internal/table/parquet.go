@@ -1,14 +1,14 @@
 package table
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
-	"strings"
-
-	"github.com/parquet-go/parquet-go/format"
+	"slices"
 )
+
+// metadataCopies is how many times its size metadata takes while it is decoded.
+const metadataCopies = 6
 
 // damaged does not wrap its cause: that may be io.EOF, which a caller would take
 // for the end of the rows.
@@ -18,94 +18,72 @@ func damaged(cause any) error {
 
 func surveyParquet(h *handle, s *Schema, o Options) error {
 	f := h.file
-	foot, err := readFooter(h, f.info.Size())
+	foot, err := findFooter(h)
 	if err != nil {
 		return err
 	}
-	if err := s.agree(f, foot.columns, foot.metadata); err != nil {
+	f.footerAt = foot.start
+	columnBytes, err := foot.measureColumns(s)
+	if err != nil {
 		return err
 	}
-	f.footerAt = foot.start
+	if foot.metadataBytes() > maxMetadataBytes {
+		return errLargeMetadata
+	}
+	f.footerBytes = columnBytes + windowBytes
+	f.footprint = f.footerBytes + metadataCopies*foot.metadataBytes()
+	if o.Check != nil {
+		if err := o.Check(f.footprint); err != nil {
+			return err
+		}
+	}
+	if err := foot.readColumns(); err != nil {
+		return err
+	}
+	metadata, err := foot.readMetadata()
+	if err != nil {
+		return err
+	}
+	if err := s.agree(f, foot.columns, metadata); err != nil {
+		return err
+	}
 	f.source = func(h *handle) (source, error) { return openParquet(h, s) }
-	for f.footprint = foot.footprint + windowBytes; ; {
+	return surveyGroups(foot, s, metadata)
+}
+
+// surveyGroups counts a file's rows, and adds what it says about its columns to their notes.
+func surveyGroups(foot *footer, s *Schema, metadata map[string]string) error {
+	f := foot.handle.file
+	columns := slices.Clone(s.columns) // These are in the file's order.
+	for i, at := range f.order {
+		columns[at] = s.columns[i]
+	}
+	// An old job's columns had the notes of one file only: the first with the table's very types.
+	if !f.options.Legacy || s.metadataFrom == f {
+		if err := s.adopt(foot, columns, metadata); err != nil {
+			return err
+		}
+	}
+	for {
 		g, err := foot.nextGroup()
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		f.rows += g.NumRows
+		f.rows += g.rows
+		s.addCategories(g, columns)
 	}
 }
 
-// A rowGroup is one of a file's, and its place in the table.
-type rowGroup struct {
-	*format.RowGroup
-	handle *handle
-	footer *footer
-	span   span
-}
-
-// extents returns where each column chunk lies in the file, in bytes, whether the job uses it or not.
-func (g rowGroup) extents() []span {
-	var extents []span
-	for i, leaf := range g.footer.leaves {
-		pages := newPageWalk(g.handle, &g.Columns[i].MetaData, leaf)
-		extents = append(extents, span{pages.at, pages.end})
-	}
-	return extents
-}
-
-// eachGroup visits the row groups that have any of the rows. A text file has none.
-func (f *file) eachGroup(ctx context.Context, rows span, visit func(rowGroup) error) error {
-	if f.form != parquetForm || rows.shared(f.span()) == 0 {
-		return nil
-	}
-	err := f.with(ctx, func(h *handle) (err error) {
-		g := rowGroup{handle: h, span: span{end: f.first}}
-		g.footer, err = readFooter(h, f.info.Size())
-		for err == nil && g.span.end < min(rows.end, f.span().end) {
-			if g.RowGroup, err = g.footer.nextGroup(); err != nil {
-				return err
-			}
-			if g.span = (span{g.span.end, g.span.end + g.NumRows}); rows.shared(g.span) > 0 {
-				err = visit(g)
-			}
-		}
-		return err
-	})
-	if err != nil {
-		return f.fail(ctx, err)
-	}
-	return nil
-}
-
-// measureGroup works out, from its page headers, the memory that reading a group takes.
-func measureGroup(g rowGroup) error {
-	f := g.handle.file
-	held, transient := g.footer.footprint+windowBytes+g.footer.groups.spent, int64(0)
-	for i, leaf := range g.footer.leaves {
-		chunk := &g.Columns[i].MetaData
-		pages := newPageWalk(g.handle, chunk, leaf)
-		more, moment, err := pages.measure()
-		if err == nil && pages.end > f.info.Size() {
-			err = damaged("a column runs past the file's end")
-		}
-		if err != nil {
-			return fmt.Errorf("column %q: %w", strings.Join(chunk.PathInSchema, "."), err)
-		}
-		held, transient = held+more, max(transient, moment)
-	}
-	f.footprint = max(f.footprint, held+transient)
-	return nil
-}
-
-// parquetSource reads a row group's leaves side by side.
+// parquetSource reads the used leaves of a row group side by side.
 type parquetSource struct {
 	handle    *handle
 	footer    *footer
 	widenings []widening // for each column
+	required  []bool     // The table's type for the column has no null.
 	chunks    []chunkReader
+	scratch   scratch
 	left      int64 // rows in the current group
 	at        int64
 	buf       []byte
@@ -113,14 +91,17 @@ type parquetSource struct {
 }
 
 func openParquet(h *handle, s *Schema) (source, error) {
-	foot, err := readFooter(h, h.file.info.Size())
+	foot, err := readFooter(h)
 	if err != nil {
 		return nil, err
 	}
 	if len(foot.columns) != len(s.columns) {
 		return nil, errChanged
 	}
-	p := &parquetSource{handle: h, footer: foot, widenings: make([]widening, len(s.columns))}
+	p := &parquetSource{
+		handle: h, footer: foot, scratch: scratch{dir: h.file.options.SpoolDir},
+		widenings: make([]widening, len(s.columns)), required: make([]bool, len(s.columns)),
+	}
 	for i, c := range s.columns {
 		if order := h.file.order; order != nil {
 			i = order[i]
@@ -129,9 +110,13 @@ func openParquet(h *handle, s *Schema) (source, error) {
 			return nil, errChanged
 		}
 		p.widenings[i] = newWidening(foot.columns[i], c.node)
+		p.required[i] = !c.node.optional()
 	}
 	return p, nil
 }
+
+// Close releases the scratch file.
+func (p *parquetSource) Close() error { return p.scratch.close() }
 
 func (p *parquetSource) startGroup() error {
 	for i := range p.chunks {
@@ -140,13 +125,15 @@ func (p *parquetSource) startGroup() error {
 		}
 	}
 	p.chunks = nil
+	p.scratch.size = 0
 	g, err := p.footer.nextGroup()
 	if err != nil {
 		return err
 	}
-	p.left, p.chunks = g.NumRows, make([]chunkReader, len(g.Columns))
-	for i, leaf := range p.footer.leaves {
-		p.chunks[i].pages, p.chunks[i].rowLimit = newPageWalk(p.handle, &g.Columns[i].MetaData, leaf), p.handle.file.rowLimit
+	p.left = g.rows
+	p.chunks = make([]chunkReader, len(g.chunks))
+	for i := range p.chunks {
+		p.chunks[i] = chunkReader{pages: g.pages(i), scratch: &p.scratch, rowLimit: p.handle.file.rowLimit}
 	}
 	return nil
 }
@@ -159,42 +146,67 @@ func (p *parquetSource) skip(rows int64) (err error) {
 		case p.at+p.left <= rows:
 			p.at, p.left = p.at+p.left, 0
 		default:
-			_, err = p.next()
+			err = p.readCells()
 		}
 	}
 	return err
 }
 
-func (p *parquetSource) next() (row Row, err error) {
+func (p *parquetSource) next() (Row, error) {
+	if err := p.readCells(); err != nil {
+		return Row{}, err
+	}
+	o := &p.handle.file.options
+	var fault error
+	for at, cell := range p.cells {
+		if cell != nil {
+			continue
+		}
+		name := p.footer.columns[at].Name
+		fault = fmt.Errorf("at column %q, %w", name, errTooLarge)
+		// The output would have to make up a value in the cell's place.
+		if p.required[at] && o.keeps(name) && !o.Legacy {
+			const advice = "or leave the column out with --keep, since it allows no null in the cell's place"
+			return Row{}, fmt.Errorf("row %d: %w, %s", p.at, fault, advice)
+		}
+	}
+	row := newRow(p.cells, p.at, fault)
+	clear(p.cells)
+	// The footprint has room for the buffer of long rows, and for no other large one.
+	if cap(p.buf) > windowBytes && cap(p.buf) != longBufferBytes {
+		p.buf = nil
+	}
+	return row, nil
+}
+
+// readCells reads the next row into p.cells. A cell that takes it over the limit is nil.
+func (p *parquetSource) readCells() (err error) {
 	if p.left == 0 {
 		if err := p.startGroup(); err != nil {
-			return Row{}, err
+			return err
 		}
 	}
 	p.left--
 	p.at++
 
-	var rowErr error
 	p.buf, p.cells = p.buf[:0], p.cells[:0]
 	chunks := p.chunks
 	for at, n := range p.footer.columns {
 		start := len(p.buf)
 		for i := range n.leaves {
-			if p.buf, err = chunks[i].appendRow(p.buf); err != nil {
-				return Row{}, fmt.Errorf("row %d, column %q: %w", p.at, n.Name, damaged(err))
+			p.buf, err = chunks[i].appendRow(p.buf)
+			if err != nil {
+				return fmt.Errorf("row %d, column %q: %w", p.at, n.Name, p.scratch.blame(err))
 			}
 		}
 		chunks = chunks[n.leaves:]
 		p.buf = p.widenings[at].apply(p.buf, start)
 		cell := p.buf[start:]
 		if len(p.buf) > p.handle.file.rowLimit {
-			p.buf, cell, rowErr = p.buf[:start], nil, fmt.Errorf("at column %q, %w", n.Name, errTooLarge)
+			p.buf = p.buf[:start]
+			cell = nil
 		}
 		p.cells = append(p.cells, cell)
 	}
-	row = newRow(p.cells, p.at, rowErr)
-	if clear(p.cells); cap(p.buf) > windowBytes {
-		p.buf = nil
-	}
-	return row, nil
+	return nil
 }

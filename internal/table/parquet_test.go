@@ -82,7 +82,7 @@ func TestParquetTextAndInts(t *testing.T) {
 	_, err = ids.Ints(rows[2])
 	wantError(t, err, "is null")
 	_, err = ids.Ints(rows[3])
-	wantError(t, err, "null at index 1")
+	wantError(t, err, `no token id at index 1; it reads "null"`)
 }
 
 func TestParquetRowOverTheLimit(t *testing.T) {
@@ -90,12 +90,31 @@ func TestParquetRowOverTheLimit(t *testing.T) {
 		Text string
 		IDs  []int32
 	}
-	path := writeParquet(t, t.TempDir(), "a.parquet", record{strings.Repeat("x", MaxRowBytes), []int32{1}}, record{"b", []int32{2, 3}})
-	s, rows := mustRead(t, nil, path)
-	if got := show(s, rows); got != `Text|IDs / null [1] ! / "b" [2,3]` {
-		t.Errorf("got %.200s", got)
+	type nullable struct {
+		Text string `parquet:",optional"`
+		IDs  []int32
 	}
-	wantError(t, rows[0].Err, `row 1: at column "Text", the row is larger than the limit`)
+	dir := t.TempDir()
+	long := strings.Repeat("x", MaxRowBytes)
+	required := writeParquet(t, dir, "a.parquet", record{long, []int32{1}}, record{"b", []int32{2, 3}})
+	for name, c := range map[string]struct {
+		path    string
+		options Options
+	}{
+		"nullable": {path: writeParquet(t, dir, "b.parquet", nullable{long, []int32{1}}, nullable{"b", []int32{2, 3}})},
+		"not kept": {required, Options{Want: []string{"Text"}, Keep: []string{"IDs"}}},
+		"old job":  {required, Options{Legacy: true}},
+	} {
+		r := mustOpen(t, c.options, c.path)
+		rows, err := drain(t, r)
+		if got := show(r.Schema(), rows); got != `Text|IDs / null [1] ! / "b" [2,3]` || err != nil {
+			t.Errorf("%s: got %.200s, %v", name, got, err)
+		}
+		wantError(t, firstError(rows), `row 1: at column "Text", the row is larger than the limit`)
+	}
+	// An empty text in the output would pass for the cell's value.
+	_, _, err := readAll(t, nil, required)
+	wantError(t, err, `row 1: at column "Text", the row is larger than the limit`, "--keep")
 }
 
 // A column that ends early must not look like the end of the table.
@@ -174,18 +193,6 @@ func TestParquetColumnLongerThanItsRowGroup(t *testing.T) {
 	wantError(t, err, `column "N" has more rows`)
 }
 
-func TestParquetMetadataComesFromAFileOfTheTablesTypes(t *testing.T) {
-	arrow := func(parts ...string) string {
-		for i, part := range parts {
-			parts[i] = "testdata/parts/" + part + ".parquet"
-		}
-		return mustOpen(t, Options{}, parts...).Schema().Metadata("ARROW:schema")
-	}
-	if widest := arrow("1"); widest == "" || arrow("0", "1", "2") != widest || arrow("0", "2") != "" {
-		t.Error("the metadata does not describe the table")
-	}
-}
-
 func TestParquetFootprintDoesNotGrowWithRowGroups(t *testing.T) {
 	footprint := func(groups int) int64 {
 		var buf bytes.Buffer
@@ -206,6 +213,8 @@ func TestParquetFootprintDoesNotGrowWithRowGroups(t *testing.T) {
 func TestParquetLimits(t *testing.T) {
 	deep := []format.SchemaElement{group("root", format.Required, 1)}
 	deep = append(slices.Repeat(deep, maxDepth+2), Leaf("x", format.Int32, nil))
+	wide := []format.SchemaElement{group("root", format.Required, maxFields+1)}
+	wide = append(wide, slices.Repeat([]format.SchemaElement{Leaf("x", format.Int32, nil)}, maxFields+1)...)
 	encode := func(schema []format.SchemaElement) string {
 		data, err := thrift.Marshal(new(thrift.CompactProtocol), &format.FileMetaData{Schema: schema, RowGroups: []format.RowGroup{}})
 		if err != nil {
@@ -215,9 +224,9 @@ func TestParquetLimits(t *testing.T) {
 	}
 	for _, c := range []struct{ footer, message string }{
 		{encode(deep), "deeper than the limit of 100 levels"},
-		{encode(make([]format.SchemaElement, maxFields+1)), "over the limit of 32768"},
+		{encode(wide), "over the limit of 32768"},
 		{encode([]format.SchemaElement{deep[0], Leaf("x", format.FixedLenByteArray, nil)}), `field "x" has no valid type`},
-		{"\x29\xfc\xff\xff\xff\xff\x07", "2147483647 fields"},        // the schema's length
+		{"\x29\xfc\xff\xff\xff\xff\x07", "damaged"},                  // the schema's length
 		{"\x68\xff\xff\xff\xff\x07", "is not Parquet's"},             // that of the writer's name
 		{"\x8c" + strings.Repeat("\x1c", 1<<20), "is not Parquet's"}, // structs in structs
 	} {

@@ -16,20 +16,27 @@ const mostNames = 50
 type Schema struct {
 	form      form
 	columns   []Column
-	first     string // the file that set the columns
-	hint      string // for a user who finds the columns surprising
-	metadata  map[string]string
+	first     string   // the file that set the columns
+	hint      string   // for a user who finds the columns surprising
 	shape     *shape   // of JSON Lines rows, until finish
 	spellings []string // of the JSON fields that the job reads
 	unused    []string // These are the first few columns that were left out.
+
+	// These are about Parquet files.
+	metadata      map[string]string
+	metadataFrom  *file
+	frame         *frame // This is nil if pandas wrote no file.
+	categoryBytes int64
 }
 
 // uses reports whether the job reads or keeps a column. Every format leaves the
 // others out of the schema and of its rows, and tells Schema.leaveOut of them.
 func (o Options) uses(name string) bool {
 	// An old job's rows could fail for any of their cells, and still do.
-	return o.Keep == nil || o.Legacy || hasName(o.Want, name) || hasName(o.Keep, name)
+	return o.keeps(name) || o.Legacy || hasName(o.Want, name)
 }
+
+func (o Options) keeps(name string) bool { return o.Keep == nil || hasName(o.Keep, name) }
 
 // leaveOut notes an unused column, so that a user who mistypes a name is shown it.
 func (s *Schema) leaveOut(name string) {
@@ -83,8 +90,8 @@ func (s *Schema) Column(name string) (Column, error) {
 	return Column{}, fmt.Errorf("%s: column %q could be any of %s: spell it exactly", s.first, name, quoteNames(near))
 }
 
-// Metadata returns an entry of the key-value metadata of the first Parquet file
-// that has the table's own types, or "".
+// Metadata returns one of Sluice's own entries in the key-value metadata of the
+// first Parquet file that has the table's very types, or "".
 func (s *Schema) Metadata(key string) string { return s.metadata[key] }
 
 func sameName(a, b string) bool {
@@ -124,7 +131,11 @@ func quoteNames(names []string) string {
 func (s *Schema) add(n *node) { s.columns = append(s.columns, s.newColumn(n, len(s.columns))) }
 
 func (s *Schema) newColumn(n *node, index int) Column {
-	return Column{node: n, index: index, form: s.form, tokenIDs: n.isIntList(), messages: n.isChat()}
+	c := Column{node: n, index: index, form: s.form, tokenIDs: n.isIntList(), messages: n.isChat()}
+	if s.form == parquetForm {
+		c.notes = &notes{}
+	}
+	return c
 }
 
 // finish settles the columns once every file has been surveyed.
@@ -162,7 +173,7 @@ func (s *Schema) footprint() (n int64) {
 	for _, value := range s.metadata {
 		n += int64(len(value))
 	}
-	return n
+	return n + s.NotesSize()
 }
 
 func stringNode(name string) *node {

@@ -1,17 +1,21 @@
 package table
 
 import (
-	"bufio"
 	"encoding/binary"
 	"errors"
 	"io"
-	"slices"
 
 	"github.com/klauspost/compress/snappy"
 	"github.com/parquet-go/parquet-go/format"
 )
 
-const snappyBlock = 64 << 10
+const (
+	snappyBlock = 64 << 10
+	// snappyInput is more than the usual compressors make of a block.
+	snappyInput = snappyBlock + snappyBlock/4
+	// snappyPrefix is room for the length that a block must begin with to be decoded.
+	snappyPrefix = 3
+)
 
 // snappyReader decompresses a Snappy page a block at a time. The format has no
 // blocks, but the usual compressors work on 64 KiB at a time and never refer
@@ -19,20 +23,35 @@ const snappyBlock = 64 << 10
 // itself. A page that cannot be is decompressed whole.
 type snappyReader struct {
 	stored    *io.SectionReader
-	r         *bufio.Reader
 	raw, done int64
-	in, out   []byte
+	in        []byte // After snappyPrefix bytes, this has what is read but not yet decoded.
+	out       []byte
 	pending   []byte
 }
 
 func (s *snappyReader) reset(stored *io.SectionReader, raw int64) error {
-	if s.r == nil {
-		s.r = bufio.NewReader(nil)
+	if s.in == nil {
+		s.in = make([]byte, snappyPrefix+snappyInput)
 	}
-	s.r.Reset(stored)
-	s.stored, s.raw, s.done, s.pending = stored, raw, 0, nil
-	_, err := binary.ReadUvarint(s.r)
+	*s = snappyReader{stored: stored, raw: raw, in: s.in[:snappyPrefix], out: s.out}
+	var length [binary.MaxVarintLen32]byte
+	n, _ := stored.ReadAt(length[:], 0) // A short read leaves no length.
+	_, size := binary.Uvarint(length[:n])
+	if size <= 0 {
+		return errPageSize
+	}
+	_, err := stored.Seek(int64(size), io.SeekStart)
 	return err
+}
+
+// canCutSnappy reports whether a page can be decompressed a block at a time. Only trying tells.
+func canCutSnappy(stored *io.SectionReader, raw int64) bool {
+	var s snappyReader
+	err := s.reset(stored, raw)
+	for ; err == nil && s.done < raw; s.done += snappyBlock {
+		err = s.nextBlock()
+	}
+	return err == nil
 }
 
 func (s *snappyReader) Read(p []byte) (int, error) {
@@ -55,31 +74,31 @@ func (s *snappyReader) Read(p []byte) (int, error) {
 }
 
 func (s *snappyReader) nextBlock() (err error) {
-	left := min(s.raw-s.done, snappyBlock)
-	s.in = binary.AppendUvarint(s.in[:0], uint64(left))
-	for left > 0 {
-		var tag [5]byte
-		start, _ := s.r.Peek(len(tag)) // a short read fails below
-		copy(tag[:], start)
-		in, out := snappyElement(tag)
-		if left -= out; left < 0 {
-			return errors.New("an element crosses the block's end")
-		}
-		at := len(s.in)
-		s.in = slices.Grow(s.in, int(in))[:at+int(in)]
-		if _, err := io.ReadFull(s.r, s.in[at:]); err != nil {
-			return err
-		}
+	n, _ := io.ReadFull(s.stored, s.in[len(s.in):cap(s.in)]) // What is missing is noticed below.
+	s.in = s.in[:len(s.in)+n]
+	size := min(s.raw-s.done, snappyBlock)
+	end, left := int64(snappyPrefix), size
+	for left > 0 && end < int64(len(s.in)) {
+		in, out := snappyElement(s.in[end:])
+		end += in
+		left -= out
 	}
-	s.out, err = snappy.Decode(s.out[:cap(s.out)], s.in)
+	if left != 0 || end > int64(len(s.in)) {
+		return errors.New("an element crosses the block's end")
+	}
+	prefix := binary.AppendUvarint(nil, uint64(size))
+	block := s.in[snappyPrefix-len(prefix) : end]
+	copy(block, prefix)
+	s.out, err = snappy.Decode(s.out[:cap(s.out)], block)
 	s.pending = s.out
+	s.in = append(s.in[:snappyPrefix], s.in[end:]...)
 	return err
 }
 
 // snappyElement returns how many bytes an element takes and how many it gives.
 // The tag's low two bits say whether it is a literal, or a copy with an offset
 // of one, two or four bytes.
-func snappyElement(tag [5]byte) (in, out int64) {
+func snappyElement(tag []byte) (in, out int64) {
 	n := int64(tag[0] >> 2)
 	switch tag[0] & 3 {
 	case 1:
@@ -92,7 +111,8 @@ func snappyElement(tag [5]byte) (in, out int64) {
 	if n < 60 {
 		return 2 + n, 1 + n
 	}
-	width := n - 59 // of the length that follows the tag
-	out = 1 + int64(le.Uint32(tag[1:]))&(1<<(8*width)-1)
+	width := n - 59                                  // of the length that follows the tag
+	length, _ := unpack(tag[1:], 0, uint64(8*width)) // If that is cut short, so is the element.
+	out = 1 + int64(length)
 	return 1 + width + out, out
 }

@@ -89,7 +89,7 @@ func TestASpanReadsAndHashesOnlyItsOwnRowGroups(t *testing.T) {
 	_, beside := digests(t, mustOpen(t, spanOf(9, 12), path))
 	var header int64 // of the third group's page
 	err := mustOpen(t, Options{}, path).files[0].eachGroup(t.Context(), span{6, 7}, func(g rowGroup) error {
-		header = g.Columns[0].MetaData.DataPageOffset
+		header = g.chunks[0].MetaData.DataPageOffset
 		return nil
 	})
 	data, err2 := os.ReadFile(path)

@@ -10,18 +10,22 @@ import (
 )
 
 const (
-	// maxFields bounds the fields of a Parquet schema, nested ones included, and
-	// with them every other list in a footer but that of the row groups.
+	// maxFields bounds the used fields of a Parquet schema, nested ones included.
 	maxFields = 1 << 15
-	// maxMetadataBytes bounds one part of a footer, or a page header, once decoded.
+	// maxMetadataBytes bounds the entries of a file's key-value metadata that are read.
 	maxMetadataBytes = 128 << 20
-	// structBytes covers the largest of Parquet's structs, decoded.
+	// maxStringBytes bounds any other string in a footer, such as a field's name.
+	maxStringBytes = 1 << 20
+	// structBytes covers a field of a schema, decoded, and its chunk in a row group.
 	structBytes = 1 << 10
 	// maxThriftDepth is several times what Parquet's structs need.
 	maxThriftDepth = 32
 )
 
-var errThrift = errors.New("its metadata is not Parquet's")
+var (
+	errThrift        = errors.New("its metadata is not Parquet's")
+	errLargeMetadata = fmt.Errorf("its metadata is over the limit of %d MiB", maxMetadataBytes>>20)
+)
 
 // A thriftReader decodes Parquet's metadata from a part of a file. Left to
 // itself, the library allocates whatever size it reads, and recurses as deep as
@@ -30,7 +34,6 @@ type thriftReader struct {
 	protocol
 	section *io.SectionReader
 	buf     *bufio.Reader
-	spent   int64   // bytes of heap that the last decode took
 	open    []int32 // for each level of nesting, its structs not yet ended
 }
 
@@ -51,19 +54,68 @@ func (t *thriftReader) offset() int64 {
 }
 
 func (t *thriftReader) decode(v any) error {
-	t.spent, t.open = 0, t.open[:0]
+	t.open = t.open[:0]
 	return thrift.NewDecoder(t).Decode(v)
 }
 
-// spend accounts for count items, each of which takes at least a byte of the file.
-func (t *thriftReader) spend(count, each int64) error {
-	if count > t.section.Size() {
-		return errThrift
+// eachField goes through a struct. visit must read or skip the field's value.
+func (t *thriftReader) eachField(visit func(id int16, kind thrift.Type) error) error {
+	for id := int16(0); ; {
+		field, err := t.protocol.ReadField()
+		if err != nil || field.Type == thrift.STOP {
+			return err
+		}
+		if !field.Delta {
+			id = 0
+		}
+		id += field.ID
+		if err := visit(id, field.Type); err != nil {
+			return err
+		}
 	}
-	if t.spent += count * each; t.spent > maxMetadataBytes {
-		return fmt.Errorf("its metadata is over the limit of %d MiB", maxMetadataBytes>>20)
+}
+
+// eachItem goes through a list of structs, however long. visit must read or skip one.
+func (t *thriftReader) eachItem(visit func() error) error {
+	list, err := t.protocol.ReadList()
+	if err == nil && list.Size > 0 && list.Type != thrift.STRUCT {
+		err = errThrift
 	}
-	return nil
+	for ; err == nil && list.Size > 0; list.Size-- {
+		err = visit()
+	}
+	return err
+}
+
+// skip passes over a field of a file's or a row group's metadata.
+func (t *thriftReader) skip(kind thrift.Type) (err error) {
+	switch kind {
+	case thrift.TRUE, thrift.FALSE:
+	case thrift.I16, thrift.I32, thrift.I64:
+		_, err = t.ReadInt64()
+	case thrift.BINARY:
+		_, err = t.skipBytes()
+	case thrift.STRUCT:
+		err = t.decode(new(struct{}))
+	case thrift.LIST:
+		err = t.eachItem(func() error { return t.skip(thrift.STRUCT) })
+	default:
+		err = errThrift
+	}
+	return err
+}
+
+// skipBytes passes over a string, and returns where it lies in the file.
+func (t *thriftReader) skipBytes() (span, error) {
+	size, err := t.ReadLength()
+	if err != nil {
+		return span{}, err
+	}
+	start := t.offset()
+	if _, err := t.buf.Discard(size); err != nil {
+		return span{}, errThrift
+	}
+	return span{start, t.offset()}, nil
 }
 
 func (t *thriftReader) enter(structs int32) error {
@@ -89,25 +141,24 @@ func (t *thriftReader) ReadField() (thrift.Field, error) {
 	return f, err
 }
 
+// ReadList only ever starts a list that is skipped: no struct that is decoded has one.
 func (t *thriftReader) ReadList() (thrift.List, error) {
 	l, err := t.protocol.ReadList()
 	switch {
 	case err != nil || l.Size == 0:
 		return l, err
-	case l.Size > maxFields:
-		return l, fmt.Errorf("it has %d fields or entries, over the limit of %d", l.Size, maxFields)
 	case l.Type == thrift.LIST || l.Type == thrift.MAP || l.Type == thrift.SET:
 		return l, errThrift
 	case l.Type == thrift.STRUCT:
-		return l, errors.Join(t.enter(l.Size), t.spend(int64(l.Size), structBytes))
+		return l, t.enter(l.Size)
 	}
-	return l, t.spend(int64(l.Size), 16)
+	return l, nil
 }
 
 func (t *thriftReader) ReadBytes() ([]byte, error) {
 	n, err := t.ReadLength()
-	if err == nil {
-		err = t.spend(int64(n), 1)
+	if err == nil && n > maxStringBytes {
+		err = errThrift
 	}
 	if err != nil {
 		return nil, err

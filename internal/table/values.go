@@ -32,8 +32,7 @@ func newValues(e format.Encoding, leaf *node, c cursor, d *dictionary) values {
 	size := uint64(leaf.size())
 	switch e {
 	case format.RLEDictionary, plainDictionary:
-		width := c.fixed(1)
-		indexes := runs{cursor: c, width: width}
+		indexes := newIndexes(c)
 		return func() ([]byte, bool) {
 			if i, ok := indexes.next(); ok && i < d.count {
 				return d.value(i)
@@ -61,6 +60,12 @@ func newValues(e format.Encoding, leaf *node, c cursor, d *dictionary) values {
 		return splitStreams(c.data, size)
 	}
 	return plainValues(leaf, c)
+}
+
+// newIndexes reads the numbers of values in a dictionary.
+func newIndexes(c cursor) *runs {
+	width := c.fixed(1)
+	return &runs{cursor: c, width: width}
 }
 
 func plainValues(leaf *node, c cursor) values {
@@ -128,45 +133,4 @@ func splitStreams(data []byte, size uint64) values {
 		i++
 		return value, true
 	}
-}
-
-// A dictionary is a page of PLAIN values, found by number.
-type dictionary struct {
-	leaf   *node
-	data   []byte
-	count  uint64
-	starts []uint32 // of byte arrays
-}
-
-func newDictionary(leaf *node, data []byte, count int64) (dictionary, error) {
-	d := dictionary{leaf: leaf, data: data, count: uint64(count)}
-	if leaf.size() > 0 {
-		return d, nil
-	}
-	if 4*count > int64(len(data)) {
-		return dictionary{}, errPageSize
-	}
-	d.starts = make([]uint32, count)
-	c := cursor{data: data}
-	for i := range d.starts {
-		d.starts[i] = uint32(len(data) - len(c.data))
-		c.prefixed()
-	}
-	return d, nil
-}
-
-func (d *dictionary) value(i uint64) (value []byte, ok bool) {
-	c := cursor{data: d.data}
-	switch size := uint64(d.leaf.size()); {
-	case d.leaf.Type.V == format.Boolean:
-		bit, ok := unpack(d.data, i, 1)
-		return booleans[bit], ok
-	case size == 0:
-		c.take(uint64(d.starts[i]))
-		value = c.prefixed()
-	default:
-		c.take(i * size)
-		value = c.take(size)
-	}
-	return value, !c.bad
 }

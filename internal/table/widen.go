@@ -8,12 +8,13 @@ import (
 
 // Writers that infer types give the parts of one table different schemas: a
 // field that is all null in one part has the null type there, and one that never
-// is may be required. The table takes the narrowest type that holds them all.
+// is may be required. A struct's fields come in the order of the part's first row. The
+// table takes the narrowest type that holds them all, in the first file's order.
 
 // isNull reports whether n has the type whose only value is null.
 func (n *node) isNull() bool {
 	_, null := n.LogicalType.Value.(*format.NullType)
-	return null && n.Type.Valid && n.RepetitionType.V == format.Optional
+	return null && n.Type.Valid && n.optional()
 }
 
 // parts returns the nodes that hold a nested value's contents.
@@ -35,9 +36,33 @@ func alike(a, b *node) bool {
 	case a.isNull() || b.isNull():
 		return true
 	}
-	return a.label() == b.label() && slices.EqualFunc(a.parts(), b.parts(), func(x, y *node) bool {
+	others := b.parts()
+	if a.kind == structKind {
+		others = childrenLike(a, b)
+	}
+	return a.label() == b.label() && slices.EqualFunc(a.parts(), others, func(x, y *node) bool {
 		return alike(x, y) && (a.kind != structKind || x.Name == y.Name)
 	})
+}
+
+// childrenLike returns b's children in the order of a's, if they have the same names.
+// Otherwise, as with the elements of lists, which writers name as they please, it leaves them in place.
+func childrenLike(a, b *node) []*node {
+	byName := map[string]*node{}
+	for _, child := range b.children {
+		byName[child.Name] = child
+	}
+	var ordered []*node
+	for _, child := range a.children {
+		if match := byName[child.Name]; match != nil {
+			ordered = append(ordered, match)
+		}
+		delete(byName, child.Name)
+	}
+	if len(ordered) < len(b.children) {
+		return b.children
+	}
+	return ordered
 }
 
 // appendWider appends the flattened schema of that type, with a's names.
@@ -50,8 +75,8 @@ func appendWider(dst []format.SchemaElement, a, b *node) []format.SchemaElement 
 		a.walk(func(n *node) { dst = append(dst, n.SchemaElement) })
 	} else {
 		dst = append(dst, a.SchemaElement)
-		for i, child := range a.children {
-			dst = appendWider(dst, child, b.children[i])
+		for i, other := range childrenLike(a, b) {
+			dst = appendWider(dst, a.children[i], other)
 		}
 	}
 	if dst[at].Name = name; optional {
@@ -89,7 +114,7 @@ func (w widening) add(from, to *node, defs []byte) widening {
 	if from.Type.Valid {
 		return append(w, widenedLeaf{from: from.leaf, defs: defs})
 	}
-	for i, child := range from.children {
+	for i, child := range childrenLike(to, from) {
 		w = w.add(child, to.children[i], defs)
 	}
 	return w

@@ -50,12 +50,23 @@ func (f *File) Add(g *Group) error {
 	}
 	group := format.RowGroup{NumRows: g.rows, FileOffset: f.offset, Ordinal: int16(len(f.meta.RowGroups))}
 	for _, l := range g.leaves {
+		chunk := l.chunk
+		dictionary, err := g.dictionaryPage(l, &chunk)
+		if err == nil {
+			_, err = f.out.Write(dictionary)
+		}
+		if err != nil {
+			return err
+		}
+		if dictionary != nil {
+			chunk.DictionaryPageOffset = f.offset
+		}
+		chunk.DataPageOffset = f.offset + int64(len(dictionary))
 		for _, page := range l.pages {
 			if _, err := io.CopyN(f.out, io.NewSectionReader(g.spill, page.offset, page.size), page.size); err != nil {
 				return err
 			}
 		}
-		chunk := l.chunk
 		open, err := g.encodePage(l, &chunk)
 		if err == nil {
 			_, err = f.out.Write(open)
@@ -63,7 +74,6 @@ func (f *File) Add(g *Group) error {
 		if err != nil {
 			return err
 		}
-		chunk.DataPageOffset = f.offset
 		f.offset += chunk.TotalCompressedSize
 		group.Columns = append(group.Columns, format.ColumnChunk{MetaData: chunk})
 		group.TotalByteSize += chunk.TotalUncompressedSize

@@ -7,8 +7,8 @@
 // and the finished pages of all columns wait in one scratch file.
 //
 // Rows are added to a [Group], and groups to a [File]. Pages are version 1,
-// PLAIN and zstd, which every reader takes. Both types belong to one goroutine
-// and may be dropped at any point.
+// zstd and, but for categories, PLAIN, which every reader takes. Both types belong
+// to one goroutine and may be dropped at any point.
 package pqfile
 
 import (

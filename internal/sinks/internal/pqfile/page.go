@@ -24,6 +24,9 @@ type leaf struct {
 	reps, defs, values []byte
 	count, nulls       int
 
+	dictionary *dictionary // This is nil for most leaves.
+	strays     int         // So many of the chunk's values are not in it.
+
 	chunk format.ColumnMetaData
 	pages []extent
 }
@@ -53,11 +56,20 @@ func leavesOf(column Column) (leaves []*leaf) {
 	return leaves
 }
 
-var encodings = []format.Encoding{format.Plain, format.RLE}
+var (
+	le = binary.LittleEndian
+
+	encodings           = []format.Encoding{format.Plain, format.RLE}
+	dictionaryEncodings = []format.Encoding{format.Plain, format.RLE, format.RLEDictionary}
+)
 
 func (l *leaf) startChunk() {
 	l.chunk = format.ColumnMetaData{Type: l.physical, Encoding: encodings, PathInSchema: l.path, Codec: format.Zstd}
+	if l.dictionary != nil {
+		l.chunk.Encoding = dictionaryEncodings
+	}
 	l.pages = nil
+	l.strays = 0
 }
 
 func (l *leaf) size() int { return len(l.reps) + len(l.defs) + len(l.values) }
@@ -79,7 +91,12 @@ func (l *leaf) add(rep, def byte, value []byte) {
 		}
 		l.values[len(l.values)-1] |= value[0] & 1 << bit
 	case l.physical == format.ByteArray:
-		l.values = append(binary.LittleEndian.AppendUint32(l.values, uint32(len(value))), value...)
+		l.values = append(le.AppendUint32(l.values, uint32(len(value))), value...)
+		if l.dictionary != nil {
+			if _, ok := l.dictionary.numbers[string(value)]; !ok {
+				l.strays++
+			}
+		}
 	default:
 		l.values = append(l.values, value...)
 	}
@@ -100,25 +117,34 @@ func (g *Group) encodePage(l *leaf, chunk *format.ColumnMetaData) ([]byte, error
 	if err := errors.Join(g.appendLevels(l.reps, l.maxRep), g.appendLevels(l.defs, l.maxDef)); err != nil {
 		return nil, err
 	}
-	g.raw = append(g.raw, l.values...)
-	g.page = g.zstd.EncodeAll(g.raw, g.page[:0])
-	header, err := thrift.Marshal(new(thrift.CompactProtocol), &format.PageHeader{
-		Type:                 format.DataPage,
-		UncompressedPageSize: int32(len(g.raw)),
-		CompressedPageSize:   int32(len(g.page)),
+	raw, encoding, err := l.appendValues(g.raw)
+	if err != nil {
+		return nil, err
+	}
+	g.raw = raw
+	chunk.NumValues += int64(l.count)
+	chunk.Statistics.NullCount += int64(l.nulls)
+	return g.finishPage(raw, chunk, &format.PageHeader{
+		Type: format.DataPage,
 		DataPageHeader: thrift.New(format.DataPageHeader{
 			NumValues:               int32(l.count),
-			Encoding:                format.Plain,
+			Encoding:                encoding,
 			DefinitionLevelEncoding: format.RLE,
 			RepetitionLevelEncoding: format.RLE,
 			Statistics:              format.Statistics{NullCount: int64(l.nulls)},
 		}),
 	})
+}
+
+// finishPage compresses a page, puts its header before it, and adds its size to the chunk's.
+func (g *Group) finishPage(raw []byte, chunk *format.ColumnMetaData, h *format.PageHeader) ([]byte, error) {
+	g.page = g.zstd.EncodeAll(raw, g.page[:0])
+	h.UncompressedPageSize = int32(len(raw))
+	h.CompressedPageSize = int32(len(g.page))
+	header, err := thrift.Marshal(new(thrift.CompactProtocol), h)
 	g.page = slices.Insert(g.page, 0, header...)
-	chunk.NumValues += int64(l.count)
-	chunk.Statistics.NullCount += int64(l.nulls)
 	chunk.TotalCompressedSize += int64(len(g.page))
-	chunk.TotalUncompressedSize += int64(len(header) + len(g.raw))
+	chunk.TotalUncompressedSize += int64(len(header) + len(raw))
 	return g.page, err
 }
 
@@ -138,6 +164,6 @@ func (g *Group) appendLevels(levels []byte, maxLevel byte) (err error) {
 	}
 	encoding := rle.Encoding{BitWidth: bits.Len8(maxLevel)}
 	g.levels, err = encoding.EncodeLevels(g.levels[:0], levels)
-	g.raw = append(binary.LittleEndian.AppendUint32(g.raw, uint32(len(g.levels))), g.levels...)
+	g.raw = append(le.AppendUint32(g.raw, uint32(len(g.levels))), g.levels...)
 	return err
 }

@@ -2,7 +2,6 @@ package pqfile
 
 import (
 	"bytes"
-	"encoding/base64"
 	"errors"
 	"os"
 	"path/filepath"
@@ -87,51 +86,4 @@ func TestFullDisk(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	}
-}
-
-// fieldName reads the name of a column from an Arrow schema.
-func fieldName(schema string, column int) string {
-	data, _ := base64.StdEncoding.DecodeString(schema)
-	r := flatReader{data: data[8:]}
-	fields := r.follow(r.field(r.follow(r.field(r.follow(0), 2)), 1))
-	name := r.follow(r.field(r.follow(fields+4+4*column), 0))
-	return string(r.data[name+4:][:r.read(name, 4)])
-}
-
-func pyarrowSchema(t testing.TB) (schema string, names []string) {
-	t.Helper()
-	r, err := table.Open(t.Context(), []string{"../../../table/testdata/pyarrow.parquet"}, table.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return r.Schema().Metadata(ArrowKey), r.Schema().Names()
-}
-
-// That Arrow's own readers accept the result is checked by scripts/check_tables.py.
-func TestExtendArrow(t *testing.T) {
-	original, names := pyarrowSchema(t)
-	schema, ok := ExtendArrow(original, len(names), []int{2, 5}, number, map[string]string{"k": "v"})
-	if !ok {
-		t.Fatal("pyarrow's schema was refused")
-	}
-	for i, want := range []string{names[2], names[5], "n"} {
-		if got := fieldName(schema, i); got != want {
-			t.Errorf("field %d is %q, want %q", i, got, want)
-		}
-	}
-	if _, ok := ExtendArrow(original, len(names)+1, []int{0}, number, nil); ok {
-		t.Error("a schema of other columns was accepted")
-	}
-}
-
-func FuzzExtendArrow(f *testing.F) {
-	original, names := pyarrowSchema(f)
-	data, _ := base64.StdEncoding.DecodeString(original)
-	f.Add(data)
-	f.Fuzz(func(t *testing.T, data []byte) {
-		schema, ok := ExtendArrow(base64.StdEncoding.EncodeToString(data), len(names), []int{1}, number, nil)
-		if ok && fieldName(schema, 1) != "n" {
-			t.Error("the added field is lost")
-		}
-	})
 }

@@ -1,0 +1,192 @@
+package table
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/encoding/thrift"
+	"github.com/parquet-go/parquet-go/format"
+)
+
+var onlyText = Options{Want: []string{"text"}, Keep: []string{}}
+
+func wantTable(t *testing.T, o Options, want string, inputs ...string) {
+	t.Helper()
+	r := mustOpen(t, o, inputs...)
+	rows, err := drain(t, r)
+	if got := show(r.Schema(), rows); got != want || err != nil {
+		t.Errorf("got %.300s, %v, want %.300s", got, err, want)
+	}
+}
+
+// editFooter changes a Parquet file's footer in place.
+func editFooter(t *testing.T, path string, edit func(*format.FileMetaData)) {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	start := len(data) - 8 - int(le.Uint32(data[len(data)-8:]))
+	var meta format.FileMetaData
+	if err := thrift.Unmarshal(new(thrift.CompactProtocol), data[start:len(data)-8], &meta); err != nil {
+		t.Fatal(err)
+	}
+	edit(&meta)
+	encoded, err := thrift.Marshal(new(thrift.CompactProtocol), &meta)
+	if err != nil {
+		t.Fatal(err)
+	}
+	encoded = le.AppendUint32(encoded, uint32(len(encoded)))
+	write(t, filepath.Dir(path), filepath.Base(path), string(data[:start])+string(encoded)+"PAR1")
+}
+
+type textOnly struct {
+	Text string `parquet:"text"`
+}
+
+type textAndMore struct {
+	Before []struct{ A, B int32 } `parquet:"before"`
+	Text   string                 `parquet:"text"`
+	After  string                 `parquet:"after,optional"`
+}
+
+func TestUnusedParquetColumnsDoNotMatter(t *testing.T) {
+	const drift = "testdata/written/drift"
+	wantTable(t, onlyText, `text / "a" / "b" / "c"`, drift)
+	_, _, err := readAll(t, nil, drift)
+	wantError(t, err, `column "n" is optional double`, "--keep")
+
+	dir := t.TempDir()
+	narrow := writeParquet(t, dir, "narrow.parquet", textOnly{"a"})
+	wide := writeParquet(t, dir, "wide.parquet", textAndMore{Text: "b", After: strings.Repeat("x", MaxRowBytes)})
+	wantTable(t, onlyText, `text / "a" / "b" / "a"`, narrow, wide, writeParquet(t, dir, "again.parquet", textOnly{"a"}))
+	same := writeParquet(t, dir, "same.parquet", textOnly{"b"})
+	if got, want := mustOpen(t, onlyText, wide).Footprint(), mustOpen(t, onlyText, same).Footprint(); got != want {
+		t.Errorf("the footprint is %d bytes, and %d without the unused columns", got, want)
+	}
+	_, err = mustOpen(t, onlyText, wide).Schema().Column("txet")
+	wantError(t, err, `found "text", "before", "after"`)
+
+	// An old job's row failed for a cell that it did not use, and does so again.
+	old := onlyText
+	old.Legacy = true
+	wantTable(t, old, `before|text|after / [] "b" null !`, wide)
+
+	const lzo = 3
+	for name, edit := range map[string]func(*format.FileMetaData){
+		"a codec":    func(m *format.FileMetaData) { m.RowGroups[0].Columns[0].MetaData.Codec = lzo },
+		"encryption": func(m *format.FileMetaData) { m.RowGroups[0].Columns[3].EncryptedColumnMetadata = []byte{1} },
+		"damage":     func(m *format.FileMetaData) { m.RowGroups[0].Columns[1].MetaData.DataPageOffset = 1 << 40 },
+		"a type":     func(m *format.FileMetaData) { m.Schema[2].Type.V = 99 },
+		"a name":     func(m *format.FileMetaData) { m.Schema[1].Name = "after" },
+	} {
+		t.Run(name, func(t *testing.T) {
+			path := writeParquet(t, t.TempDir(), "a.parquet", textAndMore{Text: "a"})
+			editFooter(t, path, edit)
+			wantTable(t, onlyText, `text / "a"`, path)
+			if _, _, err := readAll(t, nil, path); err == nil {
+				t.Error("the file is read with all its columns too")
+			}
+		})
+	}
+}
+
+func TestStructFieldsMatchByName(t *testing.T) {
+	wantTable(t, Options{}, `text|u|s / "a" "u1" {"x":"x1","y":"y1"} / "b" "u2" {"x":"x2","y":"y2"}`,
+		"testdata/written/field-order")
+
+	type inner struct {
+		N    int32
+		Tags []string `parquet:",list"`
+	}
+	type swapped struct {
+		Tags []string `parquet:",list"`
+		N    *int32
+	}
+	type first struct {
+		Items []inner `parquet:",list"`
+		Named map[string]inner
+	}
+	type second struct {
+		Named map[string]swapped
+		Items []swapped `parquet:",list"`
+	}
+	type renamed struct {
+		Items []struct{ N, M int32 } `parquet:",list"`
+		Named map[string]inner
+	}
+	dir := t.TempDir()
+	a := writeParquet(t, dir, "a.parquet", struct{ S first }{first{Items: []inner{{1, []string{"a"}}}}})
+	b := writeParquet(t, dir, "b.parquet", struct{ S second }{second{
+		Named: map[string]swapped{"k": {nil, new(int32(2))}},
+		Items: []swapped{{[]string{"b", "c"}, nil}, {nil, new(int32(3))}},
+	}})
+	wantTable(t, Options{}, `S / {"Items":[{"N":1,"Tags":["a"]}],"Named":{}} / `+
+		`{"Items":[{"N":null,"Tags":["b","c"]},{"N":3,"Tags":[]}],"Named":{"k":{"N":2,"Tags":[]}}}`, a, b)
+	_, _, err := readAll(t, nil, a, writeParquet(t, dir, "c.parquet", struct{ S renamed }{}))
+	wantError(t, err, `column "S" is`)
+}
+
+func TestInt96(t *testing.T) {
+	const dayMicros = daySeconds * 1e6
+	for want, micros := range map[string]int64{
+		"1969-12-31T23:59:59.999999": -1,
+		"290000-12-30T23:00:00":      9089380393200000000,
+		"-5000-01-01T00:00:00":       -219951936000000000,
+	} {
+		// This is how Spark splits a time, overflow and all.
+		julian := micros + julianEpoch*dayMicros
+		value := le.AppendUint32(le.AppendUint64(nil, uint64(julian%dayMicros*1000)), uint32(julian/dayMicros))
+		if got := string(appendTimestamp(nil, int96Time(value), false)); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestLargeDictionaryWaitsOnDisk(t *testing.T) {
+	type record struct {
+		A []byte `parquet:",dict,optional"`
+		B []byte `parquet:",dict"`
+	}
+	const images, rowsInGroup = 20, 30
+	values := make([][]byte, images)
+	random := rand.NewChaCha8([32]byte{})
+	for i := range values {
+		values[i] = make([]byte, heldDictionaryBytes/images+1000+i)
+		_, _ = random.Read(values[i][:1000])
+	}
+	var records []record
+	for i := range 2 * rowsInGroup {
+		records = append(records, record{values[i*7%images], values[i*3%images]})
+	}
+	for _, codec := range []format.CompressionCodec{format.Uncompressed, format.Zstd, format.Gzip} {
+		var buf bytes.Buffer
+		compression := parquet.Compression(parquet.LookupCompressionCodec(codec))
+		if err := parquet.Write(&buf, records, compression, parquet.MaxRowsPerRowGroup(rowsInGroup)); err != nil {
+			t.Fatal(err)
+		}
+		path := write(t, t.TempDir(), "a.parquet", buf.String())
+		r := mustOpen(t, Options{SpoolDir: t.TempDir()}, path)
+		for i, want := range records {
+			row, err := r.Read()
+			if err != nil {
+				t.Fatal(err)
+			}
+			for c, cell := range [][]byte{want.A, want.B} {
+				if got, _ := r.Schema().Columns()[c].text(row.cells[c]); !bytes.Equal(got, cell) {
+					t.Fatalf("%v: row %d, column %d is wrong", codec, i, c)
+				}
+			}
+			if held := len(r.source.(*parquetSource).chunks[0].dictionary.data); held > 0 {
+				t.Fatalf("%v: %d bytes of the dictionary are held", codec, held)
+			}
+		}
+		_, err := mustOpen(t, Options{SpoolDir: filepath.Join(t.TempDir(), "gone")}, path).Read()
+		wantError(t, err, "keeping a large dictionary on disk")
+	}
+}
