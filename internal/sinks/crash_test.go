@@ -244,11 +244,24 @@ func (u *user) newSimulator(skip string, syncs map[string]bool) *simulator {
 	return s
 }
 
+// stride is how many file operations there are from one simulated fault to the next.
+func stride() int {
+	if testing.Short() {
+		return 19
+	}
+	return 1
+}
+
 // losePower crashes before every file operation: once losing all that was not
 // synced, and then some times keeping a random part of it.
 func (u *user) losePower(skip string, syncs map[string]bool) (crashes int, err error) {
 	s, random := u.newSimulator(skip, syncs), rand.New(rand.NewPCG(1, 2))
+	operations := 0
 	s.before = func() error {
+		operations++
+		if operations%stride() != 0 {
+			return nil
+		}
 		for _, keep := range []*rand.Rand{nil, random, random} {
 			if crashes++; err == nil {
 				err = u.crash(s, keep)
@@ -264,7 +277,8 @@ func (u *user) losePower(skip string, syncs map[string]bool) (crashes int, err e
 // is also a kill. The command is then given again, and the power is lost after it.
 func (u *user) fillDisk(skip string, syncs map[string]bool) (failures int, _ error) {
 	for ; ; failures++ {
-		s, left := u.newSimulator(skip, syncs), failures
+		operation := failures * stride()
+		s, left := u.newSimulator(skip, syncs), operation
 		s.before = func() error {
 			if left--; left < 0 {
 				return syscall.ENOSPC
@@ -276,7 +290,7 @@ func (u *user) fillDisk(skip string, syncs map[string]bool) (failures int, _ err
 			return failures, nil
 		}
 		if !errors.Is(err, syscall.ENOSPC) || !strings.Contains(err.Error(), "the disk is full") {
-			return failures, fmt.Errorf("operation %d failed, and the error is %w", failures, err)
+			return failures, fmt.Errorf("operation %d failed, and the error is %w", operation, err)
 		}
 		s.before = nil
 		again := u.command
@@ -286,7 +300,7 @@ func (u *user) fillDisk(skip string, syncs map[string]bool) (failures int, _ err
 			err = fmt.Errorf("rows %v were computed again", computed)
 		}
 		if err = errors.Join(err, u.crash(s, nil)); err != nil {
-			return failures, fmt.Errorf("after operation %d failed: %w", failures, err)
+			return failures, fmt.Errorf("after operation %d failed: %w", operation, err)
 		}
 	}
 }
@@ -299,12 +313,16 @@ func TestACrashAtAnyOperationLosesAndRepeatsNothing(t *testing.T) {
 		users, syncs[u] = append(users, u), map[string]bool{}
 		crashes, err1 := u.losePower("", syncs[u])
 		failures, err2 := u.fillDisk("", syncs[u])
-		if t.Logf("%v: %d crashes and %d failures", s, crashes, failures); err1 != nil || err2 != nil || crashes < 50*len(s.commands) || failures < 12*len(s.commands) {
+		t.Logf("%v: %d crashes and %d failures", s, crashes, failures)
+		if err1 != nil || err2 != nil || crashes*stride() < 50*len(s.commands) || failures*stride() < 12*len(s.commands) {
 			t.Fatalf("%v: %v", s, errors.Join(err1, err2))
 		}
 		maps.Copy(everySync, syncs[u])
 	}
 
+	if testing.Short() {
+		return
+	}
 	// The check of the check: none of the syncs can be left out.
 	for _, skip := range slices.Sorted(maps.Keys(everySync)) {
 		var err error

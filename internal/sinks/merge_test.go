@@ -61,7 +61,7 @@ func TestMergedTypesAndLargeRowsKeepTheirBytes(t *testing.T) {
 	for i, source := range sources {
 		rows := min(openTable(t, source).Total(), 12)
 		result := func(row int64) (string, error) {
-			if i == 0 && row == 1 {
+			if i == 0 && row == 1 && !testing.Short() {
 				return strings.Repeat("x", table.MaxRowBytes+1), nil
 			}
 			return fmt.Sprint(row), nil

@@ -113,8 +113,12 @@ func testPassThrough(t *testing.T, path string) {
 
 // testManyRows crosses pages in every column, with one row far larger than a page.
 func testManyRows(t *testing.T, path string) {
+	rows := 20_000
+	if testing.Short() {
+		rows = 1000
+	}
 	var content strings.Builder
-	for i := range 20_000 {
+	for i := range rows {
 		text := strings.Repeat("x", i%40)
 		if i == 777 {
 			text = strings.Repeat("y", 1<<20)

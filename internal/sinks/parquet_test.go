@@ -55,6 +55,9 @@ func (w *heapWatcher) Err() error {
 // TestFootprints takes a table from CSV through Parquet to JSON Lines and back.
 // Its first row finishes last.
 func TestFootprints(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it needs many rows, and starts no goroutine")
+	}
 	const rows = 100_000
 	dir := t.TempDir()
 	from := filepath.Join(dir, "a.csv")
