@@ -2,9 +2,11 @@ package tokenizer
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"hash/maphash"
 	"io/fs"
+	"iter"
 	"slices"
 	"unicode/utf8"
 )
@@ -116,15 +118,59 @@ func (b *bpe) slot(left, right int32) int {
 // symbol is a link in the list of a word's tokens so far.
 type symbol struct{ id, prev, next int32 }
 
-// tokenize takes O(n log n) time, because byte-fallback models see a whole text
-// as one word.
+// window is how many characters of a word are merged at a time. Half of it is
+// many tokens, so that what follows a window does not change its first half.
+func (b *bpe) window() int { return max(4096, 32*b.vocab.longest) }
+
+var errEntangled = errors.New("a very long word has tokens that depend on text far after them, which is not supported")
+
+// tokenize takes a long word in windows, since byte-fallback models see a whole
+// text as one word. The ids are those of the whole word: a list of tokens is what BPE
+// makes of their text if each two neighbours are, and windows overlap by a token.
 func (b *bpe) tokenize(w *workspace, word []byte) bool {
 	if b.ignoreMerges {
 		if id, ok := b.vocab.find(word); ok && !w.barred.has(id) {
 			return w.emit(id)
 		}
 	}
-	symbols := b.characters(slices.Grow(w.symbols[:0], len(word)), word)
+	window := b.window()
+	w.characters = slices.Grow(w.characters[:0], min(len(word), window))
+	w.overlap = noToken
+	for id := range b.characters(word) {
+		w.characters = append(w.characters, id)
+		if len(w.characters) == window && !b.settle(w, int32(window/2)) {
+			return false
+		}
+	}
+	return b.settle(w, int32(len(w.characters)))
+}
+
+// settle merges w.characters, and emits the tokens that end by the given place.
+// Unless that is all of them, it keeps the characters from the next token on, and
+// that token must come first again.
+func (b *bpe) settle(w *workspace, upTo int32) bool {
+	symbols := b.merge(w)
+	at, end := int32(0), int32(len(symbols))
+	for ; at != end && symbols[at].next <= upTo; at = symbols[at].next {
+		w.ids = append(w.ids, symbols[at].id)
+	}
+	if w.overlap != noToken && symbols[0].id != w.overlap || at == 0 && end > 0 {
+		w.err = errEntangled
+		return false
+	}
+	if at != end {
+		w.overlap = symbols[at].id
+		w.characters = slices.Delete(w.characters, 0, int(at))
+	}
+	return w.more()
+}
+
+// merge returns the list of the tokens of w.characters, in O(n log n) time.
+func (b *bpe) merge(w *workspace) []symbol {
+	symbols := slices.Grow(w.symbols[:0], len(w.characters))
+	for at, id := range w.characters {
+		symbols = append(symbols, symbol{id, int32(at - 1), int32(at + 1)})
+	}
 	w.symbols, w.queue = symbols, slices.Grow(w.queue[:0], len(symbols))
 	end := int32(len(symbols))
 	offer := func(at int32) {
@@ -154,46 +200,42 @@ func (b *bpe) tokenize(w *workspace, word []byte) bool {
 		offer(left.prev)
 		offer(at)
 	}
-	for at := int32(0); at != end; at = symbols[at].next {
-		w.ids = append(w.ids, symbols[at].id)
-	}
-	return w.more()
+	return symbols
 }
 
-// characters appends one symbol per character of word. A character outside the
+// characters yields one id per character of word. A character outside the
 // vocabulary becomes its bytes, or else the unknown token, or else nothing.
-func (b *bpe) characters(symbols []symbol, word []byte) []symbol {
-	add := func(id int32) {
-		at := int32(len(symbols))
-		symbols = append(symbols, symbol{id, at - 1, at + 1})
-	}
-	lacksFallback := func(c byte) bool { return b.fallback[c] == noToken }
-	pendingUnk := false
-	for len(word) > 0 {
-		_, size := utf8.DecodeRune(word)
-		char := word[:size]
-		word = word[size:]
-		if id, ok := b.vocab.find(char); ok {
-			if pendingUnk {
-				add(b.unk)
+func (b *bpe) characters(word []byte) iter.Seq[int32] {
+	return func(yield func(int32) bool) {
+		going := true
+		add := func(id int32) { going = going && yield(id) }
+		lacksFallback := func(c byte) bool { return b.fallback[c] == noToken }
+		pendingUnk := false
+		for going && len(word) > 0 {
+			_, size := utf8.DecodeRune(word)
+			char := word[:size]
+			word = word[size:]
+			if id, ok := b.vocab.find(char); ok {
+				if pendingUnk {
+					add(b.unk)
+				}
+				add(id)
+				pendingUnk = false
+			} else if !slices.ContainsFunc(char, lacksFallback) {
+				for _, c := range char {
+					add(b.fallback[c]) // ahead of a pending unknown token, as in the reference
+				}
+			} else if b.unk != noToken {
+				if pendingUnk && !b.fuseUnk {
+					add(b.unk)
+				}
+				pendingUnk = true
 			}
-			add(id)
-			pendingUnk = false
-		} else if !slices.ContainsFunc(char, lacksFallback) {
-			for _, c := range char {
-				add(b.fallback[c]) // ahead of a pending unknown token, as in the reference
-			}
-		} else if b.unk != noToken {
-			if pendingUnk && !b.fuseUnk {
-				add(b.unk)
-			}
-			pendingUnk = true
+		}
+		if pendingUnk {
+			add(b.unk)
 		}
 	}
-	if pendingUnk {
-		add(b.unk)
-	}
-	return symbols
 }
 
 // minHeap does without container/heap, which would box every entry.

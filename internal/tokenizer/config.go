@@ -30,6 +30,10 @@ type config struct {
 	SpaceChinese   *bool              `json:"tokenize_chinese_chars"`
 	CleanUp        bool               `json:"clean_up_tokenization_spaces"`
 	Inputs         []string           `json:"model_input_names"`
+	TruncationSide string             `json:"truncation_side"`
+	Versions       []string           `json:"fast_tokenizer_files"`
+	Positional     []any              `json:"init_inputs"`
+	OwnCode        json.RawMessage    `json:"auto_map"`
 }
 
 // refusedOptions would each change the result if true.
@@ -99,6 +103,10 @@ func (s *spec) configure(files fs.FS) error {
 			return fmt.Errorf("%s: %w", configName, unsupported("option", option))
 		}
 	}
+	s.truncation.Direction = cmp.Or(c.TruncationSide, strings.ToLower(s.truncation.Direction))
+	if option := c.unheeded(model.Type); option != "" {
+		s.unheeded = fmt.Errorf("%s: %w", configName, unsupported("option", option))
+	}
 	if c.Added == nil {
 		if err := readOptional(files, "special_tokens_map.json", &fields); err != nil {
 			return err
@@ -148,6 +156,21 @@ func (s *spec) configure(files fs.FS) error {
 		s.added, known[a.Content] = append(s.added, a), a
 	}
 	return nil
+}
+
+// unheeded names an option with which AutoTokenizer would build another tokenizer, or fail.
+func (c *config) unheeded(modelType string) string {
+	switch {
+	case len(c.Versions) > 0: // one of them is read in place of tokenizer.json
+		return "fast_tokenizer_files"
+	case len(c.Positional) > 0:
+		return "init_inputs"
+	case !slices.Contains([]string{"", "left", "right"}, c.TruncationSide):
+		return "truncation_side"
+	case (modelType == "mistral" || modelType == "mixtral") && strings.Contains(string(c.OwnCode), "["):
+		return "auto_map" // with it, these two no longer have the generic class
+	}
+	return ""
 }
 
 // adoptAdded fills c.Added for a config from before added_tokens_decoder.

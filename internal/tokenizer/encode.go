@@ -21,15 +21,18 @@ type workspace struct {
 	t      *Tokenizer
 	ids    []int32
 	stopAt int
+	most   int       // that ids may grow to
 	guard  int       // how many more words to encode after reaching stopAt
 	barred idSet     // ids that the model must not build from smaller pieces
 	levels []scratch // one per pre-tokenizer
 	err    error
 
-	symbols []symbol // BPE
-	queue   minHeap
-	key     []byte // WordPiece
-	paths   []path // Unigram
+	characters []int32 // BPE
+	overlap    int32
+	symbols    []symbol
+	queue      minHeap
+	key        []byte // WordPiece
+	paths      []path // Unigram
 }
 
 // Encode appends the ids of text to dst, without the [Tokenizer.Affixes].
@@ -47,6 +50,7 @@ func (t *Tokenizer) Encode(dst []int32, text string, plain []Span, stopAt int) (
 		return dst, errors.New("the text is longer than 256 MiB")
 	}
 	w := &workspace{t: t, ids: dst, stopAt: math.MaxInt, levels: make([]scratch, len(t.splitters))}
+	w.most = len(dst) + len(text) + spare
 	if stopAt > 0 {
 		w.stopAt = stopAt
 	}
@@ -102,6 +106,10 @@ func (w *workspace) encodePiece(raw []byte, from, to int, plain []Span) bool {
 		return true
 	}
 	t := w.t
+	if t.swells(raw[from:to]) {
+		w.err = errSwells
+		return false
+	}
 	text := t.normalize(raw[from:to])
 	var moved []Span // plain, as offsets in text; few texts need it
 	allowed := func(id int32, start, end int) bool {
@@ -143,6 +151,10 @@ func (w *workspace) emit(id int32) bool {
 
 // more is called after each word, and returns false to end the encoding.
 func (w *workspace) more() bool {
+	if len(w.ids) > w.most {
+		w.err = errSwells
+		return false
+	}
 	if len(w.ids) >= w.stopAt {
 		w.guard--
 	}

@@ -34,6 +34,30 @@ func (f form) apply(text []byte) []byte {
 	if f.whole.QuickSpan(text) == len(text) {
 		return text
 	}
+	const step = 4 << 10
+	out := make([]byte, 0, len(text))
+	// A long text is taken in parts, since its characters take more memory than its bytes.
+	for len(text) > 0 {
+		end := min(step, len(text))
+		for end < len(text) && (!utf8.RuneStart(text[end]) || !startsAfresh(text[end:])) {
+			end++
+		}
+		out = f.appendPart(out, text[:end])
+		text = text[end:]
+	}
+	return out
+}
+
+// startsAfresh reports whether no form moves or composes the first character of
+// text, or a part of it, with those before.
+func startsAfresh(text []byte) bool {
+	var parts [64]byte
+	_, size := utf8.DecodeRune(text)
+	decomposed := norm.NFKD.Append(parts[:0], text[:size]...)
+	return norm.NFKC.Properties(text).BoundaryBefore() && norm.NFC.Properties(decomposed).BoundaryBefore()
+}
+
+func (f form) appendPart(out, text []byte) []byte {
 	chars := f.decompose(text)
 	for i := 0; i < len(chars); i++ {
 		from := i
@@ -47,7 +71,6 @@ func (f form) apply(text []byte) []byte {
 	if f.whole != f.decomposed {
 		chars = recompose(chars)
 	}
-	out := make([]byte, 0, len(text))
 	for _, c := range chars {
 		out = utf8.AppendRune(out, c.r)
 	}

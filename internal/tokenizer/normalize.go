@@ -9,7 +9,14 @@ import (
 	"unicode/utf8"
 )
 
+// A normalizer is one step, with what is known of it from its component.
 type normalizer struct {
+	rewriter
+	kind   string
+	growth float64 // the most bytes that it makes of one
+}
+
+type rewriter struct {
 	apply  func(text []byte) []byte // leaves text as it is, and may return it
 	shrink int                      // the result is at least len(text)/shrink long, unless this is unlimited
 }
@@ -20,39 +27,39 @@ func newNormalizers(root *component) (steps []normalizer, err error) {
 		if err != nil {
 			return nil, err
 		}
-		steps = append(steps, step)
+		steps = append(steps, normalizer{step, c.Type, c.growth()})
 	}
 	return steps, nil
 }
 
-func newNormalizer(c *component) (normalizer, error) {
+func newNormalizer(c *component) (rewriter, error) {
 	switch c.Type {
 	case "NFC":
-		return normalizer{nfc.apply, 4}, nil
+		return rewriter{nfc.apply, 4}, nil
 	case "NFD":
-		return normalizer{nfd.apply, 3}, nil
+		return rewriter{nfd.apply, 3}, nil
 	case "NFKC":
-		return normalizer{nfkc.apply, 8}, nil
+		return rewriter{nfkc.apply, 8}, nil
 	case "NFKD":
-		return normalizer{nfkd.apply, 4}, nil
+		return rewriter{nfkd.apply, 4}, nil
 	case "Lowercase":
-		return normalizer{lowercase, 3}, nil
+		return rewriter{lowercase, 3}, nil
 	case "StripAccents":
-		return normalizer{combiningMarks.remove, unlimited}, nil
+		return rewriter{combiningMarks.remove, unlimited}, nil
 	case "BertNormalizer":
-		return normalizer{newBertNormalizer(c).apply, unlimited}, nil
+		return rewriter{newBertNormalizer(c).apply, unlimited}, nil
 	case "Precompiled":
 		m, err := newCharsmap(c.Charsmap)
-		return normalizer{m.apply, unlimited}, err
+		return rewriter{m.apply, unlimited}, err
 	case "Strip":
-		return normalizer{stripper(c.StripLeft, c.StripRight), unlimited}, nil
+		return rewriter{stripper(c.StripLeft, c.StripRight), unlimited}, nil
 	case "Prepend":
 		prefix := []byte(c.Prepend)
-		return normalizer{func(text []byte) []byte { return slices.Concat(prefix, text) }, 1}, nil
+		return rewriter{func(text []byte) []byte { return slices.Concat(prefix, text) }, 1}, nil
 	case "Replace":
 		return newReplacer(c)
 	}
-	return normalizer{}, unsupported("normalizer", c.Type)
+	return rewriter{}, unsupported("normalizer", c.Type)
 }
 
 func (t *Tokenizer) normalize(text []byte) []byte {
@@ -104,23 +111,23 @@ func leastRun(pattern string) (n int) {
 	return n
 }
 
-func newReplacer(c *component) (normalizer, error) {
+func newReplacer(c *component) (rewriter, error) {
 	content := []byte(c.Content)
 	if old := []byte(c.Pattern.String); len(old) > 0 {
-		n := normalizer{func(text []byte) []byte { return bytes.ReplaceAll(text, old, content) }, unlimited}
+		n := rewriter{func(text []byte) []byte { return bytes.ReplaceAll(text, old, content) }, unlimited}
 		if len(content) > 0 {
 			n.shrink = (len(old) + len(content) - 1) / len(content)
 		}
 		return n, nil
 	}
 	if !spaceRun.MatchString(c.Pattern.Regex) {
-		return normalizer{}, unsupported("Replace pattern", c.Pattern.Regex)
+		return rewriter{}, unsupported("Replace pattern", c.Pattern.Regex)
 	}
 	least, inRun := leastRun(c.Pattern.Regex), unicode.IsSpace
 	if c.Pattern.Regex[0] == ' ' {
 		inRun = func(r rune) bool { return r == ' ' }
 	}
-	return normalizer{func(text []byte) []byte {
+	return rewriter{func(text []byte) []byte {
 		out := make([]byte, 0, len(text))
 		for {
 			at := bytes.IndexFunc(text, inRun)

@@ -20,6 +20,9 @@ type spec struct {
 	added  []addedToken
 	named  map[string]string
 
+	truncation struct{ Direction string }
+	unheeded   error
+
 	typed   bool // the model is given token types
 	cleanUp bool // decoding tidies the spaces round punctuation
 }
@@ -125,7 +128,7 @@ func readSpec(files fs.FS) (*spec, error) {
 	s := new(spec)
 	small := map[string]any{
 		"normalizer": &s.normalizer, "pre_tokenizer": &s.preTokenizer,
-		"post_processor": &s.postProcessor, "decoder": &s.decoder,
+		"post_processor": &s.postProcessor, "decoder": &s.decoder, "truncation": &s.truncation,
 	}
 	err := scan(files, func(r *reader, key string) error {
 		if key == "model" {
@@ -141,7 +144,7 @@ func readSpec(files fs.FS) (*spec, error) {
 	})
 	if errors.Is(err, fs.ErrNotExist) {
 		s.census.format = lines
-		if _, errLines := fs.Stat(files, linesName); errLines != nil {
+		if _, errLines := fs.Stat(files, linesName); errors.Is(errLines, fs.ErrNotExist) {
 			return nil, fmt.Errorf("%s: %w", fileName, err)
 		}
 		err = scanLines(files, s.census.count)

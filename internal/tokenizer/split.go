@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -91,7 +92,8 @@ type spaceMarker struct {
 }
 
 func (s spaceMarker) split(w *workspace, level int, text []byte, first bool) bool {
-	out := w.levels[level].bytes[:0]
+	marks := 1 + bytes.Count(text, []byte(" "))
+	out := slices.Grow(w.levels[level].bytes[:0], len(text)+1+marks*(len(s.mark)-1))
 	if (s.prepend == "always" || s.prepend == "first" && first) && text[0] != ' ' && !bytes.HasPrefix(text, s.mark) {
 		out = append(out, s.mark...)
 	}
@@ -136,7 +138,7 @@ var byteToRune, runeToByte = func() (to [256]rune, from [256 + 68]int16) {
 type byteSpeller struct{}
 
 func (byteSpeller) split(w *workspace, level int, text []byte, first bool) bool {
-	out := w.levels[level].bytes[:0]
+	out := slices.Grow(w.levels[level].bytes[:0], 2*len(text))
 	for _, c := range text {
 		out = utf8.AppendRune(out, byteToRune[c])
 	}

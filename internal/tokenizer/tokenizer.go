@@ -9,6 +9,7 @@
 package tokenizer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -35,6 +36,8 @@ type Tokenizer struct {
 	control        idSet             // the ids that plain text must not produce
 	reach          int               // the most bytes of input that one token stands for, or unlimited
 	guard          int               // how many words from its end a text's tokens are safe from what follows
+	side           string            // the end of a text that loses tokens when it is cut
+	unheeded       error             // see [Tokenizer.Unheeded]
 }
 
 // A model cuts one word into tokens. It is the one part that BPE, WordPiece and
@@ -61,7 +64,7 @@ func Load(files fs.FS) (*Tokenizer, error) {
 }
 
 func build(files fs.FS, s *spec) (t *Tokenizer, err error) {
-	t = &Tokenizer{named: s.named, typed: s.typed}
+	t = &Tokenizer{named: s.named, typed: s.typed, side: cmp.Or(s.truncation.Direction, "right"), unheeded: s.unheeded}
 	if t.model, t.vocab, err = loadModel(files, s); err != nil {
 		return nil, err
 	}
@@ -163,6 +166,28 @@ func (t *Tokenizer) WithControl(isControl func(token string) bool) *Tokenizer {
 	}
 	return &c
 }
+
+// WithLowercase returns a tokenizer that shares t's tables and starts with the
+// normalizer Lowercase, as sentence-transformers makes it for do_lower_case.
+func (t *Tokenizer) WithLowercase() *Tokenizer {
+	if slices.ContainsFunc(t.normalizers, func(n normalizer) bool { return n.kind == "Lowercase" }) {
+		return t
+	}
+	c := *t
+	first, _ := newNormalizers(&component{Type: "Lowercase"}) // which is supported
+	c.normalizers = slices.Concat(first, t.normalizers)
+	c.added = addedTokens{}
+	c.addTokens(t.added.tokens)
+	c.reach, c.guard = c.measureReach(), c.measureGuard()
+	return &c
+}
+
+// TruncationSide returns "right" if a text that is too long loses its end, and "left" if its start.
+func (t *Tokenizer) TruncationSide() string { return t.side }
+
+// Unheeded returns the refusal of an option with which AutoTokenizer would give other
+// ids, or nil. Load leaves it to the caller, since a job may have begun without it.
+func (t *Tokenizer) Unheeded() error { return t.unheeded }
 
 func (t *Tokenizer) id(token string) (int32, bool) {
 	if i := slices.IndexFunc(t.added.tokens, func(a addedToken) bool { return a.Content == token }); i >= 0 {

@@ -59,11 +59,17 @@ type path struct {
 	length int32 // of that token; 0 until there is a way
 }
 
+const longStretch = 4096
+
 // tokenize settles the word stretch by stretch, at the places that no token
 // spans, so that a text without spaces needs no long table and can stop early.
 func (u *unigram) tokenize(w *workspace, word []byte) bool {
 	paths := append(w.paths[:0], path{}) // by byte, from the start of the stretch
 	offer := func(from, length int, id int32, score float64) {
+		// A table that is this long grows once more, to all that it can need.
+		if len(paths) > longStretch {
+			paths = slices.Grow(paths, from+len(word)+1-len(paths))
+		}
 		for len(paths) <= from+length {
 			paths = append(paths, path{})
 		}
