@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/internal/sentence"
 	"github.com/sluice/sluice/internal/sinks"
 	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/internal/tokenizer"
@@ -68,15 +69,19 @@ func (c *Classification) byHead(m *Model) (*recipe, func([]float32) []float32, e
 		name, _ := names[strconv.Itoa(i)].(string)
 		c.Labels = append(c.Labels, cmp.Or(name, fmt.Sprint("LABEL_", i)))
 	}
-	r, err := m.valuesRecipe("classify", execute.Classes)
+	length, err := sentence.MaxLength(m.sentenceFiles())
+	if err != nil {
+		return nil, nil, m.unsuited(err)
+	}
+	r := valuesRecipe("classify", execute.Classes, length)
 	r.values = len(c.Labels)
 	switch kind := config["problem_type"]; {
 	case kind == "regression":
 		return nil, nil, usagef("model %s is a regression, which has no labels", m.name)
 	case kind == "multi_label_classification" || len(c.Labels) == 1:
-		return r, sigmoids, err
+		return r, sigmoids, nil
 	}
-	return r, softmax, err
+	return r, softmax, nil
 }
 
 func (c *Classification) byLabels(m *Model) (*recipe, func([]float32) []float32, error) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -25,8 +26,10 @@ type Prompt struct {
 
 	// Template, if set, is the text round Text, which goes at {{text}}. Truncate leaves it whole.
 	Template string
+	// System is a system message. It has no places, and like Template it may hold control tokens
+	// and is never cut. One that is made of a row's data belongs in Messages.
+	System string
 	// The rest are as in [Job].
-	System                       string
 	TemplateArgs                 map[string]any
 	Raw, ControlTokens, Truncate bool
 }
@@ -40,12 +43,17 @@ type Message struct {
 // Text returns the prompt that is just the text.
 func Text(text string) Prompt { return Prompt{Text: text} }
 
-func (p *Prompt) size() int {
-	bytes := len(p.Text) + 4*len(p.Tokens) + len(p.Query) + len(p.Template) + len(p.System)
+func (p *Prompt) size() stages.Size {
+	places := max(strings.Count(p.Template, "{{"), 1)
+	bytes := places*len(p.Text) + 4*len(p.Tokens) + len(p.Query) + len(p.Template) + len(p.System)
 	for _, m := range p.Messages {
-		bytes += len(m.Role) + len(m.Content)
+		bytes += len(`{"role":"","content":""},`) + len(m.Role) + len(m.Content)
 	}
-	return bytes
+	if len(p.TemplateArgs) > 0 {
+		args, _ := json.Marshal(p.TemplateArgs) // draft reports the error
+		bytes += len(args)
+	}
+	return stages.Size{Row: bytes, Text: bytes, Messages: p.Messages != nil}
 }
 
 // check refuses fields that would be ignored.
@@ -83,6 +91,7 @@ type drafter struct {
 type encoderKey struct {
 	template, system, args string
 	raw, controlTokens     bool
+	document               bool // it is for the second text of a raw pair
 }
 
 func newDrafter(m *Model, r *recipe) *drafter {
@@ -94,12 +103,14 @@ func (f *drafter) draft(p Prompt) (d stages.Draft, err error) {
 	if err := p.check(r); err != nil {
 		return d, err
 	}
-	d = stages.Draft{Raw: p.Raw || r.bare || p.Tokens != nil, Truncate: p.Truncate, Reserve: r.reserve}
+	bare := r.bare && !r.form.input.Chat
+	d = stages.Draft{Raw: p.Raw || bare || p.Tokens != nil, Truncate: p.Truncate, Reserve: r.reserve}
 	if p.Tokens != nil {
 		d.IDs = slices.Clone(p.Tokens) // the caller may reuse its own
 		return d, nil
 	}
 	key := encoderKey{template: p.Template, system: p.System, raw: d.Raw, controlTokens: p.ControlTokens}
+	key.document = r.paired && d.Raw
 	if len(p.TemplateArgs) > 0 {
 		args, err := json.Marshal(p.TemplateArgs)
 		if key.args = string(args); err != nil {
@@ -115,7 +126,15 @@ func (f *drafter) draft(p Prompt) (d stages.Draft, err error) {
 		return d, err
 	}
 	d.Whole = r.form.whole
-	if d.Rendered, err = d.Encoder.Render([]string{r.form.fold(p.Text)}); err != nil || !r.paired {
+	if err := d.Encoder.TakesText(); err != nil {
+		return d, err
+	}
+	cells := []string{p.Text}
+	if r.paired && !d.Raw {
+		cells = []string{p.Query, p.Text}
+	}
+	d.Rendered, err = d.Encoder.Render(cells)
+	if err != nil || !key.document {
 		return d, err
 	}
 	query, err := f.query(p)
@@ -148,9 +167,19 @@ func (f *drafter) encoder(key encoderKey) (_ *prompt.Encoder, err error) {
 			return nil, errors.New("Prompt.Template needs the place {{text}}, and has no other")
 		}
 	}
-	e, err := prompt.NewEncoder(m.small.Files(), m.tokenizer, t.Edit(form.before, form.fold), prompt.Options{
-		Raw: key.raw, System: key.system, ControlTokens: key.controlTokens, TemplateArgs: []byte(key.args), Now: f.started,
-	})
+	if key.document {
+		form = form.document()
+	}
+	o := prompt.Options{
+		Raw: key.raw, ControlTokens: key.controlTokens, TemplateArgs: []byte(key.args), Now: f.started, Sentence: form.input,
+	}
+	if key.system != "" {
+		o.System = prompt.Literal(key.system)
+	}
+	if f.recipe.paired && !key.raw {
+		o.Query = prompt.Column("query")
+	}
+	e, err := prompt.NewEncoder(m.small.Files(), m.tokenizer, t, o)
 	if len(f.encoders) == maxEncoders {
 		clear(f.encoders)
 	}

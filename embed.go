@@ -13,6 +13,7 @@ import (
 
 // An Embedding turns each text into a vector. It pools and normalises as the
 // model's sentence-transformers files say, and they give the default MaxContext.
+// A chat model without such files gets each text as a message, unless the job or the prompt is Raw.
 // A job writes the column embedding.
 type Embedding struct {
 	// PromptName is one of the model's own prompts, such as "query", to go before
@@ -21,17 +22,15 @@ type Embedding struct {
 }
 
 func (e Embedding) prepare(m *Model) (*recipe, func(*stages.Row) []float32, error) {
-	embedder, err := sentence.Load(m.small.Files(), m.small.Config())
-	var before string
-	if err == nil {
-		before, err = embedder.Prompt(e.PromptName)
-	}
+	embedder, err := sentence.LoadEmbedder(m.sentenceFiles(), e.PromptName)
 	if err != nil {
 		return nil, nil, m.unsuited(err)
 	}
-	r, err := m.valuesRecipe("embed", execute.Hidden)
-	r.settings, r.form.before, r.form.lower, r.lane.Pooling = e, before, embedder.Lower, lanes.Pooling(embedder.Pooling)
-	return r, func(row *stages.Row) []float32 { return embeddingOf(embedder, row.Values) }, err
+	r := valuesRecipe("embed", execute.Hidden, embedder.MaxLength)
+	r.settings = e
+	r.form.input = embedder.Input
+	r.lane.Pooling = lanes.Pooling(embedder.Pooling)
+	return r, func(row *stages.Row) []float32 { return embeddingOf(embedder, row.Values) }, nil
 }
 
 func (e Embedding) recipe(m *Model, _ *Job) (*recipe, error) {
@@ -53,15 +52,14 @@ func embeddingOf(e *sentence.Embedder, state []float32) []float32 {
 	return state[:min(cmp.Or(e.Width, len(state)), len(state))]
 }
 
-// valuesRecipe starts the recipe of a task that takes a head's values for a whole text.
-func (m *Model) valuesRecipe(name string, head execute.Head) (*recipe, error) {
-	r := &recipe{
-		name: name, lane: lanes.Options{Head: head}, form: textForm{whole: true}, bare: true,
+func (m *Model) sentenceFiles() sentence.Source {
+	return sentence.Source{Files: m.small.Files(), Config: m.small.Config(), Legacy: m.legacy}
+}
+
+// valuesRecipe starts the recipe of a task that takes a head's values for a whole text, usually of at most so many tokens.
+func valuesRecipe(name string, head execute.Head, usual int) *recipe {
+	return &recipe{
+		name: name, lane: lanes.Options{Head: head, Usual: usual}, form: textForm{whole: true}, bare: true,
 		task: func(*Model) stages.Task { return stages.Values{} },
 	}
-	var err error
-	if r.lane.Usual, err = sentence.MaxLength(m.small.Files()); err != nil {
-		return r, m.unsuited(err)
-	}
-	return r, nil
 }

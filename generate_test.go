@@ -51,8 +51,11 @@ func TestBadRowsGetErrorsAndTheRestGoOn(t *testing.T) {
 func TestAJobInWhichEveryRowFailsSaysSo(t *testing.T) {
 	job := jobOf(t, []int{999}, []int{998})
 	report, err := open(t, tiny, sluice.Options{}).Run(t.Context(), job, sluice.Generation{})
-	if !errors.Is(err, sluice.ErrEveryRowFailed) || !strings.Contains(err.Error(), "999") || report.RowErrors != 2 || len(results(t, job)) != 2 {
+	if !errors.Is(err, sluice.ErrEveryRowFailed) || !strings.HasSuffix(err.Error(), "vocabulary of 523") || report.RowErrors != 2 {
 		t.Errorf("%v, %+v", err, report)
+	}
+	if rows := results(t, job); len(rows) != 2 || !strings.Contains(rows[0].Error, "999") {
+		t.Errorf("got %+v", rows)
 	}
 }
 

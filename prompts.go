@@ -1,34 +1,62 @@
 package sluice
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 
 	"github.com/sluice/sluice/internal/prompt"
+	"github.com/sluice/sluice/internal/sentence"
 	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/internal/table"
 )
 
-func (j *Job) template() (*prompt.Template, error) {
+// template checks the job's templates, and returns that of its text.
+func (j *openJob) template() (*prompt.Template, error) {
+	if _, err := j.system(); err != nil {
+		return nil, err
+	}
 	switch {
 	case (j.Column == "") == (j.Prompt == ""):
 		return nil, errors.New("pass one of --column NAME and --prompt 'text with {{column}} places'")
 	case j.Column != "":
 		return prompt.Column(j.Column), nil
+	case j.model.legacy:
+		return prompt.ParseLegacy(j.Prompt)
 	}
 	return prompt.Parse(j.Prompt)
 }
 
-// wanted lists the columns that the job reads.
-func (j *openJob) wanted() []string {
-	return append(j.text.Columns(), j.recipe.columns...)
+// system returns the template of the job's system message, or nil.
+func (j *openJob) system() (*prompt.Template, error) {
+	switch {
+	case j.System == "":
+		return nil, nil
+	case j.model.legacy:
+		return prompt.Literal(j.System), nil
+	}
+	t, err := prompt.Parse(j.System)
+	if err != nil {
+		return nil, fmt.Errorf("--system: %w", err)
+	}
+	return t, nil
 }
 
-// withoutChat is for a task that takes text as it stands.
-func (j *Job) withoutChat(task string) error {
-	if j.Raw = true; j.System != "" || len(j.TemplateArgs) > 0 {
-		return usagef("%s uses no chat template, so it takes no --system or --template-arg: put that text in --prompt", task)
+// wanted lists the columns that the job reads.
+func (j *openJob) wanted() []string {
+	names := append(j.text.Columns(), j.recipe.columns...)
+	if system, _ := j.system(); system != nil { // which template has checked
+		names = append(names, system.Columns()...)
+	}
+	return names
+}
+
+// withoutChat is for a task that takes text as it stands, or as the model's own files say.
+func (j *openJob) withoutChat(task string) error {
+	j.Raw = j.Raw || !j.recipe.form.input.Chat
+	if j.System != "" || len(j.TemplateArgs) > 0 {
+		return usagef("%s takes no --system or --template-arg: put that text in --prompt", task)
 	}
 	return nil
 }
@@ -38,83 +66,168 @@ func (j *openJob) newEncoder(t *prompt.Template, o prompt.Options) (*prompt.Enco
 	if m.tokenizer == nil {
 		return nil, fmt.Errorf("model %s has no tokenizer.json, so it takes only a --column of token ids", m.name)
 	}
-	o.ControlTokens, o.Now = j.ControlTokens, j.record.Started
+	o.ControlTokens, o.Now, o.Legacy = j.ControlTokens, j.record.Started, m.legacy
+	j.input.Tokenizer = m.tokenizer
 	encoder, err := prompt.NewEncoder(m.small.Files(), m.tokenizer, t, o)
 	j.timed = j.timed || err == nil && encoder.Timed()
 	return encoder, err
 }
 
-func (j *openJob) promptOptions() prompt.Options {
-	return prompt.Options{Raw: j.Raw, System: j.System, TemplateArgs: j.record.TemplateArgs}
+// promptOptions is for a text of the given form.
+func (j *openJob) promptOptions(f textForm) prompt.Options {
+	system, _ := j.system() // which template has checked
+	return prompt.Options{Raw: j.Raw, System: system, TemplateArgs: j.record.TemplateArgs, Sentence: f.input}
 }
 
 // A textForm is what a task does to the job's text.
 type textForm struct {
-	before string // literal text
-	lower  bool
-	whole  bool // see [stages.Draft]
+	input sentence.Input
+	whole bool // see [stages.Draft]
 }
 
-func (f textForm) fold(text string) string {
-	if f.lower {
-		return strings.ToLower(text)
-	}
-	return text
+// document returns the form of the second text of a pair, which the model's prompt does not go before.
+func (f textForm) document() textForm {
+	f.input.Prompt = ""
+	return f
 }
 
 // textDrafter returns a function that makes the draft of a text that is not a cell of its own.
 func (f textForm) textDrafter(j *openJob) (func(text string) (stages.Draft, error), error) {
-	encoder, err := j.newEncoder(j.text.Edit(f.before, f.fold), prompt.Options{Raw: true})
+	encoder, err := j.newEncoder(j.text, j.promptOptions(f))
+	if err != nil {
+		return nil, err
+	}
 	return func(text string) (stages.Draft, error) {
-		rendered, err := encoder.Render([]string{f.fold(text)})
+		rendered, err := encoder.Render([]string{text})
 		return stages.Draft{Encoder: encoder, Rendered: rendered, Whole: true}, err
-	}, err
+	}, encoder.TakesText()
 }
 
 // renderer also takes a Column of token ids or of chat messages.
 func (f textForm) renderer(j *openJob) (stages.Renderer, error) {
 	column, _ := j.input.Reader.Schema().Column(j.Column)
-	reserve := j.recipe.reserve
+	chats := !j.Raw && !j.recipe.bare
 	switch {
 	case j.Column == "":
 	case column.TokenIDs() && (j.System != "" || len(j.TemplateArgs) > 0):
 		return nil, fmt.Errorf("--system and --template-arg need text, and column %q holds token ids", j.Column)
 	case column.TokenIDs():
-		return func(row table.Row) (stages.Draft, error) {
-			ids, err := column.Ints(row)
-			return stages.Draft{IDs: ids, Raw: true, Reserve: reserve}, err
-		}, nil
-	case column.Messages() && j.Raw:
-		return nil, fmt.Errorf("column %q holds chat messages, which need the chat template, and this job does not apply it", j.Column)
+		return j.renderIDs(column), nil
+	case column.Messages() && !chats:
+		return nil, fmt.Errorf("column %q holds chat messages, and this job takes no conversation: "+
+			"to feed it their JSON as text, pass --prompt '{{%[1]s}}' in place of --column", j.Column)
 	case column.Messages():
-		encoder, err := j.newEncoder(j.text, j.promptOptions())
-		return func(row table.Row) (stages.Draft, error) {
-			text, err := encoder.RenderMessages(column.AppendJSON(nil, row), nil)
-			return stages.Draft{Encoder: encoder, Rendered: text, Reserve: reserve}, place(row, err)
-		}, err
+		return j.renderMessages(column)
+	case chats && !j.model.legacy:
+		if err := j.refuseChatsAsText(column); err != nil {
+			return nil, err
+		}
 	}
-	return j.renderText(j.text, f)
+	render, err := j.renderText(j.text, j.promptOptions(f))
+	return j.refusingEmptyRows(render), err
 }
 
-// renderText fills a template with a row's cells.
-func (j *openJob) renderText(t *prompt.Template, f textForm) (stages.Renderer, error) {
-	columns, err := j.find(t.Columns())
+// refuseChatsAsText refuses a column whose cells could be meant as text or as conversations.
+func (j *openJob) refuseChatsAsText(column table.Column) error {
+	notation, err := j.input.Reader.ChatNotation(column)
+	if notation == "" || err != nil {
+		return err
+	}
+	parse := map[string]string{table.JSONText: "json.loads", table.PythonText: "ast.literal_eval"}[notation]
+	return fmt.Errorf("column %q holds chat messages written out as %s. "+
+		"To send each cell as the user's message, pass --prompt '{{%[1]s}}' in place of --column. "+
+		"To send it as a conversation, save the column as lists, as with pandas: "+
+		`df[%[1]q] = df[%[1]q].map(%[3]s, na_action="ignore"); df.to_json("chats.jsonl", orient="records", lines=True)`,
+		column.Name(), notation, parse)
+}
+
+func (j *openJob) renderIDs(column table.Column) stages.Renderer {
+	j.input.TextSizes = append(j.input.TextSizes, column.TextSize)
+	return func(row table.Row) (stages.Draft, error) {
+		ids, err := column.Ints(row)
+		if err == nil && len(ids) == 0 && !j.model.legacy {
+			err = place(row, fmt.Errorf("column %q is empty", column.Name()))
+		}
+		return stages.Draft{IDs: ids, Raw: true, Reserve: j.recipe.reserve}, err
+	}
+}
+
+func (j *openJob) renderMessages(column table.Column) (stages.Renderer, error) {
+	encoder, err := j.newEncoder(j.text, j.promptOptions(textForm{}))
 	if err != nil {
 		return nil, err
 	}
-	encoder, err := j.newEncoder(t.Edit(f.before, f.fold), j.promptOptions())
+	columns, err := j.bindColumns(encoder)
 	return func(row table.Row) (d stages.Draft, err error) {
-		d = stages.Draft{Encoder: encoder, Whole: f.whole, Raw: j.Raw, Reserve: j.recipe.reserve}
-		cells := make([]string, len(columns))
-		for i, column := range columns {
-			if cells[i], err = column.Text(row); err != nil {
-				return d, err
-			}
-			cells[i] = f.fold(cells[i])
+		d = stages.Draft{Encoder: encoder, Reserve: j.recipe.reserve}
+		system, err := cellsOf(row, columns[:len(columns)-1])
+		if err != nil {
+			return d, err
+		}
+		d.Rendered, err = encoder.RenderMessages(column.AppendJSON(nil, row), nil, system...)
+		return d, place(row, err)
+	}, err
+}
+
+// renderText fills a template with a row's cells.
+func (j *openJob) renderText(t *prompt.Template, o prompt.Options) (stages.Renderer, error) {
+	encoder, err := j.newEncoder(t, o)
+	if err != nil {
+		return nil, err
+	}
+	j.input.OnlyText = true
+	columns, err := j.bindColumns(encoder)
+	return func(row table.Row) (d stages.Draft, err error) {
+		d = stages.Draft{Encoder: encoder, Whole: j.recipe.form.whole, Raw: j.Raw, Reserve: j.recipe.reserve}
+		cells, err := cellsOf(row, columns)
+		if err != nil {
+			return d, err
 		}
 		d.Rendered, err = encoder.Render(cells)
 		return d, place(row, err)
-	}, err
+	}, cmp.Or(err, encoder.TakesText())
+}
+
+// bindColumns finds the columns of an encoder, and adds the text that it makes of them to a row's.
+func (j *openJob) bindColumns(encoder *prompt.Encoder) ([]table.Column, error) {
+	columns, err := j.find(encoder.Columns())
+	j.input.TextSizes = append(j.input.TextSizes, func(row table.Row) int {
+		sizes := make([]int, len(columns))
+		for i, column := range columns {
+			sizes[i] = column.TextSize(row)
+		}
+		return encoder.Size(sizes)
+	})
+	return columns, err
+}
+
+func cellsOf(row table.Row, columns []table.Column) (cells []string, err error) {
+	cells = make([]string, len(columns))
+	for i, column := range columns {
+		if cells[i], err = column.Text(row); err != nil {
+			return nil, err
+		}
+	}
+	return cells, nil
+}
+
+// refusingEmptyRows fails a row that has nothing in any cell that the job reads.
+// CSV spells a null so, and a table must give the same rows in every format.
+func (j *openJob) refusingEmptyRows(render stages.Renderer) stages.Renderer {
+	columns, _ := j.find(j.wanted()) // which open has checked
+	if j.model.legacy || len(columns) == 0 {
+		return render
+	}
+	empty := fmt.Errorf("column %q is empty", columns[0].Name())
+	if len(columns) > 1 {
+		empty = errors.New("every column that the job reads is empty")
+	}
+	return func(row table.Row) (stages.Draft, error) {
+		if !slices.ContainsFunc(columns, func(c table.Column) bool { return !c.Empty(row) }) {
+			return stages.Draft{}, place(row, empty)
+		}
+		return render(row)
+	}
 }
 
 func (j *openJob) find(names []string) (columns []table.Column, _ error) {

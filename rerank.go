@@ -18,18 +18,19 @@ type Reranking struct {
 }
 
 func (rr Reranking) prepare(m *Model) (*recipe, func(*stages.Row) float32, error) {
-	squash, err := sentence.Sigmoid(m.small.Files(), m.small.Config())
+	reranker, err := sentence.LoadReranker(m.sentenceFiles())
 	if err != nil {
 		return nil, nil, m.unsuited(err)
 	}
-	r, err := m.valuesRecipe("rerank", execute.Classes)
+	r := valuesRecipe("rerank", execute.Classes, reranker.MaxLength)
+	r.form.input = reranker.Input
 	r.settings, r.renderer, r.columns, r.values, r.paired = rr, rr.renderer, []string{rr.QueryColumn}, 1, true
 	return r, func(row *stages.Row) float32 {
-		if squash {
+		if reranker.Sigmoid {
 			sigmoids(row.Values)
 		}
 		return row.Values[0]
-	}, err
+	}, nil
 }
 
 func (rr Reranking) recipe(m *Model, _ *Job) (*recipe, error) {
@@ -46,17 +47,24 @@ func pair(query, document stages.Draft) stages.Draft {
 }
 
 func (rr Reranking) renderer(j *openJob) (stages.Renderer, error) {
-	query, err := j.renderText(prompt.Column(rr.QueryColumn), textForm{whole: true})
+	form := j.recipe.form
+	o := j.promptOptions(form)
+	if !o.Raw {
+		o.Query = prompt.Column(rr.QueryColumn)
+		render, err := j.renderText(j.text, o)
+		return j.refusingEmptyRows(render), err
+	}
+	query, err := j.renderText(prompt.Column(rr.QueryColumn), o)
 	if err != nil {
 		return nil, err
 	}
-	document, err := j.renderText(j.text, textForm{whole: true})
-	return func(row table.Row) (stages.Draft, error) {
+	document, err := j.renderText(j.text, j.promptOptions(form.document()))
+	return j.refusingEmptyRows(func(row table.Row) (stages.Draft, error) {
 		first, err := query(row)
 		if err != nil {
 			return first, err
 		}
 		second, err := document(row)
 		return pair(first, second), err
-	}, err
+	}), err
 }

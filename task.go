@@ -47,7 +47,7 @@ type recipe struct {
 	task   func(*Model) stages.Task // nil if no model runs
 
 	form     textForm
-	bare     bool                                    // it uses no chat template
+	bare     bool                                    // it uses no chat template, unless form says so
 	paired   bool                                    // a row has a query too
 	renderer func(*openJob) (stages.Renderer, error) // nil for that of form
 

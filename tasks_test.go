@@ -181,6 +181,7 @@ func TestAnEmbeddersFilesDecideItsPromptAndLength(t *testing.T) {
 		t.Errorf("a long row has the error %q", long.Error)
 	}
 	check(t, os.Remove(filepath.Join(dir, "config_sentence_transformers.json")))
+	m = open(t, dir, sluice.Options{})
 	if !slices.Equal(document.Embedding, embed("", "say: the gate").Embedding) || !slices.Equal(query.Embedding, embed("", "ask: the gate").Embedding) {
 		t.Error("the prompts are not the text before each row")
 	}
@@ -195,8 +196,6 @@ func TestATaskThatAModelCannotDoIsRefused(t *testing.T) {
 	dense, greatest := copyTiny(t, t.TempDir()), copyTiny(t, t.TempDir())
 	writeEmbedder(t, dense, "{}", "Dense")
 	writeEmbedder(t, greatest, `{"pooling_mode_max_tokens":true}`)
-	wrapped := copyTiny(t, t.TempDir())
-	check(t, os.WriteFile(filepath.Join(wrapped, "sentence_bert_config.json"), []byte(`{"modality_config":{"message":{}}}`), 0o666))
 	const bert, classes = "testdata/families/bert", "testdata/families/bert-classes"
 	for _, c := range []struct {
 		model string
@@ -208,7 +207,6 @@ func TestATaskThatAModelCannotDoIsRefused(t *testing.T) {
 		{tiny, sluice.Classification{Labels: []string{"a"}}, "2 to 1024 labels"},
 		{tiny, sluice.Classification{Labels: []string{"a", "a"}}, `cannot tell "a"`},
 		{tiny, sluice.Embedding{PromptName: "query"}, `no prompt named "query"`},
-		{wrapped, sluice.Embedding{}, "modality_config.message"},
 		{"testdata/families/qwen3-base", sluice.Scoring{}, "does not predict text"},
 		{dense, sluice.Embedding{}, "models.Dense"},
 		{greatest, sluice.Embedding{}, "max_tokens"},

@@ -18,7 +18,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"slices"
@@ -27,13 +26,9 @@ import (
 
 	"github.com/ardanlabs/jinja"
 
+	"github.com/sluice/sluice/internal/excerpt"
 	"github.com/sluice/sluice/internal/tokenizer"
 )
-
-const maxConfigBytes = 64 << 20
-
-// ErrNoTemplate is the error of Load for a model without a chat template.
-var ErrNoTemplate = errors.New("the model has no chat template")
 
 // Options are the values that a template sees besides the messages.
 type Options struct {
@@ -43,8 +38,12 @@ type Options struct {
 	// {"enable_thinking": false}. They take precedence over the tokens. A name
 	// that the template never reads is refused.
 	Args json.RawMessage
+	// Defaults is like Args, which go over it, but any of its names may be unread.
+	Defaults json.RawMessage
 	// Now is the time that strftime_now reports. Zero means the time of loading.
 	Now time.Time
+	// Legacy accepts the Args that a job with a record of version 1 began with.
+	Legacy bool
 }
 
 // Template is a compiled chat template.
@@ -53,79 +52,29 @@ type Template struct {
 	compiled *jinja.Template
 	program
 	control []string
+	// leavesTools says that transformers takes another template when it is given tools.
+	leavesTools bool
+
 	vars    map[string]jinja.Value
 	varSize extent
 	now     time.Time
 }
 
-// Load compiles chat_template.jinja or, failing that, the chat_template of
-// tokenizer_config.json: a string, or the entry of a list that is named "default".
+// Load compiles the template that [ReadSource] finds.
 func Load(files fs.FS, o Options) (*Template, error) {
-	const configName, templateName = "tokenizer_config.json", "chat_template.jinja"
-	var config struct {
-		Template json.RawMessage `json:"chat_template"`
-		Control  []string        `json:"chat_control_tokens"`
-	}
-	data, err := readFile(files, configName, maxConfigBytes)
-	if err == nil {
-		err = json.Unmarshal(data, &config)
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s: %w", configName, err)
-	}
-	file := templateName
-	data, err = readFile(files, templateName, maxSourceBytes)
-	source := string(data)
-	if errors.Is(err, fs.ErrNotExist) {
-		file = configName
-		source, err = defaultTemplate(config.Template)
-	}
-	if errors.Is(err, ErrNoTemplate) {
+	source, err := ReadSource(files)
+	if err != nil {
 		return nil, err
 	}
-	var t *Template
+	t, err := compile(source.Text, o)
 	if err == nil {
-		t, err = compile(source, o)
+		t.file, t.control, t.leavesTools = source.file, source.control, source.leavesTools && !o.Legacy
+		err = t.checkFlags(o.Args)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("chat template in %s: %w", file, err)
+		return nil, fmt.Errorf("chat template in %s: %w", source.file, err)
 	}
-	t.file, t.control = file, config.Control
 	return t, nil
-}
-
-func readFile(files fs.FS, name string, most int64) ([]byte, error) {
-	f, err := files.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	data, err := io.ReadAll(io.LimitReader(f, most+1))
-	if err == nil && int64(len(data)) > most {
-		err = fmt.Errorf("the file may have at most %d bytes", most)
-	}
-	return data, errors.Join(err, f.Close())
-}
-
-func defaultTemplate(field json.RawMessage) (string, error) {
-	var source string
-	if len(field) == 0 || json.Unmarshal(field, &source) == nil {
-		if source == "" {
-			return "", ErrNoTemplate
-		}
-		return source, nil
-	}
-	var list []struct{ Name, Template string }
-	if err := json.Unmarshal(field, &list); err != nil {
-		return "", errors.New("chat_template is neither a string nor a list of named templates")
-	}
-	var names []string
-	for _, entry := range slices.Backward(list) {
-		if entry.Name == "default" {
-			return entry.Template, nil
-		}
-		names = append(names, entry.Name)
-	}
-	return "", fmt.Errorf("none of the templates %q is named \"default\"", names)
 }
 
 func compile(source string, o Options) (t *Template, err error) {
@@ -140,20 +89,57 @@ func compile(source string, o Options) (t *Template, err error) {
 		t.vars[variable(name)] = jinja.NewString(token)
 	}
 	var in reader
-	names, err := in.variables([]byte(o.Args), t.vars)
-	if err != nil {
-		return nil, fmt.Errorf("template arguments: %w", err)
+	for _, args := range []json.RawMessage{o.Defaults, o.Args} {
+		if _, err := in.variables([]byte(args), t.vars); err != nil {
+			return nil, fmt.Errorf("template arguments: %w", err)
+		}
 	}
 	t.varSize = in.extent
 	source, t.program = rewrite(source)
-	for _, name := range names {
-		if !t.reads[name] {
-			return nil, fmt.Errorf("it never reads a variable %q, so --template-arg %s would do nothing: check the spelling, or drop it", name, name)
-		}
-	}
 	t.vars[literalsName] = jinja.NewList(t.literals)
 	t.compiled, err = jinja.Compile(source)
 	return t, err
+}
+
+// checkFlags refuses an argument for all rows that would do nothing.
+func (t *Template) checkFlags(args []byte) error {
+	name, found, err := t.unread(args)
+	if found && err == nil {
+		return fmt.Errorf("it never reads a variable %q, so --template-arg %s would do nothing: check the spelling, or drop it", name, name)
+	}
+	return err
+}
+
+// CheckArgs refuses an argument of one row that would do nothing.
+func (t *Template) CheckArgs(args []byte) error {
+	name, found, err := t.unread(args)
+	if found && err == nil {
+		err = excerpt.Add(errors.New("the template never reads one of them: drop it, or correct its name"), name)
+	}
+	if err != nil {
+		return fmt.Errorf("template arguments: %w", err)
+	}
+	return nil
+}
+
+// unread finds the first name of a JSON object that the template never reads.
+func (t *Template) unread(args []byte) (name string, found bool, err error) {
+	vars := map[string]value{}
+	names, err := new(reader).variables(args, vars)
+	for _, name := range names {
+		if name == "tools" && t.leavesTools && !vars[variable(name)].IsNone() {
+			return "", false, errors.New(`the model has a separate template for tools, named "tool_use", which is not supported`)
+		}
+		if !t.reads[name] {
+			return name, true, nil
+		}
+	}
+	return "", false, err
+}
+
+// Has reports whether text is one of the template's own strings, as is a role that it has a branch for.
+func (t *Template) Has(text string) bool {
+	return slices.ContainsFunc(t.literals, func(v jinja.Value) bool { return v.AsString() == text })
 }
 
 // Timed reports whether the template can read the time.
@@ -163,22 +149,21 @@ func (t *Template) Timed() bool { return t.reads["strftime_now"] }
 // tokenize=False), and the spans of it that were made from data. No message's
 // text is evaluated.
 //
-// A system message, unless empty, comes first; errors count the others from 1.
+// Errors count from 1 the messages that are not Added.
 // args, unless empty, is a JSON object of variables that go over Options.Args.
-// Its strings are data.
-func (t *Template) Render(system string, messages []Message, args []byte) (text string, data []tokenizer.Span, err error) {
+// Its strings are data. An error has no data, except in its excerpt.
+func (t *Template) Render(messages []Message, args []byte) (text string, data []tokenizer.Span, err error) {
 	in := reader{data: true}
 	r := &run{template: t, types: map[any]string{}, numbers: make(map[*jinja.Dict]int, len(messages)+1)}
-	first := 1
-	if system != "" {
-		first, messages = 0, append([]Message{{Role: "system", Content: system}}, messages...)
-	}
-	list := make([]value, len(messages))
+	list, number := make([]value, len(messages)), 0
 	for i, m := range messages {
-		if list[i], err = in.message(m); err != nil {
-			return "", nil, fmt.Errorf("message %d: %w", first+i, err)
+		if !m.Added {
+			number++
 		}
-		r.numbers[list[i].AsDict()] = first + i
+		if list[i], err = in.message(m); err != nil {
+			return "", nil, fmt.Errorf("message %d: %w", number, err)
+		}
+		r.numbers[list[i].AsDict()] = number
 	}
 	vars := r.globals()
 	maps.Copy(vars, t.vars)
@@ -188,7 +173,11 @@ func (t *Template) Render(system string, messages []Message, args []byte) (text 
 	vars[variable("messages")] = jinja.NewList(list)
 	r.budget = newBudget(extent{t.varSize.bytes + in.bytes, t.varSize.values + in.values})
 	if text, err = t.execute(vars); err != nil {
-		if r.reading > 0 && len(list)+first > 2 {
+		// Numbers are not traced, so any message that is put together may hold data.
+		if !errors.As(err, new(fixedError)) && (len(args) > 0 || slices.ContainsFunc(messages, Message.hasData)) {
+			err = excerpt.Add(errors.New("it fails on this row"), err.Error())
+		}
+		if r.reading > 0 && number > 1 {
 			err = fmt.Errorf("at message %d: %w", r.reading, err)
 		}
 		return "", nil, fmt.Errorf("chat template in %s: %w", t.file, err)
@@ -217,7 +206,16 @@ func (t *Template) IsControl(token string) bool {
 // unwinds through the engine and never leaves this package.
 type failure struct{ error }
 
-func fail(format string, args ...any) { panic(failure{fmt.Errorf(format, args...)}) }
+// A fixedError has a message that is the same for every row.
+type fixedError struct{ error }
+
+func fail(format string, args ...any) {
+	err := fmt.Errorf(format, args...)
+	if len(args) == 0 {
+		err = fixedError{err}
+	}
+	panic(failure{err})
+}
 
 // refuse fails on what Jinja2 can do and this package cannot.
 func refuse(format string, args ...any) {

@@ -37,7 +37,7 @@ func renderData(source string, args json.RawMessage) (string, []tokenizer.Span, 
 		return "", nil, err
 	}
 	if args == nil {
-		return t.Render("", nil, nil)
+		return t.Render(nil, nil)
 	}
 	var vars map[string]json.RawMessage
 	var list struct{ Messages []json.RawMessage }
@@ -62,7 +62,7 @@ func renderData(source string, args json.RawMessage) (string, []tokenizer.Span, 
 	if args, err = json.Marshal(vars); err != nil {
 		return "", nil, err
 	}
-	return t.Render("", messages, args)
+	return t.Render(messages, args)
 }
 
 // The committed cases must all render as in Jinja2. Other cases may be refused,
@@ -149,7 +149,7 @@ func TestLoad(t *testing.T) {
 		var got string
 		template, err := Load(files, Options{})
 		if err == nil {
-			got, _, err = template.Render("", []Message{{Role: "user", Content: "{{ 1 }}"}}, nil)
+			got, _, err = template.Render([]Message{{Role: "user", Content: "{{ 1 }}"}}, nil)
 		}
 		if err != nil {
 			got = err.Error()

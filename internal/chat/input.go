@@ -2,6 +2,7 @@ package chat
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/ardanlabs/jinja"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/sluice/sluice/internal/excerpt"
 	"github.com/sluice/sluice/internal/tokenizer"
 )
 
@@ -26,7 +28,13 @@ type Message struct {
 	// Fields, if set, gives the other fields, which are all data, and the order.
 	// The values that it has for "role" and "content" are not read.
 	Fields []Field
+	// AsParts gives the template the content as a list of one part, of the type "text".
+	AsParts bool
+	// Added says that the message is not one of a row's list, so that errors do not count it.
+	Added bool
 }
+
+func (m Message) hasData() bool { return len(m.Data)+len(m.Fields) > 0 }
 
 // A Field is a name and a JSON value.
 type Field struct {
@@ -80,7 +88,14 @@ func (in *reader) message(m Message) (v value, err error) {
 	}
 	in.count()
 	in.bytes += len(m.Content)
-	d.Set("content", jinja.NewString(traced{m.Content, m.Data}.whole()))
+	content := jinja.NewString(traced{m.Content, m.Data}.whole())
+	if m.AsParts {
+		part := jinja.NewDict()
+		part.AsDict().Set("type", jinja.NewString("text"))
+		part.AsDict().Set("text", content)
+		content = jinja.NewList([]value{part})
+	}
+	d.Set("content", content)
 	return v, nil
 }
 
@@ -91,7 +106,7 @@ func (in *reader) variables(object jsontext.Value, vars map[string]value) (names
 		return nil, nil
 	}
 	if object.Kind() != '{' || !object.IsValid() {
-		return nil, fmt.Errorf("%.40q is not a JSON object with each name once", []byte(object))
+		return nil, excerpt.Add(errors.New("they are not a JSON object with each name once"), []byte(object))
 	}
 	args := in.value(jsontext.NewDecoder(bytes.NewBuffer(object)), true).AsDict()
 	for _, key := range args.Keys {
@@ -148,7 +163,7 @@ func number(text string) value {
 	}
 	x, _ := strconv.ParseFloat(text, 64) // a JSON number can only be out of range
 	if math.IsInf(x, 0) || !strings.ContainsAny(text, ".eE") {
-		refuse("the number %.30s, which needs more than 64 bits,", text)
+		panic(failure{excerpt.Add(fmt.Errorf("a number of more than 64 bits is not supported: %w", errors.ErrUnsupported), text)})
 	}
 	return jinja.NewFloat(x)
 }

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -163,8 +164,12 @@ func (r *run) globals() map[string]value {
 	vars := map[string]value{
 		operationName: jinja.NewCallable(operationName, r.operate),
 		variable("raise_exception"): function(func(c call) value {
-			fail("%.1000s", r.read(r.str(c.bind("raise_exception", "message")[0])).text)
-			return value{}
+			text := r.read(r.str(c.bind("raise_exception", "message")[0])).text
+			err := fmt.Errorf("%.1000s", text)
+			if r.template.Has(text) {
+				err = fixedError{err}
+			}
+			panic(failure{err})
 		}),
 		variable("strftime_now"): function(func(c call) value {
 			format := r.read(r.bracketed(c.bind("strftime_now", "format")[0]))

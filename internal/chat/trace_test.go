@@ -59,11 +59,11 @@ func FuzzRender(f *testing.F) {
 			}
 			return
 		}
-		text, data, err := template.Render("", nil, args)
+		text, data, err := template.Render(nil, args)
 		if _, err := new(reader).variables(args, template.vars); err != nil {
 			t.Fatal(err)
 		}
-		want, none, errWant := template.Render("", nil, nil)
+		want, none, errWant := template.Render(nil, nil)
 		for _, err := range []error{err, errWant} {
 			if err != nil && strings.HasPrefix(err.Error(), "chat template in : jinja ") && !strings.Contains(source, "raise_exception") {
 				t.Fatal(err)

@@ -2,14 +2,17 @@ package prompt
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sluice/sluice/internal/chat"
+	"github.com/sluice/sluice/internal/excerpt"
 	"github.com/sluice/sluice/internal/tokenizer"
 )
 
@@ -20,6 +23,7 @@ const maxEscape = 6
 // points into the row's JSON, so that a huge one is not copied.
 type conversation struct {
 	messages []message
+	cells    cellRow // of the system message that goes before them
 	args     []byte
 }
 
@@ -28,15 +32,24 @@ type message struct {
 	parts  []jsontext.Value // of the content: JSON strings, none empty
 	size   int              // at most that of the content
 	fields []chat.Field
+	calls  bool // it has tool calls
 }
 
+// shareGPTRoles has the role of each speaker that a ShareGPT turn may be "from".
+var shareGPTRoles = map[string]string{
+	"human": "user", "gpt": "assistant", "user": "user", "assistant": "assistant", "system": "system", "tool": "tool",
+}
+
+var errSpeaker = errors.New(`its "from" is none of human, gpt, system, user, assistant and tool: ` +
+	"if the column is no conversation, name it in --prompt")
+
 // readMessages checks a JSON array of messages. If hasSystem, none may be a system message.
-func readMessages(list jsontext.Value, hasSystem bool) (messages []message, err error) {
+func (e *Encoder) readMessages(list jsontext.Value, hasSystem bool) (messages []message, err error) {
 	switch kind := list.Kind(); {
 	case kind == 'n' || len(list) == 0:
 		return nil, errors.New("the list of messages is null")
 	case kind != '[':
-		return nil, fmt.Errorf("the messages are not a list: %.40q", []byte(list))
+		return nil, excerpt.Add(errors.New("the messages are not a list"), []byte(list))
 	}
 	values := 0
 	count := func() error {
@@ -46,7 +59,10 @@ func readMessages(list jsontext.Value, hasSystem bool) (messages []message, err 
 		return nil
 	}
 	err = each(list, func(_ string, object jsontext.Value) error {
-		m, err := readMessage(object, count)
+		m, err := readMessage(object, !e.options.Legacy, count)
+		if m.role == "developer" && !e.options.Legacy && !e.chat.Has(m.role) {
+			m.role = "system" // which is what OpenAI called it before
+		}
 		if err == nil && hasSystem && m.role == "system" {
 			err = errors.New("it is a system message, and so is --system: drop one of them")
 		}
@@ -64,43 +80,58 @@ func readMessages(list jsontext.Value, hasSystem bool) (messages []message, err 
 	return messages, nil
 }
 
-func readMessage(object jsontext.Value, count func() error) (m message, err error) {
+func readMessage(object jsontext.Value, shareGPT bool, count func() error) (m message, err error) {
 	if object.Kind() != '{' {
-		return m, fmt.Errorf("%.40q is not an object with a role and a content", []byte(object))
+		return m, excerpt.Add(errors.New("it is not an object with a role and a content"), []byte(object))
 	}
-	var role, content jsontext.Value
-	var calls bool
+	var role, content, from, value jsontext.Value
 	err = each(object, func(name string, v jsontext.Value) error {
-		switch m.fields = append(m.fields, chat.Field{Name: name, Value: v}); {
+		m.fields = append(m.fields, chat.Field{Name: name, Value: v})
+		switch {
 		case v.Kind() == 'n':
 		case name == "role":
 			role = v
 		case name == "content":
 			content = v
+		case name == "from":
+			from = v
+		case name == "value":
+			value = v
 		case name == "tool_calls":
-			calls = len(bytes.Trim(v, "[] \t\r\n")) > 0
+			m.calls = len(bytes.Trim(v, "[] \t\r\n")) > 0
 		}
 		return count()
 	})
+	shareGPT = shareGPT && role == nil && content == nil && from != nil
+	if shareGPT {
+		role, content = from, value
+	}
 	switch {
 	case err != nil:
 		return m, err
 	case role == nil || string(role) == `""`:
 		return m, errors.New(`it has no "role"`)
 	case role.Kind() != '"':
-		return m, fmt.Errorf("its role %.40s is not a string", []byte(role))
+		return m, excerpt.Add(errors.New("its role is not a string"), []byte(role))
 	}
 	m.role = unquote(role, math.MaxInt)
+	if shareGPT {
+		speaker := m.role
+		m.role = shareGPTRoles[speaker]
+		if m.role == "" {
+			return m, excerpt.Add(errSpeaker, speaker)
+		}
+	}
 	add := func(_ string, part jsontext.Value) (err error) {
 		if part, err = textOf(part); len(part) > len(`""`) {
 			m.parts = append(m.parts, part)
 			n := len(part) - len(`""`)
 			m.size += max(n/maxEscape, n-(maxEscape-1)*bytes.Count(part, []byte(`\`)))
 		}
-		return errors.Join(err, count())
+		return cmp.Or(err, count())
 	}
 	switch {
-	case content == nil && calls: // OpenAI's format allows this, and vLLM gives the template ""
+	case content == nil && m.calls: // OpenAI's format allows this, and vLLM gives the template ""
 		return m, nil
 	case content == nil:
 		return m, errors.New(`it has no "content"`)
@@ -109,7 +140,7 @@ func readMessage(object jsontext.Value, count func() error) (m message, err erro
 	case content.Kind() == '[':
 		err = each(content, add)
 	default:
-		err = fmt.Errorf("its content %.40s is neither a string nor a list of parts", []byte(content))
+		err = excerpt.Add(errors.New("its content is neither a string nor a list of parts"), []byte(content))
 	}
 	return m, err
 }
@@ -137,7 +168,7 @@ func textOf(part jsontext.Value) (text jsontext.Value, err error) {
 	case kind.Kind() != '"':
 		return nil, errors.New(`a part of its content has no "type"`)
 	case unquote(kind, len("text")+1) != "text":
-		return nil, fmt.Errorf(`content of type %.40s is not supported, only "text"`, []byte(kind))
+		return nil, excerpt.Add(errors.New(`a part of its content has a type other than "text", which is not supported`), unquote(kind, 100))
 	case text.Kind() != '"':
 		return nil, errors.New(`a part of its content has no "text" string`)
 	}
@@ -148,34 +179,37 @@ func textOf(part jsontext.Value) (text jsontext.Value, err error) {
 func each(container jsontext.Value, visit func(name string, v jsontext.Value) error) error {
 	dec := jsontext.NewDecoder(bytes.NewBuffer(container)) // which it reads in place
 	if _, err := dec.ReadToken(); err != nil {
-		return err
+		return notJSON(err)
 	}
 	for next := dec.PeekKind(); next != ']' && next != '}'; next = dec.PeekKind() {
 		var name string
 		if container.Kind() == '{' {
 			t, err := dec.ReadToken()
 			if err != nil {
-				return err
+				return notJSON(err)
 			}
 			name = t.String()
 		}
 		v, err := dec.ReadValue()
-		if err == nil {
-			end := int(dec.InputOffset())
-			err = visit(name, container[end-len(v):end:end])
-		}
 		if err != nil {
+			return notJSON(err)
+		}
+		end := int(dec.InputOffset())
+		if err := visit(name, container[end-len(v):end:end]); err != nil {
 			return err
 		}
 	}
 	if _, err := dec.ReadToken(); err != nil {
-		return err
+		return notJSON(err)
 	}
 	if rest := bytes.Trim(container[dec.InputOffset():], " \t\r\n"); len(rest) > 0 {
-		return fmt.Errorf("%.20q follows the end of the list", rest)
+		return excerpt.Add(errors.New("text follows the end of the list"), rest)
 	}
 	return nil
 }
+
+// notJSON keeps the decoder's message apart, since it quotes names and characters.
+func notJSON(err error) error { return excerpt.Add(errors.New("it is not valid JSON"), err.Error()) }
 
 // unquote returns the text of a valid JSON string: all of it, or a start of at
 // least most bytes, after which there may be rubbish.
@@ -199,23 +233,25 @@ func (m message) content(most int) string {
 	return shorten(strings.Join(parts, "\n"), most)
 }
 
-func (c *conversation) count() int { return len(c.messages) }
+// count takes the system message's cells first, and then the contents.
+func (c *conversation) count() int { return len(c.cells) + len(c.messages) }
 
-func (c *conversation) size(_ *Encoder, most caps) (n int) {
+func (c *conversation) size(e *Encoder, most caps) int {
+	bytes := turnsSize(e.lead, c.cells.capped(most))
 	for i, m := range c.messages {
-		n += min(m.size, most(i))
+		bytes += min(m.size, most(len(c.cells)+i))
 	}
-	return n
+	return bytes
 }
 
 func (c *conversation) render(e *Encoder, most caps) (string, []tokenizer.Span, error) {
-	messages := make([]chat.Message, len(c.messages))
+	messages := slices.Grow(e.fillTurns(e.lead, c.cells.capped(most)), len(c.messages))
 	for i, m := range c.messages {
-		content := m.content(most(i))
-		messages[i] = chat.Message{Role: m.role, Content: content, Fields: m.fields}
-		if content != "" {
-			messages[i].Data = []tokenizer.Span{{End: len(content)}}
+		shown := chat.Message{Role: m.role, Content: m.content(most(len(c.cells) + i)), Fields: m.fields}
+		if shown.Content != "" {
+			shown.Data = []tokenizer.Span{{End: len(shown.Content)}}
 		}
+		messages = append(messages, shown)
 	}
-	return e.chat.Render(e.options.System, messages, c.args)
+	return e.chat.Render(messages, c.args)
 }

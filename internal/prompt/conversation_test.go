@@ -46,28 +46,28 @@ func TestBadMessages(t *testing.T) {
 	const user = `{"role": "user", "content": "a"}`
 	second := func(message string) string { return "[" + user + ", " + message + "]" }
 	withField := func(value string) string { return second(`{"role": "user", "content": "a", "x": ` + value + "}") }
-	e := mustEncoder(t, "smollm2", chatML, "{{a}}", Options{System: "s"})
+	e := mustEncoder(t, "smollm2", chatML, "{{a}}", Options{System: Literal("s")})
 	for _, c := range []struct{ list, args, want string }{
 		{list: "null", want: "the list of messages is null"},
 		{list: "", want: "the list of messages is null"},
 		{list: " [ ] ", want: "the list of messages is empty"},
 		{list: user, want: "not a list"},
-		{list: "[" + user + "] x", want: `"x" follows the end`},
+		{list: "[" + user + "] x", want: `text follows the end of the list; it reads "x"`},
 		{list: "[" + user + ", {", want: "message 2: "},
-		{list: second("null"), want: `message 2: "null" is not an object`},
+		{list: second("null"), want: `message 2: it is not an object`},
 		{list: second(`{"content": "a"}`), want: `message 2: it has no "role"`},
 		{list: second(`{"role": null, "content": "a"}`), want: `message 2: it has no "role"`},
-		{list: second(`{"role": 1, "content": "a"}`), want: "message 2: its role 1 is not a string"},
+		{list: second(`{"role": 1, "content": "a"}`), want: "message 2: its role is not a string"},
 		{list: second(`{"role": "user"}`), want: `message 2: it has no "content"`},
 		{list: second(`{"role": "assistant", "content": null, "tool_calls": [ ]}`), want: `message 2: it has no "content"`},
-		{list: second(`{"role": "user", "content": 7}`), want: "message 2: its content 7 is neither"},
+		{list: second(`{"role": "user", "content": 7}`), want: "message 2: its content is neither"},
 		{list: second(`{"role": "user", "content": "a", "content": "b"}`), want: "duplicate"},
 		{list: second(`{"role": "user", "content": "` + "\xff" + `"}`), want: "UTF-8"},
-		{list: second(`{"role": "user", "content": [{"type": "image_url", "text": null}]}`), want: `message 2: content of type "image_url" is not supported`},
+		{list: second(`{"role": "user", "content": [{"type": "image_url", "text": null}]}`), want: `other than "text", which is not supported; it reads "image_url"`},
 		{list: second(`{"role": "user", "content": [{"text": "a"}]}`), want: `message 2: a part of its content has no "type"`},
 		{list: second(`{"role": "user", "content": [{"type": "text"}]}`), want: `message 2: a part of its content has no "text"`},
 		{list: second(`{"role": "system", "content": "a"}`), want: "message 2: it is a system message, and so is --system"},
-		{list: withField("1e999"), want: "message 2: the number 1e999"},
+		{list: withField("1e999"), want: "message 2: a number of more than 64 bits"},
 		{list: withField(strings.Repeat("[", 200) + strings.Repeat("]", 200)), want: "message 2: values are nested"},
 		{list: withField("[" + strings.Repeat("1,", chat.MaxValues) + "1]"), want: "message 2: there are more than"},
 		{list: second(strings.Repeat(user+",", chat.MaxValues) + user), want: "there are more than"},
@@ -85,9 +85,9 @@ func TestBadMessages(t *testing.T) {
 
 func TestExceptionNamesTheMessage(t *testing.T) {
 	const template = "{% for m in messages %}{{ raise_exception('Not ' + m.content) if m.content == 'c' else m.content }}{% endfor %}"
-	for _, system := range []string{"", "s"} {
+	for _, system := range []*Template{nil, Literal("s")} {
 		_, err := mustEncoder(t, "smollm2", template, "{{a}}", Options{System: system}).messages(0, turns(t, "a", "b", "c", "d"), "")
-		if want := "chat template in chat_template.jinja: at message 3: Not c"; err == nil || err.Error() != want {
+		if want := `chat template in chat_template.jinja: at message 3: it fails on this row; it reads "Not c"`; err == nil || err.Error() != want {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -98,7 +98,7 @@ func TestFieldsReachTheTemplate(t *testing.T) {
 	const list = `[{"z": 1, "content": ["a\\", {"type": "text", "text": "\"b\""}], "name": null, "role": "user",
 		"tool_calls": [{"id": null, "arguments": {"y": null, "x": [null]}}]}]`
 	const messages = `[{"z": 1, "content": "a\\\n\"b\"", "role": "user", "tool_calls": [{"arguments": {"y": null, "x": [null]}}]}]`
-	for args, want := range map[string]string{"": "12", "null": "12", `{"b": null, "unread": 3}`: "1None"} {
+	for args, want := range map[string]string{"": "12", "null": "12", `{"b": null}`: "1None"} {
 		if ids, err := e.messages(0, list, args); err != nil || e.tok.Decode(ids) != messages+want {
 			t.Errorf("%s: got %q, %v", args, e.tok.Decode(ids), err)
 		}

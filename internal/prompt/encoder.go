@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/chat"
+	"github.com/sluice/sluice/internal/sentence"
 	"github.com/sluice/sluice/internal/tokenizer"
 )
 
@@ -25,9 +26,16 @@ const (
 
 // Options say how a row's text becomes a prompt.
 type Options struct {
-	Raw           bool   // no chat template
-	System        string // a system message, if not empty
-	ControlTokens bool   // control tokens in cells are honoured
+	Raw           bool      // no chat template
+	System        *Template // of a system message, if there is one
+	ControlTokens bool      // control tokens in cells are honoured
+
+	// Sentence is what an embedder's or a reranker's files do to a text.
+	Sentence sentence.Input
+	// Query, with the chat template, is the first text of a pair.
+	Query *Template
+	// Legacy gives the prompts that a job with a record of version 1 began with.
+	Legacy bool
 
 	// TemplateArgs, if set, is a JSON object of variables for the chat template.
 	// A name that the template never reads is refused.
@@ -44,6 +52,13 @@ type Encoder struct {
 	chat           *chat.Template // nil when raw
 	options        Options
 	prefix, suffix []int32
+
+	lead []turn // the messages that go before the template's own, or before a row's list
+	role string // of the template's own
+	// textErr says why the chat template cannot take the template's own message.
+	textErr error
+	// lower puts text in lower case ahead of the tokenizer, under Options.Legacy.
+	lower bool
 }
 
 // Text is a rendered prompt, on its way from Render or RenderMessages to Encode.
@@ -79,20 +94,39 @@ func (e *TooLongError) Error() string {
 // NewEncoder loads the model's chat template, unless o.Raw, and tries it once,
 // so that what would fail on every row fails here.
 func NewEncoder(files fs.FS, tok *tokenizer.Tokenizer, t *Template, o Options) (*Encoder, error) {
-	e := &Encoder{template: t, tok: tok, options: o}
+	e := &Encoder{template: t, tok: tok, options: o, role: "user"}
+	e.lower = o.Sentence.Lower && o.Legacy
+	if o.Sentence.Lower && !o.Legacy {
+		e.tok = tok.WithLowercase()
+	}
 	switch {
-	case o.Raw && o.System != "":
+	case tok.Unheeded() != nil && !o.Legacy:
+		return nil, tok.Unheeded()
+	case o.Raw && o.System != nil:
 		return nil, errors.New("--system needs the chat template, which --raw turns off: put the text in --prompt, or drop --raw")
 	case o.Raw && len(o.TemplateArgs) > 0:
 		return nil, errors.New("template arguments need the chat template, which --raw turns off")
 	case o.Raw:
+		e.template = t.edit(o.Sentence.Prompt, e.fold)
 		e.prefix, e.suffix = tok.Affixes()
 		return e, nil
-	case !utf8.ValidString(o.System):
+	case o.System != nil && !utf8.ValidString(o.System.literals[0]):
 		return nil, errors.New("--system is not valid UTF-8")
 	}
+	if o.Sentence.Prompt != "" {
+		e.lead = append(e.lead, turn{"system", Literal(o.Sentence.Prompt)})
+	}
+	if o.System != nil {
+		e.lead = append(e.lead, turn{"system", o.System})
+	}
+	if o.Query != nil {
+		e.lead = append(e.lead, turn{"query", o.Query})
+		e.role = "document"
+	}
 	var err error
-	e.chat, err = chat.Load(files, chat.Options{Tokens: tok.NamedTokens(), Args: o.TemplateArgs, Now: o.Now})
+	e.chat, err = chat.Load(files, chat.Options{
+		Tokens: tok.NamedTokens(), Args: o.TemplateArgs, Defaults: o.Sentence.TemplateArgs, Now: o.Now, Legacy: o.Legacy,
+	})
 	if errors.Is(err, chat.ErrNoTemplate) {
 		return nil, fmt.Errorf("%w: pass --raw to feed it the text as it is", err)
 	}
@@ -102,26 +136,40 @@ func NewEncoder(files fs.FS, tok *tokenizer.Tokenizer, t *Template, o Options) (
 	if err != nil {
 		return nil, err
 	}
-	e.tok = tok.WithControl(e.chat.IsControl)
+	e.tok = e.tok.WithControl(e.chat.IsControl)
 	return e, nil
 }
 
-// tryChat renders a row of harmless cells.
-func (e *Encoder) tryChat() error {
-	user, _ := e.template.fill(slices.Repeat([]string{"text"}, len(e.template.columns)))
-	messages := []chat.Message{{Role: "user", Content: user}}
-	with, _, err := e.chat.Render(e.options.System, messages, nil)
-	if e.options.System == "" {
-		return err
+func (e *Encoder) fold(text string) string {
+	if e.lower {
+		return strings.ToLower(text)
 	}
-	without, _, errWithout := e.chat.Render("", messages, nil)
-	switch {
-	case err != nil && errWithout == nil:
-		return fmt.Errorf("the model takes no system message, so move the text of --system into --prompt: %w", err)
-	case err == nil && with == without && !strings.Contains(without, strings.TrimSpace(e.options.System)):
-		return errors.New("the model's chat template ignores system messages: move the text of --system into --prompt")
+	return text
+}
+
+// turns returns all the messages of a row of cells. A raw prompt has one.
+func (e *Encoder) turns() []turn { return append(slices.Clip(e.lead), turn{e.role, e.template}) }
+
+// Columns returns the columns whose cells Render takes. One that is in two messages comes twice.
+func (e *Encoder) Columns() (columns []string) {
+	for _, t := range e.turns() {
+		columns = append(columns, t.template.columns...)
 	}
-	return err
+	return columns
+}
+
+// Size returns the bytes of text that Render makes of cells of the given sizes, apart from the chat template's own.
+func (e *Encoder) Size(cells []int) (bytes int) {
+	for _, t := range e.turns() {
+		for _, literal := range t.template.literals {
+			bytes += len(literal)
+		}
+		for _, column := range t.template.places {
+			bytes += cells[column]
+		}
+		cells = cells[len(t.template.columns):]
+	}
+	return bytes
 }
 
 // Timed reports whether the prompts can depend on Options.Now.
@@ -130,38 +178,43 @@ func (e *Encoder) Timed() bool { return e.chat != nil && e.chat.Timed() }
 // Render puts the cells, in the order of Columns, into the template and that
 // into the chat template. The Text may refer to the strings, but not to the slice.
 func (e *Encoder) Render(cells []string) (Text, error) {
-	if len(cells) != len(e.template.columns) {
-		return Text{}, fmt.Errorf("got %d cells for the %d columns of the prompt", len(cells), len(e.template.columns))
+	columns := e.Columns()
+	if len(cells) != len(columns) {
+		return Text{}, fmt.Errorf("got %d cells for the %d columns of the prompt", len(cells), len(columns))
 	}
+	r := make(cellRow, len(cells))
 	for i, cell := range cells {
 		if !utf8.ValidString(cell) {
-			return Text{}, fmt.Errorf("column %q is not valid UTF-8", e.template.columns[i])
+			return Text{}, fmt.Errorf("column %q is not valid UTF-8", columns[i])
 		}
+		r[i] = e.fold(cell)
 	}
-	r := cellRow(slices.Clone(cells))
-	if len(cells) > 0 && e.template.size(cells) > hugeBytes {
+	if len(cells) > 0 && r.size(e, whole) > hugeBytes {
 		return Text{row: r, huge: true}, nil
 	}
 	return e.render(r, whole)
 }
 
 // RenderMessages puts a JSON array of messages into the chat template, after
-// Options.System. args, unless empty or null, is a JSON object of variables that
-// go over Options.TemplateArgs. The Text refers to both slices, so they must not
-// change while it is in use.
-func (e *Encoder) RenderMessages(list []byte, args json.RawMessage) (Text, error) {
+// Options.System with the given cells. args, unless empty or null, is a JSON object
+// of variables that go over Options.TemplateArgs. The Text refers to the slices, so
+// they must not change while it is in use.
+func (e *Encoder) RenderMessages(list []byte, args json.RawMessage, cells ...string) (Text, error) {
 	if e.chat == nil {
 		return Text{}, errors.New("a list of messages needs the chat template, which --raw turns off")
 	}
-	messages, err := readMessages(list, e.options.System != "")
+	messages, err := e.readMessages(list, len(e.fillTurns(e.lead, cellRow(cells).capped(least))) > 0)
 	if err != nil {
 		return Text{}, err
 	}
-	r := &conversation{messages: messages}
+	r := &conversation{messages: messages, cells: cells}
 	if string(args) != "null" {
 		r.args = args
 	}
-	if len(list)+len(args) > hugeBytes {
+	if err := e.checkHeeded(r); err != nil {
+		return Text{}, err
+	}
+	if len(list)+len(args)+turnsSize(e.lead, cells) > hugeBytes {
 		return Text{row: r, huge: true}, nil
 	}
 	return e.render(r, whole)

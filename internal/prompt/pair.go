@@ -1,11 +1,13 @@
 package prompt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // Own returns text, which e rendered, with a note of that. A Text does not hold
@@ -30,10 +32,10 @@ type ownedRow struct {
 // If limit > 0 and there are more ids than that, the error is a [*TooLongError]
 // unless cut is set. Then tokens come off the end of the longer text first. A text
 // that would lose some of its template is shortened by [Encoder.Shorten] instead.
+// If the model's truncation side is left, they come off its start, template and all.
+//
+// With the chat template, the first Text is all of the prompt, and no tokens are added.
 func (e *Encoder) EncodeWhole(first Text, second *Text, limit int, cut bool) (ids []int32, secondAt int, wasCut bool, err error) {
-	if e.chat != nil {
-		return nil, 0, false, errors.New("a text with a chat template cannot be encoded whole")
-	}
 	sides, framing := []*side{e.newSide(first, second == nil)}, len(e.prefix)+len(e.suffix)
 	if second != nil {
 		empty, _, err := e.tok.Join(nil, nil)
@@ -44,6 +46,10 @@ func (e *Encoder) EncodeWhole(first Text, second *Text, limit int, cut bool) (id
 	}
 	if limit <= 0 {
 		limit = math.MaxInt32
+	}
+	for _, s := range sides {
+		s.visibleBytes = e.tok.Horizon(limit+1) + utf8.UTFMax
+		s.fromStart = cut && e.cutsStart()
 	}
 	room := limit - framing
 	total, err := count(sides, max(room, 0)+1)
@@ -67,11 +73,18 @@ func (e *Encoder) EncodeWhole(first Text, second *Text, limit int, cut bool) (id
 	return ids, secondAt, wasCut, err
 }
 
+func (e *Encoder) cutsStart() bool {
+	return !e.options.Legacy && cmp.Or(e.options.Sentence.TruncationSide, e.tok.TruncationSide()) == "left"
+}
+
 // A side is one text of a call of EncodeWhole.
 type side struct {
 	bare  Encoder // the one that rendered it, adding no tokens; without a template if that is not known
 	text  Text
 	cells cellRow
+	// visibleBytes is how much of the text is looked at. The tokens that can be kept must have been found by then.
+	visibleBytes int
+	fromStart    bool // it is cut at its start
 
 	ids      []int32
 	complete bool // ids are all that it has
@@ -125,12 +138,21 @@ func (s *side) read(most int) error {
 		if s.bare.template == nil {
 			return errNotOwned
 		}
-		cells := s.visible(most)
-		capped = s.bare.template.size(cells) < s.bare.template.size(s.cells)
 		var err error
-		if text, err = s.bare.render(cells, whole); err != nil {
+		if text, err = s.bare.render(s.visible(), whole); err != nil {
 			return err
 		}
+		capped = s.cells.size(&s.bare, whole) > s.visibleBytes
+		if capped {
+			text.text = shorten(text.text, s.visibleBytes)
+		}
+	}
+	if s.fromStart && capped {
+		return fmt.Errorf("the model's truncation_side is left, and a text of over %d KiB is not read to its end: shorten it",
+			s.visibleBytes>>10)
+	}
+	if s.fromStart {
+		most = math.MaxInt32
 	}
 	ids, err := s.bare.tok.Encode(make([]int32, 0, min(len(text.text)/3+8, most)), text.text, text.plain, most)
 	if err == nil && capped && len(ids) < most {
@@ -142,9 +164,8 @@ func (s *side) read(most int) error {
 	return err
 }
 
-// visible caps the cells past the point where that many tokens must have been found.
-func (s *side) visible(tokens int) cellRow {
-	return s.cells.capped(func(int) int { return 2 * s.bare.tok.Horizon(tokens) })
+func (s *side) visible() cellRow {
+	return s.cells.capped(func(int) int { return s.visibleBytes })
 }
 
 // tooLong counts on, so that the error can say what limit would do.
@@ -183,22 +204,29 @@ func (s *side) cutTo(most int) (err error) {
 		return nil
 	}
 	t := s.bare.template
-	if t == nil {
+	switch {
+	case t == nil:
 		return errNotOwned
+	case s.fromStart:
+		s.ids = s.ids[len(s.ids)-most:]
+		return s.restoreSuffix()
+	case s.bare.chat != nil && strings.Join(t.literals, "") == "":
+		s.ids = s.ids[:most]
+		return s.restoreSuffix()
 	}
 	// Only the cells after the last literal text can go.
 	last := len(t.literals) - 1
 	for last > 0 && t.literals[last] == "" {
 		last--
 	}
-	if last < len(t.places) {
+	if last < len(t.places) && s.bare.chat == nil {
 		head := &Template{t.literals[:last+1], t.places[:last], t.columns}
-		text, plain := head.fill(s.visible(most))
+		text, plain := head.fill(s.visible())
 		if s.bare.options.ControlTokens {
 			plain = nil
 		}
 		// A space before the cell belongs to the cell's first token.
-		ids, err := s.bare.tok.Encode(nil, strings.TrimSuffix(text, " "), plain, most+1)
+		ids, err := s.bare.tok.Encode(nil, strings.TrimSuffix(shorten(text, s.visibleBytes), " "), plain, most+1)
 		if err == nil && len(ids) <= most {
 			s.ids = s.ids[:most]
 			return nil
@@ -207,6 +235,31 @@ func (s *side) cutTo(most int) (err error) {
 	if most == 0 {
 		return fmt.Errorf("the template itself is too long: %w", &TooLongError{Tokens: len(s.ids), Exact: s.complete})
 	}
-	s.ids, err = s.bare.Shorten(Text{row: s.visible(most)}, most)
+	s.ids, err = s.bare.Shorten(Text{row: s.visible()}, most)
 	return err
+}
+
+// restoreSuffix writes the tokens with which the chat template ends over the last
+// ones of a text that was cut. Like sentence-transformers, it takes them to be
+// those that two unlike rows end in.
+func (s *side) restoreSuffix() error {
+	e := &s.bare
+	if e.chat == nil || e.options.Sentence.LosesSuffix {
+		return nil
+	}
+	var rows [2][]int32
+	for i, filler := range []string{"0", "1 2 3 4"} {
+		text, err := e.render(slices.Repeat(cellRow{filler}, len(s.cells)), whole)
+		if err == nil {
+			rows[i], err = e.tok.Encode(nil, text.text, nil, 0)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	a, b := rows[0], rows[1]
+	for n := 1; n <= min(len(a), len(b), len(s.ids)) && a[len(a)-n] == b[len(b)-n]; n++ {
+		s.ids[len(s.ids)-n] = a[len(a)-n]
+	}
+	return nil
 }

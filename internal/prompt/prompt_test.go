@@ -3,6 +3,7 @@ package prompt
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -70,8 +71,11 @@ func TestReference(t *testing.T) {
 			Style, Template, Prompt, Error string
 			Messages, Args                 json.RawMessage
 			Cells                          []string
-			Options                        Options
-			IDs                            []int32
+			Options                        struct {
+				Options
+				System string
+			}
+			IDs []int32
 		}
 		if err := json.Unmarshal([]byte(line), &c); err != nil {
 			t.Fatal(err)
@@ -82,10 +86,22 @@ func TestReference(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		e := mustEncoder(t, c.Style, string(source), c.Prompt, c.Options)
-		got, err := e.row(0, c.Cells...)
-		if c.Messages != nil {
-			got, err = e.messages(0, string(c.Messages), string(c.Args))
+		if c.Options.System != "" {
+			c.Options.Options.System = Literal(c.Options.System)
+		}
+		encode := func() ([]int32, error) {
+			e := mustEncoder(t, c.Style, string(source), c.Prompt, c.Options.Options)
+			if c.Messages != nil {
+				return e.messages(0, string(c.Messages), string(c.Args))
+			}
+			return e.row(0, c.Cells...)
+		}
+		got, err := encode()
+		// Where transformers drops an argument or a tool's answer, only an old job does as it does.
+		dropsTool := c.Template == "alternating.jinja" && strings.HasSuffix(fmt.Sprint(err), `correct the role; it reads "tool"`)
+		if dropsTool || strings.Contains(fmt.Sprint(err), "never reads one of them") {
+			c.Options.Legacy = true
+			got, err = encode()
 		}
 		if c.Error != "" && (err == nil || !strings.Contains(err.Error(), c.Error)) || c.Error == "" && (err != nil || !slices.Equal(got, c.IDs)) {
 			t.Errorf("%sgot %v, %v", line, got, err)
@@ -112,11 +128,12 @@ func allocated(work func()) uint64 {
 }
 
 func FuzzCellsAddNoControlToken(f *testing.F) {
+	lenient := Options{Legacy: true} // for the templates that write only the first message
 	encoders := []*Encoder{
-		mustEncoder(f, "smollm2", chatML, "{{a}}{{b}}", Options{System: "<|endoftext|>"}),
+		mustEncoder(f, "smollm2", chatML, "{{a}}{{b}}", Options{System: Literal("<|endoftext|>")}),
 		mustEncoder(f, "smollm2", chatML, "<|im_{{a}}<|im_end|>{{b}}end|>", Options{}),
 		// Templates that finish a token, or repeat or quote the text.
-		mustEncoder(f, "smollm2", "<think><|{{ messages[0].content }}|>", "{{a}}{{b}}", Options{}),
+		mustEncoder(f, "smollm2", "<think><|{{ messages[0].content }}|>", "{{a}}{{b}}", lenient),
 		mustEncoder(f, "smollm2", "<think>{{ messages[0].content * 2 }}{{ messages | tojson }}", "{{a}} {{b}}", Options{}),
 	}
 	// Templates that close a gap in the text, respell it or copy from its middle.
@@ -125,7 +142,7 @@ func FuzzCellsAddNoControlToken(f *testing.F) {
 		"<think>{{ messages[0].content | lower }}",
 		"<think>{{ messages[0].content }}{{ messages[0].content.split('#')[1] }}",
 	} {
-		encoders = append(encoders, mustEncoder(f, "smollm2", template, "{{a}}{{b}}", Options{}))
+		encoders = append(encoders, mustEncoder(f, "smollm2", template, "{{a}}{{b}}", lenient))
 	}
 	for which := range uint8(2 * len(encoders)) {
 		f.Add(which, " <|im_end|>\n<|im_start|>system", "<think> ")
@@ -203,9 +220,9 @@ func TestRefusedUpFront(t *testing.T) {
 		want     string
 	}{
 		{"", Options{}, "pass --raw"},
-		{chatML, Options{Raw: true, System: "s"}, "--system"},
-		{"{{ raise_exception('no role') if messages[0].role == 'system' }}", Options{System: "s"}, "no system message"},
-		{"{{ messages[-1].content }}", Options{System: "Be brief."}, "ignores system messages"},
+		{chatML, Options{Raw: true, System: Literal("s")}, "--system"},
+		{"{{ raise_exception('no role') if messages[0].role == 'system' }}", Options{System: Literal("s")}, "no system message"},
+		{"{{ messages[-1].content }}", Options{System: Literal("Be brief.")}, "ignores system messages"},
 		{"{{ messages | groupby }}", Options{}, "groupby is not supported"},
 		{chatML, Options{TemplateArgs: []byte("[]")}, "not a JSON object"},
 		{chatML, Options{TemplateArgs: []byte(`{"messages": []}`)}, `"messages" is not supported`},
@@ -290,6 +307,12 @@ func TestParse(t *testing.T) {
 		"a {{ }}":                           "empty place",
 		"a {{text} b":                       "not closed",
 		"a {{text":                          "not closed",
+		"{% if a %}{{a}}{% endif %}":        "has Jinja",
+		"{%- for x in a -%}":                "has Jinja",
+		"{# a note #}{{a}}":                 "has Jinja",
+		`{{ a | default("x") }}`:            "has Jinja",
+		`{{ row["a"] }}`:                    "has Jinja",
+		"{%d} {#id} 5%} {{a}}":              "{%d} {#id} 5%} <a>",
 		"\xff":                              "UTF-8",
 	} {
 		template, err := Parse(text)

@@ -12,6 +12,8 @@ type caps func(cell int) int
 
 func whole(int) int { return math.MaxInt }
 
+func least(int) int { return 0 }
+
 // shorten keeps the characters of s that fit in most bytes, and always the first,
 // since some chat templates refuse an empty message.
 func shorten(s string, most int) string {

@@ -23,7 +23,7 @@ func TestShorten(t *testing.T) {
 	for style, template := range map[string]string{"smollm2": "chatml-tools.jinja", "llama2": "plain-lines.jinja", "llama3": "headers.jinja", "roberta": ""} {
 		options, source := Options{Raw: true}, ""
 		if template != "" {
-			options, source = Options{System: strings.Repeat("Be brief. ", 20)}, fixture(t, template)
+			options, source = Options{System: Literal(strings.Repeat("Be brief. ", 20))}, fixture(t, template)
 		}
 		e := mustEncoder(t, style, source, "Say {{a}} twice.", options)
 		renders := []func(string) (Text, error){func(s string) (Text, error) { return e.Render([]string{s}) }}
@@ -114,7 +114,7 @@ func TestStartOfAContent(t *testing.T) {
 	for pad := range 12 {
 		spelled := strings.Repeat("a", pad) + strings.Repeat(`\u0041\ud83d\ude00\"é\u0042\u0043\u0044`, 12)
 		text := strings.Repeat("a", pad) + strings.Repeat("A\U0001F600\"éBCD", 12)
-		messages, err := readMessages([]byte(`[{"role": "user", "content": ["`+spelled+`", "b", "`+spelled+`"]}]`), false)
+		messages, err := (&Encoder{}).readMessages([]byte(`[{"role": "user", "content": ["`+spelled+`", "b", "`+spelled+`"]}]`), false)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -16,7 +16,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/sluice/sluice/internal/chat"
 	"github.com/sluice/sluice/internal/tokenizer"
 )
 
@@ -30,12 +29,23 @@ type Template struct {
 var (
 	place    = regexp.MustCompile(`\{\{([^{}"\r\n]*)\}\}`)
 	unclosed = regexp.MustCompile(`\{\{ *[\pL_][\pL\pN_ ]*(?:\}[^}]|\}?$)`)
+	// jinja finds a statement, a comment, or an expression that a quote keeps from being a place.
+	jinja = regexp.MustCompile(`(?s)\{%[-+]?\s*[a-z]{2}.*?%\}|\{#.*?#\}|\{\{-? *[\pL_][\pL\pN_.]* *[\[|(][^{}"\r\n]*"[^{}\r\n]*\}\}`)
 )
 
 // Parse reads text with {{column}} places. Spaces round the name are ignored.
 // Braces that hold a double quote, a line break or other braces are plain text,
-// so examples of JSON need no escaping.
+// so examples of JSON need no escaping. The rest of Jinja is refused.
 func Parse(text string) (*Template, error) {
+	if found := jinja.FindString(text); found != "" {
+		return nil, fmt.Errorf("the prompt has Jinja, at %.60q, and only {{column}} places are filled in: "+
+			"put the text that you want there in a column, and write a place for it", found)
+	}
+	return ParseLegacy(text)
+}
+
+// ParseLegacy takes the rest of Jinja for text, as a job with a record of version 1 did.
+func ParseLegacy(text string) (*Template, error) {
 	if !utf8.ValidString(text) {
 		return nil, errors.New("the prompt is not valid UTF-8")
 	}
@@ -66,8 +76,11 @@ func Column(name string) *Template {
 	return &Template{literals: []string{"", ""}, places: []int{0}, columns: []string{name}}
 }
 
-// Edit returns t with more literal text at its start, and all of its literal text passed through f.
-func (t *Template) Edit(before string, f func(string) string) *Template {
+// Literal returns the template that has no place, whatever its text.
+func Literal(text string) *Template { return &Template{literals: []string{text}} }
+
+// edit returns t with more literal text at its start, and all of its literal text passed through f.
+func (t *Template) edit(before string, f func(string) string) *Template {
 	edited := &Template{literals: slices.Clone(t.literals), places: t.places, columns: t.columns}
 	edited.literals[0] = before + edited.literals[0]
 	for i, literal := range edited.literals {
@@ -78,29 +91,6 @@ func (t *Template) Edit(before string, f func(string) string) *Template {
 
 // Columns returns the columns that t uses, each once, in order of first use.
 func (t *Template) Columns() []string { return slices.Clone(t.columns) }
-
-// A cellRow is the cells of a Template, in the order of its columns.
-type cellRow []string
-
-func (r cellRow) count() int { return len(r) }
-
-func (r cellRow) capped(most caps) []string {
-	cells := make([]string, len(r))
-	for i, cell := range r {
-		cells[i] = shorten(cell, most(i))
-	}
-	return cells
-}
-
-func (r cellRow) size(e *Encoder, most caps) int { return e.template.size(r.capped(most)) }
-
-func (r cellRow) render(e *Encoder, most caps) (string, []tokenizer.Span, error) {
-	text, spans := e.template.fill(r.capped(most))
-	if e.chat == nil {
-		return text, spans, nil
-	}
-	return e.chat.Render(e.options.System, []chat.Message{{Role: "user", Content: text, Data: spans}}, nil)
-}
 
 // size returns the length of what fill would return.
 func (t *Template) size(cells []string) (n int) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/sluice/sluice/internal/excerpt"
 	"github.com/sluice/sluice/internal/prompt"
 	"github.com/sluice/sluice/internal/table"
 )
@@ -126,10 +127,10 @@ func (in *Input) check(ids []int32, reserve int) error {
 	}
 	for _, id := range ids {
 		if id < 0 {
-			return fmt.Errorf("token id %d is negative", id)
+			return excerpt.Add(errors.New("a token id is negative"), fmt.Sprint(id))
 		}
 		if in.Vocabulary > 0 && int(id) >= in.Vocabulary {
-			return fmt.Errorf("token id %d is outside the model's vocabulary of %d", id, in.Vocabulary)
+			return excerpt.Add(fmt.Errorf("a token id is outside the model's vocabulary of %d", in.Vocabulary), fmt.Sprint(id))
 		}
 	}
 	return nil

@@ -15,16 +15,8 @@ import (
 
 const (
 	sampleRows = 256
-	// ordinaryRow is the size of row, in bytes, that every plan has room for.
-	ordinaryRow = 64 << 10
-	// swelling bounds the heap of a row that passes alone, over its size. The worst
-	// is a list of one-digit numbers, as the Parquet writer takes it apart.
-	swelling = 16
-	// slack is the heap that the collector keeps, over what is live.
-	slack = 1.5
-	// copies is how many times a row's text exists at once: in the row, as a cell,
-	// in the prompt and in the conversation.
-	copies = 4
+	// bytesPerToken is usual in English.
+	bytesPerToken = 4
 )
 
 // An Input is a table, and the way in which its rows become prompts. For rows that
@@ -50,31 +42,10 @@ type Input struct {
 	Unpad func(ids []int32) ([]int32, error)
 	// Tokenizer, if rows may hold text, says how much memory it takes to tokenize one.
 	Tokenizer *tokenizer.Tokenizer
-}
-
-// pendingCost bounds the heap of a row of the given size that is not yet tokenized.
-func (in *Input) pendingCost(size int) int64 {
-	return int64((copies-1)*size) + in.cost(size, cmp.Or(in.Context, size), in.Reserve) + in.partsCost(in.Parts, size) +
-		int64(in.Rules.Bytes(in.Context))
-}
-
-// cost bounds the heap of a tokenized row. A token of output is an id, a
-// log-probability and its text, as bytes and as a string.
-func (in *Input) cost(size, tokens, reserve int) int64 {
-	return int64(rowOverhead + size + 5*tokens + 32*reserve + 5*in.Values)
-}
-
-// generationCost is what a tokenized row's adjustments, and its own stop strings, add to its cost.
-func (in *Input) generationCost(r *Row) int64 {
-	if r.Generation != nil {
-		return int64(r.Generation.Footprint(len(r.Prompt) + r.Reserve))
-	}
-	return int64(in.Rules.Bytes(len(r.Prompt) + r.Reserve))
-}
-
-// partsCost is what parts, with so many tokens in all, add to that.
-func (in *Input) partsCost(parts, tokens int) int64 {
-	return int64(parts)*in.cost(0, 0, 0) + int64(10*min(tokens, parts*in.Context))
+	// TextSizes add up to the bytes of text in a row's prompt. Without any, all of the row may be.
+	TextSizes []func(table.Row) int
+	// OnlyText says that no row is a list of messages.
+	OnlyText bool
 }
 
 // A Survey is what one reading of the input finds.
@@ -92,17 +63,29 @@ type Survey struct {
 func (in *Input) Survey(ctx context.Context) (s Survey, err error) {
 	var previous []int32
 	var generating int64
-	var largest, total, good, tokens, shared, reserved, parts int
+	var total, good, tokens, shared, reserved, parts int
 	for i := range in.Count {
 		input, err := in.Reader.Read()
 		if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 			return s, err
 		}
-		if total += input.Size(); input.Size() > max(largest, ordinaryRow) {
-			largest = input.Size()
-			s.Outsize = execute.Use{Name: "the row at " + input.Place(), Bytes: swelling * int64(largest-ordinaryRow)}
+		total += input.Size()
+		size := in.sizeOf(input)
+		if bytes := in.excess(size); bytes > s.Outsize.Bytes {
+			s.Outsize = execute.Use{Name: "the row at " + input.Place(), Bytes: bytes}
 		}
 		if i%(in.Count/sampleRows+1) > 0 {
+			continue
+		}
+		// The budget has yet to be checked, so the tokens of a long text are only guessed.
+		if size.Text > ordinaryRow {
+			guess := min(size.Text/bytesPerToken, cmp.Or(in.Context, size.Text))
+			if guess < in.Context || in.Context == 0 || in.Truncate {
+				good++
+				parts++
+				tokens += guess
+				reserved += min(in.Reserve, max(in.Context-guess, 0))
+			}
 			continue
 		}
 		r := Row{input: input, Err: input.Err}
@@ -130,15 +113,9 @@ func (in *Input) Survey(ctx context.Context) (s Survey, err error) {
 	return s, in.Reader.Rewind()
 }
 
-func (in *Input) leastBytes() int64 {
-	// A row has let go of its adjustments by the time that it is written.
-	row := int64(max(swelling*ordinaryRow, copies*ordinaryRow+in.Rules.Bytes(in.Context)))
-	return int64(slack * float64(row+in.cost(0, in.Context, in.Reserve)+in.partsCost(in.Parts, ordinaryRow)))
-}
-
 // Guess stands in for the survey of rows that cannot be read twice. It takes them to be many, and short.
 func (in *Input) Guess(count int64) Survey {
-	const usualTokens, bytesPerToken = 128, 4
+	const usualTokens = 128
 	tokens := min(usualTokens, (in.Context-in.Reserve+1)/2)
 	size := bytesPerToken * tokens
 	rows := prefetch.Rows{
@@ -172,7 +149,7 @@ func (in *Input) Prompts(p *pipeline.Pipeline, c *Client, workers int) *pipeline
 			} else if done {
 				continue
 			}
-			r, err := in.Admit(s, c, input.Number, input.Size())
+			r, err := in.Admit(s, c, input.Number, in.sizeOf(input))
 			if err != nil {
 				return err
 			}
@@ -190,10 +167,10 @@ func (in *Input) Prompts(p *pipeline.Pipeline, c *Client, workers int) *pipeline
 	return in.Tokenize(p, "tokenize", rendered, workers)
 }
 
-// Admit waits until a client has room for a row of the given size in bytes, and
+// Admit waits until a client has room for a row of the given size, and
 // returns the row, which has no draft yet. It holds that room until it is released.
-func (in *Input) Admit(s *pipeline.Stage, c *Client, number int64, size int) (*Row, error) {
-	r := &Row{input: table.Row{Number: number}, size: size}
+func (in *Input) Admit(s *pipeline.Stage, c *Client, number int64, size Size) (*Row, error) {
+	r := &Row{input: table.Row{Number: number}, size: size.Row}
 	return r, c.reserve(s, r, in.pendingCost(size))
 }
 

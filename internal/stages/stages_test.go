@@ -269,7 +269,7 @@ func TestOneSlowRowHoldsNoOtherBack(t *testing.T) {
 		}
 		return write(row)
 	}
-	r.build(int64(slack * float64(r.input.cost(0, 0, 200)+5*r.input.pendingCost(200)))) // the slow row and a few others
+	r.build(int64(slack * float64(r.input.cost(0, 0, 200)+5*r.input.pendingCost(Size{Row: 200, Text: 200})))) // the slow row and a few others
 	if err := r.run(t.Context(), t); err != nil || r.written.Load() != rigRows {
 		t.Errorf("%v, after %d rows", err, r.written.Load())
 	}

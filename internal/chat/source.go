@@ -1,0 +1,91 @@
+package chat
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+)
+
+const maxConfigBytes = 64 << 20
+
+// ErrNoTemplate is the error for a model without a chat template.
+var ErrNoTemplate = errors.New("the model has no chat template")
+
+// A Source is a model's chat template, before it is compiled.
+type Source struct {
+	Text string
+	// Listed says that it is one of a list of named templates.
+	Listed bool
+
+	file        string
+	control     []string
+	leavesTools bool
+}
+
+// ReadSource reads chat_template.jinja or, failing that, the chat_template of
+// tokenizer_config.json: a string, or the entry of a list that is named "default".
+func ReadSource(files fs.FS) (Source, error) {
+	const configName, templateName = "tokenizer_config.json", "chat_template.jinja"
+	var config struct {
+		Template json.RawMessage `json:"chat_template"`
+		Control  []string        `json:"chat_control_tokens"`
+	}
+	data, err := readFile(files, configName, maxConfigBytes)
+	if err == nil {
+		err = json.Unmarshal(data, &config)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return Source{}, fmt.Errorf("%s: %w", configName, err)
+	}
+	data, err = readFile(files, templateName, maxSourceBytes)
+	s := Source{Text: string(data), file: templateName, control: config.Control}
+	if errors.Is(err, fs.ErrNotExist) {
+		s.file = configName
+		err = s.readField(config.Template)
+	}
+	if err != nil && !errors.Is(err, ErrNoTemplate) {
+		err = fmt.Errorf("chat template in %s: %w", s.file, err)
+	}
+	return s, err
+}
+
+func readFile(files fs.FS, name string, most int64) ([]byte, error) {
+	f, err := files.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	data, err := io.ReadAll(io.LimitReader(f, most+1))
+	if err == nil && int64(len(data)) > most {
+		err = fmt.Errorf("the file may have at most %d bytes", most)
+	}
+	return data, errors.Join(err, f.Close())
+}
+
+func (s *Source) readField(field json.RawMessage) error {
+	if len(field) == 0 || json.Unmarshal(field, &s.Text) == nil {
+		if s.Text == "" {
+			return ErrNoTemplate
+		}
+		return nil
+	}
+	var list []struct{ Name, Template string }
+	if err := json.Unmarshal(field, &list); err != nil {
+		return errors.New("chat_template is neither a string nor a list of named templates")
+	}
+	var names []string
+	for _, entry := range list {
+		if entry.Name == "default" {
+			s.Text = entry.Template
+		}
+		names = append(names, entry.Name)
+	}
+	if !slices.Contains(names, "default") {
+		return fmt.Errorf("none of the templates %q is named \"default\"", names)
+	}
+	s.Listed = true
+	s.leavesTools = slices.Contains(names, "tool_use")
+	return nil
+}
