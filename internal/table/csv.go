@@ -20,13 +20,16 @@ type csvSource struct {
 	header  *header // It is nil if the file is empty.
 	used    []bool  // For each name in the header, it says whether the job reads or keeps that column.
 	columns int     // Only the first so many names are columns.
+	// mostCells, if set, is how many cells a row may have, blank ones included.
+	mostCells int
 
 	// These describe the last record.
 	record record
 	text   []byte // It is valid until the window next moves.
 	broken error  // It says why the record's quotes make no sense, so that only its first line was taken.
 
-	backslashes bool // The text so far has what could be an escape.
+	quotes      bool // A quote has opened a cell.
+	backslashes bool // The text since then has what could be an escape.
 }
 
 var errRunsOn = fmt.Errorf("a quoted cell runs past the row limit of %d MiB: shorten or %s", MaxRowBytes>>20, quoteAdvice)
@@ -92,6 +95,9 @@ func surveyCSV(h *handle, s *Schema, o Options) error {
 			return nil, cmp.Or(err, fault)
 		}
 		c.columns = found.columns
+		if !o.Legacy {
+			c.mostCells = found.fewestCells
+		}
 		return c, nil
 	}
 	if found.header == nil {
@@ -120,7 +126,10 @@ func (c *csvSource) consume() {
 
 func (c *csvSource) setText(text []byte) {
 	c.text = text
-	c.backslashes = c.backslashes || bytes.Contains(text, []byte(`\"`)) || bytes.Contains(text, []byte(`\\`))
+	c.quotes = c.quotes || c.record.quoted > 0
+	if c.quotes && !c.backslashes {
+		c.backslashes = bytes.Contains(text, []byte(`\"`)) || bytes.Contains(text, []byte(`\\`))
+	}
 }
 
 // errBlank is the fault of a record that is no row.
@@ -263,8 +272,12 @@ func (c *csvSource) countFault() error {
 		return fmt.Errorf("the row has %d of the header's %d cells: add the missing ones, or quote a cell that holds a line break",
 			cells, c.header.width)
 	}
+	return c.tooManyCells()
+}
+
+func (c *csvSource) tooManyCells() error {
 	return fmt.Errorf("the row has %d cells but the header has %d: quote a cell that holds %q",
-		cells, len(c.header.names), c.header.delimiter)
+		len(c.record.cells), len(c.header.names), c.header.delimiter)
 }
 
 func (c *csvSource) skip(rows int64) (err error) {
@@ -280,6 +293,10 @@ func (c *csvSource) next() (Row, error) {
 		return Row{}, err
 	}
 	cells := c.record.cells
+	// A blank cell too many, which other rows lack, may have been pushed there by a delimiter in an earlier one.
+	if fault == nil && c.mostCells > 0 && len(cells) > c.mostCells {
+		fault = c.tooManyCells()
+	}
 	for len(cells) < c.columns {
 		cells = append(cells, nil)
 	}

@@ -35,7 +35,8 @@ func TestCSVAsPeopleSaveIt(t *testing.T) {
 		"padded title":        "Reviews,\n,\n" + clean,
 		"title like a column": "Text\n" + clean,
 		"spaces":              "id , text \n007, \"é, b\" \n8, c\n",
-		"trailing delimiters": "id,text,\n007,\"é, b\",\n8,c,,\n",
+		"trailing delimiters": "id,text,\n007,\"é, b\",\n8,c\n",
+		"the same, in rows":   "id,text\n007,\"é, b\",\n8,c,\n",
 	} {
 		for _, want := range [][]string{wantText, nil} {
 			s, rows := mustRead(t, want, write(t, t.TempDir(), "a.csv", content))
@@ -71,6 +72,7 @@ func TestCSVRows(t *testing.T) {
 		{"mixed line endings", "id,text\n1,a\r2,b\r3,c\r\n4,d", `id|text / "1" "a" / "2" "b" / "3" "c" / "4" "d"`, ""},
 		{"long row", "id,text\n1,\"a\nb\"\n2,b,c\n", `id|text / "1" "a\nb" / "2" "b" !`, "line 4: the row has 3 cells"},
 		{"cells left over", "id,text\n1,a, b,c\n", `id|text / "1" "a" !`, `it reads " b,c"`},
+		{"shifted onto a blank cell", "id,text,x\n1,a, b,\n2,c,\n", `id|text|x / "1" "a" " b" ! / "2" "c" ""`, "line 2: the row has 4 cells"},
 		{"short row", "id,text\n1\n", `id|text / "1" null !`, "line 2: the row has 1 of the header's 2"},
 		{"Latin-1", "id,text\n1,caf\xe9\n2,b\n", "id|text / \"1\" \"caf\uFFFD\" ! / \"2\" \"b\"", "line 2: cell 2: the text is not UTF-8 (byte 0xE9)"},
 		{"joined files", "id,text\n1,a\nid,text\n", `id|text / "1" "a" / "id" "text" !`, "line 3: the row repeats the header"},

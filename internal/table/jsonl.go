@@ -19,6 +19,8 @@ type jsonlSource struct {
 	line    int64           // The last row starts here.
 	blank   int64           // This counts the blank lines so far.
 
+	namesListed int // This is the size that used had when the schema was last told of unused names.
+
 	places map[string]int // of the columns
 	cells  [][]byte
 }
@@ -229,10 +231,12 @@ func surveyJSONL(h *handle, s *Schema, o Options) error {
 	case wholeTable && f.rows == 1:
 		return fmt.Errorf("the file's one object seems to hold whole columns: %s. If it is one row, put it between [ and ]", rowsAdvice)
 	}
+	root.files++
 	var names []string
 	for at, field := range root.fields {
 		if present[at] {
 			names = append(names, field.name)
+			field.files++
 		}
 	}
 	err = s.agreeOnWanted(f, names, o.Want)
@@ -245,7 +249,8 @@ func surveyJSONL(h *handle, s *Schema, o Options) error {
 // observe adds an object's fields to the schema's shape, and marks their places as present.
 func (j *jsonlSource) observe(object []byte, s *Schema, present []bool) (err error) {
 	root := s.shape
-	if !j.keepsAll() && len(s.unused) <= mostNames {
+	if len(j.used) > j.namesListed {
+		j.namesListed = len(j.used)
 		for key := range members(object) {
 			if !j.isUsed(key) && len(key) <= maxNameBytes {
 				s.leaveOut(string(key))

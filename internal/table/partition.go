@@ -96,6 +96,21 @@ func (o Options) forFiles(partitions []string) Options {
 	return o
 }
 
+// checkPartitionFields refuses JSON files of which only some have a partition's column. The others'
+// rows would be null there, whatever their folders say. In other formats, all files have the same columns.
+func (s *Schema) checkPartitionFields(partitions []string) error {
+	if s.shape == nil {
+		return nil
+	}
+	for _, field := range s.shape.fields {
+		if field.files < s.shape.files && hasName(partitions, field.name) {
+			return fmt.Errorf("the column %q is in the names of the input's folders, and in only some of its files: "+
+				"rename the folders, or leave it out with --keep", field.name)
+		}
+	}
+	return nil
+}
+
 // addPartitions puts the partitions' columns after the files' own, and makes each
 // file's values into the cells of those columns.
 func (r *Reader) addPartitions(names []string, o Options) error {

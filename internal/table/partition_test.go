@@ -110,3 +110,18 @@ func TestAnOldJobGetsNoPartitions(t *testing.T) {
 		t.Errorf("a new job has the partitions %q", got)
 	}
 }
+
+func TestAPartitionsColumnInOnlySomeJSONFilesIsRefused(t *testing.T) {
+	dir := t.TempDir()
+	write(t, dir, "lang=de/a.jsonl", `{"text":"a"}`)
+	write(t, dir, "lang=en/a.jsonl", `{"text":"b","lang":"en"}`)
+	_, _, err := readAll(t, wantText, dir)
+	wantError(t, err, `"lang"`, "only some of its files", "--keep")
+	mustOpen(t, Options{Want: wantText, Keep: wantText}, dir)
+
+	write(t, dir, "lang=de/a.jsonl", `{"text":"a","lang":"de"}`)
+	write(t, dir, "lang=fr/a.jsonl", "")
+	if got := show(mustRead(t, wantText, dir)); got != `text|lang / "a" "de" / "b" "en"` {
+		t.Errorf("got %s", got)
+	}
+}

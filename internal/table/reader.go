@@ -170,6 +170,9 @@ func (r *Reader) survey(ctx context.Context, found *finder, o Options) error {
 		}
 		f.first, r.total = r.total, r.total+f.rows
 	}
+	if err := r.schema.checkPartitionFields(partitions); err != nil {
+		return err
+	}
 	if err := r.schema.finish(first.path, r.total, inFiles); err != nil {
 		return err
 	}

@@ -53,6 +53,8 @@ type reading struct {
 	swallowedLines, multilineLines int64
 
 	oneCellMore int64 // This counts the rows that have one cell more than the header.
+	// fewestCells is the header's number of cells, unless every good row ends in further blank ones.
+	fewestCells int
 }
 
 // A lineRange is the lines of a record, from first to last. The zero value stands for no record.
@@ -184,6 +186,9 @@ func readThrough(h *handle, o Options, q quoting, mostMisfits int64) (*reading, 
 		found.rows++
 		found.columns = max(found.columns, c.record.width())
 		cells := len(c.record.cells)
+		if fault == nil && (found.fewestCells == 0 || cells < found.fewestCells) {
+			found.fewestCells = max(cells, len(c.header.names))
+		}
 		if c.header.tabbed && c.header.delimiter == '\n' && c.record.quoted == 0 {
 			cells += bytes.Count(c.text, []byte("\t"))
 		}

@@ -160,6 +160,7 @@ func TestOldJobsKeepTheirRows(t *testing.T) {
 	checkReads(t, []readCase{
 		{name: "stray quotes", file: "a.tsv", content: strayQuotesTSV, options: old, want: `id|text / "1" "Never again\n2\tfine\n3\tthe hose is 12"`},
 		{name: "row names", file: "a.csv", content: "\"text\",\"x\"\n\"1\",\"a\",\"\"\n", options: old, want: `text|x / "1" "a"`},
+		{name: "blank cell too many", file: "a.csv", content: "id,text\n1,a,\n2,b\n", options: old, want: `id|text / "1" "a" / "2" "b"`},
 		{name: "CR", file: "a.csv", content: "id,text\n1,a\rb\n", options: old, want: `id|text / "1" "a" / "b" null !`},
 		{name: "short row of two lines", file: "a.csv", content: "id,text,x\n1,\"a\nb\"\n", options: old,
 			want: `id|text|x / "1" "\"a" null ! / "b\"" null null !`},

@@ -43,6 +43,7 @@ type shape struct {
 	seenIn  int64    // the last of its parent's objects that had this field
 	chats   chatVote // of a column
 	nested  int      // at the root: how many fields lie below the columns
+	files   int      // This counts the files that have a column or, at the root, any row.
 	legacy  bool     // NaN is a float wherever it is, as under Options.Legacy.
 }
 
