@@ -99,12 +99,12 @@ func TestCSVReadsWhatEncodingCSVWrites(t *testing.T) {
 	pieces := []string{`"`, ",", ";", "\t", "\n", " ", "é", "a", "word"}
 	for _, delimiter := range ",;\t" {
 		records := [][]string{{"id", "text", "note"}}
-		for i := range 20_000 {
+		for i := range shortened(20_000, 1000) {
 			record := []string{"x", "", ""}
 			for range random.IntN(12) {
 				record[random.IntN(3)] += pieces[random.IntN(len(pieces))]
 			}
-			if i == 9000 {
+			if i == 900 {
 				record[1] = strings.Repeat(`long "cell" `, windowBytes/4)
 			}
 			records = append(records, record)

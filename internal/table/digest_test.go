@@ -57,7 +57,7 @@ func TestHashIsOfEveryByteInOrderWhateverTheSpan(t *testing.T) {
 		t.Error("a partition's value is not seen")
 	}
 
-	path := grouped(t, 6, digestSample/3)
+	path := grouped(t, 6, shortened(digestSample/3, 0))
 	data, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)

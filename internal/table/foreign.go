@@ -51,7 +51,8 @@ var loggedTables = []loggedTable{
 	{
 		"an Iceberg table",
 		[]string{"metadata/v[0-9]*.metadata.json*", "metadata/[0-9][0-9][0-9][0-9][0-9]*.metadata.json*"},
-		`polars.scan_iceberg(%q + "/metadata/LATEST.metadata.json").sink_parquet("rows.parquet")`,
+		`polars.scan_iceberg(%q + "/metadata/NAME.metadata.json").sink_parquet("rows.parquet")` +
+			"  # NAME is that of the current version, as the table's catalog has it",
 	},
 	{"a Hudi table", []string{".hoodie"}, `spark.read.format("hudi").load(%q).write.parquet("rows")`},
 	{"the output of a Spark stream", []string{"_spark_metadata"}, `spark.read.parquet(%q).write.parquet("rows")`},
@@ -133,7 +134,7 @@ type foreignFormat struct {
 
 const (
 	fromExcel = `save the sheet as "CSV UTF-8", or in Python: ` +
-		`pandas.read_excel(PATH, dtype=str, na_filter=False).to_csv("rows.csv", index=False)`
+		`pandas.read_excel(PATH, sheet_name=0, dtype=str, na_filter=False).to_csv("rows.csv", index=False)`
 	fromFeather = `convert it in Python: pyarrow.parquet.write_table(pyarrow.feather.read_table(PATH), "rows.parquet")`
 	zipMagic    = "PK\x03\x04"
 	streamMagic = "\xff\xff\xff\xff"

@@ -133,3 +133,11 @@ func checkRows(t *testing.T, file string, cases []rowCase) {
 		})
 	}
 }
+
+// shortened returns the second size under -short, as in the race run, and otherwise the first.
+func shortened(full, short int) int {
+	if testing.Short() {
+		return short
+	}
+	return full
+}

@@ -45,6 +45,7 @@ type reading struct {
 	doubt error
 
 	backslashes bool // The text has what could be an escape.
+	bare        bool // A file of one column has a comma or quote that a program would have put in quotes.
 	// These are the first records that have such a cell.
 	quoted, escaped, escapedBackslash lineRange
 
@@ -134,7 +135,8 @@ func checkOtherReadings(h *handle, o Options, found *reading) error {
 		}
 	}
 	const advice = "pass " + double + ", --quotes backslash if Spark did, or --quotes none if its quotes are text"
-	if lines := found.swallowed; lines != (lineRange{}) {
+	// With one column any line looks like a row, so the doubt has to come from the other rows.
+	if lines := found.swallowed; lines != (lineRange{}) && (found.header.width > 1 || found.bare) {
 		if found.swallowedLines >= found.multilineLines || lines.last-lines.first+1 >= manyLines {
 			return fmt.Errorf("%v may be one row with a quoted cell, or several rows with two stray quotes: %s", lines, advice)
 		}
@@ -213,6 +215,7 @@ func readThrough(h *handle, o Options, q quoting, mostMisfits int64) (*reading, 
 func (found *reading) noteQuotes(c *csvSource, lines lineRange) {
 	r := &c.record
 	if r.quoted == 0 {
+		found.bare = found.bare || c.header.width == 1 && !c.header.tabbed && bytes.ContainsAny(c.text, `,"`)
 		return
 	}
 	found.quoted = cmp.Or(found.quoted, lines)
@@ -224,7 +227,7 @@ func (found *reading) noteQuotes(c *csvSource, lines lineRange) {
 	}
 	switch {
 	case r.lines == 1:
-	case r.escapedQuote || !c.header.looksLikeRows(c.text):
+	case r.escapedQuote || c.header.width > 1 && !c.header.looksLikeRows(c.text):
 		found.multilineLines += r.lines
 	default:
 		found.swallowedLines += r.lines

@@ -118,12 +118,16 @@ func TestOrdinaryFilesNeedNoFlag(t *testing.T) {
 }
 
 func TestDoubtfulRowsAreRefused(t *testing.T) {
+	const bareLines = "text\nwell, fine\n\"secret\nb\n12\"\n"
 	checkReads(t, []readCase{
 		{name: "closed in another column", file: "a.csv", content: "id,text\n1,\"secret\n2\",b\n", refusal: []string{"line 2", "line 3", "--quotes"}},
 		{name: "quotes never escaped", file: "a.csv", content: "id,text\n1,\"a \"secret\"\n7,e\n8,f\"\n", refusal: []string{"line 2", "line 4"}},
 		{name: "cut short in a cell", file: "a.csv", content: "id,text\n1,\"a\nsecret, b", refusal: []string{"line 2", "line 3"}},
 		{name: "unquoted row names", file: "a.tsv", content: "text\tx\n1\tsecret\t\n2\tb\t3\n", refusal: []string{"one cell more", "row names"}},
 		{name: "unquoted row names of one column", file: "a.tsv", content: "text\n1\ta\n2\tb\n", refusal: []string{"one cell more"}},
+		{name: "stray quotes among bare lines", file: "a.csv", content: bareLines, refusal: []string{"lines 3 to 5", "--quotes none"}},
+		{name: "bare lines, settled", file: "a.csv", content: bareLines, options: noQuotes,
+			want: `text / "well, fine" / "\"secret" / "b" / "12\""`},
 		{name: "two headers", file: "a.csv", content: "text\nsecret\nplain;text\nb;c\n", refusal: []string{"line 3 may be the header"}},
 		{name: "two headers, settled", file: "a.csv", content: "text\na\n\"plain;text\"\nb;c\n", want: `text / "a" / "plain;text" / "b;c"`},
 	})
@@ -201,7 +205,7 @@ func TestUnusedColumnsDoNotMatter(t *testing.T) {
 			content: `{"text":1,"x":["cut{"text":2,"x":["5" wide"]}` + "\n" + `{"text":3,"x":"cut` + "\n" + `{"text":4}`,
 			want:    `text / null ! / null ! / 4`},
 	})
-	large := strings.Repeat(`ab\"`, MaxRowBytes/3)
+	large := strings.Repeat(`ab\"`, shortened(MaxRowBytes/3, windowBytes))
 	for name, content := range map[string]string{
 		"a.jsonl": `{"id":"1","x":"` + large + `","text":"a"}` + "\n" + `{"id":"2","text":"b","x":[` + strings.Repeat("1,", 1e5) + "1]}",
 		"a.json":  `[{"id":"1","x":{"y":"` + large + `"},"text":"a"},{"id":"2","text":"b"}]`,

@@ -84,6 +84,9 @@ func TestEverySpanHasTheWholeTablesRows(t *testing.T) {
 }
 
 func TestASpanReadsAndHashesOnlyItsOwnRowGroups(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is heavy, and starts no goroutine")
+	}
 	path := grouped(t, 12, digestSample/3) // so the sample is of the first group
 	whole, before := digests(t, mustOpen(t, spanOf(4, 6), path))
 	_, beside := digests(t, mustOpen(t, spanOf(9, 12), path))
