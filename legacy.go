@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"os"
+	"reflect"
 	"slices"
+	"strings"
 
+	"github.com/sluice/sluice/internal/lanes"
 	"github.com/sluice/sluice/internal/sinks"
 )
 
@@ -20,9 +23,7 @@ func (m *Model) withDefaults(ctx context.Context, job *Job, output *sinks.Output
 	if !job.Legacy && !mayContinueLegacy(ctx, job, output) {
 		return attempt(m)
 	}
-	legacy := *m
-	legacy.legacy = true
-	err := attempt(&legacy)
+	err := attempt(m.withLegacyDefaults())
 	switch {
 	case !errors.Is(err, errNotContinued):
 		return err
@@ -30,6 +31,12 @@ func (m *Model) withDefaults(ctx context.Context, job *Job, output *sinks.Output
 		return usagef("output %s: %w: delete it and %s, and run the job again", job.Output, err, output.Dir())
 	}
 	return attempt(m)
+}
+
+func (m *Model) withLegacyDefaults() *Model {
+	legacy := *m
+	legacy.legacy = true
+	return &legacy
 }
 
 func mayContinueLegacy(ctx context.Context, job *Job, output *sinks.Output) bool {
@@ -44,6 +51,29 @@ func mayContinueLegacy(ctx context.Context, job *Job, output *sinks.Output) bool
 // tentative reports whether the job has the legacy defaults only in case it continues
 // the work that is in its output.
 func (j *openJob) tentative() bool { return j.model.legacy && !j.Legacy }
+
+// turnsOnLegacy reports whether the legacy defaults would give the job other columns,
+// prompts or arithmetic. If not, its shards can be merged with those that have them.
+func (j *openJob) turnsOnLegacy() bool {
+	m, r := j.model, j.recipe
+	if len(j.input.Reader.Partitions()) > 0 || strings.Contains(j.System, "{{") {
+		return true
+	}
+	if j.lane == nil {
+		return false
+	}
+	generates := r.reserve != 0 && r.labels == 0
+	if generates && m.generationTurnsOnLegacy() {
+		return true
+	}
+	former, err := j.recipeFor(m.withLegacyDefaults())
+	if err != nil || !reflect.DeepEqual(former.form, r.form) || former.lane != r.lane {
+		return true
+	}
+	options := r.lane
+	options.Step = m.step
+	return lanes.TurnsOnLegacy(j.lane.Checkpoint(), j.lane.Context(), options)
+}
 
 // isPipe reports whether an input can be read only once.
 func isPipe(input string) bool {

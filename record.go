@@ -41,8 +41,8 @@ type record struct {
 	InputDigest string `json:"input_digest"`
 	// GroupsDigest is of the job's own share of a Parquet input.
 	GroupsDigest string `json:"groups_digest,omitempty"`
-	// Partitions names the input's columns that come from its folders.
-	Partitions []string `json:"partitions,omitempty"`
+	// NewDefaults says that flags.Legacy would give the job other columns, prompts or arithmetic.
+	NewDefaults bool `json:"new_defaults,omitempty"`
 
 	Shard   Shard `json:"shard,omitzero"`
 	JobRows int64 `json:"job_rows,omitempty"` // that all the shards have together
@@ -121,12 +121,6 @@ func readRecord(text []byte) (*record, error) {
 
 // differ reports whether two values are both known, and are not the same.
 func differ(a, b string) bool { return a != b && a != "" && b != "" }
-
-// turnsOnLegacy reports whether the job's columns or prompts depend on Legacy in a way
-// that its other settings do not show.
-func (r *record) turnsOnLegacy() bool {
-	return len(r.Partitions) > 0 || strings.Contains(r.System, "{{")
-}
 
 // numerics names the arithmetic of a lane. Jobs with equal names give equal bits.
 func numerics(lane *lanes.Lane) string {

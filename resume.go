@@ -174,6 +174,7 @@ func (j *openJob) begin(ctx context.Context) (err error) {
 	}
 	rec.ModelHash = identity.hash
 	rec.ModelDigest = identity.digest
+	rec.NewDefaults = !m.legacy && j.turnsOnLegacy()
 	if !j.timed {
 		rec.Started = time.Time{}
 	}

@@ -104,7 +104,7 @@ func shardChanges(r, other *record) []string {
 	like.GroupsDigest = other.GroupsDigest
 	like.Legacy = other.Legacy
 	changes := append(like.changes(other), r.modelChanges(other)...)
-	if r.Legacy != other.Legacy && (len(changes) > 0 || r.turnsOnLegacy() || other.turnsOnLegacy()) {
+	if r.Legacy != other.Legacy && (len(changes) > 0 || r.NewDefaults || other.NewDefaults) {
 		changes = append(changes, "only one has the defaults of an earlier Sluice, which --legacy gives to the other")
 	}
 	return changes

@@ -16,7 +16,10 @@ import (
 
 // tableFiles reads a file, or the parts in a folder.
 func (s *shell) tableFiles(output string) map[string]string {
-	paths, err := filepath.Glob(filepath.Join(s.dir, strings.Replace(output, "/", "/*.parquet", 1)))
+	if strings.HasSuffix(output, "/") {
+		output += "*.parquet"
+	}
+	paths, err := filepath.Glob(filepath.Join(s.dir, output))
 	s.check(err)
 	files := map[string]string{}
 	for _, path := range paths {

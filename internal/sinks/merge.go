@@ -136,7 +136,8 @@ func (w *writer) copyRows(ctx context.Context, p Piece, from int64) error {
 	}
 	defer func() { _ = file.Close() }()
 	if !file.Schema().Equal(w.columns.input) {
-		return errors.New("its columns differ from the first shard's: were they written by different versions of Sluice?")
+		return errors.New("its columns differ from the first shard's: " +
+			"if an earlier Sluice wrote one of the two, run the other's job again with --legacy")
 	}
 	errorColumn := w.columns.kept[len(w.columns.kept)-1]
 	for {
