@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 
@@ -48,7 +49,7 @@ func (r *runner) activity(do work) func(context.Context, flow.Task) (flow.Tally,
 		case err == nil:
 			log.Info("finished", "rows", done.Rows, "resumed", done.RowsResumed, "row_errors", done.RowErrors)
 			return done, nil
-		case ctx.Err() != nil:
+		case ctx.Err() != nil || errors.Is(err, folder.ErrSuperseded):
 			log.Info("stopped", "error", err)
 			return done, temporal.NewApplicationErrorWithOptions("the worker stopped it", "", temporal.ApplicationErrorOptions{Category: temporal.ApplicationErrorCategoryBenign})
 		case permanent(err):
@@ -118,6 +119,9 @@ func (r *runner) shard(ctx context.Context, task flow.Task, progress func(sluice
 	if errors.Is(err, fs.ErrExist) && call.Job.Overwrite {
 		job.Overwrite = true
 		report, err = r.model.Run(ctx, job, call.Task)
+	}
+	if _, gone := os.Stat(filepath.Dir(job.WorkDir)); err != nil && errors.Is(gone, fs.ErrNotExist) {
+		err = folder.ErrSuperseded // The job can meet the fence before a heartbeat tells of it.
 	}
 	if is[*execute.MemoryError](err) {
 		err = fmt.Errorf("%w; a worker needs %s more than that, for Temporal", err, size.Format(temporalBytes))

@@ -3,23 +3,28 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
 
+	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/worker"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/temporal/internal/flow"
+	"github.com/sluice/sluice/temporal/internal/folder"
 )
 
 var full = flag.Bool("full", false, "put 10,000 shards through the server")
@@ -59,6 +64,38 @@ func TestOneWorkerRunsJobAfterJob(t *testing.T) {
 	must(fmt.Sscanf(rest, "%d", &created))
 	if created > queued.Unix() || c.read("out.jsonl") != c.alone(batch+" --started "+time.Unix(created, 0).Format(time.RFC3339), "out.jsonl", "out.jsonl") {
 		t.Errorf("a job that was queued by %d gave\n%s", queued.Unix(), c.read("out.jsonl"))
+	}
+}
+
+func TestRowsStayPrivate(t *testing.T) {
+	c := newCluster(t, 2)
+	c.write("rows.csv", c.read("rows.csv")+"hunter2,hunter2,hunter2\n")
+	c.write("out.jsonl", "")
+	output := filepath.Join(c.dir, "out.jsonl")
+	c.check(os.Chmod(output, 0o600))
+	submit := c.start("submit --shards 2 tokenize -m $tiny -i rows.csv --column text -o out.jsonl --overwrite")
+	submit.await("queued")
+	if mode := must(os.Stat(string(folder.For(output)))).Mode().Perm(); mode != 0o700 {
+		t.Errorf("the shared folder has the mode %v", mode)
+	}
+	w := c.start(fastWorker)
+	said := submit.end(0, "2 rows failed")
+	if mode := must(os.Stat(output)).Mode().Perm(); mode != 0o600 || !strings.Contains(c.read("out.jsonl"), "hunter2") {
+		t.Errorf("the output has the mode %v and the rows\n%s", mode, c.read("out.jsonl"))
+	}
+
+	var history []byte
+	events := server.Client().GetWorkflowHistory(c.Context(), "sluice:"+output, "", false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT)
+	for events.HasNext() {
+		history = append(history, must(must(events.Next()).Marshal())...)
+	}
+	if !bytes.Contains(history, []byte("rows.csv line 4")) {
+		t.Error("the history does not have the first failure")
+	}
+	for place, text := range map[string]string{"history": string(history), "messages": said, "worker's log": w.String()} {
+		if strings.Contains(text, "hunter2") || strings.Contains(text, "a ragged row") {
+			t.Errorf("a cell is in the %s", place)
+		}
 	}
 }
 

@@ -58,7 +58,10 @@ func TestAnAttemptThatWasTakenOverChangesNothing(t *testing.T) {
 	f := saved(t)
 	write := func(o *sinks.Output, by string, rows ...int64) {
 		for _, row := range rows {
-			check(t, errors.Join(o.Write(row, []any{by}, nil), o.Commit(t.Context())))
+			err := errors.Join(o.Write(row, []any{by}, nil), o.Commit(t.Context()))
+			if stale := by == "stale"; stale && !errors.Is(err, fs.ErrNotExist) || !stale && err != nil {
+				t.Errorf("the commit of row %d by %s gave %v", row, by, err)
+			}
 		}
 	}
 	first, _ := begin(t, f, at(9))
@@ -145,7 +148,7 @@ func TestASpecKeepsItsTimeAndHasAVersion(t *testing.T) {
 	if got := must(Read(f.Path(later))); !got.Started.Equal(spec.Started) || !f.Latest().Started.Equal(spec.Started) || got.Dir != spec.Dir {
 		t.Errorf("got %+v", got)
 	}
-	for _, text := range []string{`{"format":2,"shards":1}`, `{"format":1}`, `{"format":1,"sh`} {
+	for _, text := range []string{`{"format":3,"shards":1}`, `{"format":1}`, `{"format":1,"sh`} {
 		check(t, os.WriteFile(f.Path(spec), []byte(text), 0o666))
 		if _, err := Read(f.Path(spec)); !errors.Is(err, ErrFormat) {
 			t.Errorf("%s: got %v", text, err)
