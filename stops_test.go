@@ -13,7 +13,7 @@ import (
 
 func TestAStopStringMayHaveASpecialToken(t *testing.T) {
 	const imStart, most = 2, 80
-	m := open(t, tiny, sluice.Options{})
+	m := open(t, tiny, sluice.Options{Precision: sluice.Float32}) // It gives the same tokens on every CPU.
 	run := func(row string, tokens int, stop ...string) result {
 		rows, _ := generate(t, m, jobOf(t, row), sluice.Generation{MaxTokens: tokens, IgnoreEOS: true, Stop: stop})
 		return rows[0]
@@ -23,7 +23,7 @@ func TestAStopStringMayHaveASpecialToken(t *testing.T) {
 		lost      string // of the text before the special token
 		more      int    // tokens after it
 	}{
-		{"r3", "<|im_start|>", "", 0},
+		{"r5", "<|im_start|>", "", 0},
 		{"r4", "<|im_start|>", "", 0},
 		{"r4", "m_sta", "", 0},
 		{"r4", "er the<|im_start|>", "er the", 0},
