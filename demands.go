@@ -6,7 +6,6 @@ import (
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/residency"
 	"github.com/sluice/sluice/internal/size"
-	"github.com/sluice/sluice/internal/tokenizer"
 	"github.com/sluice/sluice/prefetch"
 )
 
@@ -28,6 +27,7 @@ const (
 // The names of the uses that all of a model's calls share.
 const (
 	tokenizerUse = "tokenizer"
+	parsingUse   = "config and headers"
 	runtimeUse   = "runtime"
 )
 
@@ -40,7 +40,7 @@ func onHeap(name string, bytes int64) execute.Use {
 func (c *call) fixedUses(tokenizers int, own ...execute.Use) []execute.Use {
 	m := c.model
 	uses := slices.Concat(
-		[]execute.Use{onHeap(tokenizerUse, int64(tokenizers)*tokenizer.Footprint(m.small.Files()))}, own,
+		[]execute.Use{onHeap(tokenizerUse, int64(tokenizers)*m.tokenizerBytes), c.parsingUse()}, own,
 		[]execute.Use{{Name: runtimeUse, Bytes: runtimeBytes + int64(m.options.Threads)*threadBytes}}, c.recipe.uses)
 	return slices.DeleteFunc(uses, func(u execute.Use) bool { return u.Bytes == 0 })
 }
@@ -104,7 +104,7 @@ func addUses(all, more []execute.Use) []execute.Use {
 		switch i := slices.IndexFunc(all, func(u execute.Use) bool { return u.Name == use.Name }); {
 		case i < 0:
 			all = append(all, use)
-		case use.Name == tokenizerUse || use.Name == runtimeUse: // Calls share these.
+		case use.Name == tokenizerUse || use.Name == parsingUse || use.Name == runtimeUse: // Calls share these.
 			all[i].Bytes = max(all[i].Bytes, use.Bytes)
 		default:
 			all[i].Bytes += use.Bytes

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/internal/parsecost"
 	"github.com/sluice/sluice/prefetch"
 )
 
@@ -32,6 +33,7 @@ func usage(ctx context.Context, err error) error {
 // A broken checkpoint or disk is not that.
 func refusal(err error) error {
 	if errors.Is(err, loader.ErrNotFound) || errors.Is(err, errors.ErrUnsupported) || errors.Is(err, prefetch.ErrZeroQueueCapacity) ||
+		errors.Is(err, parsecost.ErrOverBudget) ||
 		is[*execute.NotYetError](err) || is[*execute.ParseError](err) || is[*execute.ContextError](err) || is[*execute.HeadError](err) ||
 		is[*execute.ChunkError](err) || is[*execute.MemoryError](err) || is[*prefetch.OffloadError](err) {
 		return &UsageError{err}

@@ -66,6 +66,8 @@ type Options struct {
 	Download func(file string, done, total int64)
 	// HubWait, if set, is called before each wait for a hub that has failed or asked for one.
 	HubWait func(wait time.Duration, cause error)
+	// Hashing, if set, is called as the weights are read for their hash, which is once for a file that does not change.
+	Hashing func(done, total int64)
 	// Stats, if set, is called several times a second while calls run, and as each
 	// ends. It is called by one goroutine at a time, and the passes do not wait for it.
 	Stats func(Stats)

@@ -40,6 +40,7 @@ import (
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/lanes"
 	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/internal/parsecost"
 	"github.com/sluice/sluice/internal/tokenizer"
 )
 
@@ -58,6 +59,9 @@ type Model struct {
 	tokenizer *tokenizer.Tokenizer // nil if it has none
 	opening   time.Duration
 	close     func() error
+
+	tokenizerBytes int64
+	parsed         parsecost.Tally // It has the small files and the tokenizer.
 }
 
 // Open opens a folder, a GGUF file, a pack, or a hub model given as name or name@revision.
@@ -73,12 +77,14 @@ func Open(ctx context.Context, name string, o Options) (*Model, error) {
 
 func (s settings) open(ctx context.Context, name string) (*Model, error) {
 	start := time.Now()
-	small, err := loader.Open(ctx, name, loader.Options{Progress: s.options.Download, Waiting: s.options.HubWait, SkipWeights: true})
+	small, err := loader.Open(ctx, name, loader.Options{
+		Progress: s.options.Download, Waiting: s.options.HubWait, SkipWeights: true, Parsed: parsecost.Tally{Limit: s.parsingLimit()},
+	})
 	if err != nil {
 		return nil, refusal(err)
 	}
-	m := &Model{settings: s, name: name, small: small}
-	if m.tokenizer, err = tokenizer.Load(small.Files()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	m := &Model{settings: s, name: name, small: small, parsed: small.Parsed()}
+	if err := m.loadTokenizer(); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		// A family that has no step is the real cause, whatever its tokenizer is like.
 		if _, absent := fs.Stat(small.Files(), "config.json"); absent == nil {
 			if _, family := lanes.Compile(small, s.device, lanes.Options{Step: s.step}); is[*execute.NotYetError](family) {
@@ -95,7 +101,7 @@ func (s settings) open(ctx context.Context, name string) (*Model, error) {
 
 // Close frees the model's memory and ends its goroutines. Calls that are running end
 // with [ErrClosed], and it does not wait for them. It may be called at any time, and again,
-// but not by the Download, HubWait, Logger or Reclaim of its [Options], which it waits for.
+// but not by the Download, HubWait, Hashing, Logger or Reclaim of its [Options], which it waits for.
 func (m *Model) Close() error { return m.close() }
 
 // compile opens the weights, downloading them if need be, and builds their lane.
@@ -134,7 +140,9 @@ func (m *Model) openWeights(ctx context.Context) (*loader.Checkpoint, error) {
 	if repo, _ := m.hubName(); repo != "" {
 		name = repo + "@" + m.small.Revision() // the branch may have moved since Open
 	}
-	weights, err := loader.Open(ctx, name, loader.Options{Progress: m.options.Download, Waiting: m.options.HubWait, ReadLimit: m.options.ReadLimit})
+	weights, err := loader.Open(ctx, name, loader.Options{
+		Progress: m.options.Download, Waiting: m.options.HubWait, Hashing: m.options.Hashing, ReadLimit: m.options.ReadLimit, Parsed: m.parsed,
+	})
 	if err != nil {
 		return nil, refusal(err)
 	}

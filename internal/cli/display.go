@@ -86,6 +86,8 @@ func (d *Display) Clear() {
 
 func (d *Display) download(file string, done, total int64) { d.Bytes("downloading "+file, done, total) }
 
+func (d *Display) hashing(done, total int64) { d.Bytes("hashing the weights, once", done, total) }
+
 // hubWait explains a wait that is long enough to look like a hang.
 func (d *Display) hubWait(wait time.Duration, cause error) {
 	if wait >= lineInterval/2 {

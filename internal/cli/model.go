@@ -101,7 +101,7 @@ func (f *ModelFlags) Open(ctx context.Context, d *Display) (*sluice.Model, error
 		Threads: int(f.Threads), Device: f.Device, Precision: sluice.Precision(f.Precision), Kernels: f.Kernels,
 		MaxContext: int(f.MaxContext), Step: f.Step, ScratchDir: f.ScratchDir, NoSharing: f.PrefixSharing == "off",
 		NoCapture: f.Capture == "off", ReadLimit: int64(f.ReadLimit), Download: d.download, HubWait: d.hubWait,
-		Reclaim: debug.FreeOSMemory, Logger: f.Logger,
+		Hashing: d.hashing, Reclaim: debug.FreeOSMemory, Logger: f.Logger,
 	}
 	var err error
 	if o.Policy, err = f.policy(); err != nil {

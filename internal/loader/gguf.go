@@ -39,7 +39,9 @@ func (c *Checkpoint) openGGUF(path string) error {
 			Section: func(offset, length int64) io.Reader { return f.Reader(offset, length) },
 		})
 	}
-	m, err := gguf.Open(shards)
+	end := c.parsed.Scope()
+	m, err := gguf.Open(shards, &c.parsed)
+	end()
 	if err != nil {
 		return err
 	}
@@ -47,7 +49,9 @@ func (c *Checkpoint) openGGUF(path string) error {
 		return nil
 	}
 	for _, t := range m.Tensors {
-		c.add(t.Type, t.Shape, location{name: t.Name, bytes: t.Bytes, file: c.weights[t.File], offset: t.Offset})
+		if err := c.add(t.Type, t.Shape, location{name: t.Name, bytes: t.Bytes, file: c.weights[t.File], offset: t.Offset}); err != nil {
+			return err
+		}
 	}
 	return nil
 }

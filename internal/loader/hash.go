@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
 
@@ -44,14 +45,28 @@ func (c *Checkpoint) hashTo(ctx context.Context, sum *xxh3.Hasher) error {
 	for _, t := range c.tensors {
 		byFile[t.at.file] = append(byFile[t.at.file], t)
 	}
+	var done, size int64
+	for _, t := range c.tensors {
+		size += t.Bytes
+	}
+	// A file that is hashed again because its stamp has moved is not reported: rows are running by then.
+	var returned atomic.Bool
+	defer returned.Store(true)
 	var total tensorSum
 	for _, f := range c.weights {
 		if len(byFile[f]) == 0 {
 			continue
 		}
-		text, err := c.hashFile(ctx, f, byFile[f])
+		text, err := c.hashFile(ctx, f, byFile[f], func(read int64) {
+			if !returned.Load() && c.hashing != nil {
+				c.hashing(done+read, size)
+			}
+		})
 		if err != nil {
 			return err
+		}
+		for _, t := range byFile[f] {
+			done += t.Bytes
 		}
 		part, err := hex.DecodeString(text)
 		if err != nil {
@@ -89,7 +104,7 @@ type tensorSum [16]byte
 func (s *tensorSum) add(hash []byte) { subtle.XORBytes(s[:], s[:], hash) }
 
 // hashFile returns the tensorSum of the tensors that the model takes from one file.
-func (c *Checkpoint) hashFile(ctx context.Context, f *direct.File, tensors []Tensor) (string, error) {
+func (c *Checkpoint) hashFile(ctx context.Context, f *direct.File, tensors []Tensor, progress func(read int64)) (string, error) {
 	// Which tensors those are depends on the shard index too, so the cache goes by their list.
 	list := xxh3.New()
 	for _, t := range tensors {
@@ -97,6 +112,7 @@ func (c *Checkpoint) hashFile(ctx context.Context, f *direct.File, tensors []Ten
 	}
 	return f.Hash(ctx, "tensors 1 "+filehash.Hex(list), func(ctx context.Context, f *direct.File) (string, error) {
 		var total tensorSum
+		var read int64
 		buffers := readBuffers{limit: new(throttle)}
 		sum := xxh3.New()
 		for _, t := range tensors {
@@ -111,6 +127,8 @@ func (c *Checkpoint) hashFile(ctx context.Context, f *direct.File, tensors []Ten
 					return "", err
 				}
 				_, _ = sum.Write(data)
+				read += int64(len(data))
+				progress(read)
 			}
 			hash := sum.Sum128().Bytes()
 			total.add(hash[:])

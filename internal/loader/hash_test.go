@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -93,8 +94,13 @@ func TestHashSeesAnyByte(t *testing.T) {
 		}
 	}
 	gguf := string(readFile(t, ggufPath("llama")))
-	for _, text := range []string{gguf, flipped(gguf, len(gguf)/2), strings.Replace(gguf, "[PAD425]", "[PAD42x]", 1)} {
-		note("GGUF", hash(t, folder(t, "", map[string]string{"a.gguf": text})+"/a.gguf", loader.Options{}))
+	// A key is followed by its value's type, in four bytes.
+	setting := strings.Index(gguf, "rope.freq_base") + len("rope.freq_base") + 4
+	for what, text := range map[string]string{
+		"nothing in GGUF": gguf, "a GGUF weight": flipped(gguf, len(gguf)/2), "a GGUF setting": flipped(gguf, setting),
+		"a GGUF token": strings.Replace(gguf, "\x00!\x01", "\x00\x7f\x01", 1),
+	} {
+		note(what, hash(t, folder(t, "", map[string]string{"a.gguf": text})+"/a.gguf", loader.Options{}))
 	}
 }
 
@@ -154,4 +160,28 @@ func TestASmallFileGivesTheSameBytesOrAnError(t *testing.T) {
 	check(t, open(t, dir, loader.Options{}).Matches(c))
 	check(t, os.WriteFile(filepath.Join(dir, layout.Modules), []byte("[]"), 0o600))
 	wantError(t, open(t, dir, loader.Options{}).Matches(c), "changed after it was opened")
+}
+
+func TestOnlyAHashThatReadsTheWeightsReportsProgress(t *testing.T) {
+	t.Setenv(filehash.CacheVariable, t.TempDir())
+	source, _ := gaussian(t, 32, 150001)
+	path := packed(t, source)
+	var done, totals []int64
+	o := loader.Options{Hashing: func(n, total int64) {
+		done = append(done, n)
+		totals = append(totals, total)
+	}}
+	var size int64
+	for _, tensor := range open(t, path, o).Tensors() {
+		size += tensor.Bytes
+	}
+	hash(t, path, o)
+	calls := len(done)
+	if calls < 2 || !slices.IsSorted(done) || done[calls-1] != size || !slices.Equal(slices.Compact(totals), []int64{size}) {
+		t.Fatalf("of %d bytes, it reported %v of %v", size, done, totals)
+	}
+	hash(t, path, o)
+	if len(done) != calls {
+		t.Errorf("a hash from the cache reported %v", done[calls:])
+	}
 }

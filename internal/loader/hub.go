@@ -22,6 +22,7 @@ func (c *Checkpoint) openHub(ctx context.Context, repo hub.Repo, o Options) erro
 	}
 	client.Progress = o.Progress
 	client.Waiting = o.Waiting
+	client.Parsed = &c.parsed
 	cached, err := client.Fetch(ctx, repo, !o.SkipWeights)
 	if errors.Is(err, ErrNotFound) {
 		// It may be a mistyped path that happens to look like a hub name.

@@ -22,6 +22,7 @@ import (
 	"github.com/sluice/sluice/internal/loader/internal/direct"
 	"github.com/sluice/sluice/internal/loader/internal/layout"
 	"github.com/sluice/sluice/internal/loader/internal/pack"
+	"github.com/sluice/sluice/internal/parsecost"
 )
 
 // ErrNotFound is wrapped by the error of Open when the name leads to no model.
@@ -88,6 +89,11 @@ type Options struct {
 	// the tokenizer. The checkpoint has no tensors, and config.json is optional.
 	// A GGUF file, which holds the tokenizer, is fetched all the same.
 	SkipWeights bool
+	// Parsed is the memory that the model has taken so far, and its limit, which Open keeps to.
+	// With SkipWeights, Open also counts the small files that it leaves for the caller to parse.
+	Parsed parsecost.Tally
+	// Hashing is called as [Checkpoint.Hash] reads the weights, from the goroutine that called that.
+	Hashing func(done, total int64)
 }
 
 // Checkpoint is an open model.
@@ -102,7 +108,12 @@ type Checkpoint struct {
 	byName         map[string]int
 	throttle       throttle
 	weightless     bool // opened with SkipWeights
+	parsed         parsecost.Tally
+	hashing        func(done, total int64)
 }
+
+// Parsed is Options.Parsed with what Open added to it.
+func (c *Checkpoint) Parsed() parsecost.Tally { return c.parsed }
 
 // Name is the hub name without its revision, or the path as it was given.
 // For a pack it is the name of the checkpoint that was packed.
@@ -146,7 +157,11 @@ func (c *Checkpoint) Close() error {
 	return errors.Join(errs...)
 }
 
-func (c *Checkpoint) add(dtype string, shape []int, at location) {
+// tensorHeap bounds the memory that describes a tensor, apart from its name and shape.
+const tensorHeap = 1024
+
+func (c *Checkpoint) add(dtype string, shape []int, at location) error {
 	c.byName[at.name] = len(c.tensors)
 	c.tensors = append(c.tensors, Tensor{Name: at.name, Type: Type(dtype), Shape: shape, Bytes: at.bytes, at: &at})
+	return c.parsed.Take(tensorHeap + 2*int64(len(at.name)+len(dtype)+8*len(shape)))
 }

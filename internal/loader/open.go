@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -16,6 +17,7 @@ import (
 	"github.com/sluice/sluice/internal/loader/internal/hub"
 	"github.com/sluice/sluice/internal/loader/internal/layout"
 	"github.com/sluice/sluice/internal/loader/internal/safetensors"
+	"github.com/sluice/sluice/internal/parsecost"
 )
 
 // Open opens a folder, a pack, a GGUF file or any shard of one. If there is no
@@ -23,9 +25,12 @@ import (
 // name:file.gguf, either of which may end in @revision. Of the weights it reads
 // only the headers.
 func Open(ctx context.Context, name string, o Options) (*Checkpoint, error) {
-	c := &Checkpoint{name: name, byName: map[string]int{}, weightless: o.SkipWeights}
+	c := &Checkpoint{name: name, byName: map[string]int{}, weightless: o.SkipWeights, parsed: o.Parsed, hashing: o.Hashing}
 	c.throttle.rate = o.ReadLimit
 	err := c.open(ctx, name, o)
+	if err == nil {
+		err = c.countSmallFiles()
+	}
 	if err == nil {
 		err = cmp.Or(c.checkBlocks(), c.readConfig())
 	}
@@ -58,6 +63,33 @@ func (c *Checkpoint) open(ctx context.Context, name string, o Options) error {
 		return fmt.Errorf("%w: no such file or folder; %s", ErrNotFound, nearest(name))
 	}
 	return c.openHub(ctx, repo, o)
+}
+
+// countSmallFiles counts config.json as kept, and each of the others as parsed and let go. It
+// passes over the vocabulary, which is never held whole, and leaves other errors to a file's parser.
+func (c *Checkpoint) countSmallFiles() error {
+	count := func(name string) error {
+		if name != layout.Config {
+			defer c.parsed.Scope()()
+		}
+		f, err := c.parsed.Files(c.files).Open(name)
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(io.Discard, f)
+		return errors.Join(err, f.Close())
+	}
+	names := []string{layout.Config, layout.Generation}
+	if c.weightless {
+		names = slices.DeleteFunc(layout.Companions(true), func(name string) bool { return name == layout.Tokenizer })
+	}
+	// A lane has a copy of the config.
+	for _, name := range append(names, layout.Config) {
+		if err := count(name); errors.Is(err, parsecost.ErrOverBudget) {
+			return err
+		}
+	}
+	return nil
 }
 
 // nearest says what the closest existing folder above a missing path holds.
@@ -100,10 +132,13 @@ func (c *Checkpoint) openFolder(dir string) error {
 }
 
 func (c *Checkpoint) openShards(dir string) error {
-	index, err := safetensors.ReadIndex(c.files)
+	before := c.parsed.Held
+	index, err := safetensors.ReadIndex(c.parsed.Files(c.files))
 	if err != nil {
 		return err
 	}
+	indexBytes := c.parsed.Held - before
+	defer func() { c.parsed.Held -= indexBytes }()
 	for _, shard := range index.Shards() {
 		if err := c.openShard(dir, shard, index); err != nil {
 			return err
@@ -123,7 +158,9 @@ func (c *Checkpoint) openShard(dir, shard string, index safetensors.Index) error
 		return err
 	}
 	c.weights = append(c.weights, f)
-	entries, err := safetensors.Parse(f.Reader(0, f.Size()), f.Size())
+	end := c.parsed.Scope()
+	entries, err := safetensors.Parse(c.parsed.Reader(f.Reader(0, f.Size())), f.Size())
+	end()
 	if err != nil {
 		return fmt.Errorf("%s: %w", f.Path(), err)
 	}
@@ -134,7 +171,9 @@ func (c *Checkpoint) openShard(dir, shard string, index safetensors.Index) error
 		if other, twice := c.Tensor(e.Name); twice {
 			return fmt.Errorf("tensor %q is in both %s and %s, and the index does not say which to use", e.Name, other.at.file.Path(), f.Path())
 		}
-		c.add(e.Type, e.Shape, location{name: e.Name, bytes: e.Bytes, file: f, offset: e.Offset})
+		if err := c.add(e.Type, e.Shape, location{name: e.Name, bytes: e.Bytes, file: f, offset: e.Offset}); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -23,7 +23,9 @@ func (c *Checkpoint) openPack(path string) error {
 		return err
 	}
 	c.weights = append(c.weights, f)
-	p, err := pack.Open(f)
+	end := c.parsed.Scope()
+	p, err := pack.Open(f, &c.parsed)
+	end()
 	if errors.Is(err, pack.ErrNotPack) {
 		return fmt.Errorf("%w: this file does not have a pack's header; for safetensors, name the model's folder", ErrNotFound)
 	}
@@ -35,9 +37,11 @@ func (c *Checkpoint) openPack(path string) error {
 		return nil
 	}
 	for i, t := range p.Tensors {
-		c.add(t.Type, t.Shape, location{name: t.Name, bytes: t.Bytes, file: f, packed: &p.Tensors[i]})
+		if err := c.add(t.Type, t.Shape, location{name: t.Name, bytes: t.Bytes, file: f, packed: &p.Tensors[i]}); err != nil {
+			return err
+		}
 	}
-	return nil
+	return c.parsed.Take(p.TableBytes)
 }
 
 // Pack writes c as one losslessly compressed, checksummed file, with its config

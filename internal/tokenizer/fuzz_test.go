@@ -25,7 +25,7 @@ func FuzzLoad(f *testing.F) {
 "pre_tokenizer":{"type":"BertPreTokenizer"},"decoder":{"type":"WordPiece","prefix":"#"},
 "model":{"unk_token":"?","continuing_subword_prefix":"#","max_input_chars_per_word":9,"vocab":{"?":0,"s":1,"#s":2}}}`, `{"clean_up_tokenization_spaces":true}`, []byte{})
 
-	s, err := readSpec(os.DirFS("testdata/xlm-roberta"))
+	s, err := readSpec(os.DirFS("testdata/xlm-roberta"), nil)
 	if err != nil {
 		f.Fatal(err)
 	}

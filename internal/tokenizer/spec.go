@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 	"io/fs"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sluice/sluice/internal/parsecost"
 )
 
 // spec is everything about a tokenizer but its two large tables, of which it
@@ -124,13 +127,13 @@ func (c *component) flatten() []*component {
 // on reads an option that is true unless the file says otherwise.
 func on(option *bool) bool { return option == nil || *option }
 
-func readSpec(files fs.FS) (*spec, error) {
+func readSpec(files fs.FS, parsed *parsecost.Tally) (*spec, error) {
 	s := new(spec)
 	small := map[string]any{
 		"normalizer": &s.normalizer, "pre_tokenizer": &s.preTokenizer,
 		"post_processor": &s.postProcessor, "decoder": &s.decoder, "truncation": &s.truncation,
 	}
-	err := scan(files, func(r *reader, key string) error {
+	err := scan(files, parsed, func(r *reader, key string) error {
 		if key == "model" {
 			return s.readModel(r)
 		}
@@ -209,11 +212,19 @@ type reader struct {
 	*jsontext.Decoder
 	file io.Reader
 	read int64
+
+	parsed   *parsecost.Tally
+	mostHeld int64 // The decoder's buffer has had this many bytes at once.
 }
 
 // Read feeds the decoder, which holds each string or value that it is asked for whole.
 func (r *reader) Read(p []byte) (int, error) {
-	room := maxValueBytes - (r.read - r.InputOffset())
+	held := r.read - r.InputOffset()
+	if err := r.parsed.Take(parsecost.Text(max(held-r.mostHeld, 0))); err != nil {
+		return 0, err
+	}
+	r.mostHeld = max(r.mostHeld, held)
+	room := maxValueBytes - held
 	if room <= 0 {
 		return 0, fmt.Errorf("a value is over the limit of %d MiB", maxValueBytes>>20)
 	}
@@ -223,14 +234,14 @@ func (r *reader) Read(p []byte) (int, error) {
 }
 
 // scan makes one pass over tokenizer.json. member must consume each value.
-func scan(files fs.FS, member func(r *reader, key string) error) error {
+func scan(files fs.FS, parsed *parsecost.Tally, member func(r *reader, key string) error) error {
 	f, err := files.Open(fileName)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = f.Close() }()
 	// To reject duplicate names, the decoder would keep a copy of the vocabulary.
-	r := &reader{file: f}
+	r := &reader{file: f, parsed: parsed}
 	r.Decoder = jsontext.NewDecoder(r, jsontext.AllowDuplicateNames(true))
 	return r.object(func(key string) error { return member(r, key) })
 }
@@ -238,7 +249,7 @@ func scan(files fs.FS, member func(r *reader, key string) error) error {
 // scanModel makes one pass to read one member of the model.
 func scanModel(files fs.FS, name string, read func(*reader) error) error {
 	done := errors.New("done")
-	err := scan(files, func(r *reader, key string) error {
+	err := scan(files, nil, func(r *reader, key string) error {
 		if key != "model" {
 			return r.SkipValue()
 		}
@@ -304,7 +315,8 @@ func (r *reader) appendString(dst []byte) ([]byte, error) {
 func (r *reader) unmarshal(target any, most int) error {
 	value, err := r.ReadValue()
 	if err == nil {
-		err = checkValues(value, most)
+		// Its bytes were counted as they were read.
+		err = cmp.Or(checkValues(value, most), r.parsed.Take(parsecost.JSON(value)-parsecost.Text(int64(len(value)))))
 	}
 	if err != nil {
 		return err

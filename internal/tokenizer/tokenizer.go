@@ -15,6 +15,8 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+
+	"github.com/sluice/sluice/internal/parsecost"
 )
 
 const fileName = "tokenizer.json"
@@ -52,7 +54,7 @@ type model interface {
 // vocab.txt can stand in for tokenizer.json. The error wraps [fs.ErrNotExist] when
 // there is neither.
 func Load(files fs.FS) (*Tokenizer, error) {
-	s, err := readSpec(files)
+	s, err := readSpec(files, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -110,17 +112,21 @@ func unsupported(what, name string) error {
 }
 
 // Footprint returns an upper bound on the heap that Load(files) retains, worked
-// out from the files without building any table. It is 0 for files that cannot
-// be read; Load says why.
-func Footprint(files fs.FS) int64 {
+// out from the files without building any table. It counts in parsed, which may be
+// nil, what reading tokenizer.json takes besides. Its other errors are those of Load.
+func Footprint(files fs.FS, parsed *parsecost.Tally) (int64, error) {
 	const (
 		perAdded  = 256      // the token, its pattern, and their slices' spare capacity
 		perRegexp = 96 << 10 // a compiled pattern
 		fixed     = 96 << 10 // small structures, and large tables rounded up to whole pages
 	)
-	s, err := readSpec(files)
+	defer parsed.Scope()()
+	s, err := readSpec(files, parsed)
+	if errors.Is(err, parsecost.ErrOverBudget) { // The decoder's words would only obscure it.
+		err = fmt.Errorf("%s: %w", fileName, parsecost.ErrOverBudget)
+	}
 	if err != nil {
-		return 0
+		return 0, err
 	}
 	n := fixed + vocabFootprint(s.census) + bpeFootprint(s.census)
 	if s.modelType() == "Unigram" {
@@ -137,7 +143,7 @@ func Footprint(files fs.FS) int64 {
 	for name, content := range s.named {
 		n += perAdded + int64(len(name)+len(content))
 	}
-	return n
+	return n, nil
 }
 
 // Size returns one more than the largest id, added tokens included.

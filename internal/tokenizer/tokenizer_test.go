@@ -283,7 +283,10 @@ func TestFootprint(t *testing.T) {
 		retained, allocated = heap()
 		retained, allocated = retained-live, allocated-total
 		runtime.KeepAlive(tok)
-		bound := Footprint(files)
+		bound, err := Footprint(files, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
 		t.Logf("retains %d bytes of %d allocated; Footprint is %d", retained, allocated, bound)
 		if retained > bound || bound > 3*retained/2+1<<20 {
 			t.Errorf("Footprint %d is not a close upper bound on %d", bound, retained)

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/sluice/sluice/internal/parsecost"
 )
 
 // An architecture says what the converter renamed in one family of models.
@@ -97,7 +99,7 @@ var inLayer = regexp.MustCompile(`^blk\.(\d+\.)(\w+)(\.weight|\.bias)$`)
 
 // rename also takes stacked experts apart. It refuses a tensor that it does not
 // know, since the model would run without it and be wrong.
-func (a architecture) rename(stored []Tensor) (tensors []Tensor, err error) {
+func (a architecture) rename(stored []Tensor, parsed *parsecost.Tally) (tensors []Tensor, err error) {
 	for _, t := range stored {
 		if slices.Contains([]string{ropeDivisors, ropeShort, ropeLong}, t.Name) {
 			continue
@@ -118,6 +120,9 @@ func (a architecture) rename(stored []Tensor) (tensors []Tensor, err error) {
 		case t.Shape[0] > maxTensors-len(tensors):
 			return nil, errTooManyTensors
 		default:
+			if err := parsed.Take(int64(t.Shape[0]) * entryHeap); err != nil {
+				return nil, err
+			}
 			for e := range int64(t.Shape[0]) {
 				size := t.Bytes / int64(t.Shape[0])
 				tensors = append(tensors, Tensor{fmt.Sprint(before, e, after), t.Type, t.Shape[1:], t.File, t.Offset + e*size, size})

@@ -11,6 +11,7 @@ import (
 	"io"
 
 	"github.com/sluice/sluice/internal/loader/internal/layout"
+	"github.com/sluice/sluice/internal/parsecost"
 )
 
 // Magic is how a GGUF file begins.
@@ -41,8 +42,8 @@ type Model struct {
 }
 
 // Open reads the headers of all of a model's shards, given in order.
-func Open(shards []File) (*Model, error) {
-	s := &source{shards: shards, byName: map[string]int{}}
+func Open(shards []File, parsed *parsecost.Tally) (*Model, error) {
+	s := &source{shards: shards, byName: map[string]int{}, parsed: parsed}
 	for i, f := range shards {
 		if err := s.addShard(i); err != nil {
 			return nil, fmt.Errorf("%s: %w", f.Name, err)
@@ -61,10 +62,11 @@ type source struct {
 	shards    []File
 	tensors   []Tensor
 	byName    map[string]int
+	parsed    *parsecost.Tally
 }
 
 func (s *source) addShard(i int) error {
-	meta, tensors, err := parse(s.shards[i])
+	meta, tensors, err := parse(s.shards[i], s.parsed)
 	if err != nil {
 		return err
 	}
@@ -109,7 +111,7 @@ func (s *source) model() (*Model, error) {
 		return nil, err
 	}
 	m := new(Model)
-	if m.Tensors, err = arch.rename(s.tensors); err != nil {
+	if m.Tensors, err = arch.rename(s.tensors, s.parsed); err != nil {
 		return nil, err
 	}
 	vocabulary, err := readVocabulary(s.metadata, arch.name)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/parsecost"
 	"github.com/sluice/sluice/internal/tokenizer"
 )
 
@@ -34,7 +36,7 @@ func (s sample) file() File {
 	}}
 }
 
-func (s sample) open() (*Model, error) { return Open([]File{s.file()}) }
+func (s sample) open() (*Model, error) { return Open([]File{s.file()}, nil) }
 
 func encode(values ...any) (b []byte) {
 	for _, v := range values {
@@ -182,7 +184,7 @@ func FuzzOpen(f *testing.F) {
 	const size = 1 << 18 // what the fuzzer does not supply is filler, so that it works on the header
 	for _, name := range []string{"llama", "mixtral", "qwen2", "qwen3moe", "gemma3", "phi3", "gpt2", "embedder"} {
 		s := fixture(f, name)
-		_, tensors, _ := parse(s.file())
+		_, tensors, _ := parse(s.file(), nil)
 		f.Add([]byte(s[:tensors[0].Offset+64]))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -203,4 +205,21 @@ func FuzzOpen(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAHeaderIsCountedBeforeItIsRead(t *testing.T) {
+	mixtral := fixture(t, "mixtral")
+	for name, file := range map[string]sample{
+		"tensors":  slices.Concat(mixtral[:8], encode(uint64(maxTensors)), mixtral[16:]),
+		"template": mixtral.with(templateKey, kindString, strings.Repeat("a", 1<<20)),
+	} {
+		if _, err := Open([]File{file.file()}, &parsecost.Tally{Limit: 1 << 20}); !errors.Is(err, parsecost.ErrOverBudget) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+	parsed := parsecost.Tally{Limit: 1 << 20}
+	m, err := Open([]File{mixtral.file()}, &parsed)
+	if err != nil || parsed.Held < int64(len(m.Tensors))*entryHeap {
+		t.Errorf("got %v, with %d bytes counted", err, parsed.Held)
+	}
 }

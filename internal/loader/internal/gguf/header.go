@@ -9,6 +9,8 @@ import (
 	"math"
 	"math/bits"
 	"slices"
+
+	"github.com/sluice/sluice/internal/parsecost"
 )
 
 // A file, in versions 2 and 3, is little-endian throughout:
@@ -28,6 +30,9 @@ const (
 	maxName    = 1 << 8
 	maxAxes    = 4
 )
+
+// entryHeap bounds the memory of a key or a tensor, in all the lists that it is put in.
+const entryHeap = 1024
 
 var errTooManyTensors = fmt.Errorf("it is over the limit of %d tensors", maxTensors)
 
@@ -181,7 +186,7 @@ func (c *cursor) array() array {
 }
 
 // parse reads one file's header. The tensors are in the order of their data.
-func parse(f File) (*metadata, []Tensor, error) {
+func parse(f File, parsed *parsecost.Tally) (*metadata, []Tensor, error) {
 	c := f.cursor(0, min(f.Size, maxHeader))
 	switch start := string(c.bytes(4)); {
 	case start == "vers":
@@ -204,7 +209,10 @@ func parse(f File) (*metadata, []Tensor, error) {
 	case keys > maxKeys:
 		return nil, nil, fmt.Errorf("it is over the limit of %d metadata keys", maxKeys)
 	}
-	meta := &metadata{file: f, values: map[string]any{}}
+	if err := parsed.Take(int64(count+keys) * entryHeap); err != nil {
+		return nil, nil, err
+	}
+	meta := &metadata{file: f, parsed: parsed, values: map[string]any{}}
 	for range keys {
 		key := string(c.string(maxName))
 		if meta.has(key) {

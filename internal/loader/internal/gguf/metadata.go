@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/sluice/sluice/internal/loader/internal/layout"
+	"github.com/sluice/sluice/internal/parsecost"
 )
 
 // metadata is a file's keys and values. It keeps the first fault that its
@@ -13,6 +14,7 @@ import (
 type metadata struct {
 	file   File
 	values map[string]any
+	parsed *parsecost.Tally
 	err    error
 }
 
@@ -68,6 +70,10 @@ func (m *metadata) string(key string) string {
 	t := get(m, key, text{})
 	if t.length > layout.MaxJSON {
 		m.fail("%s is over the limit of %d MiB", key, layout.MaxJSON>>20)
+		return ""
+	}
+	if err := m.parsed.Take(parsecost.Text(t.length)); err != nil {
+		m.fail("%s: %w", key, err)
 		return ""
 	}
 	c := m.file.cursor(t.offset, t.length)

@@ -18,7 +18,7 @@ const (
 )
 
 // pieceTable holds the pieces that take part in merges. A map of strings would
-// be several times the size, and the memory budget has no room set aside for it.
+// be several times the size.
 type pieceTable struct {
 	text   []byte
 	ends   []int32
@@ -35,6 +35,11 @@ func (p *pieceTable) slot(piece []byte) *int32 {
 			return entry
 		}
 	}
+}
+
+// pieceTableBytes bounds the memory of a pieceTable, and of the order of its pieces.
+func (v *vocabulary) pieceTableBytes() int64 {
+	return min(v.tokens.length-7*v.tokens.count, maxAllPieceBytes) + 20*v.tokens.count
 }
 
 func (v *vocabulary) readPieces() (*pieceTable, error) {

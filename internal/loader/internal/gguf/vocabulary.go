@@ -67,6 +67,11 @@ func readVocabulary(m *metadata, arch string) (*vocabulary, error) {
 	if n := v.tokens.count; n > maxTokens || v.kinds.count != n || v.pieces && v.scores.count != n {
 		m.fail("it has %d tokens: there may be %d, each with a type and, for SentencePiece, a score", n, maxTokens)
 	}
+	if v.pieces { // The table is made whenever the merges are written, and is not kept.
+		end := m.parsed.Scope()
+		m.err = cmp.Or(m.err, m.parsed.Take(v.pieceTableBytes()))
+		end()
+	}
 	if m.err == nil {
 		v.readNamed(m)
 	}

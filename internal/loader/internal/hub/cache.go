@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice/sluice/internal/loader/internal/layout"
 	"github.com/sluice/sluice/internal/loader/internal/safetensors"
+	"github.com/sluice/sluice/internal/parsecost"
 )
 
 // snapshot is one commit of one model in the cache.
@@ -45,8 +46,14 @@ func cached(cache string, r Repo) (snapshot, bool) {
 	return s, commitID.MatchString(s.commit) && s.has("")
 }
 
+// index reads the shard index, for a caller that does not keep it.
+func (s snapshot) index(parsed *parsecost.Tally) (safetensors.Index, error) {
+	defer parsed.Scope()()
+	return safetensors.ReadIndex(parsed.Files(layout.Folder(s.path(""))))
+}
+
 // usable says what the snapshot lacks of the files that cannot be done without.
-func (s snapshot) usable(gguf string, weights bool) error {
+func (s snapshot) usable(gguf string, weights bool, parsed *parsecost.Tally) error {
 	needed := []string{layout.Tokenizer}
 	if slices.ContainsFunc(layout.Vocabularies, s.has) {
 		needed = nil // If the model may also have a tokenizer.json, that is in Copy.Unknown.
@@ -56,7 +63,7 @@ func (s snapshot) usable(gguf string, weights bool) error {
 	} else if weights {
 		needed = []string{layout.Config, layout.Weights}
 		if !s.has(layout.Weights) && s.has(layout.Index) {
-			index, err := safetensors.ReadIndex(layout.Folder(s.path("")))
+			index, err := s.index(parsed)
 			if err != nil {
 				return err
 			}

@@ -14,7 +14,6 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/loader/internal/layout"
-	"github.com/sluice/sluice/internal/loader/internal/safetensors"
 )
 
 // A Copy is a model in the cache.
@@ -38,7 +37,7 @@ func (w *connection) fetch(ctx context.Context, r Repo, weights bool) (_ Copy, e
 	old, known := cached(w.cache, r)
 	lack := fmt.Errorf("it is not in the cache, %s, which holds %s", w.cache, layout.List(w.cachedModels()))
 	if known {
-		lack = old.usable(r.File, weights)
+		lack = old.usable(r.File, weights, w.Parsed)
 	}
 	settled := lack == nil && (r.File != "" || len(old.ledger().unsettled()) == 0)
 	switch {
@@ -116,7 +115,8 @@ func (w *connection) list(ctx context.Context, r Repo) (commit string, files []s
 		return "", nil, err
 	}
 	defer res.Body.Close() //nolint:errcheck // only read
-	body, err := io.ReadAll(io.LimitReader(res.Body, layout.MaxJSON))
+	defer w.Parsed.Scope()()
+	body, err := io.ReadAll(w.Parsed.Reader(io.LimitReader(res.Body, layout.MaxJSON)))
 	if err != nil {
 		return "", nil, err
 	}
@@ -154,7 +154,7 @@ func (w *connection) fill(ctx context.Context, s snapshot, files []string, weigh
 	if err := w.downloadAll(ctx, s, wanted); err != nil || !sharded {
 		return err
 	}
-	index, err := safetensors.ReadIndex(layout.Folder(s.path("")))
+	index, err := s.index(w.Parsed)
 	if err != nil {
 		return err
 	}

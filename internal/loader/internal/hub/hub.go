@@ -26,6 +26,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/sluice/sluice/internal/parsecost"
 )
 
 // Repo names a model at a branch, tag or commit.
@@ -59,6 +61,7 @@ func ParseName(s string) (Repo, bool) {
 type Client struct {
 	Progress func(file string, done, total int64)
 	Waiting  func(wait time.Duration, cause error)
+	Parsed   *parsecost.Tally // It bounds the shard index and the list of files, and may be nil.
 
 	endpoint      *url.URL
 	cache         string

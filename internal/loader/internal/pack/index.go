@@ -1,6 +1,7 @@
 package pack
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/loader/internal/direct"
 	"github.com/sluice/sluice/internal/loader/internal/layout"
 	"github.com/sluice/sluice/internal/loader/internal/safetensors"
+	"github.com/sluice/sluice/internal/parsecost"
 )
 
 // Pack is the contents of an open pack.
@@ -19,10 +21,11 @@ type Pack struct {
 	Name, Revision string
 	Tensors        []Tensor
 	Files          fs.FS
+	TableBytes     int64 // It is the memory that the tensors keep for finding their blocks.
 }
 
 // Open reads and checks a pack's header and index. The result reads from f.
-func Open(f *direct.File) (*Pack, error) {
+func Open(f *direct.File, parsed *parsecost.Tally) (*Pack, error) {
 	start, err := io.ReadAll(f.Reader(0, headerSize))
 	if err != nil {
 		return nil, err
@@ -30,6 +33,9 @@ func Open(f *direct.File) (*Pack, error) {
 	h, err := parseHeader(start, f.Size())
 	if err != nil {
 		return nil, err
+	}
+	if err := parsed.Take(h.indexBytes() * 3 / 2); err != nil {
+		return nil, fmt.Errorf("the pack's index: %w", err)
 	}
 	// Apart, so that the manifest's text is not kept alive by the lengths.
 	text, lengths := make([]byte, h.ManifestBytes), make([]byte, 4*h.Blocks)
@@ -43,14 +49,14 @@ func Open(f *direct.File) (*Pack, error) {
 	if digest.Sum64() != h.IndexChecksum {
 		return nil, damaged("index")
 	}
-	if err := layout.CheckValues(text, layout.MaxListValues); err != nil {
+	if err := cmp.Or(layout.CheckValues(text, layout.MaxListValues), parsed.Take(parsecost.JSON(text))); err != nil {
 		return nil, fmt.Errorf("the pack's manifest: %w", err)
 	}
 	m, err := parseIndex(text, lengths, int64(h.IndexOffset))
 	if err != nil {
 		return nil, fmt.Errorf("the pack's index is malformed: %w", err)
 	}
-	return &Pack{Name: m.Name, Revision: m.Revision, Tensors: m.Tensors, Files: tree(f, m.Files)}, nil
+	return &Pack{Name: m.Name, Revision: m.Revision, Tensors: m.Tensors, Files: tree(f, m.Files), TableBytes: int64(len(lengths))}, nil
 }
 
 // parseIndex checks that an index accounts for exactly the bytes between the header and end.
