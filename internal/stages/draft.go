@@ -58,13 +58,17 @@ func (in *Input) tokenize(r *Row) {
 	}
 	ids, err := in.encode(r)
 	r.Rendered, r.Second, r.IDs = prompt.Text{}, nil, nil
-	if _, long := errors.AsType[*prompt.TooLongError](err); long && r.Reserve > 0 && !rest {
-		err = fmt.Errorf("%w, which with %s %d is over --max-context %d", err, in.ReserveName, r.Reserve, in.Context)
-	} else if long && rest {
+	_, long := errors.AsType[*prompt.TooLongError](err)
+	switch {
+	case long && rest:
 		err = fmt.Errorf("%w, which leaves no room for output in --max-context %d", err, in.Context)
-	} else if long {
+	case long && r.Reserve > 0:
+		err = fmt.Errorf("%w, which with %s %d is over --max-context %d", err, in.ReserveName, r.Reserve, in.Context)
+	case long && r.Truncate:
+		err = fmt.Errorf("%w, which is over --max-context %d: raise that if the model allows", err, in.Context)
+	case long:
 		err = fmt.Errorf("%w, which is over --max-context %d: pass --truncate, or raise that if the model allows", err, in.Context)
-	} else if err == nil {
+	case err == nil:
 		err = in.check(ids, r.Reserve)
 	}
 	if err == nil && in.Unpad != nil {
