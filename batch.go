@@ -133,6 +133,8 @@ func (r Requests) renderer(j *openJob, own *decoding.Config) (stages.Renderer, e
 		case request.Chat:
 			d.Encoder = chatting
 			d.Rendered, err = chatting.RenderMessages(request.Messages, request.TemplateArgs)
+		case !j.ControlTokens && j.model.opensWithControl(request.Prompt):
+			err = errors.New("the prompt begins with a control token, which would be taken as plain text: pass --control-tokens")
 		case request.PromptIDs == nil:
 			d.Encoder = raw
 			d.Rendered, err = raw.Render([]string{request.Prompt})

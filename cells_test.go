@@ -113,6 +113,67 @@ func TestChatsWrittenOutAsTextAreRefused(t *testing.T) {
 	wantPrompts(t, m, jobOf(t, python, "a", "b"), []string{"user: " + python})
 }
 
+func TestNullsDoNotHideAColumnOfChats(t *testing.T) {
+	m, nulls := open(t, tiny, sluice.Options{}), strings.Repeat(`{"chat": null}`+"\n", 150)
+	job := jobOver(t, "in.jsonl", nulls+`{"chat": [{"from": "human", "value": "Hi"}]}`+"\n"+`{"chat": 7}`)
+	job.Column = "chat"
+	want := tokenized(t, m, jobOf(t, "Hi"))[0].TokenIDs
+	if got := tokenized(t, m, job)[150]; !slices.Equal(got.TokenIDs, want) {
+		t.Errorf("got %+v, want %v", got, want)
+	}
+
+	job = jobOver(t, "in.jsonl", nulls+`{"chat": "[{'role': 'user', 'content': 'Hi'}]"}`)
+	job.Column = "chat"
+	_, err := m.Run(t.Context(), job, sluice.Tokenization{})
+	wantUsage(t, err, "Python text")
+}
+
+func TestWholePromptsAreNotTakenForPlainText(t *testing.T) {
+	const whole = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+	m, job := open(t, tiny, sluice.Options{}), jobOf(t, whole)
+	for _, job.Raw = range []bool{false, true} {
+		_, err := m.Run(t.Context(), job, sluice.Tokenization{})
+		wantUsage(t, err, "--raw --control-tokens", "--prompt '{{in}}'")
+	}
+	job.ControlTokens = true
+	wantPrompts(t, m, job, []string{"user: Hi"})
+	asTokens := results(t, job)[0].TokenIDs
+
+	job.ControlTokens, job.Legacy = false, true
+	old := tokenized(t, m, job)[0].TokenIDs
+	job.Column, job.Prompt, job.Legacy = "", "{{in}}", false
+	if plain := tokenized(t, m, job)[0].TokenIDs; !slices.Equal(plain, old) || len(plain) <= len(asTokens) {
+		t.Errorf("plain text gave %v, and an old job %v", plain, old)
+	}
+
+	got := stream(t, m, sluice.Generation{MaxTokens: 1},
+		sluice.Prompt{Text: whole, Raw: true},
+		sluice.Prompt{Text: whole, Raw: true, ControlTokens: true},
+		sluice.Prompt{Text: whole, Raw: true, Template: "{{text}}"})
+	if got[0].Err == nil || got[1].PromptTokens != len(asTokens) || got[2].PromptTokens != len(old) {
+		t.Errorf("a stream gave %+v", got)
+	}
+
+	job = jobOver(t, "in.jsonl", `{"custom_id": "a", "method": "POST", "url": "/v1/completions", "body": {"prompt": "<|im_start|>user"}}`)
+	_, err := m.Run(t.Context(), job, sluice.Requests{})
+	if err == nil || !strings.Contains(err.Error(), "pass --control-tokens") {
+		t.Errorf("a batch gave %v", err)
+	}
+	job.ControlTokens = true
+	must(m.Run(t.Context(), job, sluice.Requests{}))
+}
+
+func TestAPromptWithOnlySingleBracesIsRefused(t *testing.T) {
+	m, job := open(t, tiny, sluice.Options{}), jobOf(t, "Hi")
+	job.Column, job.Prompt = "", "Say {in}"
+	_, err := m.Run(t.Context(), job, sluice.Tokenization{})
+	wantUsage(t, err, "write {in} as {{in}}")
+	job.Legacy = true
+	wantPrompts(t, m, job, []string{"user: Say {in}"})
+	job.Prompt, job.Legacy = "Say {{in}} as {word}", false
+	wantPrompts(t, m, job, []string{"user: Say Hi as {word}"})
+}
+
 func TestARowOfEmptyCellsIsAnError(t *testing.T) {
 	m := open(t, "testdata/sentence/bert", sluice.Options{})
 	for name, text := range map[string]string{

@@ -125,6 +125,10 @@ func (f *drafter) draft(p Prompt) (d stages.Draft, err error) {
 		d.Rendered, err = d.Encoder.RenderMessages(list, nil)
 		return d, err
 	}
+	if p.Template == "" && !p.ControlTokens && p.Raw && f.model.opensWithControl(p.Text) {
+		return d, errors.New("the text begins with a control token, as a whole prompt does: " +
+			`set Prompt.ControlTokens to feed it as it is, or the Template "{{text}}" to take it as plain text`)
+	}
 	d.Whole = r.form.whole
 	if err := d.Encoder.TakesText(); err != nil {
 		return d, err

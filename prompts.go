@@ -25,7 +25,7 @@ func (j *openJob) template() (*prompt.Template, error) {
 	case j.model.legacy:
 		return prompt.ParseLegacy(j.Prompt)
 	}
-	return prompt.Parse(j.Prompt)
+	return prompt.ParsePrompt(j.Prompt)
 }
 
 // system returns the template of the job's system message, or nil.
@@ -118,27 +118,13 @@ func (f textForm) renderer(j *openJob) (stages.Renderer, error) {
 			"to feed it their JSON as text, pass --prompt '{{%[1]s}}' in place of --column", j.Column)
 	case column.Messages():
 		return j.renderMessages(column)
-	case chats && !j.model.legacy:
-		if err := j.refuseChatsAsText(column); err != nil {
+	case !j.model.legacy:
+		if err := j.refuseAmbiguous(column, chats); err != nil {
 			return nil, err
 		}
 	}
 	render, err := j.renderText(j.text, j.promptOptions(f))
 	return j.refusingEmptyRows(render), err
-}
-
-// refuseChatsAsText refuses a column whose cells could be meant as text or as conversations.
-func (j *openJob) refuseChatsAsText(column table.Column) error {
-	notation, err := j.input.Reader.ChatNotation(column)
-	if notation == "" || err != nil {
-		return err
-	}
-	parse := map[string]string{table.JSONText: "json.loads", table.PythonText: "ast.literal_eval"}[notation]
-	return fmt.Errorf("column %q holds chat messages written out as %s. "+
-		"To send each cell as the user's message, pass --prompt '{{%[1]s}}' in place of --column. "+
-		"To send it as a conversation, save the column as lists, as with pandas: "+
-		`df[%[1]q] = df[%[1]q].map(%[3]s, na_action="ignore"); df.to_json("chats.jsonl", orient="records", lines=True)`,
-		column.Name(), notation, parse)
 }
 
 func (j *openJob) renderIDs(column table.Column) stages.Renderer {

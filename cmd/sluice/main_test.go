@@ -171,7 +171,7 @@ func TestHelp(t *testing.T) {
 
 func TestAPromptWithNoPlaceIsPointedOut(t *testing.T) {
 	t.Parallel()
-	for prompt, want := range map[string]bool{"Rate {text}": true, `Write {{"a": 1}}`: true, "Rate {{text}}": false} {
+	for prompt, want := range map[string]bool{"Rate it": true, `Write {{"a": 1}}`: true, "Rate {{text}}": false} {
 		_, stderr := newShell(t).run(0, "tokenize -m $tiny -i rows.csv -o out.jsonl --prompt", prompt)
 		if strings.Contains(stderr, "every row gets the same text") != want {
 			t.Errorf("--prompt %q said:\n%s", prompt, stderr)

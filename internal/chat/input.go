@@ -30,7 +30,8 @@ type Message struct {
 	Fields []Field
 	// AsParts gives the template the content as a list of one part, of the type "text".
 	AsParts bool
-	// Added says that the message is not one of a row's list, so that errors do not count it.
+	// Added says that the message is not one of a row's list, so that errors do not
+	// count it and its role is not data.
 	Added bool
 }
 
@@ -81,7 +82,7 @@ func (in *reader) message(m Message) (v value, err error) {
 		}
 	}
 	in.count()
-	if slices.Contains(roles, m.Role) {
+	if m.Added || slices.Contains(roles, m.Role) {
 		d.Set("role", jinja.NewString(m.Role))
 	} else {
 		d.Set("role", jinja.NewString(in.string(m.Role)))

@@ -20,15 +20,14 @@ const markerEnd = "904718"
 // marker is different for each message, and all have one length.
 func marker(message int) string { return strconv.Itoa(1_000_000+message) + markerEnd }
 
-// shown renders messages, and returns the markers that came through.
-func (e *Encoder) shown(messages []chat.Message, args []byte) (markers map[string]bool, err error) {
-	text, _, err := e.chat.Render(messages, args)
-	markers = map[string]bool{}
+// markersIn returns the markers that came through into a rendered text.
+func markersIn(text string) map[string]bool {
+	markers := map[string]bool{}
 	digits := len(marker(0)) - len(markerEnd)
 	for before := range strings.SplitSeq(text, markerEnd) {
 		markers[before[max(len(before)-digits, 0):]+markerEnd] = true
 	}
-	return markers, err
+	return markers
 }
 
 // tryChat renders a row of harmless cells.
@@ -82,17 +81,33 @@ func (e *Encoder) checkHeeded(c *conversation) error {
 		}
 		messages = append(messages, probe)
 	}
-	shown, err := e.shown(messages, c.args)
+	text, _, err := e.chat.Render(messages, c.args)
 	if err != nil {
 		return nil //nolint:nilerr // If the markers are not the cause, the row itself gives the error.
 	}
+	shown := markersIn(text)
 	for i, m := range c.messages {
 		if m.mustShow() && !shown[marker(i)] {
 			return excerpt.Add(fmt.Errorf("message %d: the chat template has no place there for its role, and would leave it out: "+
 				"drop the message, or correct the role", i+1), m.role)
 		}
 	}
+	caller := slices.IndexFunc(c.messages, func(m message) bool { return m.calls })
+	if caller >= 0 && e.ignoresCalls(messages, c.args, text) {
+		return fmt.Errorf("message %d: the chat template has no place for tool calls, and would leave them out: "+
+			"write them in the content, or use a model that takes tools", caller+1)
+	}
 	return nil
+}
+
+// ignoresCalls reports whether messages still render as text once their tool calls are taken out.
+func (e *Encoder) ignoresCalls(messages []chat.Message, args []byte, text string) bool {
+	isCalls := func(f chat.Field) bool { return f.Name == "tool_calls" }
+	for i, m := range messages {
+		messages[i].Fields = slices.DeleteFunc(slices.Clone(m.Fields), isCalls)
+	}
+	without, _, err := e.chat.Render(messages, args)
+	return err == nil && without == text
 }
 
 // mustShow is false for a message with nothing to lose, and for an assistant's

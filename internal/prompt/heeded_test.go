@@ -47,6 +47,26 @@ func TestAMessageThatLeavesNoTraceIsAnError(t *testing.T) {
 	}
 }
 
+func TestToolCallsThatLeaveNoTraceAreAnError(t *testing.T) {
+	const list = `[{"role": "user", "content": "a"}, {"role": "assistant", "tool_calls": [1]}]`
+	_, err := mustEncoder(t, "smollm2", chatML, "{{a}}", Options{}).messages(0, list, "")
+	if err == nil || !strings.HasPrefix(err.Error(), "message 2: the chat template has no place for tool calls") {
+		t.Errorf("got %v", err)
+	}
+	if _, err := mustEncoder(t, "smollm2", chatML, "{{a}}", Options{Legacy: true}).messages(0, list, ""); err != nil {
+		t.Errorf("an old job got %v", err)
+	}
+}
+
+func TestATemplateMaySpellATokenWithTheRoleOfAPair(t *testing.T) {
+	const template = "{% for m in messages %}{{ '<|' + m.role + '|>' + m.content }}{% endfor %}"
+	e := mustEncoder(t, "smollm2", template, "{{a}}", Options{Query: Column("q")})
+	text, err := e.Render([]string{"a", "b"})
+	if err != nil || len(text.plain) != 2 {
+		t.Errorf("got %v, and the spans %v of %q as data, want those of the two cells", err, text.plain, text.text)
+	}
+}
+
 func TestDeveloperIsSystemWithoutABranchOfItsOwn(t *testing.T) {
 	const (
 		list    = `[{"role": "developer", "content": "b"}, {"role": "user", "content": "a"}]`

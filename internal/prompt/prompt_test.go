@@ -97,9 +97,10 @@ func TestReference(t *testing.T) {
 			return e.row(0, c.Cells...)
 		}
 		got, err := encode()
-		// Where transformers drops an argument or a tool's answer, only an old job does as it does.
+		// Where transformers drops an argument, a tool call or its answer, only an old job does as it does.
 		dropsTool := c.Template == "alternating.jinja" && strings.HasSuffix(fmt.Sprint(err), `correct the role; it reads "tool"`)
-		if dropsTool || strings.Contains(fmt.Sprint(err), "never reads one of them") {
+		dropsCalls := strings.Contains(fmt.Sprint(err), "no place for tool calls") && !strings.Contains(string(source), "tool_calls")
+		if dropsTool || dropsCalls || strings.Contains(fmt.Sprint(err), "never reads one of them") {
 			c.Options.Legacy = true
 			got, err = encode()
 		}

@@ -29,6 +29,8 @@ type Template struct {
 var (
 	place    = regexp.MustCompile(`\{\{([^{}"\r\n]*)\}\}`)
 	unclosed = regexp.MustCompile(`\{\{ *[\pL_][\pL\pN_ ]*(?:\}[^}]|\}?$)`)
+	// singleBraces finds a place as Python's format writes one, or as an f-string leaves one of ours.
+	singleBraces = regexp.MustCompile(`\{[\pL_][\pL\pN_ ]*\}`)
 	// jinja finds a statement, a comment, or an expression that a quote keeps from being a place.
 	jinja = regexp.MustCompile(`(?s)\{%[-+]?\s*[a-z]{2}.*?%\}|\{#.*?#\}|\{\{-? *[\pL_][\pL\pN_.]* *[\[|(][^{}"\r\n]*"[^{}\r\n]*\}\}`)
 )
@@ -42,6 +44,15 @@ func Parse(text string) (*Template, error) {
 			"put the text that you want there in a column, and write a place for it", found)
 	}
 	return ParseLegacy(text)
+}
+
+// ParsePrompt is like Parse, and also refuses a text whose only places are in single braces.
+func ParsePrompt(text string) (*Template, error) {
+	t, err := Parse(text)
+	if found := singleBraces.FindString(text); err == nil && len(t.places) == 0 && found != "" {
+		return nil, fmt.Errorf("the prompt has no place for a cell, since single braces are text: write %s as {%[1]s}", found)
+	}
+	return t, err
 }
 
 // ParseLegacy takes the rest of Jinja for text, as a job with a record of version 1 did.

@@ -1,10 +1,8 @@
 package table
 
 import (
-	"bytes"
 	"errors"
 	"io"
-	"regexp"
 	"slices"
 )
 
@@ -76,7 +74,7 @@ func (r *Reader) sampleChats(o Options) error {
 			continue
 		}
 		vote := chatVote{shareGPT: !o.Legacy}
-		if err := r.sample(func(row Row) { vote.add(c.AppendJSON(nil, row)) }); err != nil {
+		if err := r.sample(&vote, o.Legacy, func(row Row) { vote.add(c.AppendJSON(nil, row)) }); err != nil {
 			return err
 		}
 		r.schema.columns[c.index].messages = vote.carried()
@@ -84,52 +82,42 @@ func (r *Reader) sampleChats(o Options) error {
 	return nil
 }
 
-// sample visits the first rows of the reader's span, and rewinds.
-func (r *Reader) sample(visit func(Row)) error {
-	for range chatSample {
+// sample lets rows vote, from the start of the reader's span, until there are enough votes. It then rewinds.
+func (r *Reader) sample(v *chatVote, legacy bool, vote func(Row)) error {
+	for rows := 0; v.yes+v.no < chatSample && (!legacy || rows < chatSample); rows++ {
 		row, err := r.Read()
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
-		visit(row)
+		vote(row)
 	}
 	return r.Rewind()
 }
 
-// The notations in which a text may spell a list of messages.
-const (
-	JSONText   = "JSON text"
-	PythonText = "Python text" // which is what pandas writes for a list in a CSV file
-)
-
-// listOfObjects finds the quote round the first name.
-var listOfObjects = regexp.MustCompile(`^\s*\[\s*\{\s*(["'])`)
-
-// ChatNotation says in which notation at least half of a column's first texts
-// spell lists of messages, or else "". It rewinds the reader.
-func (r *Reader) ChatNotation(c Column) (notation string, err error) {
+// MostTexts asks what kind each of a column's first texts is, where "" is no kind. If at least
+// half have one, it returns the last. Nulls and empty texts have no say. It rewinds the reader.
+func (r *Reader) MostTexts(c Column, kindOf func(text []byte) string) (kind string, err error) {
 	if c.node.kind != stringKind {
 		return "", nil
 	}
 	var vote chatVote
-	err = r.sample(func(row Row) {
+	err = r.sample(&vote, false, func(row Row) {
 		text, err := c.text(row.cell(c.index))
 		if err != nil || len(text) == 0 || string(text) == "[]" {
 			return
 		}
-		start := listOfObjects.FindSubmatch(text)
-		has := func(name string) bool { return bytes.Contains(text, slices.Concat(start[1], []byte(name), start[1])) }
-		if start == nil || !(has("role") && has("content") || has("from") && has("value")) {
+		if found := kindOf(text); found != "" {
+			kind = found
+			vote.yes++
+		} else {
 			vote.no++
-			return
 		}
-		vote.yes++
-		notation = map[string]string{`"`: JSONText, "'": PythonText}[string(start[1])]
 	})
 	if err != nil || !vote.carried() {
 		return "", err
 	}
-	return notation, nil
+	return kind, nil
 }

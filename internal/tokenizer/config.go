@@ -34,6 +34,7 @@ type config struct {
 	Versions       []string           `json:"fast_tokenizer_files"`
 	Positional     []any              `json:"init_inputs"`
 	OwnCode        json.RawMessage    `json:"auto_map"`
+	OwnTokens      json.RawMessage    `json:"model_specific_special_tokens"`
 }
 
 // refusedOptions would each change the result if true.
@@ -104,9 +105,6 @@ func (s *spec) configure(files fs.FS) error {
 		}
 	}
 	s.truncation.Direction = cmp.Or(c.TruncationSide, strings.ToLower(s.truncation.Direction))
-	if option := c.unheeded(model.Type); option != "" {
-		s.unheeded = fmt.Errorf("%s: %w", configName, unsupported("option", option))
-	}
 	if c.Added == nil {
 		if err := readOptional(files, "special_tokens_map.json", &fields); err != nil {
 			return err
@@ -127,6 +125,9 @@ func (s *spec) configure(files fs.FS) error {
 	s.cleanUp = c.CleanUp
 	s.typed = class.typed && c.Inputs == nil || slices.Contains(c.Inputs, "token_type_ids")
 	special := s.readSpecial(fields, class.defaults)
+	if option := c.unheeded(model.Type, s.named); option != "" {
+		s.unheeded = fmt.Errorf("%s: %w", configName, unsupported("option", option))
+	}
 	if class.rebuild != nil {
 		s.added = nil
 		class.rebuild(s, c)
@@ -159,7 +160,15 @@ func (s *spec) configure(files fs.FS) error {
 }
 
 // unheeded names an option with which AutoTokenizer would build another tokenizer, or fail.
-func (c *config) unheeded(modelType string) string {
+func (c *config) unheeded(modelType string, named map[string]string) string {
+	// transformers saves each of these under its own name too, which is where it is read.
+	var own map[string]addedToken
+	_ = json.Unmarshal(c.OwnTokens, &own) // It is usually absent.
+	for name, token := range own {
+		if token.Content != named[name] {
+			return "model_specific_special_tokens"
+		}
+	}
 	switch {
 	case len(c.Versions) > 0: // one of them is read in place of tokenizer.json
 		return "fast_tokenizer_files"

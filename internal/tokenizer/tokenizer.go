@@ -15,6 +15,7 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/sluice/sluice/internal/parsecost"
 )
@@ -171,6 +172,14 @@ func (t *Tokenizer) WithControl(isControl func(token string) bool) *Tokenizer {
 		}
 	}
 	return &c
+}
+
+// OpensWithControl reports whether text begins with a control token, other than one that only ends a text.
+func (t *Tokenizer) OpensWithControl(text string) bool {
+	return slices.ContainsFunc(t.added.tokens, func(a addedToken) bool {
+		return strings.HasPrefix(text, a.Content) && t.control.has(a.id) &&
+			(a.Content != t.named["eos_token"] || a.Content == t.named["bos_token"])
+	})
 }
 
 // WithLowercase returns a tokenizer that shares t's tables and starts with the
