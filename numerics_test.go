@@ -90,8 +90,8 @@ func TestBitsChangeOnlyWithTheNameOfTheNumerics(t *testing.T) {
 	}
 	known := map[string]map[string]string{}
 	check(t, json.Unmarshal(must(os.ReadFile(numericsPath)), &known))
-	if !slices.Contains(cpu.KernelSets(), "avx2") {
-		t.Skip("the hashes are of amd64 with AVX2, which every wider set also has")
+	if cpu.Architecture != "amd64" || !slices.Contains(cpu.KernelSets(), "avx2") {
+		t.Skip("the hashes are of the default build for amd64, with AVX2, which every wider set also has")
 	}
 	ways := []sluice.Options{
 		{Kernels: "go", Precision: sluice.Float32},

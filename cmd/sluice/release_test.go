@@ -12,13 +12,15 @@ import (
 	"testing"
 
 	"github.com/parquet-go/parquet-go"
+
+	"github.com/sluice/sluice/internal/device/cpu"
 )
 
 const releaseGenerate = "generate --kernels go --max-tokens 12 --token-ids -i rows.jsonl --column text --raw -m "
 
 // releaseShell starts in a copy of what scripts/record-release had the last release write.
 func releaseShell(t *testing.T) *shell {
-	if runtime.GOARCH != "amd64" || runtime.GOOS == "windows" {
+	if cpu.Architecture != "amd64" || runtime.GOOS == "windows" {
 		t.Skip("the stored jobs have amd64's arithmetic, and paths with slashes")
 	}
 	s := newShell(t)

@@ -8,7 +8,6 @@ package cpu
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"strings"
 
 	"github.com/sluice/sluice/internal/device"
@@ -105,7 +104,7 @@ func (p *processor) Traits() device.Traits {
 	if p.set.Name == "go" {
 		kernels = "go"
 	}
-	return device.Traits{Name: "cpu", Numerics: runtime.GOARCH + "/" + kernels}
+	return device.Traits{Name: "cpu", Numerics: Architecture + "/" + kernels}
 }
 
 func (p *processor) Recordable(*device.Op) bool { return true }
