@@ -104,7 +104,7 @@ func sparkOrR(h *handle, o Options, spark *reading) (*reading, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case r.failure != nil || r.misfits > spark.misfits:
+	case r.misfits > spark.misfits || r.header == nil:
 		return spark, nil
 	case r.misfits < spark.misfits || r.header.rowNames || spark.escapedBackslash == lineRange{}:
 		return r, nil
