@@ -22,6 +22,7 @@ const (
 type recorder struct {
 	graph       *graph
 	thread      *starlark.Thread
+	predeclared starlark.StringDict
 	meter       meter
 	context     int // the most positions in a sequence
 	expertCount int

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"go.starlark.net/resolve"
@@ -62,6 +63,7 @@ func lift(step Step, config map[string]any, context int, o Options) (*graph, err
 		return nil, &execute.ParseError{File: step.Name, Line: 1, Column: 1, Message: fmt.Sprintf("the file is over the limit of %d KiB", MaxStepBytes>>10)}
 	}
 	r := &recorder{graph: &graph{}, context: context}
+	r.predeclared = r.builtins()
 	r.thread = &starlark.Thread{Load: r.load, Print: func(*starlark.Thread, string) {}}
 	r.thread.SetMaxExecutionSteps(maxSteps)
 	defer time.AfterFunc(maxTime, func() { r.thread.Cancel("it ran for " + maxTime.String()) }).Stop()
@@ -89,6 +91,14 @@ func lift(step Step, config map[string]any, context int, o Options) (*graph, err
 // exec does not freeze the file's globals. No other thread sees them, and
 // freezing visits a shared tuple once for each path to it.
 func (r *recorder) exec(step Step) (starlark.StringDict, error) {
+	program, err := r.parse(step)
+	if err != nil {
+		return nil, err
+	}
+	return program.Init(r.thread, r.predeclared)
+}
+
+func (r *recorder) parse(step Step) (*starlark.Program, error) {
 	file, err := new(syntax.FileOptions).Parse(step.Name, step.Source, 0)
 	if err != nil {
 		return nil, err
@@ -96,21 +106,27 @@ func (r *recorder) exec(step Step) (starlark.StringDict, error) {
 	if err := instrument(reflect.ValueOf(file), 0); err != nil {
 		return nil, err
 	}
-	builtins := r.builtins()
-	program, err := starlark.FileProgram(file, builtins.Has)
-	if err != nil {
-		return nil, err
-	}
-	return program.Init(r.thread, builtins)
+	return starlark.FileProgram(file, r.predeclared.Has)
 }
+
+// library holds the program of each library file that has been loaded, by its
+// name, since to parse them is most of the work of compiling a small model.
+var library sync.Map
 
 // load serves the embedded library and nothing else: a step file reads no files.
 func (r *recorder) load(_ *starlark.Thread, name string) (starlark.StringDict, error) {
-	source, err := steps.ReadFile("steps/lib/" + name)
-	if err != nil {
-		return nil, errors.New("a step file can load only the built-in library")
+	program, ok := library.Load(name)
+	if !ok {
+		source, err := steps.ReadFile("steps/lib/" + name)
+		if err != nil {
+			return nil, errors.New("a step file can load only the built-in library")
+		}
+		if program, err = r.parse(Step{name, source}); err != nil {
+			return nil, err
+		}
+		library.Store(name, program)
 	}
-	return r.exec(Step{name, source})
+	return program.(*starlark.Program).Init(r.thread, r.predeclared)
 }
 
 // explain turns the interpreter's error into a lane error.
