@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -85,10 +87,15 @@ func modelConfig(c *loader.Checkpoint, step *Step) (map[string]any, error) {
 // releaseConfig is the config of a job with [Options.Legacy], which has no defaults of its
 // family, and whose built-in library does not see is_causal.
 func releaseConfig(c *loader.Checkpoint, step *Step) map[string]any {
-	config := maps.Clone(c.Config())
-	if !step.names("is_causal") {
-		delete(config, "is_causal")
+	if step.names("is_causal") {
+		return c.Config()
 	}
+	config := maps.Clone(c.Config())
+	if text, ok := config["text_config"].(map[string]any); ok {
+		config["text_config"] = maps.Clone(text)
+	}
+	delete(config, "is_causal")
+	delete(textConfig(config), "is_causal")
 	return config
 }
 
@@ -124,15 +131,39 @@ func complete(config map[string]any, step *Step, saved bool) error {
 	if err := loader.NormaliseConfig(config); err != nil {
 		return &execute.NotYetError{Feature: fmt.Sprintf("this config.json, in which %v", err)}
 	}
-	if rope, _ := config["rope_parameters"].(map[string]any); config["model_type"] == "phi3" && rope["rope_type"] == "yarn" {
-		// The first Phi-3 checkpoints called LongRoPE that.
+	rope, _ := config["rope_parameters"].(map[string]any)
+	if config["model_type"] == "phi3" && saved {
+		if err := nameLongRope(rope); err != nil {
+			return err
+		}
+	}
+	if f.Defaults == nil || step != nil {
+		return nil
+	}
+	kinds, listed := config["layer_types"].([]any)
+	if layers, ok := config["num_hidden_layers"].(json.Number); ok && listed && strconv.Itoa(len(kinds)) != string(layers) {
+		return unsupported("layer_types for %d layers in config.json, where num_hidden_layers is %.40s", len(kinds), layers)
+	}
+	return checkRope(rope)
+}
+
+// nameLongRope gives Phi-3's one kind of RoPE scaling its present name.
+func nameLongRope(rope map[string]any) error {
+	switch rope["rope_type"] {
+	case "su", "yarn":
 		rope["rope_type"] = "longrope"
+	case "default", "longrope":
+	default:
+		return unsupported("%.40s RoPE scaling in Phi-3", fmt.Sprint(rope["rope_type"]))
 	}
 	return nil
 }
 
-// fillDefaults leaves a null alone, since it may mean "none" where the default is some,
-// as it does for sliding_window. RoPE cannot do without its base.
+// ropeFields are those that RoPE cannot do without.
+var ropeFields = []string{"rope_theta", "max_position_embeddings", "original_max_position_embeddings"}
+
+// fillDefaults leaves a null alone, unless it is one of ropeFields, since it may
+// mean "none" where the default is some, as it does for sliding_window.
 func (f family) fillDefaults(config map[string]any) {
 	for alias, field := range f.Aliases {
 		if config[alias] != nil {
@@ -141,7 +172,7 @@ func (f family) fillDefaults(config map[string]any) {
 	}
 	for field, value := range f.Defaults {
 		given, ok := config[field]
-		if value != nil && (!ok || given == nil && field == "rope_theta") {
+		if value != nil && (!ok || given == nil && slices.Contains(ropeFields, field)) {
 			config[field] = value
 		}
 	}

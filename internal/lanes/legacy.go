@@ -2,6 +2,7 @@ package lanes
 
 import (
 	"reflect"
+	"slices"
 
 	"github.com/sluice/sluice/internal/loader"
 )
@@ -12,5 +13,7 @@ func TurnsOnLegacy(c *loader.Checkpoint, context int, o Options) bool {
 	current, _ := graphOf(c, context, o)
 	o.Legacy = true
 	former, _ := graphOf(c, context, o)
-	return !reflect.DeepEqual(current, former)
+	// Both graphs name the padding token, but only the current lane treats it apart.
+	hasPadding := func(n *node) bool { return n.padding != nil }
+	return !reflect.DeepEqual(current, former) || current != nil && slices.ContainsFunc(current.nodes, hasPadding)
 }

@@ -61,6 +61,27 @@ func (f family) checkSettings(config map[string]any, step *Step) error {
 	return nil
 }
 
+// checkRope refuses RoPE parameters that transformers refuses too, and that rope.star could run by a guess.
+func checkRope(rope map[string]any) error {
+	for _, value := range rope {
+		if forKind, ok := value.(map[string]any); ok {
+			if err := checkRope(forKind); err != nil {
+				return err
+			}
+		}
+	}
+	_, hasFactor := rope["factor"]
+	switch kind := rope["rope_type"]; {
+	case kind == "su":
+		return unsupported("su RoPE scaling in a model other than Phi-3")
+	case kind == "yarn" && !hasFactor:
+		return unsupported("yarn RoPE scaling with no factor")
+	case kind == "longrope" && rope["long_factor"] == nil:
+		return unsupported("longrope RoPE scaling with no long_factor")
+	}
+	return nil
+}
+
 // checkAttention refuses a graph in which a token sees other tokens than the config says.
 // It looks at what the step did, so it holds for a user's step file too.
 func (g *graph) checkAttention(config map[string]any, step *Step, context int) error {

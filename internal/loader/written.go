@@ -32,7 +32,7 @@ func (c *Checkpoint) UnreadWeights() string {
 	switch {
 	case has("adapter_config.json"):
 		return "an adapter (the model has an adapter_config.json): " +
-			"merge it into the weights, or remove that file to run them without it"
+			"merge it into the weights, or run them without it from a folder that lacks that file"
 	case has("shard-?????-model-?????-of-?????.safetensors"):
 		return "a distributed checkpoint (the model has shard-*.safetensors files): " +
 			"load it with transformers and call save_pretrained, or remove them to run " + layout.Weights

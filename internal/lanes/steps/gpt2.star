@@ -30,7 +30,8 @@ def step(config, tokens):
         if config.get("scale_attn_by_inverse_layer_idx"):
             scale /= i + 1
         q, k, v = conv(norm(x, layer + "ln_1"), layer + "attn.c_attn", hidden, 3)
-        x = x + conv(attention(q, k, v, head_dim, scale), layer + "attn.c_proj", hidden)[0]
+        mixed = attention(q, k, v, head_dim, scale, config.get("is_causal", True))
+        x = x + conv(mixed, layer + "attn.c_proj", hidden)[0]
         wide = conv(norm(x, layer + "ln_2"), layer + "mlp.c_fc", config.get("n_inner", 4 * hidden))[0]
         x = x + conv(act(wide), layer + "mlp.c_proj", hidden)[0]
     x = norm(x, "ln_f")
