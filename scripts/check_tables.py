@@ -216,7 +216,7 @@ def check_mixed_parts(work: Path) -> None:
         pa.table(
             {"s": struct(in_=struct(b=took, a=null), x=took), "at": null, "text": ["b"]} | nulls
         ),
-        pa.table({"text": ["c"], "at": null, "s": null} | dict(zip(late.column_names, late))),
+        pa.table({"text": ["c"], "at": null, "s": null} | {n: late[n] for n in nulls}),
     ]
     folder = write_folder(work, parts[:2])
     pq.write_table(parts[2], folder / "2.parquet", store_schema=False)
@@ -229,6 +229,39 @@ def check_mixed_parts(work: Path) -> None:
         expect(got[name], want[name], f"mixed parts: {name}")
     # Polars, unlike pyarrow, goes by the Arrow schema alone.
     expect(pl.read_parquet(output).equals(pl.DataFrame(pq.read_table(output))), True, "Polars")
+
+
+def check_differing_notes(work: Path) -> None:
+    """Parquet has one type for each of these pairs, and Arrow has two."""
+    folder = write_folder(
+        work, [pa.table({"text": ["a"], "v": pa.array([[1]], pa.list_(pa.int64(), 1))})]
+    )
+    pq.write_table(
+        pa.table({"text": ["b"], "v": [[2, 3]]}), folder / "1.parquet", store_schema=False
+    )
+    output = work / "out.parquet"
+    expect(pq.read_table(run(folder, output))["v"].to_pylist(), [[1], [2, 3]], "lists of two sizes")
+
+    for i, name in enumerate("xy"):
+        frame = pl.DataFrame({"text": "a", "v": pl.Series([name], dtype=pl.Enum([name]))})
+        frame.write_parquet(folder / f"{i}.parquet")
+    expect(pl.read_parquet(run(folder, output))["v"].to_list(), ["x", "y"], "two enums")
+
+    durations = [pa.array([1], pa.duration(unit)) for unit in ("s", "ms")]
+    periods = [pa.array(pd.period_range("2024", periods=1, freq=unit).array) for unit in "DM"]
+    for pair in (durations, periods):
+        folder = write_folder(work, [pa.table({"text": ["a"], "v": v}) for v in pair])
+        args = [
+            *sys.argv[1:],
+            "--column",
+            "text",
+            "-i",
+            str(folder),
+            "-o",
+            str(work / "no.parquet"),
+        ]
+        done = subprocess.run(args, capture_output=True, text=True, check=False)
+        expect('"v" has another Arrow type' in done.stderr, True, f"a refusal in {done.stderr}")
 
 
 def check_frame(output: Path, want: Any, what: str) -> None:
@@ -271,6 +304,12 @@ def check_pandas(work: Path) -> None:
         check_frame(merged, want, f"{what}, merged")
     kept = want.droplevel("n")[["text", "size"]]
     check_frame(run(source, output, "--keep", "text,size,k"), kept, "one level kept")
+
+    # The first shard has no rows.
+    frame[:1].to_parquet(source)
+    shards = [run(source, work / f"s{i}.parquet", "--shard", f"{i}/2") for i in range(2)]
+    sluice(sys.argv[1], "merge", "-i", shards[0], "-i", shards[1], "-o", output, "--overwrite")
+    check_frame(output, frame[:1], "an empty shard")
 
     # A column that is left out is named like a result, and the index goes too.
     want.assign(error=frame["count"].array, secret=1).to_parquet(source)
@@ -351,6 +390,7 @@ def main() -> None:
         check_encodings(work)
         check_parts(work)
         check_mixed_parts(work)
+        check_differing_notes(work)
         check_pandas(work)
         check_csv(work)
         check_jsonl(work)

@@ -54,11 +54,12 @@ func TestPandasIsToldOfKeptColumnsOnly(t *testing.T) {
 func TestDatasetsKeepsItsLabelNames(t *testing.T) {
 	t.Parallel()
 	s := newShell(t)
-	const job = "tokenize -m $tiny --column text --raw --keep label "
+	const job = "tokenize -m $tiny --column text --raw --keep label,tags "
 	for _, flags := range []string{"-o whole.parquet", "-o s0.parquet --shard 0/2", "-o s1.parquet --shard 1/2"} {
 		s.run(0, job+flags, "-i", s.written("datasets.parquet"))
 	}
-	const want = `{"info":{"features":{"label":{"names":["neg","pos"],"_type":"ClassLabel"}}}}`
+	const want = `{"info":{"features":{"label":{"names":["neg","pos"],"_type":"ClassLabel"},` +
+		`"tags":{"feature":{"names":["out","in"],"_type":"ClassLabel"},"_type":"List"}}}}`
 	if got := s.footerEntry("whole.parquet", "huggingface"); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
@@ -70,9 +71,14 @@ func TestDatasetsKeepsItsLabelNames(t *testing.T) {
 	// In another file, the same numbers mean the opposite.
 	data, err := os.ReadFile(s.written("datasets.parquet"))
 	s.check(err)
-	s.write("other.parquet", strings.ReplaceAll(string(data), `["neg", "pos"]`, `["pos", "neg"]`))
-	_, message := s.run(2, job+"-o mixed.parquet -i other.parquet", "-i", s.written("datasets.parquet"))
-	s.wantText(message, `column "label" has other label names`)
+	for column, swap := range map[string]*strings.Replacer{
+		"label": strings.NewReplacer(`["neg", "pos"]`, `["pos", "neg"]`),
+		"tags":  strings.NewReplacer(`["out", "in"]`, `["in", "out"]`),
+	} {
+		s.write("other.parquet", swap.Replace(string(data)))
+		_, message := s.run(2, job+"-o mixed.parquet -i other.parquet", "-i", s.written("datasets.parquet"))
+		s.wantText(message, `column "`+column+`" has other label names`)
+	}
 }
 
 func TestColumnsThatAreLeftOutMayDiffer(t *testing.T) {

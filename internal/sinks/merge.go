@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/internal/excerpt"
@@ -78,7 +79,9 @@ func (o *Output) PrepareMerge(ctx context.Context, pieces []Piece, overwrite boo
 		}
 		paths, o.layout.Rows = append(paths, p.Path), o.layout.Rows+p.End-p.First
 	}
-	if first := pieces[0].Path; !isJSONL(first) {
+	// A piece without rows has no dictionary to give the order of its categories.
+	withRows := max(slices.IndexFunc(pieces, func(p Piece) bool { return p.End > p.First }), 0)
+	if first := pieces[withRows].Path; !isJSONL(first) {
 		file, err := table.Open(ctx, []string{first}, footerOnly)
 		if err != nil {
 			return done, false, err

@@ -99,7 +99,7 @@ func (s *Schema) widen(i int, n *node, legacy bool) error {
 	s.columns[i] = s.newColumn(wider, i)
 	s.columns[i].notes = known
 	if old.isNull() || !old.Type.Valid {
-		*known = notes{arrow: known.arrow}
+		*known = notes{arrow: known.arrow, labels: known.labels}
 	}
 	s.metadata, s.metadataFrom = nil, nil
 	if legacy {
@@ -110,6 +110,7 @@ func (s *Schema) widen(i int, n *node, legacy bool) error {
 
 func (s *Schema) forgetNotes() {
 	s.frame = nil
+	s.hasArrow = false
 	for _, c := range s.columns {
 		*c.notes = notes{}
 	}

@@ -3,6 +3,7 @@ package table
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -11,7 +12,10 @@ import (
 	"github.com/sluice/sluice/internal/arrow"
 )
 
-var errDurations = errors.New("holds durations in another unit than in the files before it, or in only some of them")
+var errOtherMeaning = errors.New("has another Arrow type than in the files before it, such as durations in another unit")
+
+// extensionKey holds the parameters of an extension type, such as a tensor's shape or a period's length.
+const extensionKey = "ARROW:extension:metadata"
 
 // mergeArrow fills in what is unknown or null in a from b, which is of a later file. It changes a.
 func mergeArrow(a, b *arrow.Field) (*arrow.Field, error) {
@@ -20,15 +24,17 @@ func mergeArrow(a, b *arrow.Field) (*arrow.Field, error) {
 		return cmp.Or(a, b), nil
 	case a == nil || a.Type.ID <= arrow.Null:
 		return b, nil
-	case a.Type != b.Type && (a.Type.ID == arrow.Duration || b.Type.ID == arrow.Duration):
-		// To Parquet these are all the same type, int64.
-		return nil, errDurations
+	case a.Type != b.Type && (a.Type.ID == arrow.Duration || b.Type.ID == arrow.Duration),
+		a.Metadata[extensionKey] != b.Metadata[extensionKey]:
+		// To Parquet these are the same type, but the same numbers mean other things.
+		return nil, errOtherMeaning
 	}
 	// Only what holds for every file may be said of the table.
 	if a.Type.ID == arrow.FixedSizeList && a.Type != b.Type {
 		a.Type = arrow.Type{ID: arrow.List}
-		a.Metadata = nil
 	}
+	a.Ordered = a.Ordered && b.Ordered
+	maps.DeleteFunc(a.Metadata, func(key, value string) bool { return b.Metadata[key] != value })
 	for i, child := range a.Children {
 		merged, err := mergeArrow(child, arrowChild(b, child.Name))
 		if err != nil {
@@ -69,7 +75,7 @@ func (n *node) arrowValue(known *arrow.Field) *arrow.Field {
 		f.Index = known.Index
 		f.Metadata = known.Metadata
 	} else if n.kind == jsonKind || n.kind == uuidKind {
-		f.Metadata = map[string]string{"ARROW:extension:name": "arrow." + string(n.kind), "ARROW:extension:metadata": ""}
+		f.Metadata = map[string]string{"ARROW:extension:name": "arrow." + string(n.kind), extensionKey: ""}
 	}
 	switch n.kind {
 	case listKind:

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -38,7 +37,6 @@ type file struct {
 	source    func(*handle) (source, error)
 
 	// Of a Parquet file, in bytes.
-	rowLimit    int
 	footerAt    int64
 	footerBytes int64 // The used columns take this much, before any page is read.
 }
@@ -61,10 +59,6 @@ var errEmpty = errors.New("it is empty (0 bytes), and may be cut short: see whet
 // compression. It refuses what is not a table.
 func (f *file) prepare(ctx context.Context, o Options, spare chan zstdDecoder) (err error) {
 	f.options = o
-	f.rowLimit = MaxRowBytes
-	if o.AnySize {
-		f.rowLimit = math.MaxInt
-	}
 	switch path := f.path; {
 	case f.info == nil:
 		err = f.spoolFrom(ctx, o.SpoolDir, func() (io.ReadCloser, error) { return io.NopCloser(o.Stdin), nil })

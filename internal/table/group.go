@@ -152,7 +152,7 @@ func measureGroup(g rowGroup) error {
 	for _, column := range g.footer.columns {
 		for range column.leaves {
 			pages := g.pages(leaf)
-			cost, err := pages.measure(g.rows)
+			cost, err := pages.measure()
 			if err == nil && pages.at > f.info.Size() {
 				err = damaged("a column runs past the file's end")
 			}
@@ -160,13 +160,9 @@ func measureGroup(g rowGroup) error {
 				return fmt.Errorf("column %q: %w", column.Name, err)
 			}
 			all.held += cost.held
-			all.row += cost.row
 			all.transient = max(all.transient, cost.transient)
 			leaf++
 		}
-	}
-	if all.row > longRowBytes && !f.options.AnySize {
-		all.held += longBufferBytes
 	}
 	f.footprint = max(f.footprint, f.footerBytes+all.held+all.transient)
 	return nil

@@ -19,6 +19,8 @@ type handle struct {
 	file    *file
 	os      *os.File
 	spooled bool // os is shared with other handles
+	// longRows says that there is room for Parquet rows of over longRowBytes.
+	longRows bool
 }
 
 var errChanged = filehash.ErrChanged

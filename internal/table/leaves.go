@@ -17,7 +17,7 @@ const (
 	entryBytes = 4 + 2 + binary.MaxVarintLen32
 	// A row that grows past longRowBytes moves to a buffer of longBufferBytes, which holds any
 	// row. Growing by steps would leave several times that much for the collector.
-	longRowBytes    = 2 << 20
+	longRowBytes    = 256 << 10
 	longBufferBytes = MaxRowBytes + entryBytes + 4*maxFields
 )
 
@@ -86,6 +86,26 @@ func (n *node) text(cell []byte) ([]byte, error) {
 		return n.appendText(nil, value), nil
 	}
 	return n.appendJSON(nil, splitLeaves(cell)), nil
+}
+
+// keyBytes bounds the names that a cell's JSON repeats for each struct in a list, and
+// which the cell itself does not hold. Those of a small cell do not matter.
+func (n *node) keyBytes(cell []byte) (size int) {
+	if len(cell) < 4<<10 {
+		return 0
+	}
+	leaves := splitLeaves(cell)
+	n.walk(func(part *node) {
+		if part.kind != structKind || part.rep == 0 {
+			return
+		}
+		for _, field := range part.parts() {
+			for e := leaves[field.leaf]; len(e) > 0; e.take() {
+				size += len(field.Name)
+			}
+		}
+	})
+	return size
 }
 
 // present reports whether n has a value next. If not, it consumes the entry

@@ -48,6 +48,8 @@ type node struct {
 	scale int           // of a decimal
 	unit  time.Duration // of a time or timestamp
 	utc   bool
+	// legacy spells times as a job with a record of version 1 does.
+	legacy bool
 }
 
 // Leaf returns the Parquet schema of a nullable value. logical may be nil.

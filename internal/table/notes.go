@@ -1,7 +1,6 @@
 package table
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -32,6 +31,7 @@ type notes struct {
 	arrow      *arrow.Field
 	pandas     json.RawMessage // This is its entry in pandas' list of columns.
 	feature    json.RawMessage // This is its feature in Hugging Face's datasets.
+	labels     []string        // These are the label names in any file's feature.
 	categories categories
 }
 
@@ -43,12 +43,12 @@ type datasetsMetadata struct {
 }
 
 // adopt adds what a file's metadata says about its columns, for each of which columns has the
-// table's. As in the libraries themselves, the first file to say something about a column counts.
+// table's. As in the libraries themselves, the first file counts where files differ harmlessly.
 func (s *Schema) adopt(foot *footer, columns []Column, metadata map[string]string) error {
 	nodes := foot.columns
 	fields := make(map[string]*arrow.Field, len(nodes))
 	for _, n := range nodes {
-		fields[n.Name] = nil
+		fields[n.Name] = n.arrowField(nil)
 	}
 	used, all := arrow.Decode(metadata[arrow.Key], func(name string) bool {
 		_, ok := fields[name]
@@ -56,6 +56,7 @@ func (s *Schema) adopt(foot *footer, columns []Column, metadata map[string]strin
 	})
 	// pyarrow ignores a schema that was copied from a table of other columns.
 	if all == foot.allColumns {
+		s.hasArrow = true
 		for _, field := range used {
 			fields[field.Name] = field
 		}
@@ -74,6 +75,13 @@ func (s *Schema) adopt(foot *footer, columns []Column, metadata map[string]strin
 		if err != nil {
 			return fmt.Errorf("column %q %w: %s", n.Name, err, sameColumns)
 		}
+		feature := datasets.Info.Features[n.Name]
+		if labels := labelNames(feature); c.notes.labels == nil {
+			c.notes.labels = labels
+		} else if labels != nil && !slices.Equal(labels, c.notes.labels) {
+			const differ = "column %q has other label names than in the files before it, from %s on: %s"
+			return fmt.Errorf(differ, n.Name, s.first, sameColumns)
+		}
 		// The other libraries' notes are not taken apart, and so must be of the table's very type.
 		if n.Name != c.Name() || n.describe() != c.node.describe() {
 			continue
@@ -81,24 +89,31 @@ func (s *Schema) adopt(foot *footer, columns []Column, metadata map[string]strin
 		if c.notes.pandas == nil {
 			c.notes.pandas = entries[n.Name]
 		}
-		feature := datasets.Info.Features[n.Name]
 		if c.notes.feature == nil {
 			c.notes.feature = feature
-		} else if differentLabels(c.notes.feature, feature) {
-			const differ = "column %q has other label names than in the files before it, from %s on: %s"
-			return fmt.Errorf(differ, n.Name, s.first, sameColumns)
 		}
 	}
 	return nil
 }
 
-// differentLabels reports whether two features give the same numbers different names.
-func differentLabels(a, b json.RawMessage) bool {
-	var x, y struct{ Names []string }
-	if bytes.Equal(a, b) || json.Unmarshal(a, &x) != nil || json.Unmarshal(b, &y) != nil {
-		return false
+// labelNames returns the names that a feature gives to numbers, in its lists and structs too.
+func labelNames(feature json.RawMessage) (names []string) {
+	var label struct{ Names []string }
+	if json.Unmarshal(feature, &label) == nil && label.Names != nil {
+		return label.Names
 	}
-	return x.Names != nil && y.Names != nil && !slices.Equal(x.Names, y.Names)
+	var fields map[string]json.RawMessage
+	var parts []json.RawMessage
+	if json.Unmarshal(feature, &fields) != nil {
+		_ = json.Unmarshal(feature, &parts) // What is neither an object nor a list has no parts.
+	}
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		parts = append(parts, fields[name])
+	}
+	for _, part := range parts {
+		names = append(names, labelNames(part)...)
+	}
+	return names
 }
 
 // NotesSize bounds the bytes of what the input's metadata says about the table.
@@ -109,7 +124,7 @@ func (s *Schema) NotesSize() int64 {
 	}
 	for _, c := range s.columns {
 		if c.notes != nil {
-			size += int64(len(c.notes.pandas)+len(c.notes.feature)) + arrowSize(c.notes.arrow)
+			size += int64(len(c.notes.pandas)+4*len(c.notes.feature)) + arrowSize(c.notes.arrow)
 		}
 	}
 	return size
@@ -145,7 +160,6 @@ func (s *Schema) Describe(out Selection, own map[string]string) (map[string]stri
 	var fields []*arrow.Field
 	var datasets datasetsMetadata
 	datasets.Info.Features = map[string]json.RawMessage{}
-	hasArrow := false
 	for _, c := range out.Kept {
 		var known notes
 		if c.notes != nil {
@@ -153,7 +167,6 @@ func (s *Schema) Describe(out Selection, own map[string]string) (map[string]stri
 		}
 		field := c.node.arrowField(known.arrow)
 		if known.arrow != nil {
-			hasArrow = true
 			known.categories.fit(field, known.arrow.Ordered, out.End > out.First)
 		}
 		fields = append(fields, field)
@@ -182,7 +195,7 @@ func (s *Schema) Describe(out Selection, own map[string]string) (map[string]stri
 		}
 		metadata[key] = string(text)
 	}
-	if hasArrow {
+	if s.hasArrow {
 		metadata[arrow.Key] = arrow.Encode(fields, metadata)
 	}
 	return metadata, nil

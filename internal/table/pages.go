@@ -1,7 +1,6 @@
 package table
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -149,18 +148,15 @@ func (p *page) streamed(leaf *node) bool {
 type chunkCost struct {
 	held      int64 // This is needed throughout, besides leafBytes.
 	transient int64 // This is needed for a moment, by one chunk at a time.
-	row       int64 // This is what the chunk adds to one row.
 }
 
-// measure goes through the pages of a chunk of so many rows.
-func (w *pageWalk) measure(rows int64) (chunkCost, error) {
+// measure goes through the pages of a chunk.
+func (w *pageWalk) measure() (chunkCost, error) {
 	state, ok := decoderBytes[w.codec]
 	if !ok {
 		return chunkCost{}, fmt.Errorf("the codec %v is not supported: write the file with zstd or snappy", w.codec)
 	}
-	// One row has all the entries but the first of each other row, at most.
-	entries := min(w.left-rows+1, MaxRowBytes)
-	var dictionary, whole, stream, levels, previous, transient, largest int64
+	var dictionary, whole, stream, levels, previous, transient int64
 	for {
 		p, err := w.next()
 		if errors.Is(err, io.EOF) {
@@ -173,7 +169,6 @@ func (w *pageWalk) measure(rows int64) (chunkCost, error) {
 			const unknown = "the encoding %v of %v values is not supported: write the file with the default encodings"
 			return chunkCost{}, fmt.Errorf(unknown, p.encoding, w.leaf.Type.V)
 		}
-		largest = max(largest, p.raw)
 		levels = max(levels, p.repBytes+p.defBytes)
 		switch streamed := p.streamed(w.leaf); {
 		case streamed && isDictionary:
@@ -193,12 +188,7 @@ func (w *pageWalk) measure(rows int64) (chunkCost, error) {
 			previous = max(previous, p.raw)
 		}
 	}
-	value := cmp.Or(int64(w.leaf.size()), largest)
-	return chunkCost{
-		held:      dictionary + whole + stream + levels + previous,
-		transient: transient + state,
-		row:       min(entries*(entryBytes+value), MaxRowBytes),
-	}, nil
+	return chunkCost{held: dictionary + whole + stream + levels + previous, transient: transient + state}, nil
 }
 
 // levelBytes bounds the encoded levels of count entries: at worst each is a run.

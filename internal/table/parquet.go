@@ -4,11 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 )
 
 // metadataCopies is how many times its size metadata takes while it is decoded.
 const metadataCopies = 6
+
+// errLongRow asks the Reader to make room for a row of over longRowBytes, and to read it again.
+var errLongRow = errors.New("the row is long")
 
 // damaged does not wrap its cause: that may be io.EOF, which a caller would take
 // for the end of the rows.
@@ -81,7 +85,8 @@ type parquetSource struct {
 	handle    *handle
 	footer    *footer
 	widenings []widening // for each column
-	required  []bool     // The table's type for the column has no null.
+	types     []*node    // These are the table's, for each column.
+	rowLimit  int
 	chunks    []chunkReader
 	scratch   scratch
 	left      int64 // rows in the current group
@@ -100,7 +105,12 @@ func openParquet(h *handle, s *Schema) (source, error) {
 	}
 	p := &parquetSource{
 		handle: h, footer: foot, scratch: scratch{dir: h.file.options.SpoolDir},
-		widenings: make([]widening, len(s.columns)), required: make([]bool, len(s.columns)),
+		widenings: make([]widening, len(s.columns)), types: make([]*node, len(s.columns)), rowLimit: longRowBytes,
+	}
+	if h.file.options.AnySize {
+		p.rowLimit = math.MaxInt
+	} else if h.longRows {
+		p.rowLimit = MaxRowBytes
 	}
 	for i, c := range s.columns {
 		if order := h.file.order; order != nil {
@@ -110,7 +120,7 @@ func openParquet(h *handle, s *Schema) (source, error) {
 			return nil, errChanged
 		}
 		p.widenings[i] = newWidening(foot.columns[i], c.node)
-		p.required[i] = !c.node.optional()
+		p.types[i] = c.node
 	}
 	return p, nil
 }
@@ -133,7 +143,7 @@ func (p *parquetSource) startGroup() error {
 	p.left = g.rows
 	p.chunks = make([]chunkReader, len(g.chunks))
 	for i := range p.chunks {
-		p.chunks[i] = chunkReader{pages: g.pages(i), scratch: &p.scratch, rowLimit: p.handle.file.rowLimit}
+		p.chunks[i] = chunkReader{pages: g.pages(i), scratch: &p.scratch, rowLimit: p.rowLimit}
 	}
 	return nil
 }
@@ -158,24 +168,24 @@ func (p *parquetSource) next() (Row, error) {
 	}
 	o := &p.handle.file.options
 	var fault error
+	var keys int
 	for at, cell := range p.cells {
 		if cell != nil {
+			keys += p.types[at].keyBytes(cell)
 			continue
 		}
 		name := p.footer.columns[at].Name
 		fault = fmt.Errorf("at column %q, %w", name, errTooLarge)
 		// The output would have to make up a value in the cell's place.
-		if p.required[at] && o.keeps(name) && !o.Legacy {
+		if !p.types[at].optional() && o.keeps(name) && !o.Legacy {
 			const advice = "or leave the column out with --keep, since it allows no null in the cell's place"
 			return Row{}, fmt.Errorf("row %d: %w, %s", p.at, fault, advice)
 		}
 	}
 	row := newRow(p.cells, p.at, fault)
+	// A job allows 16 times a row's size for writing it, and growing a text takes 4 times its length.
+	row.bytes += keys / 4
 	clear(p.cells)
-	// The footprint has room for the buffer of long rows, and for no other large one.
-	if cap(p.buf) > windowBytes && cap(p.buf) != longBufferBytes {
-		p.buf = nil
-	}
 	return row, nil
 }
 
@@ -200,9 +210,12 @@ func (p *parquetSource) readCells() (err error) {
 			}
 		}
 		chunks = chunks[n.leaves:]
-		p.buf = p.widenings[at].apply(p.buf, start)
+		p.buf = p.widenings[at].apply(p.buf, start, p.rowLimit)
 		cell := p.buf[start:]
-		if len(p.buf) > p.handle.file.rowLimit {
+		if len(p.buf) > p.rowLimit {
+			if p.rowLimit == longRowBytes {
+				return errLongRow
+			}
 			p.buf = p.buf[:start]
 			cell = nil
 		}

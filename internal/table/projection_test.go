@@ -2,9 +2,11 @@ package table
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -24,6 +26,9 @@ func wantTable(t *testing.T, o Options, want string, inputs ...string) {
 	}
 }
 
+// absentValue, as a value in a footer's metadata, makes editFooter leave the value out.
+const absentValue = "absent"
+
 // editFooter changes a Parquet file's footer in place.
 func editFooter(t *testing.T, path string, edit func(*format.FileMetaData)) {
 	t.Helper()
@@ -41,6 +46,7 @@ func editFooter(t *testing.T, path string, edit func(*format.FileMetaData)) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	encoded = bytes.ReplaceAll(encoded, []byte("\x18\x06"+absentValue), nil)
 	encoded = le.AppendUint32(encoded, uint32(len(encoded)))
 	write(t, filepath.Dir(path), filepath.Base(path), string(data[:start])+string(encoded)+"PAR1")
 }
@@ -132,6 +138,76 @@ func TestStructFieldsMatchByName(t *testing.T) {
 	wantError(t, err, `column "S" is`)
 }
 
+func TestOddFootersThatPyarrowReads(t *testing.T) {
+	type record struct {
+		Text string `parquet:"text,dict"`
+	}
+	for name, edit := range map[string]func(*format.FileMetaData, *format.ColumnMetaData){
+		"keys without values": func(m *format.FileMetaData, chunk *format.ColumnMetaData) {
+			chunk.KeyValueMetadata = []format.KeyValue{{Key: "a", Value: absentValue}}
+			m.KeyValueMetadata = []format.KeyValue{{Key: pandasKey, Value: absentValue}}
+		},
+		"a size without the dictionary's header": func(_ *format.FileMetaData, chunk *format.ColumnMetaData) {
+			const header = 13
+			chunk.TotalCompressedSize -= header
+			chunk.DataPageOffset = chunk.DictionaryPageOffset
+			chunk.DictionaryPageOffset = 0
+		},
+		"large statistics": func(_ *format.FileMetaData, chunk *format.ColumnMetaData) {
+			chunk.Statistics.MaxValue = make([]byte, 2*maxStringBytes)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			path := writeParquet(t, t.TempDir(), "a.parquet", record{"a"}, record{"b"}, record{"a"})
+			editFooter(t, path, func(m *format.FileMetaData) { edit(m, &m.RowGroups[0].Columns[0].MetaData) })
+			wantTable(t, Options{}, `text / "a" / "b" / "a"`, path)
+		})
+	}
+}
+
+// Whatever is allocated before Check has allowed it is outside the budget.
+func TestRefusalComesBeforeTheMemory(t *testing.T) {
+	const allowed = 4 << 20
+	refusal := errors.New("too much")
+	o := Options{SpoolDir: t.TempDir(), Check: func(footprint int64) error {
+		if footprint > 4*allowed {
+			return refusal
+		}
+		return nil
+	}}
+	for _, name := range []string{"images", "long-list"} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		r := mustOpen(t, o, "testdata/written/"+name+".parquet")
+		held := r.Footprint()
+		_, err := drain(t, r)
+		runtime.ReadMemStats(&after)
+		if spent := int64(after.TotalAlloc - before.TotalAlloc); !errors.Is(err, refusal) || spent > held+allowed {
+			t.Errorf("%s: got %v after allocating %d bytes, with a footprint of %d", name, err, spent, held)
+		}
+	}
+}
+
+func TestLongRowIsReadAgainInItsPlace(t *testing.T) {
+	long := strings.Repeat("x", longRowBytes)
+	path := writeParquet(t, t.TempDir(), "a.parquet", textOnly{"a"}, textOnly{long}, textOnly{"b"})
+	wantTable(t, Options{}, `text / "a" / "`+long+`" / "b"`, path)
+	r := mustOpen(t, Options{Span: func(int64) (first, end int64) { return 2, 3 }}, path)
+	row, err := r.Read()
+	if got := show(r.Schema(), []Row{row}); got != `text / "b"` || err != nil {
+		t.Errorf("after a long row that is skipped, got %.100s, %v", got, err)
+	}
+}
+
+func TestOldJobsSpellTheEndOfADayAsTheyDid(t *testing.T) {
+	type record struct {
+		At int32 `parquet:"at,time(millisecond)"`
+	}
+	path := writeParquet(t, t.TempDir(), "a.parquet", record{daySeconds * 1000})
+	wantTable(t, Options{}, `at / "24:00:00"`, path)
+	wantTable(t, Options{Legacy: true}, `at / "00:00:00"`, path)
+}
+
 func TestInt96(t *testing.T) {
 	const dayMicros = daySeconds * 1e6
 	for want, micros := range map[string]int64{
@@ -142,7 +218,7 @@ func TestInt96(t *testing.T) {
 		// This is how Spark splits a time, overflow and all.
 		julian := micros + julianEpoch*dayMicros
 		value := le.AppendUint32(le.AppendUint64(nil, uint64(julian%dayMicros*1000)), uint32(julian/dayMicros))
-		if got := string(appendTimestamp(nil, int96Time(value), false)); got != want {
+		if got := string(appendTimestamp(nil, new(node).int96Time(value), false)); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}

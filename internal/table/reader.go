@@ -6,7 +6,7 @@
 // refused, before any work starts. A row keeps its cells as the file had them;
 // a Column converts one only when asked to.
 //
-// Read, Rewind and Close belong to one goroutine. Everything else is immutable
+// Read, Rewind, Footprint and Close belong to one goroutine. Everything else is immutable
 // after Open and safe for concurrent use. Nothing runs in the background: to
 // cancel, stop reading and call Close. A cancelled Open returns at once, and
 // may leave one read of a pipe waiting.
@@ -63,7 +63,7 @@ type Options struct {
 	// AnySize lifts MaxRowBytes from the rows of Parquet files.
 	AnySize bool
 	// Check, if set, is given what Footprint will be at least, before Open allocates
-	// that much. Its error stops Open, which returns it as it is.
+	// that much. Its error stops Open, which returns it as it is. So it is with Read.
 	Check func(footprint int64) error
 }
 
@@ -77,6 +77,7 @@ type Reader struct {
 	skipped    Skipped
 	partitions []string
 	clone      bool
+	longRows   bool // The footprint has room for Parquet rows of over longRowBytes.
 	// beforeReading is set while Open may read some rows, and so take the whole footprint.
 	beforeReading func() error
 
@@ -226,7 +227,7 @@ func (r *Reader) BlankRows() (rows int64) {
 func (r *Reader) First() int64 { return r.span.first }
 
 // Footprint bounds the heap that the reader holds, apart from rows, whose
-// size Row.Size gives.
+// size Row.Size gives. It grows once if Read meets a long Parquet row.
 func (r *Reader) Footprint() int64 { return r.footprint }
 
 // Paths returns the files in the order they are read. That of "-" is
@@ -251,14 +252,29 @@ func (r *Reader) Read() (Row, error) {
 		if err == nil {
 			return row, nil
 		}
-		if errors.Is(err, io.EOF) {
+		switch {
+		case errors.Is(err, io.EOF):
 			r.index++
 			r.closeFile()
-		} else {
+		case errors.Is(err, errLongRow):
+			r.err = r.allowLongRows(f.options)
+			r.closeFile() // The row is read again.
+		default:
 			r.err = fmt.Errorf("%s: %w", f.path, err)
 		}
 	}
 	return Row{}, r.err
+}
+
+// allowLongRows makes room for the buffer of long rows, for one such row, and for the one
+// before it. A Parquet file's headers cannot tell whether it has any, and few files do.
+func (r *Reader) allowLongRows(o Options) error {
+	r.longRows = true
+	r.footprint += 3 * longBufferBytes
+	if r.clone {
+		return nil
+	}
+	return o.check(r.footprint)
 }
 
 func (r *Reader) readFrom(f *file) (row Row, err error) {
@@ -266,6 +282,7 @@ func (r *Reader) readFrom(f *file) (row Row, err error) {
 		if r.handle, err = f.open(context.Background()); err != nil {
 			return Row{}, err
 		}
+		r.handle.longRows = r.longRows
 		if r.source, err = f.source(r.handle); err != nil {
 			return Row{}, err
 		}
@@ -323,7 +340,7 @@ func (r *Reader) Rewind() error {
 func (r *Reader) Clone() *Reader {
 	clone := &Reader{
 		schema: r.schema, files: r.files, total: r.total, span: r.span,
-		footprint: r.footprint, skipped: r.skipped, partitions: r.partitions, clone: true,
+		footprint: r.footprint, skipped: r.skipped, partitions: r.partitions, longRows: r.longRows, clone: true,
 	}
 	_ = clone.Rewind() // it has no file to close
 	return clone

@@ -41,7 +41,7 @@ func (n *node) appendText(dst, v []byte) []byte {
 	case format.Int64:
 		return n.appendInteger(dst, int64(le.Uint64(v)))
 	case format.Int96:
-		return appendTimestamp(dst, int96Time(v), false)
+		return appendTimestamp(dst, n.int96Time(v), false)
 	case format.Float:
 		return appendFloat(dst, float64(math.Float32frombits(le.Uint32(v))), 32)
 	case format.Double:
@@ -66,11 +66,11 @@ func (n *node) appendText(dst, v []byte) []byte {
 }
 
 // int96Time reads the nanoseconds of a day, and then the Julian day.
-func int96Time(v []byte) time.Time {
+func (n *node) int96Time(v []byte) time.Time {
 	nanos := int64(le.Uint64(v))
 	julian := int64(int32(le.Uint32(v[8:])))
 	seconds := (julian - julianEpoch) * daySeconds
-	if julian >= 0 {
+	if julian >= 0 || n.legacy {
 		return time.Unix(seconds, nanos)
 	}
 	// Spark counts microseconds from Julian day 0 in 64 bits, which overflow near the year
@@ -87,7 +87,7 @@ func (n *node) appendInteger(dst []byte, x int64) []byte {
 	case dateKind:
 		return time.Unix(x*daySeconds, 0).UTC().AppendFormat(dst, time.DateOnly)
 	case timeKind:
-		if x*int64(n.unit) == int64(24*time.Hour) { // DuckDB and PostgreSQL have this time.
+		if x*int64(n.unit) == int64(24*time.Hour) && !n.legacy { // DuckDB and PostgreSQL have this time.
 			return append(dst, "24:00:00"...)
 		}
 		return time.Unix(0, x*int64(n.unit)).UTC().AppendFormat(dst, "15:04:05.999999999")

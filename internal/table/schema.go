@@ -26,6 +26,7 @@ type Schema struct {
 	metadata      map[string]string
 	metadataFrom  *file
 	frame         *frame // This is nil if pandas wrote no file.
+	hasArrow      bool   // Some file has Arrow's schema.
 	categoryBytes int64
 }
 
@@ -154,6 +155,11 @@ func (s *Schema) finish(path string, rows int64, o Options) error {
 			c.tokenIDs, c.messages = field.mostlyIntLists(), field.chats.carried()
 		}
 		s.shape = nil
+	}
+	if o.Legacy {
+		for _, c := range s.columns {
+			c.node.walk(func(n *node) { n.legacy = true })
+		}
 	}
 	// Empty text files name no columns, yet a job over them is simply empty.
 	if len(s.columns) == 0 && len(s.unused) == 0 && rows == 0 {

@@ -6,7 +6,7 @@ func (c Column) TextSize(row Row) int {
 	const spelledOut = 6
 	size := len(row.cell(c.index))
 	if c.form == parquetForm && c.node.kind != stringKind && !c.messages && !c.tokenIDs {
-		return spelledOut * size
+		return spelledOut*size + c.node.keyBytes(row.cell(c.index))
 	}
 	return size
 }

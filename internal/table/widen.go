@@ -121,8 +121,8 @@ func (w widening) add(from, to *node, defs []byte) widening {
 }
 
 // apply rewrites the cell at the end of buf. One past the row limit is left as it is.
-func (w widening) apply(buf []byte, start int) []byte {
-	if w == nil || len(buf) > MaxRowBytes {
+func (w widening) apply(buf []byte, start, limit int) []byte {
+	if w == nil || len(buf) > limit {
 		return buf
 	}
 	leaves := splitLeaves(slices.Clone(buf[start:]))
@@ -135,7 +135,7 @@ func (w widening) apply(buf []byte, start int) []byte {
 				value = nil
 			}
 			var place []byte
-			buf, place = growEntry(buf, MaxRowBytes, rep, leaf.defs[def], len(value))
+			buf, place = growEntry(buf, limit, rep, leaf.defs[def], len(value))
 			copy(place, value)
 		}
 		le.PutUint32(buf[start:], uint32(len(buf)-start-4))

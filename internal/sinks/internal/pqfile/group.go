@@ -13,6 +13,7 @@ package pqfile
 
 import (
 	"io"
+	"slices"
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/parquet-go/parquet-go/format"
@@ -61,7 +62,7 @@ type Group struct {
 
 func pageBytes(leaves int) int { return min(max(pageBudget/leaves, minPageBytes), maxPageBytes) }
 
-// Footprint bounds the heap that a Group and a File hold between rows.
+// Footprint bounds the heap that a Group and a File hold after an ordinary row.
 func Footprint(schema []Column) int64 {
 	leaves := 0
 	for _, column := range schema {
@@ -98,22 +99,38 @@ func (g *Group) Column(i int) func(leaf int, rep, def byte, value []byte) {
 
 // EndRow ends a row, in which every leaf got at least one entry.
 func (g *Group) EndRow() error {
+	largest := g.pageBytes
 	for _, l := range g.leaves {
-		if l.size() < g.pageBytes {
-			continue
+		size := max(l.size(), g.pageBytes)
+		largest = max(largest, size)
+		if l.size() >= g.pageBytes {
+			if err := g.spillPage(l); err != nil {
+				return err
+			}
 		}
-		page, err := g.encodePage(l, &l.chunk)
-		if err == nil {
-			_, err = g.spill.WriteAt(page, g.spilled)
+		if cap(l.reps)+cap(l.defs)+cap(l.values) > keptBytes(size) {
+			l.reps, l.defs, l.values = slices.Clone(l.reps), slices.Clone(l.defs), slices.Clone(l.values)
 		}
-		if err != nil {
-			return err
-		}
-		l.pages = append(l.pages, extent{g.spilled, int64(len(page))})
-		g.spilled, g.bytes = g.spilled+int64(len(page)), g.bytes+int64(l.size())
-		g.startPage(l)
+	}
+	if max(cap(g.raw), cap(g.page), cap(g.levels)) > keptBytes(largest) {
+		g.raw, g.page, g.levels = nil, nil, nil
 	}
 	g.rows++
+	return nil
+}
+
+func (g *Group) spillPage(l *leaf) error {
+	page, err := g.encodePage(l, &l.chunk)
+	if err != nil {
+		return err
+	}
+	if _, err := g.spill.WriteAt(page, g.spilled); err != nil {
+		return err
+	}
+	l.pages = append(l.pages, extent{g.spilled, int64(len(page))})
+	g.spilled += int64(len(page))
+	g.bytes += int64(l.size())
+	l.startPage()
 	return nil
 }
 
@@ -124,7 +141,7 @@ func (g *Group) Full() bool { return g.rows >= g.mostRows || g.bytes >= groupByt
 func (g *Group) Reset() {
 	for _, l := range g.leaves {
 		l.startChunk()
-		g.startPage(l)
+		l.startPage()
 	}
 	g.rows, g.bytes, g.spilled = 0, 0, 0
 }

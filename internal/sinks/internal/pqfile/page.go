@@ -104,7 +104,8 @@ func (l *leaf) add(rep, def byte, value []byte) {
 }
 
 // keptBytes is the most that is kept for reuse of buffers for pages of this
-// size. One huge row must not hold its memory for the rest of the job.
+// size. One huge row must not hold its memory for the rest of the job, and a run of
+// large rows must not make garbage faster than it is collected.
 func keptBytes(page int) int { return 2 * page }
 
 // encodePage returns the leaf's open page, if it has any entries, and adds it to
@@ -148,14 +149,8 @@ func (g *Group) finishPage(raw []byte, chunk *format.ColumnMetaData, h *format.P
 	return g.page, err
 }
 
-func (g *Group) startPage(l *leaf) {
+func (l *leaf) startPage() {
 	l.reps, l.defs, l.values, l.count, l.nulls = l.reps[:0], l.defs[:0], l.values[:0], 0, 0
-	if cap(l.reps)+cap(l.defs)+cap(l.values) > keptBytes(g.pageBytes) {
-		l.reps, l.defs, l.values = nil, nil, nil
-	}
-	if max(cap(g.raw), cap(g.page), cap(g.levels)) > keptBytes(g.pageBytes) {
-		g.raw, g.page, g.levels = nil, nil, nil
-	}
 }
 
 func (g *Group) appendLevels(levels []byte, maxLevel byte) (err error) {
