@@ -46,7 +46,7 @@ type Job struct {
 	Column, Prompt string
 	// Raw feeds the text to the model without its chat template.
 	Raw bool
-	// System is a system message for the chat template.
+	// System is a system message for the chat template. It may have places, as Prompt does.
 	System string
 	// TemplateArgs is further variables for the chat template. It sees them as JSON.
 	TemplateArgs map[string]any

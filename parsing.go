@@ -42,6 +42,15 @@ func (m *Model) loadTokenizer() (err error) {
 	return err
 }
 
+// limitStep keeps a step file's values within what parsing has left. An ordinary step always has room.
+func (m *Model) limitStep() {
+	if m.step != nil && m.parsed.Limit > 0 {
+		step := *m.step
+		step.Room = max(m.parsed.Limit-m.parsed.Held, parsingRoom/2)
+		m.step = &step
+	}
+}
+
 // parsingUse is nothing for an ordinary model. For another, it makes the smallest
 // budget for a job large enough to open the model too.
 func (c *call) parsingUse() execute.Use {

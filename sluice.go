@@ -84,10 +84,12 @@ func (s settings) open(ctx context.Context, name string) (*Model, error) {
 		return nil, refusal(err)
 	}
 	m := &Model{settings: s, name: name, small: small, parsed: small.Parsed()}
-	if err := m.loadTokenizer(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	err = m.loadTokenizer()
+	m.limitStep()
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		// A family that has no step is the real cause, whatever its tokenizer is like.
 		if _, absent := fs.Stat(small.Files(), "config.json"); absent == nil {
-			if _, family := lanes.Compile(small, s.device, lanes.Options{Step: s.step}); is[*execute.NotYetError](family) {
+			if _, family := lanes.Compile(small, s.device, lanes.Options{Step: m.step}); is[*execute.NotYetError](family) {
 				err = family
 			}
 		}

@@ -8,7 +8,7 @@ dist:
 	@set -e; for platform in $(DIST); do \
 		name=sluice-$${platform%/*}-$${platform#*/}; echo "dist/$$name"; \
 		GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -ldflags=-s -o dist/$$name/ ./cmd/sluice; \
-		cp -R LICENSE README.md docs dist/$$name; \
+		cp -R LICENSE README.md CHANGELOG.md docs dist/$$name; \
 		case $$platform in \
 			windows/*) (cd dist && $(PYTHON) -m zipfile -c $$name.zip $$name);; \
 			*) tar -C dist -czf dist/$$name.tar.gz $$name;; \

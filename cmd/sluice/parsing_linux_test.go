@@ -88,3 +88,18 @@ func TestLargeModelFilesAreRefusedBeforeTheyAreParsed(t *testing.T) {
 		})
 	}
 }
+
+func TestAStepFilesValuesAreWithinTheBudget(t *testing.T) {
+	t.Parallel()
+	skipUnderRace(t)
+	s := newShell(t)
+	s.write("my.star", `load("decoder.star", "decoder")
+def step(config, tokens):
+    a = [0] * 60000
+`+numbered("    a%d = a * 1\n", 12)+`    return decoder(config, tokens)
+`)
+	const job = "-m $tiny --step my.star -i rows.csv -o out.jsonl --column text --max-tokens 2 --max-context 64"
+	_, stderr := s.run(1, "generate "+job+" --memory 42MiB")
+	s.wantText(stderr, "my.star:", "pass a larger --memory")
+	s.runWithin(80<<20, job)
+}

@@ -2,6 +2,7 @@ package lanes
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -19,17 +20,23 @@ const (
 
 	itemBytes = 16
 	dictBytes = 512
+	// heapFactor allows for lists that double, and for the collector's slack.
+	heapFactor = 2
 )
 
 var (
 	errValue   = fmt.Errorf("a value takes more than %d MiB", maxValue>>20)
 	errHandled = fmt.Errorf("the step handles more than %d MiB of values", maxHandled>>20)
+	errRoom    = errors.New("the step's values do not fit the budget: pass a larger --memory")
 )
 
 // A meter bounds the memory and time that the interpreter's count of steps does
 // not: one step may repeat, join, print, hash or compare values of any size.
 // Each such operation pays for its operands before it runs, and its result after.
-type meter struct{ handled int }
+type meter struct {
+	handled int
+	room    int64 // See [Step].
+}
 
 // sizeOf counts a shared item each time that it is reached, as printing and
 // hashing do. It stops at the limit, so it takes no longer than it charges for.
@@ -83,6 +90,9 @@ func (m *meter) charge(values ...starlark.Value) (total int, err error) {
 		}
 		if total, m.handled = total+size, m.handled+size; m.handled > maxHandled {
 			return 0, errHandled
+		}
+		if m.room > 0 && int64(m.handled)*heapFactor > m.room {
+			return 0, errRoom
 		}
 	}
 	return total, nil

@@ -40,6 +40,8 @@ const (
 type Step struct {
 	Name   string // for error messages
 	Source []byte
+	// Room, unless it is 0, is the memory that the budget has for the file's own values.
+	Room int64
 }
 
 // builtInStep finds the step file for the model_type of config.
@@ -51,7 +53,7 @@ func builtInStep(config map[string]any) (Step, error) {
 		known = append(known, strings.TrimSuffix(path.Base(file), ".star"))
 		if known[len(known)-1] == family {
 			source, err := steps.ReadFile(file)
-			return Step{path.Base(file), source}, err
+			return Step{Name: path.Base(file), Source: source}, err
 		}
 	}
 	return Step{}, &execute.NotYetError{Feature: fmt.Sprintf("the model type %q (built in: %s; --step FILE supplies another)", family, strings.Join(known, ", "))}
@@ -62,7 +64,7 @@ func lift(step Step, config map[string]any, context int, o Options) (*graph, err
 	if len(step.Source) > MaxStepBytes {
 		return nil, &execute.ParseError{File: step.Name, Line: 1, Column: 1, Message: fmt.Sprintf("the file is over the limit of %d KiB", MaxStepBytes>>10)}
 	}
-	r := &recorder{graph: &graph{}, context: context}
+	r := &recorder{graph: &graph{}, context: context, meter: meter{room: step.Room}}
 	r.predeclared = r.builtins()
 	r.thread = &starlark.Thread{Load: r.load, Print: func(*starlark.Thread, string) {}}
 	r.thread.SetMaxExecutionSteps(maxSteps)
@@ -121,7 +123,7 @@ func (r *recorder) load(_ *starlark.Thread, name string) (starlark.StringDict, e
 		if err != nil {
 			return nil, errors.New("a step file can load only the built-in library")
 		}
-		if program, err = r.parse(Step{name, source}); err != nil {
+		if program, err = r.parse(Step{Name: name, Source: source}); err != nil {
 			return nil, err
 		}
 		library.Store(name, program)
