@@ -1,6 +1,7 @@
 package sluice
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/openai"
 	"github.com/sluice/sluice/internal/prompt"
+	"github.com/sluice/sluice/internal/sentence"
 	"github.com/sluice/sluice/internal/sinks"
 	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/internal/table"
@@ -114,6 +116,8 @@ func (r Requests) renderer(j *openJob, own *decoding.Config) (stages.Renderer, e
 	} else if noChat != nil {
 		return nil, noChat
 	}
+	noEmbeddings := cmp.Or(sentence.Unknown(j.model.small.Files()),
+		errors.New("/v1/embeddings needs a model that was saved as an embedder, and this one generates: use sluice embed"))
 	parse := parser(j)
 	return func(row table.Row) (d stages.Draft, err error) {
 		request, err := parse(row)
@@ -123,7 +127,7 @@ func (r Requests) renderer(j *openJob, own *decoding.Config) (stages.Renderer, e
 		d = r.draft(j, request, own)
 		switch {
 		case request.Inputs != nil:
-			err = errors.New("/v1/embeddings needs a model that was saved as an embedder, and this one generates: use sluice embed")
+			err = noEmbeddings
 		case j.model.legacy && d.Generation.Rules.Most(1) > 0: // its plan has no room for one
 			err = errors.New(`parameter "repetition_penalty" is not supported by the version of Sluice that began this job`)
 		case request.Temperature > 0 && own.NoSampling != nil:

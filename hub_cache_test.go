@@ -83,6 +83,13 @@ func TestACacheThatAutoModelFilledNeverGivesOtherVectors(t *testing.T) {
 	if reflect.DeepEqual(must(embed(snapshot)), want) {
 		t.Fatal("the missing files make no difference")
 	}
+	requests := completionJob(t)
+	line := `{"custom_id": "a", "method": "POST", "url": "/v1/embeddings", "body": {"input": "one"}}`
+	check(t, os.WriteFile(requests.Inputs[0], []byte(line), 0o600))
+	_, err = open(t, "owner/tiny", sluice.Options{}).Run(t.Context(), requests, sluice.Requests{})
+	if err == nil || !strings.Contains(err.Error(), "1_Pooling/config.json: the model may have this file") {
+		t.Errorf("a batch gave %v", err)
+	}
 	// They cannot affect a generation.
 	call{model: "owner/tiny", Job: jobOf(t, "one"), Generation: sluice.Generation{MaxTokens: 1}}.mustRun(t)
 
