@@ -10,3 +10,6 @@ func (m *Model) On(d device.Device) *Model {
 
 // BoundPlan is Plan, with the lane that the plan is for.
 var BoundPlan = (*Model).plan
+
+// GenerationConfig is all that a generation takes from the model's own settings.
+var GenerationConfig = (*Model).generationConfig

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -17,13 +18,23 @@ func (c *Checkpoint) StopTokens() []int32 { return slices.Clone(c.stops) }
 
 // GenerationConfig returns the settings that transformers generates with, and the
 // file that has them: generation_config.json or, only if there is none, config.json.
+// There, a nested text model's settings fill those that the top level lacks.
 // Numbers are json.Number.
 func (c *Checkpoint) GenerationConfig() (settings map[string]any, file string, err error) {
 	settings, err = readObject(c.files, layout.Generation)
-	if errors.Is(err, fs.ErrNotExist) {
-		return c.config, layout.Config, nil
+	if !errors.Is(err, fs.ErrNotExist) {
+		return settings, layout.Generation, err
 	}
-	return settings, layout.Generation, err
+	settings = maps.Clone(c.config)
+	for _, key := range []string{"decoder", "generator", "text_config"} {
+		if nested, _ := c.config[key].(map[string]any); len(nested) > 0 {
+			for name, value := range nested {
+				fill(settings, name, value)
+			}
+			break
+		}
+	}
+	return settings, layout.Config, nil
 }
 
 // MoreEndTokens lists the tokens that end a text in llama.cpp, if the checkpoint is or was a GGUF file.
@@ -36,11 +47,11 @@ func (c *Checkpoint) MoreEndTokens() ([]int32, error) {
 }
 
 func (c *Checkpoint) readGeneration() error {
-	settings, file, err := c.GenerationConfig()
-	if err != nil {
+	settings, err := readObject(c.files, layout.Generation)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	eos := settings["eos_token_id"]
+	file, eos := layout.Generation, settings["eos_token_id"]
 	if eos == nil {
 		file, eos = layout.Config, c.config["eos_token_id"]
 	}
