@@ -57,7 +57,9 @@ func (e *engine) within(ctx context.Context) (_ context.Context, release func(*e
 		cancel(ErrClosed)
 	}
 	return ctx, func(err *error) {
-		if *err != nil && errors.Is(context.Cause(ctx), ErrClosed) && !errors.Is(*err, ErrClosed) {
+		// A load can see the model's end before AfterFunc has passed that on.
+		cause := cmp.Or(context.Cause(ctx), context.Cause(e.life))
+		if *err != nil && errors.Is(cause, ErrClosed) && !errors.Is(*err, ErrClosed) {
 			*err = fmt.Errorf("%w: %w", ErrClosed, *err)
 		}
 		stop()

@@ -180,7 +180,7 @@ func (j *openJob) open(ctx context.Context) (err error) {
 	}
 	o := table.Options{
 		Want: j.wanted(), Keep: j.Keep, Span: j.span, Legacy: j.model.legacy,
-		Format: j.InputFormat, Encoding: j.Encoding, Quotes: j.Quotes, Stdin: j.Stdin,
+		Format: j.InputFormat, Encoding: j.Encoding, Quotes: j.Quotes, Stdin: j.Stdin, Reclaim: j.model.options.Reclaim,
 	}
 	o.Check = func(footprint int64) error { return j.borrowForReading(ctx, footprint) }
 	if r.line != nil {

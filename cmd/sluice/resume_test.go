@@ -167,10 +167,11 @@ func TestTemplateArgsKeepTheirTypes(t *testing.T) {
 	t.Parallel()
 	s := newShell(t)
 	s.check(os.CopyFS(filepath.Join(s.dir, "model"), os.DirFS(s.inRepository("testdata/models/gqa"))))
-	s.write("model/chat_template.jinja", "{{ [a, b, c, d, e] | tojson }}")
-	s.write("want.jsonl", `{"text":"[false, false, 3, \"x=y\", {\"z\": 1, \"a\": null}]"}`)
+	s.write("model/chat_template.jinja", "{{ messages[0].content }}{{ [a, b, c, d, e] | tojson }}")
+	s.write("row.jsonl", `{"text":"a"}`)
+	s.write("want.jsonl", `{"text":"a[false, false, 3, \"x=y\", {\"z\": 1, \"a\": null}]"}`)
 	s.run(0, "tokenize -m model -i want.jsonl -o want-ids.jsonl --column text --raw --keep=")
-	s.run(0, "tokenize -m model -i want.jsonl -o got-ids.jsonl --column text --keep=", "--template-arg=a=false", "--template-arg=b=False",
+	s.run(0, "tokenize -m model -i row.jsonl -o got-ids.jsonl --column text --keep=", "--template-arg=a=false", "--template-arg=b=False",
 		"--template-arg=c=3", "--template-arg=d=x=y", `--template-arg=e={"z":1,"a":null}`)
 	got, want := decode[row](s, s.read("got-ids.jsonl"))[0].TokenIDs, decode[row](s, s.read("want-ids.jsonl"))[0].TokenIDs
 	if len(got) < 5 || !strings.HasSuffix(fmt.Sprint(want), fmt.Sprint(got)[1:]) { // a raw text may get a BOS

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime/debug"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
@@ -23,9 +22,13 @@ const (
 type compression struct {
 	gzip       bool
 	zstdWindow uint64
-	// spare holds a decoder that has come to the end of one of the table's files. With a
-	// new one for each file, their windows would pile up faster than they are collected.
-	spare chan zstdDecoder
+	pool       *zstdPool
+}
+
+// A zstdPool keeps the windows of a table's decoders from piling up faster than they are collected.
+type zstdPool struct {
+	spare   chan zstdDecoder // It has those that have come to the end of a file.
+	reclaim func()           // See [Options].
 }
 
 type zstdDecoder struct {
@@ -34,7 +37,7 @@ type zstdDecoder struct {
 }
 
 // compressionOf goes by a file's first bytes.
-func compressionOf(start []byte, spare chan zstdDecoder) compression {
+func compressionOf(start []byte, pool *zstdPool) compression {
 	var frame zstd.Header
 	if frame.Decode(start) != nil {
 		return compression{gzip: bytes.HasPrefix(start, []byte("\x1f\x8b"))}
@@ -43,7 +46,7 @@ func compressionOf(start []byte, spare chan zstdDecoder) compression {
 		frame.WindowSize = frame.FrameContentSize
 	}
 	// The decoder holds later frames to this, so the footprint is true for them too.
-	return compression{zstdWindow: min(max(frame.WindowSize, usualZstdWindow), maxZstdWindow), spare: spare}
+	return compression{zstdWindow: min(max(frame.WindowSize, usualZstdWindow), maxZstdWindow), pool: pool}
 }
 
 // footprint bounds the heap that a decoder holds.
@@ -95,7 +98,7 @@ func (c compression) openZstd(r io.Reader) (io.Reader, error) {
 		n, err := decoder.Read(p)
 		if errors.Is(err, io.EOF) {
 			select {
-			case c.spare <- zstdDecoder{decoder, c.zstdWindow}:
+			case c.pool.spare <- zstdDecoder{decoder, c.zstdWindow}:
 			default:
 			}
 			decoder = nil
@@ -106,7 +109,7 @@ func (c compression) openZstd(r io.Reader) (io.Reader, error) {
 
 func (c compression) decoder() (*zstd.Decoder, error) {
 	select {
-	case spare := <-c.spare:
+	case spare := <-c.pool.spare:
 		if spare.window == c.zstdWindow {
 			return spare.Decoder, nil
 		}
@@ -114,8 +117,8 @@ func (c compression) decoder() (*zstd.Decoder, error) {
 	}
 	// A reading that stopped early has left its window as garbage. The collector would
 	// not run, nor give that memory back, before the new one had been filled too.
-	if c.zstdWindow > usualZstdWindow {
-		debug.FreeOSMemory()
+	if c.zstdWindow > usualZstdWindow && c.pool.reclaim != nil {
+		c.pool.reclaim()
 	}
 	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true),
 		zstd.WithDecoderMaxWindow(c.zstdWindow), zstd.WithDecoderMaxMemory(c.zstdWindow))

@@ -57,7 +57,7 @@ var errEmpty = errors.New("it is empty (0 bytes), and may be cut short: see whet
 
 // prepare copies a pipe, so that f can be read any number of times, and settles its
 // compression. It refuses what is not a table.
-func (f *file) prepare(ctx context.Context, o Options, spare chan zstdDecoder) (err error) {
+func (f *file) prepare(ctx context.Context, o Options, pool *zstdPool) (err error) {
 	f.options = o
 	switch path := f.path; {
 	case f.info == nil:
@@ -68,10 +68,10 @@ func (f *file) prepare(ctx context.Context, o Options, spare chan zstdDecoder) (
 	if err != nil {
 		return err
 	}
-	return f.with(ctx, func(h *handle) error { return f.identify(h, spare) })
+	return f.with(ctx, func(h *handle) error { return f.identify(h, pool) })
 }
 
-func (f *file) identify(h *handle, spare chan zstdDecoder) error {
+func (f *file) identify(h *handle, pool *zstdPool) error {
 	start, err := io.ReadAll(io.LimitReader(h.stored(), foreignStart))
 	if err != nil {
 		return err
@@ -79,7 +79,7 @@ func (f *file) identify(h *handle, spare chan zstdDecoder) error {
 	if err := f.refuseForeign(start); err != nil {
 		return err
 	}
-	f.compression = compressionOf(start, spare)
+	f.compression = compressionOf(start, pool)
 	// pandas' manual gives such names to Parquet files whose pages are compressed.
 	if _, suffix := splitName(f.path); suffix != "" && f.compression == (compression{}) && !bytes.HasPrefix(start, parquetMagic) {
 		return fmt.Errorf("the name ends in %s, but the file is cut short or is neither gzip nor zstd: decompress or rename it", suffix)

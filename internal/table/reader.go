@@ -52,6 +52,8 @@ type Options struct {
 	// Format is parquet, jsonl, csv or tsv, for inputs whose name does not say.
 	// Without it a pipe's first bytes decide, and a file is refused.
 	Format string
+	// Reclaim, if set, gives garbage back to the system before a large window is allocated.
+	Reclaim func()
 	// Stdin is what the input "-" reads.
 	Stdin io.Reader
 	// SpoolDir is the folder for nameless copies of pipes and of compressed
@@ -125,9 +127,9 @@ var surveyors = map[form]surveyor{parquetForm: surveyParquet, jsonlForm: surveyJ
 
 // prepare settles the format of the files, and makes each readable at any offset.
 func (r *Reader) prepare(ctx context.Context, listing int64, o Options) error {
-	spare := make(chan zstdDecoder, 2) // A clone may be read at the same time.
+	pool := &zstdPool{spare: make(chan zstdDecoder, 2), reclaim: o.Reclaim} // A clone may be read at the same time.
 	for _, f := range r.files {
-		if err := f.prepare(ctx, o, spare); err != nil {
+		if err := f.prepare(ctx, o, pool); err != nil {
 			return f.fail(ctx, err)
 		}
 		if f.compression.zstdWindow > 0 {
