@@ -130,16 +130,25 @@ func TestCSVReadsWhatEncodingCSVWrites(t *testing.T) {
 }
 
 func FuzzCSV(f *testing.F) {
-	f.Add("Title\nid,text\r\n1,\"a\n\"\"b\"\n2,\"c\n")
-	f.Add("sep=;\ntext;;text\n\xff;\"\" ;\r")
-	f.Add("\xff\xfet\x00\n\x00")
+	f.Add("Title\nid,text\r\n1,\"a\n\"\"b\"\n2,\"c\n", uint8(0))
+	f.Add("sep=;\ntext;;text\n\xff;\"\" ;\r", uint8(1))
+	f.Add("\xff\xfet\x00e\x00x\x00t\x00\n\x00\x3d\xd8", uint8(0))
+	f.Add(`id,text`+"\n"+`1,"a\"b\\"`, uint8(2))
+	f.Add(`"id" "text"`+"\n"+`"1" 7 "a\"b\"`+"\n"+`"2" 8 "c"`, uint8(2))
+	f.Add("id\ttext\n1\t\"a\n2\tb\"\n", uint8(3))
 	dir := f.TempDir()
-	f.Fuzz(func(t *testing.T, content string) {
-		path := write(t, dir, "a.csv", content)
-		if _, err := Open(t.Context(), []string{path}, Options{Want: wantText}); err != nil {
+	f.Fuzz(func(t *testing.T, content string, style uint8) {
+		o := Options{Want: wantText, Quotes: []string{"", "double", "backslash", "none"}[style%4]}
+		r, err := Open(t.Context(), []string{write(t, dir, "a.csv", content)}, o)
+		if err != nil {
 			return
 		}
-		s, rows := mustRead(t, wantText, path)
+		defer func() { _ = r.Close() }()
+		s := r.Schema()
+		rows, err := drain(t, r)
+		if err != nil {
+			t.Fatal(err)
+		}
 		for _, row := range rows {
 			for _, c := range s.Columns() {
 				if !json.Valid(c.AppendJSON(nil, row)) || !utf8.Valid(row.cell(c.index)) || !utf8.ValidString(c.Name()) {

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 func TestJSONLRows(t *testing.T) {
@@ -124,6 +126,9 @@ func FuzzJSONL(f *testing.F) {
 				err := c.Shred(row, func(_ int, rep, _ byte, _ []byte) { starts += int(1 - min(rep, 1)) })
 				if err != nil || starts != c.node.leaves {
 					t.Fatalf("column %q started %d of %d leaves: %v", c.Name(), starts, c.node.leaves, err)
+				}
+				if text := StrictJSON(c.AppendJSON(nil, row)); !jsontext.Value(text).IsValid(jsontext.AllowDuplicateNames(true)) {
+					t.Fatalf("column %q gives %s", c.Name(), text)
 				}
 				if cell := row.cell(c.index); cell != nil {
 					got[c.Name()] = bytes.Clone(cell)

@@ -142,7 +142,9 @@ func TestParquetCutShort(t *testing.T) {
 }
 
 func FuzzParquet(f *testing.F) {
-	for _, name := range []string{"duckdb", "pyarrow-v2", "pyarrow-encodings", "spark-legacy", "parts/0", "parts/1"} {
+	for _, name := range []string{
+		"duckdb", "pyarrow-v2", "pyarrow-encodings", "spark-legacy", "parts/0", "parts/1", "written/pandas", "written/datasets",
+	} {
 		f.Add([]byte(fixture(f, name+".parquet")), strings.HasPrefix(name, "parts"))
 	}
 	dir := f.TempDir()
@@ -161,6 +163,9 @@ func FuzzParquet(f *testing.F) {
 			return
 		}
 		s := r.Schema()
+		if _, err := s.Describe(Selection{Kept: s.Columns(), End: r.Total(), Total: r.Total()}, map[string]string{}); err != nil {
+			t.Fatal(err)
+		}
 		rows, _ := drain(t, r)
 		for _, row := range rows {
 			for _, c := range s.Columns() {

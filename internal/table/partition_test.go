@@ -1,11 +1,14 @@
 package table
 
 import (
+	"encoding/json"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/parquet-go/parquet-go/format"
 )
@@ -124,4 +127,36 @@ func TestAPartitionsColumnInOnlySomeJSONFilesIsRefused(t *testing.T) {
 	if got := show(mustRead(t, wantText, dir)); got != `text|lang / "a" "de" / "b" "en"` {
 		t.Errorf("got %s", got)
 	}
+}
+
+// Any folder's name gives valid rows or a refusal, and a value that net/url has escaped comes back as it was.
+func FuzzPartitions(f *testing.F) {
+	f.Add("k=%2F%zz%", "a/b=c %41")
+	f.Add("K=-0/text=1/=", "007")
+	f.Add("v="+hiveNull, "-5")
+	f.Fuzz(func(t *testing.T, folder, value string) {
+		const longestName = 200
+		escaped := "v=" + url.PathEscape(value)
+		if len(folder) > longestName || len(escaped) > longestName || !filepath.IsLocal(folder) || strings.Contains(folder, "\x00") {
+			return
+		}
+		dir := t.TempDir()
+		write(t, dir, filepath.Join(escaped, "a.csv"), "text\nx\n")
+		if utf8.ValidString(value) && value != hiveNull {
+			s, rows := mustRead(t, wantText, dir)
+			if got, err := column(t, s, "v").Text(rows[0]); got != value || err != nil {
+				t.Fatalf("got %q, want %q: %v", got, value, err)
+			}
+		}
+		write(t, dir, filepath.Join("other", folder, "b.csv"), "text\ny\n")
+		s, rows, err := readAll(t, wantText, dir)
+		if err != nil {
+			return
+		}
+		for line := range strings.Lines(asObjects(s, rows)) {
+			if !json.Valid([]byte(line)) || !utf8.ValidString(line) {
+				t.Fatalf("got the row %q", line)
+			}
+		}
+	})
 }
