@@ -186,8 +186,8 @@ func (c *csvSource) scan() (line int64, fault, err error) {
 func (c *csvSource) parse() error {
 	d := c.header.dialect
 	fault := c.record.parse(c.w.data, d, c.w.eof)
-	if d.crIsText && c.record.lines == 1 && c.record.width() > len(c.header.names) {
-		// The line is several rows if the file mixes line endings.
+	if d.crIsText && !c.header.tabbed && c.record.lines == 1 && c.record.width() > len(c.header.names) {
+		// The line is several rows if the file mixes line endings. Cells joined by tabs could hold all of it.
 		d.crIsText = false
 		return c.record.parse(c.w.data, d, c.w.eof)
 	}
@@ -269,8 +269,8 @@ func (c *csvSource) countFault() error {
 	case c.header.holds(cells, c.record.width()):
 		return nil
 	case cells < c.header.width:
-		return fmt.Errorf("the row has %d of the header's %d cells: add the missing ones, or quote a cell that holds a line break",
-			cells, c.header.width)
+		return fmt.Errorf("the row has %d of the header's %d cells: add the missing ones, "+
+			"or quote the cell if a line break has cut it from the row above or below", cells, c.header.width)
 	}
 	return c.tooManyCells()
 }

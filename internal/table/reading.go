@@ -48,6 +48,10 @@ type reading struct {
 	bare        bool // A file of one column has a comma or quote that a program would have put in quotes.
 	// These are the first records that have such a cell.
 	quoted, escaped, escapedBackslash lineRange
+	// escapedQuotes counts the records that have an escape for a quote.
+	escapedQuotes int64
+	// short is the first record that has too few cells, with the row before it.
+	short lineRange
 
 	// The records of several lines are of two kinds: those whose lines look like rows, and the others.
 	swallowed                      lineRange // This is the longest of the first kind.
@@ -56,6 +60,7 @@ type reading struct {
 	oneCellMore int64 // This counts the rows that have one cell more than the header.
 	// fewestCells is the header's number of cells, unless every good row ends in further blank ones.
 	fewestCells int
+	mostCells   int
 }
 
 // A lineRange is the lines of a record, from first to last. The zero value stands for no record.
@@ -117,9 +122,19 @@ func sparkOrR(h *handle, o Options, spark *reading) (*reading, error) {
 // manyLines is how many lines that look like rows make a quoted cell doubtful, whatever else the file has.
 const manyLines = 8
 
+// manyEscapes is how many rows with a doubled quote inside quotes do not come about by chance.
+const manyEscapes = 4
+
 // checkOtherReadings returns an error if the file may not be one with doubled quotes, as found takes it to be.
 func checkOtherReadings(h *handle, o Options, found *reading) error {
 	const double = "--quotes double if pandas, Excel or R's write.csv wrote the file"
+	// Programs that join cells with tabs quote nothing, not even the names or a cell of several lines.
+	mayBeJoined := found.header.tabbed && !found.header.quoted
+	if mayBeJoined && found.short != (lineRange{}) {
+		return fmt.Errorf("%v: line %d has too few cells, so a line break inside a cell may have cut a row in two: "+
+			"write the file again with quotes, or pass --quotes none to take each line for a row and a short one for an error row "+
+			"(--quotes double or backslash if the file has quoted cells)", found.short, found.short.last)
+	}
 	for _, q := range []quoting{sparkQuoting, rQuoting} {
 		if !found.backslashes {
 			break
@@ -134,6 +149,11 @@ func checkOtherReadings(h *handle, o Options, found *reading) error {
 				other.escaped, double)
 		}
 	}
+	// Only a program that quotes leaves so many signs of it, and no quote out of place.
+	regular := found.misfits == 0 && found.mostCells <= len(found.header.names)
+	if regular && (found.header.quoted || found.escapedQuotes >= manyEscapes) {
+		return nil
+	}
 	const advice = "pass " + double + ", --quotes backslash if Spark did, or --quotes none if its quotes are text"
 	// With one column any line looks like a row, so the doubt has to come from the other rows.
 	if lines := found.swallowed; lines != (lineRange{}) && (found.header.width > 1 || found.bare) {
@@ -141,12 +161,11 @@ func checkOtherReadings(h *handle, o Options, found *reading) error {
 			return fmt.Errorf("%v may be one row with a quoted cell, or several rows with two stray quotes: %s", lines, advice)
 		}
 	}
-	// Programs that join cells with tabs quote nothing, not even the names.
-	if !found.header.tabbed || found.header.quoted || found.quoted == (lineRange{}) {
+	if !mayBeJoined || found.quoted == (lineRange{}) {
 		return nil
 	}
-	other, err := readThrough(h, o, noQuoting, found.misfits)
-	if err == nil && other.misfits <= found.misfits {
+	other, err := readThrough(h, o, noQuoting, 0)
+	if err == nil && (other.misfits == 0 || !regular) {
 		err = fmt.Errorf("%v: the quotes around a cell may or may not be part of its text: %s", found.quoted, advice)
 	}
 	return err
@@ -171,6 +190,7 @@ func readThrough(h *handle, o Options, q quoting, mostMisfits int64) (*reading, 
 	found := &reading{quoting: q, header: c.header}
 	found.noteQuotes(c, lineRange{c.header.line, c.w.line - 1})
 	var open openQuote
+	var above int64 // The row before starts on this line.
 	for found.misfits <= mostMisfits {
 		line, fault, err := c.scan()
 		if errors.Is(err, io.EOF) {
@@ -188,6 +208,11 @@ func readThrough(h *handle, o Options, q quoting, mostMisfits int64) (*reading, 
 		found.rows++
 		found.columns = max(found.columns, c.record.width())
 		cells := len(c.record.cells)
+		if fault != nil && cells > 0 && cells < c.header.width {
+			found.short = cmp.Or(found.short, lineRange{cmp.Or(above, line), line})
+		}
+		above = line
+		found.mostCells = max(found.mostCells, cells)
 		if fault == nil && (found.fewestCells == 0 || cells < found.fewestCells) {
 			found.fewestCells = max(cells, len(c.header.names))
 		}
@@ -221,6 +246,9 @@ func (found *reading) noteQuotes(c *csvSource, lines lineRange) {
 	found.quoted = cmp.Or(found.quoted, lines)
 	if r.escapedQuote || r.escapedBackslash {
 		found.escaped = cmp.Or(found.escaped, lines)
+	}
+	if r.escapedQuote {
+		found.escapedQuotes++
 	}
 	if r.escapedBackslash {
 		found.escapedBackslash = cmp.Or(found.escapedBackslash, lines)

@@ -111,6 +111,10 @@ func TestOrdinaryFilesNeedNoFlag(t *testing.T) {
 		{name: "lines in one column", file: "a.csv", content: "text\n\"a\nb\"\n", want: `text / "a\nb"`},
 		{name: "one cell like rows among others", file: "a.csv", content: "id,text\n1,\"a\nb\nc\"\n2,\"for\n1,000\"\n",
 			want: `id|text / "1" "a\nb\nc" / "2" "for\n1,000"`},
+		{name: "a cell like rows under quoted names", file: "a.csv", content: "\"id\",\"text\"\n1,\"a,b\nc,d\"\n",
+			want: `id|text / "1" "a,b\nc,d"`},
+		{name: "doubled quotes in a TSV", file: "a.tsv", content: "id\ttext\n" + strings.Repeat("1\t\"a \"\"b\"\"\"\n", manyEscapes),
+			want: "id|text" + strings.Repeat(` / "1" "a \"b\""`, manyEscapes)},
 		{name: "row names", file: "a.csv", content: "\"text\"\n\"1\" \"a\"\n", want: `column_1|text / "1" "a"`},
 		{name: "a delimiter after quoted rows", file: "a.csv", content: "\"id\",\"text\"\n\"1\",\"a\",\n\"2\",\"b\",\n",
 			want: `id|text / "1" "a" / "2" "b"`},
@@ -119,10 +123,16 @@ func TestOrdinaryFilesNeedNoFlag(t *testing.T) {
 
 func TestDoubtfulRowsAreRefused(t *testing.T) {
 	const bareLines = "text\nwell, fine\n\"secret\nb\n12\"\n"
+	const brokenCell = "id\ttext\n1\ta\nsecret\n2\tb\n"
 	checkReads(t, []readCase{
 		{name: "closed in another column", file: "a.csv", content: "id,text\n1,\"secret\n2\",b\n", refusal: []string{"line 2", "line 3", "--quotes"}},
 		{name: "quotes never escaped", file: "a.csv", content: "id,text\n1,\"a \"secret\"\n7,e\n8,f\"\n", refusal: []string{"line 2", "line 4"}},
 		{name: "cut short in a cell", file: "a.csv", content: "id,text\n1,\"a\nsecret, b", refusal: []string{"line 2", "line 3"}},
+		{name: "a raw line break", file: "a.tsv", content: brokenCell, refusal: []string{"lines 2 to 3", "--quotes none"}},
+		{name: "a raw line break, settled", file: "a.tsv", content: brokenCell, options: noQuotes,
+			want: `id|text / "1" "a" / "secret" null ! / "2" "b"`},
+		{name: "a raw line break in an old job", file: "a.tsv", content: brokenCell, options: Options{Legacy: true},
+			want: `id|text / "1" "a" / "secret" null ! / "2" "b"`},
 		{name: "unquoted row names", file: "a.tsv", content: "text\tx\n1\tsecret\t\n2\tb\t3\n", refusal: []string{"one cell more", "row names"}},
 		{name: "unquoted row names of one column", file: "a.tsv", content: "text\n1\ta\n2\tb\n", refusal: []string{"one cell more"}},
 		{name: "stray quotes among bare lines", file: "a.csv", content: bareLines, refusal: []string{"lines 3 to 5", "--quotes none"}},

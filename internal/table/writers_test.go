@@ -2,8 +2,12 @@ package table
 
 import (
 	"encoding/json"
+	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
+	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -83,6 +87,7 @@ func (w csvWriter) write(names []string, rows [][]string) string {
 }
 
 // writable returns a cell without what the program loses, whatever reads its file.
+// TestRandomJoinedTablesWithTabsAndLineBreaks has the cells that a join breaks.
 func (w csvWriter) writable(text string, last bool) string {
 	if w.program() == "join" {
 		text = strings.NewReplacer("\t", "", "\n", "").Replace(text)
@@ -168,7 +173,7 @@ func TestImitationsWriteWhatTheRealProgramsDo(t *testing.T) {
 	}
 }
 
-func randomTable(random *rand.Rand, w csvWriter) (names []string, rows [][]string) {
+func randomTable(random *rand.Rand, writable func(text string, last bool) string) (names []string, rows [][]string) {
 	names = [][]string{{"text"}, {"id", "text"}, {"text", "id"}, {"text", "note"}, {"id", "text", "note"}}[random.IntN(5)]
 	// Each table has only some of the awkward pieces, since one that has them all is seldom ambiguous.
 	pieces := []string{"a", "word", "é"}
@@ -183,7 +188,7 @@ func randomTable(random *rand.Rand, w csvWriter) (names []string, rows [][]strin
 			for range random.IntN(5) {
 				row[at] += pieces[random.IntN(len(pieces))]
 			}
-			row[at] = w.writable(row[at], at == len(names)-1)
+			row[at] = writable(row[at], at == len(names)-1)
 			if name == "id" {
 				row[at] = strconv.Itoa(i)
 			}
@@ -204,7 +209,7 @@ func TestRandomTablesGiveTheSameRowsOrARefusal(t *testing.T) {
 			dir := t.TempDir()
 			accepted := 0
 			for range tables {
-				names, rows := randomTable(random, w)
+				names, rows := randomTable(random, w.writable)
 				if err := w.check(t, dir, names, rows, ""); err == nil {
 					accepted++
 				} else if !strings.Contains(err.Error(), "--quotes") {
@@ -221,6 +226,105 @@ func TestRandomTablesGiveTheSameRowsOrARefusal(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A join writes tabs and line breaks as they are, so its file shows only lines. The refusal of a short line
+// keeps the row beside it from being cut unseen. With --quotes none, every line that does not fit is an error row.
+func TestRandomJoinedTablesWithTabsAndLineBreaks(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is heavy, and starts no goroutine")
+	}
+	join := csvWriter{name: "join tab", delimiter: "\t"}
+	random := rand.New(rand.NewPCG(12, 0))
+	dir := t.TempDir()
+	lineEnding := regexp.MustCompile(`\r+\n`)
+	outcomes := map[string]int{}
+	const tables = 1500
+	for range tables {
+		names, rows := randomTable(random, func(text string, _ bool) string { return text })
+		content := lineEnding.ReplaceAllString(join.write(names, rows), "\r\n")
+		path := write(t, dir, "a.tsv", content)
+		want, short := joinedLines(content, len(names))
+		fits := !slices.ContainsFunc(want, func(row []string) bool { return row == nil || strings.Contains(row[0], "\t") })
+		for _, quotes := range []string{"", "none"} {
+			got, err := readCells(t, path, quotes)
+			switch {
+			case err != nil && quotes == "" && strings.Contains(err.Error(), "--quotes"):
+				outcomes["refused"]++
+			case err != nil && strings.Contains(err.Error(), "one cell more"):
+				outcomes["refused"]++
+			case err == nil && reflect.DeepEqual(got, want) && (!short || quotes == "none"):
+				outcomes["read with --quotes="+quotes]++
+			case err == nil && quotes == "" && !fits && isQuotedTable(content, len(names)):
+				outcomes["the same bytes as a quoted table"]++
+			default:
+				t.Errorf("%q with --quotes %q:\ngot  %q, %v\nwant %q", content, quotes, got, err, want)
+			}
+		}
+	}
+	t.Log(outcomes)
+	if outcomes["read with --quotes="] < tables/2 || outcomes["the same bytes as a quoted table"] > tables/100 {
+		t.Errorf("too few tables are read as lines: %v", outcomes)
+	}
+}
+
+// joinedLines returns the cells of each line under the header, with nil for an error row.
+func joinedLines(content string, width int) (rows [][]string, short bool) {
+	fewest := math.MaxInt
+	for _, line := range strings.Split(strings.ReplaceAll(content, "\r\n", "\n"), "\n")[1:] {
+		cells := strings.Split(line, "\t")
+		switch {
+		case strings.TrimSpace(line) == "":
+			continue
+		case width == 1:
+			cells = []string{line}
+		case len(cells) < width:
+			short = true
+		}
+		if len(cells) >= width && strings.TrimSpace(strings.Join(cells[width:], "")) == "" {
+			fewest = min(fewest, len(cells))
+		} else {
+			cells = nil
+		}
+		rows = append(rows, cells)
+	}
+	// Some programs end every row with a delimiter, so blank cells that all the good rows have are no fault.
+	for i, cells := range rows {
+		rows[i] = nil
+		if len(cells) == fewest {
+			rows[i] = cells[:width]
+		}
+	}
+	return rows, short
+}
+
+// readCells returns the cells of each row, with nil for an error row.
+func readCells(t *testing.T, path, quotes string) (cells [][]string, _ error) {
+	t.Helper()
+	r, err := Open(t.Context(), []string{path}, Options{Want: wantText, Quotes: quotes})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = r.Close() }()
+	rows, err := drain(t, r)
+	for _, row := range rows {
+		var texts []string
+		for _, cell := range row.cells {
+			texts = append(texts, string(cell))
+		}
+		if row.Err != nil {
+			texts = nil
+		}
+		cells = append(cells, texts)
+	}
+	return cells, err
+}
+
+// isQuotedTable reports whether each row of content has so many cells, quoted as RFC 4180 has it.
+// If its lines are no table, only a program that quotes can be seen in those bytes.
+func isQuotedTable(content string, width int) bool {
+	const cell = `("([^"]|"")*"|[^"\t\n]*)`
+	return regexp.MustCompile(fmt.Sprintf(`^((%s(\t%s){%d}|(\s|"\s*")*)[\r\n])*$`, cell, cell, width-1)).MatchString(content)
 }
 
 // isBothSparksAndRs reports whether no flag can settle a table: its names are quoted, it has no row
