@@ -128,7 +128,7 @@ func (r Requests) renderer(j *openJob, own *decoding.Config) (stages.Renderer, e
 		switch {
 		case request.Inputs != nil:
 			err = noEmbeddings
-		case j.model.legacy && d.Generation.Rules.Most(1) > 0: // its plan has no room for one
+		case j.model.legacy && d.Generation.Rules.MaxAdjustments(1) > 0: // its plan has no room for one
 			err = errors.New(`parameter "repetition_penalty" is not supported by the version of Sluice that began this job`)
 		case request.Temperature > 0 && own.NoSampling != nil:
 			err = own.NoSampling

@@ -193,8 +193,8 @@ func TestPublishedConfigsKeepTheirGraph(t *testing.T) {
 	for name, c := range map[string]struct{ sweep, edits string }{
 		"Llama 3.1": {"llama", old + `"rope_theta":500000.0,"rope_scaling":{"rope_type":"llama3","factor":8.0,` +
 			`"low_freq_factor":1.0,"high_freq_factor":4.0,"original_max_position_embeddings":8192}`},
-		"Llama 2": {"llama", old + `"rope_scaling":null,"pad_token_id":-1,"max_sequence_length":4096`},
-		"SmolLM2": {"llama", old + `"rope_theta":100000,"rope_interleaved":false,"is_llama_config":true`},
+		"Llama 2":                  {"llama", old + `"rope_scaling":null,"pad_token_id":-1,"max_sequence_length":4096`},
+		"SmolLM2":                  {"llama", old + `"rope_theta":100000,"rope_interleaved":false,"is_llama_config":true`},
 		"a Llama made from a Qwen": {"llama", `"sliding_window":32768,"use_sliding_window":false,"max_window_layers":28`},
 		"Mistral v0.1":             {"mistral", old + `"rope_theta":10000.0,"sliding_window":4096,"head_dim":"(removed)"`},
 		"Mistral v0.3":             {"mistral", old + `"rope_theta":1000000.0,"sliding_window":null`},

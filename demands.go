@@ -52,7 +52,7 @@ func (c *call) demand(fixed []execute.Use) {
 		Lane: c.lane, Policy: m.options.Policy, Threads: m.options.Threads, Fixed: fixed, RowBytes: c.found.RowBytes, Rows: c.found.Work,
 		Eager: m.options.NoCapture, ScratchDir: m.options.ScratchDir, Shape: execute.Shape{Candidates: r.sampling.Room(c.lane.Vocabulary()), Probes: r.probes},
 	}
-	job.Shape.Adjustments = r.rules.Most(c.lane.Context())
+	job.Shape.Adjustments = r.rules.MaxAdjustments(c.lane.Context())
 	if r.draws > 0 {
 		job.Rows.Output = float64(r.draws)
 	}

@@ -45,9 +45,9 @@ func (m *Model) generationConfig(ignore *string) (*decoding.Config, error) {
 	return config, nil
 }
 
-// generationTurnsOnLegacy reports whether the model's files ask for anything that a
+// generationDiffersUnderLegacy reports whether the model's files ask for anything that a
 // job with a record of version 1 took no notice of.
-func (m *Model) generationTurnsOnLegacy() bool {
+func (m *Model) generationDiffersUnderLegacy() bool {
 	current := *m
 	current.legacy = false
 	own, err := current.generationConfig(new(string))
@@ -55,7 +55,7 @@ func (m *Model) generationTurnsOnLegacy() bool {
 		return true
 	}
 	asSet := func(ids []int32) []int32 { return slices.Compact(slices.Sorted(slices.Values(ids))) }
-	return own.Most(1) > 0 || len(own.StopStrings) > 0 || !slices.Equal(asSet(own.Ends), asSet(m.formerEnds()))
+	return own.MaxAdjustments(1) > 0 || len(own.StopStrings) > 0 || !slices.Equal(asSet(own.Ends), asSet(m.formerEnds()))
 }
 
 // formerEnds lists the end tokens of a job with a record of version 1.

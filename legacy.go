@@ -52,9 +52,9 @@ func mayContinueLegacy(ctx context.Context, job *Job, output *sinks.Output) bool
 // the work that is in its output.
 func (j *openJob) tentative() bool { return j.model.legacy && !j.Legacy }
 
-// turnsOnLegacy reports whether the legacy defaults would give the job other columns,
+// differsUnderLegacy reports whether the legacy defaults would give the job other columns,
 // prompts or arithmetic. If not, its shards can be merged with those that have them.
-func (j *openJob) turnsOnLegacy() bool {
+func (j *openJob) differsUnderLegacy() bool {
 	m, r := j.model, j.recipe
 	if len(j.input.Reader.Partitions()) > 0 || strings.Contains(j.System, "{{") {
 		return true
@@ -63,7 +63,7 @@ func (j *openJob) turnsOnLegacy() bool {
 		return false
 	}
 	generates := r.reserve != 0 && r.labels == 0
-	if generates && m.generationTurnsOnLegacy() {
+	if generates && m.generationDiffersUnderLegacy() {
 		return true
 	}
 	former, err := j.recipeFor(m.withLegacyDefaults())
@@ -72,7 +72,7 @@ func (j *openJob) turnsOnLegacy() bool {
 	}
 	options := r.lane
 	options.Step = m.step
-	return lanes.TurnsOnLegacy(j.lane.Checkpoint(), j.lane.Context(), options)
+	return lanes.DiffersUnderLegacy(j.lane.Checkpoint(), j.lane.Context(), options)
 }
 
 // isPipe reports whether an input can be read only once.

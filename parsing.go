@@ -46,7 +46,7 @@ func (m *Model) loadTokenizer() (err error) {
 func (m *Model) limitStep() {
 	if m.step != nil && m.parsed.Limit > 0 {
 		step := *m.step
-		step.Room = max(m.parsed.Limit-m.parsed.Held, parsingRoom/2)
+		step.MemoryLimit = max(m.parsed.Limit-m.parsed.Held, parsingRoom/2)
 		m.step = &step
 	}
 }

@@ -174,7 +174,7 @@ func (j *openJob) begin(ctx context.Context) (err error) {
 	}
 	rec.ModelHash = identity.hash
 	rec.ModelDigest = identity.digest
-	rec.NewDefaults = !m.legacy && j.turnsOnLegacy()
+	rec.NewDefaults = !m.legacy && j.differsUnderLegacy()
 	if !j.timed {
 		rec.Started = time.Time{}
 	}

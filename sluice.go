@@ -61,7 +61,7 @@ type Model struct {
 	close     func() error
 
 	tokenizerBytes int64
-	parsed         parsecost.Tally // It has the small files and the tokenizer.
+	parsed         parsecost.Counter // It has the small files and the tokenizer.
 }
 
 // Open opens a folder, a GGUF file, a pack, or a hub model given as name or name@revision.
@@ -78,7 +78,7 @@ func Open(ctx context.Context, name string, o Options) (*Model, error) {
 func (s settings) open(ctx context.Context, name string) (*Model, error) {
 	start := time.Now()
 	small, err := loader.Open(ctx, name, loader.Options{
-		Progress: s.options.Download, Waiting: s.options.HubWait, SkipWeights: true, Parsed: parsecost.Tally{Limit: s.parsingLimit()},
+		Progress: s.options.Download, Waiting: s.options.HubWait, SkipWeights: true, Parsed: parsecost.Counter{Limit: s.parsingLimit()},
 	})
 	if err != nil {
 		return nil, refusal(err)

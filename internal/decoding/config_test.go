@@ -31,7 +31,7 @@ func TestMalformedSettingsAreRefusedByName(t *testing.T) {
 			if _, err := readText(text); err == nil || !strings.Contains(err.Error(), name+" must be") {
 				t.Errorf("%s: %v", text, err)
 			}
-			if c, err := readText(text, name); err != nil || c.Most(1) > 0 {
+			if c, err := readText(text, name); err != nil || c.MaxAdjustments(1) > 0 {
 				t.Errorf("%s, ignored: %+v, %v", text, c, err)
 			}
 		}
@@ -41,7 +41,7 @@ func TestMalformedSettingsAreRefusedByName(t *testing.T) {
 func TestIdleValuesAskForNothing(t *testing.T) {
 	c, err := readText([]byte(`{"min_p": 0.0, "guidance_scale": 1, "penalty_alpha": 0, "token_healing": false, "stop_strings": [],
 		"suppress_tokens": [], "bad_words_ids": [], "min_length": 9, "min_new_tokens": 0, "eos_token_id": 2, "presence_penalty": 1.5}`))
-	if err != nil || c.NoSampling != nil || c.Most(1) > 0 || c.StopStrings != nil {
+	if err != nil || c.NoSampling != nil || c.MaxAdjustments(1) > 0 || c.StopStrings != nil {
 		t.Errorf("got %+v, %v", c, err)
 	}
 }
@@ -58,8 +58,8 @@ func FuzzRead(f *testing.F) {
 			return
 		}
 		l := c.Next(c.Begin([]int32{1, 2}, 2), []int32{1, 2, 1}, 1)
-		if len(l) > c.Most(3) {
-			t.Fatalf("%v is longer than %d", l, c.Most(3))
+		if len(l) > c.MaxAdjustments(3) {
+			t.Fatalf("%v is longer than %d", l, c.MaxAdjustments(3))
 		}
 		for _, a := range l {
 			if logit := a.Apply(1e19); !(logit < -banned) {

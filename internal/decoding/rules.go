@@ -45,8 +45,9 @@ type Bias struct {
 
 func (r *Rules) penalises() bool { return r.RepetitionPenalty != 0 && r.RepetitionPenalty != 1 }
 
-// Most bounds the length of the list for a sequence of so many tokens. It is 0 if there are no rules.
-func (r *Rules) Most(tokens int) int {
+// MaxAdjustments bounds the length of the list for a sequence of so many tokens.
+// It is 0 if there are no rules.
+func (r *Rules) MaxAdjustments(tokens int) int {
 	most := len(r.Suppress) + len(r.SuppressFirst) + len(r.Biases)
 	if r.penalises() || r.NoRepeatNGram > 0 {
 		most += tokens
@@ -58,11 +59,13 @@ func (r *Rules) Most(tokens int) int {
 }
 
 // Bytes is the memory of such a list.
-func (r *Rules) Bytes(tokens int) int { return r.Most(tokens) * device.SizeOf[device.Adjustment]() }
+func (r *Rules) Bytes(tokens int) int {
+	return r.MaxAdjustments(tokens) * device.SizeOf[device.Adjustment]()
+}
 
 // Begin returns the list for the token that follows a prompt. It has room for an output of maxNew tokens.
 func (r *Rules) Begin(prompt []int32, maxNew int) []device.Adjustment {
-	most := r.Most(len(prompt) + maxNew)
+	most := r.MaxAdjustments(len(prompt) + maxNew)
 	if most == 0 {
 		return nil
 	}

@@ -68,7 +68,7 @@ func TestTheListFollowsASequenceAsItGrows(t *testing.T) {
 					t.Fatalf("%v is out of order", l)
 				}
 			}
-			if !slices.Equal(got, want) || len(l) > r.Most(len(tokens)) || cap(l) != room {
+			if !slices.Equal(got, want) || len(l) > r.MaxAdjustments(len(tokens)) || cap(l) != room {
 				t.Fatalf("%+v after %v: got %v from %v, want %v", r, tokens, got, l, want)
 			}
 			tokens = append(tokens, some(1, 1)...)

@@ -84,9 +84,9 @@ func modelConfig(c *loader.Checkpoint, step *Step) (map[string]any, error) {
 	return config, complete(config, step, saved)
 }
 
-// releaseConfig is the config of a job with [Options.Legacy], which has no defaults of its
+// legacyConfig is the config of a job with [Options.Legacy], which has no defaults of its
 // family, and whose built-in library does not see is_causal.
-func releaseConfig(c *loader.Checkpoint, step *Step) map[string]any {
+func legacyConfig(c *loader.Checkpoint, step *Step) map[string]any {
 	if step.names("is_causal") {
 		return c.Config()
 	}

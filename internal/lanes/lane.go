@@ -114,7 +114,7 @@ func graphOf(c *loader.Checkpoint, context int, o Options) (*graph, error) {
 		return nil, unsupported("a quantised checkpoint (config.json has a quantization_config)")
 	}
 	if o.Legacy {
-		return fusedGraph(releaseConfig(c, o.Step), context, o)
+		return fusedGraph(legacyConfig(c, o.Step), context, o)
 	}
 	if unread := c.UnreadWeights(); unread != "" {
 		return nil, unsupported("%s", unread)

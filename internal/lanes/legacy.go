@@ -7,8 +7,8 @@ import (
 	"github.com/sluice/sluice/internal/loader"
 )
 
-// TurnsOnLegacy reports whether [Options.Legacy] changes what the lane computes. It reads no weights.
-func TurnsOnLegacy(c *loader.Checkpoint, context int, o Options) bool {
+// DiffersUnderLegacy reports whether [Options.Legacy] changes what the lane computes. It reads no weights.
+func DiffersUnderLegacy(c *loader.Checkpoint, context int, o Options) bool {
 	o.Legacy = false
 	current, _ := graphOf(c, context, o)
 	o.Legacy = true

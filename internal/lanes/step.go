@@ -40,8 +40,8 @@ const (
 type Step struct {
 	Name   string // for error messages
 	Source []byte
-	// Room, unless it is 0, is the memory that the budget has for the file's own values.
-	Room int64
+	// MemoryLimit, unless it is 0, is the memory that the budget has for the file's own values.
+	MemoryLimit int64
 }
 
 // builtInStep finds the step file for the model_type of config.
@@ -64,7 +64,7 @@ func lift(step Step, config map[string]any, context int, o Options) (*graph, err
 	if len(step.Source) > MaxStepBytes {
 		return nil, &execute.ParseError{File: step.Name, Line: 1, Column: 1, Message: fmt.Sprintf("the file is over the limit of %d KiB", MaxStepBytes>>10)}
 	}
-	r := &recorder{graph: &graph{}, context: context, meter: meter{room: step.Room}}
+	r := &recorder{graph: &graph{}, context: context, meter: meter{room: step.MemoryLimit}}
 	r.predeclared = r.builtins()
 	r.thread = &starlark.Thread{Load: r.load, Print: func(*starlark.Thread, string) {}}
 	r.thread.SetMaxExecutionSteps(maxSteps)

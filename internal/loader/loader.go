@@ -91,7 +91,7 @@ type Options struct {
 	SkipWeights bool
 	// Parsed is the memory that the model has taken so far, and its limit, which Open keeps to.
 	// With SkipWeights, Open also counts the small files that it leaves for the caller to parse.
-	Parsed parsecost.Tally
+	Parsed parsecost.Counter
 	// Hashing is called as [Checkpoint.Hash] reads the weights, from the goroutine that called that.
 	Hashing func(done, total int64)
 }
@@ -108,12 +108,12 @@ type Checkpoint struct {
 	byName         map[string]int
 	throttle       throttle
 	weightless     bool // opened with SkipWeights
-	parsed         parsecost.Tally
+	parsed         parsecost.Counter
 	hashing        func(done, total int64)
 }
 
 // Parsed is Options.Parsed with what Open added to it.
-func (c *Checkpoint) Parsed() parsecost.Tally { return c.parsed }
+func (c *Checkpoint) Parsed() parsecost.Counter { return c.parsed }
 
 // Name is the hub name without its revision, or the path as it was given.
 // For a pack it is the name of the checkpoint that was packed.

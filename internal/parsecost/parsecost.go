@@ -2,7 +2,7 @@
 // are parsed. They are read before any plan can be made, so it counts each as it is read, and
 // stops the read before the parser can go over the budget.
 //
-// A Tally belongs to one goroutine. Nothing here blocks.
+// A Counter belongs to one goroutine. Nothing here blocks.
 package parsecost
 
 import (
@@ -26,32 +26,32 @@ const (
 var ErrOverBudget = errors.New("the budget is too small even to open it: " +
 	"pass a larger --memory; `sluice plan` without --memory shows the smallest for a job")
 
-// A Tally is the memory of what has been parsed. A nil Tally counts nothing.
-type Tally struct {
+// A Counter is the memory of what has been parsed. A nil Counter counts nothing.
+type Counter struct {
 	Limit      int64 // Zero is no limit.
 	Held, Peak int64
 }
 
 // Take counts memory that is about to be allocated.
-func (t *Tally) Take(bytes int64) error {
-	if t == nil {
+func (c *Counter) Take(bytes int64) error {
+	if c == nil {
 		return nil
 	}
-	t.Held += bytes
-	t.Peak = max(t.Peak, t.Held)
-	if t.Limit > 0 && t.Held > t.Limit {
+	c.Held += bytes
+	c.Peak = max(c.Peak, c.Held)
+	if c.Limit > 0 && c.Held > c.Limit {
 		return ErrOverBudget
 	}
 	return nil
 }
 
 // Scope returns a function that gives back all that is taken until it is called.
-func (t *Tally) Scope() (end func()) {
-	if t == nil {
+func (c *Counter) Scope() (end func()) {
+	if c == nil {
 		return func() {}
 	}
-	held := t.Held
-	return func() { t.Held = held }
+	held := c.Held
+	return func() { c.Held = held }
 }
 
 // Text is the memory for a string of some length that is read whole.
@@ -65,28 +65,28 @@ func JSON(text []byte) int64 {
 }
 
 // Reader counts the JSON that is read through it.
-func (t *Tally) Reader(r io.Reader) io.Reader { return reader{r, t} }
+func (c *Counter) Reader(r io.Reader) io.Reader { return reader{r, c} }
 
 type reader struct {
-	from  io.Reader
-	tally *Tally
+	from    io.Reader
+	counter *Counter
 }
 
 func (r reader) Read(p []byte) (int, error) {
 	const step = 64 << 10 // A large buffer is not filled before it is counted.
 	n, err := r.from.Read(p[:min(len(p), step)])
-	if over := r.tally.Take(JSON(p[:n])); over != nil {
+	if over := r.counter.Take(JSON(p[:n])); over != nil {
 		return 0, over
 	}
 	return n, err
 }
 
 // Files counts the JSON that is read from any of some files.
-func (t *Tally) Files(files fs.FS) fs.FS { return folder{files, t} }
+func (c *Counter) Files(files fs.FS) fs.FS { return folder{files, c} }
 
 type folder struct {
-	files fs.FS
-	tally *Tally
+	files   fs.FS
+	counter *Counter
 }
 
 func (f folder) Open(name string) (fs.File, error) {
@@ -94,17 +94,17 @@ func (f folder) Open(name string) (fs.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return file{opened, name, f.tally}, nil
+	return file{opened, name, f.counter}, nil
 }
 
 type file struct {
 	fs.File
-	name  string
-	tally *Tally
+	name    string
+	counter *Counter
 }
 
 func (f file) Read(p []byte) (int, error) {
-	n, err := f.tally.Reader(f.File).Read(p)
+	n, err := f.counter.Reader(f.File).Read(p)
 	if errors.Is(err, ErrOverBudget) {
 		err = &fs.PathError{Op: "read", Path: f.name, Err: err}
 	}

@@ -41,18 +41,18 @@ func TestJSONBoundsWhatADecodedDocumentKeeps(t *testing.T) {
 
 func TestAReadStopsAtTheLimit(t *testing.T) {
 	text := strings.Repeat("0,", 1<<20)
-	tally := parsecost.Tally{Limit: parsecost.JSON([]byte(text))}
-	end := tally.Scope()
-	if _, err := io.ReadAll(tally.Reader(strings.NewReader(text))); err != nil {
+	counter := parsecost.Counter{Limit: parsecost.JSON([]byte(text))}
+	end := counter.Scope()
+	if _, err := io.ReadAll(counter.Reader(strings.NewReader(text))); err != nil {
 		t.Fatal(err)
 	}
 	end()
-	if tally.Held != 0 || tally.Peak != tally.Limit {
-		t.Fatalf("after its scope, the tally is %+v", tally)
+	if counter.Held != 0 || counter.Peak != counter.Limit {
+		t.Fatalf("after its scope, the counter is %+v", counter)
 	}
 
-	tally.Limit /= 2
-	n, err := io.ReadFull(tally.Reader(strings.NewReader(text)), make([]byte, len(text)))
+	counter.Limit /= 2
+	n, err := io.ReadFull(counter.Reader(strings.NewReader(text)), make([]byte, len(text)))
 	if !errors.Is(err, parsecost.ErrOverBudget) || n > len(text)/2 {
 		t.Errorf("with room for half, it read %d bytes of %d, and gave %v", n, len(text), err)
 	}

@@ -110,7 +110,7 @@ func newWorkspace(system disk.FS, path, dir string, folder bool) (*workspace, er
 	// A job that ended just now may have removed the file that this one locked. The second
 	// look shows that the scratch folder was made in the folder that this job has locked.
 	if locked && w.hasLock() {
-		if err := w.settleIn(ours); err != nil {
+		if err := w.makeScratch(ours); err != nil {
 			return nil, errors.Join(blame(path, err), w.lock.Unlock())
 		}
 		if w.hasLock() {
@@ -128,8 +128,8 @@ func (w *workspace) hasLock() bool {
 	return os.SameFile(held, named)
 }
 
-// settleIn makes the locked folder as private as the output, and makes the scratch folder.
-func (w *workspace) settleIn(ours bool) error {
+// makeScratch makes the locked folder as private as the output, and makes the scratch folder.
+func (w *workspace) makeScratch(ours bool) error {
 	// A killed job may have removed the old parts, and then only its journal tells of them.
 	w.access = outputAccess(w.path)
 	w.replaces = w.access.Known()

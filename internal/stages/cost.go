@@ -10,11 +10,11 @@ import (
 const (
 	// ordinaryRow is the size of row, in bytes, that every plan has room to read and write.
 	ordinaryRow = 64 << 10
-	// swelling bounds the heap of a row as it is written, over its size. The worst
+	// heapFactor bounds the heap of a row as it is written, over its size. The worst
 	// is a list of one-digit numbers, as the Parquet writer takes it apart.
-	swelling = 16
+	heapFactor = 16
 	// writtenToken is the same for one id in a list of results.
-	writtenToken = 2 * swelling
+	writtenToken = 2 * heapFactor
 	// slack is the heap that the collector keeps, over what is live.
 	slack = 1.5
 	// copies is how many times a row's text exists at once: in the row, as a cell,
@@ -23,7 +23,7 @@ const (
 	// templateCopies is how many more a chat template makes of a text that may fit, as it joins strings.
 	templateCopies = 4
 	// A message takes many times its JSON while it is rendered, up to the limit on JSON values.
-	messageSwelling, allMessages = 48, 32 << 20
+	messageFactor, allMessages = 48, 32 << 20
 )
 
 // A Size is what is known of a row before it is rendered.
@@ -57,14 +57,14 @@ func (in *Input) tokenizingCost(size Size) int64 {
 	}
 	bytes := prompt.Heap(in.Tokenizer, size.Text, in.Context) + templateCopies*int64(size.Text)
 	if size.Messages {
-		bytes += min(messageSwelling*int64(size.Text), allMessages)
+		bytes += min(messageFactor*int64(size.Text), allMessages)
 	}
 	return bytes
 }
 
 // excess returns what a row needs besides leastBytes, if it passes alone.
 func (in *Input) excess(size Size) int64 {
-	written := swelling * int64(size.Row-ordinaryRow)
+	written := heapFactor * int64(size.Row-ordinaryRow)
 	if in.Context == 0 && in.Tokenizer != nil { // its ids are its result, and each byte may be one
 		written += writtenToken * int64(size.Text)
 	}
@@ -92,6 +92,6 @@ func (in *Input) partsCost(parts, tokens int) int64 {
 
 func (in *Input) leastBytes() int64 {
 	// A row has let go of its adjustments by the time that it is written.
-	row := int64(max(swelling*ordinaryRow, copies*ordinaryRow+in.Rules.Bytes(in.Context)))
+	row := int64(max(heapFactor*ordinaryRow, copies*ordinaryRow+in.Rules.Bytes(in.Context)))
 	return int64(slack * float64(row+in.cost(0, in.Context, in.Reserve)+in.partsCost(in.Parts, ordinaryRow)))
 }

@@ -10,14 +10,16 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/sluice/sluice/internal/filehash"
 )
 
 // A file is one input, and what Open learned about it.
 type file struct {
-	path        string      // or stdinName
-	info        fs.FileInfo // nil for standard input until it is spooled
-	identity    identity    // the version of the file that is read
-	spool       *os.File    // if set, read in place of path
+	path        string            // or stdinName
+	info        fs.FileInfo       // nil for standard input until it is spooled
+	version     *filehash.Version // as it was when first opened, which is the only one that is read
+	spool       *os.File          // if set, read in place of path
 	form        form
 	compression compression
 	charset     charset

@@ -9,10 +9,6 @@ import (
 	"github.com/sluice/sluice/internal/filehash"
 )
 
-// An identity is the version that a file had when it was first opened, which is
-// the only one that is read.
-type identity = *filehash.Version
-
 // A handle is an open file. Its reads fail once ctx is done, or the file has changed.
 type handle struct {
 	ctx     context.Context
@@ -34,10 +30,10 @@ func (f *file) open(ctx context.Context) (h *handle, err error) {
 	if err != nil {
 		return nil, errors.Unwrap(err) // the caller names the file
 	}
-	if f.identity == nil { // This is in Open, which has only one goroutine.
-		f.identity, err = filehash.Pin(h.os)
+	if f.version == nil { // This is in Open, which has only one goroutine.
+		f.version, err = filehash.Pin(h.os)
 	}
-	if err == nil && f.identity.Size() != f.info.Size() {
+	if err == nil && f.version.Size() != f.info.Size() {
 		err = errChanged
 	}
 	if err == nil {
@@ -82,7 +78,7 @@ func (h *handle) ReadAt(p []byte, at int64) (int, error) {
 		return h.os.ReadAt(p, at)
 	}
 	// No row may come from other bytes than those that a job's hash is of.
-	return h.file.identity.ReadAt(h.ctx, h.os, p, at)
+	return h.file.version.ReadAt(h.ctx, h.os, p, at)
 }
 
 // sum returns the hash of the file's bytes.
@@ -90,7 +86,7 @@ func (h *handle) sum() (string, error) {
 	if h.spooled {
 		return filehash.Bytes.Sum(h.ctx, h.os)
 	}
-	return h.file.identity.Hash(h.ctx, h.os, filehash.Bytes)
+	return h.file.version.Hash(h.ctx, h.os, filehash.Bytes)
 }
 
 // stored returns the file's bytes from its start.

@@ -138,17 +138,17 @@ func (b *bpe) tokenize(w *workspace, word []byte) bool {
 	w.overlap = noToken
 	for id := range b.characters(word) {
 		w.characters = append(w.characters, id)
-		if len(w.characters) == window && !b.settle(w, int32(window/2)) {
+		if len(w.characters) == window && !b.emitUpTo(w, int32(window/2)) {
 			return false
 		}
 	}
-	return b.settle(w, int32(len(w.characters)))
+	return b.emitUpTo(w, int32(len(w.characters)))
 }
 
-// settle merges w.characters, and emits the tokens that end by the given place.
+// emitUpTo merges w.characters, and emits the tokens that end by the given place.
 // Unless that is all of them, it keeps the characters from the next token on, and
 // that token must come first again.
-func (b *bpe) settle(w *workspace, upTo int32) bool {
+func (b *bpe) emitUpTo(w *workspace, upTo int32) bool {
 	symbols := b.merge(w)
 	at, end := int32(0), int32(len(symbols))
 	for ; at != end && symbols[at].next <= upTo; at = symbols[at].next {

@@ -106,8 +106,8 @@ func (w *workspace) encodePiece(raw []byte, from, to int, plain []Span) bool {
 		return true
 	}
 	t := w.t
-	if t.swells(raw[from:to]) {
-		w.err = errSwells
+	if t.growsTooLong(raw[from:to]) {
+		w.err = errTextGrows
 		return false
 	}
 	text := t.normalize(raw[from:to])
@@ -152,7 +152,7 @@ func (w *workspace) emit(id int32) bool {
 // more is called after each word, and returns false to end the encoding.
 func (w *workspace) more() bool {
 	if len(w.ids) > w.most {
-		w.err = errSwells
+		w.err = errTextGrows
 		return false
 	}
 	if len(w.ids) >= w.stopAt {

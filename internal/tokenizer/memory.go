@@ -8,11 +8,11 @@ import (
 // A few characters, such as U+FDFA, are normalized to many. These limits keep the
 // memory for a text in proportion to it, and only a long text of little else passes them.
 const (
-	maxSwelling = 3
-	spare       = 64 << 10 // bytes, or tokens
+	maxTextGrowth = 3
+	spare         = 64 << 10 // bytes, or tokens
 )
 
-var errSwells = errors.New("once normalized, the text is over three times as long or has more tokens than it had bytes: shorten it")
+var errTextGrows = errors.New("once normalized, the text is over three times as long or has more tokens than it had bytes: shorten it")
 
 // Heap bounds what Encode takes to read so many bytes of a text, apart from the ids.
 func (t *Tokenizer) Heap(size int) int64 {
@@ -43,7 +43,7 @@ func (t *Tokenizer) Heap(size int) int64 {
 	case *bpe:
 		fixed = perCharacter * min(size, model.window())
 	}
-	return int64(fixed+size) + int64(float64(size)*float64(bytes)*min(t.growth(), maxSwelling))
+	return int64(fixed+size) + int64(float64(size)*float64(bytes)*min(t.growth(), maxTextGrowth))
 }
 
 func (t *Tokenizer) growth() float64 {
@@ -54,10 +54,10 @@ func (t *Tokenizer) growth() float64 {
 	return growth
 }
 
-// swells normalizes a text a little at a time, to see whether all of it would be too long.
-func (t *Tokenizer) swells(text []byte) bool {
+// growsTooLong normalizes a text a little at a time, to see whether all of it would be too long.
+func (t *Tokenizer) growsTooLong(text []byte) bool {
 	const step = 4 << 10
-	room := maxSwelling*len(text) + spare
+	room := maxTextGrowth*len(text) + spare
 	if len(text) < step || t.growth()*float64(len(text)) <= float64(room) {
 		return false
 	}

@@ -72,7 +72,7 @@ func TestAFormInPartsIsThatOfTheWhole(t *testing.T) {
 
 func TestATextThatSwellsIsRefused(t *testing.T) {
 	tok := loadStyle(t, "nfkc")
-	if _, err := tok.Encode(nil, strings.Repeat("\ufdfa", 100_000), nil, 0); !errors.Is(err, errSwells) {
+	if _, err := tok.Encode(nil, strings.Repeat("\ufdfa", 100_000), nil, 0); !errors.Is(err, errTextGrows) {
 		t.Errorf("a long text gave %v", err)
 	}
 	if _, err := tok.Encode(nil, strings.Repeat("\ufdfa"+strings.Repeat(" the river", 3), 5000), nil, 0); err != nil {

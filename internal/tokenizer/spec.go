@@ -127,7 +127,7 @@ func (c *component) flatten() []*component {
 // on reads an option that is true unless the file says otherwise.
 func on(option *bool) bool { return option == nil || *option }
 
-func readSpec(files fs.FS, parsed *parsecost.Tally) (*spec, error) {
+func readSpec(files fs.FS, parsed *parsecost.Counter) (*spec, error) {
 	s := new(spec)
 	small := map[string]any{
 		"normalizer": &s.normalizer, "pre_tokenizer": &s.preTokenizer,
@@ -213,7 +213,7 @@ type reader struct {
 	file io.Reader
 	read int64
 
-	parsed   *parsecost.Tally
+	parsed   *parsecost.Counter
 	mostHeld int64 // The decoder's buffer has had this many bytes at once.
 }
 
@@ -234,7 +234,7 @@ func (r *reader) Read(p []byte) (int, error) {
 }
 
 // scan makes one pass over tokenizer.json. member must consume each value.
-func scan(files fs.FS, parsed *parsecost.Tally, member func(r *reader, key string) error) error {
+func scan(files fs.FS, parsed *parsecost.Counter, member func(r *reader, key string) error) error {
 	f, err := files.Open(fileName)
 	if err != nil {
 		return err

@@ -115,7 +115,7 @@ func unsupported(what, name string) error {
 // Footprint returns an upper bound on the heap that Load(files) retains, worked
 // out from the files without building any table. It counts in parsed, which may be
 // nil, what reading tokenizer.json takes besides. Its other errors are those of Load.
-func Footprint(files fs.FS, parsed *parsecost.Tally) (int64, error) {
+func Footprint(files fs.FS, parsed *parsecost.Counter) (int64, error) {
 	const (
 		perAdded  = 256      // the token, its pattern, and their slices' spare capacity
 		perRegexp = 96 << 10 // a compiled pattern

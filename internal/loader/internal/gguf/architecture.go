@@ -99,7 +99,7 @@ var inLayer = regexp.MustCompile(`^blk\.(\d+\.)(\w+)(\.weight|\.bias)$`)
 
 // rename also takes stacked experts apart. It refuses a tensor that it does not
 // know, since the model would run without it and be wrong.
-func (a architecture) rename(stored []Tensor, parsed *parsecost.Tally) (tensors []Tensor, err error) {
+func (a architecture) rename(stored []Tensor, parsed *parsecost.Counter) (tensors []Tensor, err error) {
 	for _, t := range stored {
 		if slices.Contains([]string{ropeDivisors, ropeShort, ropeLong}, t.Name) {
 			continue

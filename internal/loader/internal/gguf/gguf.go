@@ -42,7 +42,7 @@ type Model struct {
 }
 
 // Open reads the headers of all of a model's shards, given in order.
-func Open(shards []File, parsed *parsecost.Tally) (*Model, error) {
+func Open(shards []File, parsed *parsecost.Counter) (*Model, error) {
 	s := &source{shards: shards, byName: map[string]int{}, parsed: parsed}
 	for i, f := range shards {
 		if err := s.addShard(i); err != nil {
@@ -62,7 +62,7 @@ type source struct {
 	shards    []File
 	tensors   []Tensor
 	byName    map[string]int
-	parsed    *parsecost.Tally
+	parsed    *parsecost.Counter
 }
 
 func (s *source) addShard(i int) error {

@@ -213,11 +213,11 @@ func TestAHeaderIsCountedBeforeItIsRead(t *testing.T) {
 		"tensors":  slices.Concat(mixtral[:8], encode(uint64(maxTensors)), mixtral[16:]),
 		"template": mixtral.with(templateKey, kindString, strings.Repeat("a", 1<<20)),
 	} {
-		if _, err := Open([]File{file.file()}, &parsecost.Tally{Limit: 1 << 20}); !errors.Is(err, parsecost.ErrOverBudget) {
+		if _, err := Open([]File{file.file()}, &parsecost.Counter{Limit: 1 << 20}); !errors.Is(err, parsecost.ErrOverBudget) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
-	parsed := parsecost.Tally{Limit: 1 << 20}
+	parsed := parsecost.Counter{Limit: 1 << 20}
 	m, err := Open([]File{mixtral.file()}, &parsed)
 	if err != nil || parsed.Held < int64(len(m.Tensors))*entryHeap {
 		t.Errorf("got %v, with %d bytes counted", err, parsed.Held)

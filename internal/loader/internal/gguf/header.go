@@ -186,7 +186,7 @@ func (c *cursor) array() array {
 }
 
 // parse reads one file's header. The tensors are in the order of their data.
-func parse(f File, parsed *parsecost.Tally) (*metadata, []Tensor, error) {
+func parse(f File, parsed *parsecost.Counter) (*metadata, []Tensor, error) {
 	c := f.cursor(0, min(f.Size, maxHeader))
 	switch start := string(c.bytes(4)); {
 	case start == "vers":

@@ -14,7 +14,7 @@ import (
 type metadata struct {
 	file   File
 	values map[string]any
-	parsed *parsecost.Tally
+	parsed *parsecost.Counter
 	err    error
 }
 

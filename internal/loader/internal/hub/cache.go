@@ -47,13 +47,13 @@ func cached(cache string, r Repo) (snapshot, bool) {
 }
 
 // index reads the shard index, for a caller that does not keep it.
-func (s snapshot) index(parsed *parsecost.Tally) (safetensors.Index, error) {
+func (s snapshot) index(parsed *parsecost.Counter) (safetensors.Index, error) {
 	defer parsed.Scope()()
 	return safetensors.ReadIndex(parsed.Files(layout.Folder(s.path(""))))
 }
 
 // usable says what the snapshot lacks of the files that cannot be done without.
-func (s snapshot) usable(gguf string, weights bool, parsed *parsecost.Tally) error {
+func (s snapshot) usable(gguf string, weights bool, parsed *parsecost.Counter) error {
 	needed := []string{layout.Tokenizer}
 	if slices.ContainsFunc(layout.Vocabularies, s.has) {
 		needed = nil // If the model may also have a tokenizer.json, that is in Copy.Unknown.

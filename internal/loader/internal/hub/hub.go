@@ -61,7 +61,7 @@ func ParseName(s string) (Repo, bool) {
 type Client struct {
 	Progress func(file string, done, total int64)
 	Waiting  func(wait time.Duration, cause error)
-	Parsed   *parsecost.Tally // It bounds the shard index and the list of files, and may be nil.
+	Parsed   *parsecost.Counter // It bounds the shard index and the list of files, and may be nil.
 
 	endpoint      *url.URL
 	cache         string

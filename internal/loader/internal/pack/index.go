@@ -25,7 +25,7 @@ type Pack struct {
 }
 
 // Open reads and checks a pack's header and index. The result reads from f.
-func Open(f *direct.File, parsed *parsecost.Tally) (*Pack, error) {
+func Open(f *direct.File, parsed *parsecost.Counter) (*Pack, error) {
 	start, err := io.ReadAll(f.Reader(0, headerSize))
 	if err != nil {
 		return nil, err
