@@ -74,14 +74,10 @@ func Merge(ctx context.Context, shards []string, output string, o MergeOptions) 
 			return nil, cmp.Or(context.Cause(ctx), err)
 		}
 	}
-	var counts sinks.Counts
-	for _, p := range pieces {
-		counts = counts.Add(p.Counts)
-	}
 	return &Report{
 		Version: reportVersion, Model: whole.Model, Revision: whole.Revision, Precision: whole.Precision, Kernels: whole.Kernels,
 		Rows: all.Rows, RowErrors: all.Errors, FirstRowError: all.FirstError, AlreadyFinished: finished,
-		RowsCutOff: counts.CutOff, RowsTruncated: counts.Truncated, RowsSkipped: whole.RowsSkipped,
+		RowsCutOff: all.Counts.CutOff, RowsTruncated: all.Counts.Truncated, RowsSkipped: whole.RowsSkipped,
 		Seconds: time.Since(start).Seconds(), PeakRSSBytes: machine.PeakRSS(), Stages: []StageReport{},
 	}, checkSomeWorked(all)
 }

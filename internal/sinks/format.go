@@ -40,8 +40,13 @@ type Counts struct {
 	Truncated int64 `json:"truncated,omitempty"` // Their input was shortened.
 }
 
+// Add returns the counts of two sets of rows together.
+func (c Counts) Add(other Counts) Counts {
+	return Counts{CutOff: c.CutOff + other.CutOff, Truncated: c.Truncated + other.Truncated}
+}
+
 func (r receipt) tally() Tally {
-	return Tally{Rows: r.End, Errors: r.Errors, FirstError: excerpt.Remove(r.FirstError)}
+	return Tally{Rows: r.End, Errors: r.Errors, FirstError: excerpt.Remove(r.FirstError), Counts: r.Counts}
 }
 
 // An encoder writes the files of one format.

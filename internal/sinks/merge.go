@@ -101,8 +101,7 @@ func (o *Output) Merge(ctx context.Context, pieces []Piece, record []byte, progr
 		return Tally{}, o.blame(err)
 	}
 	for _, p := range pieces {
-		w.receipt.Counts.CutOff += p.Counts.CutOff
-		w.receipt.Counts.Truncated += p.Counts.Truncated
+		w.receipt.Counts = w.receipt.Counts.Add(p.Counts)
 	}
 	var rows int64 // in the pieces so far
 	for _, p := range pieces {

@@ -86,11 +86,6 @@ type Tally struct {
 	Counts Counts
 }
 
-// Add returns the counts of two sets of rows together.
-func (c Counts) Add(other Counts) Counts {
-	return Counts{CutOff: c.CutOff + other.CutOff, Truncated: c.Truncated + other.Truncated}
-}
-
 // Earlier returns the record of the job that last worked on the output, or nil.
 // Finished says that the job left no work undone.
 func (o *Output) Earlier(ctx context.Context) (record []byte, finished bool) {
@@ -171,9 +166,7 @@ func (o *Output) checkExisting(ctx context.Context, files []string, compare Comp
 	// The job may have been killed just before it made the output's name durable.
 	err = o.work.fs.SyncDir(o.work.home)
 	o.complete = err == nil && o.resume && !o.layout.Limited
-	all := last.tally()
-	all.Counts = last.Counts
-	return all, true, o.blame(err)
+	return last.tally(), true, o.blame(err)
 }
 
 // An existsError is fs.ErrExist with a better message.
@@ -320,9 +313,7 @@ func (o *Output) Finish(ctx context.Context) (Tally, error) {
 	default:
 		err = o.journal.Finish(made.End)
 	}
-	all := made.tally()
-	all.Counts = made.Counts
-	return all, o.blame(err)
+	return made.tally(), o.blame(err)
 }
 
 // Close gives up the claim. It keeps OUTPUT.sluice/ only if a later job could
