@@ -81,7 +81,8 @@ func (g Generation) recipe(m *Model, _ *Job) (*recipe, error) {
 	case !(g.TopP >= 0 && g.TopP <= 1):
 		return nil, usagef("--top-p %v: pass a share above 0 and up to 1", g.TopP)
 	case g.RepetitionPenalty != 0 && !(g.RepetitionPenalty >= decoding.MinPenalty && g.RepetitionPenalty <= decoding.MaxPenalty):
-		return nil, usagef("--repetition-penalty %v: pass 1 for none, or %v to %v", g.RepetitionPenalty, decoding.MinPenalty, decoding.MaxPenalty)
+		return nil, usagef("--repetition-penalty %v: pass 1 for none, or %v to %v",
+			g.RepetitionPenalty, decoding.MinPenalty, decoding.MaxPenalty)
 	case slices.ContainsFunc(g.Stop, func(s string) bool { return s == "" || !utf8.ValidString(s) }):
 		return nil, usagef("--stop needs text that is UTF-8 and not empty")
 	case len(g.Stop) > 0 && m.tokenizer == nil:

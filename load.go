@@ -31,7 +31,7 @@ var errReplaced = errors.New("the model is being loaded again")
 // load takes a plan's memory, reads the weights that stay, and starts the stages,
 // which outlast ctx.
 func (m *Model) load(ctx context.Context, planned residency.Job, plan *residency.Plan) (*load, error) {
-	// Weights that have been hashed outlast a chmod, a touch or being put back as they were.
+	// Once the weights have been hashed, an edit that puts their modification time back is told from a chmod.
 	if _, err := planned.Lane.Checkpoint().Hash(ctx); err != nil {
 		return nil, err
 	}

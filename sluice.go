@@ -143,7 +143,8 @@ func (m *Model) openWeights(ctx context.Context) (*loader.Checkpoint, error) {
 		name = repo + "@" + m.small.Revision() // the branch may have moved since Open
 	}
 	weights, err := loader.Open(ctx, name, loader.Options{
-		Progress: m.options.Download, Waiting: m.options.HubWait, Hashing: m.options.Hashing, ReadLimit: m.options.ReadLimit, Parsed: m.parsed,
+		Progress: m.options.Download, Waiting: m.options.HubWait, Hashing: m.options.Hashing,
+		ReadLimit: m.options.ReadLimit, Parsed: m.parsed,
 	})
 	if err != nil {
 		return nil, refusal(err)

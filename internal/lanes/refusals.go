@@ -102,7 +102,8 @@ func (g *graph) checkAttention(config map[string]any, step *Step, context int) e
 			}
 		}
 		if g.logits != nil && text["is_causal"] == false {
-			return unsupported(`predicting tokens with "is_causal": false in config.json: such a model can only embed, or classify by its own head`)
+			return unsupported(`predicting tokens with "is_causal": false in config.json: ` +
+				"such a model can only embed, or classify by its own head")
 		}
 		key, window, err := familyOf(text).cacheWindow(text, i)
 		switch {

@@ -32,7 +32,7 @@ func (c *Checkpoint) readConfig() (err error) {
 	if err != nil {
 		return err
 	}
-	if err := normalise(c.config); err != nil {
+	if err := NormaliseConfig(c.config); err != nil {
 		return fmt.Errorf("%s: %w", layout.Config, err)
 	}
 	return c.readGeneration()
@@ -68,8 +68,9 @@ func untagFloats(v any) any {
 	return v
 }
 
-// normalise settles conflicts between old and new keys as transformers 5 does.
-func normalise(config map[string]any) error {
+// NormaliseConfig adds to config the spellings that [Checkpoint.Config] describes.
+// It settles conflicts between old and new keys as transformers 5 does.
+func NormaliseConfig(config map[string]any) error {
 	fill(config, "dtype", config["torch_dtype"])
 
 	rope := map[string]any{}

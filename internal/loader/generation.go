@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/sluice/sluice/internal/loader/internal/gguf"
 	"github.com/sluice/sluice/internal/loader/internal/layout"
 )
 
@@ -39,7 +38,7 @@ func (c *Checkpoint) GenerationConfig() (settings map[string]any, file string, e
 
 // MoreEndTokens lists the tokens that end a text in llama.cpp, if the checkpoint is or was a GGUF file.
 func (c *Checkpoint) MoreEndTokens() ([]int32, error) {
-	settings, err := readObject(c.files, gguf.EndTokens)
+	settings, err := readObject(c.files, layout.EndTokens)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}

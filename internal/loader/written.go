@@ -18,9 +18,6 @@ func (c *Checkpoint) ConfigAsWritten() (map[string]any, error) {
 	return config, err
 }
 
-// NormaliseConfig adds to config the spellings that [Checkpoint.Config] describes.
-func NormaliseConfig(config map[string]any) error { return normalise(config) }
-
 // UnreadWeights names the weights that transformers would load from this checkpoint
 // and Sluice does not, with what to do about them. It is "" if there are none.
 func (c *Checkpoint) UnreadWeights() string {
@@ -30,7 +27,7 @@ func (c *Checkpoint) UnreadWeights() string {
 	}
 	named := c.config["transformers_weights"]
 	switch {
-	case has("adapter_config.json"):
+	case has(layout.Adapter):
 		return "an adapter (the model has an adapter_config.json): " +
 			"merge it into the weights, or run them without it from a folder that lacks that file"
 	case has("shard-?????-model-?????-of-?????.safetensors"):

@@ -168,7 +168,8 @@ func textOf(part jsontext.Value) (text jsontext.Value, err error) {
 	case kind.Kind() != '"':
 		return nil, errors.New(`a part of its content has no "type"`)
 	case unquote(kind, len("text")+1) != "text":
-		return nil, excerpt.Add(errors.New(`a part of its content has a type other than "text", which is not supported`), unquote(kind, 100))
+		err := errors.New(`a part of its content has a type other than "text", which is not supported`)
+		return nil, excerpt.Add(err, unquote(kind, 100))
 	case text.Kind() != '"':
 		return nil, errors.New(`a part of its content has no "text" string`)
 	}

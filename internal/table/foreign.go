@@ -97,7 +97,8 @@ const (
 
 var (
 	// aboutData matches the names of files that come with data.
-	aboutData = regexp.MustCompile(`^(readme|licen[cs]e|copying|notice|authors|changelog|manifest|version|makefile|dockerfile)(\.(md|txt|rst))?$`)
+	aboutData = regexp.MustCompile(`^(readme|licen[cs]e|copying|notice|authors|changelog|manifest|version|makefile|dockerfile)` +
+		`(\.(md|txt|rst))?$`)
 	// likeData matches names, in lower case and without a suffix such as .gz, of files that may hold rows.
 	likeData = regexp.MustCompile(strings.Join([]string{
 		`^[^.]*$`, // Hive, Athena and split give no extension.

@@ -36,10 +36,8 @@ func surveyParquet(h *handle, s *Schema, o Options) error {
 	}
 	f.footerBytes = columnBytes + windowBytes
 	f.footprint = f.footerBytes + metadataCopies*foot.metadataBytes()
-	if o.Check != nil {
-		if err := o.Check(f.footprint); err != nil {
-			return err
-		}
+	if err := o.check(f.footprint); err != nil {
+		return err
 	}
 	if err := foot.readColumns(); err != nil {
 		return err

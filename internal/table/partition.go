@@ -171,7 +171,6 @@ func partitionColumn(name string, values [][]byte) (Column, error) {
 }
 
 // Partitions returns the names of the last columns, which come from the names of folders.
-// No file has them, so Arrow's metadata does not list them.
 func (r *Reader) Partitions() []string { return r.partitions }
 
 // addPartitionCells completes a row of f. All its rows share the bytes of those cells.

@@ -100,9 +100,6 @@ func (c *submitCommand) start(ctx context.Context, handle flow.Handle, job sluic
 	if err := cmp.Or(shared.Save(spec), sinks.Restrict(string(shared), job.Output)); err != nil {
 		return fmt.Errorf("output %s: %w", job.Output, err)
 	}
-	if err := sinks.Restrict(string(shared), job.Output); err != nil {
-		return fmt.Errorf("output %s: %w", job.Output, err)
-	}
 	err = handle.Start(ctx, c.TaskQueue, flow.Job{Spec: shared.Path(spec), Shards: spec.Shards, Heartbeat: c.Heartbeat, Attempts: int32(c.Attempts)})
 	if errors.Is(err, flow.ErrRunning) {
 		return busy

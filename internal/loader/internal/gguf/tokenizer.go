@@ -17,7 +17,7 @@ func (v *vocabulary) documents() []document {
 		}})
 	}
 	if len(v.moreEnds) > 0 {
-		files = append(files, jsonDocument(EndTokens, object{"eos_token_id": v.moreEnds}))
+		files = append(files, jsonDocument(layout.EndTokens, object{"eos_token_id": v.moreEnds}))
 	}
 	return files
 }

@@ -47,7 +47,7 @@ type vocabulary struct {
 	named          map[string]token // "bos_token" and its kin
 	addBOS, addEOS bool
 	stops          []int64 // for config.json
-	moreEnds       []int64 // for [EndTokens]
+	moreEnds       []int64 // for layout.EndTokens
 }
 
 // readVocabulary returns nil for a file that has none.
@@ -83,10 +83,6 @@ var tokenNames = [...]string{"bos_token", "eos_token", "unk_token", "pad_token"}
 // turnEnds stop a reply if the chat template uses them. The converter does not
 // read generation_config.json, where Gemma, Phi-3 and Llama 3 list theirs.
 var turnEnds = []string{"<end_of_turn>", "<|end|>", "<|eot_id|>", "<|eom_id|>", "<|im_end|>"}
-
-// EndTokens is the file that lists the other tokens that end a text. They are not
-// in config.json, because the digests that unfinished jobs hold cover its bytes.
-const EndTokens = "gguf_end_tokens.json"
 
 // textEnds are the added tokens at which llama.cpp stops, whatever the metadata
 // says, in the vocabularies of the architectures that are supported.

@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/loader/internal/layout"
 )
 
 func TestEndTokensAreThoseOfLlamaCpp(t *testing.T) {
@@ -23,7 +25,7 @@ func TestEndTokensAreThoseOfLlamaCpp(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
-		got, _ := fs.ReadFile(m.Files, EndTokens)
+		got, _ := fs.ReadFile(m.Files, layout.EndTokens)
 		if strings.TrimSpace(string(got)) != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}

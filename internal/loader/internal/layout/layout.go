@@ -24,6 +24,9 @@ const (
 	Adapter         = "adapter_config.json"
 	Weights         = "model.safetensors"
 	Index           = "model.safetensors.index.json"
+	// EndTokens lists the other tokens that end a GGUF model's text. They are not in
+	// config.json, because the digests that unfinished jobs hold cover its bytes.
+	EndTokens = "gguf_end_tokens.json"
 )
 
 // Vocabularies are the files that a tokenizer is built from when there is no tokenizer.json.
@@ -34,7 +37,7 @@ var Vocabularies = []string{"vocab.txt", "vocab.json", "merges.txt"}
 // tokenizer.json, or a hash would depend on whether another program had put them in the cache.
 func Companions(hasTokenizer bool) []string {
 	names := []string{
-		Config, Generation, Adapter, "gguf_end_tokens.json",
+		Config, Generation, Adapter, EndTokens,
 		Tokenizer, TokenizerConfig, "special_tokens_map.json", "added_tokens.json",
 		ChatTemplate, "chat_template.json",
 		Modules, "config_sentence_transformers.json", Pooling, "2_Normalize/config.json",
