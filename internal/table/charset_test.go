@@ -1,7 +1,6 @@
 package table
 
 import (
-	"encoding/binary"
 	"errors"
 	"testing"
 )
@@ -20,30 +19,6 @@ func TestEncodings(t *testing.T) {
 		rows, err := drain(t, r)
 		if got := show(r.Schema(), rows); got != `text / "`+c.want+`"` || err != nil {
 			t.Errorf("%s: got %s, %v", c.encoding, got, err)
-		}
-	}
-}
-
-// Python's codecs refuse the third, fourth and last of these rows, and take the others.
-func TestHalfOfACharacterInUTF16IsAnErrorRow(t *testing.T) {
-	units := []uint16{'t', 'e', 'x', 't', '\n', 0xD83D, 0xDE00, '\n', 0xFFFD, '\n', 'a', 0xD83D, '\n', 0xDE00, 'b', '\n', 'c'}
-	for encoding, order := range map[string]binary.ByteOrder{"utf-16le": binary.LittleEndian, "utf-16be": binary.BigEndian} {
-		plain, _ := binary.Append(nil, order, units)
-		marked, _ := binary.Append(nil, order, append([]uint16{0xFEFF}, units...))
-		for content, o := range map[string]Options{string(plain): {Encoding: encoding}, string(marked): {}} {
-			path := write(t, t.TempDir(), "a.csv", content+"d")
-			r := mustOpen(t, o, path)
-			rows, err := drain(t, r)
-			const want = "text / \"😀\" / \"\uFFFD\" / \"a\uFFFD\" ! / \"\uFFFDb\" ! / \"c\uFFFD\" !"
-			if got := show(r.Schema(), rows); got != want || err != nil {
-				t.Errorf("%s: got %s, %v", encoding, got, err)
-			}
-			wantError(t, firstError(rows), "line 4", "half of a character")
-			o.Legacy = true
-			rows, err = drain(t, mustOpen(t, o, path))
-			if err := errors.Join(err, firstError(rows)); err != nil {
-				t.Errorf("%s, in an old job: %v", encoding, err)
-			}
 		}
 	}
 }

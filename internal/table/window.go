@@ -27,7 +27,7 @@ func (h *handle) window() (*window, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &window{handle: h, r: h.file.charset.decode(r, h.file.options.Legacy), buf: make([]byte, windowBytes), line: 1}
+	w := &window{handle: h, r: h.file.charset.decode(r), buf: make([]byte, windowBytes), line: 1}
 	return w, w.fill()
 }
 
