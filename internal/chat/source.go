@@ -46,6 +46,11 @@ func ReadSource(files fs.FS) (Source, error) {
 		s.file = configName
 		err = s.readField(config.Template)
 	}
+	// transformers 5 saves a list as files, with the default one in chat_template.jinja.
+	if _, err := fs.Stat(files, "additional_chat_templates/tool_use.jinja"); err == nil {
+		s.Listed = true
+		s.leavesTools = true
+	}
 	if err != nil && !errors.Is(err, ErrNoTemplate) {
 		err = fmt.Errorf("chat template in %s: %w", s.file, err)
 	}

@@ -97,10 +97,17 @@ func TestAnArgumentThatDoesNothingIsAnError(t *testing.T) {
 	}
 
 	const list = `{"chat_template": [{"name": "default", "template": "{{ messages }}{{ tools }}"}, {"name": "tool_use", "template": "a"}]}`
-	files := fstest.MapFS{"tokenizer_config.json": {Data: []byte(list)}}
-	_, err := NewEncoder(files, e.tok, Column("a"), Options{TemplateArgs: []byte(`{"tools": [1]}`)})
-	if err == nil || !strings.Contains(err.Error(), "tool_use") {
-		t.Errorf("tools, for which transformers takes another template, gave %v", err)
+	for form, files := range map[string]fstest.MapFS{
+		"a list": {"tokenizer_config.json": {Data: []byte(list)}},
+		"files": {
+			"chat_template.jinja":                      {Data: []byte("{{ messages }}{{ tools }}")},
+			"additional_chat_templates/tool_use.jinja": {Data: []byte("a")},
+		},
+	} {
+		_, err := NewEncoder(files, e.tok, Column("a"), Options{TemplateArgs: []byte(`{"tools": [1]}`)})
+		if err == nil || !strings.Contains(err.Error(), "tool_use") {
+			t.Errorf("%s: tools, for which transformers takes another template, gave %v", form, err)
+		}
 	}
 }
 

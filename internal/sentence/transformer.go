@@ -12,8 +12,9 @@ import (
 
 // transformerFiles has the names of the first module's config, in the order in which they are tried.
 var transformerFiles = []string{
-	"sentence_bert_config.json",
-	"sentence_roberta_config.json", "sentence_distilbert_config.json", "sentence_xlm-roberta_config.json",
+	"sentence_bert_config.json", "sentence_roberta_config.json", "sentence_distilbert_config.json",
+	"sentence_camembert_config.json", "sentence_albert_config.json",
+	"sentence_xlm-roberta_config.json", "sentence_xlnet_config.json",
 }
 
 // hubSettings are replaced by the library as it loads a model.

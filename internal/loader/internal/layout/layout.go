@@ -39,10 +39,11 @@ func Companions(hasTokenizer bool) []string {
 	names := []string{
 		Config, Generation, Adapter, EndTokens,
 		Tokenizer, TokenizerConfig, "special_tokens_map.json", "added_tokens.json",
-		ChatTemplate, "chat_template.json",
+		ChatTemplate, "chat_template.json", "additional_chat_templates/tool_use.jinja",
 		Modules, "config_sentence_transformers.json", Pooling, "2_Normalize/config.json",
 		"sentence_bert_config.json", "sentence_roberta_config.json", "sentence_distilbert_config.json",
-		"sentence_xlm-roberta_config.json",
+		"sentence_camembert_config.json", "sentence_albert_config.json",
+		"sentence_xlm-roberta_config.json", "sentence_xlnet_config.json",
 	}
 	if hasTokenizer {
 		return names
