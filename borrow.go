@@ -25,7 +25,7 @@ func (c *call) borrow(ctx context.Context, uses []execute.Use) error {
 			e.borrowers = append(e.borrowers, c)
 		}
 	})
-	err := e.makeRoom(ctx, c)
+	err := e.makeRoom(ctx, c, c.giveBack)
 	if err != nil {
 		c.giveBack()
 	}
@@ -37,8 +37,29 @@ func (c *call) giveBack() {
 	e.change(func() { e.borrowers = without(e.borrowers, c) })
 }
 
-// makeRoom fits what is borrowed into the budget. It needs the turn, and ends it.
-func (e *engine) makeRoom(ctx context.Context, borrower *call) error {
+// enlarge gives the rows in flight at least so many bytes for as long as the call runs.
+// That may load the model again, so it first asks for enough to suit larger rows too.
+func (c *call) enlarge(ctx context.Context, bytes int64) error {
+	if c.demandForRows(ctx, bytes+bytes/4) == nil {
+		return nil
+	}
+	return c.demandForRows(ctx, bytes)
+}
+
+func (c *call) demandForRows(ctx context.Context, bytes int64) error {
+	e := c.model.engine
+	if err := e.takeTurn(ctx); err != nil {
+		return err
+	}
+	before := c.demands.RowBytes
+	set := func(bytes int64) { e.change(func() { c.demands.RowBytes = bytes }) }
+	set(max(before, bytes))
+	return e.makeRoom(ctx, c, func() { set(before) })
+}
+
+// makeRoom fits what a call has just asked for into the budget. It needs the turn, and ends it.
+// If the running calls leave no room, it calls withdraw first, so that the next to ask sees none of it.
+func (e *engine) makeRoom(ctx context.Context, borrower *call, withdraw func()) error {
 	e.mu.Lock()
 	l := e.load
 	running := slices.Clone(e.calls)
@@ -56,6 +77,7 @@ func (e *engine) makeRoom(ctx context.Context, borrower *call) error {
 		return nil
 	}
 	if err := running[0].feasible(all); err != nil {
+		withdraw()
 		e.endTurn()
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -87,6 +88,47 @@ func TestOtherWorkHasTheModelLoadedAgainInLess(t *testing.T) {
 	}
 }
 
+// Other work takes the rows' room for a moment, before it is refused or the model is loaded again.
+func TestOtherWorkFailsNoRowOfAStream(t *testing.T) {
+	g := sluice.Generation{MaxTokens: 2}
+	for _, spare := range []int64{0, 8 << 20} {
+		m := open(t, tiny, sluice.Options{Memory: streamMinimum(t, g) + spare})
+		work := otherWork(t, m)["Tokenization"]
+		answered := make(chan struct{}, 1)
+		// A stream that holds another row would wait for room, so this one holds none.
+		oneByOne := func(yield func([]int32) bool) {
+			for yield([]int32{1, 2, 3}) {
+				select {
+				case <-answered:
+				case <-t.Context().Done():
+				}
+			}
+		}
+		var others sync.WaitGroup
+		var done atomic.Bool
+		start := sync.OnceFunc(func() {
+			others.Go(func() {
+				defer done.Store(true)
+				for range 20 {
+					_ = work() // The tests above say when it is refused.
+				}
+			})
+		})
+		for r, err := range sluice.Stream(t.Context(), m, g, oneByOne, tokens) {
+			if err := errors.Join(err, r.Err); err != nil {
+				t.Errorf("with %d bytes to spare: %v", spare, err)
+				break
+			}
+			start()
+			if done.Load() {
+				break
+			}
+			answered <- struct{}{}
+		}
+		others.Wait()
+	}
+}
+
 func TestOtherWorkLeavesALoadThatHasRoom(t *testing.T) {
 	m, g := watch(t, tiny, sluice.Options{}), sluice.Generation{MaxTokens: 2}
 	stream(t, m.Model, g)
@@ -106,7 +148,11 @@ func TestAStreamsRowThatIsOverTheBudgetIsAnErrorRow(t *testing.T) {
 	if got[0].Err != nil || got[2].Err != nil || got[1].Err == nil || !strings.Contains(got[1].Err.Error(), "raise --memory") {
 		t.Errorf("got %v, %v and %v", got[0].Err, got[1].Err, got[2].Err)
 	}
-	if got := stream(t, open(t, tiny, sluice.Options{Memory: 256 << 20}), g, long)[0]; got.Err != nil || !got.Truncated {
-		t.Errorf("with room for it: %v", got.Err)
+	// At the smallest of these the KV cache has taken the room, and must give it back.
+	for _, budget := range []int64{100 << 20, 256 << 20, 1 << 30} {
+		got := stream(t, open(t, tiny, sluice.Options{Memory: budget}), g, sluice.Text("a"), long, sluice.Text("a"))
+		if err := errors.Join(got[0].Err, got[1].Err, got[2].Err); err != nil || !got[1].Truncated {
+			t.Errorf("in %d bytes: %v", budget, err)
+		}
 	}
 }

@@ -175,7 +175,7 @@ func (c *call) joinAsStream(ctx context.Context) (err error) {
 		return err
 	}
 	c.input.Tokenizer = c.model.tokenizer
-	c.client.Unsurveyed = true
+	c.client.Enlarge = c.enlarge
 	c.found = c.input.Guess(manyRows)
 	c.found.Work.Heap *= 2 // The queue gives a stream only half of the room for rows.
 	c.demand(c.fixedUses(1))

@@ -29,9 +29,10 @@ type Queue struct {
 type Client struct {
 	// Tokens counts its prompts and outputs so far, whether computed or shared.
 	Tokens atomic.Int64
-	// Unsurveyed says that its rows come from a caller's own code. They may be of any
-	// size, and the caller may stop taking them for any time.
-	Unsurveyed bool
+	// Enlarge is set if its rows come from a caller's own code. They may be of any size, and
+	// the caller may stop taking them for any time. It has the queue resized to at least so
+	// many bytes, or returns an [execute.MemoryError].
+	Enlarge func(ctx context.Context, bytes int64) error
 
 	queue       *Queue
 	task        Task

@@ -1,8 +1,10 @@
 package stages
 
 import (
+	"errors"
 	"fmt"
 
+	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/size"
 	"github.com/sluice/sluice/pipeline"
 )
@@ -33,39 +35,58 @@ func (q *Queue) Held() int64 {
 	return int64(slack * float64(min(q.held, q.bytes)))
 }
 
+// A verdict is the answer to a request for room.
+type verdict int8
+
+const (
+	reserved verdict = iota
+	mustWait
+	tooLarge
+)
+
 // reserve waits until the client may have one more row, of the given cost. A row that
-// the budget has no room for becomes an error row.
+// no plan within the budget has room for becomes an error row.
 func (c *Client) reserve(s *pipeline.Stage, r *Row, bytes int64) error {
-	for !c.tryReserve(r, bytes) {
-		if err := s.Block(func() error { return await(s.Context(), c.room) }); err != nil {
+	for {
+		var err error
+		switch c.tryReserve(r, bytes) {
+		case reserved:
+			return nil
+		case mustWait:
+			err = s.Block(func() error { return await(s.Context(), c.room) })
+		case tooLarge:
+			err = s.Block(func() error { return c.Enlarge(s.Context(), int64(slack*float64(bytes+1))+1) })
+		}
+		if short, ok := errors.AsType[*execute.MemoryError](err); ok {
+			r.Err = fmt.Errorf("the row needs a budget of %s: shorten it, or raise --memory", size.Flag(short.Needed))
+			bytes = rowOverhead
+		} else if err != nil {
 			return err
 		}
 	}
-	return nil
 }
 
-func (c *Client) tryReserve(r *Row, bytes int64) bool {
+func (c *Client) tryReserve(r *Row, bytes int64) verdict {
 	q := c.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if c.gone.Load() || c.count[arriving] >= q.rows+spareRows || c.count[leaving] >= overtaking*q.rows+spareRows {
-		return false
+		return mustWait
 	}
 	// Rows cannot be taken back from a caller that has stalled. So each takes at most half
 	// of what the others leave, and there is room for the next one. A lone job takes all.
 	left := q.bytes - (q.held - c.held)
 	share := left
-	if c.Unsurveyed || len(q.clients) > 1 {
+	unsurveyed := c.Enlarge != nil
+	if unsurveyed || len(q.clients) > 1 {
 		share /= 2
 	}
 	switch {
 	case c.held+bytes <= share:
-	case c.held > 0 || q.overdrawn != nil:
-		return false
-	case c.Unsurveyed && bytes > q.bytes && bytes > left+q.spare:
-		r.Err = fmt.Errorf("the row needs %s more than the budget has to spare: shorten it, or raise --memory",
-			size.Format(int64(slack*float64(bytes-left-q.spare))))
-		bytes = rowOverhead
+	case c.held > 0 || q.overdrawn != nil || c.err != nil:
+		return mustWait
+	case unsurveyed && r.Err == nil && bytes > q.bytes && bytes > left+q.spare:
+		return tooLarge
 	default:
 		// A client may always have one row. A job's plan allows for its largest.
 		q.overdrawn = r
@@ -75,7 +96,7 @@ func (c *Client) tryReserve(r *Row, bytes int64) bool {
 	c.held += bytes
 	q.held += bytes
 	c.count[arriving]++
-	return true
+	return reserved
 }
 
 // move takes a row to a phase, in which it holds no more than the given bytes. The queue is locked.

@@ -1,10 +1,17 @@
 package stages
 
-import "testing"
+import (
+	"context"
+	"testing"
+)
+
+func unsurveyed() *Client {
+	return &Client{Enlarge: func(context.Context, int64) error { return nil }}
+}
 
 // fill takes rows of the given cost until the client has no more room, and holds them.
 func fill(c *Client, cost int64) (rows []*Row) {
-	for r := new(Row); c.tryReserve(r, cost); r = new(Row) {
+	for r := new(Row); c.tryReserve(r, cost) == reserved; r = new(Row) {
 		r.keep(cost)
 		rows = append(rows, r)
 	}
@@ -17,7 +24,7 @@ func TestCallersThatStallStayWithinTheRoomTogether(t *testing.T) {
 	q.Resize(room, 0, 10_000)
 	total := 0
 	for i := range 8 {
-		c := &Client{Unsurveyed: true}
+		c := unsurveyed()
 		q.Join(c, nil)
 		rows := len(fill(c, cost))
 		total += rows
@@ -47,15 +54,15 @@ func TestAJobHasAllTheRoomUntilAnotherComes(t *testing.T) {
 func TestRowsOverTheirShareAreTokenizedInTurn(t *testing.T) {
 	q := NewQueue()
 	q.Resize(1500, 15_000, 10)
-	a, b := &Client{Unsurveyed: true}, &Client{Unsurveyed: true}
+	a, b := unsurveyed(), unsurveyed()
 	q.Join(a, nil)
 	q.Join(b, nil)
 	first, second := new(Row), new(Row)
-	if !a.tryReserve(first, 9000) || b.tryReserve(second, 9000) {
+	if a.tryReserve(first, 9000) != reserved || b.tryReserve(second, 9000) != mustWait {
 		t.Fatal("want the first row alone")
 	}
 	first.keep(100)
-	if len(b.room) == 0 || !b.tryReserve(second, 9000) || first.Err != nil || second.Err != nil {
+	if len(b.room) == 0 || b.tryReserve(second, 9000) != reserved || first.Err != nil || second.Err != nil {
 		t.Errorf("the second row did not follow: %v, %v", first.Err, second.Err)
 	}
 }
