@@ -29,6 +29,7 @@ func (e Embedding) prepare(m *Model) (*recipe, func(*stages.Row) []float32, erro
 	r := valuesRecipe("embed", execute.Hidden, embedder.MaxLength)
 	r.settings = e
 	r.form.input = embedder.Input
+	r.scaling = scaling{normalize: embedder.Normalize, width: embedder.Width}
 	r.lane.Pooling = lanes.Pooling(embedder.Pooling)
 	return r, func(row *stages.Row) []float32 { return embeddingOf(embedder, row.Values) }, nil
 }

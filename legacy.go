@@ -4,12 +4,18 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
 
+	"github.com/parquet-go/parquet-go/deprecated"
+	"github.com/parquet-go/parquet-go/format"
+
 	"github.com/sluice/sluice/internal/lanes"
 	"github.com/sluice/sluice/internal/sinks"
+	"github.com/sluice/sluice/internal/stages"
+	"github.com/sluice/sluice/internal/table"
 )
 
 // errNotContinued ends an attempt with the legacy defaults, once the job has turned out
@@ -52,22 +58,48 @@ func mayContinueLegacy(ctx context.Context, job *Job, output *sinks.Output) bool
 // the work that is in its output.
 func (j *openJob) tentative() bool { return j.model.legacy && !j.Legacy }
 
-// differsUnderLegacy reports whether the legacy defaults would give the job other columns,
-// prompts or arithmetic. If not, its shards can be merged with those that have them.
+// differsUnderLegacy reports whether the legacy defaults could give the job other columns, or
+// another result for a row that works with both. If not, its shards can be merged with those that
+// have them. A shard does not see the others' rows, so this goes by what any row could hold.
 func (j *openJob) differsUnderLegacy() bool {
+	return j.inputDiffersUnderLegacy() || j.promptsDifferUnderLegacy() || j.lane != nil && j.resultsDifferUnderLegacy()
+}
+
+// inputDiffersUnderLegacy leaves out another set of files or number of rows, which a record shows by itself.
+func (j *openJob) inputDiffersUnderLegacy() bool {
+	spelled, _ := j.find(j.wanted()) // The columns were found when the job was opened.
+	if strings.EqualFold(filepath.Ext(j.Output), ".jsonl") {
+		spelled = j.input.Reader.Schema().Columns()
+	}
+	return len(j.input.Reader.Partitions()) > 0 || slices.ContainsFunc(spelled, hasRespelledTimes)
+}
+
+// hasRespelledTimes reports whether a column has a type of which the legacy defaults spell some values wrongly.
+func hasRespelledTimes(c table.Column) bool {
+	return slices.ContainsFunc(c.Elements(), func(e format.SchemaElement) bool {
+		_, isTime := e.LogicalType.Value.(*format.TimeType)
+		isOldTime := e.ConvertedType.Valid && (e.ConvertedType.V == deprecated.TimeMillis || e.ConvertedType.V == deprecated.TimeMicros)
+		return isTime || isOldTime || e.Type.Valid && e.Type.V == format.Int96
+	})
+}
+
+func (j *openJob) promptsDifferUnderLegacy() bool {
+	form, tokenizer := j.recipe.form, j.model.tokenizer
+	column, _ := j.input.Reader.Schema().Column(j.Column)
+	cutsStart := j.Truncate && form.whole && tokenizer != nil && tokenizer.TruncationSide() == "left"
+	return column.Messages() || strings.Contains(j.System, "{{") || form.input.Lower || cutsStart
+}
+
+func (j *openJob) resultsDifferUnderLegacy() bool {
 	m, r := j.model, j.recipe
-	if len(j.input.Reader.Partitions()) > 0 || strings.Contains(j.System, "{{") {
+	if r.reserve == stages.Rest { // Any request of a batch may have messages or stop strings.
 		return true
 	}
-	if j.lane == nil {
-		return false
-	}
-	generates := r.reserve != 0 && r.labels == 0
-	if generates && m.generationDiffersUnderLegacy() {
+	if g, generates := r.settings.(Generation); generates && (len(g.Stop) > 0 || m.generationDiffersUnderLegacy()) {
 		return true
 	}
 	former, err := j.recipeFor(m.withLegacyDefaults())
-	if err != nil || !reflect.DeepEqual(former.form, r.form) || former.lane != r.lane {
+	if err != nil || !reflect.DeepEqual(former.form, r.form) || former.lane != r.lane || former.scaling != r.scaling {
 		return true
 	}
 	options := r.lane

@@ -41,7 +41,7 @@ type record struct {
 	InputDigest string `json:"input_digest"`
 	// GroupsDigest is of the job's own share of a Parquet input.
 	GroupsDigest string `json:"groups_digest,omitempty"`
-	// NewDefaults says that flags.Legacy would give the job other columns, prompts or arithmetic.
+	// NewDefaults says that flags.Legacy could give the job other columns or results.
 	NewDefaults bool `json:"new_defaults,omitempty"`
 
 	Shard   Shard `json:"shard,omitzero"`

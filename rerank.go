@@ -24,6 +24,7 @@ func (rr Reranking) prepare(m *Model) (*recipe, func(*stages.Row) float32, error
 	}
 	r := valuesRecipe("rerank", execute.Classes, reranker.MaxLength)
 	r.form.input = reranker.Input
+	r.scaling = scaling{sigmoid: reranker.Sigmoid}
 	r.settings, r.renderer, r.columns, r.values, r.paired = rr, rr.renderer, []string{rr.QueryColumn}, 1, true
 	return r, func(row *stages.Row) float32 {
 		if reranker.Sigmoid {

@@ -62,11 +62,18 @@ type recipe struct {
 	parts       int           // the most that a row has; see stages.Draft
 	labels      int           // whose log-probabilities a row holds
 	values      int           // that the head must give, if that is known
+	scaling     scaling
 	sampling    device.Sampling
 	rules       decoding.Rules // the most demanding that a row may have
 	scored      bool           // every token needs logits
 	probes      int            // see execute.Shape
 	uses        []execute.Use  // the task's own memory
+}
+
+// A scaling is what the model's files have a task do to the head's values.
+type scaling struct {
+	normalize, sigmoid bool
+	width              int
 }
 
 // tabulate returns the recipe of a task whose outputs become the given columns.
