@@ -76,7 +76,7 @@ func Merge(ctx context.Context, shards []string, output string, o MergeOptions) 
 	}
 	return &Report{
 		Version: reportVersion, Model: whole.Model, Revision: whole.Revision, Precision: whole.Precision, Kernels: whole.Kernels,
-		Rows: all.Rows, RowErrors: all.Errors, FirstRowError: all.FirstError, AlreadyFinished: finished,
+		Rows: all.Rows, RowErrors: all.Errors, FirstRowError: all.FirstError, AlreadyFinished: finished, Legacy: whole.Legacy,
 		RowsCutOff: all.Counts.CutOff, RowsTruncated: all.Counts.Truncated, RowsSkipped: whole.RowsSkipped,
 		Seconds: time.Since(start).Seconds(), PeakRSSBytes: machine.PeakRSS(), Stages: []StageReport{},
 	}, checkSomeWorked(all)

@@ -43,6 +43,8 @@ type Report struct {
 	FirstSkippedFile string `json:"first_skipped_file,omitempty"`
 	// AlreadyFinished says that the output was there, and the job did nothing.
 	AlreadyFinished bool `json:"already_finished,omitempty"`
+	// Legacy says that the job, or one of the merged shards, has the defaults of an earlier Sluice. See [Job].
+	Legacy bool `json:"legacy,omitempty"`
 
 	// All that follows is about this run alone.
 	PromptTokens int64 `json:"prompt_tokens"`
@@ -125,7 +127,7 @@ func (j *openJob) report(all sinks.Tally) (r *Report, err error) {
 		Precision: m.options.Precision, Device: m.device.Traits().Name, Kernels: m.options.Kernels, Threads: m.options.Threads,
 		Rows: all.Rows, RowErrors: all.Errors, FirstRowError: all.FirstError, RowsResumed: j.resumed.Rows,
 		RowsCutOff: all.Counts.CutOff, RowsTruncated: all.Counts.Truncated, RowsSkipped: j.record.RowsSkipped,
-		FilesSkipped: j.input.Reader.Skipped().Count, FirstSkippedFile: j.input.Reader.Skipped().First,
+		FilesSkipped: j.input.Reader.Skipped().Count, FirstSkippedFile: j.input.Reader.Skipped().First, Legacy: m.legacy,
 		StartupSeconds: (m.opening + time.Since(j.start)).Seconds(), PeakRSSBytes: machine.PeakRSS(), Stages: []StageReport{},
 	}, err
 }

@@ -107,6 +107,24 @@ func TestReplacingAReleasedJobGivesTodaysDefaults(t *testing.T) {
 	s.wantRows("penalty.jsonl", "fresh.jsonl")
 }
 
+func TestTheSummarySaysThatAJobHasEarlierDefaults(t *testing.T) {
+	t.Parallel()
+	s := releaseShell(t)
+	const said = "an earlier version's defaults"
+	const job = "tokenize -m plain -i rows.jsonl --column text --report report.json -o out.jsonl"
+	s.run(0, job+" --legacy --limit 1")
+	_, stderr := s.run(0, job+" --limit 2")
+	s.wantText(stderr, said)
+	s.wantText(s.read("report.json"), `"legacy": true`)
+
+	_, stderr = s.run(0, job+" --overwrite")
+	if strings.Contains(stderr, said) || strings.Contains(s.read("report.json"), `"legacy"`) {
+		t.Errorf("the job did not start again with today's defaults: %s", stderr)
+	}
+	_, stderr = s.run(0, "merge -i penalised-0.parquet -i penalised-1.parquet -o old.parquet")
+	s.wantText(stderr, said)
+}
+
 func TestReleasedShardsMerge(t *testing.T) {
 	t.Parallel()
 	s := releaseShell(t)
