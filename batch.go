@@ -116,7 +116,7 @@ func (r Requests) renderer(j *openJob, own *decoding.Config) (stages.Renderer, e
 	} else if noChat != nil {
 		return nil, noChat
 	}
-	noEmbeddings := cmp.Or(sentence.Unknown(j.model.small.Files()),
+	noEmbeddings := cmp.Or(sentence.Unknown(j.model.files()),
 		errors.New("/v1/embeddings needs a model that was saved as an embedder, and this one generates: use sluice embed"))
 	parse := parser(j)
 	return func(row table.Row) (d stages.Draft, err error) {

@@ -54,7 +54,7 @@ func embeddingOf(e *sentence.Embedder, state []float32) []float32 {
 }
 
 func (m *Model) sentenceFiles() sentence.Source {
-	return sentence.Source{Files: m.small.Files(), Config: m.small.Config(), Legacy: m.legacy}
+	return sentence.Source{Files: m.files(), Config: m.small.Config(), Legacy: m.legacy}
 }
 
 // valuesRecipe starts the recipe of a task that takes a head's values for a whole text, usually of at most so many tokens.

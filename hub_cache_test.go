@@ -83,6 +83,14 @@ func TestACacheThatAutoModelFilledNeverGivesOtherVectors(t *testing.T) {
 	if reflect.DeepEqual(must(embed(snapshot)), want) {
 		t.Fatal("the missing files make no difference")
 	}
+	old := jobOf(t, "one two three", "four")
+	old.Legacy, old.Limit, old.Overwrite = true, 1, false
+	m := open(t, "owner/tiny", sluice.Options{})
+	must(m.Run(t.Context(), old, sluice.Embedding{}))
+	old.Legacy, old.Limit = false, 0
+	if r := must(m.Run(t.Context(), old, sluice.Embedding{})); r.RowsResumed != 1 {
+		t.Errorf("a job that took the files to be absent resumed %d rows", r.RowsResumed)
+	}
 	requests := completionJob(t)
 	line := `{"custom_id": "a", "method": "POST", "url": "/v1/embeddings", "body": {"input": "one"}}`
 	check(t, os.WriteFile(requests.Inputs[0], []byte(line), 0o600))

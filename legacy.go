@@ -3,6 +3,7 @@ package sluice
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -43,6 +44,14 @@ func (m *Model) withLegacyDefaults() *Model {
 	legacy := *m
 	legacy.legacy = true
 	return &legacy
+}
+
+// files has the model's small files. With the legacy defaults, one that the hub's cache never looked for is absent.
+func (m *Model) files() fs.FS {
+	if m.legacy {
+		return m.small.CachedFiles()
+	}
+	return m.small.Files()
 }
 
 func mayContinueLegacy(ctx context.Context, job *Job, output *sinks.Output) bool {

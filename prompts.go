@@ -68,7 +68,7 @@ func (j *openJob) newEncoder(t *prompt.Template, o prompt.Options) (*prompt.Enco
 	}
 	o.ControlTokens, o.Now, o.Legacy = j.ControlTokens, j.record.Started, m.legacy
 	j.input.Tokenizer = m.tokenizer
-	encoder, err := prompt.NewEncoder(m.small.Files(), m.tokenizer, t, o)
+	encoder, err := prompt.NewEncoder(m.files(), m.tokenizer, t, o)
 	j.timed = j.timed || err == nil && encoder.Timed()
 	return encoder, err
 }

@@ -43,6 +43,14 @@ func (c *Checkpoint) openHub(ctx context.Context, repo hub.Repo, o Options) erro
 	return c.openFolder(cached.Dir)
 }
 
+// CachedFiles is like [Checkpoint.Files], but takes a file that the hub's cache lacks to be absent.
+func (c *Checkpoint) CachedFiles() fs.FS {
+	if doubtful, ok := c.files.(doubtfulFiles); ok {
+		return doubtful.FS
+	}
+	return c.files
+}
+
 // doubtfulFiles refuses to say that a file is missing when nobody has asked the hub for it. So
 // only the work that a file could affect is refused: modules.json stops an embedding, and not
 // a generation.
