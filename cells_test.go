@@ -174,6 +174,18 @@ func TestAPromptWithOnlySingleBracesIsRefused(t *testing.T) {
 	wantPrompts(t, m, job, []string{"user: Say Hi as {word}"})
 }
 
+func TestAMissingColumnOfTheSystemMessageNamesItsFlag(t *testing.T) {
+	m := open(t, tiny, sluice.Options{})
+	for name, text := range map[string]string{"in.jsonl": `{"in": "Hi"}`, "in.csv": "in\nHi\n"} {
+		job := jobOver(t, name, text)
+		job.Column, job.System = "in", "Return JSON like {{'label': 'x'}}"
+		_, err := m.Run(t.Context(), job, sluice.Tokenization{})
+		wantUsage(t, err, "--system takes {{'label': 'x'}}", "single braces")
+		job.System = "Return JSON like {'label': 'x'}"
+		must(m.Run(t.Context(), job, sluice.Tokenization{}))
+	}
+}
+
 func TestARowOfEmptyCellsIsAnError(t *testing.T) {
 	m := open(t, "testdata/sentence/bert", sluice.Options{})
 	for name, text := range map[string]string{

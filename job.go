@@ -191,14 +191,14 @@ func (j *openJob) open(ctx context.Context) (err error) {
 	}
 	reader, err := table.Open(ctx, j.Inputs, o)
 	if err != nil {
-		return err
+		return j.blameSystem(err)
 	}
 	j.record.RowsSkipped = reader.BlankRows()
 	first, end := j.Shard.of(j.rows(reader.Total()))
 	count := end - first
 	j.input = stages.Input{Reader: reader, Count: count, Left: count, Truncate: j.Truncate}
 	if _, err := j.find(o.Want); err != nil {
-		return err
+		return j.blameSystem(err)
 	}
 	j.layout = sinks.Layout{Source: reader, Rows: count, Keep: j.Keep, RowNumber: j.RowNumber, Results: r.fields, Prefix: j.OutputPrefix}
 	// Another limit would move a shard's rows, and so makes another job.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/sluice/sluice/internal/prompt"
 	"github.com/sluice/sluice/internal/sentence"
@@ -41,6 +42,21 @@ func (j *openJob) system() (*prompt.Template, error) {
 		return nil, fmt.Errorf("--system: %w", err)
 	}
 	return t, nil
+}
+
+// blameSystem adds to an error about a column that --system names, since its braces may have been meant as text.
+func (j *openJob) blameSystem(err error) error {
+	system, _ := j.system() // The template was checked when the job was opened.
+	if system == nil {
+		return err
+	}
+	for _, name := range system.Columns() {
+		if strings.Contains(err.Error(), fmt.Sprintf("column %q", name)) {
+			return fmt.Errorf("--system takes {{%s}} for a column's place: %w. If it is text, write single braces, "+
+				"or put the message in a column and pass --system '{{column}}'", name, err)
+		}
+	}
+	return err
 }
 
 // wanted lists the columns that the job reads.
