@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -165,6 +166,54 @@ func TestWeightsThatChangeWhileTheyStreamFailTheJob(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAnEditToAFileThatIsNotReadAgainFailsTheJob(t *testing.T) {
+	for name, edit := range map[string]func([]byte) []byte{
+		"model.safetensors":     withOtherWeights,
+		"tokenizer_config.json": bytes.ToUpper,
+	} {
+		for _, renamed := range []bool{false, true} {
+			dir := copyTiny(t, t.TempDir())
+			path := filepath.Join(dir, name)
+			original := must(os.ReadFile(path))
+			job := call{model: dir, Job: jobOf(t, "one", "")}
+			job.Generation = sluice.Generation{MaxTokens: 1}
+			// The empty row is logged as it is written, which is after the model is loaded.
+			job.Logger = slog.New(slog.NewTextHandler(onWrite(func() {
+				if renamed {
+					_ = os.WriteFile(path+".new", edit(original), 0o600)
+					_ = os.Rename(path+".new", path)
+				} else {
+					_ = editInPlace(path, edit(original))
+				}
+			}), &slog.HandlerOptions{Level: slog.LevelWarn}))
+			_, err := job.run(t)
+			if renamed {
+				check(t, err)
+				continue
+			}
+			if !errors.Is(err, filehash.ErrChanged) || !strings.Contains(err.Error(), name) {
+				t.Fatalf("with %s edited: %v", name, err)
+			}
+			if _, err := os.Stat(job.Output); err == nil {
+				t.Errorf("with %s edited, it wrote an output", name)
+			}
+			check(t, editInPlace(path, original))
+			job.Logger = nil
+			if r := job.mustRun(t); r.RowsResumed == 0 {
+				t.Errorf("with %s put back, no row was resumed", name)
+			}
+		}
+	}
+}
+
+// onWrite is a writer that only calls itself.
+type onWrite func()
+
+func (f onWrite) Write(p []byte) (int, error) {
+	f()
+	return len(p), nil
 }
 
 func TestAJobOutlastsChangesThatLeaveItsBytesAlone(t *testing.T) {

@@ -103,6 +103,9 @@ func (j *openJob) counter() func(results []any) sinks.Counts {
 func (s *jobSink) Commit(ctx context.Context) error { return stopped(s.job.output.Commit(ctx)) }
 
 func (s *jobSink) Finish(ctx context.Context) (err error) {
+	if err := s.job.checkpoint().Unchanged(ctx); err != nil {
+		return stopped(err)
+	}
 	s.all, err = s.job.output.Finish(ctx)
 	return stopped(err)
 }

@@ -157,15 +157,19 @@ func spellKernels(kernels string) string {
 	return "--kernels " + kernels
 }
 
+// checkpoint has the bytes that the job's rows come from.
+func (j *openJob) checkpoint() *loader.Checkpoint {
+	if j.lane != nil {
+		return j.lane.Checkpoint()
+	}
+	return j.model.small
+}
+
 // begin completes the record, and gives it to the output. Only now is other work replaced.
 func (j *openJob) begin(ctx context.Context) (err error) {
 	rec, m := j.record, j.model
 	rec.Model, rec.Revision, rec.Kernels = m.small.Name(), m.small.Revision(), m.options.Kernels
-	checkpoint := m.small
-	if j.lane != nil {
-		checkpoint = j.lane.Checkpoint() // The rows will come from these bytes.
-	}
-	identity, err := identityOf(ctx, checkpoint)
+	identity, err := identityOf(ctx, j.checkpoint())
 	if err != nil {
 		return err
 	}

@@ -97,6 +97,21 @@ func (c *Checkpoint) Matches(earlier *Checkpoint) error {
 	return nil
 }
 
+// Unchanged returns an error that wraps [filehash.ErrChanged] if one of the model's files has been
+// edited in place. A read would notice too, but what stays in memory is not read again.
+func (c *Checkpoint) Unchanged(ctx context.Context) (err error) {
+	if c.folder != nil {
+		err = c.folder.unchanged()
+	}
+	for _, f := range c.weights {
+		err = cmp.Or(err, f.Unchanged(ctx))
+	}
+	if err != nil {
+		return fmt.Errorf("model %s: %w", c.name, err)
+	}
+	return nil
+}
+
 // A tensorSum is the XOR of some tensors' hashes, and so does not depend on their order or on
 // how they are divided among files. Each hash covers the tensor's name, so no two cancel.
 type tensorSum [16]byte

@@ -100,6 +100,7 @@ type Options struct {
 type Checkpoint struct {
 	name, revision string
 	files          fs.FS
+	folder         *pinnedFolder    // It is nil for a pack or a GGUF file.
 	unknown        map[string]error // for the small files that a hub model may have and the cache lacks
 	config         map[string]any
 	stops          []int32

@@ -116,7 +116,8 @@ func list(dir string) ([]string, error) {
 }
 
 func (c *Checkpoint) openFolder(dir string) error {
-	c.files = pinFolder(dir)
+	c.folder = pinFolder(dir)
+	c.files = c.folder
 	names, err := list(dir)
 	switch {
 	case err != nil || c.weightless:

@@ -28,7 +28,25 @@ type pinnedFile struct {
 	sum  string
 }
 
-func pinFolder(dir string) fs.FS { return &pinnedFolder{dir: dir} }
+func pinFolder(dir string) *pinnedFolder { return &pinnedFolder{dir: dir} }
+
+// unchanged returns an error if a file that was served has been edited in place. It passes
+// over a name that now leads to another file or to none.
+func (p *pinnedFolder) unchanged() error {
+	for key, first := range p.seen.Range {
+		name := key.(string)
+		now, err := os.Stat(filepath.Join(p.dir, name))
+		if err != nil || !os.SameFile(now, first.(pinnedFile).info) {
+			continue
+		}
+		f, err := p.Open(name)
+		if err != nil {
+			return err
+		}
+		_ = f.Close()
+	}
+	return nil
+}
 
 // Stat saves reading a file through when only its size or presence is wanted.
 func (p *pinnedFolder) Stat(name string) (fs.FileInfo, error) {

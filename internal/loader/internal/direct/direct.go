@@ -94,6 +94,11 @@ func (f *File) Hash(ctx context.Context, method string, sum func(context.Context
 	return hash, f.named(err)
 }
 
+// Unchanged returns the error that a read would give if the file has changed.
+func (f *File) Unchanged(ctx context.Context) error {
+	return f.named(f.version.Read(ctx, f.file, func() error { return nil }))
+}
+
 // named adds the file's path to the one error that lacks it.
 func (f *File) named(err error) error {
 	if errors.Is(err, filehash.ErrChanged) {
