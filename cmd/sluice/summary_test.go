@@ -50,6 +50,9 @@ func TestNoCellReachesAMessageOrAReport(t *testing.T) {
 	const secret = "hunter2"
 	for name, rows := range map[string]string{
 		"wide.csv":    "id,text,note\n1,a,b\n2,a,hunter2,hunter2\n",
+		"shifted.csv": "note,id,text\nb,1,a\nb,hunter2,2,a\n",
+		"read.csv":    "text,id\na,1\na,hunter2,2\n",
+		"broken.csv":  "id,text,note\n1,a,b\nhunter2\n",
 		"cut.jsonl":   `{"id":1,"text":"a"}` + "\n" + `{"id":2,"text":"a","note":"hunter2` + "\n",
 		"bare.jsonl":  `{"id":1,"text":"a"}` + "\n" + `{"id":2,"text":"a","note":hunter2}` + "\n",
 		"twice.jsonl": `{"id":1,"text":"a"}` + "\n" + `["hunter2"]` + "\n",
@@ -72,6 +75,21 @@ func TestNoCellReachesAMessageOrAReport(t *testing.T) {
 		if strings.Contains(stderr+s.read(filepath.Join("stopped.jsonl.sluice", "journal")), secret) {
 			t.Errorf("%s: a cell is in the journal or in:\n%s", name, stderr)
 		}
+	}
+}
+
+func TestNoMessageQuotesAPartitionOrARowThatIsNoHeader(t *testing.T) {
+	t.Parallel()
+	s := newShell(t)
+	s.check(os.MkdirAll(filepath.Join(s.dir, "in", "user=hunter2"), 0o700))
+	s.write(filepath.Join("in", "user=hunter2", "0.csv"), "id,text\n1,a\n2,a,b\n")
+	s.write("bare.csv", "1,hunter2\n2,b\n")
+	_, partition := s.run(0, "tokenize -m $tiny --column text --keep id -o out.jsonl -i in")
+	_, bare := s.run(2, "tokenize -m $tiny --column text -o bare.jsonl -i bare.csv")
+	s.wantText(s.read("out.jsonl"), `"id":"2"`, "user=*")
+	s.wantText(bare, "add a header")
+	if text := partition + bare + s.read("out.jsonl"); strings.Contains(text, "hunter2") {
+		t.Errorf("a cell is in:\n%s", text)
 	}
 }
 

@@ -105,7 +105,9 @@ func surveyCSV(h *handle, s *Schema, o Options) error {
 	}
 	f.blank += found.header.titles
 	if s.first == "" {
-		s.hint = fmt.Sprintf(" (taking line %d as the header: remove it if it is not)", found.header.line)
+		s.hint = fmt.Sprintf(" (taking line %d as the header: remove it if it is a title, or add a header if there is none)",
+			found.header.line)
+		s.secretNames = slices.ContainsFunc(found.header.names, looksLikeCell)
 	}
 	var nodes []*node
 	for _, name := range uniqueNames(found.header.names[:found.columns]) {
@@ -304,6 +306,9 @@ func (c *csvSource) next() (Row, error) {
 		fault = excerpt.Add(fault, bytes.Join(cells[c.columns:width], []byte{c.header.delimiter}))
 	}
 	cells = cells[:c.columns]
+	if fault != nil {
+		clear(cells[c.safeCells():])
+	}
 	if fault == nil && slices.EqualFunc(cells, c.header.names[:c.columns], isName) && c.columns > 1 {
 		fault = errRepeatedHeader
 	}
@@ -319,6 +324,20 @@ func (c *csvSource) next() (Row, error) {
 		used = append(used, cell)
 	}
 	return newRow(used, line, fault), nil
+}
+
+// safeCells returns how many cells of a row that does not fit cannot hold the text of a column
+// that is not kept. A delimiter pushes such text to the right, and a line break into a short row.
+func (c *csvSource) safeCells() int {
+	names := uniqueNames(c.header.names[:c.columns])
+	first := slices.IndexFunc(names, func(name string) bool { return !c.options.keeps(name) })
+	switch {
+	case first < 0 || c.options.Legacy:
+		return c.columns
+	case len(c.record.cells) < c.header.width && c.broken == nil:
+		return 0
+	}
+	return first
 }
 
 var errRepeatedHeader = errors.New("the row repeats the header, as when files are joined: remove it, or pass the files separately")

@@ -30,6 +30,8 @@ type file struct {
 	// partitionKey spells out the columns that the file's folders give it, and their
 	// values. They are as much a part of the input as its bytes. It is "" if there are none.
 	partitionKey string
+	// masked is the path with * for the values of partitions that are not kept, if it has any.
+	masked string
 
 	first     int64 // the number of its first row in the table
 	rows      int64

@@ -17,6 +17,8 @@ type handle struct {
 	spooled bool // os is shared with other handles
 	// longRows says that there is room for Parquet rows of over longRowBytes.
 	longRows bool
+	// besides is what the reader holds apart from this file's window. It is set only for the survey.
+	besides int64
 }
 
 var errChanged = filehash.ErrChanged

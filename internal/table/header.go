@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // sampleRecords is how far into a CSV file its header is looked for.
@@ -230,6 +232,14 @@ func (h *header) better(old *header) bool {
 		return len(h.names) > len(old.names)
 	}
 	return h.fits > old.fits
+}
+
+// looksLikeCell reports whether a name is a number or a long text, as the cells in the first row
+// of a file with no header often are. It decides only what a message may quote.
+func looksLikeCell(name string) bool {
+	const longName = 40
+	_, err := strconv.ParseFloat(name, 64)
+	return err == nil || utf8.RuneCountInString(name) > longName
 }
 
 // uniqueNames trims names, calls blank ones after their place, and numbers

@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"encoding/hex"
 	"fmt"
 	"path/filepath"
@@ -59,8 +60,12 @@ func (f *finder) findPartitions() (names []string, _ error) {
 			continue // Standard input is in no folder.
 		}
 		for _, folder := range partitionFolders(strings.TrimPrefix(absolute(found.path), root)) {
-			name, value, _ := strings.Cut(folder, "=")
-			name, value = unescapeHive(name), unescapeHive(value)
+			spelled, value, _ := strings.Cut(folder, "=")
+			name := unescapeHive(spelled)
+			value = unescapeHive(value)
+			if !f.options.keeps(name) {
+				found.masked = strings.ReplaceAll(cmp.Or(found.masked, found.path), folder+separator, spelled+"=*"+separator)
+			}
 			if !utf8.ValidString(name + "=" + value) {
 				return nil, fmt.Errorf("%s: the name of a folder is not UTF-8 text: rename it", found.path)
 			}
@@ -89,8 +94,10 @@ func (o Options) forFiles(partitions []string) Options {
 	if len(partitions) == 0 {
 		return o
 	}
-	if o.Keep != nil {
-		o.Keep = slices.Concat(o.Keep, o.Want)
+	for _, name := range partitions {
+		if !o.keeps(name) && o.uses(name) {
+			o.Keep = append(slices.Clip(o.Keep), name)
+		}
 	}
 	o.Want = slices.DeleteFunc(slices.Clone(o.Want), func(name string) bool { return hasName(partitions, name) })
 	return o

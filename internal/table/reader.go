@@ -168,7 +168,11 @@ func (r *Reader) survey(ctx context.Context, found *finder, o Options) error {
 	first := r.files[0]
 	r.schema.form = first.form
 	for _, f := range r.files {
-		if err := f.with(ctx, func(h *handle) error { return surveyors[f.form](h, r.schema, inFiles) }); err != nil {
+		err := f.with(ctx, func(h *handle) error {
+			h.besides = fileFootprint + found.footprint + f.compression.footprint()
+			return surveyors[f.form](h, r.schema, inFiles)
+		})
+		if err != nil {
 			return f.fail(ctx, err)
 		}
 		f.first, r.total = r.total, r.total+f.rows
@@ -309,7 +313,9 @@ func (r *Reader) readFrom(f *file) (row Row, err error) {
 		}
 	}
 	r.addPartitionCells(&row, f)
-	row.Number, row.path, row.form = r.number, f.path, r.schema.form
+	row.Number = r.number
+	row.path = cmp.Or(f.masked, f.path)
+	row.form = r.schema.form
 	if row.Err != nil {
 		row.Err = fmt.Errorf("%s: %w", row.Place(), row.Err)
 		row.bytes += 3 * len(row.Err.Error()) // each wrapping repeats the text

@@ -3,6 +3,7 @@ package table
 import (
 	"bytes"
 	"errors"
+	"slices"
 )
 
 // A quoting is a way to write a cell that holds a delimiter, a line break or a quote.
@@ -192,6 +193,7 @@ func (r *record) unescape(text []byte, q quoting) []byte {
 		return text
 	}
 	start := len(r.buf)
+	r.buf = slices.Grow(r.buf, len(text))
 	for ; at >= 0; at = bytes.IndexByte(text, escape) {
 		r.buf = append(r.buf, text[:at]...)
 		text = text[at:]

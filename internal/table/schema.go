@@ -14,13 +14,14 @@ const mostNames = 50
 
 // Schema lists the columns of a table that the job reads or keeps.
 type Schema struct {
-	form      form
-	columns   []Column
-	first     string   // the file that set the columns
-	hint      string   // for a user who finds the columns surprising
-	shape     *shape   // of JSON Lines rows, until finish
-	spellings []string // of the JSON fields that the job reads
-	unused    []string // These are the first few columns that were left out.
+	form        form
+	columns     []Column
+	first       string   // the file that set the columns
+	hint        string   // for a user who finds the columns surprising
+	secretNames bool     // The names may be a row, so no message lists them.
+	shape       *shape   // of JSON Lines rows, until finish
+	spellings   []string // of the JSON fields that the job reads
+	unused      []string // These are the first few columns that were left out.
 
 	// These are about Parquet files.
 	metadata      map[string]string
@@ -83,6 +84,9 @@ func (s *Schema) Column(name string) (Column, error) {
 		names := quoteNames(slices.Concat(s.Names(), s.unused))
 		if len(s.unused) > mostNames {
 			names += " at least"
+		}
+		if s.secretNames {
+			names = "names that look like the cells of a row"
 		}
 		return Column{}, fmt.Errorf("%s has no column %q: found %s%s", s.first, name, names, s.hint)
 	case 1:

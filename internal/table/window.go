@@ -2,13 +2,18 @@ package table
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"iter"
 )
 
-const windowBytes = 64 << 10
+const (
+	windowBytes = 64 << 10
+	// largeWindowBytes is the size from which a window no longer fits in what any budget has to spare.
+	largeWindowBytes = 1 << 20
+)
 
 // A window is a view of a text file from the current row on. It grows to hold
 // a row, up to the limit.
@@ -45,6 +50,9 @@ func (w *window) fill() error {
 		if size >= MaxRowBytes {
 			size = MaxRowBytes + 2 // room for the line break
 		}
+		if err := w.handle.beforeGrowing(size); err != nil {
+			return err
+		}
 		w.buf = make([]byte, size)
 	}
 	kept := copy(w.buf, w.data)
@@ -55,6 +63,23 @@ func (w *window) fill() error {
 		return nil
 	}
 	return err
+}
+
+// beforeGrowing makes room for a window of the given size, while a file is surveyed.
+func (h *handle) beforeGrowing(size int) error {
+	if h.besides == 0 || size < largeWindowBytes {
+		return nil
+	}
+	o := h.file.options
+	if o.Reclaim != nil {
+		o.Reclaim() // The smaller windows, and those of other readings, are garbage.
+	}
+	err := o.check(h.besides + windowFootprint(size))
+	if err == nil {
+		return nil
+	}
+	// The advice must get the next try through the file, whatever rows are still to come.
+	return cmp.Or(o.check(h.besides+windowFootprint(MaxRowBytes+2)), err)
 }
 
 // lineEnd returns where the first line of data ends and the next begins, after
@@ -116,8 +141,17 @@ func (w *window) nextLine(crIsText bool) ([]byte, error) {
 	}
 }
 
-// footprint covers the window and one working copy of its widest row.
-func (w *window) footprint() int64 { return 2*int64(len(w.buf)) + 16<<10 }
+func (w *window) footprint() int64 { return windowFootprint(len(w.buf)) }
+
+// windowFootprint covers a window and one working copy of its widest row. For a large window
+// it covers the row too, since a job reads its rows once before it knows what they need.
+func windowFootprint(size int) int64 {
+	copies := int64(2)
+	if size >= largeWindowBytes {
+		copies++
+	}
+	return copies*int64(size) + 16<<10
+}
 
 // checkText returns an error if text from the window is not valid in the
 // file's encoding.
