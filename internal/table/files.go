@@ -62,7 +62,7 @@ type finder struct {
 	skipped   Skipped
 	bases     []string // These are the folders that the inputs start from.
 	seen      map[fileKey][]*file
-	unlogged  map[string]bool // These folders are known to be in no table that has a log.
+	unlogged  map[logSearch]bool // These are known to be in no table that has a log.
 
 	// The rest is about the present input.
 	base    string
@@ -283,9 +283,8 @@ func (f *finder) add(path string, info fs.FileInfo, asked bool) error {
 		return nil
 	}
 	found := &file{path: path, info: info, form: cmp.Or(formOf(path), f.given), named: path == f.base}
-	// The data files of a table with a log are never text.
-	if !f.lenient && found.form != csvForm && found.form != jsonlForm {
-		if err := f.refuseLogged(filepath.Dir(path)); err != nil {
+	if !f.lenient {
+		if err := f.refuseLogged(filepath.Dir(path), found.form == csvForm || found.form == jsonlForm); err != nil {
 			return err
 		}
 	}

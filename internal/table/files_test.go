@@ -80,9 +80,9 @@ func TestAFolderLosesNoDataInSilence(t *testing.T) {
 	wantError(t, err, "in/unmounted", "broken link")
 
 	makeTree(t, "in/a.csv", "in/LICENSE", "in/Makefile", "in/notes.txt", "in/1.png", "in/a.csv.md5", "in/a.csv.bak", "in/_old.csv",
-		"in/_SUCCESS", "in/.a.csv.crc", "in/gone.png -> absent")
+		"in/_SUCCESS", "in/.a.csv.crc", "in/gone.png -> absent", "in/Thumbs.db", "in/SHA256SUMS")
 	write(t, ".", "in/done", "")
-	if got := wantFound(t, Options{}, "in", "in/a.csv").Skipped(); got != (Skipped{9, "in/1.png"}) {
+	if got := wantFound(t, Options{}, "in", "in/a.csv").Skipped(); got != (Skipped{11, "in/1.png"}) {
 		t.Errorf("skipped %v", got)
 	}
 }
@@ -112,7 +112,12 @@ func TestTablesWithALogAreRefusedByName(t *testing.T) {
 			wantError(t, err, filepath.Join("lake", "t")+" is ", name)
 		}
 		wantFound(t, Options{}, "door/k=1/a.parquet", "door/k=1/a.parquet")
-		wantFound(t, Options{}, "door/*/*.csv", "door/k=1/notes.csv")
+		if name != "Spark stream" {
+			wantFound(t, Options{}, "door/*/*.csv", "door/k=1/notes.csv")
+			continue
+		}
+		_, _, err := readAll(t, wantText, "door/*/*.csv")
+		wantError(t, err, name, "read.csv")
 	}
 }
 
@@ -240,6 +245,25 @@ func TestCheckIsGivenTheWholeOfALongList(t *testing.T) {
 	}})
 	if !errors.Is(err, tooMuch) || len(asked) != 2 || asked[1] < 1500*fileFootprint {
 		t.Errorf("got %v after the checks %d", err, asked)
+	}
+}
+
+func TestCheckComesBeforeALongRowIsHeld(t *testing.T) {
+	long := strings.Repeat("a", 5<<20)
+	tooSmall := errors.New("too small")
+	for name, content := range map[string]string{"a.csv": "text\n" + long, "a.jsonl": `{"text":"` + long + `"}`} {
+		path := write(t, t.TempDir(), name, content)
+		var asked int64
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := Open(t.Context(), []string{path}, Options{Check: func(footprint int64) error {
+			asked = footprint
+			return tooSmall
+		}})
+		runtime.ReadMemStats(&after)
+		if took := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, tooSmall) || took > 4<<20 || asked < 2*MaxRowBytes {
+			t.Errorf("%s: took %d bytes, asked for %d, and gave %v", name, took, asked, err)
+		}
 	}
 }
 

@@ -44,40 +44,52 @@ type loggedTable struct {
 	name    string
 	markers []string // These are globs, of which one matches in the table's top folder.
 	export  string   // This is Python, with a place for the folder.
+	text    bool     // Its data files may be CSV or JSON.
 }
 
 var loggedTables = []loggedTable{
-	{"a Delta table", []string{"_delta_log"}, `polars.scan_delta(%q).sink_parquet("rows.parquet")`},
+	{name: "a Delta table", markers: []string{"_delta_log"}, export: `polars.scan_delta(%q).sink_parquet("rows.parquet")`},
 	{
-		"an Iceberg table",
-		[]string{"metadata/v[0-9]*.metadata.json*", "metadata/[0-9][0-9][0-9][0-9][0-9]*.metadata.json*"},
-		`polars.scan_iceberg(%q + "/metadata/NAME.metadata.json").sink_parquet("rows.parquet")` +
+		name:    "an Iceberg table",
+		markers: []string{"metadata/v[0-9]*.metadata.json*", "metadata/[0-9][0-9][0-9][0-9][0-9]*.metadata.json*"},
+		export: `polars.scan_iceberg(%q + "/metadata/NAME.metadata.json").sink_parquet("rows.parquet")` +
 			"  # NAME is that of the current version, as the table's catalog has it",
 	},
-	{"a Hudi table", []string{".hoodie"}, `spark.read.format("hudi").load(%q).write.parquet("rows")`},
-	{"the output of a Spark stream", []string{"_spark_metadata"}, `spark.read.parquet(%q).write.parquet("rows")`},
+	{name: "a Hudi table", markers: []string{".hoodie"}, export: `spark.read.format("hudi").load(%q).write.parquet("rows")`},
+	{
+		name:    "the output of a Spark stream",
+		markers: []string{"_spark_metadata"},
+		export:  `spark.read.parquet(%q).write.parquet("rows")  # or read.json or read.csv, as the stream wrote it`,
+		text:    true,
+	},
 }
 
-// refuseLogged refuses a folder that is a loggedTable or is in one, by its own path or by way of a link.
-func (f *finder) refuseLogged(folder string) error {
-	if f.unlogged[folder] {
+// A logSearch is a folder, and whether the file that was found in it is CSV or JSON.
+type logSearch struct {
+	folder string
+	text   bool
+}
+
+// refuseLogged refuses a file's folder if that is a loggedTable or is in one, by its own path or by way of a link.
+func (f *finder) refuseLogged(folder string, text bool) error {
+	if f.unlogged[logSearch{folder, text}] {
 		return nil
 	}
 	if f.unlogged == nil {
-		f.unlogged = map[string]bool{}
+		f.unlogged = map[logSearch]bool{}
 	}
 	for _, above := range []string{absolute(folder), realPath(folder)} {
-		for ; !f.unlogged[above]; above = filepath.Dir(above) {
+		for ; !f.unlogged[logSearch{above, text}]; above = filepath.Dir(above) {
 			for _, t := range loggedTables {
-				if slices.ContainsFunc(t.markers, func(marker string) bool { return holds(above, marker) }) {
+				if (t.text || !text) && slices.ContainsFunc(t.markers, func(marker string) bool { return holds(above, marker) }) {
 					return fmt.Errorf("%s is %s, whose files may hold rows that are no longer in it: "+
 						"export it, and name the copy. In Python: %s", above, t.name, fmt.Sprintf(t.export, above))
 				}
 			}
-			f.unlogged[above] = true
+			f.unlogged[logSearch{above, text}] = true
 		}
 	}
-	f.unlogged[folder] = true
+	f.unlogged[logSearch{folder, text}] = true
 	return nil
 }
 
@@ -97,8 +109,8 @@ const (
 
 var (
 	// aboutData matches the names of files that come with data.
-	aboutData = regexp.MustCompile(`^(readme|licen[cs]e|copying|notice|authors|changelog|manifest|version|makefile|dockerfile)` +
-		`(\.(md|txt|rst))?$`)
+	aboutData = regexp.MustCompile(`^(readme|licen[cs]e|copying|notice|authors|changelog|manifest|version|makefile|dockerfile|` +
+		`(md5|sha[0-9]+|check)sums?|thumbs\.db)(\.(md|txt|rst))?$`)
 	// likeData matches names, in lower case and without a suffix such as .gz, of files that may hold rows.
 	likeData = regexp.MustCompile(strings.Join([]string{
 		`^[^.]*$`, // Hive, Athena and split give no extension.

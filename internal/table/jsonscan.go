@@ -2,6 +2,7 @@ package table
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -34,9 +35,20 @@ func isJSONDocument(text []byte) bool {
 		rest = bytes.TrimSpace(rest[:end])
 		return len(rest) == 0 || rest[0] == '{' || rest[0] == ']'
 	}
-	end, _, ok := lineEnd(text, false)
+	end, next, ok := lineEnd(text, false)
 	first := bytes.TrimSpace(text[:end])
-	return ok && first[0] == '{' && bytes.ContainsAny(first[len(first)-1:], "{[,")
+	if !ok || first[0] != '{' || !bytes.ContainsAny(first[len(first)-1:], "{[,") {
+		return false
+	}
+	return bytes.HasSuffix(first, []byte("},")) || !startsAsLines(text[next:])
+}
+
+// startsAsLines reports whether the first line is a whole object, and another or nothing follows it.
+// That cannot be the inside of a document, so the line before it was a row that is cut short.
+func startsAsLines(text []byte) bool {
+	end, next, _ := lineEnd(text, true)
+	rest := bytes.TrimSpace(text[next:])
+	return bytes.HasPrefix(text, []byte("{")) && json.Valid(text[:end]) && (len(rest) == 0 || rest[0] == '{')
 }
 
 // peek returns the next byte, or io.EOF.

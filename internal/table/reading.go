@@ -128,13 +128,6 @@ const manyEscapes = 4
 // checkOtherReadings returns an error if the file may not be one with doubled quotes, as found takes it to be.
 func checkOtherReadings(h *handle, o Options, found *reading) error {
 	const double = "--quotes double if pandas, Excel or R's write.csv wrote the file"
-	// Programs that join cells with tabs quote nothing, not even the names or a cell of several lines.
-	mayBeJoined := found.header.tabbed && !found.header.quoted
-	if mayBeJoined && found.short != (lineRange{}) {
-		return fmt.Errorf("%v: line %d has too few cells, so a line break inside a cell may have cut a row in two: "+
-			"write the file again with quotes, or pass --quotes none to take each line for a row and a short one for an error row "+
-			"(--quotes double or backslash if the file has quoted cells)", found.short, found.short.last)
-	}
 	for _, q := range []quoting{sparkQuoting, rQuoting} {
 		if !found.backslashes {
 			break
@@ -148,6 +141,13 @@ func checkOtherReadings(h *handle, o Options, found *reading) error {
 				"--quotes backslash if Spark or R's write.table did, or --quotes none if its quotes are text",
 				other.escaped, double)
 		}
+	}
+	// Programs that join cells with tabs quote nothing, not even the names or a cell of several lines.
+	mayBeJoined := found.header.tabbed && !found.header.quoted
+	if mayBeJoined && found.short != (lineRange{}) {
+		return fmt.Errorf("%v: line %d has too few cells, so a line break inside a cell may have cut a row in two: "+
+			"write the file again with quotes, or pass --quotes none to take each line for a row and a short one for an error row "+
+			"(--quotes double or backslash if the file has quoted cells)", found.short, found.short.last)
 	}
 	// Only a program that quotes leaves so many signs of it, and no quote out of place.
 	regular := found.misfits == 0 && found.mostCells <= len(found.header.names)

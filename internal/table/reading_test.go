@@ -78,6 +78,7 @@ func TestQuotesFlag(t *testing.T) {
 		{name: "Spark with the flag", file: "a.csv", content: sparkCSV, options: backslash,
 			want: `id|text / "1" "plain" / "2" "she said \"hi\", twice" / "3" "two\nlines" / "4" "" / ` +
 				`"5" "a \"b\"\nc, d\n7,e" / "6" "nail 5\""`},
+		{name: "Spark with tabs", file: "a.tsv", content: "id\ttext\n1\t\"a \\\"b\\\"\nc\"\n", refusal: []string{"--quotes backslash if Spark"}},
 		{name: "R", file: "a.tsv", content: rTSV, refusal: []string{"line 3", "--quotes backslash"}},
 		{name: "R with the flag", file: "a.tsv", content: rTSV, options: backslash,
 			want: `column_1|id|text|x / "1" "1" "plain" "1.5" / "2" "2" "she said \"hi\", twice" "NA" / ` +
@@ -115,6 +116,9 @@ func TestOrdinaryFilesNeedNoFlag(t *testing.T) {
 			want: `id|text / "1" "a,b\nc,d"`},
 		{name: "doubled quotes in a TSV", file: "a.tsv", content: "id\ttext\n" + strings.Repeat("1\t\"a \"\"b\"\"\"\n", manyEscapes),
 			want: "id|text" + strings.Repeat(` / "1" "a \"b\""`, manyEscapes)},
+		{name: "a first line that is cut", file: "a.jsonl", content: "{\"x\":1,\n{\"text\":2}\n{\"text\":3}", want: `text / null ! / 2 / 3`},
+		{name: "a list with an object on each line", file: "a.json", content: "{\"text\":1,\"x\":[\n{\"y\":2}\n]}",
+			want: `text|x / 1 [{"y":2}]`},
 		{name: "row names", file: "a.csv", content: "\"text\"\n\"1\" \"a\"\n", want: `column_1|text / "1" "a"`},
 		{name: "a delimiter after quoted rows", file: "a.csv", content: "\"id\",\"text\"\n\"1\",\"a\",\n\"2\",\"b\",\n",
 			want: `id|text / "1" "a" / "2" "b"`},
