@@ -62,15 +62,6 @@ func sumUp(r *sluice.Report, output string) {
 	if r.PromptTokens > 0 {
 		cli.Say("%s", r.Limit)
 	}
-	if r.Legacy {
-		sayLegacy(output, "run the job")
-	}
-}
-
-// sayLegacy takes the words for what has to be done again.
-func sayLegacy(output, steps string) {
-	cli.Say("%s was made with an earlier version's defaults, faults included (see CHANGELOG.md): "+
-		"to start again with today's, %s with --overwrite and without --legacy", output, steps)
 }
 
 func sayFinished(r *sluice.Report, output string) {

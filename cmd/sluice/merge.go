@@ -26,9 +26,6 @@ func (c *mergeCommand) Run(ctx context.Context) error {
 	} else {
 		cli.Say("merged %s into %s in %.1f s", cli.Counted(report.Rows, "row"), c.Output, report.Seconds)
 	}
-	if report.Legacy {
-		sayLegacy(c.Output, "run each shard's job and then the merge")
-	}
 	if err == nil {
 		cli.SayShortfalls(report)
 	}

@@ -161,6 +161,10 @@ func SayShortfalls(r *sluice.Report) {
 		Say("skipped %s in the input's folders: not named as a table, or a link to one that was read; the first: %s",
 			Counted(r.FilesSkipped, "file"), r.FirstSkippedFile)
 	}
+	if r.Legacy {
+		Say("the output was made with an earlier version's defaults, faults included (see CHANGELOG.md): " +
+			"to start again with today's, run the job, or each shard, with --overwrite and without --legacy")
+	}
 }
 
 // Rate spells a speed, which for a large model may be under one.

@@ -67,7 +67,7 @@ func (c *submitCommand) Run(ctx context.Context) error {
 		cli.Say("wrote %s to %s", spellRows(all), call.Job.Output)
 		cli.SayShortfalls(&sluice.Report{
 			RowErrors: all.RowErrors, FirstRowError: all.FirstRowError,
-			RowsCutOff: all.RowsCutOff, RowsTruncated: all.RowsTruncated, RowsSkipped: all.RowsSkipped,
+			RowsCutOff: all.RowsCutOff, RowsTruncated: all.RowsTruncated, RowsSkipped: all.RowsSkipped, Legacy: all.Legacy,
 		})
 	}
 	return err

@@ -64,6 +64,7 @@ type Tally struct {
 	RowsCutOff    int64 `json:"rows_cut_off,omitempty"`
 	RowsTruncated int64 `json:"rows_truncated,omitempty"`
 	RowsSkipped   int64 `json:"rows_skipped,omitempty"`
+	Legacy        bool  `json:"legacy,omitempty"`
 }
 
 // A Task is an activity's input.
