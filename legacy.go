@@ -80,7 +80,7 @@ func (j *openJob) inputDiffersUnderLegacy() bool {
 	if strings.EqualFold(filepath.Ext(j.Output), ".jsonl") {
 		spelled = j.input.Reader.Schema().Columns()
 	}
-	return len(j.input.Reader.Partitions()) > 0 || slices.ContainsFunc(spelled, hasRespelledTimes)
+	return j.input.Reader.DiffersUnderLegacy() || slices.ContainsFunc(spelled, hasRespelledTimes)
 }
 
 // hasRespelledTimes reports whether a column has a type of which the legacy defaults spell some values wrongly.

@@ -38,6 +38,12 @@ func TestOldAndNewShardsMergeOnlyIfNoRowCouldDiffer(t *testing.T) {
 	times := jobOver(t, "in.parquet", "")
 	times.Column = "in"
 	check(t, parquet.WriteFile(times.Inputs[0], []shift{{"one", 0}, {"two", 86_400_000}}))
+	csv := func(content string) sluice.Job {
+		job := jobOver(t, "in.csv", content)
+		job.Column = "in"
+		job.Limit = 2 // So both readings have as many rows.
+		return job
+	}
 	const request = `"prompt": "one", "max_tokens": 1, "stop": "<|im_start|>"`
 
 	for name, c := range map[string]struct {
@@ -56,6 +62,9 @@ func TestOldAndNewShardsMergeOnlyIfNoRowCouldDiffer(t *testing.T) {
 		"developer":       {tiny, chat("role", "developer", "content"), sluice.Tokenization{}, false},
 		"stop":            {tiny, text, sluice.Generation{MaxTokens: 1, Stop: []string{"<|im_start|>"}}, false},
 		"batch":           {tiny, completionJob(t, request, request), sluice.Requests{}, false},
+		"CSV":             {tiny, csv("id,in\r\n1,\"a\r\nb\"\r\n2,c\r\n"), sluice.Tokenization{}, true},
+		"row names":       {tiny, csv("\"in\",\"x\"\n\"1\",\"a\",\"\"\n\"2\",\"b\",\"\"\n"), sluice.Tokenization{}, false},
+		"carriage return": {tiny, csv("in\na\rb\nc\n"), sluice.Tokenization{}, false},
 		"times":           {tiny, times, sluice.Tokenization{}, false},
 	} {
 		t.Run(name, func(t *testing.T) {

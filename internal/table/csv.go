@@ -88,6 +88,7 @@ func surveyCSV(h *handle, s *Schema, o Options) error {
 	f := h.file
 	f.rows = found.rows
 	f.blank = found.blank
+	f.recut = found.recut
 	f.footprint = found.footprint
 	f.source = func(h *handle) (source, error) {
 		c, fault, err := openCSV(h, o, found.quoting)
@@ -239,6 +240,13 @@ func (c *csvSource) isOneRow() bool {
 		}
 	}
 	return !c.options.Legacy
+}
+
+// isRecut reports whether Options.Legacy may end the last record sooner: at a lone carriage
+// return, or after the first line of a row that does not fit.
+func (c *csvSource) isRecut(fault error) bool {
+	returns := bytes.Count(c.text, []byte("\r"))
+	return fault != nil && c.record.lines > 1 || returns > 0 && returns > bytes.Count(c.text, []byte("\r\n"))
 }
 
 // scanBroken takes just the first line of a record whose quotes make no sense,

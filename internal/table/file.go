@@ -36,6 +36,7 @@ type file struct {
 	first     int64 // the number of its first row in the table
 	rows      int64
 	blank     int64 // The rows that were skipped because they are blank.
+	recut     bool  // Options.Legacy may cut it into other rows or cells.
 	footprint int64 // heap held while this file is read
 	order     []int // for each column of the schema, its place in this file; nil if the same
 	source    func(*handle) (source, error)

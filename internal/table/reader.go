@@ -229,6 +229,11 @@ func (r *Reader) BlankRows() (rows int64) {
 	return rows
 }
 
+// DiffersUnderLegacy reports whether Options.Legacy may give other columns, or cut a file into other rows.
+func (r *Reader) DiffersUnderLegacy() bool {
+	return len(r.partitions) > 0 || slices.ContainsFunc(r.files, func(f *file) bool { return f.recut })
+}
+
 // First returns the number of the first row that the reader gives.
 func (r *Reader) First() int64 { return r.span.first }
 

@@ -36,6 +36,8 @@ type reading struct {
 	rows      int64
 	blank     int64
 	footprint int64
+	// recut says that Options.Legacy may cut the file into other rows or cells.
+	recut bool
 
 	// misfits counts the rows that a program with this quoting would not have written.
 	misfits int64
@@ -187,7 +189,7 @@ func readThrough(h *handle, o Options, q quoting, mostMisfits int64) (*reading, 
 	case c.header == nil:
 		return &reading{quoting: q, footprint: c.w.footprint()}, nil
 	}
-	found := &reading{quoting: q, header: c.header}
+	found := &reading{quoting: q, header: c.header, recut: c.header.rowNames}
 	found.noteQuotes(c, lineRange{c.header.line, c.w.line - 1})
 	var open openQuote
 	var above int64 // The row before starts on this line.
@@ -201,6 +203,7 @@ func readThrough(h *handle, o Options, q quoting, mostMisfits int64) (*reading, 
 			return nil, err
 		}
 		found.noteQuotes(c, lineRange{line, c.w.line - 1})
+		found.recut = found.recut || c.isRecut(fault)
 		if errors.Is(fault, errBlank) {
 			found.blank++
 			continue
