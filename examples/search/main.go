@@ -13,6 +13,7 @@ import (
 	"log"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/parquet-go/parquet-go"
 
@@ -63,7 +64,7 @@ func run(ctx context.Context, queries []string) error {
 		slices.SortFunc(documents, func(a, b document) int { return cmp.Compare(nearness(b), nearness(a)) })
 		fmt.Println(query.Input)
 		for _, d := range documents[:min(3, len(documents))] {
-			fmt.Printf("  %.3f  %s\n", nearness(d), d.Text)
+			fmt.Printf("  %.3f  %s\n", nearness(d), strings.ReplaceAll(d.Text, "\n", " "))
 		}
 	}
 	return nil
