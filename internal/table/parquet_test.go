@@ -86,6 +86,9 @@ func TestParquetTextAndInts(t *testing.T) {
 }
 
 func TestParquetRowOverTheLimit(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is heavy, and starts no goroutine")
+	}
 	type record struct {
 		Text string
 		IDs  []int32

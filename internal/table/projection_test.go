@@ -62,6 +62,9 @@ type textAndMore struct {
 }
 
 func TestUnusedParquetColumnsDoNotMatter(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is heavy, and starts no goroutine")
+	}
 	const drift = "testdata/written/drift"
 	wantTable(t, onlyText, `text / "a" / "b" / "c"`, drift)
 	_, _, err := readAll(t, nil, drift)
@@ -167,6 +170,9 @@ func TestOddFootersThatPyarrowReads(t *testing.T) {
 
 // Whatever is allocated before Check has allowed it is outside the budget.
 func TestRefusalComesBeforeTheMemory(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is heavy, and starts no goroutine")
+	}
 	const allowed = 4 << 20
 	refusal := errors.New("too much")
 	o := Options{SpoolDir: t.TempDir(), Check: func(footprint int64) error {
@@ -225,6 +231,9 @@ func TestInt96(t *testing.T) {
 }
 
 func TestLargeDictionaryWaitsOnDisk(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is heavy, and starts no goroutine")
+	}
 	type record struct {
 		A []byte `parquet:",dict,optional"`
 		B []byte `parquet:",dict"`

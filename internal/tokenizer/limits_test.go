@@ -50,6 +50,9 @@ func TestLimits(t *testing.T) {
 
 // The limit on a value must not apply to a vocabulary, which is read entry by entry.
 func TestVocabularyLargerThanAValue(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is heavy, and starts no goroutine")
+	}
 	var vocab strings.Builder
 	for id := 5; vocab.Len() <= maxValueBytes; id++ {
 		fmt.Fprintf(&vocab, `"%09999d":%d,`, id, id)

@@ -273,6 +273,9 @@ func heap() (live, allocated int64) {
 }
 
 func TestFootprint(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is heavy, and starts no goroutine")
+	}
 	check := func(t *testing.T, files fs.FS) (retained, allocated int64) {
 		live, total := heap()
 		tok, err := Load(files)
