@@ -102,8 +102,9 @@ type openJob struct {
 	recipeFor func(*Model) (*recipe, error) // at another commit
 	start     time.Time
 	text      *prompt.Template
-	timed     bool          // a result can show when the job began
-	trace     *trace.Writer // while a job with a Trace runs
+	system    *prompt.Template // nil if the job has no system message
+	timed     bool             // a result can show when the job began
+	trace     *trace.Writer    // while a job with a Trace runs
 
 	layout   sinks.Layout
 	output   *sinks.Output // nil if the job is only planned
@@ -169,6 +170,9 @@ func (j *openJob) open(ctx context.Context) (err error) {
 	}
 	if j.Shard != (Shard{}) && !j.Shard.valid() {
 		return fmt.Errorf("--shard: %w", notAShard(j.Shard.String()))
+	}
+	if j.system, err = j.parseSystem(); err != nil {
+		return err
 	}
 	if j.text = r.text; j.text == nil {
 		if j.text, err = j.template(); err != nil {

@@ -13,11 +13,8 @@ import (
 	"github.com/sluice/sluice/internal/table"
 )
 
-// template checks the job's templates, and returns that of its text.
+// template returns that of the job's text.
 func (j *openJob) template() (*prompt.Template, error) {
-	if _, err := j.system(); err != nil {
-		return nil, err
-	}
 	switch {
 	case (j.Column == "") == (j.Prompt == ""):
 		return nil, errors.New("pass one of --column NAME and --prompt 'text with {{column}} places'")
@@ -29,8 +26,8 @@ func (j *openJob) template() (*prompt.Template, error) {
 	return prompt.ParsePrompt(j.Prompt)
 }
 
-// system returns the template of the job's system message, or nil.
-func (j *openJob) system() (*prompt.Template, error) {
+// parseSystem returns the template of the job's system message, or nil.
+func (j *openJob) parseSystem() (*prompt.Template, error) {
 	switch {
 	case j.System == "":
 		return nil, nil
@@ -46,11 +43,10 @@ func (j *openJob) system() (*prompt.Template, error) {
 
 // blameSystem adds to an error about a column that --system names, since its braces may have been meant as text.
 func (j *openJob) blameSystem(err error) error {
-	system, _ := j.system() // The template was checked when the job was opened.
-	if system == nil {
+	if j.system == nil {
 		return err
 	}
-	for _, name := range system.Columns() {
+	for _, name := range j.system.Columns() {
 		if strings.Contains(err.Error(), fmt.Sprintf("column %q", name)) {
 			return fmt.Errorf("--system takes {{%s}} for a column's place: %w. If it is text, write single braces, "+
 				"or put the message in a column and pass --system '{{column}}'", name, err)
@@ -62,8 +58,8 @@ func (j *openJob) blameSystem(err error) error {
 // wanted lists the columns that the job reads.
 func (j *openJob) wanted() []string {
 	names := append(j.text.Columns(), j.recipe.columns...)
-	if system, _ := j.system(); system != nil { // which template has checked
-		names = append(names, system.Columns()...)
+	if j.system != nil {
+		names = append(names, j.system.Columns()...)
 	}
 	return names
 }
@@ -91,8 +87,7 @@ func (j *openJob) newEncoder(t *prompt.Template, o prompt.Options) (*prompt.Enco
 
 // promptOptions is for a text of the given form.
 func (j *openJob) promptOptions(f textForm) prompt.Options {
-	system, _ := j.system() // which template has checked
-	return prompt.Options{Raw: j.Raw, System: system, TemplateArgs: j.record.TemplateArgs, Sentence: f.input}
+	return prompt.Options{Raw: j.Raw, System: j.system, TemplateArgs: j.record.TemplateArgs, Sentence: f.input}
 }
 
 // A textForm is what a task does to the job's text.
