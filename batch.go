@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/zeebo/xxh3"
 
@@ -36,7 +34,7 @@ func (r Requests) recipe(m *Model, job *Job) (*recipe, error) {
 	switch {
 	case job.Column+job.Prompt+job.System+job.OutputPrefix != "" || job.Raw || job.Truncate || job.RowNumber || job.Keep != nil:
 		return nil, usagef("batch takes each prompt from its request, and writes no columns")
-	case job.Output != "" && (!strings.EqualFold(filepath.Ext(job.Output), ".jsonl") || sinks.IsFolder(job.Output)):
+	case job.Output != "" && (!sinks.IsJSONL(job.Output) || sinks.IsFolder(job.Output)):
 		return nil, usagef("batch writes JSON Lines: the name of the output %s must end in .jsonl", job.Output)
 	case m.tokenizer == nil:
 		return nil, usagef("batch needs a tokenizer, and model %s has no tokenizer.json", m.name)

@@ -5,13 +5,9 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
-
-	"github.com/parquet-go/parquet-go/deprecated"
-	"github.com/parquet-go/parquet-go/format"
 
 	"github.com/sluice/sluice/internal/lanes"
 	"github.com/sluice/sluice/internal/sinks"
@@ -77,19 +73,10 @@ func (j *openJob) differsUnderLegacy() bool {
 // inputDiffersUnderLegacy leaves out another set of files or number of rows, which a record shows by itself.
 func (j *openJob) inputDiffersUnderLegacy() bool {
 	spelled, _ := j.find(j.wanted()) // The columns were found when the job was opened.
-	if strings.EqualFold(filepath.Ext(j.Output), ".jsonl") {
+	if sinks.IsJSONL(j.Output) {
 		spelled = j.input.Reader.Schema().Columns()
 	}
-	return j.input.Reader.DiffersUnderLegacy() || slices.ContainsFunc(spelled, hasRespelledTimes)
-}
-
-// hasRespelledTimes reports whether a column has a type of which the legacy defaults spell some values wrongly.
-func hasRespelledTimes(c table.Column) bool {
-	return slices.ContainsFunc(c.Elements(), func(e format.SchemaElement) bool {
-		_, isTime := e.LogicalType.Value.(*format.TimeType)
-		isOldTime := e.ConvertedType.Valid && (e.ConvertedType.V == deprecated.TimeMillis || e.ConvertedType.V == deprecated.TimeMicros)
-		return isTime || isOldTime || e.Type.Valid && e.Type.V == format.Int96
-	})
+	return j.input.Reader.DiffersUnderLegacy() || slices.ContainsFunc(spelled, table.Column.DiffersUnderLegacy)
 }
 
 func (j *openJob) promptsDifferUnderLegacy() bool {

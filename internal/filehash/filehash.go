@@ -86,6 +86,11 @@ func (v *Version) Read(ctx context.Context, f *os.File, read func() error) error
 	}
 }
 
+// Check returns the error that [Version.Read] would if f has changed.
+func (v *Version) Check(ctx context.Context, f *os.File) error {
+	return v.Read(ctx, f, func() error { return nil })
+}
+
 // ReadAt is f.ReadAt through [Version.Read]. It returns no bytes that may be of another version.
 func (v *Version) ReadAt(ctx context.Context, f *os.File, p []byte, at int64) (n int, err error) {
 	var readErr error

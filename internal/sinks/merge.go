@@ -28,7 +28,8 @@ type Piece struct {
 	version    *filehash.Version
 }
 
-func isJSONL(path string) bool { return strings.EqualFold(filepath.Ext(path), ".jsonl") }
+// IsJSONL reports whether a path is named as a JSON Lines output is.
+func IsJSONL(path string) bool { return strings.EqualFold(filepath.Ext(path), ".jsonl") }
 
 // ReadPiece checks that a file is as a job wrote it, and returns that job's record.
 func ReadPiece(ctx context.Context, path string) (_ Piece, record []byte, err error) {
@@ -42,7 +43,7 @@ func ReadPiece(ctx context.Context, path string) (_ Piece, record []byte, err er
 		return Piece{}, nil, err
 	}
 	read, hint := parquetReceipt, ""
-	if isJSONL(path) {
+	if IsJSONL(path) {
 		read, hint = jsonlReceipt, ", or it was copied without the hidden file "+receiptPath(path)
 	}
 	r, ok := read(ctx, path)
@@ -62,7 +63,7 @@ func (p Piece) unchanged(ctx context.Context) error {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	err = p.version.Read(ctx, file, func() error { return nil })
+	err = p.version.Check(ctx, file)
 	if errors.Is(err, filehash.ErrChanged) {
 		return errors.New("it changed during the merge: merge again once nothing writes to it")
 	}
@@ -74,14 +75,14 @@ func (p Piece) unchanged(ctx context.Context) error {
 func (o *Output) PrepareMerge(ctx context.Context, pieces []Piece, overwrite bool, compare Comparison) (done Tally, finished bool, err error) {
 	var paths []string
 	for _, p := range pieces {
-		if isJSONL(p.Path) != (isJSONL(o.work.path) && !o.format.folder) {
+		if IsJSONL(p.Path) != (IsJSONL(o.work.path) && !o.format.folder) {
 			return done, false, fmt.Errorf("%s and the output %s have different formats: Parquet shards make a .parquet file or a folder, and JSON Lines shards a .jsonl file", p.Path, o.work.path)
 		}
 		paths, o.layout.Rows = append(paths, p.Path), o.layout.Rows+p.End-p.First
 	}
 	// A piece without rows has no dictionary to give the order of its categories.
 	withRows := max(slices.IndexFunc(pieces, func(p Piece) bool { return p.End > p.First }), 0)
-	if first := pieces[withRows].Path; !isJSONL(first) {
+	if first := pieces[withRows].Path; !IsJSONL(first) {
 		file, err := table.Open(ctx, []string{first}, footerOnly)
 		if err != nil {
 			return done, false, err
@@ -107,7 +108,7 @@ func (o *Output) Merge(ctx context.Context, pieces []Piece, record []byte, progr
 	for _, p := range pieces {
 		switch rows += p.End - p.First; {
 		case rows <= w.receipt.End: // earlier parts have them
-		case isJSONL(p.Path):
+		case IsJSONL(p.Path):
 			err = w.copyLines(ctx, p)
 		default:
 			err = w.copyRows(ctx, p, w.receipt.End-(rows-(p.End-p.First)))

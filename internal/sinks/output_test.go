@@ -131,7 +131,7 @@ func testManyRows(t *testing.T, path string) {
 func testNoRows(t *testing.T, path string) {
 	l := layoutOf(t, input(t, "a.csv", "id\n"), oneString...)
 	finish(t, begin(t, path, l, "{}", false))
-	if isJSONL(path) {
+	if IsJSONL(path) {
 		wantContent(t, path, "")
 		return
 	}

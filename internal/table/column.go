@@ -126,6 +126,14 @@ func (c Column) Elements() []format.SchemaElement {
 	return elements
 }
 
+// DiffersUnderLegacy reports whether the column has a type of which Options.Legacy spells some values wrongly.
+func (c Column) DiffersUnderLegacy() (differs bool) {
+	c.node.walk(func(n *node) {
+		differs = differs || n.kind == timeKind || n.Type.Valid && n.Type.V == format.Int96
+	})
+	return differs
+}
+
 // An Emit receives one entry of a leaf of Column.Elements: its repetition and
 // definition levels and, unless those make it null, its value. Numbers are
 // little-endian, a boolean is one byte, and byte arrays have no length prefix.

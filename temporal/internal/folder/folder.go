@@ -120,7 +120,7 @@ func (f Folder) Latest() (latest Spec) {
 
 // Shard returns the path of a shard's output, in a format that merges into the job's.
 func (f Folder) Shard(s sluice.Shard, output string) string {
-	if strings.EqualFold(filepath.Ext(output), ".jsonl") && !sinks.IsFolder(output) {
+	if sinks.IsJSONL(output) && !sinks.IsFolder(output) {
 		return f.join(shardsName, slot(s)+".jsonl")
 	}
 	return f.join(shardsName, slot(s)+".parquet")

@@ -96,7 +96,7 @@ func (f *File) Hash(ctx context.Context, method string, sum func(context.Context
 
 // Unchanged returns the error that a read would give if the file has changed.
 func (f *File) Unchanged(ctx context.Context) error {
-	return f.named(f.version.Read(ctx, f.file, func() error { return nil }))
+	return f.named(f.version.Check(ctx, f.file))
 }
 
 // named adds the file's path to the one error that lacks it.
