@@ -46,11 +46,9 @@ func (m *Model) generationConfig(ignore *string) (*decoding.Config, error) {
 }
 
 // generationDiffersUnderLegacy reports whether the model's files ask for anything that a
-// job with a record of version 1 took no notice of.
+// job with a record of version 1 took no notice of. m must have the current defaults.
 func (m *Model) generationDiffersUnderLegacy() bool {
-	current := *m
-	current.legacy = false
-	own, err := current.generationConfig(new(string))
+	own, err := m.generationConfig(new(string))
 	if err != nil {
 		return true
 	}

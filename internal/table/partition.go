@@ -91,9 +91,6 @@ func (f *finder) findPartitions() (names []string, _ error) {
 // forFiles returns the options for a survey of the files themselves. They need not
 // have a partition's column, but where they do it must not be left out.
 func (o Options) forFiles(partitions []string) Options {
-	if len(partitions) == 0 {
-		return o
-	}
 	for _, name := range partitions {
 		if !o.keeps(name) && o.uses(name) {
 			o.Keep = append(slices.Clip(o.Keep), name)
@@ -176,9 +173,6 @@ func partitionColumn(name string, values [][]byte) (Column, error) {
 	n, _, err := parseNode([]format.SchemaElement{Leaf(name, format.Int64, nil)})
 	return Column{node: n, form: jsonlForm}, err
 }
-
-// Partitions returns the names of the last columns, which come from the names of folders.
-func (r *Reader) Partitions() []string { return r.partitions }
 
 // addPartitionCells completes a row of f. All its rows share the bytes of those cells.
 func (r *Reader) addPartitionCells(row *Row, f *file) {

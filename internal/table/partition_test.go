@@ -106,10 +106,10 @@ func TestPartitionsAreKeptOrDroppedLikeOtherColumns(t *testing.T) {
 
 func TestAnOldJobGetsNoPartitions(t *testing.T) {
 	r := mustOpen(t, Options{Legacy: true}, "testdata/hive")
-	if got := r.Schema().Names(); slices.Contains(got, "lang") || r.Partitions() != nil {
+	if got := r.Schema().Names(); slices.Contains(got, "lang") || r.partitions != nil {
 		t.Errorf("got the columns %q", got)
 	}
-	if got := mustOpen(t, Options{}, "testdata/hive").Partitions(); !slices.Equal(got, []string{"lang"}) {
+	if got := mustOpen(t, Options{}, "testdata/hive").partitions; !slices.Equal(got, []string{"lang"}) {
 		t.Errorf("a new job has the partitions %q", got)
 	}
 }
