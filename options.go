@@ -73,7 +73,7 @@ type Options struct {
 	Stats func(Stats)
 	// Logger, if set, is told of loads, jobs and failures, and never of a row's text.
 	Logger *slog.Logger
-	// Reclaim, if set, is called before the weights, the KV cache or a large zstd window take their memory.
+	// Reclaim, if set, is called before the weights, the KV cache or a large buffer for the input take their memory.
 	// Pass [runtime/debug.FreeOSMemory] where the process has little room beyond the budget.
 	Reclaim func()
 }

@@ -22,6 +22,7 @@ type csvSource struct {
 	columns int     // Only the first so many names are columns.
 	// mostCells, if set, is how many cells a row may have, blank ones included.
 	mostCells int
+	leading   int // So many names come before the first that is not kept.
 
 	// These describe the last record.
 	record record
@@ -74,8 +75,11 @@ func openCSV(h *handle, o Options, q quoting) (c *csvSource, fault, err error) {
 	c.consume()
 	// Python before 3.13 does not quote a cell for a carriage return, unless its lines end in one.
 	c.header.crIsText = !o.Legacy && bytes.HasSuffix(c.text, []byte("\n"))
-	for _, name := range uniqueNames(c.header.names) {
+	for i, name := range uniqueNames(c.header.names) {
 		c.used = append(c.used, o.uses(name))
+		if c.leading == i && o.keeps(name) {
+			c.leading++
+		}
 	}
 	return c, nil, nil
 }
@@ -337,15 +341,13 @@ func (c *csvSource) next() (Row, error) {
 // safeCells returns how many cells of a row that does not fit cannot hold the text of a column
 // that is not kept. A delimiter pushes such text to the right, and a line break into a short row.
 func (c *csvSource) safeCells() int {
-	names := uniqueNames(c.header.names[:c.columns])
-	first := slices.IndexFunc(names, func(name string) bool { return !c.options.keeps(name) })
 	switch {
-	case first < 0 || c.options.Legacy:
+	case c.leading >= c.columns || c.options.Legacy:
 		return c.columns
 	case len(c.record.cells) < c.header.width && c.broken == nil:
 		return 0
 	}
-	return first
+	return c.leading
 }
 
 var errRepeatedHeader = errors.New("the row repeats the header, as when files are joined: remove it, or pass the files separately")
