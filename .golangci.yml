@@ -10,10 +10,14 @@ linters:
   enable:
     - copyloopvar
     - errorlint
+    - lll
     - misspell # With no locale set, it accepts UK and US spellings alike.
     - nilerr
     - unconvert
   settings:
+    lll:
+      line-length: 120
+      tab-width: 4
     staticcheck:
       # Only the assembly generator imports avo, and with dots it reads like assembly.
       dot-import-whitelist:
@@ -21,6 +25,9 @@ linters:
         - github.com/mmcloughlin/avo/operand
   exclusions:
     rules:
+      # Go has no way to break a struct tag, which is where a flag's help is.
+      - source: '`[a-z]+:".*help:".*`$'
+        linters: [lll]
       # An example closes its model as a user would.
       - path: ^(examples/|example_test\.go)
         source: defer \w+\.Close\(\)

@@ -13,11 +13,11 @@ GOLANGCI := .tools/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 # A shared cache gives findings with another checkout's paths, where exclusions and nolint comments are not found.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/golangci-cache
 # The assembly generator is a module of its own, so ./... does not reach it.
-GENERATOR := internal/device/cpu/internal/kernel/gen
+GENERATOR := execute/cpu/internal/kernel/gen
 # The race detector is slow, so it gets the packages whose code or tests start goroutines. A test that
 # only puts other numbers through the same goroutines shortens or skips itself under -short.
-CONCURRENT := . ./pipeline $(addprefix ./internal/,stages residency lanes device device/cpu loader loader/internal/hub \
-	trace sinks prompt table tokenizer)
+CONCURRENT := . ./pipeline ./loader ./loader/internal/hub ./prefetch ./execute ./execute/cpu ./stages ./sinks \
+	$(addprefix ./internal/,device trace prompt table/... tokenizer)
 # prompt_cases.py comes last because it reads what tokenizer_cases.py writes.
 FIXTURES := $(filter-out %/prompt_cases.py,$(wildcard scripts/fixtures/*.py)) scripts/fixtures/prompt_cases.py
 
@@ -44,9 +44,9 @@ test-readers: build .tools/test/installed
 
 # On an arm64 machine, `make test` runs these and more, without an emulator.
 test-arm64: qemu
-	GOOS=linux GOARCH=arm64 go vet ./internal/device/cpu/internal/kernel
-	GOOS=linux GOARCH=arm64 go test -vet=off -exec qemu-aarch64 ./internal/device/cpu/internal/kernel
-	GOOS=linux GOARCH=arm64 go test -vet=off -exec qemu-aarch64 -short -run Transformers ./internal/lanes
+	GOOS=linux GOARCH=arm64 go vet ./execute/cpu/internal/kernel
+	GOOS=linux GOARCH=arm64 go test -vet=off -exec qemu-aarch64 ./execute/cpu/internal/kernel
+	GOOS=linux GOARCH=arm64 go test -vet=off -exec qemu-aarch64 -short -run Transformers ./execute
 
 qemu:
 	@command -v qemu-aarch64 >/dev/null || { \

@@ -14,9 +14,9 @@ import (
 	"github.com/sluice/sluice/internal/openai"
 	"github.com/sluice/sluice/internal/prompt"
 	"github.com/sluice/sluice/internal/sentence"
-	"github.com/sluice/sluice/internal/sinks"
-	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/sinks"
+	"github.com/sluice/sluice/stages"
 )
 
 // Requests answers an OpenAI batch file, with a line of JSON for each request, in

@@ -3,16 +3,16 @@ package sluice
 import (
 	"errors"
 
-	"github.com/sluice/sluice/internal/lanes"
+	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/openai"
 	"github.com/sluice/sluice/internal/sentence"
-	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/stages"
 )
 
 // onlyEmbeds reports whether the model was saved as an embedder, or cannot generate.
 func (m *Model) onlyEmbeds() bool {
-	return sentence.Saved(m.small.Files()) || m.lacks(lanes.Options{}) != nil
+	return sentence.Saved(m.small.Files()) || m.lacks(execute.Options{}) != nil
 }
 
 // embeddingRequests is the recipe of an [Embedding] whose texts are in requests.

@@ -6,14 +6,14 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/execute"
-	"github.com/sluice/sluice/internal/sinks"
 	"github.com/sluice/sluice/internal/size"
+	"github.com/sluice/sluice/sinks"
 )
 
 // borrow takes memory from the model's budget for work that is in no plan: opening a
 // table, a probe, packing or tokenizing. It replaces what the call borrowed before.
 // If the loaded model has none to spare, it is unloaded, or loaded again in less for
-// the calls that are running. The loan ends with giveBack, or when the call joins.
+// the calls that are running. The lease ends with giveBack, or when the call joins.
 func (c *call) borrow(ctx context.Context, uses []execute.Use) error {
 	e := c.model.engine
 	if err := e.takeTurn(ctx); err != nil {

@@ -5,10 +5,8 @@ import (
 	"context"
 
 	"github.com/sluice/sluice/execute"
-	"github.com/sluice/sluice/internal/lanes"
-	"github.com/sluice/sluice/internal/residency"
-	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/prefetch"
+	"github.com/sluice/sluice/stages"
 )
 
 // A call is one use of a model: a job, a stream or a stage. It is compiled, learns
@@ -18,10 +16,10 @@ type call struct {
 	recipe *recipe
 	stored *prefetch.Plan // to run in place of the planner's choice
 
-	lane    *lanes.Lane
+	lane    *execute.Lane
 	input   stages.Input
 	found   stages.Survey
-	demands residency.Job // without a budget
+	demands prefetch.Demands // without a budget
 	client  stages.Client
 
 	borrowed []execute.Use // It is under the engine's lock.

@@ -11,9 +11,9 @@ import (
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/sentence"
-	"github.com/sluice/sluice/internal/sinks"
-	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/sinks"
+	"github.com/sluice/sluice/stages"
 )
 
 const (

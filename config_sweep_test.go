@@ -19,9 +19,8 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/execute"
-	"github.com/sluice/sluice/internal/device/cpu"
-	"github.com/sluice/sluice/internal/lanes"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/execute/cpu"
+	"github.com/sluice/sluice/loader"
 )
 
 // configEdits gives the new value of each key of config.json, by a path with dots in it.
@@ -216,7 +215,7 @@ func refusalOf(sweep string, edits configEdits) (words string) {
 }
 
 func TestEveryConfigKeyIsHonouredOrRefused(t *testing.T) {
-	for _, step := range must(filepath.Glob("internal/lanes/steps/*.star")) {
+	for _, step := range must(filepath.Glob("execute/steps/*.star")) {
 		name := strings.TrimSuffix(filepath.Base(step), ".star")
 		if _, err := os.Stat(filepath.Join("testdata/config_sweep", name+".jsonl")); err != nil {
 			t.Errorf("add %s to scripts/fixtures/config_sweep.py: %v", name, err)
@@ -247,7 +246,7 @@ func replaySweep(t *testing.T, name string) {
 		for _, edits := range group.Cases {
 			check(t, os.WriteFile(filepath.Join(dir, "config.json"), edits.applyTo(config), 0o600))
 			got := group.Answer
-			graph, err := sweep.compile(t, dir, lanes.Options{})
+			graph, err := sweep.compile(t, dir, execute.Options{})
 			if err == nil && (!right[graph] || outsideGraph.MatchString(edits.String())) {
 				got, err = sweep.answer(t, dir)
 			}
@@ -270,7 +269,7 @@ func replaySweep(t *testing.T, name string) {
 }
 
 // compile spells out the graph that the sweep's task runs.
-func (s configSweep) compile(t *testing.T, dir string, o lanes.Options) (graph string, err error) {
+func (s configSweep) compile(t *testing.T, dir string, o execute.Options) (graph string, err error) {
 	checkpoint, err := loader.Open(t.Context(), dir, loader.Options{})
 	if err != nil {
 		return "", err
@@ -278,9 +277,9 @@ func (s configSweep) compile(t *testing.T, dir string, o lanes.Options) (graph s
 	defer func() { check(t, checkpoint.Close()) }()
 	heads := map[string]execute.Head{"generate": execute.Logits, "classify": execute.Classes, "embed": execute.Hidden}
 	o.Head = heads[s.Task]
-	o.Pooling = lanes.Mean
+	o.Pooling = execute.Mean
 	o.Context = s.context()
-	lane, err := lanes.Compile(checkpoint, must(cpu.New(cpu.KernelSets()[0], 1)), o)
+	lane, err := execute.Compile(checkpoint, must(cpu.New(cpu.KernelSets()[0], 1)), o)
 	if err != nil {
 		return "", err
 	}

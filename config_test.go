@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/lanes"
+	"github.com/sluice/sluice/execute"
 )
 
 // editedModel is the checkpoint of a sweep, with edits given as JSON.
@@ -215,8 +215,8 @@ func TestPublishedConfigsKeepTheirGraph(t *testing.T) {
 		"BERT":  {"bert", `"position_embedding_type":"absolute","gradient_checkpointing":false,"directionality":"bidi"`},
 	} {
 		sweep, dir := editedModel(t, c.sweep, "{"+c.edits+"}")
-		graph, err := sweep.compile(t, dir, lanes.Options{})
-		before := must(sweep.compile(t, dir, lanes.Options{Legacy: true}))
+		graph, err := sweep.compile(t, dir, execute.Options{})
+		before := must(sweep.compile(t, dir, execute.Options{Legacy: true}))
 		if err != nil || graph != before {
 			t.Errorf("%s: the graph differs from that of an old job, with the error %v", name, err)
 		}
@@ -227,8 +227,8 @@ func TestPublishedConfigsKeepTheirGraph(t *testing.T) {
 func TestGGUFFilesKeepTheirGraph(t *testing.T) {
 	for _, name := range []string{"embedder", "gemma3", "gpt2", "llama", "mistral", "mixtral", "phi3", "qwen2", "qwen3", "qwen3moe"} {
 		sweep, file := configSweep{Task: "embed"}, filepath.Join("testdata/gguf", name+".gguf")
-		graph, err := sweep.compile(t, file, lanes.Options{})
-		before := must(sweep.compile(t, file, lanes.Options{Legacy: true}))
+		graph, err := sweep.compile(t, file, execute.Options{})
+		before := must(sweep.compile(t, file, execute.Options{Legacy: true}))
 		if err != nil || graph != before {
 			t.Errorf("%s: the graph differs from that of an old job, with the error %v", name, err)
 		}
@@ -237,8 +237,8 @@ func TestGGUFFilesKeepTheirGraph(t *testing.T) {
 
 func TestOwnStepFileIsHeldToTheConfig(t *testing.T) {
 	const plain = "load('decoder.star', 'decoder')\ndef step(config, tokens):\n    return decoder(%s, tokens)\n"
-	step := func(config string) lanes.Options {
-		return lanes.Options{Step: &lanes.Step{Name: "my.star", Source: []byte(strings.Replace(plain, "%s", config, 1))}}
+	step := func(config string) execute.Options {
+		return execute.Options{Step: &execute.Step{Name: "my.star", Source: []byte(strings.Replace(plain, "%s", config, 1))}}
 	}
 	for _, c := range []struct{ sweep, edits, config, refusal string }{
 		{"mistral", `{}`, "config", "sliding_window of 21"},

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/execute"
-	"github.com/sluice/sluice/internal/residency"
 	"github.com/sluice/sluice/internal/size"
 	"github.com/sluice/sluice/prefetch"
 )
@@ -48,9 +47,9 @@ func (c *call) fixedUses(tokenizers int, own ...execute.Use) []execute.Use {
 // demand works out what the planner must provide for the call.
 func (c *call) demand(fixed []execute.Use) {
 	m, r := c.model, c.recipe
-	job := residency.Job{
+	job := prefetch.Demands{
 		Lane: c.lane, Policy: m.options.Policy, Threads: m.options.Threads, Fixed: fixed, RowBytes: c.found.RowBytes, Rows: c.found.Work,
-		Eager: m.options.NoCapture, ScratchDir: m.options.ScratchDir, Shape: execute.Shape{Candidates: r.sampling.Room(c.lane.Vocabulary()), Probes: r.probes},
+		Eager: m.options.NoCapture, ScratchDir: m.options.ScratchDir, Shape: execute.Shape{Candidates: r.sampling.MaxCandidates(c.lane.Vocabulary()), Probes: r.probes},
 	}
 	job.Shape.Adjustments = r.rules.MaxAdjustments(c.lane.Context())
 	if r.draws > 0 {
@@ -65,7 +64,7 @@ func (c *call) demand(fixed []execute.Use) {
 
 // jointDemands is those of some calls on one lane together, with what others have
 // borrowed. With no calls it has only that. The engine is locked.
-func (e *engine) jointDemands(calls []*call) (all residency.Job) {
+func (e *engine) jointDemands(calls []*call) (all prefetch.Demands) {
 	if len(calls) > 0 {
 		all = planningDemands(calls)
 	}
@@ -83,7 +82,7 @@ func (e *engine) jointDemands(calls []*call) (all residency.Job) {
 }
 
 // planningDemands is those of one or more calls together.
-func planningDemands(calls []*call) residency.Job {
+func planningDemands(calls []*call) prefetch.Demands {
 	all := calls[0].demands
 	all.Fixed = slices.Clone(all.Fixed)
 	for _, c := range calls[1:] {
@@ -121,7 +120,7 @@ func jointShape(a, b execute.Shape) execute.Shape {
 
 // suits reports whether the load can meet some demands on its lane, about as
 // fast as one that was planned for them.
-func (l *load) suits(job residency.Job) bool {
+func (l *load) suits(job prefetch.Demands) bool {
 	shape, was, is := l.plan.Shape, l.planned.Rows, job.Rows
 	switch {
 	case job.Shape.Candidates > shape.Candidates, job.Shape.Probes > shape.Probes, job.Shape.Adjustments > shape.Adjustments,
@@ -135,11 +134,11 @@ func (l *load) suits(job residency.Job) bool {
 }
 
 // spareBytes is what the budget has beyond the plan, with the given fixed uses in place of those planned.
-func (l *load) spareBytes(job residency.Job) int64 {
+func (l *load) spareBytes(job prefetch.Demands) int64 {
 	return l.plan.Budget - l.plan.Bytes() + execute.Total(l.planned.Fixed) - execute.Total(job.Fixed)
 }
 
 // rowBytes is the memory for rows in flight. They give way to other fixed uses than were planned.
-func (l *load) rowBytes(job residency.Job) int64 {
+func (l *load) rowBytes(job prefetch.Demands) int64 {
 	return max(l.plan.RowBytes+min(l.spareBytes(job), 0), 0)
 }

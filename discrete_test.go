@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/sim"
-	"github.com/sluice/sluice/internal/lanes"
 	"github.com/sluice/sluice/prefetch"
 )
 
@@ -26,7 +26,7 @@ type trial struct {
 	job   sluice.Job
 	task  sluice.Task
 	want  []byte
-	pass  *lanes.Pass // of the job's plan
+	pass  *execute.Pass // of the job's plan
 }
 
 var sampled = sluice.Generation{MaxTokens: 5, IgnoreEOS: true, Temperature: 0.9, TopK: 20, TokenIDs: true, Logprobs: true}
@@ -77,7 +77,7 @@ func (c trial) thin(t *testing.T, placements ...prefetch.Placement) trial {
 	if p.Bank != nil {
 		p.Bank.Slots, p.Bank.Scratch, p.Bank.Cached = 4, 3, 5
 	}
-	c.job.Plan, c.pass = &p.Plan, p.Pass()
+	c.job.Plan, c.pass = p, p.Pass()
 	return c
 }
 

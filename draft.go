@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/prompt"
-	"github.com/sluice/sluice/internal/stages"
+	"github.com/sluice/sluice/stages"
 )
 
 // A Prompt is what the model is fed for one row of a [Stream] or a [Stage]. Set one

@@ -5,10 +5,9 @@ import (
 	"math"
 
 	"github.com/sluice/sluice/execute"
-	"github.com/sluice/sluice/internal/lanes"
 	"github.com/sluice/sluice/internal/sentence"
-	"github.com/sluice/sluice/internal/sinks"
-	"github.com/sluice/sluice/internal/stages"
+	"github.com/sluice/sluice/sinks"
+	"github.com/sluice/sluice/stages"
 )
 
 // An Embedding turns each text into a vector. It pools and normalises as the
@@ -30,7 +29,7 @@ func (e Embedding) prepare(m *Model) (*recipe, func(*stages.Row) []float32, erro
 	r.settings = e
 	r.form.input = embedder.Input
 	r.scaling = scaling{normalize: embedder.Normalize, width: embedder.Width}
-	r.lane.Pooling = lanes.Pooling(embedder.Pooling)
+	r.lane.Pooling = execute.Pooling(embedder.Pooling)
 	return r, func(row *stages.Row) []float32 { return embeddingOf(embedder, row.Values) }, nil
 }
 
@@ -60,7 +59,7 @@ func (m *Model) sentenceFiles() sentence.Source {
 // valuesRecipe starts the recipe of a task that takes a head's values for a whole text, usually of at most so many tokens.
 func valuesRecipe(name string, head execute.Head, usual int) *recipe {
 	return &recipe{
-		name: name, lane: lanes.Options{Head: head, Usual: usual}, form: textForm{whole: true}, bare: true,
+		name: name, lane: execute.Options{Head: head, Usual: usual}, form: textForm{whole: true}, bare: true,
 		task: func(*Model) stages.Task { return stages.Values{} },
 	}
 }

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/sluice/sluice/internal/lanes"
-	"github.com/sluice/sluice/internal/residency"
-	"github.com/sluice/sluice/internal/stages"
+	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/prefetch"
+	"github.com/sluice/sluice/stages"
 )
 
 // ErrClosed is wrapped by the error of a call that [Model.Close] stopped or came before.
@@ -25,7 +25,7 @@ type engine struct {
 	meter meter
 
 	turn  chan struct{} // its one token is the right to compile, to join and to load
-	lanes map[laneKey]*lanes.Lane
+	lanes map[laneKey]*execute.Lane
 
 	mu        sync.Mutex
 	calls     []*call
@@ -38,11 +38,11 @@ type engine struct {
 // another commit, or to other kernels.
 type laneKey struct {
 	revision, kernels string
-	options           lanes.Options
+	options           execute.Options
 }
 
 func newEngine() *engine {
-	e := &engine{queue: stages.NewQueue(), turn: make(chan struct{}, 1), lanes: map[laneKey]*lanes.Lane{}, abandon: func() {}}
+	e := &engine{queue: stages.NewQueue(), turn: make(chan struct{}, 1), lanes: map[laneKey]*execute.Lane{}, abandon: func() {}}
 	e.life, e.end = context.WithCancelCause(context.Background())
 	e.endTurn()
 	return e
@@ -83,7 +83,7 @@ func (e *engine) takeTurn(ctx context.Context) error {
 func (e *engine) endTurn() { e.turn <- struct{}{} }
 
 // lane compiles the model's lane on its first use. It lasts until the model is closed.
-func (m *Model) lane(ctx context.Context, o lanes.Options) (_ *lanes.Lane, err error) {
+func (m *Model) lane(ctx context.Context, o execute.Options) (_ *execute.Lane, err error) {
 	o.Legacy = m.legacy
 	e, key := m.engine, laneKey{m.small.Revision(), m.options.Kernels, o}
 	if err := e.takeTurn(ctx); err != nil {
@@ -133,7 +133,7 @@ func (e *engine) join(ctx context.Context, c *call, begin func() error) (loaded 
 // reloadInTurn replaces the load by one that the planner's call chooses, for the sake of
 // a newcomer. It needs the turn, and ends it. Other calls may be waiting for the load, so
 // that goes on even if ctx ends the wait.
-func (e *engine) reloadInTurn(ctx context.Context, planner, newcomer *call, all residency.Job) error {
+func (e *engine) reloadInTurn(ctx context.Context, planner, newcomer *call, all prefetch.Demands) error {
 	loading, abandon := context.WithCancel(e.life)
 	e.change(func() { e.abandon = abandon })
 	done := make(chan error, 1)
@@ -156,7 +156,7 @@ func (e *engine) reloadInTurn(ctx context.Context, planner, newcomer *call, all 
 
 // consider returns what all the calls will demand with c among them, and whether
 // the latest load provides that. The error says why no other could.
-func (e *engine) consider(c *call) (all residency.Job, l *load, suits bool, err error) {
+func (e *engine) consider(c *call) (all prefetch.Demands, l *load, suits bool, err error) {
 	e.mu.Lock()
 	others, l := slices.Clone(e.calls), e.load
 	all = e.jointDemands(append(others, c))
@@ -190,7 +190,7 @@ func (e *engine) consider(c *call) (all residency.Job, l *load, suits bool, err 
 }
 
 // reload replaces the load. The rows that it is computing finish first, and the others wait.
-func (e *engine) reload(ctx context.Context, planner, newcomer *call, all residency.Job) error {
+func (e *engine) reload(ctx context.Context, planner, newcomer *call, all prefetch.Demands) error {
 	e.mu.Lock()
 	old, alone := e.load, len(without(e.calls, newcomer)) == 0
 	e.mu.Unlock()

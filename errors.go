@@ -7,8 +7,8 @@ import (
 	"syscall"
 
 	"github.com/sluice/sluice/execute"
-	"github.com/sluice/sluice/internal/loader"
 	"github.com/sluice/sluice/internal/parsecost"
+	"github.com/sluice/sluice/loader"
 	"github.com/sluice/sluice/prefetch"
 )
 

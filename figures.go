@@ -27,11 +27,12 @@ type figures struct {
 // figures waits for the end of a pass.
 func (l *load) figures(ctx context.Context) (f figures, err error) {
 	e, c := &l.engine, &l.engine.Counts
-	err = e.Between(ctx, func() {
+	err = e.Runner.Between(ctx, func() {
+		r, s := e.Runner.Counts(), e.Store.Counts()
 		f = figures{
-			load: l, passes: c.Passes.Load(), computed: c.Computed.Load(), drawn: c.Drawn.Load(), shared: c.Shared.Load(),
+			load: l, passes: r.Passes, computed: r.Tokens, drawn: r.Samples, shared: c.Shared.Load(),
 			duplicates: c.Duplicates.Load(), preemptions: c.Preemptions.Load(),
-			hits: c.Hits.Load(), stalls: c.Stalls.Load(), stalled: c.Stalled.Load(), uploading: c.Uploading.Load(), evictions: c.Evictions.Load(),
+			hits: s.Hits, stalls: s.Stalls, stalled: int64(s.Stalled), uploading: int64(s.Uploading), evictions: s.Evictions,
 			stages: l.pipeline.Stats(), moved: e.Store.Transfers(), workspace: e.Runner.PeakWorkspace(),
 		}
 		f.captured, f.regions = e.Runner.Captured()

@@ -9,8 +9,8 @@ import (
 
 	"github.com/sluice/sluice/internal/decoding"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/sinks"
-	"github.com/sluice/sluice/internal/stages"
+	"github.com/sluice/sluice/sinks"
+	"github.com/sluice/sluice/stages"
 )
 
 // A Generation says how text is generated. The zero value is greedy, with up to 256 tokens.

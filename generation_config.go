@@ -7,8 +7,7 @@ import (
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/decoding"
-	"github.com/sluice/sluice/internal/lanes"
-	"github.com/sluice/sluice/internal/stages"
+	"github.com/sluice/sluice/stages"
 )
 
 // generationConfig reads the model's own settings for generating. It leaves out
@@ -32,7 +31,7 @@ func (m *Model) generationConfig(ignore *string) (*decoding.Config, error) {
 	}
 	if err != nil {
 		// The settings are beside the point if the model cannot generate at all.
-		if _, cannot := lanes.Compile(m.small, m.device, lanes.Options{Step: m.step}); !is[*execute.UnboundError](cannot) && cannot != nil {
+		if _, cannot := execute.Compile(m.small, m.device, execute.Options{Step: m.step}); !is[*execute.UnboundError](cannot) && cannot != nil {
 			return nil, m.blame(cannot)
 		}
 		return nil, m.unsuited(err)

@@ -20,7 +20,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/filehash"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 	"github.com/sluice/sluice/prefetch"
 )
 

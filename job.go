@@ -11,11 +11,11 @@ import (
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/prompt"
-	"github.com/sluice/sluice/internal/sinks"
-	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/internal/table"
 	"github.com/sluice/sluice/internal/trace"
 	"github.com/sluice/sluice/prefetch"
+	"github.com/sluice/sluice/sinks"
+	"github.com/sluice/sluice/stages"
 )
 
 // A Job says where rows come from, how each becomes a prompt, and where the results go.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/excerpt"
-	"github.com/sluice/sluice/internal/sinks"
-	"github.com/sluice/sluice/internal/stages"
+	"github.com/sluice/sluice/sinks"
+	"github.com/sluice/sluice/stages"
 )
 
 // ErrEveryRowFailed is wrapped by the error of a job in which no row had a

@@ -9,10 +9,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/lanes"
-	"github.com/sluice/sluice/internal/sinks"
-	"github.com/sluice/sluice/internal/stages"
+	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/sinks"
+	"github.com/sluice/sluice/stages"
 )
 
 // errNotContinued ends an attempt with the legacy defaults, once the job has turned out
@@ -100,7 +100,7 @@ func (j *openJob) resultsDifferUnderLegacy() bool {
 	}
 	options := r.lane
 	options.Step = m.step
-	return lanes.DiffersUnderLegacy(j.lane.Checkpoint(), j.lane.Context(), options)
+	return execute.DiffersUnderLegacy(j.lane.Checkpoint(), j.lane.Context(), options)
 }
 
 // isPipe reports whether an input can be read only once.

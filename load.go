@@ -6,16 +6,16 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice/sluice/internal/residency"
-	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/pipeline"
+	"github.com/sluice/sluice/prefetch"
+	"github.com/sluice/sluice/stages"
 )
 
 // A load is a model in memory, as a plan has divided it, and the stages that take
 // the queue's rows through it. It frees that memory when they end.
 type load struct {
-	planned  residency.Job
-	plan     *residency.Plan
+	planned  prefetch.Demands
+	plan     *prefetch.Plan
 	engine   stages.Engine
 	pipeline *pipeline.Pipeline
 
@@ -30,7 +30,7 @@ var errReplaced = errors.New("the model is being loaded again")
 
 // load takes a plan's memory, reads the weights that stay, and starts the stages,
 // which outlast ctx.
-func (m *Model) load(ctx context.Context, planned residency.Job, plan *residency.Plan) (*load, error) {
+func (m *Model) load(ctx context.Context, planned prefetch.Demands, plan *prefetch.Plan) (*load, error) {
 	// Once the weights have been hashed, an edit that puts their modification time back is told from a chmod.
 	if _, err := planned.Lane.Checkpoint().Hash(ctx); err != nil {
 		return nil, err
@@ -42,7 +42,7 @@ func (m *Model) load(ctx context.Context, planned residency.Job, plan *residency
 	// What was needed only to get this far must not be resident beside the weights,
 	// nor what settling them needed beside the KV cache.
 	m.options.Reclaim()
-	store, runner, err := residency.Start(life, m.device, plan, m.options.Reclaim)
+	store, runner, err := prefetch.Start(life, m.device, plan, m.options.Reclaim)
 	if abandoned := !stop(); err != nil {
 		l.cancel(nil)
 		return nil, err
@@ -71,7 +71,7 @@ func (l *load) run(ctx context.Context, m *Model) {
 		m.options.Logger.ErrorContext(ctx, "model failed", "model", m.name, "error", err)
 	}
 	l.cancel(nil)
-	_ = l.engine.Between(context.Background(), func() { l.err = errors.Join(l.engine.Runner.Close(), l.engine.Store.Close()) })
+	_ = l.engine.Runner.Between(context.Background(), func() { l.err = errors.Join(l.engine.Runner.Close(), l.engine.Store.Close()) })
 }
 
 // drain waits for the rows that are being computed.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/machine"
-	"github.com/sluice/sluice/internal/sinks"
+	"github.com/sluice/sluice/sinks"
 )
 
 // MergeOptions is the settings of [Merge].

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/device/cpu"
+	"github.com/sluice/sluice/execute/cpu"
 )
 
 var addNumerics = flag.Bool("add-numerics", false, "add the bits of new jobs and new numerics to "+numericsPath)

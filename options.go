@@ -10,9 +10,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/device/cpu"
-	"github.com/sluice/sluice/internal/lanes"
 	"github.com/sluice/sluice/internal/machine"
 	"github.com/sluice/sluice/prefetch"
 )
@@ -82,7 +81,7 @@ type Options struct {
 type settings struct {
 	options     Options
 	device      device.Device
-	step        *lanes.Step
+	step        *execute.Step
 	autoKernels bool
 	engine      *engine
 	// legacy is set while a job with a record of version 1 is continued. Such a job
@@ -110,10 +109,10 @@ func (o Options) resolve() (s settings, err error) {
 		}
 	}
 	if o.Step != "" {
-		s.step = &lanes.Step{Name: o.Step}
+		s.step = &execute.Step{Name: o.Step}
 		f, err := os.Open(o.Step)
 		if err == nil {
-			s.step.Source, err = io.ReadAll(io.LimitReader(f, lanes.MaxStepBytes+1)) // Compile refuses that many
+			s.step.Source, err = io.ReadAll(io.LimitReader(f, execute.MaxStepBytes+1)) // Compile refuses that many
 			err = errors.Join(err, f.Close())
 		}
 		if err != nil {

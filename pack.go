@@ -7,8 +7,7 @@ import (
 	"os"
 
 	"github.com/sluice/sluice/execute"
-	"github.com/sluice/sluice/internal/lanes"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 // PackOptions adjusts [Model.Pack].
@@ -27,9 +26,9 @@ func (m *Model) Pack(ctx context.Context, path string, o PackOptions) (err error
 	if err == nil && (!o.Overwrite || existing.IsDir()) {
 		return usagef("output %s: %w: name another file, or pass --overwrite to replace a file", path, fs.ErrExist)
 	}
-	lane, err := m.compile(ctx, lanes.Options{})
+	lane, err := m.compile(ctx, execute.Options{})
 	if other, ok := errors.AsType[*execute.HeadError](err); ok && len(other.Has) > 0 {
-		lane, err = m.compile(ctx, lanes.Options{Head: other.Has[len(other.Has)-1], Pooling: lanes.Mean})
+		lane, err = m.compile(ctx, execute.Options{Head: other.Has[len(other.Has)-1], Pooling: execute.Mean})
 	}
 	if err != nil {
 		return err

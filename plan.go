@@ -8,7 +8,6 @@ import (
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/residency"
 	"github.com/sluice/sluice/prefetch"
 )
 
@@ -20,10 +19,10 @@ func (m *Model) Plan(ctx context.Context, job Job, task Task) (*prefetch.Plan, e
 	if err != nil {
 		return nil, err
 	}
-	return &plan.Plan, nil
+	return plan, nil
 }
 
-func (m *Model) plan(ctx context.Context, job Job, task Task) (plan *residency.Plan, err error) {
+func (m *Model) plan(ctx context.Context, job Job, task Task) (plan *prefetch.Plan, err error) {
 	ctx, release := m.engine.within(ctx)
 	defer release(&err)
 	err = m.with(ctx, job, task, true, func(j *openJob) (err error) {
@@ -53,17 +52,17 @@ func (m *Model) plan(ctx context.Context, job Job, task Task) (plan *residency.P
 }
 
 // fund gives some demands the budgets of a load that starts now.
-func (m *Model) fund(job *residency.Job) (err error) {
+func (m *Model) fund(job *prefetch.Demands) (err error) {
 	if job.Budget, err = m.budget(); err == nil {
-		job.DeviceSpare, err = residency.DeviceSpare(m.device)
+		job.DeviceSpare, err = prefetch.DeviceSpare(m.device)
 	}
 	return err
 }
 
 // feasible says why no plan meets some demands, if none does.
-func (c *call) feasible(job residency.Job) (err error) {
+func (c *call) feasible(job prefetch.Demands) (err error) {
 	if c.stored != nil {
-		_, err = residency.Adopt(c.stored, job)
+		_, err = prefetch.Adopt(c.stored, job)
 	} else {
 		_, err = job.Minimum()
 	}
@@ -71,10 +70,10 @@ func (c *call) feasible(job residency.Job) (err error) {
 }
 
 // choose makes a plan, or adopts the job's.
-func (c *call) choose(ctx context.Context, job residency.Job, forecast bool) (*residency.Plan, error) {
-	choose := residency.Choose
+func (c *call) choose(ctx context.Context, job prefetch.Demands, forecast bool) (*prefetch.Plan, error) {
+	choose := prefetch.Choose
 	if c.stored != nil {
-		choose = func(job residency.Job) (*residency.Plan, error) { return residency.Adopt(c.stored, job) }
+		choose = func(job prefetch.Demands) (*prefetch.Plan, error) { return prefetch.Adopt(c.stored, job) }
 	}
 	plan, err := choose(job)
 	// Speeds matter only where there is a choice between the wave and the weights.
@@ -89,7 +88,7 @@ func (c *call) choose(ctx context.Context, job residency.Job, forecast bool) (*r
 			return nil, err
 		}
 	}
-	speeds, err := residency.Probe(ctx, c.model.device, &job, memory, probeTime(plan, job.Rows, forecast))
+	speeds, err := prefetch.Probe(ctx, c.model.device, &job, memory, probeTime(plan, job.Rows, forecast))
 	if errors.Is(err, device.ErrFull) && !forecast {
 		return plan, nil // it may fit all the same, or be made to
 	} else if err != nil {
@@ -104,13 +103,13 @@ func (c *call) choose(ctx context.Context, job residency.Job, forecast bool) (*r
 const forecastProbeBytes = 64 << 20
 
 // probeBytes is memory that the budget has, and that the job has yet to use.
-func probeBytes(job *residency.Job, plan *residency.Plan) int {
+func probeBytes(job *prefetch.Demands, plan *prefetch.Plan) int {
 	room := job.Budget - job.RowBytes - int64(plan.Pass().Needs(plan.Shape).Heap) - execute.Total(job.Fixed)
 	return int(min(room/2, 1<<30))
 }
 
 // probeTime is a small part of the time that the job might take.
-func probeTime(plan *residency.Plan, rows prefetch.Rows, forecast bool) time.Duration {
+func probeTime(plan *prefetch.Plan, rows prefetch.Rows, forecast bool) time.Duration {
 	const secondsPerByte = 5e-12 // of weights, for each token, on a few cores
 	seconds := float64(rows.Count) * (rows.Prompt + rows.Output) * secondsPerByte
 	if plan.Device != nil {

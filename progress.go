@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/prefetch"
+	"github.com/sluice/sluice/stages"
 )
 
 // Progress is how far a job has come.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/sluice/sluice/internal/prompt"
 	"github.com/sluice/sluice/internal/sentence"
-	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/stages"
 )
 
 // template returns that of the job's text.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/sluice/sluice/internal/lanes"
+	"github.com/sluice/sluice/execute"
 )
 
 const (
@@ -123,7 +123,7 @@ func readRecord(text []byte) (*record, error) {
 func differ(a, b string) bool { return a != b && a != "" && b != "" }
 
 // numerics names the arithmetic of a lane. Jobs with equal names give equal bits.
-func numerics(lane *lanes.Lane) string {
+func numerics(lane *execute.Lane) string {
 	return fmt.Sprintf("%d/%s/%s", numericsVersion, lane.Traits().Numerics, lane.Operand())
 }
 

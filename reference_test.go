@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/device/cpu"
+	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/internal/hubtest"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 	"github.com/sluice/sluice/prefetch"
 )
 

@@ -9,9 +9,9 @@ import (
 
 	"github.com/sluice/sluice/capture"
 	"github.com/sluice/sluice/internal/machine"
-	"github.com/sluice/sluice/internal/sinks"
 	"github.com/sluice/sluice/pipeline"
 	"github.com/sluice/sluice/prefetch"
+	"github.com/sluice/sluice/sinks"
 )
 
 // reportVersion is the version of a Report's JSON form.

@@ -4,9 +4,9 @@ import (
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/prompt"
 	"github.com/sluice/sluice/internal/sentence"
-	"github.com/sluice/sluice/internal/sinks"
-	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/sinks"
+	"github.com/sluice/sluice/stages"
 )
 
 // A Reranking scores how well a cross-encoder finds that a row's document answers

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice/sluice/internal/device/cpu"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/execute/cpu"
+	"github.com/sluice/sluice/loader"
 )
 
 // prepare finds what an earlier run of the job has done, and takes over its model's

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/device/cpu"
 	"github.com/sluice/sluice/internal/device/sim"
 )
 
@@ -50,7 +50,7 @@ func TestAChangedJobIsRefusedByName(t *testing.T) {
 	other := copyTiny(t, t.TempDir())
 	flipWeight(t, other)
 	step := filepath.Join(t.TempDir(), "own.star")
-	check(t, os.WriteFile(step, must(os.ReadFile("internal/lanes/steps/llama.star")), 0o666))
+	check(t, os.WriteFile(step, must(os.ReadFile("execute/steps/llama.star")), 0o666))
 	first := unfinished(t, tiny, sluice.Options{})
 	for want, change := range map[string]func(*call){
 		"the input has changed":              func(c *call) { c.Inputs = jobOf[any](t, "one", "Two", nil, "four").Inputs },

@@ -5,9 +5,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/internal/trace"
 	"github.com/sluice/sluice/pipeline"
+	"github.com/sluice/sluice/sinks"
+	"github.com/sluice/sluice/stages"
 )
 
 // Run does a task with every row of a table. It starts the job, continues it, or
@@ -76,7 +77,7 @@ func (j *openJob) startTrace(p *pipeline.Pipeline, l *load) (stop func(), err er
 		return func() {}, nil
 	}
 	own := len(p.Stats())
-	stopPasses, stopStages := l.engine.Watch(j.trace.Pass), l.pipeline.Watch(func(a pipeline.Activity) {
+	stopPasses, stopStages := l.engine.Runner.Watch(j.trace.Pass), l.pipeline.Watch(func(a pipeline.Activity) {
 		a.Stage += own
 		j.trace.Stage(a)
 	})
@@ -91,7 +92,7 @@ func (j *openJob) startTrace(p *pipeline.Pipeline, l *load) (stop func(), err er
 func (j *openJob) run(ctx context.Context, p *pipeline.Pipeline, rows *pipeline.Chan[*stages.Row], l *load) (*Report, error) {
 	sink := newJobSink(j)
 	done := &sink.done
-	stages.Write(p, rows, sink, cmp.Or(j.CommitEvery, defaultCommitEvery))
+	sinks.Write(p, rows, sink, cmp.Or(j.CommitEvery, defaultCommitEvery))
 	tokens := &j.client.Tokens
 	if l == nil {
 		tokens = &done.prompt

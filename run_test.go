@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/prefetch"
+	"github.com/sluice/sluice/stages"
 )
 
 func TestTimeLeftFollowsTokensAndLearnsTheLengthOfOutputs(t *testing.T) {

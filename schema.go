@@ -8,8 +8,8 @@ import (
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/chat"
 	"github.com/sluice/sluice/internal/grammar"
-	"github.com/sluice/sluice/internal/sinks"
-	"github.com/sluice/sluice/internal/stages"
+	"github.com/sluice/sluice/sinks"
+	"github.com/sluice/sluice/stages"
 )
 
 // constrain adds g's schema to the recipe that g would have without one.

@@ -3,8 +3,8 @@ package sluice
 import (
 	"math"
 
-	"github.com/sluice/sluice/internal/sinks"
-	"github.com/sluice/sluice/internal/stages"
+	"github.com/sluice/sluice/sinks"
+	"github.com/sluice/sluice/stages"
 )
 
 // A Scoring finds how likely the model finds each token after a row's first. The

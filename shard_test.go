@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/device/cpu"
+	"github.com/sluice/sluice/execute/cpu"
 )
 
 // sharded is a sampled job of seven rows, of which the third and sixth fail.

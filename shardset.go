@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/sinks"
 	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/sinks"
 )
 
 // A shardSet is the files of one job's shards. It keeps one record for them all.

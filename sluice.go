@@ -38,10 +38,9 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/execute"
-	"github.com/sluice/sluice/internal/lanes"
-	"github.com/sluice/sluice/internal/loader"
 	"github.com/sluice/sluice/internal/parsecost"
 	"github.com/sluice/sluice/internal/tokenizer"
+	"github.com/sluice/sluice/loader"
 )
 
 // A Model is a checkpoint and the engine that runs it. It is safe for concurrent
@@ -89,7 +88,7 @@ func (s settings) open(ctx context.Context, name string) (*Model, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		// A family that has no step is the real cause, whatever its tokenizer is like.
 		if _, absent := fs.Stat(small.Files(), "config.json"); absent == nil {
-			if _, family := lanes.Compile(small, s.device, lanes.Options{Step: m.step}); is[*execute.NotYetError](family) {
+			if _, family := execute.Compile(small, s.device, execute.Options{Step: m.step}); is[*execute.NotYetError](family) {
 				err = family
 			}
 		}
@@ -108,11 +107,11 @@ func (m *Model) Close() error { return m.close() }
 
 // compile opens the weights, downloading them if need be, and builds their lane.
 // The caller closes the lane's checkpoint.
-func (m *Model) compile(ctx context.Context, o lanes.Options) (*lanes.Lane, error) {
+func (m *Model) compile(ctx context.Context, o execute.Options) (*execute.Lane, error) {
 	o.Step, o.Precision, o.Context = m.step, m.options.Precision, m.options.MaxContext
 	// With no weights nothing can bind, but what is refused before that saves a download.
 	if m.small.Revision() != "" && m.small.Config() != nil {
-		if _, err := lanes.Compile(m.small, m.device, o); !is[*execute.UnboundError](err) {
+		if _, err := execute.Compile(m.small, m.device, o); !is[*execute.UnboundError](err) {
 			return nil, m.blame(err)
 		}
 	}
@@ -120,7 +119,7 @@ func (m *Model) compile(ctx context.Context, o lanes.Options) (*lanes.Lane, erro
 	if err != nil {
 		return nil, err
 	}
-	lane, err := lanes.Compile(weights, m.device, o)
+	lane, err := execute.Compile(weights, m.device, o)
 	if err != nil {
 		return nil, errors.Join(m.blame(err), weights.Close())
 	}
@@ -128,10 +127,10 @@ func (m *Model) compile(ctx context.Context, o lanes.Options) (*lanes.Lane, erro
 }
 
 // lacks returns the error for a head that the model does not have, or nil. It needs no weights.
-func (m *Model) lacks(o lanes.Options) error {
+func (m *Model) lacks(o execute.Options) error {
 	o.Step = m.step
 	o.Legacy = m.legacy
-	if _, err := lanes.Compile(m.small, m.device, o); is[*execute.HeadError](err) {
+	if _, err := execute.Compile(m.small, m.device, o); is[*execute.HeadError](err) {
 		return err
 	}
 	return nil

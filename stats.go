@@ -42,7 +42,7 @@ func (m *meter) retire(l *load) { m.retired = l.addTo(m.retired) }
 func (l *load) addTo(s Stats) Stats {
 	if l != nil {
 		c := &l.engine.Counts
-		s.Passes, s.ComputedTokens, s.SharedTokens = s.Passes+c.Passes.Load(), s.ComputedTokens+c.Computed.Load(), s.SharedTokens+c.Shared.Load()
+		s.Passes, s.ComputedTokens, s.SharedTokens = s.Passes+l.engine.Runner.Counts().Passes, s.ComputedTokens+l.engine.Runner.Counts().Tokens, s.SharedTokens+c.Shared.Load()
 		s.WeightBytesRead += weightBytes(l.engine.Store.Transfers())
 		s.Loads, s.PlannedBytes = s.Loads+1, l.plan.Bytes()
 	}

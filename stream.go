@@ -5,8 +5,8 @@ import (
 	"context"
 	"iter"
 
-	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/pipeline"
+	"github.com/sluice/sluice/stages"
 )
 
 // A Result is what came of one of the caller's values.

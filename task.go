@@ -4,11 +4,10 @@ import (
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/decoding"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/lanes"
 	"github.com/sluice/sluice/internal/prompt"
-	"github.com/sluice/sluice/internal/sinks"
-	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/sinks"
+	"github.com/sluice/sluice/stages"
 )
 
 // A Task is what a model does with each row: a [Generation], a [Scoring], an
@@ -55,13 +54,13 @@ type recipe struct {
 	results func(*openJob, *stages.Row) []any                    // a value for each of fields
 	line    func(*openJob) func([]byte, table.Row, []any) []byte // see sinks.Layout
 
-	reserve     int           // the tokens that a row may generate, or stages.Rest if each row says
-	reserveName string        // for messages; empty for --max-tokens
-	draws       int           // that a row takes, if not one for each token that it generates
-	lane        lanes.Options // the head, and the usual context
-	parts       int           // the most that a row has; see stages.Draft
-	labels      int           // whose log-probabilities a row holds
-	values      int           // that the head must give, if that is known
+	reserve     int             // the tokens that a row may generate, or stages.Rest if each row says
+	reserveName string          // for messages; empty for --max-tokens
+	draws       int             // that a row takes, if not one for each token that it generates
+	lane        execute.Options // the head, and the usual context
+	parts       int             // the most that a row has; see stages.Draft
+	labels      int             // whose log-probabilities a row holds
+	values      int             // that the head must give, if that is known
 	scaling     scaling
 	sampling    device.Sampling
 	rules       decoding.Rules // the most demanding that a row may have

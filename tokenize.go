@@ -4,9 +4,9 @@ import (
 	"context"
 
 	"github.com/sluice/sluice/execute"
-	"github.com/sluice/sluice/internal/sinks"
-	"github.com/sluice/sluice/internal/stages"
 	"github.com/sluice/sluice/pipeline"
+	"github.com/sluice/sluice/sinks"
+	"github.com/sluice/sluice/stages"
 )
 
 // A Tokenization writes the column token_ids: exactly what a [Generation] would feed

@@ -16,12 +16,12 @@ import (
 	"github.com/klauspost/cpuid/v2"
 	"github.com/shirou/gopsutil/v4/mem"
 
+	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/internal/benchrun"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/device/cpu"
-	"github.com/sluice/sluice/internal/loader"
 	"github.com/sluice/sluice/internal/machine"
 	"github.com/sluice/sluice/internal/size"
+	"github.com/sluice/sluice/loader"
 )
 
 // Limits is the most that a machine can do in a second.

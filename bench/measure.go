@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/internal/benchrun"
-	"github.com/sluice/sluice/internal/device/cpu"
 )
 
 // defaultContext is the length of a row that sluice generate takes without being told.

@@ -12,10 +12,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/device/cpu"
-	"github.com/sluice/sluice/internal/lanes"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/internal/machine"
+	"github.com/sluice/sluice/loader"
 )
 
 var tiny = llama{hidden: 64, layers: 2, heads: 4, kvHeads: 2, ffn: 96, vocabulary: 9001, positions: 128}
@@ -43,7 +43,7 @@ func weightsIn(t *testing.T, dir string) map[string][]byte {
 	defer c.Close() //nolint:errcheck // only read
 	d, err := cpu.New(cpu.KernelSets()[0], 1)
 	if err == nil {
-		_, err = lanes.Compile(c, d, lanes.Options{})
+		_, err = execute.Compile(c, d, execute.Options{})
 	}
 	if err != nil {
 		t.Fatal(err)

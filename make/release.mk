@@ -1,6 +1,6 @@
 DIST ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 
-.PHONY: dist test-release api
+.PHONY: dist test-release
 
 # An archive for each of DIST, and their checksums.
 dist:
@@ -20,7 +20,3 @@ dist:
 test-release:
 	$(MAKE) dist DIST=$$(go env GOOS)/$$(go env GOARCH)
 	scripts/check-release
-
-# Adds what is newly exported to the record that the tests compare with.
-api:
-	go test ./internal/api -run Recorded -count 1 -update

@@ -32,6 +32,14 @@ type Plan struct {
 	Forecast  *Forecast        `json:"forecast,omitempty"`
 	Tensors   []Tensor         `json:"tensors,omitempty"`
 	Regions   []capture.Region `json:"regions,omitempty"` // the segments and seams of a pass
+
+	// [Choose] and [Adopt] set the rest, which binds the plan to a lane.
+	pass        *execute.Pass
+	sizer       *bankSizer
+	threads     int
+	scratchDir  string
+	pinnedBytes int64    // of the host, for a discrete device
+	chosenFor   *Demands // nil if it was adopted
 }
 
 // A DevicePlan is how a plan divides the memory of a discrete device.

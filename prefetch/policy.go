@@ -82,6 +82,17 @@ func WithQueueCapacity(units int) Option { return func(p *Policy) { p.open().Que
 // WithDeviceDepth bounds the streamed units that are on the device at once.
 func WithDeviceDepth(units int) Option { return func(p *Policy) { p.open().DeviceDepth = &units } }
 
+// Share returns the policy for one of n lanes that have its budgets between them.
+func (p Policy) Share(n int) Policy {
+	c := p.open()
+	for _, budget := range []**int64{&c.HostBudget, &c.DeviceBudget, &c.BankBudget} {
+		if *budget != nil {
+			*budget = new(**budget / int64(n))
+		}
+	}
+	return p
+}
+
 // NewPolicy builds a policy and checks that its controls agree.
 func NewPolicy(options ...Option) (Policy, error) {
 	var p Policy

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/bench"
+	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/internal/cli"
-	"github.com/sluice/sluice/internal/device/cpu"
 	"github.com/sluice/sluice/internal/machine"
 )
 

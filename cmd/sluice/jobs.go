@@ -13,10 +13,10 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/cli"
-	"github.com/sluice/sluice/internal/sinks"
 	"github.com/sluice/sluice/internal/size"
 	"github.com/sluice/sluice/internal/table"
 	"github.com/sluice/sluice/internal/trace"
+	"github.com/sluice/sluice/sinks"
 )
 
 // runJob shows a job's progress, sums it up and writes its report.

@@ -6,9 +6,7 @@ import (
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/device/sim"
-	"github.com/sluice/sluice/internal/lanes"
-	"github.com/sluice/sluice/internal/loader"
-	"github.com/sluice/sluice/internal/residency"
+	"github.com/sluice/sluice/loader"
 	"github.com/sluice/sluice/prefetch"
 )
 
@@ -18,19 +16,19 @@ func TestAPlanForAGPUShowsBothBudgets(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = c.Close() }()
-	job := residency.Job{
+	job := prefetch.Demands{
 		Threads: 1, Budget: 64 << 20, DeviceSpare: 32 << 20, Rows: prefetch.Rows{Count: 100, Prompt: 20, Output: 4},
 		Speeds: &prefetch.Speeds{Device: execute.Speed{PerToken: 1e-15}, Disk: 1e9, Bus: 2e9},
 	}
-	if job.Lane, err = lanes.Compile(c, sim.New(t, sim.Config{}), lanes.Options{}); err != nil {
+	if job.Lane, err = execute.Compile(c, sim.New(t, sim.Config{}), execute.Options{}); err != nil {
 		t.Fatal(err)
 	}
 	job.Policy, _ = prefetch.NewPolicy(prefetch.WithMode(prefetch.Host))
-	plan, err := residency.Choose(job)
+	plan, err := prefetch.Choose(job)
 	if err != nil {
 		t.Fatal(err)
 	}
-	text := describe(&plan.Plan, true)
+	text := describe(plan, true)
 	for _, line := range []string{
 		`Mode +host`, `Memory .* of a budget of 64.0 MiB`, `Device .* of a budget of 32.0 MiB`, `Minimum +--device-memory \d`,
 		`Weights .* 0 pinned, [1-9]\d* kept in host memory, 0 streamed`, `Uploads +0\.\d MiB a pass, at 2000 MB/s`, `Limit +the bus`,

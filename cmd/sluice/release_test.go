@@ -13,7 +13,7 @@ import (
 
 	"github.com/parquet-go/parquet-go"
 
-	"github.com/sluice/sluice/internal/device/cpu"
+	"github.com/sluice/sluice/execute/cpu"
 )
 
 const releaseGenerate = "generate --kernels go --max-tokens 12 --token-ids -i rows.jsonl --column text --raw -m "

@@ -12,7 +12,7 @@ import (
 
 	"github.com/sluice/sluice/execute/cuda/internal/kernel"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 // The major versions of CUDA that are supported.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/suite"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 func TestSuite(t *testing.T) {

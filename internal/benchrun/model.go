@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 // A Model is an open checkpoint, with the sizes that benchmarks need.

@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 func TestAPassReadsNoTableAndOnlyRoutedExperts(t *testing.T) {

@@ -1,5 +1,5 @@
 // Package codec compresses and decodes the body of one block of a pack, whose
-// format is described in internal/loader/internal/pack. It is safe for concurrent use.
+// format is described in loader/internal/pack. It is safe for concurrent use.
 package codec
 
 import (

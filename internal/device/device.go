@@ -12,7 +12,7 @@ import (
 	"math/bits"
 	"time"
 
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 // A Library chooses kernels. It needs no memory, so a lane can be compiled and

@@ -3,7 +3,7 @@ package device
 import (
 	"math/bits"
 
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 // A Kind is what an operation computes. A and B are its inputs.
@@ -11,27 +11,27 @@ type Kind string
 
 // The kinds of operation.
 const (
-	Embed     Kind = "embed"      // Out = Weights[0], which holds one gathered row for each token
-	Position  Kind = "position"   // Out = row (position + Scalar) of Vectors[0]
-	Segment   Kind = "segment"    // Out = row 1 of Vectors[0] in the second text of a pair, else row 0
-	RMSNorm   Kind = "rms_norm"   // Out = A / sqrt(mean(A²) + Scalar) × Vectors[0], in each Group
-	LayerNorm Kind = "layer_norm" // Out = the RMSNorm of A - mean(A), + Vectors[1]
-	Linear    Kind = "linear"     // Out = A × Weights[0]ᵀ + Vectors[0]
-	Gated     Kind = "gated"      // Out = Activation(the Linear of index 0) × the Linear of index 1, if there is one
-	Add       Kind = "add"        // Out = A + B
-	Mul       Kind = "mul"        // Out = A × B
-	Scale     Kind = "scale"      // Out = A × Scalar
-	Shift     Kind = "shift"      // Out = A + Scalar
-	Angles    Kind = "angles"     // Out = Scalar × (cosines, then sines) of position × Vectors[0]
-	Rope      Kind = "rope"       // Out = each Group of A, with the halves of its start turned by the angles B
-	Unzip     Kind = "unzip"      // Out = each Group of A, with its even values before its odd ones
-	Store     Kind = "store"      // writes the keys A and values B to Cache
-	Attend    Kind = "attend"     // Out = softmax(Scalar × A × keysᵀ) × values, over Cache
-	Mean      Kind = "mean"       // Out = the mean of A over the tokens of a draw's sequence
-	Gather    Kind = "gather"     // Out = the row of A that each of Routes names, as it is stored
-	Scatter   Kind = "scatter"    // adds Weight × each row of A to the row of Out that its route names, and spoils A
-	Pick      Kind = "pick"       // folds the logits A into Picker's choices
-	Unpack    Kind = "unpack"     // decodes from the bytes A to the bytes Out, by the [Block] that B has for each of Rows
+	Embed        Kind = "embed"      // Out = Weights[0], which holds one gathered row for each token
+	Position     Kind = "position"   // Out = row (position + Scalar) of Vectors[0]
+	Segment      Kind = "segment"    // Out = row 1 of Vectors[0] in the second text of a pair, else row 0
+	RMSNorm      Kind = "rms_norm"   // Out = A / sqrt(mean(A²) + Scalar) × Vectors[0], in each Group
+	LayerNorm    Kind = "layer_norm" // Out = the RMSNorm of A - mean(A), + Vectors[1]
+	Linear       Kind = "linear"     // Out = A × Weights[0]ᵀ + Vectors[0]
+	Gated        Kind = "gated"      // Out = Activation(the Linear of index 0) × the Linear of index 1, if there is one
+	Add          Kind = "add"        // Out = A + B
+	Mul          Kind = "mul"        // Out = A × B
+	Scale        Kind = "scale"      // Out = A × Scalar
+	Shift        Kind = "shift"      // Out = A + Scalar
+	Angles       Kind = "angles"     // Out = Scalar × (cosines, then sines) of position × Vectors[0]
+	Rope         Kind = "rope"       // Out = each Group of A, with the halves of its start turned by the angles B
+	Unzip        Kind = "unzip"      // Out = each Group of A, with its even values before its odd ones
+	Store        Kind = "store"      // writes the keys A and values B to Cache
+	Attend       Kind = "attend"     // Out = softmax(Scalar × A × keysᵀ) × values, over Cache
+	Mean         Kind = "mean"       // Out = the mean of A over the tokens of a draw's sequence
+	Gather       Kind = "gather"     // Out = the row of A that each of Routes names, as it is stored
+	Scatter      Kind = "scatter"    // adds Weight × each row of A to the row of Out that its route names, and spoils A
+	SampleLogits Kind = "pick"       // folds the logits A into Sampler's choices
+	Unpack       Kind = "unpack"     // decodes from the bytes A to the bytes Out, by the [Block] that B has for each of Rows
 
 	SiLU     Kind = "silu"      // Out = A / (1 + e^-A)
 	GELU     Kind = "gelu"      // Out = A × the normal distribution's function at A
@@ -77,7 +77,7 @@ type Op struct {
 	Group      int // the values that go together in a row, such as a head's
 	Activation Kind
 	Cache      Cache
-	Picker     Picker
+	Sampler    Sampler
 	Routes     Buffer // a [Route] for each of Rows
 }
 
@@ -87,7 +87,7 @@ func (op *Op) Live(w *Wave) int {
 	case TokenRows:
 		return len(w.Tokens)
 	case DrawRows:
-		return len(w.Draws)
+		return len(w.Samples)
 	}
 	return op.Rows
 }
@@ -152,17 +152,17 @@ type Cache struct {
 // HeadValues is the number of values that one head has in one page.
 func (c Cache) HeadValues() int { return PageTokens * (c.HeadDim + Pad(c.HeadDim)) }
 
-// PickTile is the number of logits that are reduced together. Tiles lie at
+// SampleTile is the number of logits that are reduced together. Tiles lie at
 // absolute token ids, so a head may be cut at any multiple of it without
 // changing a bit.
-const PickTile = 256
+const SampleTile = 256
 
-// A Picker says which logits a Pick holds, and where each row's state is.
-type Picker struct {
+// A Sampler says which logits a SampleLogits holds, and where each row's state is.
+type Sampler struct {
 	First, Vocabulary int    // the id of the first logit, and the number of ids
 	Choices           Buffer // a [Choice] for each row
-	Candidates        Buffer // Room [Candidate] values for each row
-	Room              int
+	Candidates        Buffer // MaxCandidates [Candidate] values for each row
+	MaxCandidates     int
 	Probed            Tensor // for each row, the log-probabilities of its draw's Probes
 }
 

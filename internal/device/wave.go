@@ -6,16 +6,16 @@ import "unsafe"
 // come first, in spans of their own, so an operation that only feeds the head
 // simply covers fewer rows.
 type Wave struct {
-	Tokens []int32
-	Spans  []Span // in the order of Tokens
-	Draws  []Draw // one for each token that needs logits
+	Tokens  []int32
+	Spans   []Span   // in the order of Tokens
+	Samples []Sample // one for each token that needs logits
 }
 
 // Bounds is the most that a wave may have.
 type Bounds struct {
 	Tokens int
-	// Draws also bounds the sequences, whose spans share one slice of Pages.
-	Draws       int
+	// Samples also bounds the sequences, whose spans share one slice of Pages.
+	Samples     int
 	Context     int // positions in a sequence
 	Vocabulary  int // bits of a mask; at most [MaxMasks] draws have one
 	Probes      int // of one draw
@@ -41,23 +41,23 @@ type Sampling struct {
 	TopP        float32 // 0 for no limit
 }
 
-// Room is the number of candidates that a row must be able to hold.
-func (s Sampling) Room(vocabulary int) int {
+// MaxCandidates is the number of candidates that a row must be able to hold.
+func (s Sampling) MaxCandidates(vocabulary int) int {
 	switch {
 	case s.Temperature == 0:
 		return 0
 	case s.TopK > 0:
 		// Twice what is kept, so that the list is seldom sorted.
-		return min(2*min(s.TopK, vocabulary)+PickTile, vocabulary)
+		return min(2*min(s.TopK, vocabulary)+SampleTile, vocabulary)
 	case s.TopP > 0:
 		return vocabulary
 	}
 	return 0
 }
 
-// A Draw is one choice of a token. Its random numbers follow from Seed, Row and
+// A Sample is one choice of a token. Its random numbers follow from Seed, Row and
 // Position alone.
-type Draw struct {
+type Sample struct {
 	Sampling
 	Seed     uint64
 	Row      int64
@@ -80,19 +80,19 @@ type Draw struct {
 	Others struct{ Row, Count int }
 }
 
-// A Choice is the result of a [Draw]. While the head runs it also holds the
+// A Choice is the result of a [Sample]. While the head runs it also holds the
 // state that passes from one slice of the vocabulary to the next.
 type Choice struct {
 	Token   int32
 	Logprob float32 // under the model's own distribution; NaN if a logit was not finite, -∞ if no token was allowed
 
-	Logit  float32 // of Token
-	Max    float32 // the largest logit so far
-	Best   float32 // the largest that the mask allows, once adjusted
-	Sum    float64 // of e^(logit - Max)
-	Heated float64 // of e^(logit - Best) at the draw's temperature, over the allowed ones
-	Floor  float32 // smaller logits cannot be drawn
-	Kept   int32   // candidates
+	Logit     float32 // of Token
+	Max       float32 // the largest logit so far
+	Best      float32 // the largest that the mask allows, once adjusted
+	Sum       float64 // of e^(logit - Max)
+	ScaledSum float64 // of e^(logit - Best) at the draw's temperature, over the allowed ones
+	Floor     float32 // smaller logits cannot be drawn
+	Kept      int32   // candidates
 }
 
 // A Candidate is a token that top-k or top-p sampling may still draw.

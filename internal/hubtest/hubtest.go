@@ -6,7 +6,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 // Fetch brings a model into the user's cache. It skips the test if the hub cannot be

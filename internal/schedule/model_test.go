@@ -76,7 +76,7 @@ func (m *machine) run() {
 		}
 		for ; len(m.pending) > 0 && m.Hungry(); m.pending = m.pending[1:] {
 			r := m.pending[0]
-			q := &Sequence[*row]{Value: r, Tokens: slices.Clone(r.prompt), MaxNew: r.maxNew, Draw: device.Draw{Row: int64(len(rows) - len(m.pending))}}
+			q := &Sequence[*row]{Value: r, Tokens: slices.Clone(r.prompt), MaxNew: r.maxNew, Sample: device.Sample{Row: int64(len(rows) - len(m.pending))}}
 			for at := len(q.Tokens) - r.forced; at < len(q.Tokens); at++ {
 				q.Targets = append(q.Targets, int32(at+1)) // its own position
 			}
@@ -97,7 +97,7 @@ func (m *machine) run() {
 			if r := q.Value; r.forced == 0 {
 				// So few kinds of token that an output often matches another row's prompt.
 				q.Tokens = append(q.Tokens, int32(cellOf(q.Tokens)%2))
-			} else if before := w.Draws[i].Position - 1 - (len(q.Tokens) - r.forced); before == 0 {
+			} else if before := w.Samples[i].Position - 1 - (len(q.Tokens) - r.forced); before == 0 {
 				r.drawn = 0 // it may have been preempted
 			} else if before != r.drawn {
 				m.t.Fatalf("target %d follows %d others", before, r.drawn)
@@ -128,8 +128,8 @@ func (m *machine) drop(r *row) bool {
 
 func (m *machine) checkShape(w *device.Wave, drawing []*Sequence[*row]) {
 	l := m.limits
-	if len(w.Tokens) == 0 || len(w.Tokens) > l.Tokens || max(len(m.running), len(w.Draws)) > l.Sequences || len(drawing) != len(w.Draws) {
-		m.t.Fatalf("a wave of %d tokens, %d sequences and %d draws for %d, under %+v", len(w.Tokens), len(m.running), len(w.Draws), len(drawing), l)
+	if len(w.Tokens) == 0 || len(w.Tokens) > l.Tokens || max(len(m.running), len(w.Samples)) > l.Sequences || len(drawing) != len(w.Samples) {
+		m.t.Fatalf("a wave of %d tokens, %d sequences and %d draws for %d, under %+v", len(w.Tokens), len(m.running), len(w.Samples), len(drawing), l)
 	}
 	next := 0
 	for _, s := range w.Spans {
@@ -146,12 +146,12 @@ func (m *machine) checkShape(w *device.Wave, drawing []*Sequence[*row]) {
 	}
 	for i, q := range drawing {
 		s := w.Spans[slices.IndexFunc(w.Spans, func(s device.Span) bool { return i < s.Row+s.Count })]
-		follows, want := s.Position+i-s.Row+1, device.Draw{Row: q.Draw.Row, Position: len(q.Tokens)}
+		follows, want := s.Position+i-s.Row+1, device.Sample{Row: q.Sample.Row, Position: len(q.Tokens)}
 		if q.Value.forced > 0 {
 			want.Position, want.Forced, want.Target = follows, true, int32(follows)
 		}
-		if m.owner(s) != q || s.Row+s.Count > len(drawing) || follows != want.Position || !reflect.DeepEqual(w.Draws[i], want) {
-			m.t.Fatalf("draw %d is %+v from span %+v, not %+v", i, w.Draws[i], s, want)
+		if m.owner(s) != q || s.Row+s.Count > len(drawing) || follows != want.Position || !reflect.DeepEqual(w.Samples[i], want) {
+			m.t.Fatalf("draw %d is %+v from span %+v, not %+v", i, w.Samples[i], s, want)
 		}
 	}
 }

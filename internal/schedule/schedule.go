@@ -27,10 +27,10 @@ type Limits struct {
 // A Sequence is a prompt and what has been generated from it.
 type Sequence[T any] struct {
 	Value  T
-	Tokens []int32     // the caller appends each chosen token, or goes back among those and appends another
-	MaxNew int         // the most tokens that the caller will append
-	Draw   device.Draw // the scheduler fills in its Position and Target
-	Second int         // see [device.Span]
+	Tokens []int32       // the caller appends each chosen token, or goes back among those and appends another
+	MaxNew int           // the most tokens that the caller will append
+	Sample device.Sample // the scheduler fills in its Position and Target
+	Second int           // see [device.Span]
 	// Targets, if set, is the token that follows each of the last few Tokens. Each
 	// is a forced draw, and the caller appends nothing. After a preemption they are
 	// drawn again from the first.
@@ -185,20 +185,20 @@ func (s *Scheduler[T]) advance(q *Sequence[T], room int) int {
 
 func (s *Scheduler[T]) assemble() {
 	w := &s.wave
-	w.Tokens, w.Spans, w.Draws, s.drawers = w.Tokens[:0], w.Spans[:0], w.Draws[:0], s.drawers[:0]
+	w.Tokens, w.Spans, w.Samples, s.drawers = w.Tokens[:0], w.Spans[:0], w.Samples[:0], s.drawers[:0]
 	for _, d := range s.drawing {
 		s.addSpans(d)
 		for q, at := d.sequence, d.from; at < d.to; at++ {
-			draw := q.Draw
+			draw := q.Sample
 			if draw.Position = at + 1; len(q.Targets) > 0 {
 				draw.Forced, draw.Target = true, q.Targets[at-q.silent()]
 			}
-			w.Draws, s.drawers = append(w.Draws, draw), append(s.drawers, q)
+			w.Samples, s.drawers = append(w.Samples, draw), append(s.drawers, q)
 		}
 	}
 	for i, f := range s.filling {
 		if s.limits.Whole {
-			w.Draws[i].Others.Row, w.Draws[i].Others.Count = len(w.Tokens), f.to-f.from
+			w.Samples[i].Others.Row, w.Samples[i].Others.Count = len(w.Tokens), f.to-f.from
 		}
 		s.addSpans(f)
 	}

@@ -27,7 +27,7 @@ func (m *machine) describe(w *device.Wave) string {
 	var spans []string
 	for i, s := range w.Spans {
 		end := fmt.Sprintf("-%d", s.Position+s.Count-1)
-		if i < len(w.Draws) {
+		if i < len(w.Samples) {
 			end = "?"
 		}
 		spans = append(spans, fmt.Sprint(m.owner(s).Value.name, s.Position, end))

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/hubtest"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 var casesDir = flag.String("cases", "testdata", "a folder of tokenizers, each with the cases.jsonl of AutoTokenizer")

@@ -106,7 +106,7 @@ func (s *stream) check(launches []launch) func() {
 		uses(false, &op.B.Buffer, &op.Weights[0].Buffer, &op.Weights[1].Buffer, &op.Ahead.Buffer, &op.Vectors[0], &op.Vectors[1], &op.Routes)
 		uses(op.Kind == device.Scatter, &op.A.Buffer)
 		uses(op.Kind == device.Store, &op.Cache.Buffer)
-		uses(true, &op.Out.Buffer, &op.Picker.Choices, &op.Picker.Candidates, &op.Picker.Probed.Buffer, &l.workspace)
+		uses(true, &op.Out.Buffer, &op.Sampler.Choices, &op.Sampler.Candidates, &op.Sampler.Probed.Buffer, &l.workspace)
 		ready[i] = l
 	}
 	if !sound {

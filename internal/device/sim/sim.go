@@ -15,9 +15,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/device/cpu"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 // ErrInjected is wrapped by the errors of the copies and recordings that a [Config] makes fail.
@@ -133,7 +133,7 @@ func (d *Device) Arrange(device.Matrix, device.Operand) {
 
 // WaveBytes is only charged, so that a plan that forgets it does not fit.
 func (d *Device) WaveBytes(b device.Bounds) int {
-	return 16*b.Tokens + b.Draws*(64+b.Adjustments*device.SizeOf[device.Adjustment]())
+	return 16*b.Tokens + b.Samples*(64+b.Adjustments*device.SizeOf[device.Adjustment]())
 }
 
 // Limits gives the configured arithmetic.

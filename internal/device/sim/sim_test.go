@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 func must[T any](v T, err error) T {

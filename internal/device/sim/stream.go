@@ -133,11 +133,11 @@ func (s *stream) copy(what string, direction int, own device.Buffer, host []byte
 
 func (s *stream) SetWave(w *device.Wave) {
 	s.command("a new wave", func() func() {
-		if len(w.Tokens) > s.bounds.Tokens || len(w.Draws) > s.bounds.Draws {
-			s.device.hazard("a wave of %d tokens and %d draws is outside the bounds %+v", len(w.Tokens), len(w.Draws), s.bounds)
+		if len(w.Tokens) > s.bounds.Tokens || len(w.Samples) > s.bounds.Samples {
+			s.device.hazard("a wave of %d tokens and %d draws is outside the bounds %+v", len(w.Tokens), len(w.Samples), s.bounds)
 		}
-		for i := range w.Draws {
-			if count := len(w.Draws[i].Adjustments); count > s.bounds.Adjustments {
+		for i := range w.Samples {
+			if count := len(w.Samples[i].Adjustments); count > s.bounds.Adjustments {
 				s.device.hazard("a draw with %d adjustments is outside the bounds %+v", count, s.bounds)
 			}
 		}

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 // An attention is the shape of a Store and the Attend that follows it.

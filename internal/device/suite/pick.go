@@ -9,7 +9,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 var samplings = []struct {
@@ -40,8 +40,8 @@ func largePickChecks() (checks []Check) {
 }
 
 // draw returns one of a few kinds of draw, and changes its logits to suit.
-func (r *rig) draw(id int, s device.Sampling, logits []float64) device.Draw {
-	d := device.Draw{Sampling: s, Seed: r.Uint64(), Row: r.Int64(), Position: r.IntN(1000)}
+func (r *rig) draw(id int, s device.Sampling, logits []float64) device.Sample {
+	d := device.Sample{Sampling: s, Seed: r.Uint64(), Row: r.Int64(), Position: r.IntN(1000)}
 	switch n := len(logits); id {
 	case 0:
 		logits[r.IntN(n)] = math.NaN()
@@ -92,7 +92,7 @@ func (r *rig) adjustments(logits []float64) []device.Adjustment {
 	ids := each(n, func(id int) int { return id })
 	slices.SortFunc(ids, func(a, b int) int { return cmp.Compare(logits[b], logits[a]) })
 	ids = slices.Concat(ids[:30], each(60, func(int) int { return r.IntN(n) }), each(8, func(i int) int { return n - i }))
-	ids = append(ids, 0, device.PickTile-1, device.PickTile)
+	ids = append(ids, 0, device.SampleTile-1, device.SampleTile)
 	slices.Sort(ids)
 	ids = slices.Compact(ids)
 	return each(len(ids), func(i int) device.Adjustment {
@@ -107,7 +107,7 @@ func (r *rig) adjustments(logits []float64) []device.Adjustment {
 }
 
 // adjusted returns the logits that a draw chooses from.
-func adjusted(d *device.Draw, logits []float64) []float64 {
+func adjusted(d *device.Sample, logits []float64) []float64 {
 	logits = slices.Clone(logits)
 	for _, a := range d.Adjustments {
 		if int(a.Token) < len(logits) {
@@ -119,19 +119,19 @@ func adjusted(d *device.Draw, logits []float64) []float64 {
 }
 
 func pick(r *rig, s device.Sampling, rows, vocabulary int) {
-	t, logits, room := newTrial(rows), r.normal(rows, vocabulary, 2), s.Room(vocabulary)
-	t.draws = each(rows, func(id int) device.Draw { return r.draw(id, s, logits[id]) })
+	t, logits, room := newTrial(rows), r.normal(rows, vocabulary, 2), s.MaxCandidates(vocabulary)
+	t.draws = each(rows, func(id int) device.Sample { return r.draw(id, s, logits[id]) })
 	choiceSize := device.SizeOf[device.Choice]()
 	t.in = []sheet{filled(device.Float32, logits)}
 	// A choice's result is its first two fields.
 	t.out = []sheet{{pitch: choiceSize, size: 8, room: choiceSize}, blank(device.Float32, bounds.Probes)}
 	t.ops = func(w way, in, out []device.Tensor) (ops []device.Op) {
 		candidates := r.upload(poison(out[0].Size / choiceSize * room * device.SizeOf[device.Candidate]()))
-		width := [...]int{together: 8, apart: 1, replayed: 3}[w] * device.PickTile
+		width := [...]int{together: 8, apart: 1, replayed: 3}[w] * device.SampleTile
 		for first := 0; first < vocabulary; first += width {
 			a := device.Tensor{Buffer: in[0].Slice(4*first, in[0].Size-4*first), Width: min(width, vocabulary-first), Stride: in[0].Stride}
-			picker := device.Picker{First: first, Vocabulary: vocabulary, Choices: out[0].Buffer, Candidates: candidates, Room: room, Probed: out[1]}
-			ops = append(ops, device.Op{Kind: device.Pick, A: a, Picker: picker})
+			picker := device.Sampler{First: first, Vocabulary: vocabulary, Choices: out[0].Buffer, Candidates: candidates, MaxCandidates: room, Probed: out[1]}
+			ops = append(ops, device.Op{Kind: device.SampleLogits, A: a, Sampler: picker})
 		}
 		return ops
 	}
@@ -165,7 +165,7 @@ func pick(r *rig, s device.Sampling, rows, vocabulary int) {
 }
 
 // choose is the token that a draw must give.
-func choose(d *device.Draw, logits []float64) (chosen int) {
+func choose(d *device.Sample, logits []float64) (chosen int) {
 	if d.Forced {
 		return int(d.Target)
 	}
@@ -187,7 +187,7 @@ func choose(d *device.Draw, logits []float64) (chosen int) {
 	uniform := func(counter int) float64 {
 		return float64(xxh3.Hash(device.Bytes([]uint64{d.Seed, uint64(d.Row), uint64(d.Position), uint64(counter)}))>>11) / (1 << 53)
 	}
-	if d.Room(len(logits)) > 0 {
+	if d.MaxCandidates(len(logits)) > 0 {
 		list, total := reach(ranked[:min(cmp.Or(d.TopK, len(ranked)), len(ranked))], math.Inf(1))
 		if d.TopP > 0 {
 			list, total = reach(list, float64(d.TopP)*total)
@@ -197,9 +197,9 @@ func choose(d *device.Draw, logits []float64) (chosen int) {
 	}
 	// Each tile takes over with its share of the weight so far.
 	total := 0.0
-	for first := 0; first < len(logits); first += device.PickTile {
+	for first := 0; first < len(logits); first += device.SampleTile {
 		lo, _ := slices.BinarySearch(allowed, first)
-		hi, _ := slices.BinarySearch(allowed, first+device.PickTile)
+		hi, _ := slices.BinarySearch(allowed, first+device.SampleTile)
 		_, own := reach(allowed[lo:hi], math.Inf(1))
 		if total += own; uniform(first)*total < own {
 			list, _ := reach(allowed[lo:hi], uniform(first)*total)

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 // A product is the shape of a Linear or, if it has an activation, of a Gated.

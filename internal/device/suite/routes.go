@@ -17,9 +17,9 @@ func mean(r *rig) {
 	var recording device.Recording
 	results := make([][]byte, len(lengths))
 	for _, order := range [][]int{{0, 1, 2}, {2, 1}} {
-		wave, a := &device.Wave{Draws: make([]device.Draw, len(order))}, each(len(order), func(i int) []float64 { return values[order[i]][0] })
+		wave, a := &device.Wave{Samples: make([]device.Sample, len(order))}, each(len(order), func(i int) []float64 { return values[order[i]][0] })
 		for i, s := range order {
-			wave.Draws[i].Others.Row, wave.Draws[i].Others.Count = len(a), lengths[s]-1
+			wave.Samples[i].Others.Row, wave.Samples[i].Others.Count = len(a), lengths[s]-1
 			a = append(a, values[s][1:]...)
 		}
 		wave.Tokens = make([]int32, len(a))

@@ -43,7 +43,7 @@ func Large() []Check {
 // mostWorkspace only bounds what a check may allocate.
 const mostWorkspace = 1 << 30
 
-var bounds = device.Bounds{Tokens: 4096, Draws: 4096, Context: 2048, Vocabulary: 1 << 17, Probes: 40, Adjustments: 128}
+var bounds = device.Bounds{Tokens: 4096, Samples: 4096, Context: 2048, Vocabulary: 1 << 17, Probes: 40, Adjustments: 128}
 
 // A rig is one check's use of a device. Its methods panic with a failure.
 type rig struct {

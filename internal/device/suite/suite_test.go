@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/device/cpu"
 	"github.com/sluice/sluice/internal/device/sim"
 )
 

@@ -36,7 +36,7 @@ type trial struct {
 	lengths []int   // of the sequences
 	tokens  []token // in the order of the sheets' rows
 	whole   bool    // a sequence must be in one wave
-	draws   []device.Draw
+	draws   []device.Sample
 	in, out []sheet
 	inPlace bool // the first output is the first input
 	// ops leaves Rows and Covers unset. It may cut its work differently for each way.
@@ -51,7 +51,7 @@ func newTrial(lengths ...int) *trial {
 			t.tokens = append(t.tokens, token{sequence, position})
 		}
 	}
-	t.draws = make([]device.Draw, len(t.tokens))
+	t.draws = make([]device.Sample, len(t.tokens))
 	return t
 }
 
@@ -125,7 +125,7 @@ func (r *rig) waves(t *trial, w way) (waves []*device.Wave, ids [][]int) {
 					Pages: pages[at.sequence], Length: t.lengths[at.sequence], Second: t.second(at.sequence),
 				})
 			}
-			list, wave.Draws = append(list, each(p.count, func(i int) int { return p.id + i })...), append(wave.Draws, t.draws[p.id:][:p.count]...)
+			list, wave.Samples = append(list, each(p.count, func(i int) int { return p.id + i })...), append(wave.Samples, t.draws[p.id:][:p.count]...)
 		}
 		if wave.Tokens = make([]int32, len(list)); w == replayed {
 			wave.Spans = append(wave.Spans, device.Span{Row: len(list), Count: bystanders, Pages: spare, Length: bystanders})

@@ -7,7 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/codec"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 // A packed is the body of a block, and what some of that block must decode to.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/x448/float16"
 
+	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/device/cpu"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 // poison is NaN in every type. It fills whatever an operation must neither use nor change.

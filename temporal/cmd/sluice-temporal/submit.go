@@ -13,7 +13,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/cli"
-	"github.com/sluice/sluice/internal/sinks"
+	"github.com/sluice/sluice/sinks"
 	"github.com/sluice/sluice/temporal/internal/flow"
 	"github.com/sluice/sluice/temporal/internal/folder"
 )

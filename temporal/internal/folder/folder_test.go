@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/sinks"
 	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/sinks"
 )
 
 var (

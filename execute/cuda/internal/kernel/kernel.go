@@ -15,7 +15,7 @@ import (
 	"fmt"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 // PTX is the kernels, for compute capability 8.0 and later.

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 // What the kernels compute is checked by the device suite, in the tests of package cuda.
@@ -48,21 +48,21 @@ func between() func(lo, hi int) int {
 func TestTheFullestWaveFitsItsTable(t *testing.T) {
 	draw := between()
 	for range 200 {
-		b := device.Bounds{Draws: draw(1, 600), Context: draw(4, 300), Vocabulary: draw(1, 999), Probes: draw(0, 5)}
-		b.Tokens = b.Draws * draw(1, 4)
+		b := device.Bounds{Samples: draw(1, 600), Context: draw(4, 300), Vocabulary: draw(1, 999), Probes: draw(0, 5)}
+		b.Tokens = b.Samples * draw(1, 4)
 		b.Adjustments = draw(0, 30)
 		w := device.Wave{Tokens: make([]int32, b.Tokens)}
 		var sequences [][]int32
-		for row := range b.Draws {
-			d := device.Draw{Probes: make([]int32, b.Probes), Adjustments: make([]device.Adjustment, b.Adjustments)}
+		for row := range b.Samples {
+			d := device.Sample{Probes: make([]int32, b.Probes), Adjustments: make([]device.Adjustment, b.Adjustments)}
 			if row < device.MaxMasks {
 				d.Mask = make([]uint64, ceilDiv(b.Vocabulary, 64))
 			}
 			sequences = append(sequences, make([]int32, ceilDiv(b.Context, device.PageTokens)))
-			w.Draws, w.Spans = append(w.Draws, d), append(w.Spans, device.Span{Row: row, Count: 1, Position: b.Context - 1, Pages: sequences[row]})
+			w.Samples, w.Spans = append(w.Samples, d), append(w.Spans, device.Span{Row: row, Count: 1, Position: b.Context - 1, Pages: sequences[row]})
 		}
-		for row, each := b.Draws, b.Tokens/b.Draws-1; row < b.Tokens; row++ {
-			w.Spans = append(w.Spans, device.Span{Row: row, Count: 1, Position: (row - b.Draws) % each, Pages: sequences[(row-b.Draws)/each]})
+		for row, each := b.Samples, b.Tokens/b.Samples-1; row < b.Tokens; row++ {
+			w.Spans = append(w.Spans, device.Span{Row: row, Count: 1, Position: (row - b.Samples) % each, Pages: sequences[(row-b.Samples)/each]})
 		}
 		if used, room := Encode(make([]byte, 1<<20), &w), TableBytes(b); used > room || used < room/2 {
 			t.Fatalf("the wave takes %d bytes of %d", used, room)

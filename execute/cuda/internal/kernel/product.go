@@ -2,7 +2,7 @@ package kernel
 
 import (
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 // A Product is Out[M][N] = A[M][K] × Weights[N][K]ᵀ, by rows, with float32 sums and

@@ -5,7 +5,7 @@ import (
 	"structs"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/loader"
+	"github.com/sluice/sluice/loader"
 )
 
 // A Step is a kernel's launch or, if it names none, a Product.
@@ -54,7 +54,7 @@ var kinds = map[device.Kind]struct {
 	device.Position: {"look_up", 0}, device.Segment: {"look_up", 1},
 	device.Embed: {"widen", 0}, device.Angles: {"angles", 0}, device.Rope: {"rope", 0}, device.Unzip: {"unzip", 0},
 	device.Mean: {"mean", 0}, device.Gather: {"gather", 0}, device.Scatter: {"scatter", 0},
-	device.Store: {"store", 0}, device.Attend: {"attend_f32", 0}, device.Pick: {"pick", 0}, device.Unpack: {"unpack", 0},
+	device.Store: {"store", 0}, device.Attend: {"attend_f32", 0}, device.SampleLogits: {"pick", 0}, device.Unpack: {"unpack", 0},
 }
 
 // storedTypes numbers the types as src/args.cuh does.
@@ -66,7 +66,7 @@ var storedTypes = map[loader.Type]int32{
 const (
 	warp         = 32
 	blockThreads = 256
-	teamWarps    = 4 // in a block of attention, Pick or Unpack
+	teamWarps    = 4 // in a block of attention, SampleLogits or Unpack
 	pickShared   = teamWarps * 16 * warp * 8
 	unpackShared = 6 << 10
 	// attentionBlocks fills a large card several times over. Each takes tiles in turn.
@@ -112,10 +112,10 @@ func Append(steps []Step, op *device.Op, at Places) []Step {
 	case device.Attend:
 		a.setCache(op.Cache, at)
 		s.attend(op)
-	case device.Pick:
-		p := &op.Picker
+	case device.SampleLogits:
+		p := &op.Sampler
 		a.out, a.data, a.candidates = at.tensor(p.Probed), at.address(p.Choices), at.address(p.Candidates)
-		a.first, a.vocabulary, a.room = int32(p.First), int32(p.Vocabulary), int32(p.Room)
+		a.first, a.vocabulary, a.room = int32(p.First), int32(p.Vocabulary), int32(p.MaxCandidates)
 		s.launch(ceilDiv(op.Rows, teamWarps), teamWarps*warp, pickShared)
 	case device.Unpack:
 		s.launch(op.Rows, teamWarps*warp, unpackShared)

@@ -43,9 +43,9 @@ const pieceTokens = 64
 // TableBytes is the size of the table of any wave within the bounds.
 func TableBytes(b device.Bounds) int {
 	// A sequence's pages are listed for its tokens that draw, and again for the rest.
-	lists := min(2*b.Draws, b.Tokens) * words[int32](ceilDiv(b.Context, device.PageTokens))
-	masks := min(b.Draws, device.MaxMasks) * ceilDiv(b.Vocabulary, 64)
-	draws := words[draw](b.Draws) + b.Draws*(words[int32](b.Probes)+words[device.Adjustment](b.Adjustments))
+	lists := min(2*b.Samples, b.Tokens) * words[int32](ceilDiv(b.Context, device.PageTokens))
+	masks := min(b.Samples, device.MaxMasks) * ceilDiv(b.Vocabulary, 64)
+	draws := words[draw](b.Samples) + b.Samples*(words[int32](b.Probes)+words[device.Adjustment](b.Adjustments))
 	return 8 * (words[header](1) + words[token](b.Tokens) + words[piece](b.Tokens) + draws + lists + masks)
 }
 
@@ -75,9 +75,9 @@ func Encode(table []byte, w *device.Wave) (used int) {
 	e := &encoder{table: table[:len(table):len(table)]}
 	first, _ := take[header](e, 1)
 	h := &first[0]
-	*h = header{tokens: int32(len(w.Tokens)), draws: int32(len(w.Draws))}
+	*h = header{tokens: int32(len(w.Tokens)), draws: int32(len(w.Samples))}
 	e.spans(h, w)
-	e.draws(h, w.Draws)
+	e.draws(h, w.Samples)
 	return 8 * e.used
 }
 
@@ -105,7 +105,7 @@ func (e *encoder) spans(h *header, w *device.Wave) {
 	}
 }
 
-func (e *encoder) draws(h *header, from []device.Draw) {
+func (e *encoder) draws(h *header, from []device.Sample) {
 	// No vocabulary is this large, and a row never has more candidates than tokens.
 	const manyTokens = 1 << 29
 	var draws []draw
@@ -114,7 +114,7 @@ func (e *encoder) draws(h *header, from []device.Draw) {
 		d := &from[i]
 		draws[i] = draw{
 			seed: d.Seed, row: d.Row, position: int64(d.Position), temperature: d.Temperature, topP: d.TopP,
-			topK: int32(min(d.TopK, manyTokens)), room: int32(d.Room(manyTokens)), forced: flag(d.Forced), target: d.Target,
+			topK: int32(min(d.TopK, manyTokens)), room: int32(d.MaxCandidates(manyTokens)), forced: flag(d.Forced), target: d.Target,
 			probesAt: put(e, d.Probes), probes: int32(len(d.Probes)), othersRow: int32(d.Others.Row), othersCount: int32(d.Others.Count),
 			adjustmentsAt: put(e, d.Adjustments), adjustments: int32(len(d.Adjustments)),
 		}

@@ -1,0 +1,183 @@
+package execute
+
+import (
+	"slices"
+
+	"github.com/sluice/sluice/capture"
+	"github.com/sluice/sluice/internal/device"
+)
+
+// Needs is the memory that a pass takes besides its matrices, in bytes.
+type Needs struct {
+	Arena     int // the temporaries, and the input and output of a wave
+	Host      int // the host's side of that input and output
+	Workspace int // the kernels' scratch
+	Unpack    int // the scratch with which a discrete device unpacks weights
+	Vectors   int // norm weights and biases, which always stay on the device
+	Page      int // one page of the KV cache, over all layers
+	LayerPage int // the most of that page that is in one layer
+	Heap      int // the pass's own description, and its recordings
+}
+
+// pieceHeap bounds the heap that a launch takes, with its node and its parts.
+const pieceHeap = 2048
+
+// sideStreams serve a discrete device's runner: they upload, unpack and spill.
+const sideStreams = 3
+
+// Needs plans the memory for a shape.
+func (p *Pass) Needs(s Shape) Needs {
+	_, arena := p.layOut(s)
+	mirrored, mixing := p.inputBytes(s)+choiceBytes(s)+p.valueBytes(s)+p.library.WaveBytes(p.bounds(s)), p.mixing(s)
+	n := Needs{Arena: arena + mirrored + candidateBytes(s) + mixing.deviceBytes(), Host: mirrored + mixing.hostBytes()}
+	n.Heap = len(p.pieces)*pieceHeap + len(p.experts)*expertHeap + s.Recorded*capture.OpHeap
+	seen := map[device.Key]bool{}
+	workspace := func(op *device.Op) (most int) {
+		// A smaller bucket may choose another plan, with more scratch.
+		for key := op.Key(); key.Bucket > 0 && !seen[key]; key.Bucket /= 2 {
+			seen[key] = true
+			most = max(most, device.WorkspaceClass(p.library.Plan(key).Workspace))
+		}
+		return most
+	}
+	for _, op := range p.ops(s) {
+		n.Workspace = max(n.Workspace, workspace(&op))
+	}
+	for _, units := range [][]Unit{p.Units, p.experts} {
+		for i := range units {
+			if blocks := units[i].Blocks; blocks > 0 {
+				n.Unpack = max(n.Unpack, workspace(&device.Op{Kind: device.Unpack, Rows: blocks}))
+			}
+		}
+	}
+	longest := 0
+	for _, node := range p.nodes {
+		n.Page, n.LayerPage = n.Page+node.pageBytes(), max(n.LayerPage, node.pageBytes())
+		for _, v := range node.vectors {
+			n.Vectors, longest = n.Vectors+v.vectorBytes(), max(longest, v.vectorBytes())
+		}
+	}
+	if p.traits.Discrete {
+		// A vector is on the device twice while it is widened. On the CPU the arena is not yet resident then.
+		streams := sideStreams * p.library.WaveBytes(device.Bounds{})
+		n.Arena, n.Host = n.Arena+longest+streams, n.Host+streams
+	}
+	if p.whole {
+		n.Page = n.LayerPage // each layer is done with its keys and values before the next
+	}
+	return n
+}
+
+func (l *Lane) bounds(s Shape) device.Bounds {
+	return device.Bounds{
+		Tokens: s.Tokens, Samples: s.Sequences, Context: l.context, Vocabulary: l.Vocabulary(),
+		Probes: s.Probes, Adjustments: s.Adjustments,
+	}
+}
+
+// valueStride is the floats in which each draw's values come back.
+func (p *Pass) valueStride(s Shape) int {
+	if p.logits != nil {
+		return s.Probes
+	}
+	return p.stride(device.Float32, p.head.width)
+}
+
+func (p *Pass) valueBytes(s Shape) int { return 4 * s.Sequences * p.valueStride(s) }
+func (p *Pass) inputBytes(s Shape) int { return s.Tokens * p.table.rowBytes() }
+func choiceBytes(s Shape) int          { return s.Sequences * device.SizeOf[device.Choice]() }
+func candidateBytes(s Shape) int {
+	return s.Sequences * s.Candidates * device.SizeOf[device.Candidate]()
+}
+
+// LayerPages is the size of a page of the KV cache in each layer, in the order of
+// use. A lane that takes sequences whole keeps none.
+func (l *Lane) LayerPages() (bytes []int) {
+	for _, n := range l.nodes {
+		if n.kind == device.Store && !l.whole {
+			bytes = append(bytes, n.pageBytes())
+		}
+	}
+	return bytes
+}
+
+func (n *node) pageBytes() int {
+	if n.kind != device.Store {
+		return 0
+	}
+	return n.cache.Heads * n.cache.HeadValues() * n.cache.Type.Size()
+}
+
+func (c *constant) vectorBytes() int {
+	if c == nil {
+		return 0
+	}
+	return 4 * device.Pad(c.values())
+}
+
+func (n *node) rows(s Shape) int {
+	if n.everyToken {
+		return s.Tokens
+	}
+	return s.Sequences
+}
+
+// A block is a range of the arena.
+type block struct{ offset, size int }
+
+// layOut gives each node's tensor a block, by first fit over lifetimes, and
+// returns the size of the arena. A row-wise operation writes over an input that
+// nothing else needs.
+func (p *Pass) layOut(s Shape) (map[*node]block, int) {
+	blocks, left := map[*node]block{}, map[*node]int{}
+	var live []block // by offset
+	total := 0
+	for _, n := range p.nodes {
+		var dead []block
+		for _, in := range n.in {
+			if in != nil {
+				if left[in]--; left[in] == 0 {
+					dead = append(dead, blocks[in])
+				}
+			}
+		}
+		left[n] = n.uses
+		if i := slices.Index(dead, blocks[n.in[0]]); i >= 0 && n.rowWise() && n.operand == device.Float32 {
+			blocks[n] = dead[i]
+			dead = slices.Delete(dead, i, i+1)
+		} else if n.width > 0 {
+			b, at := firstFit(live, 4*n.rows(s)*p.stride(n.operand, p.held(n)))
+			blocks[n], live, total = b, slices.Insert(live, at, b), max(total, b.offset+b.size)
+		}
+		live = slices.DeleteFunc(live, func(b block) bool { return slices.Contains(dead, b) })
+	}
+	return blocks, total
+}
+
+// held is the number of a node's columns that exist at one time.
+func (l *Lane) held(n *node) int {
+	if n == l.logits {
+		return min(n.width, l.headColumns())
+	}
+	return n.width
+}
+
+func (n *node) rowWise() bool {
+	switch n.kind {
+	case device.RMSNorm, device.LayerNorm, device.Add, device.Mul, device.Scale, device.Rope:
+		return true
+	}
+	return slices.Contains(device.Activations, n.kind)
+}
+
+// firstFit finds the lowest gap of the given size, and its index among the live blocks.
+func firstFit(live []block, size int) (block, int) {
+	offset := 0
+	for i, b := range live {
+		if b.offset-offset >= size {
+			return block{offset, size}, i
+		}
+		offset = b.offset + b.size
+	}
+	return block{offset, size}, len(live)
+}

@@ -1,0 +1,160 @@
+// Package cpu runs a lane on the host's processor.
+//
+// Each stream owns a pool of workers that lasts until the stream is closed. An
+// operation is divided into tasks that share no output, so the number of
+// workers, and which of them takes a task, cannot change a result.
+package cpu
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/sluice/sluice/execute/cpu/internal/kernel"
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/machine"
+	"github.com/sluice/sluice/loader"
+)
+
+// KernelSets names the kernel sets that this processor can run, fastest first.
+func KernelSets() []string {
+	var names []string
+	for _, s := range kernel.Sets() {
+		names = append(names, s.Name)
+	}
+	return names
+}
+
+// New returns a device that runs one of [KernelSets] on the given number of threads.
+func New(kernels string, threads int) (device.Device, error) {
+	if threads < 1 {
+		return nil, fmt.Errorf("%d threads: the CPU device needs at least one", threads)
+	}
+	for _, s := range kernel.Sets() {
+		if s.Name == kernels {
+			return &processor{s, threads}, nil
+		}
+	}
+	return nil, fmt.Errorf("no kernel set %q for this processor: it runs %s", kernels, strings.Join(KernelSets(), ", "))
+}
+
+type processor struct {
+	set     *kernel.Set
+	threads int
+}
+
+// An operation is how one kind is planned and run.
+type operation struct {
+	// plan sizes each worker's scratch and divides the work.
+	plan func(p *processor, key device.Key) plan
+	// tasks counts the tasks of a launch, and run does one of them.
+	tasks func(l *launch) int
+	run   func(l *launch, task int, scratch []float32)
+}
+
+type plan struct {
+	scratch int // float32 values for each worker
+	block   kernel.Block
+	parts   int   // into which the columns of a product, or the rows of anything else, are divided
+	cuts    []int // the bounds of a product's parts, in strips
+}
+
+var operations = map[device.Kind]*operation{
+	device.Embed:        byRow(embed),
+	device.RMSNorm:      byRow(rmsNorm),
+	device.LayerNorm:    byRow(layerNorm),
+	device.Shift:        byRow(shift),
+	device.Unzip:        {planRows, rowTasks, unzip},
+	device.Gather:       {planRows, rowTasks, gather},
+	device.Scatter:      {planRows, rowTasks, scatterRows},
+	device.Mean:         byRow(mean),
+	device.Position:     bySpan(position),
+	device.Segment:      bySpan(segment),
+	device.Add:          byRow(add),
+	device.Mul:          byRow(mul),
+	device.Scale:        byRow(scale),
+	device.Rope:         byRow(rope),
+	device.Linear:       {planProduct, productTasks, linear},
+	device.Gated:        {planProduct, productTasks, gated},
+	device.Angles:       bySpan(angles),
+	device.Store:        bySpan(store),
+	device.Attend:       {planAttention, attentionTasks, attend},
+	device.SampleLogits: {planPick, rowTasks, pick},
+	device.Unpack:       {planRows, func(l *launch) int { return l.Rows }, unpack},
+}
+
+var activations = map[device.Kind]func(s *kernel.Set, dst, a []float32){
+	device.SiLU: (*kernel.Set).SiLU, device.GELU: (*kernel.Set).GELU, device.GELUTanh: (*kernel.Set).GELUTanh,
+	device.Tanh: (*kernel.Set).Tanh, device.ReLU: relu,
+}
+
+func init() {
+	for kind, f := range activations {
+		operations[kind] = byRow(func(l *launch, row int, out []float32) { f(l.set, out, l.a.Row(row, len(out))) })
+	}
+}
+
+var storedTypes = map[loader.Type]kernel.Type{
+	loader.F32: kernel.F32, loader.F16: kernel.F16, loader.BF16: kernel.BF16,
+	loader.Q80: kernel.Q80, loader.Q40: kernel.Q40, loader.Q50: kernel.Q50, loader.Q4K: kernel.Q4K, loader.Q5K: kernel.Q5K, loader.Q6K: kernel.Q6K,
+}
+
+func (p *processor) Traits() device.Traits {
+	kernels := "vector" // these sets differ only in the operands that they take
+	if p.set.Name == "go" {
+		kernels = "go"
+	}
+	return device.Traits{Name: "cpu", Numerics: Architecture + "/" + kernels}
+}
+
+func (p *processor) Recordable(*device.Op) bool { return true }
+
+// WaveBytes is zero, since kernels read a wave where the scheduler has it.
+func (p *processor) WaveBytes(device.Bounds) int { return 0 }
+
+func (p *processor) Supports(op *device.Op, form device.Form) error {
+	switch {
+	case operations[op.Kind] == nil:
+		return errors.New("the CPU has no such kernel")
+	case op.Kind == device.Attend && !op.Cache.Causal && form != device.Prefill:
+		return errors.New("attention that is not causal needs whole sequences")
+	}
+	return nil
+}
+
+func (p *processor) Operand(weights loader.Type) device.Operand {
+	return p.set.Operand(storedTypes[weights])
+}
+
+func (p *processor) Arrange(m device.Matrix, o device.Operand) { p.set.Pack(storedRows(m), o) }
+
+func (p *processor) Plan(key device.Key) device.Plan {
+	chosen := operations[key.Kind].plan(p, key)
+	chosen.scratch = device.Pad(chosen.scratch)
+	return device.Plan{Workspace: 4 * chosen.scratch * p.threads, Detail: &chosen}
+}
+
+func (p *processor) Alloc(size int) (device.Buffer, error) {
+	if size == 0 {
+		return device.Buffer{}, nil
+	}
+	b, err := machine.Alloc(size)
+	if err != nil {
+		return device.Buffer{}, err
+	}
+	return device.Buffer{Memory: &memory{b}, Size: size}, nil
+}
+
+func (p *processor) AllocHost(size int) (device.Buffer, error) { return p.Alloc(size) }
+
+func (p *processor) Spare() (int64, error) { return machine.SpareMemory() }
+
+type memory struct{ bytes []byte }
+
+func (m *memory) Host() []byte { return m.bytes }
+
+func (m *memory) Free() error {
+	b := m.bytes
+	m.bytes = nil
+	return machine.Free(b)
+}

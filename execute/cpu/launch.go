@@ -1,0 +1,73 @@
+package cpu
+
+import (
+	"github.com/sluice/sluice/execute/cpu/internal/kernel"
+	"github.com/sluice/sluice/internal/device"
+)
+
+// A launch is an operation with its buffers resolved.
+type launch struct {
+	*device.Op
+	*plan
+	kind *operation
+	// These two are set as it starts. Rows, the live ones, hides the operation's bucket.
+	Wave *device.Wave
+	Rows int
+
+	set       *kernel.Set
+	threads   int
+	out, a, b kernel.Rows
+	ahead     []byte
+	weights   [2]kernel.Weights
+	vectors   [2][]float32
+	routes    []device.Route
+	cache     []byte
+	cacheType kernel.Type
+	workspace []float32
+
+	keyBytes, valueBytes int // of one head in a page
+}
+
+func (l *launch) bind(op *device.Op, p *plan, workspace device.Buffer) {
+	l.Op, l.plan, l.kind, l.workspace = op, p, operations[op.Kind], floats(workspace)
+	l.routes = device.View[device.Route](op.Routes.Host())
+	l.out, l.a, l.b, l.ahead = rowsOf(op.Out), rowsOf(op.A), rowsOf(op.B), weightsOf(op.Ahead, op.A.Type).Data
+	for i, w := range op.Weights {
+		l.weights[i] = weightsOf(w, op.A.Type)
+		l.vectors[i] = floats(op.Vectors[i])
+	}
+	l.cache, l.cacheType = op.Cache.Host(), storedTypes[op.Cache.Type]
+	l.keyBytes = op.Cache.HeadDim * page * l.cacheType.Size()
+	l.valueBytes = op.Cache.HeadValues()*l.cacheType.Size() - l.keyBytes
+}
+
+func (l *launch) do(task, worker int) {
+	l.kind.run(l, task, l.workspace[worker*l.scratch:][:l.scratch])
+}
+
+// put writes values to the output in its type, from a column that its grain divides.
+func (l *launch) put(row, column int, values []float32) {
+	l.set.Round(l.out.From(row, l.Out.Type.Words(column)).Data, values, l.Out.Type)
+}
+
+func floats(b device.Buffer) []float32 { return device.View[float32](b.Host()) }
+
+func storedRows(m device.Matrix) kernel.Weights {
+	return kernel.Weights{Data: m.Host(), Type: storedTypes[m.Type], N: m.N, K: m.K}
+}
+
+func weightsOf(m device.Matrix, o device.Operand) kernel.Weights {
+	if m.Arranged {
+		return storedRows(m).Packed(o)
+	}
+	return storedRows(m)
+}
+
+func rowsOf(t device.Tensor) kernel.Rows {
+	return kernel.Rows{Data: floats(t.Buffer), Stride: t.Stride}
+}
+
+// share returns the bounds of one of several near-equal parts of n things.
+func share(n, parts, part int) (lo, hi int) { return n * part / parts, n * (part + 1) / parts }
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }

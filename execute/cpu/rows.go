@@ -1,0 +1,174 @@
+package cpu
+
+import (
+	"math"
+	"sort"
+
+	"github.com/sluice/sluice/execute/cpu/internal/kernel"
+	"github.com/sluice/sluice/internal/device"
+)
+
+// taskValues is the least work, in values, that is worth handing to another core.
+const taskValues = 8192
+
+func planRows(p *processor, key device.Key) plan {
+	chosen := plan{parts: max(1, min(4*p.threads, key.Bucket*max(key.Width, key.Depth)/taskValues))}
+	if key.OutType != device.Float32 {
+		chosen.scratch = key.Width // for a row that is yet to be rounded
+	}
+	return chosen
+}
+
+func rowTasks(l *launch) int { return min(l.parts, l.Rows) }
+
+// byRow makes an operation of a function that computes one row of the output.
+func byRow(f func(l *launch, row int, out []float32)) *operation {
+	return &operation{planRows, rowTasks, func(l *launch, task int, scratch []float32) {
+		for row, end := share(l.Rows, rowTasks(l), task); row < end; row++ {
+			if l.Out.Type == device.Float32 {
+				f(l, row, l.out.Row(row, l.Out.Width))
+				continue
+			}
+			f(l, row, scratch[:l.Out.Width])
+			l.put(row, 0, scratch[:l.Out.Width])
+		}
+	}}
+}
+
+// bySpan makes an operation of a function that also needs its token's place in
+// its sequence. The function gets scratch for a row of A.
+func bySpan(f func(l *launch, row, position int, s *device.Span, scratch []float32)) *operation {
+	withScratch := func(p *processor, key device.Key) plan {
+		// These cost more for each value than arithmetic does.
+		return plan{scratch: key.Depth, parts: max(1, min(4*p.threads, key.Bucket/8))}
+	}
+	tasks := func(l *launch) int { return min(l.parts, len(l.spans())) }
+	return &operation{withScratch, tasks, func(l *launch, task int, scratch []float32) {
+		spans := l.spans()
+		lo, hi := share(len(spans), tasks(l), task)
+		for at := lo; at < hi; at++ {
+			for s, i := &spans[at], 0; i < s.Count; i++ {
+				f(l, s.Row+i, s.Position+i, s, scratch)
+			}
+		}
+	}}
+}
+
+// spans returns the spans that the launch covers.
+func (l *launch) spans() []device.Span {
+	all := l.Wave.Spans
+	return all[:sort.Search(len(all), func(i int) bool { return all[i].Row >= l.Rows })]
+}
+
+func embed(l *launch, row int, out []float32) {
+	w := l.weights[0].Slice(row, row+1)
+	l.set.Widen(out, w.Data, w.Type, nil)
+}
+
+func rmsNorm(l *launch, row int, out []float32) {
+	for a := l.a.Row(row, len(out)); len(a) > 0; a, out = a[l.Group:], out[l.Group:] {
+		l.normalise(out[:l.Group], a[:l.Group])
+	}
+}
+
+func (l *launch) normalise(out, a []float32) {
+	mean := l.set.SumSquares(a) / float32(len(a))
+	l.set.Scale(out, a, float32(1/math.Sqrt(float64(mean+l.Scalar))))
+	l.set.Mul(out, out, l.vectors[0])
+}
+
+func layerNorm(l *launch, row int, out []float32) {
+	a := l.a.Row(row, len(out))
+	l.set.Shift(out, a, -l.set.Sum(a)/float32(len(a)))
+	l.normalise(out, out)
+	l.set.Add(out, out, l.vectors[1])
+}
+
+func relu(_ *kernel.Set, dst, a []float32) {
+	for i := range dst {
+		dst[i] = max(a[i], 0)
+	}
+}
+
+// mean adds a sequence's tokens in their own order, wherever they are in the wave.
+func mean(l *launch, row int, out []float32) {
+	others := l.Wave.Samples[row].Others
+	copy(out, l.a.Row(row, len(out)))
+	for i := range others.Count {
+		l.set.Add(out, out, l.a.Row(others.Row+i, len(out)))
+	}
+	l.set.Scale(out, out, 1/float32(1+others.Count))
+}
+
+func position(l *launch, row, position int, _ *device.Span, _ []float32) {
+	copy(l.out.Row(row, l.Out.Width), l.vectors[0][(position+int(l.Scalar))*l.Out.Width:])
+}
+
+func segment(l *launch, row, position int, s *device.Span, _ []float32) {
+	table := l.vectors[0]
+	if s.Second > 0 && position >= s.Second && len(table) > l.Out.Width {
+		table = table[l.Out.Width:]
+	}
+	copy(l.out.Row(row, l.Out.Width), table)
+}
+
+func unzip(l *launch, task int, _ []float32) {
+	for row, end := share(l.Rows, rowTasks(l), task); row < end; row++ {
+		a, out, half := l.a.Row(row, l.Out.Width), l.out.Row(row, l.Out.Width), l.Group/2
+		for ; len(a) > 0; a, out = a[l.Group:], out[l.Group:] {
+			for i := range half {
+				out[i], out[half+i] = a[2*i], a[2*i+1]
+			}
+		}
+	}
+}
+
+func gather(l *launch, task int, _ []float32) {
+	words := l.Out.Type.Words(l.Out.Width)
+	for row, end := share(l.Rows, rowTasks(l), task); row < end; row++ {
+		copy(l.out.Row(row, words), l.a.Row(int(l.routes[row].Row), words))
+	}
+}
+
+func scatterRows(l *launch, task int, _ []float32) {
+	for row, end := share(l.Rows, rowTasks(l), task); row < end; row++ {
+		route := l.routes[row]
+		a, out := l.a.Row(row, l.Out.Width), l.out.Row(int(route.Row), l.Out.Width)
+		if route.First {
+			l.set.Scale(out, a, route.Weight)
+		} else {
+			l.set.Scale(a, a, route.Weight)
+			l.set.Add(out, out, a)
+		}
+	}
+}
+
+func shift(l *launch, row int, out []float32) { l.set.Shift(out, l.a.Row(row, len(out)), l.Scalar) }
+func scale(l *launch, row int, out []float32) { l.set.Scale(out, l.a.Row(row, len(out)), l.Scalar) }
+
+func add(l *launch, row int, out []float32) {
+	l.set.Add(out, l.a.Row(row, len(out)), l.b.Row(row, len(out)))
+}
+
+func mul(l *launch, row int, out []float32) {
+	l.set.Mul(out, l.a.Row(row, len(out)), l.b.Row(row, len(out)))
+}
+
+func angles(l *launch, row, position int, _ *device.Span, _ []float32) {
+	out, half := l.out.Row(row, l.Out.Width), l.Out.Width/2
+	for i, frequency := range l.vectors[0] {
+		// transformers rounds the angle to float32, which matters at late positions.
+		sin, cos := math.Sincos(float64(float32(float32(position) * frequency)))
+		out[i], out[half+i] = float32(cos)*l.Scalar, float32(sin)*l.Scalar
+	}
+}
+
+func rope(l *launch, row int, out []float32) {
+	if a := l.a.Row(row, len(out)); &a[0] != &out[0] {
+		copy(out, a)
+	}
+	turn, half := l.b.Row(row, l.B.Width), l.B.Width/2
+	for ; len(out) > 0; out = out[l.Group:] {
+		l.set.Rotate(out[:half], out[half:], turn[:half], turn[half:])
+	}
+}

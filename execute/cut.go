@@ -1,0 +1,176 @@
+package execute
+
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/loader"
+)
+
+const (
+	// cutRows divides every cut of a matrix: it is a whole number of the
+	// kernels' panels, of a pack's blocks, and of every operand's grain.
+	cutRows = 64
+	// alignment is what tensor cores want of a matrix, in bytes.
+	alignment = 256
+)
+
+// headColumns is the most logits that a row holds at a time. A GPU needs more to fill its cores.
+func (l *Lane) headColumns() int {
+	if l.traits.Discrete {
+		return 8192
+	}
+	return 2048
+}
+
+// A Pass is a lane whose weights have been cut into units.
+type Pass struct {
+	*Lane
+	Units []Unit // in the order of use
+
+	pieces []piece
+}
+
+// A Unit is the weights that travel together: whole matrices, or a slice of the
+// rows of a large one.
+type Unit struct {
+	Parts  []Part
+	Size   int // of the buffer that holds it
+	Stored int // bytes that are read for it
+	// Blocks, if not 0, says that it can cross to a discrete device as it is stored,
+	// to be unpacked there from this many blocks.
+	Blocks int
+	// EveryToken is false for a unit that only the tokens that need logits pass
+	// through. It has less computing to hide its reads behind.
+	EveryToken bool
+}
+
+// A Part is consecutive rows of one matrix.
+type Part struct {
+	Tensor       string
+	Row, Rows    int
+	Extent       loader.Extent
+	Offset       int // of the extent in the unit's buffer
+	StoredOffset int // of the extent among the bytes that are read
+	Bytes        int // of the rows themselves
+
+	source  *constant
+	operand device.Operand // in which it is multiplied
+}
+
+// Start is where the rows are in the unit's buffer, before or after [Lane.Repack].
+func (p *Part) Start(settled bool) int {
+	if settled {
+		return p.Offset + p.Extent.Lead&^(alignment-1)
+	}
+	return p.Offset + p.Extent.Lead
+}
+
+// Repack does once, for a unit that stays, what would slow every pass. It moves the
+// rows in the buffer to an aligned place, where a file seldom has them,
+// and lets the device arrange them. On a discrete device, the upload puts them there.
+func (l *Lane) Repack(u *Unit, buffer device.Buffer) {
+	for _, part := range u.Parts {
+		m := l.matrix(&part, buffer, true)
+		copy(m.Host(), buffer.Host()[part.Start(false):])
+		if m.Arranged {
+			l.library.Arrange(m, part.operand)
+		}
+	}
+}
+
+// matrix finds a part in its unit's buffer. A tied head is never arranged, because
+// embeddings are gathered from its rows.
+func (l *Lane) matrix(part *Part, buffer device.Buffer, settled bool) device.Matrix {
+	return device.Matrix{
+		Buffer: buffer.Slice(part.Start(settled), part.Bytes), Type: part.source.tensor.Type, N: part.Rows, K: part.source.shape[1],
+		Arranged: settled && !l.traits.Discrete && part.Tensor != l.table.tensor.Name,
+	}
+}
+
+// Packed reports whether what is read for u must be unpacked.
+func (u *Unit) Packed() bool { return u.Parts[0].Extent.Packed }
+
+func (u *Unit) String() string {
+	first, last := u.Parts[0], u.Parts[len(u.Parts)-1]
+	return fmt.Sprintf("%s row %d to %s row %d", first.Tensor, first.Row, last.Tensor, last.Row+last.Rows-1)
+}
+
+// A piece is one launch: a node, or columns lo to hi of a product.
+type piece struct {
+	*node
+	lo, hi int
+	unit   int // -1 if it needs none
+	part   int // the first of its parts in that unit
+}
+
+// Cut divides the weights into units of about the given size. A size too small
+// for the thinnest slice of some matrix is raised to that.
+func (l *Lane) Cut(unitBytes int) *Pass {
+	p := &Pass{Lane: l}
+	for _, n := range l.nodes {
+		unitBytes = max(unitBytes, l.grain(n)*n.rowBytes())
+	}
+	filled := 0
+	for _, n := range l.nodes {
+		if n.rowBytes() == 0 {
+			p.pieces = append(p.pieces, piece{n, 0, n.width, -1, 0})
+			continue
+		}
+		grain, most := l.grain(n), unitBytes/n.rowBytes()
+		if n == l.logits {
+			most = min(most, l.headColumns())
+		}
+		grains := ceilDiv(n.width, grain)
+		slices := ceilDiv(grains, most/grain)
+		for s := range slices {
+			lo, hi := grains*s/slices*grain, min(grains*(s+1)/slices*grain, n.width)
+			bytes := (hi - lo) * n.rowBytes()
+			if len(p.Units) == 0 || filled+bytes > unitBytes || p.Units[len(p.Units)-1].Packed() != n.weights[0].extent(l.checkpoint, lo, 1).Packed {
+				p.Units, filled = append(p.Units, Unit{}), 0
+			}
+			filled += bytes
+			p.addPiece(n, lo, hi)
+		}
+	}
+	return p
+}
+
+// grain is the number of rows at whose multiples a node's matrices may be cut.
+func (l *Lane) grain(n *node) int {
+	if n == l.logits {
+		return min(device.SampleTile, n.width)
+	}
+	return min(cutRows, n.width)
+}
+
+func (n *node) rowBytes() (bytes int) {
+	for _, w := range n.matrices() {
+		bytes += w.rowBytes()
+	}
+	return bytes
+}
+
+// addPiece puts a slice of a product in the last unit.
+func (p *Pass) addPiece(n *node, lo, hi int) {
+	u := &p.Units[len(p.Units)-1]
+	p.pieces = append(p.pieces, piece{n, lo, hi, len(p.Units) - 1, len(u.Parts)})
+	u.EveryToken = u.EveryToken || n.everyToken
+	for _, w := range n.matrices() {
+		p.add(u, w, lo, hi-lo, n.in[0].operand)
+	}
+}
+
+func (l *Lane) add(u *Unit, w *constant, row, rows int, operand device.Operand) {
+	e := w.extent(l.checkpoint, row, rows)
+	// A lead would leave the rows out of line.
+	if l.unpacks && e.Blocks() > 0 && e.Lead == 0 && (u.Blocks > 0 || len(u.Parts) == 0) {
+		u.Blocks += e.Blocks()
+	} else {
+		u.Blocks = 0
+	}
+	u.Parts = append(u.Parts, Part{w.tensor.Name, w.first + row, rows, e, u.Size, u.Stored, rows * w.rowBytes(), w, operand})
+	u.Size, u.Stored = u.Size+e.Size, u.Stored+e.Stored
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }

@@ -1,0 +1,202 @@
+package execute
+
+import (
+	"slices"
+
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/loader"
+)
+
+// A graph is a step's operations, each after its inputs.
+type graph struct {
+	nodes  []*node
+	head   *node // what the lane gives for each draw
+	logits *node // the head, if that is a product whose logits are reduced to a choice
+}
+
+// A node is an operation and the tensor that it gives.
+type node struct {
+	kind       device.Kind
+	in         [2]*node
+	width      int
+	operand    device.Operand // the type of its tensor
+	weights    [2]*constant
+	vectors    [2]*constant
+	scalar     float32
+	group      int
+	activation device.Kind  // of a Gated
+	pooling    Pooling      // if it has a row for each sequence, and not for each token
+	padding    *int         // the id of a token that it treats apart: see [Lane.Unpad]
+	cache      device.Cache // its geometry
+	store      *node        // what fills the cache that an Attend reads
+	mixture    *mixture
+	position   Position
+
+	uses       int
+	everyToken bool // false if only the tokens that need logits need this node
+}
+
+// A constant is a tensor of the checkpoint, or numbers from the step file.
+type constant struct {
+	names      []string // the first that the checkpoint has is bound
+	whole      []int    // the tensor's shape, once it is transposed if need be
+	transposed bool
+	first      int // the row at which this part of it begins
+	shape      []int
+	offset     float32 // added to a vector
+	tensor     loader.Tensor
+	literal    []float32
+}
+
+func (c *constant) rowBytes() int { return int(c.tensor.Bytes) / c.whole[0] }
+
+// extent locates some of c's rows.
+func (c *constant) extent(from *loader.Checkpoint, row, rows int) loader.Extent {
+	return from.Extent(c.tensor, int64(c.first+row)*int64(c.rowBytes()), int64(rows)*int64(c.rowBytes()))
+}
+
+func (c *constant) values() int {
+	if len(c.shape) == 2 {
+		return c.shape[0] * c.shape[1]
+	}
+	return c.shape[0]
+}
+
+// prune drops what the head does not depend on, counts uses, and finds the nodes
+// that feed no cache. In the last layer those are all but the key and value
+// products, so a prompt's tokens skip most of it.
+func (g *graph) prune() {
+	for _, n := range g.nodes {
+		n.uses, n.everyToken = 0, n.kind == device.Store
+	}
+	g.head.uses = 1
+	for _, n := range slices.Backward(g.nodes) {
+		for _, in := range []*node{n.in[0], n.in[1], n.store} {
+			if in != nil && n.uses > 0 {
+				in.uses++
+				in.everyToken = in.everyToken || n.everyToken || n.kind == device.Mean
+			}
+		}
+	}
+	g.nodes = slices.DeleteFunc(g.nodes, func(n *node) bool { return n.uses == 0 })
+}
+
+// fuse turns f(linear(x)), and that times linear(x), into one operation, which
+// writes no product to memory. The bits are those of the separate operations.
+func (g *graph) fuse() {
+	g.prune()
+	only := func(n *node, kind device.Kind) bool { return n.kind == kind && n.uses == 1 && n.weights[1] == nil }
+	for _, n := range g.nodes {
+		switch a, b := n.in[0], n.in[1]; {
+		case slices.Contains(device.Activations, n.kind) && only(a, device.Linear):
+			n.kind, n.activation, n.in, n.weights, n.vectors = device.Gated, n.kind, a.in, a.weights, a.vectors
+		case n.kind == device.Mul:
+			if b.kind == device.Gated {
+				a, b = b, a
+			}
+			if only(a, device.Gated) && only(b, device.Linear) && a.in[0] == b.in[0] && a.weights[0].transposed == b.weights[0].transposed {
+				n.kind, n.activation, n.in = device.Gated, a.activation, a.in
+				n.weights = [2]*constant{a.weights[0], b.weights[0]}
+				n.vectors = [2]*constant{a.vectors[0], b.vectors[0]}
+			}
+		}
+	}
+	g.prune()
+}
+
+// round gives each product its input in the type that choose names for it. The
+// node that computes the input rounds it, unless something needs it otherwise; a
+// copy is then rounded.
+func (g *graph) round(choose func(weights []*constant) device.Operand) {
+	type rounding struct {
+		of *node
+		to device.Operand
+	}
+	wanted, asked := map[*node]rounding{}, map[rounding]int{}
+	for _, n := range g.nodes {
+		weights := n.matrices()
+		if n.mixture != nil {
+			weights = n.mixture.matrices[0][:2]
+		}
+		if len(weights) > 0 && choose(weights) != device.Float32 {
+			wanted[n] = rounding{n.in[0], choose(weights)}
+			asked[wanted[n]]++
+		}
+	}
+	copies := map[rounding]*node{}
+	var nodes []*node
+	for _, n := range g.nodes {
+		switch r, ok := wanted[n]; {
+		case !ok:
+		case asked[r] == r.of.uses && r.of.writes(r.to):
+			r.of.operand = r.to
+		case copies[r] == nil:
+			copies[r] = &node{kind: device.Scale, in: [2]*node{r.of}, width: r.of.width, operand: r.to, scalar: 1, position: n.position}
+			nodes = append(nodes, copies[r])
+			fallthrough
+		default:
+			n.in[0] = copies[r]
+		}
+		nodes = append(nodes, n)
+	}
+	g.nodes = nodes
+	g.prune()
+}
+
+// writes reports whether a node can give its tensor in a type other than float32.
+func (n *node) writes(o device.Operand) bool {
+	return n.rowWise() || n.kind == device.Gated || n.kind == device.Attend && n.cache.HeadDim%o.Grain() == 0
+}
+
+// bind finds each constant in the checkpoint's headers.
+func (g *graph) bind(from *loader.Checkpoint) error {
+	for _, n := range g.nodes {
+		if n.mixture != nil {
+			if err := n.mixture.bind(from); err != nil {
+				return err
+			}
+		}
+		for _, c := range []*constant{n.weights[0], n.weights[1], n.vectors[0], n.vectors[1]} {
+			if c == nil || c.literal != nil {
+				continue
+			}
+			if err := c.bind(from); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *constant) bind(from *loader.Checkpoint) error {
+	stored := slices.Clone(c.whole)
+	if c.transposed {
+		slices.Reverse(stored)
+	}
+	for _, name := range c.names {
+		t, ok := from.Tensor(name)
+		switch {
+		case !ok:
+			continue
+		case !t.Type.Readable():
+			return &FormatError{Tensor: name, Type: string(t.Type), Why: "only F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K and Q6_K can be read"}
+		case !slices.Equal(t.Shape, stored):
+			return &ShapeError{Name: name, Declared: stored, Bound: t.Shape}
+		case c.transposed:
+			t = from.Transposed(t)
+		}
+		c.tensor = t
+		return nil
+	}
+	return &UnboundError{Name: c.names[0]}
+}
+
+// name says which tensor a node gives, for people.
+func (n *node) name() string {
+	for _, c := range []*constant{n.weights[0], n.vectors[0]} {
+		if c != nil && c.literal == nil {
+			return string(n.kind) + "(" + c.tensor.Name + ")"
+		}
+	}
+	return string(n.kind) + "@" + n.position.String()
+}

@@ -1,0 +1,288 @@
+// Package lanes compiles a step file into a lane, and runs waves of tokens
+// through it on a device.
+//
+// [Compile] parses the step, lifts it to a graph, fuses it, binds its constants
+// and chooses kernels. [Lane.Cut] divides the weights into units, and
+// [Pass.Needs] plans the memory. None of them reads a weight, and each failure
+// is one of package execute's typed errors. A Lane and a Pass are immutable. A
+// [Runner] holds the memory of one job, and belongs to one goroutine.
+package execute
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"math/bits"
+	"slices"
+
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/loader"
+)
+
+const (
+	defaultContext = 2048
+	maxContext     = 1 << 24
+	maxChunk       = 256
+)
+
+// Options says how to compile a lane. The zero value suits most uses.
+type Options struct {
+	Step      *Step     // nil for the built-in step file of the model's family
+	Precision Precision // empty for Auto
+	Context   int       // the most positions in a sequence; 0 for 2,048, or the model's if that is fewer
+	Usual     int       // if set, a Context of 0 is no more than this
+	Head      Head      // empty for Logits
+	Pooling   Pooling   // of the Hidden head
+	// Legacy is for continuing a job with a record of version 1, whose rows must all get the
+	// same arithmetic. The config gets no defaults of its family, and padding is a token like any other.
+	Legacy bool
+}
+
+// A Lane is a step compiled for one checkpoint, device and precision.
+type Lane struct {
+	*graph
+	checkpoint *loader.Checkpoint
+	library    device.Library
+	traits     device.Traits
+	table      *constant // of embeddings
+	last       *node     // the last product
+	padded     []*node   // those that treat the padding token apart
+	experts    []Unit
+	whole      bool
+	unpacks    bool // the device is discrete, and decodes a pack's blocks
+	rowBuffer  int
+	context    int
+}
+
+// Compile builds the lane of a checkpoint.
+func Compile(c *loader.Checkpoint, library device.Library, o Options) (*Lane, error) {
+	if !slices.Contains([]Precision{"", Auto, Float32, Int8}, o.Precision) {
+		return nil, &NotYetError{Feature: fmt.Sprintf("the precision %q", o.Precision)}
+	}
+	context, err := chooseContext(c.Config(), o.Context, cmp.Or(o.Usual, defaultContext))
+	if err != nil {
+		return nil, err
+	}
+	g, err := graphOf(c, context, o)
+	if err != nil {
+		return nil, err
+	}
+	l := &Lane{graph: g, checkpoint: c, library: library, traits: library.Traits(), context: context}
+	l.unpacks = l.traits.Discrete && library.Supports(&device.Op{Kind: device.Unpack}, device.Prefill) == nil
+	if err := l.findEnds(); err != nil {
+		return nil, err
+	}
+	for _, n := range g.nodes {
+		if n.padding != nil && !o.Legacy {
+			l.padded = append(l.padded, n)
+		}
+		if n.kind != device.Position {
+			continue
+		}
+		longest := n.vectors[0].shape[0] - int(n.scalar)
+		if l.context = min(l.context, longest); o.Context > longest {
+			return nil, &ContextError{Context: o.Context, Longest: longest}
+		}
+	}
+	l.whole, _ = l.Whole()
+	if err := g.bind(c); err != nil {
+		return nil, err
+	}
+	for row := range l.Vocabulary() {
+		e := l.table.extent(c, row, 1)
+		l.rowBuffer = max(l.rowBuffer, e.Size+e.Staging())
+	}
+	g.round(func(weights []*constant) device.Operand { return l.operandOf(weights, o.Precision) })
+	l.listExperts(o.Precision)
+	kv := loader.F16
+	if o.Precision == Float32 || l.last.weights[0].tensor.Type == loader.F32 {
+		kv = loader.F32
+	}
+	for _, n := range g.nodes {
+		if n.cache.Heads > 0 {
+			n.cache.Type, n.cache.Context = kv, l.context
+		}
+	}
+	return l, nil
+}
+
+// graphOf runs the step file on the checkpoint's config, and refuses whatever in the
+// checkpoint the resulting graph would ignore.
+func graphOf(c *loader.Checkpoint, context int, o Options) (*graph, error) {
+	if c.Config()["quantization_config"] != nil {
+		return nil, unsupported("a quantised checkpoint (config.json has a quantization_config)")
+	}
+	if o.Legacy {
+		return fusedGraph(legacyConfig(c, o.Step), context, o)
+	}
+	if unread := c.UnreadWeights(); unread != "" {
+		return nil, unsupported("%s", unread)
+	}
+	config, err := modelConfig(c, o.Step)
+	if err != nil {
+		return nil, err
+	}
+	g, err := fusedGraph(config, context, o)
+	if err != nil {
+		return nil, err
+	}
+	return g, g.checkAttention(config, o.Step, context)
+}
+
+func fusedGraph(config map[string]any, context int, o Options) (*graph, error) {
+	if o.Step == nil {
+		step, err := builtInStep(config)
+		if err != nil {
+			return nil, err
+		}
+		o.Step = &step
+	}
+	g, err := lift(*o.Step, config, context, o)
+	if err != nil {
+		return nil, err
+	}
+	g.fuse()
+	return g, nil
+}
+
+func (l *Lane) operandOf(weights []*constant, p Precision) device.Operand {
+	switch fastest := l.library.Operand(weights[0].tensor.Type); {
+	case p == Int8:
+		return device.Int8
+	case p == Float32 || l.library.Operand(weights[len(weights)-1].tensor.Type) != fastest:
+		return device.Float32
+	default:
+		return fastest
+	}
+}
+
+// Operand is the type in which the last product multiplies, as every one does unless
+// the checkpoint mixes types.
+func (l *Lane) Operand() device.Operand { return l.last.in[0].operand }
+
+// Traits is those of the lane's device.
+func (l *Lane) Traits() device.Traits { return l.traits }
+
+// findEnds checks that the graph starts from one table of embeddings, and that
+// logits are a product with one for each of its rows.
+func (l *Lane) findEnds() error {
+	for _, n := range l.nodes {
+		if len(n.matrices()) > 0 {
+			l.last = n
+		}
+		if n.kind == device.Embed {
+			if l.table != nil {
+				return &NotYetError{Feature: "a step with more than one embed"}
+			}
+			l.table = n.weights[0]
+		}
+	}
+	if l.table == nil || l.last == nil || l.logits != nil && (l.logits.kind != device.Linear || l.logits.width > l.table.shape[0]) {
+		return &NotYetError{Feature: "a step that does not run from an embed to a linear over its vocabulary"}
+	}
+	return nil
+}
+
+func chooseContext(config map[string]any, asked, usual int) (int, error) {
+	longest := maxContext
+	if given := textConfig(config)["max_position_embeddings"]; given != nil {
+		n, _ := given.(json.Number)
+		if positions, _ := n.Float64(); positions >= 1 {
+			longest = int(min(positions, maxContext))
+		} else {
+			return 0, &NotYetError{Feature: fmt.Sprintf("a max_position_embeddings of %.40s in config.json", fmt.Sprint(given))}
+		}
+	}
+	switch {
+	case asked == 0:
+		return min(defaultContext, usual, longest), nil
+	case asked < 0 || asked > longest:
+		return 0, &ContextError{Context: asked, Longest: longest}
+	}
+	return asked, nil
+}
+
+// Context is the most positions that a sequence may have.
+func (l *Lane) Context() int { return l.context }
+
+// Vocabulary is the number of token ids that the model takes.
+func (l *Lane) Vocabulary() int { return l.table.shape[0] }
+
+// Table is the embedding table. Its rows are gathered, so it is in no unit
+// unless the head is tied to it.
+func (l *Lane) Table() loader.Tensor { return l.table.tensor }
+
+// RowBuffer is the size of a buffer that [loader.Checkpoint.Fetch] can read any
+// one row of the table into.
+func (l *Lane) RowBuffer() int { return l.rowBuffer }
+
+// Compressed reports whether the checkpoint is a pack.
+func (l *Lane) Compressed() bool { return l.table.extent(l.checkpoint, 0, 1).Packed }
+
+// Checkpoint is where the lane's weights are.
+func (l *Lane) Checkpoint() *loader.Checkpoint { return l.checkpoint }
+
+// Decode validates the form that takes one token of one sequence.
+func (l *Lane) Decode() error { return l.validate(device.Decode) }
+
+// Batch validates the form that takes one token each of several sequences.
+func (l *Lane) Batch(sequences int) error {
+	if sequences < 2 {
+		return &BatchError{Batch: sequences}
+	}
+	return l.validate(device.Batch)
+}
+
+// Prefill validates the form that takes prompts in chunks of at most rows tokens.
+func (l *Lane) Prefill(rows int) error {
+	if rows < 1 || bits.OnesCount(uint(rows)) != 1 || rows > min(maxChunk, l.context) {
+		return &ChunkError{Rows: rows, Most: maxChunk, Context: l.context}
+	}
+	return l.validate(device.Prefill)
+}
+
+func (l *Lane) validate(form device.Form) error {
+	for i, n := range l.nodes {
+		op := l.op(n, 0, n.width)
+		if err := l.library.Supports(&op, form); err != nil {
+			return &NoKernelError{Op: i, Kind: string(n.kind), Output: n.name(), Why: fmt.Sprintf("in the %s form, %v", form, err)}
+		}
+	}
+	return nil
+}
+
+// op describes columns lo to hi of a node, without the buffers.
+func (l *Lane) op(n *node, lo, hi int) device.Op {
+	op := device.Op{Kind: n.kind, Scalar: n.scalar, Group: n.group, Activation: n.activation, Cache: n.cache, Out: l.tensorOf(n.operand, n.width)}
+	op.Out.Width = hi - lo
+	for i, to := range []*device.Tensor{&op.A, &op.B} {
+		if in := n.in[i]; in != nil {
+			*to = l.tensorOf(in.operand, in.width)
+		}
+		if w := n.weights[i]; w != nil {
+			op.Weights[i] = device.Matrix{Type: w.tensor.Type, N: hi - lo, K: w.shape[1]}
+		}
+	}
+	return op
+}
+
+func (l *Lane) tensorOf(o device.Operand, width int) device.Tensor {
+	return device.Tensor{Type: o, Width: width, Stride: l.stride(o, width)}
+}
+
+// stride is an odd number of cache lines. At a power of two, the rows of a
+// matrix tile would all compete for one set of the cache. A GPU wants its rows aligned instead.
+func (l *Lane) stride(o device.Operand, width int) int {
+	if l.traits.Discrete {
+		return ceilDiv(o.Words(width), alignment/4) * (alignment / 4)
+	}
+	return device.Pad(o.Words(width)) | device.Lanes
+}
+
+// matrices lists the weights that a node needs in a unit.
+func (n *node) matrices() []*constant {
+	if n.kind == device.Embed {
+		return nil
+	}
+	return slices.DeleteFunc([]*constant{n.weights[0], n.weights[1]}, func(c *constant) bool { return c == nil })
+}

@@ -1,0 +1,226 @@
+package execute
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.starlark.net/starlark"
+	"go.starlark.net/syntax"
+)
+
+// Limits on a step file's own values. Llama handles about 6 KiB a layer.
+const (
+	maxValue   = 1 << 20  // bytes in one value, with all that it holds
+	maxHandled = 32 << 20 // bytes in all the operands and results of a run
+	maxString  = 64 << 10 // int takes quadratic time to parse one
+	maxNesting = 100
+	maxIntBits = 1024
+
+	itemBytes = 16
+	dictBytes = 512
+	// heapFactor allows for lists that double, and for the collector's slack.
+	heapFactor = 2
+)
+
+var (
+	errValue   = fmt.Errorf("a value takes more than %d MiB", maxValue>>20)
+	errHandled = fmt.Errorf("the step handles more than %d MiB of values", maxHandled>>20)
+	errRoom    = errors.New("the step's values do not fit the budget: pass a larger --memory")
+)
+
+// A meter bounds the memory and time that the interpreter's count of steps does
+// not: one step may repeat, join, print, hash or compare values of any size.
+// Each such operation pays for its operands before it runs, and its result after.
+type meter struct {
+	handled int
+	room    int64 // See [Step].
+}
+
+// sizeOf counts a shared item each time that it is reached, as printing and
+// hashing do. It stops at the limit, so it takes no longer than it charges for.
+func sizeOf(v starlark.Value, depth int) (int, error) {
+	size := itemBytes
+	switch v := v.(type) {
+	case starlark.String, starlark.Bytes:
+		if size += starlark.Len(v); starlark.Len(v) > maxString {
+			return 0, fmt.Errorf("a string is longer than %d KiB", maxString>>10)
+		}
+	case starlark.Int:
+		if _, small := v.Int64(); !small && v.BigInt().BitLen() > maxIntBits {
+			return 0, fmt.Errorf("an integer has more than %d bits", maxIntBits)
+		}
+	case weight:
+		size += len(v.names[0])
+	case starlark.Iterable:
+		if depth == maxNesting {
+			return 0, fmt.Errorf("a value holds itself, or is nested more than %d deep", maxNesting)
+		}
+		if s, ok := v.(starlark.Sequence); ok && s.Len() < 0 { // a range's length overflowed
+			return 0, errValue
+		}
+		items := starlark.Elements(v)
+		if dict, ok := v.(*starlark.Dict); ok {
+			size, items = dictBytes, func(yield func(starlark.Value) bool) {
+				dict.Entries()(func(k, v starlark.Value) bool { return yield(k) && yield(v) })
+			}
+		}
+		for item := range items {
+			n, err := sizeOf(item, depth+1)
+			if size += n; err != nil {
+				return 0, err
+			} else if size > maxValue {
+				break
+			}
+		}
+	}
+	if size > maxValue {
+		return 0, errValue
+	}
+	return size, nil
+}
+
+// charge pays for values, and returns their size.
+func (m *meter) charge(values ...starlark.Value) (total int, err error) {
+	for _, v := range values {
+		size, err := sizeOf(v, 0)
+		if err != nil {
+			return 0, err
+		}
+		if total, m.handled = total+size, m.handled+size; m.handled > maxHandled {
+			return 0, errHandled
+		}
+		if m.room > 0 && int64(m.handled)*heapFactor > m.room {
+			return 0, errRoom
+		}
+	}
+	return total, nil
+}
+
+// pass charges for a result. A built-in comes out metered, so that a step file
+// never holds one that is not.
+func (m *meter) pass(v starlark.Value, err error) (starlark.Value, error) {
+	if err != nil {
+		return nil, err
+	}
+	if b, ok := v.(*starlark.Builtin); ok && b.Receiver() != metered {
+		return m.wrap(b), nil
+	}
+	_, err = m.charge(v)
+	return v, err
+}
+
+// metered is the receiver that marks what wrap returns.
+const metered = starlark.None
+
+func (m *meter) wrap(b *starlark.Builtin) *starlark.Builtin {
+	return starlark.NewBuiltin(b.Name(), func(thread *starlark.Thread, _ *starlark.Builtin, args starlark.Tuple, kwargs []starlark.Tuple) (starlark.Value, error) {
+		if err := m.chargeCall(b, args, kwargs); err != nil {
+			return nil, fmt.Errorf("%s: %w", b.Name(), err)
+		}
+		v, err := starlark.Call(thread, b, args, kwargs)
+		if err != nil {
+			return nil, err
+		}
+		if v, err = m.pass(v, nil); err != nil {
+			return nil, fmt.Errorf("%s: %w", b.Name(), err)
+		}
+		return v, nil
+	}).BindReceiver(metered)
+}
+
+func (m *meter) chargeCall(b *starlark.Builtin, args starlark.Tuple, kwargs []starlark.Tuple) error {
+	given, err := m.charge(args, slices.Concat(kwargs...))
+	// These two do not look through their receiver, and are called in loops.
+	if err != nil || b.Receiver() == nil || b.Name() == "get" || b.Name() == "append" {
+		return err
+	}
+	own, err := m.charge(b.Receiver())
+	if _, text := b.Receiver().(starlark.String); text && err == nil {
+		return copies(float64(own), given) // as join, replace and format may make
+	}
+	return err
+}
+
+// copies refuses an operation that may build n copies of a value, if that could
+// take too much memory before its result is measured.
+func copies(n float64, size int) error {
+	if n*float64(size) > maxHandled {
+		return errValue
+	}
+	return nil
+}
+
+// An operand is an operator with its right side. [instrument] turns x + y into
+// x ^ operand(+, y), which no type of the interpreter's understands, so Binary
+// gets both sides. A plain call could not stand for x[f()] += y.
+type operand struct {
+	opaque
+	meter *meter
+	op    syntax.Token
+	y     starlark.Value
+}
+
+func (operand) Type() string   { return "operand" }
+func (operand) String() string { return "operand" }
+
+func (o operand) Binary(_ syntax.Token, x starlark.Value, _ starlark.Side) (starlark.Value, error) {
+	m, op, y := o.meter, o.op, o.y
+	if method := inPlace(op, x, y); method != nil {
+		if _, err := m.charge(y); err != nil {
+			return nil, err
+		}
+		_, err := starlark.Call(new(starlark.Thread), method, starlark.Tuple{y}, nil)
+		return x, err
+	}
+	if op >= syntax.PLUS_EQ && op <= syntax.GTGT_EQ {
+		op += syntax.PLUS - syntax.PLUS_EQ
+	}
+	if err := cmp.Or(m.chargeOperator(op, x, y), refuseEquality(op, x, y)); err != nil {
+		return nil, err
+	}
+	if op >= syntax.LT && op <= syntax.NEQ {
+		is, err := starlark.Compare(op, x, y)
+		return starlark.Bool(is), err
+	}
+	return m.pass(starlark.Binary(op, x, y))
+}
+
+// inPlace finds the method that an assignment stands for, if it changes x itself.
+func inPlace(op syntax.Token, x, y starlark.Value) (method starlark.Value) {
+	switch x := x.(type) {
+	case *starlark.List:
+		if _, ok := y.(starlark.Iterable); ok && op == syntax.PLUS_EQ {
+			method, _ = x.Attr("extend")
+		}
+	case *starlark.Dict:
+		if _, ok := y.(*starlark.Dict); ok && op == syntax.PIPE_EQ {
+			method, _ = x.Attr("update")
+		}
+	}
+	return method
+}
+
+func (m *meter) chargeOperator(op syntax.Token, x, y starlark.Value) error {
+	if _, dict := y.(*starlark.Dict); dict && (op == syntax.IN || op == syntax.NOT_IN) {
+		y = starlark.None // it is not searched
+	}
+	left, err := m.charge(x)
+	if err != nil {
+		return err
+	}
+	right, err := m.charge(y)
+	count := func(v starlark.Value) float64 { n, _ := starlark.AsFloat(v); return n }
+	switch {
+	case err != nil:
+		return err
+	case op == syntax.STAR && starlark.Len(x) >= 0:
+		return copies(count(y), left)
+	case op == syntax.STAR && starlark.Len(y) >= 0:
+		return copies(count(x), right)
+	case op == syntax.PERCENT:
+		return copies(float64(left), right)
+	}
+	return nil
+}

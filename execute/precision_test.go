@@ -1,0 +1,78 @@
+package execute_test
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/execute/cpu"
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/schedule"
+)
+
+var inInt8 = execute.Options{Precision: execute.Int8}
+
+func TestInt8GivesTheSameBitsInAnyBlocks(t *testing.T) {
+	c, cases := wideModel(t), expected(t, "gqa")
+	sameBits(t, newJob(t, c, fastest, inInt8, setup{0, 3, execute.Shape{Tokens: 23, Sequences: 3, Chunk: 4}, false}).generate(t, cases, device.Sampling{}),
+		newJob(t, c, fastest, inInt8, roomy).generate(t, cases, device.Sampling{}))
+}
+
+// The largest of 64 normal values is about 2.6 deviations, and rounding errs by
+// 1/√12 of a step, so a rounded block is off by 2.6/127/√12 = 0.6%, and a product
+// of two by √2 times that. The seven products of each layer, and the head, err
+// independently. If each error reached the logits in full, those, whose deviation is
+// 2 in these models, would be off by the bound below.
+func TestInt8StaysNearTransformers(t *testing.T) {
+	eachModel(t, func(t *testing.T, model, kernels string) {
+		c := openModel(t, model)
+		var layers float64
+		must(fmt.Sscan(fmt.Sprint(c.Config()["num_hidden_layers"]), &layers))(t)
+		bound := 2 * math.Sqrt(7*layers+1) * math.Sqrt2 * 2.6 / 127 / math.Sqrt(12)
+
+		shape := execute.Shape{Tokens: 512, Sequences: 512, Chunk: 32}
+		j, squares, count := newJob(t, c, kernels, inInt8, setup{whole, 2, shape, false}), 0.0, 0.0
+		for _, want := range expected(t, model) {
+			s := schedule.New[int](schedule.Limits{Tokens: shape.Tokens, Sequences: shape.Sequences, Chunk: shape.Chunk, Pages: cachePages})
+			s.Add(&schedule.Sequence[int]{Tokens: slices.Concat(want.Prompt, want.Output[:len(want.Output)-1]), Targets: want.Output})
+			wave, _ := s.Next()
+			chosen := must(j.Run(wave, j.weights))(t)
+			for i, logprob := range want.Logprobs {
+				squares, count = squares+math.Pow(float64(chosen[i].Logprob-logprob), 2), count+1
+			}
+		}
+		rms := math.Sqrt(squares / count)
+		t.Logf("root mean square difference in a log-probability: %.3f, of at most %.3f", rms, bound)
+		if !(rms <= bound) {
+			t.Error("that is too much")
+		}
+	})
+}
+
+// A tensor that only products read is rounded as it is written. One that is also
+// read otherwise must stay exact, and give the products a rounded copy.
+func TestSharedInputOfAProductIsRoundedInACopy(t *testing.T) {
+	step := func(other string) *execute.Step {
+		return body(
+			`norm = lambda: rms_norm(x, weight("model.norm.weight", 72), 1e-5)`,
+			`dense = lambda x, name, n: linear(x, weight("model.layers.0.%s_proj.weight" % name, n, x.width))`,
+			`h = norm()`,
+			`gated = silu(dense(h, "mlp.gate", 136)) * dense(h, "mlp.up", 136)`,
+			`x = dense(h, "self_attn.o", 72) + dense(gated, "mlp.down", 72) + `+other)
+	}
+	c, cases := openModel(t, "gqa"), expected(t, "gqa")
+	for _, kernels := range cpu.KernelSets() {
+		for _, p := range []execute.Precision{execute.Auto, execute.Int8} {
+			t.Run(string(p)+"/"+kernels, func(t *testing.T) {
+				run := func(other string, s setup) []answer {
+					return newJob(t, c, kernels, execute.Options{Step: step(other), Precision: p}, s).generate(t, cases, device.Sampling{})
+				}
+				want := run("norm()", roomy)
+				sameBits(t, run("h", roomy), want)
+				sameBits(t, run("h", thin), want)
+			})
+		}
+	}
+}

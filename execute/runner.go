@@ -1,0 +1,221 @@
+package execute
+
+import (
+	"errors"
+
+	"github.com/sluice/sluice/capture"
+	"github.com/sluice/sluice/internal/device"
+)
+
+// A Lease is a buffer on the device that holds a unit, an expert or a layer of the KV cache.
+type Lease struct {
+	device.Buffer
+	// Repacked says that its matrices start where [Part.Start] has them once settled
+	// and, unless the device is discrete, that they have been through [Lane.Repack].
+	Repacked bool
+	// Ready, if not nil, has been recorded on the stream that fills the buffer.
+	Ready device.Event
+	// Done, if not nil, is called when the device has finished with the buffer.
+	// Leases come back in the order of their last uses, even after a failure.
+	Done device.Callback
+}
+
+// Weights supplies the matrices of a pass.
+type Weights interface {
+	// Gather copies the embedding table's row for each token to dst.
+	Gather(tokens []int32, dst []byte) error
+	// Acquire waits for a unit; a pass asks for each in turn. It must not wait for a pinned one.
+	Acquire(unit int) (Lease, error)
+}
+
+// A Spill supplies the KV cache of a Runner that has no pages of its own.
+type Spill interface {
+	// Layer waits for the next layer's cache. Before it waits, it calls drain, which
+	// returns once the device is idle.
+	Layer(drain func() error) (Lease, error)
+}
+
+// A Runner runs waves through a pass, in memory that it allocates once.
+type Runner struct {
+	Spill Spill // must be set if there are no pages
+	Bank  Bank  // must be set if the lane has experts
+
+	pass       *Pass
+	shape      Shape
+	device     device.Device
+	dispatch   *device.Context
+	recordings *capture.Cache
+	owned      []device.Buffer
+	router
+	monitor monitor
+
+	launches    []launch
+	ops         []device.Op // one for each launch
+	stretches   []stretch
+	unit, layer Lease // the latest, without Done once that is a stretch's
+
+	gathered []byte // the host's side of input
+	input    device.Buffer
+	chosen   []device.Choice // the host's side of choices
+	choices  device.Buffer
+	received []float32 // the host's side of values
+	values   device.Tensor
+}
+
+// A stretch is a range of launches that are queued at one go.
+type stretch struct {
+	first, end int
+	returned   []device.Callback // of the leases that it is the last to use
+}
+
+func (s *stretch) Complete(err error) {
+	for _, done := range s.returned {
+		done.Complete(err)
+	}
+}
+
+// giveBack ends a lease with the stretch.
+func (s *stretch) giveBack(lease *Lease) {
+	if lease.Done != nil {
+		s.returned, lease.Done = append(s.returned, lease.Done), nil
+	}
+}
+
+// Run takes a wave through the pass, and returns a choice for each of its draws,
+// valid until the next call. When it returns, even with an error, the device is
+// done with every lease. After an error, or a cancel, the Runner can only be closed.
+func (r *Runner) Run(wave *device.Wave, weights Weights) ([]device.Choice, error) {
+	chosen := r.chosen[:len(wave.Samples)]
+	if err := r.launch(wave, weights); err != nil {
+		r.Abort(err)
+	}
+	r.dispatch.Download(device.Bytes(chosen), r.choices)
+	r.dispatch.Download(device.Bytes(r.received[:len(chosen)*r.values.Stride]), r.values.Buffer)
+	return chosen, r.dispatch.Finish()
+}
+
+// Values returns what the head gave for a draw of the last wave or, if that is
+// logits, the log-probabilities of the draw's probes. They are valid until the next Run.
+func (r *Runner) Values(draw int) []float32 {
+	return r.received[draw*r.values.Stride:][:r.values.Width]
+}
+
+func (r *Runner) launch(wave *device.Wave, weights Weights) (err error) {
+	rows := r.gathered[:len(wave.Tokens)*r.pass.table.rowBytes()]
+	if err := weights.Gather(wave.Tokens, rows); err != nil {
+		return err
+	}
+	r.dispatch.Upload(r.input, rows)
+	r.dispatch.SetWave(wave)
+	r.recordings.BeginPass()
+	r.unit, r.layer = Lease{}, Lease{}
+	key := capture.Key{Tokens: r.pass.traits.Bucket(len(wave.Tokens), r.shape.Tokens), Samples: r.pass.traits.Bucket(len(wave.Samples), r.shape.Sequences)}
+	for ; key.Stretch < len(r.stretches) && err == nil; key.Stretch++ {
+		s := &r.stretches[key.Stretch]
+		s.returned = s.returned[:0]
+		if err = r.queue(s, key, wave, weights); err != nil {
+			s.giveBack(&r.unit)
+			s.giveBack(&r.layer)
+		}
+		if len(s.returned) > 0 {
+			r.dispatch.Then(s)
+		}
+	}
+	return err
+}
+
+func (r *Runner) queue(s *stretch, key capture.Key, wave *device.Wave, weights Weights) error {
+	ops := r.ops[s.first:s.end]
+	if at := r.launches[s.first]; at.mixture != nil {
+		if at.everyToken {
+			return r.mix(at.mixture, ops, len(wave.Tokens))
+		}
+		return r.mix(at.mixture, ops, len(wave.Samples))
+	}
+	for i := range ops {
+		op, at := &ops[i], &r.launches[s.first+i]
+		if op.Rows = key.Samples; at.everyToken {
+			op.Rows = key.Tokens
+		}
+		if op.Weights[0].N > 0 && at.unit >= 0 {
+			if err := r.bindUnit(s, op, at, weights); err != nil {
+				return err
+			}
+			key.Slot = r.unit.Buffer
+		}
+		if r.Spill != nil && op.Cache.Heads > 0 {
+			if err := r.bindLayer(s, op); err != nil {
+				return err
+			}
+			key.Layer = r.layer.Buffer
+		}
+	}
+	return r.recordings.Run(key, ops)
+}
+
+func (r *Runner) bindUnit(s *stretch, op *device.Op, at *launch, weights Weights) (err error) {
+	if at.takes {
+		if r.unit, err = r.await(weights.Acquire(at.unit)); err != nil {
+			return err
+		}
+	}
+	parts := r.pass.Units[at.unit].Parts[at.part:]
+	for j := 0; j < len(op.Weights) && op.Weights[j].N > 0; j, parts = j+1, parts[1:] {
+		op.Weights[j] = r.pass.matrix(&parts[0], r.unit.Buffer, r.unit.Repacked)
+	}
+	if len(parts) > 0 {
+		op.Ahead = r.pass.matrix(&parts[0], r.unit.Buffer, r.unit.Repacked)
+	}
+	if at.returns {
+		s.giveBack(&r.unit)
+	}
+	return nil
+}
+
+// bindLayer gives a Store, or the Attend that follows it, its part of a spilled cache.
+func (r *Runner) bindLayer(s *stretch, op *device.Op) (err error) {
+	if op.Kind == device.Store {
+		r.layer, err = r.await(r.Spill.Layer(r.dispatch.Finish))
+	} else {
+		s.giveBack(&r.layer)
+	}
+	op.Cache.Buffer = r.layer.Buffer
+	return err
+}
+
+// await holds back later work until a lease's buffer is filled.
+func (r *Runner) await(lease Lease, err error) (Lease, error) {
+	if err != nil {
+		return Lease{}, err
+	}
+	if lease.Ready != nil {
+		r.dispatch.Wait(lease.Ready)
+	}
+	return lease, nil
+}
+
+// Captured returns what capture has done, and the regions of a warm pass with the
+// kernels that are now in quarantine. No wave may be running.
+func (r *Runner) Captured() (capture.Counts, []capture.Region) {
+	if r.shape.Recorded == 0 {
+		return capture.Counts{}, nil
+	}
+	return r.recordings.Counts(), regions(r.launches, r.ops, r.recordings.Reason)
+}
+
+// PeakWorkspace is the most scratch that a launch has used.
+func (r *Runner) PeakWorkspace() int { return r.dispatch.PeakWorkspace }
+
+// Abort makes the running wave, and any later one, fail soon with the given
+// cause. It may be called from any goroutine.
+func (r *Runner) Abort(cause error) { r.dispatch.Abort(cause) }
+
+// Close stops the device's stream and frees the memory.
+func (r *Runner) Close() error {
+	_ = r.dispatch.Finish() // a failure was some wave's, and has been reported
+	err := errors.Join(r.recordings.Close(), r.dispatch.Close())
+	for _, b := range r.owned {
+		err = errors.Join(err, b.Free())
+	}
+	return err
+}

@@ -1,0 +1,80 @@
+package execute
+
+import (
+	"slices"
+)
+
+// A Tensor describes one of a job's tensors, for a plan.
+type Tensor struct {
+	Name  string
+	Role  Role
+	Bytes int64
+	// Tile says that the tensor exists only a cache-sized piece at a time, inside
+	// a fused operation. Bytes is then the size of all threads' pieces.
+	Tile bool
+}
+
+// Tensors lists every tensor of a job, in the order of first use. Activations
+// share the arena, so their sizes add up to more than it has.
+func (p *Pass) Tensors(s Shape, pages int) []Tensor {
+	list := []Tensor{{Name: "tokens", Role: Input, Bytes: int64(4 * s.Tokens)}}
+	seen := map[string]bool{}
+	blocks, _ := p.layOut(s)
+	var last *node
+	for at, op := range p.ops(s) {
+		if at.node == last {
+			continue
+		}
+		last = at.node
+		for _, c := range []*constant{at.weights[0], at.weights[1], at.vectors[0], at.vectors[1]} {
+			if c != nil && c.literal == nil && !seen[c.tensor.Name] {
+				seen[c.tensor.Name] = true
+				list = append(list, Tensor{Name: c.tensor.Name, Role: Parameter, Bytes: c.tensor.Bytes})
+			}
+		}
+		for e := 0; at.mixture != nil && e < at.mixture.count; e++ {
+			for _, c := range at.mixture.matrices[e] {
+				list = append(list, Tensor{Name: c.tensor.Name, Role: Parameter, Bytes: c.tensor.Bytes})
+			}
+		}
+		if scratch := p.library.Plan(op.Key()).Workspace; scratch > 0 {
+			list = append(list, Tensor{"tiles of " + at.name(), Activation, int64(scratch), true})
+		}
+		if at.width > 0 {
+			list = append(list, Tensor{Name: at.name(), Role: Activation, Bytes: int64(blocks[at.node].size)})
+		} else {
+			list = append(list, Tensor{Name: "cache of " + at.name(), Role: State, Bytes: int64(pages * at.pageBytes())})
+		}
+	}
+	return append(list, Tensor{Name: "choices", Role: Output, Bytes: int64(choiceBytes(s) + candidateBytes(s) + p.valueBytes(s))})
+}
+
+// AttentionValues is how many values a token multiplies and adds for each
+// position that it attends to.
+func (l *Lane) AttentionValues() (values int) {
+	for _, n := range l.nodes {
+		if n.store != nil {
+			values += 2 * n.width
+		}
+	}
+	return values
+}
+
+// MatrixValues is how many weights every token is multiplied by, and how many
+// more a token that needs logits is.
+func (l *Lane) MatrixValues() (everyToken, drawing int64) {
+	for _, n := range l.nodes {
+		weights := n.matrices()
+		if n.mixture != nil {
+			weights = slices.Repeat(n.mixture.patterns[:], n.mixture.top)
+		}
+		for _, w := range weights {
+			if values := int64(w.shape[0]) * int64(w.shape[1]); n.everyToken {
+				everyToken += values
+			} else {
+				drawing += values
+			}
+		}
+	}
+	return everyToken, drawing
+}

@@ -1,0 +1,74 @@
+package loader
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/sluice/sluice/loader/internal/hub"
+)
+
+// ErrUnreachable is wrapped by an error that comes of a hub that could not be reached: it
+// gave no answer, was too busy or was down, or HF_HUB_OFFLINE is set.
+var ErrUnreachable = hub.ErrUnreachable
+
+func (c *Checkpoint) openHub(ctx context.Context, repo hub.Repo, o Options) error {
+	client, err := hub.FromEnvironment()
+	if err != nil {
+		return err
+	}
+	client.Progress = o.Progress
+	client.Waiting = o.Waiting
+	client.Parsed = &c.parsed
+	cached, err := client.Fetch(ctx, repo, !o.SkipWeights)
+	if errors.Is(err, ErrNotFound) {
+		// It may be a mistyped path that happens to look like a hub name.
+		if _, statErr := os.Stat(filepath.Dir(c.name)); statErr == nil {
+			return fmt.Errorf("%w; nor is it a file or folder: %s", err, nearest(c.name))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	c.name = repo.Name
+	c.revision = cached.Commit
+	if repo.File != "" {
+		c.name += ":" + repo.File
+		return c.openGGUF(filepath.Join(cached.Dir, repo.File))
+	}
+	c.unknown = cached.Unknown
+	return c.openFolder(cached.Dir)
+}
+
+// CachedFiles is like [Checkpoint.Files], but takes a file that the hub's cache lacks to be absent.
+func (c *Checkpoint) CachedFiles() fs.FS {
+	if doubtful, ok := c.files.(doubtfulFiles); ok {
+		return doubtful.FS
+	}
+	return c.files
+}
+
+// doubtfulFiles refuses to say that a file is missing when nobody has asked the hub for it. So
+// only the work that a file could affect is refused: modules.json stops an embedding, and not
+// a generation.
+type doubtfulFiles struct {
+	fs.FS
+	unknown map[string]error
+}
+
+func (d doubtfulFiles) Open(name string) (fs.File, error) {
+	if err := d.unknown[name]; err != nil {
+		return nil, err
+	}
+	return d.FS.Open(name)
+}
+
+func (d doubtfulFiles) Stat(name string) (fs.FileInfo, error) {
+	if err := d.unknown[name]; err != nil {
+		return nil, err
+	}
+	return fs.Stat(d.FS, name)
+}

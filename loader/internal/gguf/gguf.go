@@ -1,0 +1,134 @@
+// Package gguf presents a model in llama.cpp's format as the Hugging Face
+// checkpoint that it was converted from: tensors under their old names, and a
+// config, tokenizer, chat template and pooling made from the metadata.
+//
+// The small files are written anew from the disk whenever they are read, so a
+// vocabulary is never kept in memory. They may be read concurrently.
+package gguf
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/sluice/sluice/internal/parsecost"
+	"github.com/sluice/sluice/loader/internal/layout"
+)
+
+// Magic is how a GGUF file begins.
+const Magic = "GGUF"
+
+// File is a single file or one shard. It must stay open while a Model is in use.
+type File struct {
+	Name string // for errors
+	Size int64
+	// Section reads length bytes from offset, or those that the file has.
+	Section func(offset, length int64) io.Reader
+}
+
+// Tensor is one row-major tensor.
+type Tensor struct {
+	Name   string
+	Type   string
+	Shape  []int
+	File   int   // which shard
+	Offset int64 // from the start of that file
+	Bytes  int64 // 0 if the type is newer than this package
+}
+
+// Model is the contents of a set of shards.
+type Model struct {
+	Tensors []Tensor
+	Files   layout.Tree
+}
+
+// Open reads the headers of all of a model's shards, given in order.
+func Open(shards []File, parsed *parsecost.Counter) (*Model, error) {
+	s := &source{shards: shards, byName: map[string]int{}, parsed: parsed}
+	for i, f := range shards {
+		if err := s.addShard(i); err != nil {
+			return nil, fmt.Errorf("%s: %w", f.Name, err)
+		}
+	}
+	m, err := s.model()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", shards[0].Name, err)
+	}
+	return m, nil
+}
+
+// source is a model as its files have it.
+type source struct {
+	*metadata // of the first shard; the others have only their number
+	shards    []File
+	tensors   []Tensor
+	byName    map[string]int
+	parsed    *parsecost.Counter
+}
+
+func (s *source) addShard(i int) error {
+	meta, tensors, err := parse(s.shards[i], s.parsed)
+	if err != nil {
+		return err
+	}
+	if i == 0 {
+		s.metadata = meta
+	}
+	number, count := get[int64](meta, "split.no", 0), get[int64](meta, "split.count", 0)
+	if count == 0 { // as merging shards leaves it
+		number, count = 0, 1
+	}
+	switch {
+	case meta.err != nil:
+		return meta.err
+	case number != int64(i) || count != int64(len(s.shards)):
+		return fmt.Errorf("it is shard %d of %d, and so its name must end in -%05[1]d-of-%05[2]d.gguf", number+1, count)
+	case len(s.tensors)+len(tensors) > maxTensors:
+		return errTooManyTensors
+	}
+	for _, t := range tensors {
+		if _, twice := s.byName[t.Name]; twice {
+			return fmt.Errorf("tensor %q appears twice", t.Name)
+		}
+		t.File, s.byName[t.Name] = i, len(s.tensors)
+		s.tensors = append(s.tensors, t)
+	}
+	return nil
+}
+
+func (s *source) tensor(name string) (Tensor, bool) {
+	if i, ok := s.byName[name]; ok {
+		return s.tensors[i], true
+	}
+	return Tensor{}, false
+}
+
+func (s *source) model() (*Model, error) {
+	if n := get(s.metadata, "split.tensors.count", int64(len(s.tensors))); len(s.shards) > 1 && n != int64(len(s.tensors)) {
+		return nil, fmt.Errorf("its shards should have %d tensors, and have %d; they may be of different models", n, len(s.tensors))
+	}
+	arch, err := s.architecture()
+	if err != nil {
+		return nil, err
+	}
+	m := new(Model)
+	if m.Tensors, err = arch.rename(s.tensors, s.parsed); err != nil {
+		return nil, err
+	}
+	vocabulary, err := readVocabulary(s.metadata, arch.name)
+	if err != nil {
+		return nil, err
+	}
+	config, err := s.config(arch)
+	if err != nil {
+		return nil, err
+	}
+	files, err := s.embedder(arch)
+	if err != nil {
+		return nil, err
+	}
+	if vocabulary != nil {
+		config["eos_token_id"], files = vocabulary.stops, append(files, vocabulary.documents()...)
+	}
+	m.Files, err = publish(append(files, jsonDocument(layout.Config, config)))
+	return m, err
+}

@@ -1,0 +1,184 @@
+package hub
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/loader/internal/layout"
+)
+
+// A Copy is a model in the cache.
+type Copy struct {
+	Dir, Commit string
+	// Unknown holds the error for each small file that the model may have and Dir lacks.
+	// It is empty unless the hub could not be asked.
+	Unknown map[string]error
+}
+
+// Fetch brings a model's companion files, and its weights if asked, into the cache; or else
+// the shards of its GGUF file. When the hub cannot say what the revision is now, a cached copy serves.
+func (c *Client) Fetch(ctx context.Context, r Repo, weights bool) (Copy, error) {
+	web := c.connect()
+	defer web.close()
+	return web.fetch(ctx, r, weights)
+}
+
+func (w *connection) fetch(ctx context.Context, r Repo, weights bool) (_ Copy, err error) {
+	defer func() { err = w.conceal(err) }()
+	old, known := cached(w.cache, r)
+	lack := fmt.Errorf("it is not in the cache, %s, which holds %s", w.cache, layout.List(w.cachedModels()))
+	if known {
+		lack = old.usable(r.File, weights, w.Parsed)
+	}
+	settled := lack == nil && (r.File != "" || len(old.ledger().unsettled()) == 0)
+	switch {
+	case settled && (w.offline || r.Revision == old.commit):
+		return Copy{Dir: old.path(""), Commit: old.commit}, nil
+	case w.offline && lack == nil:
+		return old.fallBack(errOffline), nil
+	case w.offline && known:
+		return Copy{}, fmt.Errorf("%w, and %w", errOffline, lack)
+	case w.offline:
+		return Copy{}, fmt.Errorf("%w: %w, and %w", layout.ErrNotFound, errOffline, lack)
+	}
+
+	var commit string
+	var files []string
+	var final error // It ends the tries at once, since the cached copy can serve.
+	err = w.retry(ctx, func() (_ bool, err error) {
+		commit, files, err = w.list(ctx, r)
+		// A hub that is busy is worth waiting for if the cached copy leaves a doubt. One that is out of reach is not.
+		_, busy := errors.AsType[*statusError](err)
+		if lack == nil && (settled || !busy || len(old.fallBack(err).Unknown) == 0) {
+			final = err
+			return false, nil
+		}
+		return false, err
+	})
+	err = cmp.Or(err, final)
+	switch {
+	case err == nil:
+		return w.update(ctx, r, snapshot{cache: w.cache, repo: r.Name, commit: commit}, files, weights)
+	case lack != nil || ctx.Err() != nil:
+		return Copy{}, cmp.Or(ctx.Err(), err)
+	case settled:
+		return Copy{Dir: old.path(""), Commit: old.commit}, nil
+	}
+	return old.fallBack(w.conceal(err)), nil
+}
+
+// update fills a snapshot, given the files that its commit has.
+func (w *connection) update(ctx context.Context, r Repo, s snapshot, files []string, weights bool) (_ Copy, err error) {
+	if r.File != "" {
+		err = w.fillGGUF(ctx, s, files, r.File)
+	} else {
+		err = w.fill(ctx, s, files, weights)
+	}
+	if err != nil {
+		return Copy{}, err
+	}
+	// Only now, so that an interrupted update leaves the old commit usable offline.
+	absent := slices.DeleteFunc(append([]string{layout.Weights, layout.Index}, layout.Companions(false)...),
+		func(file string) bool { return slices.Contains(files, file) })
+	s.remember(r.Revision, absent)
+	return Copy{Dir: s.path(""), Commit: s.commit}, nil
+}
+
+func (c *Client) cachedModels() []string {
+	entries, _ := os.ReadDir(c.cache)
+	var names []string
+	for _, e := range entries {
+		if name, ok := strings.CutPrefix(e.Name(), "models--"); ok {
+			names = append(names, strings.ReplaceAll(name, "--", "/"))
+		}
+	}
+	return names
+}
+
+// list asks which commit a revision is, and which files that has.
+func (w *connection) list(ctx context.Context, r Repo) (commit string, files []string, err error) {
+	res, err := w.send(ctx, http.MethodGet, "/api/models/"+r.Name+"/revision/"+url.PathEscape(r.Revision), 0, w.lookupTimeout)
+	if refusal, ok := errors.AsType[*statusError](err); ok && refusal.unknownModel() {
+		// The hub answers alike for a model that is private and one that does not exist.
+		return "", nil, fmt.Errorf("%w at revision %s: %w; check the name, and set HF_TOKEN if the model is private", layout.ErrNotFound, r.Revision, err)
+	}
+	if err != nil {
+		return "", nil, err
+	}
+	defer res.Body.Close() //nolint:errcheck // only read
+	defer w.Parsed.Scope()()
+	body, err := io.ReadAll(w.Parsed.Reader(io.LimitReader(res.Body, layout.MaxJSON)))
+	if err != nil {
+		return "", nil, err
+	}
+	var info struct {
+		SHA      string
+		Siblings []struct{ Rfilename string }
+	}
+	if layout.CheckValues(body, layout.MaxListValues) != nil || json.Unmarshal(body, &info) != nil || !commitID.MatchString(info.SHA) {
+		return "", nil, fmt.Errorf("%s did not answer as a model hub does; check HF_ENDPOINT and any proxy", w.endpoint.Host)
+	}
+	for _, f := range info.Siblings {
+		files = append(files, f.Rfilename)
+	}
+	return info.SHA, files, nil
+}
+
+// fill downloads what the snapshot needs. The weights come last, so a snapshot
+// that has them has the rest.
+func (w *connection) fill(ctx context.Context, s snapshot, files []string, weights bool) error {
+	wanted := slices.DeleteFunc(layout.Companions(slices.Contains(files, layout.Tokenizer)),
+		func(f string) bool { return !slices.Contains(files, f) })
+	sharded := weights && !slices.Contains(files, layout.Weights)
+	switch {
+	case sharded && !slices.Contains(files, layout.Index):
+		return layout.NoWeights(files)
+	case sharded:
+		wanted = append(wanted, layout.Index)
+	case weights:
+		wanted = append(wanted, layout.Weights)
+	case len(wanted) == 0 && len(layout.GGUFs(files)) > 0:
+		return layout.NoWeights(files)
+	case len(wanted) == 0:
+		return fmt.Errorf("no tokenizer or config files; found %s", layout.List(files))
+	}
+	if err := w.downloadAll(ctx, s, wanted); err != nil || !sharded {
+		return err
+	}
+	index, err := s.index(w.Parsed)
+	if err != nil {
+		return err
+	}
+	return w.downloadAll(ctx, s, index.Shards())
+}
+
+func (w *connection) fillGGUF(ctx context.Context, s snapshot, files []string, file string) error {
+	shards, have := layout.GGUFShards(file), layout.GGUFs(files)
+	for _, shard := range shards {
+		if !slices.Contains(have, shard) {
+			return fmt.Errorf("%w: it has no GGUF file %s; of those it has %s", layout.ErrNotFound, shard, layout.List(have))
+		}
+	}
+	return w.downloadAll(ctx, s, shards)
+}
+
+func (w *connection) downloadAll(ctx context.Context, s snapshot, files []string) error {
+	for _, file := range files {
+		if s.has(file) {
+			continue
+		}
+		if err := w.download(ctx, s, file); err != nil {
+			return fmt.Errorf("download %s: %w", file, err)
+		}
+	}
+	return nil
+}

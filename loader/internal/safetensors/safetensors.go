@@ -1,0 +1,198 @@
+// Package safetensors parses and validates the header of a safetensors file
+// and the index of a sharded checkpoint. Its functions hold no state.
+//
+// A file is a little-endian uint64 N, then N bytes of JSON that map each
+// tensor's name to its dtype, shape and data_offsets, then the data. The
+// offsets count from the start of the data and must cover it exactly.
+package safetensors
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"math"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/loader/internal/layout"
+)
+
+// Entry is one tensor of a file.
+type Entry struct {
+	Name   string
+	Type   string
+	Shape  []int
+	Offset int64 // from the start of the file
+	Bytes  int64
+}
+
+var typeBits = map[string]int64{
+	"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6,
+	"BOOL": 8, "U8": 8, "I8": 8, "F8_E5M2": 8, "F8_E4M3": 8, "F8_E8M0": 8,
+	"I16": 16, "U16": 16, "F16": 16, "BF16": 16,
+	"I32": 32, "U32": 32, "F32": 32,
+	"I64": 64, "U64": 64, "F64": 64, "C64": 64,
+}
+
+// CheckSize reports whether a tensor of this type and shape takes size bytes.
+// A type newer than this package may have any size.
+func CheckSize(dtype string, shape []int, size int64) error {
+	elements := int64(1)
+	for _, n := range shape {
+		if n < 0 || n > 0 && elements > math.MaxInt64/64/int64(n) {
+			return fmt.Errorf("shape %v is impossible", shape)
+		}
+		elements *= int64(n)
+	}
+	if bits, known := typeBits[dtype]; known && (elements*bits%8 != 0 || elements*bits/8 != size) {
+		return fmt.Errorf("shape %v of %s takes %d bytes, but %d are stored", shape, dtype, (elements*bits+7)/8, size)
+	}
+	return nil
+}
+
+// Parse reads the header at the start of r, a file of size bytes, and returns
+// its tensors in file order.
+func Parse(r io.Reader, size int64) ([]Entry, error) {
+	var prefix [8]byte
+	if size < int64(len(prefix)) {
+		return nil, fmt.Errorf("truncated: the file has only %d bytes; fetch it again", size)
+	}
+	if _, err := io.ReadFull(r, prefix[:]); err != nil {
+		return nil, err
+	}
+	length := binary.LittleEndian.Uint64(prefix[:])
+	switch {
+	case bytes.Equal(prefix[:], []byte("version ")):
+		return nil, errors.New("this is a Git LFS pointer, not the weights; run `git lfs pull` in its folder")
+	case length > layout.MaxJSON:
+		return nil, fmt.Errorf("not a safetensors file, or its header is over the limit of %d MiB: it begins %q", layout.MaxJSON>>20, prefix)
+	case int64(length) > size-8:
+		return nil, fmt.Errorf("truncated: the header needs %d bytes and the file has %d; fetch it again", length+8, size)
+	}
+	entries, err := parseHeader(io.LimitReader(r, int64(length)))
+	if err != nil {
+		return nil, fmt.Errorf("bad header: %w", err)
+	}
+	slices.SortStableFunc(entries, func(a, b Entry) int {
+		return cmp.Or(cmp.Compare(a.Offset, b.Offset), cmp.Compare(a.Bytes, b.Bytes))
+	})
+	start, end := 8+int64(length), int64(0)
+	for i := range entries {
+		e := &entries[i]
+		switch {
+		case e.Offset < end:
+			return nil, fmt.Errorf("tensor %q overlaps tensor %q", e.Name, entries[i-1].Name)
+		case e.Offset+e.Bytes > size-start:
+			return nil, fmt.Errorf("truncated: tensor %q ends at byte %d of the data, and the file has %d; fetch it again", e.Name, e.Offset+e.Bytes, size-start)
+		case e.Offset > end:
+			return nil, fmt.Errorf("%d bytes before tensor %q belong to no tensor", e.Offset-end, e.Name)
+		}
+		end += e.Bytes
+		e.Offset += start
+	}
+	if extra := size - start - end; extra > 0 {
+		return nil, fmt.Errorf("%d bytes at the end belong to no tensor; fetch the file again", extra)
+	}
+	return entries, nil
+}
+
+// parseHeader walks the object key by key, since decoding it into a map would
+// hide a repeated name.
+func parseHeader(r io.Reader) ([]Entry, error) {
+	dec := json.NewDecoder(r)
+	if open, err := dec.Token(); err != nil || open != json.Delim('{') {
+		return nil, cmp.Or(err, errors.New("not a JSON object"))
+	}
+	var entries []Entry
+	seen := map[string]bool{}
+	for dec.More() {
+		key, err := dec.Token()
+		if err != nil {
+			return nil, err
+		}
+		name, _ := key.(string)
+		if seen[name] {
+			return nil, fmt.Errorf("tensor %q appears twice", name)
+		}
+		seen[name] = true
+		if name == "__metadata__" {
+			if err := dec.Decode(&struct{}{}); err != nil {
+				return nil, fmt.Errorf("%s: %w", name, err)
+			}
+			continue
+		}
+		entry, err := parseEntry(dec, name)
+		if err != nil {
+			return nil, fmt.Errorf("tensor %q: %w", name, err)
+		}
+		entries = append(entries, entry)
+	}
+	if _, err := dec.Token(); err != nil {
+		return nil, err
+	}
+	if _, err := dec.Token(); err != io.EOF {
+		return nil, cmp.Or(err, errors.New("text follows the JSON object"))
+	}
+	return entries, nil
+}
+
+func parseEntry(dec *json.Decoder, name string) (Entry, error) {
+	// Raw, so that a hostile list is measured before it is expanded.
+	var raw json.RawMessage
+	if err := dec.Decode(&raw); err != nil {
+		return Entry{}, err
+	}
+	const mostBytes = 4096
+	if len(raw) > mostBytes {
+		return Entry{}, fmt.Errorf("its description is over %d bytes long", mostBytes)
+	}
+	var v struct {
+		Type    string  `json:"dtype"`
+		Shape   []int   `json:"shape"`
+		Offsets []int64 `json:"data_offsets"`
+	}
+	if err := json.Unmarshal(raw, &v); err != nil {
+		return Entry{}, err
+	}
+	if v.Type == "" || v.Shape == nil {
+		return Entry{}, errors.New("no dtype or no shape")
+	}
+	if len(v.Offsets) != 2 || v.Offsets[0] < 0 || v.Offsets[1] < v.Offsets[0] {
+		return Entry{}, fmt.Errorf("data_offsets %v are not a range", v.Offsets)
+	}
+	e := Entry{Name: name, Type: v.Type, Shape: v.Shape, Offset: v.Offsets[0], Bytes: v.Offsets[1] - v.Offsets[0]}
+	return e, CheckSize(e.Type, e.Shape, e.Bytes)
+}
+
+// Index maps each tensor of a sharded checkpoint to its file.
+type Index map[string]string
+
+// ReadIndex reads the shard index of a model's folder. Every file that it
+// names lies inside the folder.
+func ReadIndex(folder fs.FS) (Index, error) {
+	var v struct {
+		Files Index `json:"weight_map"`
+	}
+	if err := layout.ReadJSON(folder, layout.Index, layout.MaxListValues, &v); err != nil {
+		return nil, err
+	}
+	if len(v.Files) == 0 {
+		return nil, fmt.Errorf("%s has no weight_map", layout.Index)
+	}
+	for _, shard := range v.Files.Shards() {
+		if !filepath.IsLocal(shard) || strings.Contains(shard, `\`) || slices.Contains(strings.Split(shard, "/"), "..") {
+			return nil, fmt.Errorf("%s: shard name %q leaves the model's folder", layout.Index, shard)
+		}
+	}
+	return v.Files, nil
+}
+
+// Shards lists the files in order, each once.
+func (x Index) Shards() []string { return slices.Compact(slices.Sorted(maps.Values(x))) }

@@ -1,0 +1,168 @@
+// Package loader presents a checkpoint as named tensors, and reads their bytes
+// into the caller's buffers without filling the page cache. A checkpoint is a
+// folder of safetensors files, a model on the Hugging Face hub, a pack, or a
+// GGUF file, which is presented as the checkpoint that it was converted from.
+//
+// To fetch part of a tensor, ask for its [Extent], [Checkpoint.Read] it and, if
+// it is packed, [Checkpoint.Unpack] it. The steps are separate so that each can
+// be a stage of a pipeline.
+//
+// Every method of a Checkpoint but Close may be called concurrently. The maps
+// and shapes that they return are shared, and must not be changed. A cancelled
+// download keeps what it has for next time; a cancelled Pack leaves nothing; a
+// read that has reached the disk finishes first.
+package loader
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/parsecost"
+	"github.com/sluice/sluice/loader/internal/direct"
+	"github.com/sluice/sluice/loader/internal/layout"
+	"github.com/sluice/sluice/loader/internal/pack"
+)
+
+// ErrNotFound is wrapped by the error of Open when the name leads to no model.
+var ErrNotFound = layout.ErrNotFound
+
+// Type is a tensor's element type, as safetensors or ggml spells it. Types other
+// than the constants are listed as they are.
+type Type string
+
+// The floating-point types, all little-endian.
+const (
+	F32  Type = "F32"
+	F16  Type = "F16"
+	BF16 Type = "BF16"
+)
+
+// The quantised types of GGUF, which store each row as blocks of 32 values or,
+// for those that end in K, of 256.
+const (
+	Q80 Type = "Q8_0"
+	Q40 Type = "Q4_0"
+	Q50 Type = "Q5_0"
+	Q4K Type = "Q4_K"
+	Q5K Type = "Q5_K"
+	Q6K Type = "Q6_K"
+)
+
+// Readable reports whether t is one of the constants, which Sluice computes with.
+func (t Type) Readable() bool {
+	return slices.Contains([]Type{F32, F16, BF16, Q80, Q40, Q50, Q4K, Q5K, Q6K}, t)
+}
+
+// Tensor describes one row-major tensor of a checkpoint.
+type Tensor struct {
+	Name  string
+	Type  Type
+	Shape []int
+	Bytes int64 // unpacked
+
+	at *location
+}
+
+// location says where a tensor is stored.
+type location struct {
+	name   string
+	bytes  int64
+	file   *direct.File
+	offset int64        // in a safetensors file
+	packed *pack.Tensor // or in a pack
+	turned *matrix      // if the tensor is a transposed view
+}
+
+// Options adjusts Open. The zero value suits most uses.
+type Options struct {
+	// Progress is called as each file downloads, from the goroutine that called
+	// Open. The total is -1 while it is unknown.
+	Progress func(file string, done, total int64)
+	// Waiting is called, from the same goroutine, before a wait to ask the hub again.
+	Waiting func(wait time.Duration, cause error)
+	// ReadLimit holds all weight reads together to this many bytes a second, to
+	// imitate a slow disk. Zero is no limit.
+	ReadLimit int64
+	// SkipWeights fetches and opens no weight file, for work that needs only
+	// the tokenizer. The checkpoint has no tensors, and config.json is optional.
+	// A GGUF file, which holds the tokenizer, is fetched all the same.
+	SkipWeights bool
+	// Parsed is the memory that the model has taken so far, and its limit, which Open keeps to.
+	// With SkipWeights, Open also counts the small files that it leaves for the caller to parse.
+	Parsed parsecost.Counter
+	// Hashing is called as [Checkpoint.Hash] reads the weights, from the goroutine that called that.
+	Hashing func(done, total int64)
+}
+
+// Checkpoint is an open model.
+type Checkpoint struct {
+	name, revision string
+	files          fs.FS
+	folder         *pinnedFolder    // It is nil for a pack or a GGUF file.
+	unknown        map[string]error // for the small files that a hub model may have and the cache lacks
+	config         map[string]any
+	stops          []int32
+	weights        []*direct.File
+	tensors        []Tensor
+	byName         map[string]int
+	throttle       throttle
+	weightless     bool // opened with SkipWeights
+	parsed         parsecost.Counter
+	hashing        func(done, total int64)
+}
+
+// Parsed is Options.Parsed with what Open added to it.
+func (c *Checkpoint) Parsed() parsecost.Counter { return c.parsed }
+
+// Name is the hub name without its revision, or the path as it was given.
+// For a pack it is the name of the checkpoint that was packed.
+func (c *Checkpoint) Name() string { return c.name }
+
+// Revision is the hub commit that the checkpoint came from, or "".
+func (c *Checkpoint) Revision() string { return c.revision }
+
+// Files holds config.json, tokenizer.json and the model's other small files. A file gives
+// the same bytes every time, or an error. One that a hub model may have, if the cache lacks it
+// and the hub could not be asked, gives an error that is not [fs.ErrNotExist].
+func (c *Checkpoint) Files() fs.FS { return c.files }
+
+// Paths lists the weight files on disk.
+func (c *Checkpoint) Paths() []string {
+	paths := make([]string, len(c.weights))
+	for i, f := range c.weights {
+		paths[i] = f.Path()
+	}
+	return paths
+}
+
+// Tensor finds a tensor by name.
+func (c *Checkpoint) Tensor(name string) (Tensor, bool) {
+	i, ok := c.byName[name]
+	if !ok {
+		return Tensor{}, false
+	}
+	return c.tensors[i], true
+}
+
+// Tensors lists every tensor in the order in which they are stored.
+func (c *Checkpoint) Tensors() []Tensor { return slices.Clone(c.tensors) }
+
+// Close releases the weight files. Reads fail from then on.
+func (c *Checkpoint) Close() error {
+	var errs []error
+	for _, f := range c.weights {
+		errs = append(errs, f.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// tensorHeap bounds the memory that describes a tensor, apart from its name and shape.
+const tensorHeap = 1024
+
+func (c *Checkpoint) add(dtype string, shape []int, at location) error {
+	c.byName[at.name] = len(c.tensors)
+	c.tensors = append(c.tensors, Tensor{Name: at.name, Type: Type(dtype), Shape: shape, Bytes: at.bytes, at: &at})
+	return c.parsed.Take(tensorHeap + 2*int64(len(at.name)+len(dtype)+8*len(shape)))
+}

@@ -1,0 +1,180 @@
+package loader
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/codec"
+	"github.com/sluice/sluice/loader/internal/direct"
+	"github.com/sluice/sluice/loader/internal/pack"
+)
+
+// Align is the alignment, in bytes, of the buffers that Read fills.
+const Align = direct.Align
+
+// Extent says how a range of a tensor's bytes is fetched.
+type Extent struct {
+	// Size is the length of the buffer that the bytes end up in, a multiple of Align.
+	Size int
+	// Lead is where the wanted bytes begin in that buffer. It is under Align.
+	// Unless Packed it follows their place in the file, and so need not be a
+	// multiple of the element size.
+	Lead int
+	// Stored is how many bytes Read takes from disk, a multiple of Align. For a
+	// transposed view of a pack's tensor it includes room that Unpack writes in.
+	Stored int
+	// Packed says that what Read fetches must go through Unpack.
+	Packed bool
+
+	at             *location
+	offset, length int64     // in the tensor
+	start          int64     // of the read, in the file
+	fetched        int       // its length
+	span           pack.Span // in a pack
+}
+
+// Extent locates length bytes at offset in t. It is arithmetic only. A range
+// outside the tensor gives an Extent of no size, which Read refuses.
+func (c *Checkpoint) Extent(t Tensor, offset, length int64) Extent {
+	e := Extent{at: t.at, offset: offset, length: length}
+	switch {
+	case !e.valid() || length == 0:
+	case t.at.turned != nil:
+		e.locateTurned()
+	default:
+		e.locate(offset, length)
+	}
+	return e
+}
+
+// locate plans the read of a range of the tensor as it is stored.
+func (e *Extent) locate(offset, length int64) {
+	if e.at.packed != nil {
+		e.Packed, e.span = true, e.at.packed.Span(offset, length)
+		e.start = direct.Down(e.span.Start)
+		e.Lead = int(offset - e.span.From)
+		e.Stored = int(direct.Up(e.span.End) - e.start)
+		e.Size = int(direct.Up(e.span.To - e.span.From))
+	} else {
+		first := e.at.offset + offset
+		e.start = direct.Down(first)
+		e.Lead = int(first - e.start)
+		e.Stored = int(direct.Up(first+length) - e.start)
+		e.Size = e.Stored
+	}
+	e.fetched = e.Stored
+}
+
+func (e Extent) valid() bool {
+	return e.at != nil && e.offset >= 0 && e.length >= 0 && e.length <= e.at.bytes-e.offset &&
+		(e.at.turned == nil || e.at.turned.holds(e.offset, e.length))
+}
+
+// Read fetches e into buf, which begins at a multiple of Align and has at least
+// e.Stored bytes. Unless e is packed, the wanted bytes are then at buf[e.Lead:].
+// It allocates nothing.
+func (c *Checkpoint) Read(ctx context.Context, e Extent, buf []byte) error {
+	return e.read(ctx, buf, &c.throttle)
+}
+
+func (e Extent) read(ctx context.Context, buf []byte, limit *throttle) error {
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case e.at == nil:
+		return errors.New("read: the extent is not of a checkpoint's tensor")
+	case !e.valid():
+		return fmt.Errorf("tensor %q has %d bytes: cannot read %d at offset %d", e.at.name, e.at.bytes, e.length, e.offset)
+	case len(buf) < e.Stored:
+		return fmt.Errorf("tensor %q: the read needs a buffer of %d bytes, and got %d", e.at.name, e.Stored, len(buf))
+	case e.Stored == 0:
+		return nil
+	}
+	due := limit.reserve(e.fetched)
+	if err := e.at.file.ReadAligned(ctx, buf[:e.fetched], e.start); err != nil {
+		return fmt.Errorf("tensor %q: %w", e.at.name, err)
+	}
+	return sleepUntil(ctx, due)
+}
+
+// Unpack verifies stored, which Read filled for a packed extent, and decodes it
+// into dst, a separate buffer of at least e.Size bytes. The wanted bytes are then
+// at dst[e.Lead:]. It allocates nothing in steady state.
+func (c *Checkpoint) Unpack(e Extent, stored, dst []byte) error {
+	if !e.Packed {
+		return errors.New("unpack: the extent is not packed")
+	}
+	if len(stored) < e.Stored || len(dst) < e.Size {
+		return fmt.Errorf("tensor %q: unpacking needs buffers of %d and %d bytes, and got %d and %d", e.at.name, e.Stored, e.Size, len(stored), len(dst))
+	}
+	var err error
+	if e.at.turned != nil {
+		err = e.unpackTurned(stored, dst)
+	} else {
+		err = e.at.packed.Decode(e.span, stored[e.span.Start-e.start:], dst)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: tensor %q: %w", e.at.file.Path(), e.at.name, err)
+	}
+	return nil
+}
+
+// Blocks is the number of a pack's blocks that e is decoded from. It is 0 unless
+// decoding them is all that Unpack would do.
+func (e Extent) Blocks() int {
+	if !e.Packed || e.at.turned != nil {
+		return 0
+	}
+	return e.at.packed.Count(e.span)
+}
+
+// Verify is the first half of Unpack, for a device that does the second. It checks
+// stored, and lists e.Blocks() blocks, whose places count from the starts of Unpack's buffers.
+func (c *Checkpoint) Verify(e Extent, stored []byte, list []codec.Block) error {
+	if e.Blocks() == 0 || len(list) != e.Blocks() || len(stored) < e.Stored {
+		return errors.New("verify: the extent has no blocks, or the buffers do not suit it")
+	}
+	lead := e.span.Start - e.start
+	if err := e.at.packed.Verify(e.span, stored[lead:], list); err != nil {
+		return fmt.Errorf("%s: tensor %q: %w", e.at.file.Path(), e.at.name, err)
+	}
+	for i := range list {
+		list[i].Body += lead
+	}
+	return nil
+}
+
+// throttle imitates a disk that serves one read at a time at a fixed rate.
+type throttle struct {
+	rate int64 // bytes a second
+	mu   sync.Mutex
+	free time.Time // when the reads so far will be done
+}
+
+// reserve returns when a read of n bytes may finish, or the zero time.
+func (t *throttle) reserve(n int) time.Time {
+	if t.rate <= 0 {
+		return time.Time{}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if now := time.Now(); now.After(t.free) {
+		t.free = now
+	}
+	t.free = t.free.Add(time.Duration(float64(n) / float64(t.rate) * float64(time.Second)))
+	return t.free
+}
+
+// sleepUntil naps and polls ctx, because a timer to select on would be an allocation.
+func sleepUntil(ctx context.Context, due time.Time) error {
+	for !due.IsZero() && time.Until(due) > 0 {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		time.Sleep(min(time.Until(due), 20*time.Millisecond))
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+package loader
+
+import (
+	"unsafe"
+
+	"github.com/sluice/sluice/loader/internal/direct"
+)
+
+// Transposed is a view of a two-dimensional F32, F16 or BF16 tensor with its
+// axes swapped. Its extents must be whole rows of the view, and are packed. Such
+// rows are columns on disk, so even a few of them cost a read of nearly the whole
+// tensor. For any other tensor the result has no shape, and Read refuses it.
+func (c *Checkpoint) Transposed(t Tensor) Tensor {
+	if t.at == nil || len(t.Shape) != 2 || t.Type != F32 && t.Type != F16 && t.Type != BF16 {
+		return Tensor{Name: t.Name, Type: t.Type}
+	}
+	at := *t.at
+	if at.turned = nil; t.at.turned == nil {
+		at.turned = &matrix{rows: int64(t.Shape[0]), columns: int64(t.Shape[1]), width: int64(t.Type.Size())}
+	}
+	t.Shape, t.at = []int{t.Shape[1], t.Shape[0]}, &at
+	return t
+}
+
+// matrix is the stored form of a transposed view.
+type matrix struct{ rows, columns, width int64 }
+
+// holds reports whether a range of the view is whole rows of it.
+func (m *matrix) holds(offset, length int64) bool {
+	return length == 0 || offset%(m.rows*m.width) == 0 && length%(m.rows*m.width) == 0
+}
+
+// source is the range of the stored tensor that has, for count rows from first,
+// the columns that e wants.
+func (m *matrix) source(e Extent, first, count int64) (offset, length int64) {
+	stride := m.columns * m.width
+	return first*stride + e.offset/m.rows, (count-1)*stride + e.length/m.rows
+}
+
+// band is how many stored rows of a pack are decoded at once: several blocks,
+// since those at its edges are decoded twice.
+func (m *matrix) band() int64 { return min(m.rows, max(tile, 2<<20/(m.columns*m.width))) }
+
+// locateTurned makes room for the stored bytes and, after them, for one decoded band.
+func (e *Extent) locateTurned() {
+	m := e.at.turned
+	e.locate(m.source(*e, 0, m.rows))
+	if e.Packed {
+		_, band := m.source(*e, 0, m.band())
+		e.Stored += int(direct.Up(band)) + Align
+	}
+	e.Packed, e.Lead, e.Size = true, 0, int(direct.Up(e.length))
+}
+
+func (e Extent) unpackTurned(stored, dst []byte) error {
+	m, packed := e.at.turned, e.at.packed
+	for first := int64(0); first < m.rows; first += m.band() {
+		count := min(m.band(), m.rows-first)
+		offset, length := m.source(e, first, count)
+		var src []byte
+		if packed == nil {
+			src = stored[e.at.offset+offset-e.start:]
+		} else {
+			span, scratch := packed.Span(offset, length), stored[e.fetched:e.Stored]
+			if err := packed.Decode(span, stored[span.Start-e.start:], scratch); err != nil {
+				return err
+			}
+			src = scratch[offset-span.From:]
+		}
+		turn := transpose[[2]byte]
+		if m.width == 4 {
+			turn = transpose[[4]byte]
+		}
+		turn(dst[first*m.width:], src, int(count), int(e.length/m.rows/m.width), int(m.rows), int(m.columns))
+	}
+	return nil
+}
+
+// tile is how many rows are turned together: their cache lines stay in L1 until
+// all their columns are used, even when a stride of a power of two puts them in one set.
+const tile = 8
+
+// transpose copies rows by columns values. They are arrays of bytes, since a
+// file need not align them.
+func transpose[T [2]byte | [4]byte](dst, src []byte, rows, columns, dstStride, srcStride int) {
+	const across = 64 // columns, so that the lines being written stay in cache too
+	to, from := values[T](dst), values[T](src)
+	for left := 0; left < columns; left += across {
+		n, r := min(across, columns-left), 0
+		row := func(r int) []T { return from[r*srcStride+left:][:n] }
+		for ; r+tile <= rows; r += tile {
+			a, b, c, d, e, f, g, h := row(r), row(r+1), row(r+2), row(r+3), row(r+4), row(r+5), row(r+6), row(r+7)
+			for i := range a {
+				out := to[(left+i)*dstStride+r:][:tile]
+				out[0], out[1], out[2], out[3] = a[i], b[i], c[i], d[i]
+				out[4], out[5], out[6], out[7] = e[i], f[i], g[i], h[i]
+			}
+		}
+		for ; r < rows; r++ {
+			for i, v := range row(r) {
+				to[(left+i)*dstStride+r] = v
+			}
+		}
+	}
+}
+
+func values[T any](b []byte) []T {
+	var v T
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/int(unsafe.Sizeof(v)))
+}

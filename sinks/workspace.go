@@ -1,0 +1,355 @@
+package sinks
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gofrs/flock"
+
+	"github.com/sluice/sluice/internal/access"
+	"github.com/sluice/sluice/sinks/internal/disk"
+	"github.com/sluice/sluice/sinks/internal/journal"
+)
+
+const workSuffix = ".sluice"
+
+// The files in OUTPUT.sluice/. Nothing else in that folder is ever removed, and
+// only the journal is of use to a later job.
+const (
+	lockName    = "lock"
+	journalName = "journal"
+	// The rest are in a scratch folder, whose name has the same suffix.
+	scratchSuffix = ".partial"
+	indexName     = "index" + scratchSuffix
+	outputName    = "output" + scratchSuffix
+	receiptName   = "receipt" + scratchSuffix
+	spillName     = "pages" + scratchSuffix
+	oldName       = "old" + scratchSuffix
+)
+
+var scratchNames = []string{indexName, outputName, receiptName, spillName, oldName}
+
+// A workspace is the locked folder OUTPUT.sluice/, and the files that are open in it.
+//
+// The lock goes with the folder if someone deletes that, and another job may then make
+// one of the same name. So each job has a scratch folder in it that has a name like no
+// other's, and changes the output only by a rename from or to there. Once that folder
+// is gone, the job can change nothing, wherever it was paused.
+type workspace struct {
+	fs      disk.FS
+	path    string // of the output
+	home    string // the folder that the output's files are in
+	dir     string
+	scratch string
+	made    bool // home, which is the output, was not there
+	access  access.Rights
+	// replaces says that access is from files of the output, and not from a journal.
+	replaces bool
+	lock     *flock.Flock
+	open     map[string]disk.File
+}
+
+// WorkPath is where an output's unfinished work of some kind goes; a job's own has
+// the kind "". A folder has it inside, because it may be all of its file system
+// that the job can write to.
+func WorkPath(output, kind string) string {
+	if IsFolder(output) {
+		return filepath.Join(output, kind+workSuffix)
+	}
+	return output + kind + workSuffix
+}
+
+func outputAccess(output string) access.Rights {
+	files, _ := fileFormat{folder: IsFolder(output)}.files(output) // Prepare reports such an error.
+	return access.Of(files...)
+}
+
+// Restrict makes a folder of work as private as the output that it is for. If anyone may read
+// that, the folder stays as it is, since other users' workers may have to write to it.
+func Restrict(folder, output string) error {
+	if rights := outputAccess(output); rights.Private() {
+		return rights.Limit(folder)
+	}
+	return nil
+}
+
+func newWorkspace(system disk.FS, path, dir string, folder bool) (*workspace, error) {
+	w := &workspace{fs: system, path: path, home: filepath.Dir(path), dir: cmp.Or(dir, WorkPath(path, "")), open: map[string]disk.File{}}
+	var err error
+	if folder {
+		w.home = filepath.Clean(path)
+		err = system.Mkdir(w.home)
+		w.made = err == nil
+	}
+	made := path
+	if err == nil || errors.Is(err, fs.ErrExist) {
+		made, err = w.dir, system.Mkdir(w.dir)
+	}
+	// A folder that the caller names and has made is the caller's to keep private.
+	ours := dir == "" || err == nil
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("output %s: its folder %s does not exist: create it first", path, filepath.Dir(filepath.Clean(made)))
+	} else if err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, blame(path, err)
+	}
+	// The system drops the lock with its process, so a killed job's folder is free.
+	w.lock = flock.New(filepath.Join(w.dir, lockName))
+	locked, err := w.lock.TryLock()
+	if err != nil {
+		return nil, blame(path, err)
+	}
+	// A job that ended just now may have removed the file that this one locked. The second
+	// look shows that the scratch folder was made in the folder that this job has locked.
+	if locked && w.hasLock() {
+		if err := w.makeScratch(ours); err != nil {
+			return nil, errors.Join(blame(path, err), w.lock.Unlock())
+		}
+		if w.hasLock() {
+			return w, nil
+		}
+		_ = system.Remove(w.scratch)
+	}
+	err = fmt.Errorf("output %s is being written by another job: wait for it, or choose another output", path)
+	return nil, errors.Join(err, w.lock.Unlock())
+}
+
+func (w *workspace) hasLock() bool {
+	held, _ := w.lock.Stat()
+	named, _ := os.Stat(w.lock.Path())
+	return os.SameFile(held, named)
+}
+
+// makeScratch makes the locked folder as private as the output, and makes the scratch folder.
+func (w *workspace) makeScratch(ours bool) error {
+	// A killed job may have removed the old parts, and then only its journal tells of them.
+	w.access = outputAccess(w.path)
+	w.replaces = w.access.Known()
+	if !w.replaces {
+		w.access = access.Of(filepath.Join(w.dir, journalName))
+	}
+	if ours {
+		if err := w.access.Limit(w.dir); err != nil {
+			return err
+		}
+	}
+	_ = w.access.Limit(w.lock.Path()) // It is empty.
+
+	// A killed job's scratch files may be what fills the disk.
+	entries, err := os.ReadDir(w.dir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		path := filepath.Join(w.dir, entry.Name())
+		switch {
+		case entry.IsDir() && strings.HasSuffix(path, scratchSuffix):
+			err = errors.Join(err, w.removeFiles(path))
+			_ = w.fs.Remove(path) // A network file system keeps a file that is still open.
+		case slices.Contains(scratchNames, entry.Name()): // Jobs with a record of version 1 had them here.
+			err = errors.Join(err, w.remove(path))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	w.scratch = filepath.Join(w.dir, rand.Text()[:12]+scratchSuffix)
+	if err := w.fs.Mkdir(w.scratch); err != nil {
+		return err
+	}
+	return w.access.Limit(w.scratch)
+}
+
+// held returns an error if the workspace is no longer this job's.
+func (w *workspace) held() error {
+	if _, err := os.Lstat(w.scratch); errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("its work folder %s was deleted or moved while the job ran (%w): "+
+			"run the job again, once no other writes this output", w.dir, fs.ErrNotExist)
+	}
+	return nil
+}
+
+// explain gives the cause of an error, if that is the loss of the workspace.
+func (w *workspace) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	return cmp.Or(w.held(), err)
+}
+
+// A heldFile fails once the workspace is lost, so that no job runs on with nowhere to save its rows.
+type heldFile struct {
+	disk.File
+	work *workspace
+}
+
+func (f heldFile) WriteAt(p []byte, offset int64) (int, error) {
+	if err := f.work.held(); err != nil {
+		return 0, err
+	}
+	return f.File.WriteAt(p, offset)
+}
+
+func (f heldFile) Sync() error { return cmp.Or(f.File.Sync(), f.work.held()) }
+
+func (w *workspace) openJournal(ctx context.Context) (*journal.Journal, error) {
+	file, err := w.openIn(w.dir, journalName)
+	if err != nil {
+		return nil, err
+	}
+	// That the scratch folder is still there shows that the journal is not another job's.
+	index, err := w.file(indexName)
+	if err != nil {
+		return nil, err
+	}
+	return journal.Open(ctx, heldFile{file, w}, index)
+}
+
+// file opens or creates a scratch file, which stays open until it is placed or w is closed.
+func (w *workspace) file(name string) (disk.File, error) { return w.openIn(w.scratch, name) }
+
+func (w *workspace) openIn(folder, name string) (disk.File, error) {
+	path := filepath.Join(folder, name)
+	f, err := w.fs.Open(path)
+	if err == nil {
+		w.open[name] = f
+		err = w.access.Limit(path)
+	}
+	return f, w.explain(err)
+}
+
+// create starts a file for place.
+func (w *workspace) create(name string) (io.Writer, error) {
+	f, err := w.file(name)
+	return io.NewOffsetWriter(f, 0), err
+}
+
+// place moves a file to a path in the output's folder, whole and durably.
+func (w *workspace) place(name, path string) error {
+	f := w.open[name]
+	delete(w.open, name)
+	from := filepath.Join(w.scratch, name)
+	// The output's mode may have been changed since the job began.
+	old := outputAccess(w.path)
+	if old.Known() {
+		w.access, w.replaces = old, true
+	}
+	var err error
+	if w.replaces {
+		err = w.access.Give(from)
+	}
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return w.explain(err)
+	}
+	if err := w.fs.Rename(from, path); err != nil {
+		return w.explain(err)
+	}
+	return w.fs.SyncDir(w.home)
+}
+
+// discard removes a file. Like place it goes through the scratch folder.
+func (w *workspace) discard(path string) error {
+	old := filepath.Join(w.scratch, oldName)
+	if err := w.fs.Rename(path, old); err != nil {
+		return w.explain(err)
+	}
+	return w.remove(old)
+}
+
+// CopyWork gives a new workspace, durably, the rows of whichever of the others has
+// saved most. Their jobs may still be running: any start of a journal is true.
+func CopyWork(to string, others ...string) error {
+	longest, size := "", int64(0)
+	for _, dir := range others {
+		path := filepath.Join(dir, journalName)
+		if info, err := os.Stat(path); err == nil && info.Size() > size {
+			longest, size = path, info.Size()
+		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	in, err := os.Open(longest)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer func() { _ = in.Close() }()
+	private := access.Of(longest)
+	if err := private.Limit(to); err != nil {
+		return err
+	}
+	out, err := os.Create(filepath.Join(to, journalName))
+	if err != nil {
+		return err
+	}
+	err = private.Limit(out.Name())
+	if err == nil {
+		_, err = io.Copy(out, in)
+	}
+	return errors.Join(err, out.Sync(), out.Close(), disk.System{}.SyncDir(to))
+}
+
+// syncDirs makes the path to the journal durable, and any removal of parts. Every
+// run does it, since the one that made the folders may have been killed first.
+func (w *workspace) syncDirs() error {
+	err := cmp.Or(w.fs.SyncDir(w.dir), w.fs.SyncDir(w.home))
+	if w.home != filepath.Clean(w.path) {
+		return w.explain(err)
+	}
+	// A folder that the job was given may be in one that it cannot read.
+	if above := w.fs.SyncDir(filepath.Join(w.home, "..")); !errors.Is(above, fs.ErrPermission) {
+		err = cmp.Or(err, above)
+	}
+	return w.explain(err)
+}
+
+func (w *workspace) remove(path string) error {
+	if err := w.fs.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// removeFiles removes the scratch files that are in a folder.
+func (w *workspace) removeFiles(folder string) (err error) {
+	for _, name := range scratchNames {
+		err = errors.Join(err, w.remove(filepath.Join(folder, name)))
+	}
+	return err
+}
+
+// close removes the scratch files, the journal if asked to, and the folders that this empties.
+func (w *workspace) close(removeJournal bool) (err error) {
+	for _, f := range w.open {
+		_ = f.Close() // what matters has been synced
+	}
+	if w.held() != nil {
+		return w.lock.Unlock() // What has these names now is another job's.
+	}
+	// Once private parts have been removed, only the journal's mode tells the next run of them.
+	if removeJournal && (!w.access.Private() || outputAccess(w.path).Known()) {
+		if failed := w.discard(filepath.Join(w.dir, journalName)); !errors.Is(failed, fs.ErrNotExist) {
+			err = failed
+		}
+	}
+	err = errors.Join(err, w.removeFiles(w.scratch), w.remove(w.scratch))
+	// Windows allows the lock's removal only once it is closed.
+	removed := os.Remove(w.lock.Path()) == nil
+	err = errors.Join(err, w.lock.Unlock())
+	if !removed {
+		_ = os.Remove(w.lock.Path())
+	}
+	if w.fs.Remove(w.dir) == nil && w.made {
+		_ = w.fs.Remove(w.home)
+	}
+	return err
+}

@@ -1,0 +1,378 @@
+package stages
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/execute/cpu"
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/pipeline"
+	"github.com/sluice/sluice/prefetch"
+	"github.com/sluice/sluice/sinks"
+)
+
+const rigRows = 40
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// A hookedDevice calls a function on the device's own goroutine before each product.
+type hookedDevice struct {
+	device.Device
+	hook func(device.Stream)
+}
+
+type hookedStream struct {
+	device.Stream
+	device *hookedDevice
+}
+
+func (d *hookedDevice) NewStream(b device.Bounds) (device.Stream, error) {
+	s, err := d.Device.NewStream(b)
+	return hookedStream{s, d}, err
+}
+
+// Recordable keeps the hook in every pass.
+func (d *hookedDevice) Recordable(op *device.Op) bool { return op.Kind != device.Linear }
+
+func (s hookedStream) Complete(error) { s.device.hook(s.Stream) }
+
+func (s hookedStream) Launch(op *device.Op, plan device.Plan, workspace device.Buffer) {
+	if op.Kind == device.Linear && s.device.hook != nil {
+		s.Call(s)
+	}
+	s.Stream.Launch(op, plan, workspace)
+}
+
+type hookedSink struct{ write func(row int64) error }
+
+func (s hookedSink) Write(r *Row) error         { return s.write(r.Number()) }
+func (hookedSink) Commit(context.Context) error { return nil }
+func (hookedSink) Finish(context.Context) error { return nil }
+
+// A rig is a whole job on a tiny model, at its smallest budget so that every unit streams.
+type rig struct {
+	weights, rows string // paths
+	device        *hookedDevice
+	input         Input
+	engine        Engine
+	task          Task
+	client        Client
+	sink          hookedSink
+	pipeline      *pipeline.Pipeline
+	written       atomic.Int64
+}
+
+type rigOptions struct {
+	lookahead, sequences int
+	packed, spill        bool
+	damaged              bool // the pack
+	readLimit            int64
+}
+
+func newRig(t *testing.T, o rigOptions) *rig {
+	t.Helper()
+	dir := t.TempDir()
+	r := &rig{
+		weights: filepath.Join(dir, "model.safetensors"), rows: filepath.Join(dir, "rows.jsonl"),
+		device: &hookedDevice{Device: must(cpu.New(cpu.KernelSets()[0], 2))}, task: new(Generation), pipeline: pipeline.New(),
+	}
+	var lines []byte
+	for i := range rigRows {
+		lines = fmt.Appendf(lines, `{"ids": [%d, 7, 8, 9]}`+"\n", i)
+	}
+	if err := errors.Join(os.CopyFS(dir, os.DirFS("../testdata/models/gqa")), os.WriteFile(r.rows, lines, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	c := must(loader.Open(t.Context(), dir, loader.Options{ReadLimit: o.readLimit}))
+	if o.packed {
+		r.weights = filepath.Join(dir, "model.pack")
+		if err := errors.Join(loader.Pack(t.Context(), c, nil, r.weights, nil), c.Close()); err != nil {
+			t.Fatal(err)
+		}
+		if o.damaged {
+			data := must(os.ReadFile(r.weights))
+			copy(data[len(data)/2:], "flip")
+			if err := os.WriteFile(r.weights, data, 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		c = must(loader.Open(t.Context(), r.weights, loader.Options{}))
+	}
+	reader := must(table.Open(t.Context(), []string{r.rows}, table.Options{}))
+	t.Cleanup(func() { _, _ = c.Close(), reader.Close() })
+	r.input = Input{Reader: reader, Count: rigRows, Left: rigRows, Context: 256, Reserve: 3, Render: func(row table.Row) (Draft, error) {
+		ids, err := reader.Schema().Columns()[0].Ints(row)
+		return Draft{IDs: ids, Reserve: 3}, err
+	}}
+
+	job := prefetch.Demands{
+		Lane: must(execute.Compile(c, r.device, execute.Options{Context: 256})), Threads: 2, Budget: 1 << 30,
+		Policy: must(prefetch.NewPolicy(prefetch.WithLookahead(o.lookahead))), Shape: execute.Shape{Chunk: 16, Sequences: o.sequences},
+	}
+	if o.spill {
+		job.ScratchDir = dir
+	}
+	survey := must(r.input.Survey(t.Context()))
+	job.RowBytes, job.Rows = survey.RowBytes, survey.Rows
+	job.Budget = must(job.Minimum())
+	plan := must(prefetch.Choose(job))
+	if plan.Spill != o.spill || plan.Mode != prefetch.Stream {
+		t.Fatalf("the plan is %+v", plan)
+	}
+	r.engine = Engine{Queue: NewQueue(), Plan: plan, Threads: 2, Store: must(prefetch.NewStore(t.Context(), r.device, plan))}
+	r.engine.Runner = must(plan.NewRunner(t.Context(), r.device))
+	seen := map[int64]bool{}
+	r.sink.write = func(row int64) error {
+		if seen[row] {
+			return fmt.Errorf("row %d came twice", row)
+		}
+		seen[row] = true
+		r.written.Add(1)
+		return nil
+	}
+	return r
+}
+
+// build adds the stages, with room for the given bytes of rows.
+func (r *rig) build(rowBytes int64) {
+	r.engine.Queue.Resize(rowBytes, 0, 64)
+	r.engine.Queue.Join(&r.client, r.task)
+	r.engine.Run(r.pipeline)
+	r.client.Submit(r.pipeline, "submit", r.input.Prompts(r.pipeline, &r.client, 2))
+	decoded := pipeline.Source(r.pipeline, "decode", 64, func(s *pipeline.Stage, emit func(*Row) error) error {
+		defer r.engine.Drain()
+		return r.client.Collect(s, emit)
+	})
+	sinks.Write(r.pipeline, decoded, r.sink, time.Millisecond)
+}
+
+// run checks that, however the job ends, it leaves no slot and no goroutine.
+func (r *rig) run(ctx context.Context, t *testing.T) error {
+	t.Helper()
+	err := r.pipeline.Run(ctx)
+	if err := errors.Join(r.engine.Runner.Close(), r.engine.Store.Close()); err != nil {
+		t.Error(err)
+	}
+	return err
+}
+
+func (r *rig) stage(name string) pipeline.Stats {
+	for _, s := range r.pipeline.Stats() {
+		if s.Name == name {
+			return s
+		}
+	}
+	panic("no stage " + name)
+}
+
+// settle returns once a stage has sent some items and then been blocked for a while.
+func (r *rig) settle(ctx context.Context, name string, items int64) {
+	for r.stage(name).Items < items && ctx.Err() == nil {
+		time.Sleep(time.Millisecond)
+	}
+	for since := r.stage(name).Blocked; r.stage(name).Blocked < since+30*time.Millisecond && ctx.Err() == nil; {
+		time.Sleep(time.Millisecond)
+	}
+}
+
+func TestAHeldExecutorHoldsLoadingToTheLookahead(t *testing.T) {
+	for lookahead := 1; lookahead <= 5; lookahead++ {
+		if testing.Short() && lookahead != 3 {
+			continue
+		}
+		t.Run(fmt.Sprint(lookahead), func(t *testing.T) {
+			defer goleak.VerifyNone(t)
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			r := newRig(t, rigOptions{lookahead: lookahead})
+			if units := len(r.engine.Plan.Units); units <= 2*lookahead {
+				t.Fatalf("%d units cannot show a lookahead of %d", units, lookahead)
+			}
+			products, holds := 0, 0
+			r.device.hook = func(device.Stream) {
+				// Hold at the start, in the middle of a pass, and in a later pass.
+				if products++; products != 1 && products != 9 && products != 100 {
+					return
+				}
+				holds++
+				finished := r.engine.Store.Counts().Evictions
+				r.settle(ctx, "request", finished+int64(lookahead))
+				r.settle(ctx, "request", 0)
+				for _, name := range []string{"request", "load"} {
+					if ahead := r.stage(name).Items - finished; ahead > int64(lookahead) || name == "request" && ahead < int64(lookahead) {
+						t.Errorf("%s is %d units ahead of the device, with a lookahead of %d", name, ahead, lookahead)
+					}
+				}
+			}
+			r.build(1 << 20)
+			if err := r.run(ctx, t); err != nil || holds != 3 || r.written.Load() != rigRows {
+				t.Errorf("%v, after %d holds and %d rows", err, holds, r.written.Load())
+			}
+		})
+	}
+}
+
+func TestAHeldSinkHoldsTheReader(t *testing.T) {
+	defer goleak.VerifyNone(t)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	r := newRig(t, rigOptions{lookahead: 2})
+	const room = 10 * slack * rowOverhead
+	write := r.sink.write
+	r.sink.write = func(row int64) error {
+		if row == 0 {
+			r.settle(ctx, "read", 1)
+			if read := r.stage("read").Items; read > 10 {
+				t.Errorf("%d rows were read into the room for fewer than 10", read)
+			}
+		}
+		return write(row)
+	}
+	r.build(room)
+	if err := r.run(ctx, t); err != nil || r.written.Load() != rigRows {
+		t.Errorf("%v, after %d rows", err, r.written.Load())
+	}
+}
+
+func TestOneSlowRowHoldsNoOtherBack(t *testing.T) {
+	defer goleak.VerifyNone(t)
+	r := newRig(t, rigOptions{lookahead: 2, sequences: 2})
+	render, write := r.input.Render, r.sink.write
+	r.input.Render = func(row table.Row) (Draft, error) {
+		d, err := render(row)
+		if d.Reserve = 1; row.Number == 0 {
+			d.Reserve = 200
+		}
+		return d, err
+	}
+	r.sink.write = func(row int64) error {
+		if before := r.written.Load(); row == 0 && before != rigRows-1 {
+			t.Errorf("only %d rows overtook the slow one", before)
+		}
+		return write(row)
+	}
+	r.build(int64(slack * float64(r.input.cost(0, 0, 200)+5*r.input.pendingCost(Size{Row: 200, Text: 200})))) // the slow row and a few others
+	if err := r.run(t.Context(), t); err != nil || r.written.Load() != rigRows {
+		t.Errorf("%v, after %d rows", err, r.written.Load())
+	}
+}
+
+func TestAFailureInAnyStageLeavesNothingBehind(t *testing.T) {
+	errBroken := errors.New("broken on purpose")
+	// at calls f before the nth product.
+	at := func(r *rig, n int, f func(device.Stream)) {
+		r.device.hook = func(s device.Stream) {
+			if n--; n == 0 {
+				f(s)
+			}
+		}
+	}
+	for _, c := range []struct {
+		name, want    string
+		packed, spill bool
+		spoil         func(*rig) error
+	}{
+		{name: "read", want: "read: ", spoil: func(r *rig) error { return os.Truncate(r.rows, 100) }},
+		{name: "render", want: "render: panic", spoil: func(r *rig) error {
+			r.input.Render = nil
+			return nil
+		}},
+		{name: "tokenize", want: "tokenize: panic", spoil: func(r *rig) error {
+			r.input.Render = func(table.Row) (Draft, error) { return Draft{IDs: []int32{1}, Reserve: -100}, nil }
+			return nil
+		}},
+		{name: "schedule", want: "schedule: panic", spoil: func(r *rig) error {
+			r.task = PerRow{}
+			return nil
+		}},
+		{name: "load", want: "shrunk", spoil: func(r *rig) error {
+			at(r, 50, func(device.Stream) { _ = os.Truncate(r.weights, 200_000) })
+			return nil
+		}},
+		{name: "decompress", want: "execute: unit ", packed: true, spoil: func(*rig) error { return nil }},
+		{name: "execute", want: "execute: broken", spoil: func(r *rig) error {
+			at(r, 50, func(s device.Stream) { s.Abort(errBroken) })
+			return nil
+		}},
+		{name: "execute with a spill", want: ": broken", spill: true, spoil: func(r *rig) error {
+			at(r, 50, func(s device.Stream) { s.Abort(errBroken) })
+			return nil
+		}},
+		{name: "sink", want: "sink: broken", spoil: func(r *rig) error {
+			r.sink.write = func(int64) error { return errBroken }
+			return nil
+		}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			defer goleak.VerifyNone(t)
+			r := newRig(t, rigOptions{lookahead: 3, packed: c.packed, damaged: c.packed, spill: c.spill})
+			if err := c.spoil(r); err != nil {
+				t.Fatal(err)
+			}
+			r.build(1 << 20)
+			if err := r.run(t.Context(), t); err == nil || !strings.Contains(err.Error(), c.want) {
+				t.Errorf("got %v, want %q", err, c.want)
+			}
+		})
+	}
+}
+
+func TestACancelAtAnyMomentLeavesNothingBehind(t *testing.T) {
+	for moment := range 36 {
+		if testing.Short() && moment%5 != 0 {
+			continue
+		}
+		t.Run(fmt.Sprint(moment), func(t *testing.T) {
+			defer goleak.VerifyNone(t)
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			r := newRig(t, rigOptions{lookahead: 1 + moment%4, packed: moment%3 == 1, spill: moment%3 == 2})
+			left := moment * moment
+			r.device.hook = func(device.Stream) {
+				if left--; left == 0 {
+					cancel()
+				}
+			}
+			if moment == 0 {
+				cancel()
+			}
+			r.build(1 << 20)
+			if err := r.run(ctx, t); !errors.Is(err, context.Canceled) {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+}
+
+// On a slow disk nearly every unit is a stall, and several often arrive together.
+func TestACancelDuringStallsLeavesNothingBehind(t *testing.T) {
+	for moment := range 12 {
+		t.Run(fmt.Sprint(moment), func(t *testing.T) {
+			defer goleak.VerifyNone(t)
+			r := newRig(t, rigOptions{lookahead: 4, readLimit: 10e6})
+			r.build(1 << 20)
+			ctx, cancel := context.WithTimeout(t.Context(), time.Duration(20+7*moment)*time.Millisecond)
+			defer cancel()
+			if err := r.run(ctx, t); !errors.Is(err, context.DeadlineExceeded) {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+}
