@@ -1,28 +1,6 @@
 package pipeline
 
-import (
-	"reflect"
-	"sync"
-)
-
-// A Releaser is an item that holds something, such as a buffer or credits,
-// which must be given back if the pipeline drops the item.
-type Releaser interface {
-	Release()
-}
-
-// drop releases an item that will not be delivered. A nil pointer holds
-// nothing. A panic in Release does not keep other items from being dropped.
-func (p *Pipeline) drop(item any) {
-	r, ok := item.(Releaser)
-	if v := reflect.ValueOf(item); !ok || v.Kind() == reflect.Pointer && v.IsNil() {
-		return
-	}
-	p.guard("release", func() error {
-		r.Release()
-		return nil
-	})
-}
+import "sync"
 
 // A Chan is a bounded first-in, first-out queue between stages of one
 // pipeline. Any number of stages may send and receive.

@@ -81,6 +81,29 @@ func (m *mapper[T, U]) work(s *Stage) error {
 	}
 }
 
+// Filter adds a stage that calls keep on each item, one at a time, and returns
+// a channel of those for which it reports true, in order. The stage releases
+// the others. The function keep only looks at an item, and never owns it.
+func Filter[T any](p *Pipeline, name string, in *Chan[T], keep func(context.Context, T) (bool, error)) *Chan[T] {
+	return Source(p, name, 0, func(s *Stage, emit func(T) error) error {
+		for {
+			v, ok, err := in.Recv(s)
+			if !ok {
+				return err
+			}
+			kept, err := apply(s, v, keep)
+			if err != nil {
+				return err
+			}
+			if !kept {
+				p.drop(v)
+			} else if err := emit(v); err != nil {
+				return err
+			}
+		}
+	})
+}
+
 // Sink adds a stage that calls f on each item, one at a time and in order.
 func Sink[T any](p *Pipeline, name string, in *Chan[T], f func(context.Context, T) error) {
 	consume := func(ctx context.Context, v T) (struct{}, error) { return struct{}{}, f(ctx, v) }
