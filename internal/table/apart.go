@@ -9,13 +9,15 @@ import (
 	"strings"
 )
 
-// WouldRead returns the input that takes in the file at path, or that will once the
-// file exists. It follows links as Open does, and returns "" if there is none.
+// WouldRead returns the input that takes in the local file at path, or that will once the
+// file exists. It follows links as Open does, and returns "" if there is none. An input in
+// [Options.FS] counts only where that FS gives this machine's own files, as os.DirFS does.
 func WouldRead(ctx context.Context, inputs []string, o Options, path string) string {
+	var disk localDisk
 	existing, _ := os.Stat(path)
 	isTarget := func(info fs.FileInfo) bool { return os.SameFile(existing, info) && info.Mode().IsRegular() }
 	// A file may be written by replacing a link to it, or through the link.
-	places := []string{realPath(path), filepath.Join(realPath(filepath.Dir(path)), filepath.Base(path))}
+	places := []string{disk.realPath(path), filepath.Join(disk.realPath(filepath.Dir(path)), filepath.Base(path))}
 
 	for _, input := range inputs {
 		if input == "-" {
@@ -26,10 +28,14 @@ func WouldRead(ctx context.Context, inputs []string, o Options, path string) str
 			}
 			continue
 		}
-		f := &finder{ctx: ctx, options: o, given: formats[strings.ToLower(o.Format)]}
+		f := &finder{ctx: ctx, fsys: o.fileSystem(), options: o, given: formats[strings.ToLower(o.Format)]}
 		reached := false
 		f.onFolder = func(folder string, pattern []string) {
-			folder = realPath(folder)
+			folder = f.fsys.localPath(folder)
+			if folder == "" {
+				return
+			}
+			folder = disk.realPath(folder)
 			reached = reached || slices.ContainsFunc(places, func(place string) bool { return f.reaches(folder, pattern, place) })
 		}
 		f.onFile = func(info fs.FileInfo) { reached = reached || isTarget(info) }

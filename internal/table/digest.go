@@ -17,8 +17,8 @@ const digestSample = 4 << 20
 
 // Hash identifies the table by every byte of its files, in order, and is the same for
 // any span. It covers the partition values in the files' paths, and nothing else of their
-// names and times, so it survives a copy to another machine. A file that has not changed
-// since it was last hashed is not read.
+// names and times, so it survives a copy to another machine. A local file that has not changed
+// since it was last hashed is not read. A file in [Options.FS] is read through every time.
 func (r *Reader) Hash(ctx context.Context) (string, error) {
 	all := xxh3.New()
 	for _, f := range r.files {
@@ -41,7 +41,7 @@ func (r *Reader) Digest(ctx context.Context) (string, error) {
 	all, buffer := xxh3.New(), make([]byte, windowBytes)
 	for _, f := range r.files {
 		err := f.with(ctx, func(h *handle) error {
-			size := f.info.Size()
+			size := f.size
 			_, _ = fmt.Fprintln(all, size) // a hash takes every write
 			if f.form != parquetForm {
 				return h.hash(all, 0, size, buffer)

@@ -10,16 +10,17 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-
-	"github.com/sluice/sluice/internal/filehash"
 )
 
 // A file is one input, and what Open learned about it.
 type file struct {
-	path        string            // or stdinName
-	info        fs.FileInfo       // nil for standard input until it is spooled
-	version     *filehash.Version // as it was when first opened, which is the only one that is read
-	spool       *os.File          // if set, read in place of path
+	fsys        fileSystem
+	path        string      // or stdinName
+	info        fs.FileInfo // nil for standard input until it is spooled
+	size        int64
+	pipe        bool     // It is not a regular file, and can be read only once.
+	version     version  // as it was when first opened, which is the only one that is read
+	spool       *os.File // if set, read in place of path
 	form        form
 	compression compression
 	charset     charset
@@ -60,20 +61,28 @@ var parquetMagic = []byte("PAR1")
 
 var errEmpty = errors.New("it is empty (0 bytes), and may be cut short: see whether the copy or command that made it failed")
 
-// prepare copies a pipe, so that f can be read any number of times, and settles its
+// prepare copies a pipe or a file that cannot be read at any offset, and settles its
 // compression. It refuses what is not a table.
-func (f *file) prepare(ctx context.Context, o Options, pool *zstdPool) (err error) {
+func (f *file) prepare(ctx context.Context, o Options, pool *zstdPool) error {
 	f.options = o
-	switch path := f.path; {
-	case f.info == nil:
-		err = f.spoolFrom(ctx, o.SpoolDir, func() (io.ReadCloser, error) { return io.NopCloser(o.Stdin), nil })
-	case !f.info.Mode().IsRegular():
-		err = f.spoolFrom(ctx, o.SpoolDir, func() (io.ReadCloser, error) { return os.Open(path) })
+	identify := func(h *handle) error { return f.identify(h, pool) }
+	if !f.pipe {
+		if err := f.with(ctx, identify); !errors.Is(err, errSequential) {
+			return err
+		}
 	}
-	if err != nil {
+	listed := f.size
+	open := func() (io.ReadCloser, error) { return f.fsys.open(f.path) }
+	if f.info == nil {
+		open = func() (io.ReadCloser, error) { return io.NopCloser(o.Stdin), nil }
+	}
+	if err := f.spoolFrom(ctx, o.SpoolDir, open); err != nil {
 		return err
 	}
-	return f.with(ctx, func(h *handle) error { return f.identify(h, pool) })
+	if !f.pipe && f.size != listed {
+		return errChanged
+	}
+	return f.with(ctx, identify)
 }
 
 func (f *file) identify(h *handle, pool *zstdPool) error {

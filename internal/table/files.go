@@ -21,19 +21,15 @@ const (
 
 // Files lists the tables that a file, folder or glob names.
 func Files(ctx context.Context, input string) ([]string, error) {
-	f := &finder{ctx: ctx, lenient: true}
+	f := &finder{ctx: ctx, fsys: localDisk{}, lenient: true}
 	if err := f.expand(input); err != nil {
 		return nil, err
 	}
-	return pathsOf(f.files), nil
-}
-
-func pathsOf(files []*file) []string {
-	paths := make([]string, len(files))
-	for i, f := range files {
-		paths[i] = f.path
+	paths := make([]string, len(f.files))
+	for i, found := range f.files {
+		paths[i] = found.path
 	}
-	return paths
+	return paths, nil
 }
 
 // Skipped describes the files of an input's folders that are not read, because
@@ -46,6 +42,7 @@ type Skipped struct {
 // A finder turns the names of inputs into a list of files.
 type finder struct {
 	ctx     context.Context
+	fsys    fileSystem
 	options Options
 	given   form // This is the format of files whose names do not say.
 	// lenient passes over what would be refused: files that only look like data,
@@ -85,10 +82,11 @@ func findFiles(ctx context.Context, inputs []string, o Options) (*finder, error)
 		return nil, err
 	}
 	// One file that is asked for by name is a table in itself, wherever it is.
-	info, err := os.Stat(inputs[0])
+	fsys := o.fileSystem()
+	info, err := fsys.stat(inputs[0])
 	oneFile := len(inputs) == 1 && err == nil && !info.IsDir()
 
-	f := &finder{ctx: ctx, options: o, given: given, lenient: o.Legacy || oneFile}
+	f := &finder{ctx: ctx, fsys: fsys, options: o, given: given, lenient: o.Legacy || oneFile}
 	for i, input := range inputs {
 		switch {
 		case input != "-":
@@ -98,7 +96,7 @@ func findFiles(ctx context.Context, inputs []string, o Options) (*finder, error)
 		case o.Stdin == nil:
 			return nil, errors.New("input -: this job has no standard input")
 		case slices.Index(inputs, input) == i:
-			f.files = append(f.files, &file{path: stdinName, form: given, named: true})
+			f.files = append(f.files, &file{fsys: localDisk{}, path: stdinName, pipe: true, form: given, named: true})
 		}
 	}
 	if f.tooMany != nil {
@@ -112,7 +110,7 @@ func findFiles(ctx context.Context, inputs []string, o Options) (*finder, error)
 
 // expand adds the files of one input, by name.
 func (f *finder) expand(input string) error {
-	base, pattern, err := splitPattern(input)
+	base, pattern, err := f.splitPattern(input)
 	if err != nil {
 		return err
 	}
@@ -141,9 +139,12 @@ func (f *finder) expand(input string) error {
 }
 
 // splitPattern cuts an input into the path before any wildcard, and the names from there on.
-func splitPattern(input string) (base string, pattern []string, _ error) {
+func (f *finder) splitPattern(input string) (base string, pattern []string, _ error) {
+	if err := f.fsys.checkInput(input); err != nil {
+		return "", nil, err
+	}
 	// A name that exists is taken literally, even if it looks like a pattern.
-	_, err := os.Stat(input)
+	_, err := f.fsys.stat(input)
 	if err == nil {
 		return input, nil, nil
 	}
@@ -152,7 +153,7 @@ func splitPattern(input string) (base string, pattern []string, _ error) {
 	}
 	wildcard := strings.IndexAny(input, wildcards)
 	if wildcard < 0 {
-		return "", nil, fmt.Errorf("input %s: %w", input, errors.Unwrap(err))
+		return "", nil, fmt.Errorf("input %s: %w", input, withoutPath(err))
 	}
 	if strings.Contains(input, "**") {
 		return "", nil, fmt.Errorf("input %s: ** is not supported: name the folder, which is searched to any depth", input)
@@ -172,7 +173,7 @@ func (f *finder) visit(path string, pattern []string, asked bool) error {
 	if err := context.Cause(f.ctx); err != nil {
 		return err
 	}
-	info, err := os.Stat(path)
+	info, err := f.fsys.stat(path)
 	switch {
 	case len(pattern) > 0 && (errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir()):
 		return nil
@@ -180,13 +181,13 @@ func (f *finder) visit(path string, pattern []string, asked bool) error {
 		f.skip(path)
 		return nil
 	case err != nil:
-		return fmt.Errorf("input %s: %w: if it is a broken link, mend or remove it", path, errors.Unwrap(err))
+		return fmt.Errorf("input %s: %w: if it is a broken link, mend or remove it", path, withoutPath(err))
 	case !info.IsDir():
 		return f.add(path, info, asked)
 	case len(pattern) > 0 && !strings.ContainsAny(pattern[0], wildcards):
 		f.tell(path, pattern)
 		next := filepath.Join(path, pattern[0])
-		if _, err := os.Lstat(next); errors.Is(err, fs.ErrNotExist) {
+		if _, err := f.fsys.lstat(next); errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
 		return f.visit(next, pattern[1:], true)
@@ -199,12 +200,12 @@ func (f *finder) visit(path string, pattern []string, asked bool) error {
 // enter reports whether a folder is to be read, which it is once. A link back to a
 // folder that holds the input is a loop, and does not make the input's neighbours part of it.
 func (f *finder) enter(folder string, asked bool) bool {
-	target := realPath(folder)
+	target := f.fsys.realPath(folder)
 	if f.options.Legacy {
-		info, err := os.Lstat(folder)
+		info, err := f.fsys.lstat(folder)
 		return asked || err == nil && info.IsDir()
 	}
-	if f.walked[target] || !asked && within(realPath(f.base), target) {
+	if f.walked[target] || !asked && within(f.fsys.realPath(f.base), target) {
 		return false
 	}
 	f.walked[target] = true
@@ -214,7 +215,7 @@ func (f *finder) enter(folder string, asked bool) bool {
 // search visits the entries of a folder. Unlike filepath.Glob, it reports a folder that it cannot read.
 func (f *finder) search(folder string, pattern []string) error {
 	f.tell(folder, pattern)
-	entries, err := os.ReadDir(folder)
+	entries, err := f.fsys.readDir(folder)
 	if err != nil {
 		return err
 	}
@@ -282,14 +283,23 @@ func (f *finder) add(path string, info fs.FileInfo, asked bool) error {
 		f.onFile(info)
 		return nil
 	}
-	found := &file{path: path, info: info, form: cmp.Or(formOf(path), f.given), named: path == f.base}
+	found := &file{
+		fsys:  f.fsys,
+		path:  path,
+		info:  info,
+		size:  info.Size(),
+		pipe:  !info.Mode().IsRegular(),
+		form:  cmp.Or(formOf(path), f.given),
+		named: path == f.base,
+	}
 	if !f.lenient {
 		if err := f.refuseLogged(filepath.Dir(path), found.form == csvForm || found.form == jsonlForm); err != nil {
 			return err
 		}
 	}
 	f.matches++
-	if f.isRepeat(found) {
+	key := f.keyOf(found)
+	if f.isRepeat(found, key) {
 		return nil
 	}
 	f.footprint += fileFootprint + 2*int64(len(path))
@@ -298,7 +308,7 @@ func (f *finder) add(path string, info fs.FileInfo, asked bool) error {
 	}
 	if f.tooMany == nil {
 		f.files = append(f.files, found)
-		f.seen[f.keyOf(found)] = append(f.seen[f.keyOf(found)], found)
+		f.seen[key] = append(f.seen[key], found)
 	}
 	return nil
 }
@@ -311,50 +321,30 @@ type fileKey struct {
 
 func (f *finder) keyOf(found *file) fileKey {
 	if f.options.Legacy {
-		return fileKey{path: absolute(found.path)}
+		return fileKey{path: f.fsys.absolute(found.path)}
+	}
+	if !isLocal(found.info) {
+		return fileKey{path: f.fsys.realPath(found.path)}
 	}
 	return fileKey{size: found.info.Size(), modified: found.info.ModTime().UnixNano()}
 }
 
 // isRepeat reports whether a file has been found before, by any name. Tools such as DVC
 // link files that have equal bytes, so in two partitions such a file holds other rows.
-func (f *finder) isRepeat(found *file) bool {
+func (f *finder) isRepeat(found *file, key fileKey) bool {
 	if f.seen == nil {
 		f.seen = map[fileKey][]*file{}
 	}
-	for _, earlier := range f.seen[f.keyOf(found)] {
-		if os.SameFile(earlier.info, found.info) && !inOtherPartitions(earlier.path, found.path) {
-			if absolute(earlier.path) != absolute(found.path) {
+	for _, earlier := range f.seen[key] {
+		same := !isLocal(found.info) || os.SameFile(earlier.info, found.info)
+		if same && !f.inOtherPartitions(earlier.path, found.path) {
+			if f.fsys.absolute(earlier.path) != f.fsys.absolute(found.path) {
 				f.skip(found.path)
 			}
 			return true
 		}
 	}
 	return false
-}
-
-// absolute returns the path itself if there is no working folder to start it from.
-func absolute(path string) string {
-	if abs, err := filepath.Abs(path); err == nil {
-		return abs
-	}
-	return path
-}
-
-// realPath returns an absolute path without links. Its last names need not exist.
-func realPath(path string) string {
-	target, err := filepath.EvalSymlinks(path)
-	switch {
-	case err != nil && filepath.Dir(path) != path:
-		return filepath.Join(realPath(filepath.Dir(path)), filepath.Base(path))
-	case err != nil:
-		return path
-	case filepath.IsAbs(target):
-		return target
-	}
-	// A leading ".." starts from where the working folder really is.
-	here, _ := filepath.EvalSymlinks(absolute("."))
-	return filepath.Join(here, target)
 }
 
 // within reports whether a path is a folder or is below it. Both are absolute.

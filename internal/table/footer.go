@@ -41,7 +41,7 @@ type footer struct {
 
 // findFooter finds the parts of a file's footer, and decodes none of them.
 func findFooter(h *handle) (*footer, error) {
-	size := h.file.info.Size()
+	size := h.file.size
 	var tail [8]byte
 	if _, err := h.ReadAt(tail[:], max(size-8, 0)); err != nil {
 		return nil, damaged(err)

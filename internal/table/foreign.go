@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -78,12 +76,13 @@ func (f *finder) refuseLogged(folder string, text bool) error {
 	if f.unlogged == nil {
 		f.unlogged = map[logSearch]bool{}
 	}
-	for _, above := range []string{absolute(folder), realPath(folder)} {
+	for _, above := range []string{f.fsys.absolute(folder), f.fsys.realPath(folder)} {
 		for ; !f.unlogged[logSearch{above, text}]; above = filepath.Dir(above) {
 			for _, t := range loggedTables {
-				if (t.text || !text) && slices.ContainsFunc(t.markers, func(marker string) bool { return holds(above, marker) }) {
+				if (t.text || !text) && slices.ContainsFunc(t.markers, func(marker string) bool { return f.fsys.holds(above, marker) }) {
+					name := f.fsys.name(above)
 					return fmt.Errorf("%s is %s, whose files may hold rows that are no longer in it: "+
-						"export it, and name the copy. In Python: %s", above, t.name, fmt.Sprintf(t.export, above))
+						"export it, and name the copy. In Python: %s", name, t.name, fmt.Sprintf(t.export, name))
 				}
 			}
 			f.unlogged[logSearch{above, text}] = true
@@ -91,11 +90,6 @@ func (f *finder) refuseLogged(folder string, text bool) error {
 	}
 	f.unlogged[logSearch{folder, text}] = true
 	return nil
-}
-
-func holds(folder, pattern string) bool {
-	matches, _ := fs.Glob(os.DirFS(folder), pattern) // The patterns are ours, and valid.
-	return len(matches) > 0
 }
 
 // A fileKind is what the name of a file in a folder says about it.
@@ -180,12 +174,12 @@ var foreignFormats = []foreignFormat{
 const foreignStart = 64
 
 // recognise returns what a file is, if that is a known format that cannot be read.
-func recognise(path string, start []byte) (foreignFormat, bool) {
+func recognise(fsys fileSystem, path string, start []byte) (foreignFormat, bool) {
 	extension, _ := splitName(path)
 	switch has := func(magic string) bool { return bytes.HasPrefix(start, []byte(magic)) }; {
 	case has(zipMagic) && (strings.HasPrefix(extension, ".xls") || bytes.Contains(start, []byte("[Content_Types]"))):
 		return foreignFormat{name: "an Excel workbook", advice: fromExcel}, true
-	case has(streamMagic) && holds(filepath.Dir(path), "state.json"):
+	case has(streamMagic) && fsys.holds(filepath.Dir(path), "state.json"):
 		export := fmt.Sprintf(`datasets.load_from_disk(%q).to_parquet("rows.parquet")`, filepath.Dir(path))
 		return foreignFormat{name: "part of a Hugging Face dataset from save_to_disk", advice: "convert it in Python: " + export}, true
 	case has("ORC") && extension == ".orc":
@@ -209,12 +203,12 @@ func recognise(path string, start []byte) (foreignFormat, bool) {
 // refuseForeign refuses a file, which starts with the given bytes, if it is not a table that can be read.
 func (f *file) refuseForeign(start []byte) error {
 	var refusal string
-	format, foreign := recognise(f.path, start)
+	format, foreign := recognise(f.fsys, f.path, start)
 	switch {
 	case foreign && !f.options.Legacy:
 		advice := strings.ReplaceAll(format.advice, "PATH", fmt.Sprintf("%q", f.path))
 		refusal = fmt.Sprintf("this is %s, and only Parquet, JSON and CSV are read: %s", format.name, advice)
-	case f.form == unknownForm && f.spool == nil:
+	case f.form == unknownForm && !f.pipe:
 		refusal = fmt.Sprintf("unknown input format: the name must end in %s, or --input-format must say", knownExtensions)
 	default:
 		return nil

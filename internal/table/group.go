@@ -153,7 +153,7 @@ func measureGroup(g rowGroup) error {
 		for range column.leaves {
 			pages := g.pages(leaf)
 			cost, err := pages.measure()
-			if err == nil && pages.at > f.info.Size() {
+			if err == nil && pages.at > f.size {
 				err = damaged("a column runs past the file's end")
 			}
 			if err != nil {

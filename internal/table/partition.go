@@ -37,8 +37,8 @@ func partitionFolders(path string) []string {
 }
 
 // inOtherPartitions reports whether two files are both in partitions, and not in the same one.
-func inOtherPartitions(a, b string) bool {
-	first, second := partitionFolders(absolute(a)), partitionFolders(absolute(b))
+func (f *finder) inOtherPartitions(a, b string) bool {
+	first, second := partitionFolders(f.fsys.absolute(a)), partitionFolders(f.fsys.absolute(b))
 	return len(first) > 0 && len(second) > 0 && !slices.Equal(first, second)
 }
 
@@ -49,9 +49,9 @@ func (f *finder) findPartitions() (names []string, _ error) {
 	if f.options.Legacy || len(f.bases) == 0 {
 		return nil, nil
 	}
-	root := absolute(f.bases[0])
+	root := f.fsys.absolute(f.bases[0])
 	for _, base := range f.bases {
-		for !within(absolute(base), root) && root != filepath.Dir(root) {
+		for !within(f.fsys.absolute(base), root) && root != filepath.Dir(root) {
 			root = filepath.Dir(root)
 		}
 	}
@@ -59,7 +59,7 @@ func (f *finder) findPartitions() (names []string, _ error) {
 		if found.info == nil {
 			continue // Standard input is in no folder.
 		}
-		for _, folder := range partitionFolders(strings.TrimPrefix(absolute(found.path), root)) {
+		for _, folder := range partitionFolders(strings.TrimPrefix(f.fsys.absolute(found.path), root)) {
 			spelled, value, _ := strings.Cut(folder, "=")
 			name := unescapeHive(spelled)
 			value = unescapeHive(value)

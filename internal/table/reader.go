@@ -33,43 +33,57 @@ const (
 
 var errTooLarge = fmt.Errorf("the row is larger than the limit of %d MiB: split or shorten it", MaxRowBytes>>20)
 
-// Options says what the job wants from its input.
+// Options says where a table is, how to read it, and which of its columns are wanted.
+// The zero value reads every column of local files.
 type Options struct {
-	// Want names the columns that the job reads. It helps to find the header
+	// FS, if set, holds the inputs in place of this machine's disks. Each input is then the
+	// name of a file, folder or glob from its root, such as "data/*.parquet" or ".".
+	//
+	// A file that is an [io.ReaderAt] is read in place, and of a Parquet file only the parts that
+	// are needed. Any other file is first copied to SpoolDir. A file may be opened many times,
+	// from several goroutines. Reading fails if its size or modification time changes.
+	FS fs.FS
+	// Want names the columns that must be there. It also helps to find the header
 	// and delimiter of a CSV file.
 	Want []string
-	// Keep names the other columns that pass through. Nil keeps all. A column that
-	// is in neither list is not decoded, and nothing in it can fail a row or a file.
+	// Keep names the other columns to read. Nil keeps all. A column that is in
+	// neither list is not decoded, and nothing in it can fail a row or a file.
 	Keep []string
-	// Quotes says how a CSV or TSV file quotes: double, backslash or none. Without
-	// it, a file that could be read in more than one way is refused.
-	Quotes string
-	// Legacy gives the rows and columns that a job with a record of version 1 began with.
-	Legacy bool
+	// Format is "parquet", "jsonl", "csv" or "tsv", for inputs whose name does not say.
+	// Without it a pipe's first bytes decide, and a file is refused.
+	Format string
 	// Encoding names the encoding of text files that have no byte order mark,
 	// as the WHATWG Encoding Standard does. The default is UTF-8.
 	Encoding string
-	// Format is parquet, jsonl, csv or tsv, for inputs whose name does not say.
-	// Without it a pipe's first bytes decide, and a file is refused.
-	Format string
-	// Reclaim, if set, gives garbage back to the system before a large window is allocated.
-	Reclaim func()
+	// Quotes says how a CSV or TSV file quotes: "double", "backslash" or "none".
+	// Without it, a file that could be read in more than one way is refused.
+	Quotes string
 	// Stdin is what the input "-" reads.
 	Stdin io.Reader
-	// SpoolDir is the folder for nameless copies of pipes and of compressed
-	// Parquet files. The default is the system's temporary folder.
+	// SpoolDir is the folder for temporary copies, such as those of pipes and of compressed Parquet
+	// files. They have no names, and vanish on Close. The default is the system's temporary folder.
 	SpoolDir string
-	// Span, if set, is given the number of rows, and narrows the reader to those
-	// from first up to end. Other Parquet row groups are not read.
+	// Span, if set, is given the table's number of rows, and narrows the reader to the
+	// rows from first up to end. Parquet row groups outside them are not read.
 	Span func(total int64) (first, end int64)
-	// AnySize lifts MaxRowBytes from the rows of Parquet files.
+	// AnySize lifts the limit of 8 MiB a row from Parquet files.
 	AnySize bool
-	// Check, if set, is given what Footprint will be at least, before Open allocates
-	// that much. Its error stops Open, which returns it as it is. So it is with Read.
+	// Check, if set, is told how many bytes of heap the reader is about to hold, before
+	// it allocates them. An error from it stops Open or Read, which returns that error.
 	Check func(footprint int64) error
+	// Reclaim, if set, is called before a large buffer is allocated, to give garbage
+	// back to the system. It may be [runtime/debug.FreeOSMemory].
+	Reclaim func()
+	// Legacy gives the rows and columns that the first release of Sluice read, so that
+	// a job which it began can continue. Leave it unset otherwise.
+	Legacy bool
 }
 
-// Reader reads the rows of its files in order.
+// A Reader reads a table: the rows of one or more Parquet, JSON Lines or CSV files, in order.
+// Its columns and its number of rows are known as soon as it is open. It must be closed.
+//
+// Read, Rewind, Footprint and Close belong to one goroutine. The other methods, and the
+// rows and columns, are safe for concurrent use.
 type Reader struct {
 	schema     *Schema
 	files      []*file
@@ -150,7 +164,7 @@ func (r *Reader) prepare(ctx context.Context, listing int64, o Options) error {
 			return fmt.Errorf("%s and %s have different formats: select one kind with a glob", first.path, f.path)
 		}
 	}
-	if !o.Legacy && !slices.ContainsFunc(r.files, func(f *file) bool { return f.info.Size() > 0 }) {
+	if !o.Legacy && !slices.ContainsFunc(r.files, func(f *file) bool { return f.size > 0 }) {
 		return first.fail(ctx, errEmpty)
 	}
 	return checkQuotes(o.Quotes, first.form)
@@ -241,9 +255,18 @@ func (r *Reader) First() int64 { return r.span.first }
 // size Row.Size gives. It grows once if Read meets a long Parquet row.
 func (r *Reader) Footprint() int64 { return r.footprint }
 
-// Paths returns the files in the order they are read. That of "-" is
-// "standard input".
-func (r *Reader) Paths() []string { return pathsOf(r.files) }
+// Paths returns the paths of the table's files on this machine, in the order that they are
+// read. That of "-" is "standard input". A file in [Options.FS] has none and is left out,
+// unless that FS gives this machine's own files, as os.DirFS does.
+func (r *Reader) Paths() []string {
+	var paths []string
+	for _, f := range r.files {
+		if path := f.fsys.localPath(f.path); path != "" {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
 
 // Skipped describes the files in the input's folders that are not read.
 func (r *Reader) Skipped() Skipped { return r.skipped }

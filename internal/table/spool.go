@@ -25,9 +25,11 @@ func (f *file) spoolFrom(ctx context.Context, dir string, open func() (io.ReadCl
 		err = context.Cause(ctx)
 	}
 	f.dropSpool()
-	if f.spool = spool; err == nil {
-		f.info, err = spool.Stat()
+	f.spool = spool
+	if err != nil {
+		return err
 	}
+	f.size, err = spool.Seek(0, io.SeekEnd)
 	return err
 }
 
