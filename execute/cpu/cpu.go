@@ -1,15 +1,12 @@
-// Package cpu runs a lane on the host's processor.
-//
-// Each stream owns a pool of workers that lasts until the stream is closed. An
-// operation is divided into tasks that share no output, so the number of
-// workers, and which of them takes a task, cannot change a result.
 package cpu
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
 
+	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/execute/cpu/internal/kernel"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/machine"
@@ -26,12 +23,15 @@ func KernelSets() []string {
 }
 
 // New returns a device that runs one of [KernelSets] on the given number of threads.
-func New(kernels string, threads int) (device.Device, error) {
-	if threads < 1 {
+// With "" or "auto" it takes the fastest set, and with 0 threads one for each core
+// that the process may use.
+func New(kernels string, threads int) (execute.Device, error) {
+	if threads < 0 {
 		return nil, fmt.Errorf("%d threads: the CPU device needs at least one", threads)
 	}
+	threads = cmp.Or(threads, machine.Threads())
 	for _, s := range kernel.Sets() {
-		if s.Name == kernels {
+		if s.Name == kernels || kernels == "" || kernels == "auto" {
 			return &processor{s, threads}, nil
 		}
 	}

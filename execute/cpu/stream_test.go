@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/machine"
 )
 
 type callback func(error)
@@ -193,7 +194,17 @@ func TestNewSaysWhatItAccepts(t *testing.T) {
 	if _, err := New("mmx", 1); err == nil || !strings.Contains(err.Error(), strings.Join(KernelSets(), ", ")) {
 		t.Errorf("an unknown kernel set gave %v", err)
 	}
-	if _, err := New("go", 0); err == nil {
-		t.Error("no threads were accepted")
+	if _, err := New("go", -1); err == nil {
+		t.Error("a negative number of threads was accepted")
+	}
+}
+
+func TestNewHasDefaults(t *testing.T) {
+	for _, kernels := range []string{"", "auto"} {
+		d, err := New(kernels, 0)
+		check(t, err)
+		if p := d.(*processor); p.set.Name != KernelSets()[0] || p.threads != machine.Threads() {
+			t.Errorf("%q gave %s on %d threads", kernels, p.set.Name, p.threads)
+		}
 	}
 }

@@ -1,5 +1,7 @@
-// Package cuda lets a program run models on an NVIDIA GPU, with Options.Device set to
-// "cuda". Import it for that effect alone, and build with cgo and the tag cuda:
+// Package cuda is the device for an NVIDIA GPU. It needs a build with cgo and the tag cuda.
+//
+// [Open] gives the device as a value. A program that only sets Options.Device of package
+// sluice to "cuda" imports this package for its effect alone:
 //
 //	import _ "github.com/sluice/sluice/execute/cuda"
 //
@@ -10,6 +12,7 @@
 // good. The driver finds that context through the calling thread, so every call
 // holds its goroutine to a thread and binds the context there first.
 //
-// A stream hands its work straight to the driver. So an abort drops what comes
+// The device is safe for concurrent use, and each runner has a stream of its own on it.
+// A stream hands its work straight to the driver. So a cancel drops what comes
 // later, and what the driver already has runs to its end.
 package cuda
