@@ -6,8 +6,8 @@ import (
 	"reflect"
 )
 
-// An Inlet feeds a pipeline from a channel of untyped items. It has the methods of
-// an inlet and a sink of github.com/reugn/go-streams.
+// An Inlet feeds a pipeline from a channel of untyped items. It is an Inlet and a
+// Sink of github.com/reugn/go-streams.
 type Inlet struct {
 	in      chan any
 	p       *Pipeline
@@ -60,14 +60,14 @@ func (i *Inlet) drain() {
 func (i *Inlet) In() chan<- any { return i.in }
 
 // AwaitCompletion returns once the channel is closed and the pipeline's run has
-// ended. [Pipeline.Run] says whether that was a success.
+// ended. [Pipeline.Run] or [Chain.Wait] says whether that was a success.
 func (i *Inlet) AwaitCompletion() {
 	<-i.drained
 	<-i.p.ended
 }
 
-// An Outlet gives a pipeline's items to a channel of untyped items. It has the
-// method of an outlet of github.com/reugn/go-streams.
+// An Outlet gives a pipeline's items to a channel of untyped items. It is an
+// Outlet of go-streams; for a whole Source, see [NewSource].
 type Outlet struct{ out chan any }
 
 // NewOutlet adds a stage that sends each item to the outlet.
@@ -75,24 +75,7 @@ func NewOutlet[T any](p *Pipeline, name string, in *Chan[T]) *Outlet {
 	o := &Outlet{make(chan any)}
 	p.Go(name, func(s *Stage) error {
 		defer close(o.out)
-		for {
-			v, ok, err := in.Recv(s)
-			if !ok {
-				return err
-			}
-			err = s.Block(func() error {
-				select {
-				case o.out <- v:
-					return nil
-				case <-s.Context().Done():
-					p.drop(v)
-					return context.Cause(s.Context())
-				}
-			})
-			if err != nil {
-				return err
-			}
-		}
+		return sendAll(s, in, o.out)
 	})
 	return o
 }
@@ -100,3 +83,25 @@ func NewOutlet[T any](p *Pipeline, name string, in *Chan[T]) *Outlet {
 // Out returns the channel to receive from. It is closed after the last item, and
 // also when the run fails: only [Pipeline.Run] tells a whole stream from a cut one.
 func (o *Outlet) Out() <-chan any { return o.out }
+
+// sendAll moves every item of in to an untyped channel.
+func sendAll[T any](s *Stage, in *Chan[T], out chan<- any) error {
+	for {
+		v, ok, err := in.Recv(s)
+		if !ok {
+			return err
+		}
+		err = s.Block(func() error {
+			select {
+			case out <- v:
+				return nil
+			case <-s.Context().Done():
+				s.p.drop(v)
+				return context.Cause(s.Context())
+			}
+		})
+		if err != nil {
+			return err
+		}
+	}
+}

@@ -1,16 +1,18 @@
 // Package pipeline runs typed stages, each on its own goroutines, joined by
 // bounded channels. It owns their starting and stopping, the order of items,
 // the cleaning up after a failure, and the account of where each stage's time
-// went. In steady state it allocates nothing per item.
+// went. In steady state it allocates nothing per item, except to ask one that
+// is not a pointer for its failure or number, to release it, or to put it on an
+// untyped channel.
 //
-// Add stages to a [Pipeline] with [Source], [Map], [Reorder] and [Sink], or
-// with [Pipeline.Go] for any other shape, then call [Pipeline.Run] once.
-// [NewInlet] and [NewOutlet] join it to untyped channels, such as those of
-// go-streams. The rules below hold for every stage.
+// Add stages to a [Pipeline] with [Source], [Map], [Filter], [Reorder] and
+// [Sink], or with [Pipeline.Go] for any other shape, then call [Pipeline.Run]
+// once. A cycle of bounded channels can deadlock, so use [Loop] to send items
+// through the same stages again. The rules below hold for every stage.
 //
 // # Ending
 //
-// A run ends when every stage has returned. Source, Map and Reorder close
+// A run ends when every stage has returned. The stages above close
 // their output when they succeed. A free-form stage calls [Chan.Close] itself,
 // and only when it has succeeded: a deferred Close would also run on failure,
 // and tell the next stage that a cut stream is whole. A stage that succeeds
@@ -24,6 +26,9 @@
 // stage should return it. Whatever else a stage waits for, it must also watch
 // [Stage.Context].
 //
+// A bad row need not fail the run. It can travel on in its place as a [Failer],
+// which later stages recognise with [FailureOf].
+//
 // # Ownership
 //
 // An item has one owner at a time. Sending gives it away, whether or not the
@@ -32,10 +37,12 @@
 // once, on each [Releaser] that it drops:
 //
 //   - the item of a send that fails;
-//   - the input of a Map or Sink function that returns an error or panics;
-//   - items left inside Map or Reorder, or in a channel, when the run ends.
+//   - the input of a function, such as Map's, that returns an error or panics;
+//   - an item that Filter does not keep;
+//   - items left inside Map, Reorder or Loop, or in a channel, when the run ends.
 //
-// Release may be called from any goroutine, and must not block.
+// Release may be called from any goroutine, and must not block. An item that
+// wraps another, as a [Turn] does, passes the call on with [Release].
 //
 // # Time
 //
@@ -44,9 +51,16 @@
 // pipeline, the stages before the culprit are blocked and those after it are
 // starved. [Pipeline.Stats] has the totals, and [Pipeline.Watch] each change.
 //
+// # go-streams
+//
+// [NewSource], [NewFlow] and [NewSink] make stages into a Source, a Flow and a
+// Sink of github.com/reugn/go-streams, without importing it. A [Chain] runs them
+// and keeps their error. To join a pipeline that you run yourself to untyped
+// channels, use [NewInlet] and [NewOutlet].
+//
 // # Concurrency
 //
 // Build a pipeline from one goroutine, before Run. Stats and the methods of
-// [Stage], [Chan] and [Credits] are safe for concurrent use, except that Close
-// must come after every Send on its channel has returned.
+// [Stage], [Chan], [Credits] and [Chain] are safe for concurrent use, except that
+// Close must come after every Send on its channel has returned.
 package pipeline

@@ -27,13 +27,13 @@ func printItem[T any](_ context.Context, v T) error {
 	return err
 }
 
+func toUpper(_ context.Context, word string) (string, error) { return strings.ToUpper(word), nil }
+
 // Four workers convert the words, and the results keep their order.
 func Example() {
 	p := pipeline.New()
 	words := pipeline.Source(p, "read", 2, emitAll("lock", "weir", "sluice"))
-	upper := pipeline.Map(p, "upper", words, 4, 2, func(_ context.Context, w string) (string, error) {
-		return strings.ToUpper(w), nil
-	})
+	upper := pipeline.Map(p, "upper", words, 4, 2, toUpper)
 	pipeline.Sink(p, "print", upper, printItem)
 
 	if err := p.Run(context.Background()); err != nil {
@@ -158,13 +158,61 @@ func ExampleCredits() {
 	// 0 held
 }
 
+// Each number is halved until it is odd. The results keep the order of the inputs.
+func ExampleLoop() {
+	type turn = pipeline.Turn[int]
+	p := pipeline.New()
+	numbers := pipeline.Source(p, "read", 0, emitAll(96, 10, 28))
+	halve := func(turns *pipeline.Chan[turn]) *pipeline.Chan[turn] {
+		return pipeline.Map(p, "halve", turns, 2, 0, func(_ context.Context, t turn) (turn, error) {
+			t.Value /= 2
+			return t, nil
+		})
+	}
+	whileEven := func(_ context.Context, t turn) (int, bool, error) { return t.Value, t.Value%2 == 0, nil }
+	odd := pipeline.Loop(p, "loop", numbers, 8, halve, whileEven)
+	pipeline.Sink(p, "print", odd, func(_ context.Context, t turn) error {
+		_, err := fmt.Println(t.Value, "in round", t.Round)
+		return err
+	})
+
+	if err := p.Run(context.Background()); err != nil {
+		fmt.Println(err)
+	}
+	// Output:
+	// 3 in round 4
+	// 5 in round 0
+	// 7 in round 1
+}
+
+// With go-streams, the types flow and sink are streams.Flow and streams.Sink, and
+// any of the three parts can be that library's.
+func ExampleChain() {
+	type words = pipeline.Chan[string]
+	chain := pipeline.NewChain(context.Background())
+	read := pipeline.NewSource[flow](chain, func(p *pipeline.Pipeline) *words {
+		return pipeline.Source(p, "read", 0, emitAll("lock", "weir"))
+	})
+	upper := pipeline.NewFlow[flow, sink](chain, func(p *pipeline.Pipeline, in *words) *words {
+		return pipeline.Map(p, "upper", in, 1, 0, toUpper)
+	})
+	show := pipeline.NewSink(chain, func(p *pipeline.Pipeline, in *words) {
+		pipeline.Sink(p, "print", in, printItem)
+	})
+
+	read.Via(upper).To(show)
+	fmt.Println(chain.Wait())
+	// Output:
+	// LOCK
+	// WEIR
+	// <nil>
+}
+
 // In go-streams, a flow's To takes the inlet as a sink, and DoStream joins the outlet to any inlet.
 func ExampleNewInlet() {
 	p := pipeline.New()
 	inlet, words := pipeline.NewInlet[string](p, "in")
-	outlet := pipeline.NewOutlet(p, "out", pipeline.Map(p, "upper", words, 1, 0, func(_ context.Context, w string) (string, error) {
-		return strings.ToUpper(w), nil
-	}))
+	outlet := pipeline.NewOutlet(p, "out", pipeline.Map(p, "upper", words, 1, 0, toUpper))
 	done := make(chan error)
 	go func() { done <- p.Run(context.Background()) }()
 

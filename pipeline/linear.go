@@ -85,6 +85,7 @@ func (m *mapper[T, U]) work(s *Stage) error {
 // a channel of those for which it reports true, in order. The stage releases
 // the others. The function keep only looks at an item, and never owns it.
 func Filter[T any](p *Pipeline, name string, in *Chan[T], keep func(context.Context, T) (bool, error)) *Chan[T] {
+	loopName := p.openLoop
 	return Source(p, name, 0, func(s *Stage, emit func(T) error) error {
 		for {
 			v, ok, err := in.Recv(s)
@@ -95,10 +96,16 @@ func Filter[T any](p *Pipeline, name string, in *Chan[T], keep func(context.Cont
 			if err != nil {
 				return err
 			}
-			if !kept {
-				p.drop(v)
-			} else if err := emit(v); err != nil {
-				return err
+			if kept {
+				if err := emit(v); err != nil {
+					return err
+				}
+				continue
+			}
+			p.drop(v)
+			if loopName != nil {
+				return fmt.Errorf("dropped an item in the body of loop %q, which needs an output for each turn; "+
+					"filter before or after the loop", *loopName)
 			}
 		}
 	})

@@ -18,6 +18,9 @@ type Pipeline struct {
 	started  bool
 	ended    chan struct{} // is closed as Run returns
 
+	// This names the loop whose body is being built, if there is one.
+	openLoop *string
+
 	// Set by Run before any stage starts.
 	ctx    context.Context
 	cancel context.CancelCauseFunc

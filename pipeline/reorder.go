@@ -14,7 +14,6 @@ import (
 // the awaited item out. To bound its memory, acquire [Credits] for each item,
 // in the order of the indexes, and release them after this stage.
 func Reorder[T any](p *Pipeline, name string, in *Chan[T], capacity int, index func(T) int64) *Chan[T] {
-	out := NewChan[T](p, capacity)
 	indexOf := func(_ context.Context, v T) (int64, error) {
 		i := index(v)
 		if i < 0 {
@@ -22,13 +21,12 @@ func Reorder[T any](p *Pipeline, name string, in *Chan[T], capacity int, index f
 		}
 		return i, nil
 	}
-	p.add(&Stage{name: name, workers: 1, output: out, work: func(s *Stage) error {
-		return reorder(s, in, out, indexOf)
-	}})
-	return out
+	return Source(p, name, capacity, func(s *Stage, emit func(T) error) error {
+		return reorder(s, in, indexOf, emit)
+	})
 }
 
-func reorder[T any](s *Stage, in, out *Chan[T], index func(context.Context, T) (int64, error)) error {
+func reorder[T any](s *Stage, in *Chan[T], index func(context.Context, T) (int64, error), emit func(T) error) error {
 	var early indexHeap[T]
 	defer func() {
 		for _, e := range early {
@@ -53,7 +51,7 @@ func reorder[T any](s *Stage, in, out *Chan[T], index func(context.Context, T) (
 			if early[0].index < next {
 				return fmt.Errorf("item %d came twice", early[0].index)
 			}
-			if err := out.Send(s, early.takeFirst()); err != nil {
+			if err := emit(early.takeFirst()); err != nil {
 				return err
 			}
 		}
@@ -64,6 +62,8 @@ type indexed[T any] struct {
 	index int64
 	item  T
 }
+
+func (i indexed[T]) Release() { Release(i.item) }
 
 // An indexHeap has the lowest index first. It changes its own length and calls
 // heap.Fix, because heap.Push and heap.Pop would allocate to box each item.
