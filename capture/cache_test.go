@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 // A scribe is a device that computes nothing, and writes down what it would run. An
@@ -126,7 +126,7 @@ func TestAChangeInvalidates(t *testing.T) {
 		next   string
 	}{
 		"a binding": {func(op *device.Op) { op.Vectors[1].Offset = 64 }, "[ab]"},
-		"a type":    {func(op *device.Op) { op.Weights[0].Type = loader.F16 }, "ab"},
+		"a type":    {func(op *device.Op) { op.Weights[0].Type = dtype.F16 }, "ab"},
 		"a shape":   {func(op *device.Op) { op.Out.Width = 32 }, "ab"},
 	} {
 		t.Run(name, func(t *testing.T) {

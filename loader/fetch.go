@@ -6,14 +6,6 @@ import (
 	"github.com/sluice/sluice/loader/internal/direct"
 )
 
-// Size is the number of bytes in one value of F32, F16 or BF16.
-func (t Type) Size() int {
-	if t == F32 {
-		return 4
-	}
-	return 2
-}
-
 // Staging is the room that Fetch needs besides e.Size.
 func (e Extent) Staging() int {
 	if e.Packed {

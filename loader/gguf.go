@@ -1,7 +1,6 @@
 package loader
 
 import (
-	"fmt"
 	"io"
 	"path/filepath"
 	"strings"
@@ -51,24 +50,6 @@ func (c *Checkpoint) openGGUF(path string) error {
 	for _, t := range m.Tensors {
 		if err := c.add(t.Type, t.Shape, location{name: t.Name, bytes: t.Bytes, file: c.weights[t.File], offset: t.Offset}); err != nil {
 			return err
-		}
-	}
-	return nil
-}
-
-// checkBlocks holds quantised tensors to their sizes in packs and safetensors
-// files too, whose readers take any size for a type that is not their own.
-func (c *Checkpoint) checkBlocks() error {
-	for _, t := range c.tensors {
-		if !t.Type.Readable() {
-			continue
-		}
-		size, err := gguf.Size(string(t.Type), t.Shape)
-		if err == nil && size != t.Bytes {
-			err = fmt.Errorf("shape %v of %s takes %d bytes, but %d are stored", t.Shape, t.Type, size, t.Bytes)
-		}
-		if err != nil {
-			return fmt.Errorf("%s: tensor %q: %w", t.at.file.Path(), t.Name, err)
 		}
 	}
 	return nil

@@ -152,7 +152,7 @@ func TestGGUFShardsMustBelongTogether(t *testing.T) {
 func TestQuantisedSafetensorsMustHaveTheirSize(t *testing.T) {
 	dir, _ := matrixFolder(t, loader.Q80, 1, 32)
 	_, err := loader.Open(t.Context(), dir, loader.Options{})
-	wantError(t, err, `"w"`, "takes 34 bytes, but 64 are stored")
+	wantError(t, err, `"w"`, "takes 34 bytes, but 1088 are stored")
 }
 
 func TestGGUFByHubName(t *testing.T) {

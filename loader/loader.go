@@ -19,6 +19,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/dtype"
 	"github.com/sluice/sluice/internal/parsecost"
 	"github.com/sluice/sluice/loader/internal/direct"
 	"github.com/sluice/sluice/loader/internal/layout"
@@ -30,30 +31,25 @@ var ErrNotFound = layout.ErrNotFound
 
 // Type is a tensor's element type, as safetensors or ggml spells it. Types other
 // than the constants are listed as they are.
-type Type string
+type Type = dtype.Type
 
 // The floating-point types, all little-endian.
 const (
-	F32  Type = "F32"
-	F16  Type = "F16"
-	BF16 Type = "BF16"
+	F32  = dtype.F32
+	F16  = dtype.F16
+	BF16 = dtype.BF16
 )
 
 // The quantised types of GGUF, which store each row as blocks of 32 values or,
 // for those that end in K, of 256.
 const (
-	Q80 Type = "Q8_0"
-	Q40 Type = "Q4_0"
-	Q50 Type = "Q5_0"
-	Q4K Type = "Q4_K"
-	Q5K Type = "Q5_K"
-	Q6K Type = "Q6_K"
+	Q80 = dtype.Q80
+	Q40 = dtype.Q40
+	Q50 = dtype.Q50
+	Q4K = dtype.Q4K
+	Q5K = dtype.Q5K
+	Q6K = dtype.Q6K
 )
-
-// Readable reports whether t is one of the constants, which Sluice computes with.
-func (t Type) Readable() bool {
-	return slices.Contains([]Type{F32, F16, BF16, Q80, Q40, Q50, Q4K, Q5K, Q6K}, t)
-}
 
 // Tensor describes one row-major tensor of a checkpoint.
 type Tensor struct {
@@ -161,8 +157,8 @@ func (c *Checkpoint) Close() error {
 // tensorHeap bounds the memory that describes a tensor, apart from its name and shape.
 const tensorHeap = 1024
 
-func (c *Checkpoint) add(dtype string, shape []int, at location) error {
+func (c *Checkpoint) add(typ string, shape []int, at location) error {
 	c.byName[at.name] = len(c.tensors)
-	c.tensors = append(c.tensors, Tensor{Name: at.name, Type: Type(dtype), Shape: shape, Bytes: at.bytes, at: &at})
-	return c.parsed.Take(tensorHeap + 2*int64(len(at.name)+len(dtype)+8*len(shape)))
+	c.tensors = append(c.tensors, Tensor{Name: at.name, Type: Type(typ), Shape: shape, Bytes: at.bytes, at: &at})
+	return c.parsed.Take(tensorHeap + 2*int64(len(at.name)+len(typ)+8*len(shape)))
 }

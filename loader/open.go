@@ -1,7 +1,6 @@
 package loader
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,7 +31,7 @@ func Open(ctx context.Context, name string, o Options) (*Checkpoint, error) {
 		err = c.countSmallFiles()
 	}
 	if err == nil {
-		err = cmp.Or(c.checkBlocks(), c.readConfig())
+		err = c.readConfig()
 	}
 	if err != nil {
 		_ = c.Close()

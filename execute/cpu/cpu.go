@@ -9,8 +9,8 @@ import (
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/execute/cpu/internal/kernel"
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/dtype"
 	"github.com/sluice/sluice/internal/machine"
-	"github.com/sluice/sluice/loader"
 )
 
 // KernelSets names the kernel sets that this processor can run, fastest first.
@@ -94,9 +94,9 @@ func init() {
 	}
 }
 
-var storedTypes = map[loader.Type]kernel.Type{
-	loader.F32: kernel.F32, loader.F16: kernel.F16, loader.BF16: kernel.BF16,
-	loader.Q80: kernel.Q80, loader.Q40: kernel.Q40, loader.Q50: kernel.Q50, loader.Q4K: kernel.Q4K, loader.Q5K: kernel.Q5K, loader.Q6K: kernel.Q6K,
+var storedTypes = map[dtype.Type]kernel.Type{
+	dtype.F32: kernel.F32, dtype.F16: kernel.F16, dtype.BF16: kernel.BF16,
+	dtype.Q80: kernel.Q80, dtype.Q40: kernel.Q40, dtype.Q50: kernel.Q50, dtype.Q4K: kernel.Q4K, dtype.Q5K: kernel.Q5K, dtype.Q6K: kernel.Q6K,
 }
 
 func (p *processor) Traits() device.Traits {
@@ -122,7 +122,7 @@ func (p *processor) Supports(op *device.Op, form device.Form) error {
 	return nil
 }
 
-func (p *processor) Operand(weights loader.Type) device.Operand {
+func (p *processor) Operand(weights dtype.Type) device.Operand {
 	return p.set.Operand(storedTypes[weights])
 }
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/sluice/sluice/execute/cuda/internal/kernel"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 // The major versions of CUDA that are supported.
@@ -126,7 +126,7 @@ func (c *card) Traits() device.Traits {
 
 func (c *card) Supports(op *device.Op, form device.Form) error { return kernel.Supports(op, form) }
 func (c *card) Recordable(*device.Op) bool                     { return true }
-func (c *card) Operand(weights loader.Type) device.Operand     { return kernel.Operand(weights) }
+func (c *card) Operand(weights dtype.Type) device.Operand      { return kernel.Operand(weights) }
 func (c *card) Arrange(device.Matrix, device.Operand)          {}
 func (c *card) WaveBytes(b device.Bounds) int                  { return kernel.TableBytes(b) }
 

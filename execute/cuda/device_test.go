@@ -14,7 +14,7 @@ import (
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/suite"
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 func TestSuite(t *testing.T) {
@@ -52,7 +52,7 @@ func TestProductsKeepTheirBitsInEveryBucketAndCut(t *testing.T) {
 
 func productsKeepTheirBits(t *testing.T, o device.Operand, rows, columns, depth int) {
 	d, random := open(t), rand.New(rand.NewPCG(1, uint64(depth)))
-	stored, width, stride := map[device.Operand]loader.Type{device.BFloat16: loader.BF16, device.Float32: loader.F32}[o], 4/o.PerWord(), device.Pad(depth)
+	stored, width, stride := map[device.Operand]dtype.Type{device.BFloat16: dtype.BF16, device.Float32: dtype.F32}[o], 4/o.PerWord(), device.Pad(depth)
 	a, w, out := own(t, d.Alloc, rows*stride*width), own(t, d.Alloc, columns*depth*width), own(t, d.Alloc, 4*rows*columns)
 	c := must(device.NewContext(d, device.Bounds{}, 1<<30))
 	defer func() { check(t, c.Close()) }()
@@ -144,7 +144,7 @@ func TestLaunchesReplaysAndEventsAllocateNothing(t *testing.T) {
 	host, b := own(t, d.AllocHost, 1024).Host(), own(t, d.Alloc, 4096)
 	rows := func(at int) device.Tensor { return device.Tensor{Buffer: b.Slice(at, 1024), Width: 16, Stride: 16} }
 	ops := []device.Op{
-		{Kind: device.Linear, Rows: 1, A: rows(0), Out: rows(1024), Weights: [2]device.Matrix{{Buffer: b.Slice(2048, 1024), Type: loader.F32, N: 16, K: 16}}},
+		{Kind: device.Linear, Rows: 1, A: rows(0), Out: rows(1024), Weights: [2]device.Matrix{{Buffer: b.Slice(2048, 1024), Type: dtype.F32, N: 16, K: 16}}},
 		{Kind: device.Add, Rows: 1, A: rows(0), B: rows(1024), Out: rows(0)},
 	}
 	c, wave := must(device.NewContext(d, device.Bounds{Tokens: 1}, 1<<30)), &device.Wave{}

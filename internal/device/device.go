@@ -12,7 +12,7 @@ import (
 	"math/bits"
 	"time"
 
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 // A Library chooses kernels. It needs no memory, so a lane can be compiled and
@@ -24,7 +24,7 @@ type Library interface {
 	// Recordable reports whether op's kernel may be in a [Recording].
 	Recordable(op *Op) bool
 	// Operand is the fastest type in which weights can be multiplied as they are stored.
-	Operand(weights loader.Type) Operand
+	Operand(weights dtype.Type) Operand
 	// Arrange puts a matrix in host memory, in place, into whatever form is fastest
 	// to multiply in the given type. No product's result may change by it.
 	// A discrete device is never asked.

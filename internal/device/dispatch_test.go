@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 // A ledger is a device that computes nothing. An operation needs as many bytes
@@ -80,8 +80,8 @@ func TestWhatAPlanDependsOn(t *testing.T) {
 		"the kind":                {Op{Rows: 8, Kind: Gated}, true},
 		"the input's stride":      {Op{Rows: 8, A: Tensor{Stride: 16}}, true},
 		"the output's stride":     {Op{Rows: 8, Out: Tensor{Stride: 16}}, true},
-		"the weights' type":       {Op{Rows: 8, Weights: [2]Matrix{{Type: loader.F16}}}, true},
-		"the cache's type":        {Op{Rows: 8, Cache: Cache{Type: loader.F16}}, true},
+		"the weights' type":       {Op{Rows: 8, Weights: [2]Matrix{{Type: dtype.F16}}}, true},
+		"the cache's type":        {Op{Rows: 8, Cache: Cache{Type: dtype.F16}}, true},
 		"alignment":               {Op{Rows: 8, Weights: [2]Matrix{1: {Buffer: Buffer{Offset: 8}}}}, true},
 	} {
 		l := &ledger{}

@@ -3,7 +3,7 @@ package device
 import (
 	"math/bits"
 
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 // A Kind is what an operation computes. A and B are its inputs.
@@ -128,7 +128,7 @@ func Pad(n int) int { return (n + Lanes - 1) / Lanes * Lanes }
 // A Matrix is N rows of K values in their stored type.
 type Matrix struct {
 	Buffer
-	Type loader.Type
+	Type dtype.Type
 	N, K int
 	// Arranged says that [Library.Arrange] has had it, for the operand of its product.
 	Arranged bool
@@ -142,7 +142,7 @@ const PageTokens = 16
 // [PageTokens][Pad(HeadDim)].
 type Cache struct {
 	Buffer
-	Type           loader.Type
+	Type           dtype.Type
 	Heads, HeadDim int
 	Causal         bool
 	Window         int // if not 0, the positions that a token sees, its own included
@@ -173,9 +173,9 @@ type Key struct {
 	Width, Depth        int // of Out and of A
 	OutStride, InStride int
 	OutType, InType     Operand
-	Type                loader.Type // of the weights
-	Alignment           int         // of the weights, in bytes, up to 64
-	Cache               Cache       // without its buffer
+	Type                dtype.Type // of the weights
+	Alignment           int        // of the weights, in bytes, up to 64
+	Cache               Cache      // without its buffer
 }
 
 // Key returns the key of op's plan.

@@ -17,7 +17,7 @@ import (
 
 	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 // ErrInjected is wrapped by the errors of the copies and recordings that a [Config] makes fail.
@@ -116,7 +116,7 @@ func (d *Device) Traits() device.Traits {
 func (d *Device) Supports(op *device.Op, form device.Form) error { return d.cpu.Supports(op, form) }
 
 // Operand is as on the CPU.
-func (d *Device) Operand(weights loader.Type) device.Operand { return d.cpu.Operand(weights) }
+func (d *Device) Operand(weights dtype.Type) device.Operand { return d.cpu.Operand(weights) }
 
 // Plan is as on the CPU.
 func (d *Device) Plan(key device.Key) device.Plan { return d.cpu.Plan(key) }

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 func must[T any](v T, err error) T {
@@ -57,7 +57,7 @@ func withRig(t *testing.T, c Config, f func(*rig)) string {
 		}
 		r.product = device.Op{
 			Kind: device.Linear, Rows: side, Out: tensor(0), A: tensor(bytes),
-			Weights: [2]device.Matrix{{Buffer: r.slot.Slice(0, bytes), Type: loader.F32, N: side, K: side}},
+			Weights: [2]device.Matrix{{Buffer: r.slot.Slice(0, bytes), Type: dtype.F32, N: side, K: side}},
 		}
 		must(r.compute.Workspace(1 << 20))
 		f(r)

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 // An attention is the shape of a Store and the Attend that follows it.
@@ -45,14 +45,14 @@ func largeAttentionChecks() []Check {
 
 func eachCache(prefix string, shapes []attention) (checks []Check) {
 	for _, a := range shapes {
-		for _, stored := range []loader.Type{loader.F16, loader.F32} {
+		for _, stored := range []dtype.Type{dtype.F16, dtype.F32} {
 			checks = append(checks, check(fmt.Sprint(prefix, a.name, "/", stored), func(r *rig) { a.try(r, stored) }))
 		}
 	}
 	return checks
 }
 
-func (a attention) try(r *rig, stored loader.Type) {
+func (a attention) try(r *rig, stored dtype.Type) {
 	t, width, scale := newTrial(a.lengths...), a.heads*a.dim, float32(1.5/math.Sqrt(float64(a.dim)))
 	q, k, v := r.normal(len(t.tokens), a.group*width, 1), r.normal(len(t.tokens), width, 1), r.normal(len(t.tokens), width, 1)
 	if a.overflow {
@@ -66,11 +66,11 @@ func (a attention) try(r *rig, stored loader.Type) {
 	}
 	// With a float16 cache, the queries and the weights may be rounded to that type too.
 	tolerance, outType := 5*rounding, device.Float32
-	if stored == loader.F16 {
+	if stored == dtype.F16 {
 		tolerance = 2e-3
 	}
 	if a.window > 0 || a.group == 2 {
-		outType = r.device.Operand(loader.BF16)
+		outType = r.device.Operand(dtype.BF16)
 	}
 	k, v = rounded(k, stored), rounded(v, stored)
 	t.expect(outType, a.group*width, tolerance, func(id int) (out []float64) {

@@ -9,7 +9,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 var samplings = []struct {
@@ -137,7 +137,7 @@ func pick(r *rig, s device.Sampling, rows, vocabulary int) {
 	}
 	t.verify = func(id int, out [][]byte) {
 		d, x, token := &t.draws[id], logits[id], int(device.View[int32](out[0])[0])
-		got := append(decode(out[0][4:], loader.F32), decode(out[1], loader.F32)...)
+		got := append(decode(out[0][4:], dtype.F32), decode(out[1], dtype.F32)...)
 		if token < 0 || token >= vocabulary {
 			fail("row %d chose token %d, of %d", id, token, vocabulary)
 		}

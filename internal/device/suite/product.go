@@ -5,12 +5,12 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 // A product is the shape of a Linear or, if it has an activation, of a Gated.
 type product struct {
-	weights      loader.Type
+	weights      dtype.Type
 	n, k         int
 	matrices     int
 	biased       bool
@@ -23,22 +23,22 @@ func productChecks() (checks []Check) {
 		p.tokens, p.step = 13, 1
 		checks = append(checks, check(name, p.try))
 	}
-	for _, t := range storedTypes {
+	for _, t := range dtype.Computed {
 		add("linear/"+string(t), product{weights: t, n: 80, k: 64, matrices: 1})
 	}
-	add("linear/ragged", product{weights: loader.BF16, n: 75, k: 37, matrices: 1, biased: true})
-	add("gated/both", product{weights: loader.BF16, n: 80, k: 48, matrices: 2, activation: device.SiLU})
-	add("gated/ragged", product{weights: loader.Q80, n: 75, k: 32, matrices: 2, biased: true, activation: device.GELUTanh})
-	add("gated/single", product{weights: loader.F16, n: 70, k: 21, matrices: 1, biased: true, activation: device.GELU})
+	add("linear/ragged", product{weights: dtype.BF16, n: 75, k: 37, matrices: 1, biased: true})
+	add("gated/both", product{weights: dtype.BF16, n: 80, k: 48, matrices: 2, activation: device.SiLU})
+	add("gated/ragged", product{weights: dtype.Q80, n: 75, k: 32, matrices: 2, biased: true, activation: device.GELUTanh})
+	add("gated/single", product{weights: dtype.F16, n: 70, k: 21, matrices: 1, biased: true, activation: device.GELU})
 	return checks
 }
 
 func largeProductChecks() []Check {
 	return []Check{
-		check("large/linear/tall", product{weights: loader.BF16, n: 576, k: 1536, matrices: 1, tokens: 1500, step: 50}.try),
-		check("large/linear/deep", product{weights: loader.BF16, n: 256, k: 14336, matrices: 1, tokens: 300, step: 30}.try),
-		check("large/linear/wide", product{weights: loader.Q4K, n: 4200, k: 4096, matrices: 1, biased: true, tokens: 4, step: 1}.try),
-		check("large/gated/wide", product{weights: loader.BF16, n: 4352, k: 4096, matrices: 2, biased: true, activation: device.SiLU, tokens: 4, step: 1}.try),
+		check("large/linear/tall", product{weights: dtype.BF16, n: 576, k: 1536, matrices: 1, tokens: 1500, step: 50}.try),
+		check("large/linear/deep", product{weights: dtype.BF16, n: 256, k: 14336, matrices: 1, tokens: 300, step: 30}.try),
+		check("large/linear/wide", product{weights: dtype.Q4K, n: 4200, k: 4096, matrices: 1, biased: true, tokens: 4, step: 1}.try),
+		check("large/gated/wide", product{weights: dtype.BF16, n: 4352, k: 4096, matrices: 2, biased: true, activation: device.SiLU, tokens: 4, step: 1}.try),
 	}
 }
 

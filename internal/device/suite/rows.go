@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 // rounding bounds the error of a few operations in float32.
@@ -50,7 +51,7 @@ func rowChecks() (checks []Check) {
 	for _, shape := range [][2]int{{64, 64}, {6, 6}, {23, 10}} {
 		checks = append(checks, check(fmt.Sprint("rope/", shape[1], "of", shape[0]), func(r *rig) { rope(r, shape[0], shape[1]) }))
 	}
-	for _, t := range storedTypes {
+	for _, t := range dtype.Computed {
 		checks = append(checks, check("embed/"+string(t), func(r *rig) {
 			trial := newTrial(2, 7)
 			data, values := r.weights(t, len(trial.tokens), 301)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/codec"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 // A packed is the body of a block, and what some of that block must decode to.
@@ -19,7 +19,7 @@ type packed struct {
 // pack returns a block of the given number of elements, in one of a few manners that
 // give its table of exponents different forms.
 func (r *rig) pack(manner, elements int) packed {
-	t := []loader.Type{loader.BF16, loader.F32, loader.F16, loader.BF16, loader.F32}[manner]
+	t := []dtype.Type{dtype.BF16, dtype.F32, dtype.F16, dtype.BF16, dtype.F32}[manner]
 	block := encode(each(elements, func(i int) float64 {
 		switch manner {
 		case 3: // few symbols, and low ones, have their weights listed plainly

@@ -10,7 +10,7 @@ import (
 
 	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 // poison is NaN in every type. It fills whatever an operation must neither use nor change.
@@ -37,29 +37,29 @@ func (r *rig) normal(rows, width int, deviation float64) [][]float64 {
 
 // vector uploads rows as one list of float32.
 func (r *rig) vector(rows ...[]float64) device.Buffer {
-	return r.upload(encode(slices.Concat(rows...), loader.F32))
+	return r.upload(encode(slices.Concat(rows...), dtype.F32))
 }
 
 // operands lists the types, but for int8, that the device's operations can read and write.
 func (r *rig) operands() []device.Operand {
-	return slices.Compact([]device.Operand{device.Float32, r.device.Operand(loader.BF16)})
+	return slices.Compact([]device.Operand{device.Float32, r.device.Operand(dtype.BF16)})
 }
 
-func storedAs(o device.Operand) loader.Type {
+func storedAs(o device.Operand) dtype.Type {
 	if o == device.BFloat16 {
-		return loader.BF16
+		return dtype.BF16
 	}
-	return loader.F32
+	return dtype.F32
 }
 
 // encode rounds to nearest even.
-func encode(values []float64, t loader.Type) (data []byte) {
+func encode(values []float64, t dtype.Type) (data []byte) {
 	data = make([]byte, 0, len(values)*t.Size())
 	for _, x := range values {
 		switch bits := math.Float32bits(float32(x)); t {
-		case loader.F16:
+		case dtype.F16:
 			data = binary.LittleEndian.AppendUint16(data, float16.Fromfloat32(float32(x)).Bits())
-		case loader.BF16:
+		case dtype.BF16:
 			data = binary.LittleEndian.AppendUint16(data, uint16((bits+0x7fff+bits>>16&1)>>16))
 		default:
 			data = binary.LittleEndian.AppendUint32(data, bits)
@@ -68,54 +68,55 @@ func encode(values []float64, t loader.Type) (data []byte) {
 	return data
 }
 
-func decode(data []byte, t loader.Type) []float64 {
+func decode(data []byte, t dtype.Type) []float64 {
 	return each(len(data)/t.Size(), func(i int) float64 {
 		switch t {
-		case loader.F16:
+		case dtype.F16:
 			return float64(float16.Frombits(binary.LittleEndian.Uint16(data[2*i:])).Float32())
-		case loader.BF16:
+		case dtype.BF16:
 			return float64(math.Float32frombits(uint32(binary.LittleEndian.Uint16(data[2*i:])) << 16))
 		}
 		return float64(math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:])))
 	})
 }
 
-func rounded(rows [][]float64, t loader.Type) [][]float64 {
+func rounded(rows [][]float64, t dtype.Type) [][]float64 {
 	return each(len(rows), func(i int) []float64 { return decode(encode(rows[i], t), t) })
 }
 
-var storedTypes = []loader.Type{loader.F32, loader.F16, loader.BF16, loader.Q80, loader.Q40, loader.Q50, loader.Q4K, loader.Q5K, loader.Q6K}
-
-// quantised has each type's block, with the places of its float16 scales and the
-// sizes that bring its values near one.
-var quantised = map[loader.Type]struct {
-	values, bytes int
-	scalesAt      int
-	scales        []float64
+// quantised has the place of the float16 scales in each type's block, and the sizes
+// of scale that bring its values near one.
+var quantised = map[dtype.Type]struct {
+	scalesAt int
+	scales   []float64
 }{
-	loader.Q80: {32, 34, 0, []float64{1. / 64}}, loader.Q40: {32, 18, 0, []float64{1. / 4}}, loader.Q50: {32, 22, 0, []float64{1. / 8}},
-	loader.Q4K: {256, 144, 0, []float64{1. / 256, 1. / 32}}, loader.Q5K: {256, 176, 0, []float64{1. / 512, 1. / 32}},
-	loader.Q6K: {256, 210, 208, []float64{1. / 1024}},
+	dtype.Q80: {0, []float64{1. / 64}},
+	dtype.Q40: {0, []float64{1. / 4}},
+	dtype.Q50: {0, []float64{1. / 8}},
+	dtype.Q4K: {0, []float64{1. / 256, 1. / 32}},
+	dtype.Q5K: {0, []float64{1. / 512, 1. / 32}},
+	dtype.Q6K: {208, []float64{1. / 1024}},
 }
 
 // weights returns n random rows as they are stored, and their values. k is rounded up to whole blocks.
-func (r *rig) weights(t loader.Type, n, k int) (data []byte, values [][]float64) {
+func (r *rig) weights(t dtype.Type, n, k int) (data []byte, values [][]float64) {
 	f, ok := quantised[t]
 	if !ok {
 		values = rounded(r.normal(n, k, 1), t)
 		return encode(slices.Concat(values...), t), values
 	}
-	blocks := (k + f.values - 1) / f.values
-	data, k = r.bytes(n*blocks*f.bytes), blocks*f.values
-	for block := range slices.Chunk(data, f.bytes) {
-		copy(block[f.scalesAt:], encode(each(len(f.scales), func(i int) float64 { return f.scales[i] * r.NormFloat64() }), loader.F16))
+	blockValues, blockBytes := t.Block()
+	blocks := (k + blockValues - 1) / blockValues
+	data, k = r.bytes(n*blocks*blockBytes), blocks*blockValues
+	for block := range slices.Chunk(data, blockBytes) {
+		copy(block[f.scalesAt:], encode(each(len(f.scales), func(i int) float64 { return f.scales[i] * r.NormFloat64() }), dtype.F16))
 	}
 	plain, err := cpu.New("go", 1)
 	must(err)
 	must(check("", func(r *rig) {
 		out := device.Tensor{Buffer: r.upload(poison(4 * n * k)), Width: k, Stride: k}
 		r.launch(device.Op{Kind: device.Embed, Rows: n, Out: out, Weights: [2]device.Matrix{{Buffer: r.upload(data), Type: t, N: n, K: k}}})
-		values = slices.Collect(slices.Chunk(decode(r.download(out.Buffer), loader.F32), k))
+		values = slices.Collect(slices.Chunk(decode(r.download(out.Buffer), dtype.F32), k))
 	}).Run(plain))
 	return data, values
 }

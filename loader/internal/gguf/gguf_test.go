@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/dtype"
 	"github.com/sluice/sluice/internal/parsecost"
 	"github.com/sluice/sluice/internal/tokenizer"
 )
@@ -194,7 +195,7 @@ func FuzzOpen(f *testing.F) {
 			return
 		}
 		for _, x := range m.Tensors {
-			if want, err := Size(x.Type, x.Shape); err != nil || x.Bytes != want || x.Offset < 0 || x.Offset+x.Bytes > size {
+			if want, err := dtype.Bytes(dtype.Type(x.Type), x.Shape); err != nil || x.Bytes != want || x.Offset < 0 || x.Offset+x.Bytes > size {
 				t.Errorf("impossible tensor %+v", x)
 			}
 		}

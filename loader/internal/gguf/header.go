@@ -10,6 +10,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/sluice/sluice/internal/dtype"
 	"github.com/sluice/sluice/internal/parsecost"
 )
 
@@ -249,7 +250,7 @@ func (c *cursor) tensor() Tensor {
 	}
 	t.Type, t.Offset = typeName(uint32(c.uint(4))), int64(c.uint(8))
 	var err error
-	t.Bytes, err = Size(t.Type, t.Shape)
+	t.Bytes, err = dtype.Bytes(dtype.Type(t.Type), t.Shape)
 	c.err = cmp.Or(c.err, err)
 	return t
 }

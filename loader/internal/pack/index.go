@@ -10,10 +10,10 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/sluice/sluice/internal/dtype"
 	"github.com/sluice/sluice/internal/parsecost"
 	"github.com/sluice/sluice/loader/internal/direct"
 	"github.com/sluice/sluice/loader/internal/layout"
-	"github.com/sluice/sluice/loader/internal/safetensors"
 )
 
 // Pack is the contents of an open pack.
@@ -100,7 +100,7 @@ func parseIndex(text, lengths []byte, end int64) (*manifest, error) {
 
 // countBlocks also checks the tensor and the lengths of its blocks.
 func (t *Tensor) countBlocks() (int64, error) {
-	if err := safetensors.CheckSize(t.Type, t.Shape, t.Bytes); err != nil {
+	if err := dtype.CheckSize(dtype.Type(t.Type), t.Shape, t.Bytes); err != nil {
 		return 0, err
 	}
 	if t.Bytes < 0 || t.Block <= 0 || t.Block > maxBlock || t.Block%int64(max(1, t.width)) != 0 {

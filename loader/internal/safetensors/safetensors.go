@@ -16,11 +16,11 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"math"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/dtype"
 	"github.com/sluice/sluice/loader/internal/layout"
 )
 
@@ -31,30 +31,6 @@ type Entry struct {
 	Shape  []int
 	Offset int64 // from the start of the file
 	Bytes  int64
-}
-
-var typeBits = map[string]int64{
-	"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6,
-	"BOOL": 8, "U8": 8, "I8": 8, "F8_E5M2": 8, "F8_E4M3": 8, "F8_E8M0": 8,
-	"I16": 16, "U16": 16, "F16": 16, "BF16": 16,
-	"I32": 32, "U32": 32, "F32": 32,
-	"I64": 64, "U64": 64, "F64": 64, "C64": 64,
-}
-
-// CheckSize reports whether a tensor of this type and shape takes size bytes.
-// A type newer than this package may have any size.
-func CheckSize(dtype string, shape []int, size int64) error {
-	elements := int64(1)
-	for _, n := range shape {
-		if n < 0 || n > 0 && elements > math.MaxInt64/64/int64(n) {
-			return fmt.Errorf("shape %v is impossible", shape)
-		}
-		elements *= int64(n)
-	}
-	if bits, known := typeBits[dtype]; known && (elements*bits%8 != 0 || elements*bits/8 != size) {
-		return fmt.Errorf("shape %v of %s takes %d bytes, but %d are stored", shape, dtype, (elements*bits+7)/8, size)
-	}
-	return nil
 }
 
 // Parse reads the header at the start of r, a file of size bytes, and returns
@@ -168,7 +144,7 @@ func parseEntry(dec *json.Decoder, name string) (Entry, error) {
 		return Entry{}, fmt.Errorf("data_offsets %v are not a range", v.Offsets)
 	}
 	e := Entry{Name: name, Type: v.Type, Shape: v.Shape, Offset: v.Offsets[0], Bytes: v.Offsets[1] - v.Offsets[0]}
-	return e, CheckSize(e.Type, e.Shape, e.Bytes)
+	return e, dtype.CheckSize(dtype.Type(e.Type), e.Shape, e.Bytes)
 }
 
 // Index maps each tensor of a sharded checkpoint to its file.

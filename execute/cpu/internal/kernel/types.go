@@ -8,6 +8,7 @@ import (
 	"github.com/x448/float16"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 // A Type is a way of storing numbers.
@@ -36,9 +37,20 @@ type format struct {
 }
 
 var formats = [types]format{
-	F32: {values: 1, bytes: 4}, F16: {values: 1, bytes: 2}, BF16: {values: 1, bytes: 2},
-	Q80: {32, 34, 128, 255}, Q40: {32, 18, 8, 15}, Q50: {32, 22, 16, 31},
-	Q4K: {256, 144, 0, 15}, Q5K: {256, 176, 0, 31}, Q6K: {256, 210, 32, 63},
+	F32:  formatOf(dtype.F32, 0, 0),
+	F16:  formatOf(dtype.F16, 0, 0),
+	BF16: formatOf(dtype.BF16, 0, 0),
+	Q80:  formatOf(dtype.Q80, 128, 255),
+	Q40:  formatOf(dtype.Q40, 8, 15),
+	Q50:  formatOf(dtype.Q50, 16, 31),
+	Q4K:  formatOf(dtype.Q4K, 0, 15),
+	Q5K:  formatOf(dtype.Q5K, 0, 31),
+	Q6K:  formatOf(dtype.Q6K, 32, 63),
+}
+
+func formatOf(t dtype.Type, zero, top int) format {
+	values, bytes := t.Block()
+	return format{values: values, bytes: bytes, zero: zero, top: top}
 }
 
 func (t Type) quantised() bool { return t >= Q80 }

@@ -15,7 +15,7 @@ import (
 	"fmt"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 // PTX is the kernels, for compute capability 8.0 and later.
@@ -56,8 +56,8 @@ func Supports(op *device.Op, form device.Form) error {
 
 // Operand is the fastest type in which weights can be multiplied. For float16 that
 // is float32, since bf16 would drop three bits of every weight.
-func Operand(weights loader.Type) device.Operand {
-	if weights == loader.F32 || weights == loader.F16 {
+func Operand(weights dtype.Type) device.Operand {
+	if weights == dtype.F32 || weights == dtype.F16 {
 		return device.Float32
 	}
 	return device.BFloat16

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 // What the kernels compute is checked by the device suite, in the tests of package cuda.
@@ -80,7 +80,7 @@ func TestProductsCoverTheirColumnsWithinTheirWorkspace(t *testing.T) {
 			Kind: []device.Kind{device.Linear, device.Gated}[draw(0, 1)], Rows: draw(1, 70000),
 			A: device.Tensor{Type: o, Width: k, Stride: device.Pad(o.Words(k))}, Out: device.Tensor{Width: n, Stride: device.Pad(n)},
 		}
-		op.Weights[0] = device.Matrix{Buffer: device.Buffer{Offset: 8 * draw(0, 2), Size: 2 * n * k}, Type: loader.BF16, N: n, K: k}
+		op.Weights[0] = device.Matrix{Buffer: device.Buffer{Offset: 8 * draw(0, 2), Size: 2 * n * k}, Type: dtype.BF16, N: n, K: k}
 		if op.Kind == device.Gated {
 			op.Weights[1] = op.Weights[0]
 		}

@@ -2,7 +2,7 @@ package kernel
 
 import (
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 // A Product is Out[M][N] = A[M][K] × Weights[N][K]ᵀ, by rows, with float32 sums and
@@ -53,7 +53,7 @@ func Workspace(key device.Key) int {
 
 // ready reports whether a product can read weights where they lie.
 func ready(w device.Matrix, o device.Operand) bool {
-	alike := w.Type == loader.F32 && o == device.Float32 || w.Type == loader.BF16 && o == device.BFloat16
+	alike := w.Type == dtype.F32 && o == device.Float32 || w.Type == dtype.BF16 && o == device.BFloat16
 	return alike && w.Offset%16 == 0 && w.K%(4*o.PerWord()) == 0 && w.N%device.Lanes == 0
 }
 

@@ -5,7 +5,7 @@ import (
 	"structs"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 // A Step is a kernel's launch or, if it names none, a Product.
@@ -58,8 +58,8 @@ var kinds = map[device.Kind]struct {
 }
 
 // storedTypes numbers the types as src/args.cuh does.
-var storedTypes = map[loader.Type]int32{
-	loader.F32: 0, loader.F16: 1, loader.BF16: 2, loader.Q80: 3, loader.Q40: 4, loader.Q50: 5, loader.Q4K: 6, loader.Q5K: 7, loader.Q6K: 8,
+var storedTypes = map[dtype.Type]int32{
+	dtype.F32: 0, dtype.F16: 1, dtype.BF16: 2, dtype.Q80: 3, dtype.Q40: 4, dtype.Q50: 5, dtype.Q4K: 6, dtype.Q5K: 7, dtype.Q6K: 8,
 }
 
 // These sizes are also in src, where the host build faults if they are too small.
@@ -140,7 +140,7 @@ func (s *Step) attend(op *device.Op) {
 	c := &op.Cache
 	s.Args.group = int32(op.A.Width / (c.Heads * c.HeadDim))
 	shared := teamWarps * (maxHeadDim + warp) * 16
-	if c.Type == loader.F16 {
+	if c.Type == dtype.F16 {
 		size := bits.Len(uint(c.HeadDim-1) / 64)
 		dim := 64 << size
 		// 64 rows each of keys, values and queries, the last two with 16 bytes between rows.
