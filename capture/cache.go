@@ -1,8 +1,3 @@
-// Package replay records runs of operations once, and replays them on later passes.
-// Package capture has the terms.
-//
-// A [Cache] belongs to the goroutine of its dispatch context. It keeps nothing
-// running, so a cancel is the stream's affair.
 package capture
 
 import (
@@ -30,7 +25,7 @@ type Key struct {
 	Tokens, Samples int           // the wave's buckets
 }
 
-// A Cache runs stretches of operations, by replay where it can.
+// A Cache holds the recordings of one runner, and counts their replays and its seams.
 type Cache struct {
 	dispatch *device.Context
 	library  device.Library
@@ -66,14 +61,29 @@ type step struct {
 	why       Reason
 }
 
-// NewCache returns a cache that holds at most capacity operations. With none, capture
-// is off: everything is eager, and nothing is counted.
-func NewCache(dispatch *device.Context, library device.Library, capacity int) *Cache {
+// NewCache returns a cache that holds at most capacity operations, each of which takes up to
+// [OpHeap] bytes. With a capacity of 0 or less, everything is eager and nothing is counted.
+func NewCache(capacity int) *Cache {
 	return &Cache{
-		dispatch: dispatch, library: library, capacity: capacity,
-		entries: map[Key]*list.Element{}, warmed: map[shape]int64{}, quarantined: map[device.Key]bool{},
-		counts: Counts{ByReason: map[Reason]int64{}},
+		capacity:    max(capacity, 0),
+		entries:     map[Key]*list.Element{},
+		warmed:      map[shape]int64{},
+		quarantined: map[device.Key]bool{},
+		counts:      Counts{ByReason: map[Reason]int64{}},
 	}
+}
+
+// Capacity is the most operations that the cache holds.
+func (c *Cache) Capacity() int { return c.capacity }
+
+// Attach ties the cache to a runner's stream, for good.
+func (c *Cache) Attach(dispatch *device.Context, library device.Library) error {
+	if c.dispatch != nil {
+		return errors.New("a cache of recordings serves one runner, and this one has had its runner: make a new cache")
+	}
+	c.dispatch = dispatch
+	c.library = library
+	return nil
 }
 
 // BeginPass is called before each pass, when the device has finished the last.

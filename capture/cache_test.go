@@ -3,7 +3,7 @@ package capture
 import (
 	"errors"
 	"fmt"
-	"reflect"
+
 	"strings"
 	"testing"
 
@@ -66,7 +66,10 @@ type rig struct {
 func newRig(t *testing.T, capacity int) rig {
 	s := &scribe{}
 	dispatch, _ := device.NewContext(s, device.Bounds{}, 0)
-	r := rig{NewCache(dispatch, s, capacity), s, t}
+	r := rig{NewCache(capacity), s, t}
+	if err := r.Attach(dispatch, s); err != nil {
+		t.Fatal(err)
+	}
 	t.Cleanup(func() {
 		if err := r.Close(); err != nil || s.live != 0 {
 			t.Errorf("%d recordings outlive the cache: %v", s.live, err)
@@ -182,22 +185,5 @@ func TestRetriesAreBounded(t *testing.T) {
 		if n := r.Counts(); n.Failures != 1+retries {
 			t.Errorf("%+v", n)
 		}
-	}
-}
-
-func TestRegionsAreLongestRuns(t *testing.T) {
-	var got []Region
-	for i, why := range []Reason{"", "", "", HostControlFlowOrSequence, UnresolvedOutputShape, ""} {
-		got = Extend(got, fmt.Sprint(i), why, i == 2)
-	}
-	want := []Region{
-		{Path: "capture-region", Operation: "0", Last: "1", Operations: 2},
-		{Path: "capture-region", Operation: "2", Operations: 1},
-		{Path: "host-seam", Reason: HostControlFlowOrSequence, Operation: "3", Operations: 1},
-		{Path: "eager-device-seam", Reason: UnresolvedOutputShape, Operation: "4", Operations: 1},
-		{Path: "capture-region", Operation: "5", Operations: 1},
-	}
-	if !reflect.DeepEqual(got, want) {
-		t.Errorf("got %+v", got)
 	}
 }

@@ -85,14 +85,3 @@ func (c *Cache) segment(ops []*device.Op) (_ device.Recording, err error) {
 	}
 	return nil, err
 }
-
-// Extend adds an operation to a list of regions. A recordable one joins the
-// segment before it, unless it begins a stretch.
-func Extend(regions []Region, operation string, why Reason, begins bool) []Region {
-	if last := len(regions) - 1; why == "" && !begins && last >= 0 && regions[last].Reason == "" {
-		regions[last].Last = operation
-		regions[last].Operations++
-		return regions
-	}
-	return append(regions, Region{Path: why.Path(), Reason: why, Operation: operation, Operations: 1})
-}

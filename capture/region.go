@@ -1,9 +1,3 @@
-// Package capture describes which parts of a pass are recorded once and then replayed,
-// for a job's plan and its report.
-//
-// An operation first runs eagerly, which warms it up. Each longest run of warm
-// operations that a device can record then becomes a segment, and the others are
-// seams, which stay eager. Whether an operation is replayed never changes its result.
 package capture
 
 // A Path is how operations reach the device. Its value is its label.

@@ -29,7 +29,7 @@ type Callback = device.Callback
 //	Spans   []Span    which sequence each token is in, in the order of Tokens
 //	Samples []Sample  one for each token that needs logits
 //
-// A token that needs logits has a span of its own.
+// No span has both tokens that need logits and tokens that do not.
 type Wave = device.Wave
 
 // A Span is consecutive tokens of one sequence:

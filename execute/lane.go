@@ -1,11 +1,3 @@
-// Package lanes compiles a step file into a lane, and runs waves of tokens
-// through it on a device.
-//
-// [Compile] parses the step, lifts it to a graph, fuses it, binds its constants
-// and chooses kernels. [Lane.Cut] divides the weights into units, and
-// [Pass.Needs] plans the memory. None of them reads a weight, and each failure
-// is one of package execute's typed errors. A Lane and a Pass are immutable. A
-// [Runner] holds the memory of one job, and belongs to one goroutine.
 package execute
 
 import (
@@ -55,7 +47,7 @@ type Lane struct {
 }
 
 // Compile builds the lane of a checkpoint.
-func Compile(c *loader.Checkpoint, library device.Library, o Options) (*Lane, error) {
+func Compile(c *loader.Checkpoint, d Device, o Options) (*Lane, error) {
 	if !slices.Contains([]Precision{"", Auto, Float32, Int8}, o.Precision) {
 		return nil, &NotYetError{Feature: fmt.Sprintf("the precision %q", o.Precision)}
 	}
@@ -67,8 +59,8 @@ func Compile(c *loader.Checkpoint, library device.Library, o Options) (*Lane, er
 	if err != nil {
 		return nil, err
 	}
-	l := &Lane{graph: g, checkpoint: c, library: library, traits: library.Traits(), context: context}
-	l.unpacks = l.traits.Discrete && library.Supports(&device.Op{Kind: device.Unpack}, device.Prefill) == nil
+	l := &Lane{graph: g, checkpoint: c, library: d, traits: d.Traits(), context: context}
+	l.unpacks = l.traits.Discrete && d.Supports(&device.Op{Kind: device.Unpack}, device.Prefill) == nil
 	if err := l.findEnds(); err != nil {
 		return nil, err
 	}
@@ -222,11 +214,8 @@ func (l *Lane) Compressed() bool { return l.table.extent(l.checkpoint, 0, 1).Pac
 // Checkpoint is where the lane's weights are.
 func (l *Lane) Checkpoint() *loader.Checkpoint { return l.checkpoint }
 
-// Decode validates the form that takes one token of one sequence.
-func (l *Lane) Decode() error { return l.validate(device.Decode) }
-
-// Batch validates the form that takes one token each of several sequences.
-func (l *Lane) Batch(sequences int) error {
+// validateBatch validates the form that takes one token each of several sequences.
+func (l *Lane) validateBatch(sequences int) error {
 	if sequences < 2 {
 		return &BatchError{Batch: sequences}
 	}

@@ -3,7 +3,6 @@ package execute
 import (
 	"iter"
 
-	"github.com/sluice/sluice/capture"
 	"github.com/sluice/sluice/internal/device"
 )
 
@@ -40,9 +39,14 @@ func (p *Pass) ops(s Shape) iter.Seq2[*piece, device.Op] {
 
 // Placement says where a pass finds its state and its weights.
 type Placement struct {
-	Pages  int                 // of the KV cache that the runner keeps; with none, it is a [Spill]
-	Pinned func(unit int) bool // whether a unit stays on the device
+	// Pages is the size of the KV cache that the runner keeps. With none, the cache comes from a [Spill].
+	Pages int
+	// Pinned reports whether a unit stays on the device, so that the runner never waits
+	// for it. If it is nil, no unit does.
+	Pinned func(unit int) bool
 }
+
+func (p Placement) pinned(unit int) bool { return p.Pinned != nil && p.Pinned(unit) }
 
 // A launch is the place of an operation in a pass.
 type launch struct {
@@ -72,7 +76,7 @@ func (p *Pass) launches(s Shape, h Placement) (launches []launch, ops []device.O
 			continue
 		}
 		if l.takes = user == nil || user.unit != at.unit; l.takes {
-			l.begins = l.begins || !h.Pinned(at.unit) || user != nil && !h.Pinned(user.unit)
+			l.begins = l.begins || !h.pinned(at.unit) || user != nil && !h.pinned(user.unit)
 		} else {
 			user.returns = false
 		}
@@ -87,38 +91,4 @@ func (p *Pass) Launches() (n int) {
 		n++
 	}
 	return n
-}
-
-// Regions lists the segments and seams of a pass that is warm, or nothing if the shape records none.
-func (p *Pass) Regions(s Shape, h Placement) []capture.Region {
-	if s.Recorded == 0 {
-		return nil
-	}
-	launches, ops := p.launches(s, h)
-	return regions(launches, ops, func(op *device.Op) capture.Reason { return capture.OptOut(p.library, op) })
-}
-
-func regions(launches []launch, ops []device.Op, reason func(*device.Op) capture.Reason) (list []capture.Region) {
-	for i, l := range launches {
-		name, why := l.name(), reason(&ops[i])
-		if ops[i].Kind == device.SampleLogits {
-			name = string(device.SampleLogits)
-		}
-		if m := l.mixture; m != nil {
-			of := "(" + m.patterns[0].names[0] + ")"
-			if name, why = string(ops[i].Kind)+of, expertSeam(&ops[i]); l.begins {
-				list = capture.Extend(list, "route"+of, capture.HostControlFlowOrSequence, true)
-			}
-		}
-		list = capture.Extend(list, name, why, l.begins)
-	}
-	return list
-}
-
-// expertSeam is why an expert's operation cannot be recorded: its rows are those that were routed to it.
-func expertSeam(op *device.Op) capture.Reason {
-	if op.Kind == device.Gather {
-		return capture.UnresolvedOutputShape
-	}
-	return capture.UnresolvedInputShape
 }

@@ -21,7 +21,9 @@ func (p *Pass) NewRunner(ctx context.Context, d device.Device, s Shape, h Placem
 	if r.dispatch, err = device.NewContext(d, p.bounds(s), needs.Workspace); err != nil {
 		return nil, err
 	}
-	r.recordings = capture.NewCache(r.dispatch, d, s.Recorded)
+	if err := r.UseCache(capture.NewCache(s.Recorded)); err != nil {
+		return nil, errors.Join(err, r.dispatch.Close())
+	}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, r.Close())
@@ -111,11 +113,11 @@ func (p *Pass) forms(s Shape) error {
 	if p.whole {
 		return p.Prefill(s.Chunk)
 	}
-	if err := p.Decode(); err != nil {
+	if err := p.validate(device.Decode); err != nil {
 		return err
 	}
 	if s.Sequences != 1 {
-		if err := p.Batch(s.Sequences); err != nil {
+		if err := p.validateBatch(s.Sequences); err != nil {
 			return err
 		}
 	}

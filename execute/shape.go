@@ -1,10 +1,3 @@
-// Package execute has the words in which a model's computation is set and described:
-// its precision, the sizes of its waves, the roles of its tensors, and the errors
-// of compiling it.
-//
-// A step file is compiled, before any weight is read, to a lane for one checkpoint,
-// device and precision. Each failure of that is one of this package's errors, which
-// [errors.As] finds in what package sluice returns.
 package execute
 
 // A Precision is the arithmetic that a lane runs in. Weights are always read as
