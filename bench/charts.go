@@ -23,7 +23,12 @@ func Draw(dir string, results ...*Results) error {
 		return err
 	}
 	var errs []error
-	for name, text := range map[string]string{"results.md": Table(results...), "peers.svg": peersChart(results), "budget.svg": budgetChart(results)} {
+	files := map[string]string{
+		"results.md": Table(results...),
+		"peers.svg":  peersChart(results),
+		"budget.svg": budgetChart(results),
+	}
+	for name, text := range files {
 		if path := filepath.Join(dir, name); text != "" {
 			errs = append(errs, os.WriteFile(path, []byte(text), 0o666))
 		} else if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
@@ -34,15 +39,17 @@ func Draw(dir string, results ...*Results) error {
 }
 
 const (
-	chartWidth, margin = 800.0, 20.0
-	// letterWidth is a generous guess, since the font is the viewer's.
+	chartWidth = 800.0
+	margin     = 20.0
+	// The width of a letter is a generous guess, since the font is the viewer's.
 	letterWidth = 7.2
 )
 
 // A chart brings its own background, so it can be read on a page of any colour.
 const style = `text{font:13px system-ui,-apple-system,"Segoe UI",Helvetica,Arial,sans-serif;fill:#1f2328}
 .title{font-weight:600;font-size:14px}.quiet{fill:#59636e}.page{fill:#fff}.grid{stroke:#d8dee4}.range{stroke:#1f2328}
-@media(prefers-color-scheme:dark){text{fill:#e6edf3}.quiet{fill:#9198a1}.page{fill:#0d1117}.grid{stroke:#30363d}.range{stroke:#e6edf3}}`
+@media(prefers-color-scheme:dark){text{fill:#e6edf3}.quiet{fill:#9198a1}.page{fill:#0d1117}` +
+	`.grid{stroke:#30363d}.range{stroke:#e6edf3}}`
 
 // These stand out from both backgrounds. The first is Sluice's.
 var colours = []string{"#2f81f7", "#d9730d", "#2da44e", "#bf5ad6", "#e5534b", "#1b9aaa", "#a68a00"}
@@ -58,8 +65,9 @@ type canvas struct {
 func (c *canvas) add(format string, args ...any) { fmt.Fprintf(&c.Builder, format+"\n", args...) }
 
 func (c *canvas) text(x, y float64, anchor, class, text string) {
-	printable := strings.Map(func(r rune) rune { return max(r, ' ') }, text) // XML has no control characters
-	c.add(`<text x="%.1f" y="%.1f" text-anchor="%s" class="%s">%s</text>`, x, y, anchor, class, html.EscapeString(printable))
+	printable := strings.Map(func(r rune) rune { return max(r, ' ') }, text) // XML has no control characters.
+	escaped := html.EscapeString(printable)
+	c.add(`<text x="%.1f" y="%.1f" text-anchor="%s" class="%s">%s</text>`, x, y, anchor, class, escaped)
 }
 
 func (c *canvas) line(x1, y1, x2, y2 float64, attributes string) {
@@ -76,12 +84,14 @@ func (c *canvas) finish(caption string) string {
 		return ""
 	}
 	c.heading("quiet", caption)
-	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%.0f" height="%.0f" viewBox="0 0 %.0[1]f %.0[2]f" role="img">
+	const page = `<svg xmlns="http://www.w3.org/2000/svg" ` +
+		`width="%.0f" height="%.0f" viewBox="0 0 %.0[1]f %.0[2]f" role="img">
 <title>%s</title>
 <style>%s</style>
 <rect class="page" width="100%%" height="100%%" rx="6"/>
 %s</svg>
-`, chartWidth, c.y+margin, html.EscapeString(caption), style, c.String())
+`
+	return fmt.Sprintf(page, chartWidth, c.y+margin, html.EscapeString(caption), style, c.String())
 }
 
 func (c *Case) measured() []*Entry {
@@ -113,16 +123,19 @@ func peersChart(results []*Results) string {
 			x := func(rate float64) float64 { return left + rate/top*(chartWidth-valueWidth-left) }
 			for _, e := range c.measured() {
 				svg.y += pitch
-				rate, colour, middle := e.Summary.TokensPerSecond, peerColour, svg.y-4.5
+				rate := e.Summary.TokensPerSecond
+				colour := peerColour
+				middle := svg.y - 4.5
 				value := figure(rate.Median)
-				if e.Program == us {
+				if e.Program == sluiceName {
 					colour = colours[0]
 				}
 				if ratio := e.Summary.ToBestPeer; ratio != nil {
 					value += fmt.Sprintf(" (%.2f×)", ratio.Median)
 				}
 				svg.text(left-8, svg.y, "end", "", c.label(e))
-				svg.add(`<rect x="%.1f" y="%.1f" width="%.1f" height="%d" fill="%s"/>`, left, middle-thickness/2, x(rate.Median)-left, thickness, colour)
+				svg.add(`<rect x="%.1f" y="%.1f" width="%.1f" height="%d" fill="%s"/>`,
+					left, middle-thickness/2, x(rate.Median)-left, thickness, colour)
 				svg.line(x(rate.Min), middle, x(rate.Max), middle, `class="range" stroke-width="1.5"`)
 				svg.text(x(rate.Max)+6, svg.y, "start", "", value)
 				svg.text(chartWidth-margin, svg.y, "end", "quiet", "peak "+mebibytes(e.peak()))
@@ -130,7 +143,8 @@ func peersChart(results []*Results) string {
 			svg.y += 6
 		}
 	}
-	return svg.finish("Tokens/s: the median and the range, with Sluice's ratio to the best peer. Each workload has its own scale.")
+	return svg.finish("Tokens/s: the median and the range, with Sluice's ratio to the best peer. " +
+		"Each workload has its own scale.")
 }
 
 // A curve is the entries that differ only in budget.
@@ -152,12 +166,15 @@ func budgetChart(results []*Results) string {
 				name := c.series(e)
 				if e.Budget > 0 {
 					panels = append(panels, p)
-				} else if name += ", no budget"; e.Program != us {
+				} else if e.Program == sluiceName {
+					name += ", no budget"
+				} else {
 					continue
 				}
 				i := slices.IndexFunc(curves[p], func(c curve) bool { return c.name == name })
 				if i < 0 {
-					i, curves[p] = len(curves[p]), append(curves[p], curve{name: name})
+					i = len(curves[p])
+					curves[p] = append(curves[p], curve{name: name})
 				}
 				curves[p][i].entries = append(curves[p][i].entries, e)
 			}
@@ -178,17 +195,20 @@ func (c *canvas) plot(curves []curve) {
 	for _, curve := range curves {
 		slices.SortStableFunc(curve.entries, func(a, b *Entry) int { return cmp.Compare(a.Budget, b.Budget) })
 		for _, e := range curve.entries {
-			if top = max(top, e.Summary.TokensPerSecond.Max); e.Budget > 0 {
+			top = max(top, e.Summary.TokensPerSecond.Max)
+			if e.Budget > 0 {
 				budgets = append(budgets, e.Budget)
 			}
 		}
 	}
 	slices.Sort(budgets)
 	step := roundStep(top / 5)
-	steps, base := math.Ceil(top/step), c.y+20+height
+	steps := math.Ceil(top / step)
+	base := c.y + 20 + height
 	y := func(rate float64) float64 { return base - rate/(steps*step)*height }
 	x := func(budget int64) float64 {
-		least, most := float64(budgets[0]), float64(budgets[len(budgets)-1])
+		least := float64(budgets[0])
+		most := float64(budgets[len(budgets)-1])
 		if least == most {
 			return (left + right) / 2
 		}
@@ -199,7 +219,7 @@ func (c *canvas) plot(curves []curve) {
 		c.line(left, y(rate), right, y(rate), `class="grid"`)
 		c.text(left-8, y(rate)+4, "end", "quiet", humanize.Commaf(math.Round(rate*1e6)/1e6))
 	}
-	free := 0.0 // where the last label ended
+	free := 0.0 // This is where the last label ended.
 	for _, budget := range budgets {
 		label := mebibytes(budget)
 		c.line(x(budget), base, x(budget), base+5, `class="grid"`)
@@ -211,7 +231,8 @@ func (c *canvas) plot(curves []curve) {
 	c.y = base + 26
 	for i, curve := range curves {
 		colour := colours[i%len(colours)]
-		stroke, name := fmt.Sprintf(`stroke="%s" stroke-width="2"`, colour), curve.name
+		stroke := fmt.Sprintf(`stroke="%s" stroke-width="2"`, colour)
+		name := curve.name
 		var peak int64
 		for j, e := range curve.entries {
 			rate := e.Summary.TokensPerSecond

@@ -35,29 +35,29 @@ type Config struct {
 	Lookahead    []int
 	Threads      []int
 	Precision    []string
-	Flags        []string // further flags for every run of Sluice
+	Flags        []string // Every run of Sluice gets these further flags.
 
-	Peers      []string // of [Peers]
-	BatchSizes []int    // that the peers try; by default, the powers of two up to 512
-	Python     string   // that has the peers' packages; by default, python3
-	LlamaCPP   string   // the folder of a build of llama.cpp
-	ONNX       string   // a float32 export of the model; by default, its onnx/model.onnx
+	Peers      []string // These are names from [Peers].
+	BatchSizes []int    // The peers try these sizes: by default, the powers of two up to 512.
+	Python     string   // This interpreter has the peers' packages. The default is python3.
+	LlamaCPP   string   // This folder holds a build of llama.cpp.
+	ONNX       string   // This is a float32 export of the model: by default, its onnx/model.onnx.
 
-	Repeats   int           // rounds; by default, 3
-	ProbeTime time.Duration // for the limits, in each round; by default, 2 s
+	Repeats   int           // The default is 3 rounds.
+	ProbeTime time.Duration // Each round measures the limits for this long: by default, 2 s.
 
-	Output     string // the folder for results.json, the table and the charts
+	Output     string // This folder gets results.json, the table and the charts.
 	Overwrite  bool
-	ScratchDir string // for workloads and converted weights; by default, in the user's cache folder
+	ScratchDir string // Workloads and converted weights go here: by default, in the user's cache folder.
 
-	Command  string            // the sluice program; by default, the one on the PATH
-	Call     []string          // recorded as the command that repeats the benchmark
-	Progress func(line string) // if not nil, is told of each step
+	Command  string            // This is the sluice program: by default, the one on the PATH.
+	Call     []string          // The results record this as the command that repeats the benchmark.
+	Progress func(line string) // If this is not nil, it is told of each step.
 }
 
 // OwnRows is a workload of the user's rows, which are tokenised once.
 type OwnRows struct {
-	Flags        []string // of sluice tokenize: -i, --column or --prompt, --limit
+	Flags        []string // These go to sluice tokenize: -i, --column or --prompt, and --limit.
 	OutputTokens int
 }
 
@@ -94,12 +94,16 @@ func (c *Config) resolve() error {
 		}
 		c.ScratchDir = filepath.Join(cache, "sluice", "bench")
 	}
-	c.Memory, c.Precision = listOr(c.Memory, "auto"), listOr(c.Precision, string(sluice.Auto))
+	c.Memory = listOr(c.Memory, "auto")
+	c.Precision = listOr(c.Precision, string(sluice.Auto))
 	c.DeviceMemory = listOr(c.DeviceMemory, "auto")
-	c.Lookahead, c.Threads = listOr(c.Lookahead, 0), listOr(c.Threads, machine.Threads())
+	c.Lookahead = listOr(c.Lookahead, 0)
+	c.Threads = listOr(c.Threads, machine.Threads())
 	c.BatchSizes = listOr(c.BatchSizes, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
-	c.Repeats, c.ProbeTime = cmp.Or(c.Repeats, 3), cmp.Or(c.ProbeTime, 2*time.Second)
-	c.Python, c.Command = cmp.Or(c.Python, "python3"), cmp.Or(c.Command, "sluice")
+	c.Repeats = cmp.Or(c.Repeats, 3)
+	c.ProbeTime = cmp.Or(c.ProbeTime, 2*time.Second)
+	c.Python = cmp.Or(c.Python, "python3")
+	c.Command = cmp.Or(c.Command, "sluice")
 	if c.Progress == nil {
 		c.Progress = func(string) {}
 	}
@@ -124,7 +128,8 @@ func parseBudgets(flag string, texts []string, weights int64) (budgets []int64, 
 	for _, text := range texts {
 		budget, ok := parseBudget(text, weights)
 		if !ok {
-			return nil, usagef("%s %s is not a size such as 850MiB, a fraction of the weights such as 1/4, or auto", flag, text)
+			const forms = "a size such as 850MiB, a fraction of the weights such as 1/4, or auto"
+			return nil, usagef("%s %s is not %s", flag, text, forms)
 		}
 		budgets = append(budgets, budget)
 	}
@@ -141,7 +146,8 @@ func parseBudget(text string, weights int64) (int64, bool) {
 	if above, below, ok := strings.Cut(text, "/"); ok {
 		a, errA := strconv.ParseUint(above, 10, 32)
 		b, errB := strconv.ParseUint(below, 10, 32)
-		bytes, err = float64(weights)*float64(a)/float64(b), errors.Join(errA, errB)
+		bytes = float64(weights) * float64(a) / float64(b)
+		err = errors.Join(errA, errB)
 	}
 	return int64(bytes), err == nil && bytes >= 1 && bytes < math.MaxInt64/4
 }

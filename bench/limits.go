@@ -26,10 +26,10 @@ import (
 
 // Limits is the most that a machine can do in a second.
 type Limits struct {
-	Kernels    string             `json:"kernels"`               // a kernel set, or a GPU with its software
-	Arithmetic map[string]float64 `json:"operations_per_second"` // by the operands' type: f32, bf16, int8
+	Kernels    string             `json:"kernels"`               // This names a kernel set, or a GPU and its software.
+	Arithmetic map[string]float64 `json:"operations_per_second"` // The keys are operand types: f32, bf16 and int8.
 	Memory     float64            `json:"memory_bytes_per_second"`
-	Disk       float64            `json:"disk_bytes_per_second"` // 0 if it was not measured
+	Disk       float64            `json:"disk_bytes_per_second"` // This is 0 if it was not measured.
 }
 
 // onGPU names the CUDA device, and its kernels.
@@ -40,7 +40,8 @@ const onGPU = "cuda"
 func MeasureLimits(ctx context.Context, model, kernels string, threads int, d time.Duration) (_ Limits, err error) {
 	var m *benchrun.Model
 	if model != "" {
-		if m, err = benchrun.Open(ctx, model); err != nil {
+		m, err = benchrun.Open(ctx, model)
+		if err != nil {
 			return Limits{}, err
 		}
 		defer func() { err = errors.Join(err, m.Close()) }()
@@ -48,7 +49,13 @@ func MeasureLimits(ctx context.Context, model, kernels string, threads int, d ti
 	return measureLimits(ctx, m, kernels, threads, d)
 }
 
-func measureLimits(ctx context.Context, m *benchrun.Model, kernels string, threads int, d time.Duration) (Limits, error) {
+func measureLimits(
+	ctx context.Context,
+	m *benchrun.Model,
+	kernels string,
+	threads int,
+	d time.Duration,
+) (Limits, error) {
 	processor, name, err := openDevice(kernels, threads)
 	if err != nil {
 		return Limits{}, err
@@ -66,7 +73,8 @@ func openDevice(kernels string, threads int) (d device.Device, name string, err 
 		d, err = cpu.New(kernels, threads)
 		return d, kernels, err
 	}
-	if d, err = device.OpenCUDA(); err != nil {
+	d, err = device.OpenCUDA()
+	if err != nil {
 		return nil, "", usagef("--device cuda: %w", err)
 	}
 	return d, fmt.Sprint(d), nil
@@ -80,7 +88,8 @@ func measureDisk(ctx context.Context, c *loader.Checkpoint, d time.Duration) (fl
 	for _, t := range c.Tensors() {
 		for offset := int64(0); offset < t.Bytes; offset += piece {
 			e := c.Extent(t, offset, min(piece, t.Bytes-offset))
-			extents, largest = append(extents, e), max(largest, e.Stored)
+			extents = append(extents, e)
+			largest = max(largest, e.Stored)
 		}
 	}
 	if len(extents) == 0 {
@@ -90,16 +99,20 @@ func measureDisk(ctx context.Context, c *loader.Checkpoint, d time.Duration) (fl
 	if err != nil {
 		return 0, err
 	}
-	clear(buffers) // so that the reads are not charged for making them resident
+	clear(buffers) // The reads are not to be charged for making them resident.
 	var next, read atomic.Int64
 	var running sync.WaitGroup
-	errs, start := make([]error, readers), time.Now()
+	errs := make([]error, readers)
+	start := time.Now()
 	for r := range readers {
 		running.Go(func() {
-			for more := true; more; more = errs[r] == nil && time.Since(start) < d {
+			for {
 				e := extents[int(next.Add(1)-1)%len(extents)]
 				errs[r] = c.Read(ctx, e, buffers[r*largest:][:largest])
 				read.Add(int64(e.Stored))
+				if errs[r] != nil || time.Since(start) >= d {
+					return
+				}
 			}
 		})
 	}
@@ -113,7 +126,8 @@ func (l Limits) raise(earlier Limits) Limits {
 	for operands, rate := range earlier.Arithmetic {
 		l.Arithmetic[operands] = max(l.Arithmetic[operands], rate)
 	}
-	l.Memory, l.Disk = max(l.Memory, earlier.Memory), max(l.Disk, earlier.Disk)
+	l.Memory = max(l.Memory, earlier.Memory)
+	l.Disk = max(l.Disk, earlier.Disk)
 	return l
 }
 

@@ -25,7 +25,7 @@ type benchmark struct {
 	Config
 	model                  *benchrun.Model
 	budgets, deviceBudgets []int64
-	folder                 string // is removed at the end
+	folder                 string // This folder is removed at the end.
 	results                *Results
 }
 
@@ -39,11 +39,13 @@ func Measure(ctx context.Context, c Config) (_ *Results, err error) {
 		return nil, err
 	}
 	b := &benchmark{Config: c}
-	if b.model, err = benchrun.Open(ctx, c.Model); err != nil {
+	b.model, err = benchrun.Open(ctx, c.Model)
+	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, b.model.Close()) }()
-	if err = os.MkdirAll(c.ScratchDir, 0o777); err == nil {
+	err = os.MkdirAll(c.ScratchDir, 0o777)
+	if err == nil {
 		b.folder, err = os.MkdirTemp(c.ScratchDir, "run")
 	}
 	if err != nil {
@@ -51,7 +53,7 @@ func Measure(ctx context.Context, c Config) (_ *Results, err error) {
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(b.folder)) }()
 
-	contests, err := b.prepare(ctx)
+	cases, err := b.prepare(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -59,8 +61,8 @@ func Measure(ctx context.Context, c Config) (_ *Results, err error) {
 		return nil, usagef("-o must be a folder that can be written to: %w", err)
 	}
 	var failures []error
-	for _, c := range contests {
-		if err := b.hold(ctx, c); err != nil {
+	for _, c := range cases {
+		if err := b.measureCase(ctx, c); err != nil {
 			return b.results, err
 		}
 		for _, e := range c.Entries {
@@ -76,9 +78,18 @@ func Measure(ctx context.Context, c Config) (_ *Results, err error) {
 func (b *benchmark) newResults() *Results {
 	m := b.model
 	r := &Results{
-		Version: resultsVersion, Started: time.Now().UTC().Truncate(time.Second), Call: b.Call, Hardware: hardware(),
-		Versions: map[string]string{"go": runtime.Version()}, Limits: map[int]Limits{}, Missing: map[string]string{},
-		Model: m.Name(), Revision: m.Revision(), WeightBytes: m.Bytes, PassBytes: m.PassBytes, PassValues: m.PassValues,
+		Version:     resultsVersion,
+		Started:     time.Now().UTC().Truncate(time.Second),
+		Call:        b.Call,
+		Hardware:    hardware(),
+		Versions:    map[string]string{"go": runtime.Version()},
+		Limits:      map[int]Limits{},
+		Missing:     map[string]string{},
+		Model:       m.Name(),
+		Revision:    m.Revision(),
+		WeightBytes: m.Bytes,
+		PassBytes:   m.PassBytes,
+		PassValues:  m.PassValues,
 	}
 	if path, err := filepath.Abs(m.Name()); err == nil && m.Revision() == "" {
 		r.Model = filepath.Base(path)
@@ -86,54 +97,56 @@ func (b *benchmark) newResults() *Results {
 	return r
 }
 
-// prepare writes every workload, and enters the programs for it.
-func (b *benchmark) prepare(ctx context.Context) (contests []*contest, err error) {
+// prepare writes every workload, and adds an entry for each program that will run it.
+func (b *benchmark) prepare(ctx context.Context) (cases []*preparedCase, err error) {
 	b.results = b.newResults()
-	if b.budgets, err = parseBudgets("--memory", b.Memory, b.model.Bytes); err != nil {
+	b.budgets, err = parseBudgets("--memory", b.Memory, b.model.Bytes)
+	if err != nil {
 		return nil, err
 	}
-	if b.deviceBudgets, err = parseBudgets("--device-memory", b.DeviceMemory, b.model.Bytes); err != nil {
+	b.deviceBudgets, err = parseBudgets("--device-memory", b.DeviceMemory, b.model.Bytes)
+	if err != nil {
 		return nil, err
 	}
 	version, err := benchrun.Command{b.Command, "--version"}.Output(ctx)
 	if err != nil {
 		return nil, err
 	}
-	b.results.Versions[us] = strings.TrimPrefix(strings.TrimSpace(string(version)), "sluice ")
+	b.results.Versions[sluiceName] = strings.TrimPrefix(strings.TrimSpace(string(version)), "sluice ")
 	for _, w := range b.Workloads {
-		c, err := b.madeUp(w)
+		c, err := b.prepareWorkload(w)
 		if err != nil {
 			return nil, err
 		}
-		contests = append(contests, c)
+		cases = append(cases, c)
 	}
 	if b.Own != nil {
-		c, err := b.own(ctx)
+		c, err := b.prepareOwnRows(ctx)
 		if err != nil {
 			return nil, err
 		}
-		contests = append(contests, c)
+		cases = append(cases, c)
 	}
-	for _, c := range contests {
-		if err := b.enterSluice(ctx, c); err != nil {
+	for _, c := range cases {
+		if err := b.addSluiceEntries(ctx, c); err != nil {
 			return nil, err
 		}
 	}
 	found, err := b.findPeers(ctx)
-	for _, c := range contests {
-		b.enterPeers(c, found)
+	for _, c := range cases {
+		b.addPeerEntries(c, found)
 	}
-	return contests, err
+	return cases, err
 }
 
-func (b *benchmark) enterSluice(ctx context.Context, c *contest) error {
+func (b *benchmark) addSluiceEntries(ctx context.Context, c *preparedCase) error {
 	for _, threads := range b.Threads {
 		for _, precision := range b.Precision {
 			for _, lookahead := range b.Lookahead {
 				for _, budget := range b.budgets {
 					for _, deviceBudget := range b.deviceBudgets {
 						c.Entries = append(c.Entries, &Entry{
-							Program: us, Threads: threads, Precision: precision, Lookahead: lookahead,
+							Program: sluiceName, Threads: threads, Precision: precision, Lookahead: lookahead,
 							Budget: budget, DeviceBudget: deviceBudget, Settings: b.Flags,
 						})
 					}
@@ -153,11 +166,13 @@ func (b *benchmark) enterSluice(ctx context.Context, c *contest) error {
 }
 
 // sluiceJob returns an entry's subcommand and its flags.
-func (b *benchmark) sluiceJob(c *contest, e *Entry) (task string, flags benchrun.Command) {
-	task, flags = "score", flags.With("-m", b.Model, "-i", c.rows, "--column", "ids",
+func (b *benchmark) sluiceJob(c *preparedCase, e *Entry) (task string, flags benchrun.Command) {
+	task = "score"
+	flags = flags.With("-m", b.Model, "-i", c.rows, "--column", "ids",
 		"-o", filepath.Join(b.folder, "out.parquet"), "--overwrite", "--threads", e.Threads, "--precision", e.Precision)
 	if n := c.Workload.OutputTokens; n > 0 {
-		task, flags = "generate", flags.With("--ignore-eos", "--max-tokens", n)
+		task = "generate"
+		flags = flags.With("--ignore-eos", "--max-tokens", n)
 	} else if c.Workload.Embed {
 		task = "embed"
 	}
@@ -174,13 +189,13 @@ func (b *benchmark) sluiceJob(c *contest, e *Entry) (task string, flags benchrun
 		flags = flags.With("--lookahead", e.Lookahead)
 	}
 	// An embedder's files may give it a shorter context, to which rows would be cut.
-	if length := c.longest + c.Workload.OutputTokens; length > defaultContext || c.Workload.Embed {
+	if length := c.longestPrompt + c.Workload.OutputTokens; length > defaultContext || c.Workload.Embed {
 		flags = flags.With("--max-context", length)
 	}
 	return task, append(flags, b.Flags...)
 }
 
-func (b *benchmark) enterPeers(c *contest, names []string) {
+func (b *benchmark) addPeerEntries(c *preparedCase, names []string) {
 	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !peers[name].runs(c.Workload) })
 	for _, threads := range b.Threads {
 		for _, name := range names {
@@ -196,10 +211,12 @@ func (b *benchmark) enterPeers(c *contest, names []string) {
 		}
 	}
 	if w := c.Workload; w.MinTokens != w.MaxTokens && slices.Contains(names, llamaCPP) {
-		c.Notes = append(c.Notes, "llama-batched-bench takes one prompt length, so llama.cpp ran every row at the mean.")
+		c.Notes = append(c.Notes, "llama-batched-bench takes one prompt length, "+
+			"so llama.cpp ran every row at the mean.")
 	}
 	if c.Workload.OutputTokens == 0 && slices.Contains(names, llamaCPP) {
-		c.Notes = append(c.Notes, "llama-batched-bench cannot score, so llama.cpp did less work than it is credited with: logits for each row's last token only.")
+		c.Notes = append(c.Notes, "llama-batched-bench cannot score, "+
+			"so llama.cpp did less work than it is credited with: logits for each row's last token only.")
 	}
 }
 
@@ -212,31 +229,34 @@ func refusal(err error) error {
 	return err
 }
 
-// hold runs a contest: the peers' searches, and then the rounds.
-func (b *benchmark) hold(ctx context.Context, c *contest) error {
+// measureCase runs the peers' searches, and then the rounds.
+func (b *benchmark) measureCase(ctx context.Context, c *preparedCase) error {
 	// step saves what an entry did, or why it failed.
 	step := func(e *Entry, what string, do func() (string, error)) error {
 		outcome, err := do()
 		if ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {
-			e.Error, outcome = err.Error(), "failed: "+err.Error()
+			e.Error = err.Error()
+			outcome = "failed: " + err.Error()
 		}
 		b.Progress(fmt.Sprintf("%s, %s, %s: %s", c.Workload.Name, what, c.label(e), outcome))
 		return b.results.save(b.Output)
 	}
 	for _, e := range c.Entries {
-		if e.Program == us {
+		if e.Program == sluiceName {
 			continue
 		}
-		if err := step(e, "search", func() (string, error) {
+		search := func() (string, error) {
 			err := b.search(ctx, c, e)
 			return strings.Join(e.Settings, " "), err
-		}); err != nil {
+		}
+		if err := step(e, "search", search); err != nil {
 			return err
 		}
 	}
-	order, kernels := slices.Clone(c.Entries), cpu.KernelSets()[0]
+	order := slices.Clone(c.Entries)
+	kernels := cpu.KernelSets()[0]
 	if b.Device == onGPU {
 		kernels = onGPU
 	}
@@ -252,38 +272,56 @@ func (b *benchmark) hold(ctx context.Context, c *contest) error {
 			if e.Error != "" {
 				continue
 			}
-			if err := step(e, fmt.Sprintf("round %d of %d", round+1, b.Repeats), func() (string, error) {
+			runOnce := func() (string, error) {
 				run, err := b.run(ctx, c, e)
 				if err == nil {
 					e.Runs = append(e.Runs, run)
 				}
 				return fmt.Sprintf("%s tokens/s in %.1f s", figure(run.rate()), run.Seconds), err
-			}); err != nil {
+			}
+			if err := step(e, fmt.Sprintf("round %d of %d", round+1, b.Repeats), runOnce); err != nil {
 				return err
 			}
 		}
-		slices.Reverse(order) // so that a machine that drifts favours no one
+		slices.Reverse(order) // A machine that drifts then favours no one.
 	}
 	return nil
 }
 
-func (b *benchmark) run(ctx context.Context, c *contest, e *Entry) (run Run, err error) {
+func (b *benchmark) run(ctx context.Context, c *preparedCase, e *Entry) (run Run, err error) {
 	start := time.Now()
-	if e.Program != us {
-		err = ask(ctx, e.Command, &run)
-	} else if run.Report, err = benchrun.Command(e.Command).Report(ctx, b.folder); err == nil {
-		r := run.Report
-		run.Seconds, run.PromptTokens, run.OutputTokens = r.Seconds, r.PromptTokens, r.OutputTokens
-		run.PeakRSSBytes, run.Operands, run.Kernels = r.PeakRSSBytes, r.Operands, r.Kernels
-		if r.Threads != e.Threads {
-			err = fmt.Errorf("it ran on %d threads, and the limits and peers on %d: put --threads before --", r.Threads, e.Threads)
-		} else if (r.Device == onGPU) != (b.Device == onGPU) {
-			err = errors.New("it ran on another device than the limits and peers: put --device before --")
-		}
+	if e.Program == sluiceName {
+		run, err = b.runSluice(ctx, e)
+	} else {
+		err = callPeer(ctx, e.Command, &run)
 	}
 	if err != nil {
 		return run, err
 	}
 	run.StartupSeconds = max(time.Since(start).Seconds()-run.Seconds, 0)
 	return run, c.check(run)
+}
+
+// runSluice runs an entry's job, and checks that it had the threads and device of the others.
+func (b *benchmark) runSluice(ctx context.Context, e *Entry) (Run, error) {
+	r, err := benchrun.Command(e.Command).Report(ctx, b.folder)
+	if err != nil {
+		return Run{}, err
+	}
+	if r.Threads != e.Threads {
+		return Run{}, fmt.Errorf("it ran on %d threads, and the limits and peers on %d: put --threads before --",
+			r.Threads, e.Threads)
+	}
+	if (r.Device == onGPU) != (b.Device == onGPU) {
+		return Run{}, errors.New("it ran on another device than the limits and peers: put --device before --")
+	}
+	return Run{
+		Seconds:      r.Seconds,
+		PromptTokens: r.PromptTokens,
+		OutputTokens: r.OutputTokens,
+		PeakRSSBytes: r.PeakRSSBytes,
+		Operands:     r.Operands,
+		Kernels:      r.Kernels,
+		Report:       r,
+	}, nil
 }

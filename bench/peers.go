@@ -35,14 +35,18 @@ type peer struct {
 	scope
 }
 
+// A scope is the workloads that a peer runs.
 type scope struct {
-	runs  func(Workload) bool
-	words string
+	runs        func(Workload) bool
+	description string
 }
 
 var (
 	decoding = scope{func(w Workload) bool { return !w.Embed }, "generates and scores"}
-	prefixed = scope{func(w Workload) bool { return w.SharedTokens > 0 && w.OutputTokens > 0 }, "generates after a shared prefix, as in label"}
+	prefixed = scope{
+		func(w Workload) bool { return w.SharedTokens > 0 && w.OutputTokens > 0 },
+		"generates after a shared prefix, as in label",
+	}
 	encoding = scope{func(w Workload) bool { return w.Embed }, "embeds"}
 )
 
@@ -66,7 +70,8 @@ func usesLlamaCPP(name string) bool { return name == llamaCPP || name == sharing
 func Peers() []string { return slices.Sorted(maps.Keys(peers)) }
 
 func (b *benchmark) peerCommand(name, verb string) benchrun.Command {
-	script, model := peers[name].script, b.model.Paths()[0]
+	script := peers[name].script
+	model := b.model.Paths()[0]
 	command := append(benchrun.Command{b.Python, filepath.Join(b.folder, "peers", script[0]), verb}, script[1:]...)
 	if b.model.GGUF {
 		command = command.With("--weights", b.model.MainType)
@@ -84,8 +89,8 @@ func (b *benchmark) peerCommand(name, verb string) benchrun.Command {
 	return command.With("--model", model, "--scratch-dir", b.ScratchDir)
 }
 
-// ask runs a peer and reads its answer, which follows whatever its libraries print.
-func ask(ctx context.Context, command benchrun.Command, answer any) error {
+// callPeer runs a peer and reads its answer, which follows whatever its libraries print.
+func callPeer(ctx context.Context, command benchrun.Command, answer any) error {
 	out, err := command.Output(ctx)
 	if err != nil {
 		return err
@@ -113,11 +118,11 @@ func (b *benchmark) findPeers(ctx context.Context) (found []string, err error) {
 		misplaced := b.Device == onGPU && !takesGPU(name)
 		switch {
 		case (!suited || misplaced) && len(listOr(b.Peers)) == len(peers):
-			continue // nobody asked for it by name
+			continue // Nobody asked for it by name.
 		case misplaced:
 			answer.Missing = "it is only measured on the CPU"
 		case !suited:
-			answer.Missing = "it only " + p.words
+			answer.Missing = "it only " + p.description
 		case b.model.GGUF && !usesLlamaCPP(name):
 			answer.Missing = "it cannot compute on a GGUF file's weights as they are stored"
 		case !b.model.GGUF && filepath.Ext(b.model.Paths()[0]) != ".safetensors":
@@ -125,16 +130,19 @@ func (b *benchmark) findPeers(ctx context.Context) (found []string, err error) {
 		case name == offload && slices.Max(b.budgets) == 0:
 			answer.Missing = "it needs a budget: pass --memory"
 		case usesLlamaCPP(name) && b.LlamaCPP == "":
-			answer.Missing = "build its target llama-batched-bench with -DGGML_NATIVE=ON, and pass the build's folder as --llama-cpp"
+			answer.Missing = "build its target llama-batched-bench with -DGGML_NATIVE=ON, " +
+				"and pass the build's folder as --llama-cpp"
 		default:
-			if err := ask(ctx, b.peerCommand(name, "describe"), &answer); err != nil {
-				answer.Missing = oneLine(fmt.Sprint("it needs Python 3.11 or later, given as --python (`make bench-peers` sets one up): ", err))
+			if err := callPeer(ctx, b.peerCommand(name, "describe"), &answer); err != nil {
+				const advice = "it needs Python 3.11 or later, given as --python (`make bench-peers` sets one up): "
+				answer.Missing = oneLine(advice + err.Error())
 			}
 		}
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
-		if maps.Copy(b.results.Versions, answer.Versions); answer.Missing == "" {
+		maps.Copy(b.results.Versions, answer.Versions)
+		if answer.Missing == "" {
 			found = append(found, name)
 			continue
 		}
@@ -146,9 +154,10 @@ func (b *benchmark) findPeers(ctx context.Context) (found []string, err error) {
 
 // search has a peer try its settings, and sets its command to the best. The
 // trials stay out of the result, since the best of several noisy runs is biased.
-func (b *benchmark) search(ctx context.Context, c *contest, e *Entry) error {
+func (b *benchmark) search(ctx context.Context, c *preparedCase, e *Entry) error {
 	command := func(verb string) benchrun.Command {
-		command := b.peerCommand(e.Program, verb).With("--input", c.rows, "--max-tokens", c.Workload.OutputTokens, "--threads", e.Threads)
+		command := b.peerCommand(e.Program, verb).
+			With("--input", c.rows, "--max-tokens", c.Workload.OutputTokens, "--threads", e.Threads)
 		if e.Budget > 0 {
 			return command.With("--memory", e.Budget)
 		}
@@ -159,13 +168,17 @@ func (b *benchmark) search(ctx context.Context, c *contest, e *Entry) error {
 		sizes = append(sizes, min(size, c.Workload.Rows))
 	}
 	var answer struct{ Trials []Trial }
-	if err := ask(ctx, command("search").With("--batch-size").With(slices.Compact(sizes)...), &answer); err != nil {
+	search := command("search").With("--batch-size").With(slices.Compact(sizes)...)
+	if err := callPeer(ctx, search, &answer); err != nil {
 		return err
 	}
 	if len(answer.Trials) == 0 {
 		return errors.New("its search tried nothing")
 	}
-	best := slices.MaxFunc(answer.Trials, func(a, b Trial) int { return cmp.Compare(a.TokensPerSecond, b.TokensPerSecond) })
-	e.Search, e.Settings, e.Command = answer.Trials, best.Settings, append(command("run"), best.Settings...)
+	bySpeed := func(a, b Trial) int { return cmp.Compare(a.TokensPerSecond, b.TokensPerSecond) }
+	best := slices.MaxFunc(answer.Trials, bySpeed)
+	e.Search = answer.Trials
+	e.Settings = best.Settings
+	e.Command = append(command("run"), best.Settings...)
 	return nil
 }

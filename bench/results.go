@@ -14,8 +14,8 @@ import (
 const (
 	resultsVersion = 1
 	resultsFile    = "results.json"
-	// us is Sluice's name among the programs.
-	us = "sluice"
+	// This is Sluice's name among the programs.
+	sluiceName = "sluice"
 )
 
 // Results is one benchmark, as results.json holds it.
@@ -27,7 +27,7 @@ type Results struct {
 
 	Hardware string            `json:"hardware"`
 	Versions map[string]string `json:"versions"`
-	Limits   map[int]Limits    `json:"limits"` // by number of threads
+	Limits   map[int]Limits    `json:"limits"` // The keys are numbers of threads.
 
 	Model       string `json:"model"`
 	Revision    string `json:"revision,omitempty"`
@@ -36,21 +36,21 @@ type Results struct {
 	PassBytes  int64 `json:"pass_bytes"`
 	PassValues int64 `json:"pass_values"`
 
-	Missing map[string]string `json:"missing"` // by peer: why it did not run, and what to do
+	Missing map[string]string `json:"missing"` // This says why each absent peer did not run, and what to do.
 	Cases   []*Case           `json:"cases"`
 }
 
 // A Case is one workload, and everything that ran it.
 type Case struct {
 	Workload     Workload `json:"workload"`
-	PromptTokens int64    `json:"prompt_tokens"` // of all rows
+	PromptTokens int64    `json:"prompt_tokens"` // This counts those of all rows.
 	Notes        []string `json:"notes,omitempty"`
 	Entries      []*Entry `json:"entries"`
 }
 
 // An Entry is one program under one choice of settings.
 type Entry struct {
-	Program      string `json:"program"` // "sluice" or one of [Peers]
+	Program      string `json:"program"` // This is "sluice" or one of [Peers].
 	Threads      int    `json:"threads"`
 	Budget       int64  `json:"budget_bytes,omitempty"`
 	DeviceBudget int64  `json:"device_budget_bytes,omitempty"`
@@ -58,12 +58,12 @@ type Entry struct {
 	Precision    string `json:"precision,omitempty"`
 
 	Search   []Trial  `json:"search,omitempty"`
-	Settings []string `json:"settings,omitempty"` // of a peer: its best trial's; of Sluice: Config.Flags
+	Settings []string `json:"settings,omitempty"` // A peer has those of its best trial, and Sluice has Config.Flags.
 	Command  []string `json:"command"`
-	Runs     []Run    `json:"runs"`            // one for each round
-	Error    string   `json:"error,omitempty"` // what ended its runs early
+	Runs     []Run    `json:"runs"`            // There is one for each round.
+	Error    string   `json:"error,omitempty"` // This says what ended its runs early.
 
-	Summary *Summary `json:"summary,omitempty"` // nil if it has no runs
+	Summary *Summary `json:"summary,omitempty"` // This is nil if it has no runs.
 }
 
 // A Trial is a peer's estimate, from a sample, of its speed under some settings.
@@ -75,14 +75,14 @@ type Trial struct {
 // A Run is what one process did.
 type Run struct {
 	Seconds        float64 `json:"seconds"`
-	StartupSeconds float64 `json:"startup_seconds"` // the rest of the process's life
+	StartupSeconds float64 `json:"startup_seconds"` // This is the rest of the process's life.
 	PromptTokens   int64   `json:"prompt_tokens"`
 	OutputTokens   int64   `json:"output_tokens"`
 	PeakRSSBytes   int64   `json:"peak_rss_bytes"`
-	Operands       string  `json:"operands"` // the type that its matrix products multiplied
-	Kernels        string  `json:"kernels"`  // its kernel set, or the instruction sets that it reports
+	Operands       string  `json:"operands"` // Its matrix products multiplied this type.
+	Kernels        string  `json:"kernels"`  // It reported this kernel set, or these instruction sets.
 
-	Report *sluice.Report `json:"report,omitempty"` // nil for a peer
+	Report *sluice.Report `json:"report,omitempty"` // This is nil for a peer.
 }
 
 func (r Run) rate() float64 { return float64(r.PromptTokens+r.OutputTokens) / r.Seconds }
@@ -100,19 +100,26 @@ func ReadResults(path string) (*Results, error) {
 	err = json.Unmarshal(text, r)
 	switch {
 	case r.Version > resultsVersion:
-		return nil, fmt.Errorf("%s is of version %d, and this Sluice reads version %d: use a newer one", path, r.Version, resultsVersion)
+		return nil, fmt.Errorf("%s is of version %d, and this Sluice reads version %d: use a newer one",
+			path, r.Version, resultsVersion)
 	case err != nil:
 		return nil, fmt.Errorf("%s is not the results.json of sluice bench: %w", path, err)
 	case r.Version < 1 || len(r.Cases) == 0 || slices.ContainsFunc(r.Cases, damaged):
-		return nil, fmt.Errorf("%s is not the results.json of sluice bench: it lacks a version, cases, a known program or a run's figures", path)
+		return nil, fmt.Errorf("%s is not the results.json of sluice bench: "+
+			"it lacks a version, cases, a known program or a run's figures", path)
 	}
 	r.summarise()
 	return r, nil
 }
 
 func damaged(c *Case) bool {
+	lacksFigures := func(r Run) bool { return r.Seconds <= 0 || r.rate() <= 0 }
 	return c == nil || slices.ContainsFunc(c.Entries, func(e *Entry) bool {
-		return e == nil || e.Program != us && peers[e.Program] == nil || slices.ContainsFunc(e.Runs, func(r Run) bool { return r.Seconds <= 0 || r.rate() <= 0 })
+		if e == nil {
+			return true
+		}
+		known := e.Program == sluiceName || peers[e.Program] != nil
+		return !known || slices.ContainsFunc(e.Runs, lacksFigures)
 	})
 }
 

@@ -17,7 +17,14 @@ import (
 func entry(program, operands string, budget int64, report *sluice.Report, seconds ...float64) *Entry {
 	e := &Entry{Program: program, Threads: 1, Budget: budget}
 	for _, s := range seconds {
-		e.Runs = append(e.Runs, Run{Seconds: s, PromptTokens: 90, OutputTokens: 10, PeakRSSBytes: 3 << 20, Operands: operands, Report: report})
+		e.Runs = append(e.Runs, Run{
+			Seconds:      s,
+			PromptTokens: 90,
+			OutputTokens: 10,
+			PeakRSSBytes: 3 << 20,
+			Operands:     operands,
+			Report:       report,
+		})
 	}
 	return e
 }
@@ -25,9 +32,17 @@ func entry(program, operands string, budget int64, report *sluice.Report, second
 // made is results on a machine that needs 1 s for 1,000 float32 operations, 1,000 bytes of memory or 100 of disk.
 func made(entries ...*Entry) *Results {
 	r := &Results{
-		Version: resultsVersion, Model: "a<b>&|\x01", WeightBytes: 20, PassBytes: 20, PassValues: 10,
-		Limits: map[int]Limits{1: {Arithmetic: map[string]float64{"f32": 1000, "bf16": 2000}, Memory: 1000, Disk: 100}},
-		Cases:  []*Case{{Workload: Workload{Name: "w", Rows: 1, MinTokens: 90, MaxTokens: 90, OutputTokens: 10}, Entries: entries}},
+		Version:     resultsVersion,
+		Model:       "a<b>&|\x01",
+		WeightBytes: 20,
+		PassBytes:   20,
+		PassValues:  10,
+		Limits: map[int]Limits{
+			1: {Arithmetic: map[string]float64{"f32": 1000, "bf16": 2000}, Memory: 1000, Disk: 100},
+		},
+		Cases: []*Case{
+			{Workload: Workload{Name: "w", Rows: 1, MinTokens: 90, MaxTokens: 90, OutputTokens: 10}, Entries: entries},
+		},
 	}
 	r.summarise()
 	return r
@@ -50,11 +65,11 @@ func TestShareIsOfTheLowestRoofline(t *testing.T) {
 		"of float32 for want of that":  {entry("peer", "int8", 0, nil, 4), 1, "f32", 0.25},
 		"a peer's widened weights":     {entry("peer", "f32", 0, nil, 8), 100, "memory", 0.5},
 		"a peer's quantised weights":   {entry("peer", "int8", 0, nil, 8), 100, "memory", 0.25},
-		"Sluice's weights as stored":   {entry(us, "int8", 0, work(1000, 100, 0), 8), 100, "memory", 0.25},
-		"no credit for reading again":  {entry(us, "f32", 1, work(1000, 1, 300), 4), 1, "f32", 0.25},
-		"no credit for repeating work": {entry(us, "f32", 1, work(3000, 1, 0), 4), 1, "f32", 0.25},
+		"Sluice's weights as stored":   {entry(sluiceName, "int8", 0, work(1000, 100, 0), 8), 100, "memory", 0.25},
+		"no credit for reading again":  {entry(sluiceName, "f32", 1, work(1000, 1, 300), 4), 1, "f32", 0.25},
+		"no credit for repeating work": {entry(sluiceName, "f32", 1, work(3000, 1, 0), 4), 1, "f32", 0.25},
 	} {
-		made(c.entry, entry(us, "f32", 0, work(1000, c.passes, 0), 1))
+		made(c.entry, entry(sluiceName, "f32", 0, work(1000, c.passes, 0), 1))
 		if s := c.entry.Summary; s.Limit != c.limit || math.Abs(s.Share-c.share) > 1e-12 {
 			t.Errorf("%s: %v of %s, want %v of %s", name, s.Share, s.Limit, c.share, c.limit)
 		}
@@ -62,35 +77,57 @@ func TestShareIsOfTheLowestRoofline(t *testing.T) {
 }
 
 func TestRatiosPairTheRounds(t *testing.T) {
-	ours, wide := entry(us, "f32", 5, work(1, 1, 0), 1, 2, 4, 5), entry("more threads", "f32", 0, nil, 0.1)
+	ours := entry(sluiceName, "f32", 5, work(1, 1, 0), 1, 2, 4, 5)
+	wide := entry("more threads", "f32", 0, nil, 0.1)
 	wide.Threads = 2
-	made(ours, wide, entry("fast once", "f32", 0, nil, 0.5, 20, 20), entry("best", "f32", 0, nil, 4, 4, 4),
-		entry("same budget", "f32", 5, nil, 10), entry("other budget", "f32", 6, nil, 8), entry("not run", "f32", 0, nil))
-	if s := ours.Summary; s.TokensPerSecond != (Spread{37.5, 20, 100}) || *s.ToBestPeer != (Spread{2, 1, 4}) || *s.ToSameBudget != (Spread{10, 10, 10}) {
+	made(
+		ours,
+		wide,
+		entry("fast once", "f32", 0, nil, 0.5, 20, 20),
+		entry("best", "f32", 0, nil, 4, 4, 4),
+		entry("same budget", "f32", 5, nil, 10),
+		entry("other budget", "f32", 6, nil, 8),
+		entry("not run", "f32", 0, nil),
+	)
+	if s := ours.Summary; s.TokensPerSecond != (Spread{37.5, 20, 100}) || *s.ToBestPeer != (Spread{2, 1, 4}) ||
+		*s.ToSameBudget != (Spread{10, 10, 10}) {
 		t.Errorf("got %v tokens/s, and the ratios %v and %v", s.TokensPerSecond, s.ToBestPeer, s.ToSameBudget)
 	}
 }
 
 func TestInt8IsComparedOnlyWithInt8(t *testing.T) {
-	ours, exact := entry(us, "int8", 0, work(1, 1, 0), 1), entry("exact", "bf16", 0, nil, 2)
-	if made(ours, exact); ours.Summary.ToBestPeer != nil {
+	ours := entry(sluiceName, "int8", 0, work(1, 1, 0), 1)
+	exact := entry("exact", "bf16", 0, nil, 2)
+	made(ours, exact)
+	if ours.Summary.ToBestPeer != nil {
 		t.Errorf("it has the ratio %v to a peer in bf16", ours.Summary.ToBestPeer)
 	}
-	if made(ours, exact, entry("lossy", "int8", 0, nil, 3)); ours.Summary.ToBestPeer.text(hundredths) != "3.00" {
+	made(ours, exact, entry("lossy", "int8", 0, nil, 3))
+	if ours.Summary.ToBestPeer.text(hundredths) != "3.00" {
 		t.Errorf("the ratio is %v, want 3", ours.Summary.ToBestPeer)
 	}
 }
 
 func TestDraw(t *testing.T) {
 	dir := t.TempDir()
-	first := made(entry(us, "f32", 0, work(1, 1, 0), 1), entry(us, "f32", 4<<20, work(1, 1, 0), 2, 4), entry(offload, "bf16", 1<<20, nil, 5))
-	if err := Draw(dir, first, made(entry(us, "f32", 8<<20, work(1, 1, 0), 2))); err != nil {
+	first := made(
+		entry(sluiceName, "f32", 0, work(1, 1, 0), 1),
+		entry(sluiceName, "f32", 4<<20, work(1, 1, 0), 2, 4),
+		entry(offload, "bf16", 1<<20, nil, 5),
+	)
+	if err := Draw(dir, first, made(entry(sluiceName, "f32", 8<<20, work(1, 1, 0), 2))); err != nil {
 		t.Fatal(err)
 	}
 	const title = "a<b>&| , w: 1 row, 90 tokens in and 10 out"
 	for name, want := range map[string][]string{
-		"peers.svg":  {title, "Sluice", "100 (5.00×)", "Sluice, 4 MiB", "accelerate-offload, 1 MiB", "20.0", title, "Sluice, 8 MiB"},
-		"budget.svg": {title, "0", "100", "1 MiB", "4 MiB", "8 MiB", "Sluice, no budget", "Sluice", "accelerate-offload, which went over its budget, to 3 MiB"},
+		"peers.svg": {
+			title, "Sluice", "100 (5.00×)", "Sluice, 4 MiB", "accelerate-offload, 1 MiB", "20.0",
+			title, "Sluice, 8 MiB",
+		},
+		"budget.svg": {
+			title, "0", "100", "1 MiB", "4 MiB", "8 MiB",
+			"Sluice, no budget", "Sluice", "accelerate-offload, which went over its budget, to 3 MiB",
+		},
 	} {
 		var svg struct {
 			Texts []string `xml:"text"`
@@ -100,14 +137,18 @@ func TestDraw(t *testing.T) {
 			err = xml.Unmarshal(text, &svg)
 		}
 		got := slices.DeleteFunc(slices.Clone(svg.Texts), func(s string) bool { return !slices.Contains(want, s) })
-		if name == "budget.svg" && strings.Count(string(text), "<circle") != 3 || err != nil || !slices.Equal(got, want) || strings.Contains(string(text), "NaN") {
+		if name == "budget.svg" && strings.Count(string(text), "<circle") != 3 || err != nil ||
+			!slices.Equal(got, want) ||
+			strings.Contains(string(text), "NaN") {
 			t.Errorf("%s says %q: %v", name, svg.Texts, err)
 		}
 	}
-	if table := Table(first); !strings.Contains(table, `a\<b>&\|`) || !strings.Contains(table, "| 37.5 (25.0 to 50.0) | 2.50 ") {
+	table := Table(first)
+	if !strings.Contains(table, `a\<b>&\|`) || !strings.Contains(table, "| 37.5 (25.0 to 50.0) | 2.50 ") {
 		t.Errorf("the table is:\n%s", table)
 	}
-	if err := Draw(dir, made(entry(us, "f32", 0, work(1, 1, 0), 1))); err != nil || !slices.Equal(filesIn(t, dir), []string{"peers.svg", "results.md"}) {
+	err := Draw(dir, made(entry(sluiceName, "f32", 0, work(1, 1, 0), 1)))
+	if err != nil || !slices.Equal(filesIn(t, dir), []string{"peers.svg", "results.md"}) {
 		t.Errorf("without budgets there are %v: %v", filesIn(t, dir), err)
 	}
 }
@@ -136,7 +177,8 @@ func TestParseBudget(t *testing.T) {
 	const refused = -1
 	for text, want := range map[string]int64{
 		"auto": 0, "1/4": 250, "3/2": 1500, "2MiB": 2 << 20,
-		"0": refused, "0/0": refused, "1/0": refused, "-1/4": refused, "1/4MiB": refused, "0.25": refused, "lots": refused,
+		"0": refused, "0/0": refused, "1/0": refused, "-1/4": refused,
+		"1/4MiB": refused, "0.25": refused, "lots": refused,
 	} {
 		if got, ok := parseBudget(text, 1000); ok == (want == refused) || ok && got != want {
 			t.Errorf("%s is %d: %v", text, got, ok)

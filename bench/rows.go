@@ -11,15 +11,15 @@ import (
 	"github.com/sluice/sluice/internal/benchrun"
 )
 
-// A contest is a Case with its rows on disk, as JSON Lines with the column ids.
-type contest struct {
+// A preparedCase is a Case with its rows on disk, as JSON Lines with the column ids.
+type preparedCase struct {
 	*Case
-	rows    string
-	longest int // prompt
+	rows          string
+	longestPrompt int
 }
 
-// madeUp writes a workload's rows.
-func (b *benchmark) madeUp(w Workload) (*contest, error) {
+// prepareWorkload writes a workload's rows.
+func (b *benchmark) prepareWorkload(w Workload) (*preparedCase, error) {
 	if w.Rows < 1 || w.OutputTokens < 0 {
 		return nil, usagef("workload %q needs at least one row, and its output tokens cannot be negative", w.Name)
 	}
@@ -33,11 +33,11 @@ func (b *benchmark) madeUp(w Workload) (*contest, error) {
 	if err := w.Write(&text, b.model.Vocabulary, 0); err != nil {
 		return nil, usagef("%w", err)
 	}
-	return b.newContest(w, text.Bytes())
+	return b.prepareCase(w, text.Bytes())
 }
 
-// own tokenises the user's rows, so that every program gets the same ids.
-func (b *benchmark) own(ctx context.Context) (*contest, error) {
+// prepareOwnRows tokenises the user's rows, so that every program gets the same ids.
+func (b *benchmark) prepareOwnRows(ctx context.Context) (*preparedCase, error) {
 	if b.Own.OutputTokens < 1 {
 		return nil, usagef("--max-tokens must be at least 1")
 	}
@@ -50,12 +50,12 @@ func (b *benchmark) own(ctx context.Context) (*contest, error) {
 	if err != nil {
 		return nil, err
 	}
-	return b.newContest(Workload{Name: "own rows", OutputTokens: b.Own.OutputTokens}, text)
+	return b.prepareCase(Workload{Name: "own rows", OutputTokens: b.Own.OutputTokens}, text)
 }
 
-// newContest counts and stores the rows that [Workload.Write] or sluice tokenize wrote.
-func (b *benchmark) newContest(w Workload, text []byte) (*contest, error) {
-	c := &contest{Case: &Case{}, rows: filepath.Join(b.folder, fmt.Sprintf("rows-%d.jsonl", len(b.results.Cases)))}
+// prepareCase counts and stores the rows that [Workload.Write] or sluice tokenize wrote.
+func (b *benchmark) prepareCase(w Workload, text []byte) (*preparedCase, error) {
+	c := &preparedCase{Case: &Case{}, rows: filepath.Join(b.folder, fmt.Sprintf("rows-%d.jsonl", len(b.results.Cases)))}
 	var kept bytes.Buffer
 	var rows, failed, shortest int
 	for line := range bytes.Lines(text) {
@@ -71,10 +71,12 @@ func (b *benchmark) newContest(w Workload, text []byte) (*contest, error) {
 			failed++
 			continue
 		}
-		if rows++; rows == 1 || len(ids) < shortest {
+		rows++
+		if rows == 1 || len(ids) < shortest {
 			shortest = len(ids)
 		}
-		c.longest, c.PromptTokens = max(c.longest, len(ids)), c.PromptTokens+int64(len(ids))
+		c.longestPrompt = max(c.longestPrompt, len(ids))
+		c.PromptTokens = c.PromptTokens + int64(len(ids))
 		if err := json.NewEncoder(&kept).Encode(map[string][]int{"ids": ids}); err != nil {
 			return nil, err
 		}
@@ -83,12 +85,15 @@ func (b *benchmark) newContest(w Workload, text []byte) (*contest, error) {
 		return nil, usagef("the input has no rows to measure")
 	}
 	if w.Rows == 0 {
-		w.Rows, w.MinTokens, w.MaxTokens = rows, shortest, c.longest
+		w.Rows = rows
+		w.MinTokens = shortest
+		w.MaxTokens = c.longestPrompt
 	}
 	if failed > 0 {
 		c.Notes = append(c.Notes, fmt.Sprintf("Left out: %s that could not be tokenised.", counted(failed, "row")))
 	}
-	c.Workload, b.results.Cases = w, append(b.results.Cases, c.Case)
+	c.Workload = w
+	b.results.Cases = append(b.results.Cases, c.Case)
 	return c, os.WriteFile(c.rows, kept.Bytes(), 0o666)
 }
 
@@ -97,7 +102,8 @@ func (b *benchmark) newContest(w Workload, text []byte) (*contest, error) {
 func (c *Case) check(r Run) error {
 	rows := int64(c.Workload.Rows)
 	output := rows * int64(c.Workload.OutputTokens)
-	if r.PromptTokens < c.PromptTokens || r.PromptTokens >= c.PromptTokens+rows || r.OutputTokens != output || r.Seconds <= 0 {
+	extra := r.PromptTokens - c.PromptTokens
+	if extra < 0 || extra >= rows || r.OutputTokens != output || r.Seconds <= 0 {
 		return fmt.Errorf("it ran %d prompt and %d output tokens in %g s, and the workload has %d and %d",
 			r.PromptTokens, r.OutputTokens, r.Seconds, c.PromptTokens, output)
 	}

@@ -49,13 +49,14 @@ func (r *Results) summarise() {
 		var work *sluice.Report
 		for _, e := range c.Entries {
 			for _, run := range e.Runs {
-				if p := run.Report; p != nil && (work == nil || cmp.Or(cmp.Compare(p.MatrixFLOPs, work.MatrixFLOPs), cmp.Compare(p.Passes, work.Passes)) < 0) {
+				if p := run.Report; p != nil && (work == nil || lessWork(p, work)) {
 					work = p
 				}
 			}
 		}
 		for _, e := range c.Entries {
-			if e.Summary = nil; len(e.Runs) == 0 {
+			e.Summary = nil
+			if len(e.Runs) == 0 {
 				continue
 			}
 			s := &Summary{TokensPerSecond: e.spread(Run.rate)}
@@ -64,7 +65,7 @@ func (r *Results) summarise() {
 				least, s.Limit = r.roofline(e, work)
 				s.Share = least / e.spread(func(run Run) float64 { return run.Seconds }).Median
 			}
-			if e.Program == us {
+			if e.Program == sluiceName {
 				s.ToBestPeer = c.ratio(e, func(*Entry) bool { return true })
 				s.ToSameBudget = c.ratio(e, func(peer *Entry) bool { return e.Budget > 0 && peer.Budget == e.Budget })
 			}
@@ -73,17 +74,23 @@ func (r *Results) summarise() {
 	}
 }
 
+func lessWork(a, b *sluice.Report) bool {
+	return cmp.Or(cmp.Compare(a.MatrixFLOPs, b.MatrixFLOPs), cmp.Compare(a.Passes, b.Passes)) < 0
+}
+
 // roofline returns the least seconds in which the machine could do an entry's work, and what sets them.
 func (r *Results) roofline(e *Entry, work *sluice.Report) (seconds float64, limit string) {
-	limits, run := r.Limits[e.Threads], e.Runs[0]
+	limits := r.Limits[e.Threads]
+	run := e.Runs[0]
 	bound := func(name string, amount, perSecond float64) {
 		if perSecond > 0 && amount/perSecond > seconds {
-			seconds, limit = amount/perSecond, name
+			seconds = amount / perSecond
+			limit = name
 		}
 	}
 	operands := run.Operands
 	if limits.Arithmetic[operands] == 0 {
-		operands = "f32" // a processor without instructions for a type widens it
+		operands = "f32" // A processor without instructions for a type widens it.
 	}
 	bound(operands, float64(work.MatrixFLOPs), limits.Arithmetic[operands])
 
@@ -101,7 +108,7 @@ func (r *Results) roofline(e *Entry, work *sluice.Report) (seconds float64, limi
 func (c *Case) ratio(e *Entry, chosen func(peer *Entry) bool) *Spread {
 	var best *Entry
 	for _, peer := range c.Entries {
-		if peer.Program != us && peer.Threads == e.Threads && len(peer.Runs) > 0 && chosen(peer) &&
+		if peer.Program != sluiceName && peer.Threads == e.Threads && len(peer.Runs) > 0 && chosen(peer) &&
 			(e.Runs[0].Operands != "int8" || peer.Runs[0].Operands == "int8") &&
 			(best == nil || peer.spread(Run.rate).Median > best.spread(Run.rate).Median) {
 			best = peer

@@ -51,10 +51,12 @@ func (m llama) synth(ctx context.Context, dir string, shardBytes int64, progress
 	var filled int64
 	for _, t := range m.tensors() {
 		if len(shards) == 0 || filled+t.bytes() > shardBytes {
-			shards, filled = append(shards, nil), 0
+			shards = append(shards, nil)
+			filled = 0
 		}
 		shards[len(shards)-1] = append(shards[len(shards)-1], t)
-		filled, s.total = filled+t.bytes(), s.total+t.bytes()
+		filled = filled + t.bytes()
+		s.total = s.total + t.bytes()
 	}
 	if err := s.prepare(); err != nil {
 		return err
@@ -85,7 +87,7 @@ func (m llama) synth(ctx context.Context, dir string, shardBytes int64, progress
 			return err
 		}
 	}
-	// Last, because nothing takes a folder without it for a model.
+	// This file comes last, because nothing takes a folder without it for a model.
 	return s.create("config.json", writeJSON(m.config()))
 }
 
@@ -102,7 +104,8 @@ func (s *synthesis) prepare() error {
 	}
 	// Some file systems do not say, or report a size of zero.
 	if u, err := disk.Usage(s.dir); err == nil && u.Total > 0 && u.Free < uint64(s.total) {
-		return fmt.Errorf("the checkpoint takes %s, and %s has %s free", size.Format(s.total), s.dir, size.Format(int64(u.Free)))
+		return fmt.Errorf("the checkpoint takes %s, and %s has %s free",
+			size.Format(s.total), s.dir, size.Format(int64(u.Free)))
 	}
 	return nil
 }
@@ -151,7 +154,9 @@ func (s *synthesis) writeShard(ctx context.Context, f *os.File, tensors []tensor
 				s.weights.fill(s.buffer[:n])
 			}
 			_, err := f.Write(s.buffer[:n])
-			if left, s.done = left-n, s.done+n; err == nil && s.done%cacheBytes < n {
+			left = left - n
+			s.done = s.done + n
+			if err == nil && s.done%cacheBytes < n {
 				err = dropCache(f)
 			}
 			if err != nil {
@@ -176,7 +181,7 @@ func writeHeader(f *os.File, tensors []tensor) error {
 	if err != nil {
 		return err
 	}
-	header = append(header, strings.Repeat(" ", -len(header)&7)...) // so that the data is aligned
+	header = append(header, strings.Repeat(" ", -len(header)&7)...) // The spaces align the data.
 	_, err = f.Write(append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...))
 	return err
 }

@@ -39,11 +39,13 @@ func (m llama) config() map[string]any {
 		"num_attention_heads": m.heads, "num_key_value_heads": m.kvHeads,
 		"vocab_size": m.vocabulary, "tie_word_embeddings": m.tied, "bos_token_id": 1, "eos_token_id": 2,
 		"hidden_act": "silu", "rms_norm_eps": 1e-5, "max_position_embeddings": m.positions,
-		"rope_theta": json.Number("500000.0"), // a float, to readers that tell the two apart
+		"rope_theta": json.Number("500000.0"), // Some readers tell a float from an integer.
 	}
 	if m.experts > 0 {
-		config["architectures"], config["model_type"] = []string{"MixtralForCausalLM"}, "mixtral"
-		config["num_local_experts"], config["num_experts_per_tok"] = m.experts, m.routed
+		config["architectures"] = []string{"MixtralForCausalLM"}
+		config["model_type"] = "mixtral"
+		config["num_local_experts"] = m.experts
+		config["num_experts_per_tok"] = m.routed
 	}
 	return config
 }

@@ -65,8 +65,15 @@ func weightsIn(t *testing.T, dir string) map[string][]byte {
 }
 
 func TestShapesHaveTheRealModelsSizes(t *testing.T) {
-	// The published numbers of parameters; for 14b, 28 more layers of 218,112,000; for moe, 16 of 160,501,760 and the table.
-	want := map[string]int64{"135m": 134_515_008, "1b": 1_235_814_400, "moe": 2_668_693_504, "8b": 8_030_261_248, "14b": 14_137_397_248}
+	// These are the published numbers of parameters. The 14b shape has 28 more layers of 218,112,000,
+	// and moe has 16 of 160,501,760 and the table.
+	want := map[string]int64{
+		"135m": 134_515_008,
+		"1b":   1_235_814_400,
+		"moe":  2_668_693_504,
+		"8b":   8_030_261_248,
+		"14b":  14_137_397_248,
+	}
 	for _, m := range shapes {
 		var parameters int64
 		for _, tensor := range m.tensors() {
@@ -85,7 +92,8 @@ func TestSynthWritesNormalWeights(t *testing.T) {
 		if done <= last || slices.Contains(filesIn(t, dir), "config.json") {
 			t.Errorf("progress went from %d to %d, with the files %v", last, done, filesIn(t, dir))
 		}
-		last, total = done, all
+		last = done
+		total = all
 	})
 	if err != nil || last != total || !slices.Equal(filesIn(t, dir), []string{"config.json", "model.safetensors"}) {
 		t.Fatalf("wrote %d of %d bytes in %v: %v", last, total, filesIn(t, dir), err)
@@ -108,23 +116,37 @@ func TestSynthWritesNormalWeights(t *testing.T) {
 				if x != 1 {
 					t.Fatalf("%s holds %v", name, x)
 				}
-			} else if n, sum, squares = n+1, sum+x, squares+x*x; math.Abs(x) < 0.02 {
+				continue
+			}
+			n++
+			sum += x
+			squares += x * x
+			if math.Abs(x) < 0.02 {
 				near++
 			}
 		}
 	}
-	if std := math.Sqrt(squares / n); total != 0 || math.Abs(sum/n) > 1e-4 || math.Abs(std-0.02) > 1e-4 || math.Abs(near/n-0.683) > 0.005 {
+	std := math.Sqrt(squares / n)
+	if total != 0 || math.Abs(sum/n) > 1e-4 || math.Abs(std-0.02) > 1e-4 || math.Abs(near/n-0.683) > 0.005 {
 		t.Errorf("mean %v, deviation %v, a share of %v within it, and %d bytes missing", sum/n, std, near/n, total)
 	}
 }
 
 func TestShardsHoldTheSameWeights(t *testing.T) {
-	whole, sharded := t.TempDir(), t.TempDir()
-	if err := errors.Join(tiny.synth(t.Context(), whole, shardBytes, nil), tiny.synth(t.Context(), sharded, 1_200_000, nil)); err != nil {
+	whole := t.TempDir()
+	sharded := t.TempDir()
+	err := errors.Join(
+		tiny.synth(t.Context(), whole, shardBytes, nil),
+		tiny.synth(t.Context(), sharded, 1_200_000, nil),
+	)
+	if err != nil {
 		t.Fatal(err)
 	}
 	files := []string{
-		"config.json", "model-00001-of-00003.safetensors", "model-00002-of-00003.safetensors", "model-00003-of-00003.safetensors",
+		"config.json",
+		"model-00001-of-00003.safetensors",
+		"model-00002-of-00003.safetensors",
+		"model-00003-of-00003.safetensors",
 		"model.safetensors.index.json",
 	}
 	if !slices.Equal(filesIn(t, sharded), files) {
@@ -166,7 +188,8 @@ func TestSynthRefusals(t *testing.T) {
 	refused(Synth(ctx, "70b", dir, nil), "135m, 1b, moe, 8b, 14b")
 
 	vast := tiny
-	vast.vocabulary, vast.hidden = 1<<30, 1<<28
+	vast.vocabulary = 1 << 30
+	vast.hidden = 1 << 28
 	refused(vast.synth(ctx, dir, shardBytes, nil), "free")
 
 	if err := os.WriteFile(filepath.Join(dir, "notes.txt"), nil, 0o666); err != nil {
@@ -179,7 +202,8 @@ func TestSynthRefusals(t *testing.T) {
 }
 
 func BenchmarkNormal(b *testing.B) {
-	n, buffer := newNormal(), make([]byte, 1<<20)
+	n := newNormal()
+	buffer := make([]byte, 1<<20)
 	b.SetBytes(int64(len(buffer)))
 	for b.Loop() {
 		n.fill(buffer)

@@ -12,7 +12,7 @@ const deviation = 0.02
 // because computing one takes longer than writing it to disk.
 type normal struct {
 	state     uint64
-	quantiles [1 << 13]uint16 // few enough to stay in the L1 cache
+	quantiles [1 << 13]uint16 // These are few enough to stay in the L1 cache.
 }
 
 func newNormal() *normal {

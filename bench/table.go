@@ -59,7 +59,7 @@ func (c *Case) label(e *Entry) string {
 // series is a label without the budget.
 func (c *Case) series(e *Entry) string {
 	parts := []string{e.Program}
-	if e.Program == us {
+	if e.Program == sluiceName {
 		parts = append([]string{"Sluice"}, e.Settings...)
 	}
 	if e.Precision != "" && e.Precision != "auto" {
@@ -79,27 +79,39 @@ func (c *Case) series(e *Entry) string {
 }
 
 func (c *Case) table() string {
-	rows := [][]string{{"Program", "Tokens/s", "× best peer", "× peer at that budget", "Share of limit", "Peak RSS", "Start-up", "Runs", "Settings"}}
+	rows := [][]string{{
+		"Program", "Tokens/s", "× best peer", "× peer at that budget",
+		"Share of limit", "Peak RSS", "Start-up", "Runs", "Settings",
+	}}
 	for _, e := range c.Entries {
 		row := make([]string, len(rows[0]))
-		row[0], row[1] = c.label(e), "not run"
+		row[0] = c.label(e)
+		row[1] = "not run"
 		if e.Error != "" {
 			row[1] = "failed"
 		}
 		if s := e.Summary; s != nil {
-			row[1], row[2], row[3] = s.TokensPerSecond.text(figure), s.ToBestPeer.text(hundredths), s.ToSameBudget.text(hundredths)
+			row[1] = s.TokensPerSecond.text(figure)
+			row[2] = s.ToBestPeer.text(hundredths)
+			row[3] = s.ToSameBudget.text(hundredths)
 			if s.Limit != "" {
 				row[4] = fmt.Sprintf("%.0f%% of %s", 100*s.Share, s.Limit)
 			}
 			row[5] = mebibytes(e.peak())
 			row[6] = fmt.Sprintf("%.1f s", e.spread(func(r Run) float64 { return r.StartupSeconds }).Median)
-			row[7], row[8] = fmt.Sprint(len(e.Runs)), strings.Join(e.Settings, " ")
+			row[7] = fmt.Sprint(len(e.Runs))
+			row[8] = strings.Join(e.Settings, " ")
 			if r := e.Runs[0].Report; r != nil && r.Residency != nil {
 				row[8] = fmt.Sprintf("%s, %s, %s", r.Kernels, r.Residency.Mode, counted(int(r.Passes), "pass"))
 			}
 		}
 		rows = append(rows, row)
 	}
+	return markdownTable(rows)
+}
+
+// markdownTable lays out a header and its rows, without the columns that are empty.
+func markdownTable(rows [][]string) string {
 	lines := make([]string, len(rows)+1)
 	for i := range rows[0] {
 		if !slices.ContainsFunc(rows[1:], func(row []string) bool { return row[i] != "" }) {
@@ -127,14 +139,17 @@ func (c *Case) notes() []string {
 		}
 	}
 	if slices.ContainsFunc(c.measured(), func(e *Entry) bool { return e.Summary.Share > 1 }) {
-		notes = append(notes, "A share over 100% means that the limit was measured too low, as on a busy machine, or that the weights fit in a cache.")
+		notes = append(notes, "A share over 100% means that the limit was measured too low, "+
+			"as on a busy machine, or that the weights fit in a cache.")
 	}
 	shared := slices.ContainsFunc(c.measured(), func(e *Entry) bool {
 		r := e.Runs[0].Report
 		return r != nil && r.SharedTokens+r.DuplicateRows > 0
 	})
-	if shared && slices.ContainsFunc(c.Entries, func(e *Entry) bool { return e.Program != us && e.Program != sharing }) {
-		notes = append(notes, "Sluice computes a shared prefix, or a repeated row, once. The peers but "+sharing+" compute it for every row.")
+	recomputes := func(e *Entry) bool { return e.Program != sluiceName && e.Program != sharing }
+	if shared && slices.ContainsFunc(c.Entries, recomputes) {
+		notes = append(notes, "Sluice computes a shared prefix, or a repeated row, once. "+
+			"The peers but "+sharing+" compute it for every row.")
 	}
 	return notes
 }
@@ -151,7 +166,7 @@ func (r *Results) facts() []string {
 	}
 	for _, c := range r.Cases {
 		for _, e := range c.Entries {
-			if e.Program != us && len(e.Runs) > 0 {
+			if e.Program != sluiceName && len(e.Runs) > 0 {
 				kernels = append(kernels, e.Program+": "+cmp.Or(e.Runs[0].Kernels, "unknown"))
 			}
 		}

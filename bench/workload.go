@@ -50,7 +50,8 @@ func NamedWorkload(name string) (Workload, error) {
 // vocabulary has tokens. With more Rows, the first ones stay the same.
 func (w Workload) Write(dst io.Writer, vocabulary int, seed uint64) error {
 	if vocabulary < 1 || w.Rows < 0 || w.SharedTokens < 0 || w.MinTokens < 1 || w.MaxTokens < w.MinTokens {
-		return fmt.Errorf("cannot write workload %+v with a vocabulary of %d: each row needs a token of its own, and no size may be negative", w, vocabulary)
+		return fmt.Errorf("cannot write workload %+v with a vocabulary of %d: "+
+			"each row needs a token of its own, and no size may be negative", w, vocabulary)
 	}
 	r := rand.New(rand.NewPCG(seed, 0))
 	var row struct {
@@ -62,7 +63,8 @@ func (w Workload) Write(dst io.Writer, vocabulary int, seed uint64) error {
 		}
 	}
 	draw(w.SharedTokens)
-	firsts, buffered := r.Perm(vocabulary), bufio.NewWriter(dst)
+	firsts := r.Perm(vocabulary)
+	buffered := bufio.NewWriter(dst)
 	lines := json.NewEncoder(buffered)
 	for i := range w.Rows {
 		row.IDs = append(row.IDs[:w.SharedTokens], firsts[i%vocabulary])

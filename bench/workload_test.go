@@ -43,7 +43,8 @@ func TestNamedWorkloads(t *testing.T) {
 			t.Fatalf("%s is %+v: %v", name, w, err)
 		}
 		const vocabulary = 2100
-		prompts, firsts := promptsOf(t, w, vocabulary), map[int]bool{}
+		prompts := promptsOf(t, w, vocabulary)
+		firsts := map[int]bool{}
 		for _, p := range prompts {
 			if len(p) < want.shortest || len(p) > want.longest || slices.Min(p) < 0 || slices.Max(p) >= vocabulary ||
 				!slices.Equal(p[:want.shared], prompts[0][:want.shared]) {
@@ -66,7 +67,8 @@ func TestLengthsCoverTheirRangeInASmallVocabulary(t *testing.T) {
 		lengths = append(lengths, len(p))
 	}
 	slices.Sort(lengths)
-	if lengths = slices.Compact(lengths); !slices.Equal(lengths, []int{1, 2, 3}) {
+	lengths = slices.Compact(lengths)
+	if !slices.Equal(lengths, []int{1, 2, 3}) {
 		t.Errorf("the lengths are %v", lengths)
 	}
 }
@@ -75,14 +77,19 @@ func TestRowsFollowFromTheSeed(t *testing.T) {
 	few := Workload{Rows: 5, SharedTokens: 3, MinTokens: 2, MaxTokens: 9}
 	more := few
 	more.Rows = 20
-	if text := textOf(t, few, 100, 7); !strings.HasPrefix(textOf(t, more, 100, 7), text) || text == textOf(t, few, 100, 8) {
+	text := textOf(t, few, 100, 7)
+	if !strings.HasPrefix(textOf(t, more, 100, 7), text) || text == textOf(t, few, 100, 8) {
 		t.Error("the first rows must depend on the seed, and not on the number of rows")
 	}
 }
 
 func TestWriteErrors(t *testing.T) {
 	good := Workload{Rows: 1, MinTokens: 1, MaxTokens: 1}
-	for _, w := range []Workload{{Rows: 1}, {Rows: 1, MinTokens: 2, MaxTokens: 1}, {Rows: 1, SharedTokens: -1, MinTokens: 1, MaxTokens: 1}} {
+	for _, w := range []Workload{
+		{Rows: 1},
+		{Rows: 1, MinTokens: 2, MaxTokens: 1},
+		{Rows: 1, SharedTokens: -1, MinTokens: 1, MaxTokens: 1},
+	} {
 		if w.Write(io.Discard, 10, 0) == nil {
 			t.Errorf("%+v was written", w)
 		}

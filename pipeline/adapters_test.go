@@ -43,11 +43,13 @@ func TestAdaptersKeepOrderAndBackpressure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := pipeline.New()
 		in, words := pipeline.NewInlet[string](p, "in")
-		out := pipeline.NewOutlet(p, "out", pipeline.Map(p, "length", words, 2, 0, func(_ context.Context, w string) (int, error) { return len(w), nil }))
+		length := func(_ context.Context, w string) (int, error) { return len(w), nil }
+		out := pipeline.NewOutlet(p, "out", pipeline.Map(p, "length", words, 2, 0, length))
 		done := start(t.Context(), p)
 		var taken atomic.Int64
 		go pour(in, &taken, strings.Fields("a bb ccc dddd e ff ggg")...)
-		if synctest.Wait(); taken.Load() != 4 {
+		synctest.Wait()
+		if taken.Load() != 4 {
 			t.Errorf("%d items were taken with nobody reading, and the stages have hands for 4", taken.Load())
 		}
 		if got, err := gather(out), done(); err != nil || !slices.Equal(got, []any{1, 2, 3, 4, 1, 2, 3}) {
@@ -58,7 +60,8 @@ func TestAdaptersKeepOrderAndBackpressure(t *testing.T) {
 
 func TestAwaitCompletionWaitsForTheLastStage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, sum := pipeline.New(), 0
+		p := pipeline.New()
+		sum := 0
 		in, numbers := pipeline.NewInlet[int](p, "in")
 		pipeline.Sink(p, "add", numbers, func(_ context.Context, n int) error {
 			time.Sleep(time.Second)
@@ -68,7 +71,8 @@ func TestAwaitCompletionWaitsForTheLastStage(t *testing.T) {
 		var to sink = in
 		done := start(t.Context(), p)
 		pour(to, new(atomic.Int64), 1, 2, 3)
-		if to.AwaitCompletion(); sum != 6 || done() != nil {
+		to.AwaitCompletion()
+		if sum != 6 || done() != nil {
 			t.Errorf("the sum was %d on completion", sum)
 		}
 	})
@@ -92,8 +96,11 @@ func TestAnInletDrainsAfterACancel(t *testing.T) {
 		cancel()
 		in.AwaitCompletion()
 		synctest.Wait()
-		if rest, err := gather(out), done(); !errors.Is(err, context.Canceled) || len(rest) > 0 || taken.Load() != 100 || released.Load() != 99 {
-			t.Errorf("%v, with %d items taken, %d released and %d more delivered", err, taken.Load(), released.Load(), len(rest))
+		rest := gather(out)
+		err := done()
+		if !errors.Is(err, context.Canceled) || len(rest) > 0 || taken.Load() != 100 || released.Load() != 99 {
+			t.Errorf("%v, with %d items taken, %d released and %d more delivered",
+				err, taken.Load(), released.Load(), len(rest))
 		}
 	})
 }
@@ -104,7 +111,9 @@ func TestAnInletRefusesAnotherType(t *testing.T) {
 	out := pipeline.NewOutlet(p, "out", words)
 	done := start(t.Context(), p)
 	go pour[any](in, new(atomic.Int64), 7, "after")
-	if got, err := gather(out), done(); len(got) > 0 || err == nil || err.Error() != "in: got an item of type int, and takes string" {
+	got := gather(out)
+	err := done()
+	if len(got) > 0 || err == nil || err.Error() != "in: got an item of type int, and takes string" {
 		t.Errorf("got %v, %v", got, err)
 	}
 	in.AwaitCompletion()

@@ -14,8 +14,8 @@ type Credits struct {
 
 	mu    sync.Mutex
 	held  int64
-	queue []request       // oldest first
-	spare []chan struct{} // empty signals, kept so that waiting allocates nothing
+	queue []request       // The oldest request is first.
+	spare []chan struct{} // These empty signals are kept so that waiting allocates nothing.
 }
 
 type request struct {
@@ -48,7 +48,7 @@ func (c *Credits) Acquire(s *Stage, n int64) error {
 	defer c.mu.Unlock()
 	if err != nil {
 		select {
-		case <-granted: // the grant crossed with the cancellation
+		case <-granted: // The grant crossed with the cancellation.
 			c.held -= n
 		default:
 			c.queue = slices.DeleteFunc(c.queue, func(r request) bool { return r.granted == granted })
@@ -92,7 +92,8 @@ func (c *Credits) enqueue(n int64) chan struct{} {
 	defer c.mu.Unlock()
 	var granted chan struct{}
 	if last := len(c.spare) - 1; last >= 0 {
-		granted, c.spare = c.spare[last], c.spare[:last]
+		granted = c.spare[last]
+		c.spare = c.spare[:last]
 	} else {
 		granted = make(chan struct{}, 1)
 	}

@@ -20,7 +20,8 @@ func TestCreditsAreGrantedInOrder(t *testing.T) {
 
 		credits := pipeline.NewCredits(4)
 		p := pipeline.New()
-		began, got := time.Now(), make([]int, len(sizes))
+		began := time.Now()
+		got := make([]int, len(sizes))
 		for i, n := range sizes {
 			p.Go("user", func(s *pipeline.Stage) error {
 				time.Sleep(time.Duration(i) * time.Second)

@@ -80,7 +80,7 @@ func ExamplePipeline_Go() {
 				return err
 			}
 			if !ok {
-				words.Close() // only on success, so not deferred
+				words.Close() // This is for success only, so it is not deferred.
 				return nil
 			}
 			for word := range strings.FieldsSeq(line) {

@@ -22,20 +22,28 @@ func Source[T any](p *Pipeline, name string, capacity int, f func(s *Stage, emit
 // A worker that finishes out of turn waits, as blocked, so the stage and its
 // output never hold more than workers+capacity items. Map panics if workers is
 // less than one.
-func Map[T, U any](p *Pipeline, name string, in *Chan[T], workers, capacity int, f func(context.Context, T) (U, error)) *Chan[U] {
+func Map[T, U any](
+	p *Pipeline,
+	name string,
+	in *Chan[T],
+	workers, capacity int,
+	f func(context.Context, T) (U, error),
+) *Chan[U] {
 	if workers < 1 {
 		panic(fmt.Sprintf("pipeline: stage %q has %d workers; it needs at least 1", name, workers))
 	}
 	m := &mapper[T, U]{
-		in: in, out: NewChan[U](p, capacity), f: f,
-		door:  make(chan struct{}, 1),
-		turns: make([]chan struct{}, workers),
+		in:         in,
+		out:        NewChan[U](p, capacity),
+		f:          f,
+		mayReceive: make(chan struct{}, 1),
+		maySend:    make([]chan struct{}, workers),
 	}
-	for i := range m.turns {
-		m.turns[i] = make(chan struct{}, 1)
+	for i := range m.maySend {
+		m.maySend[i] = make(chan struct{}, 1)
 	}
-	m.door <- struct{}{}
-	m.turns[0] <- struct{}{}
+	m.mayReceive <- struct{}{}
+	m.maySend[0] <- struct{}{}
 	p.add(&Stage{name: name, workers: workers, output: m.out, work: m.work})
 	return m.out
 }
@@ -47,20 +55,21 @@ type mapper[T, U any] struct {
 	out *Chan[U]
 	f   func(context.Context, T) (U, error)
 
-	door  chan struct{}   // its one token is the right to receive and to use next
-	next  int             // the ticket of the next item
-	turns []chan struct{} // a token in turns[t] lets the holder of ticket t send
+	mayReceive chan struct{}   // Its one token is the right to receive an item and take a ticket.
+	next       int             // The next item gets this ticket.
+	maySend    []chan struct{} // A token at index t lets the holder of ticket t send.
 }
 
 func (m *mapper[T, U]) work(s *Stage) error {
 	for {
-		if err := s.await(m.door, starved); err != nil {
+		if err := s.await(m.mayReceive, starved); err != nil {
 			return err
 		}
 		v, ok, err := m.in.Recv(s)
-		ticket, following := m.next, (m.next+1)%len(m.turns)
+		ticket := m.next
+		following := (m.next + 1) % len(m.maySend)
 		m.next = following
-		m.door <- struct{}{}
+		m.mayReceive <- struct{}{}
 		if !ok {
 			return err
 		}
@@ -70,14 +79,14 @@ func (m *mapper[T, U]) work(s *Stage) error {
 			return err
 		}
 
-		if err := s.await(m.turns[ticket], blocked); err != nil {
+		if err := s.await(m.maySend[ticket], blocked); err != nil {
 			s.p.drop(result)
 			return err
 		}
 		if err := m.out.Send(s, result); err != nil {
 			return err
 		}
-		m.turns[following] <- struct{}{}
+		m.maySend[following] <- struct{}{}
 	}
 }
 

@@ -132,7 +132,8 @@ func runLoopTrial(t *testing.T, random *rand.Rand) {
 	pipeline.Sink(p, "sink", results, func(_ context.Context, got turn) error {
 		round := min(lt.lastRound[left], lt.failRound[left])
 		failed := got.Failure() != nil
-		if got.Index != left || got.Value.index != left || got.Round != round || failed != (round == lt.failRound[left]) {
+		if got.Index != left || got.Value.index != left || got.Round != round ||
+			failed != (round == lt.failRound[left]) {
 			t.Errorf("result %d is %+v of item %d, want round %d", left, got, got.Value.index, round)
 		}
 		if err := lt.step("sink", left, 0); err != nil {

@@ -22,10 +22,11 @@ func TestMapKeepsOrder(t *testing.T) {
 			var l ledger
 			p := pipeline.New()
 			in := l.source(p, rng.IntN(3), upTo(n)...)
-			got := collect(p, pipeline.Map(p, "map", in, 1+rng.IntN(8), rng.IntN(3), func(_ context.Context, it *item) (*item, error) {
+			delay := func(_ context.Context, it *item) (*item, error) {
 				time.Sleep(time.Duration(delays[it.index]))
 				return it, nil
-			}))
+			}
+			got := collect(p, pipeline.Map(p, "map", in, 1+rng.IntN(8), rng.IntN(3), delay))
 			mustRun(t, p)
 			if !slices.Equal(*got, upTo(n)) {
 				t.Errorf("seed %d: got %v", seed, *got)
@@ -41,10 +42,11 @@ func TestMapHoldsAtMostWorkersPlusCapacity(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		var inputs, results ledger
 		p := pipeline.New()
-		pipeline.Map(p, "map", inputs.source(p, 10, upTo(100)...), workers, capacity, func(_ context.Context, it *item) (*item, error) {
+		trade := func(_ context.Context, it *item) (*item, error) {
 			it.Release()
 			return results.make(it.index), nil
-		})
+		}
+		pipeline.Map(p, "map", inputs.source(p, 10, upTo(100)...), workers, capacity, trade)
 		wait := start(ctx, p)
 		synctest.Wait()
 		if got := results.made(); got != workers+capacity {
@@ -62,7 +64,8 @@ func TestMapHoldsAtMostWorkersPlusCapacity(t *testing.T) {
 func TestReorderSortsAnyPermutation(t *testing.T) {
 	for n := range 100 {
 		indexes := upTo(n)
-		rand.New(rand.NewPCG(uint64(n), 0)).Shuffle(n, func(i, j int) { indexes[i], indexes[j] = indexes[j], indexes[i] })
+		rng := rand.New(rand.NewPCG(uint64(n), 0))
+		rng.Shuffle(n, func(i, j int) { indexes[i], indexes[j] = indexes[j], indexes[i] })
 		var l ledger
 		p := pipeline.New()
 		got := collect(p, pipeline.Reorder(p, "reorder", l.source(p, 1, indexes...), 1, indexOf))
@@ -106,7 +109,7 @@ func (bulky) Release() {}
 func TestNoAllocationPerItem(t *testing.T) {
 	const warmUp, measured = 2000, 20000
 	p := pipeline.New()
-	credits := pipeline.NewCredits(8) // few enough that Acquire waits too
+	credits := pipeline.NewCredits(8) // These are few enough that Acquire waits too.
 	made := pipeline.Source(p, "source", 2, func(s *pipeline.Stage, emit func(bulky) error) error {
 		for i := range int64(warmUp + measured + 8) {
 			if err := s.Idle(func() error { return credits.Acquire(s, 1) }); err != nil {
@@ -149,7 +152,8 @@ func BenchmarkMap(b *testing.B) {
 		}
 		return nil
 	})
-	pipeline.Sink(p, "sink", pipeline.Map(p, "map", made, 4, 16, identity), func(context.Context, int) error { return nil })
+	mapped := pipeline.Map(p, "map", made, 4, 16, identity)
+	pipeline.Sink(p, "sink", mapped, func(context.Context, int) error { return nil })
 	if err := p.Run(b.Context()); err != nil {
 		b.Fatal(err)
 	}

@@ -14,14 +14,14 @@ type Pipeline struct {
 	mu       sync.Mutex
 	stages   []*Stage
 	chans    []interface{ drain() }
-	watchers []*func(Activity) // for stages that are yet to be added
+	watchers []*func(Activity) // Stages that are added later get these.
 	started  bool
-	ended    chan struct{} // is closed as Run returns
+	ended    chan struct{} // This is closed as Run returns.
 
 	// This names the loop whose body is being built, if there is one.
 	openLoop *string
 
-	// Set by Run before any stage starts.
+	// Run sets these before any stage starts.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 }
@@ -64,7 +64,10 @@ func (p *Pipeline) add(s *Stage) {
 	if p.started {
 		panic(fmt.Sprintf("pipeline: stage %q added after Run", s.name))
 	}
-	s.p, s.clock.index, s.clock.name, s.clock.watchers = p, len(p.stages), s.name, slices.Clone(p.watchers)
+	s.p = p
+	s.clock.index = len(p.stages)
+	s.clock.name = s.name
+	s.clock.watchers = slices.Clone(p.watchers)
 	p.stages = append(p.stages, s)
 }
 
@@ -135,9 +138,9 @@ var errGoexit = errors.New("stage called runtime.Goexit")
 
 // A PanicError reports a panic in a stage.
 type PanicError struct {
-	Stage string // the stage's name, or "release" for a panic in an item's Release
-	Value any    // what was passed to panic
-	Stack []byte // the goroutine's stack at the panic
+	Stage string // This is the stage's name, or "release" for a panic in an item's Release.
+	Value any    // This was passed to panic.
+	Stack []byte // This is the goroutine's stack at the panic.
 }
 
 func (e *PanicError) Error() string {

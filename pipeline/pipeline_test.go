@@ -31,7 +31,8 @@ func TestRunReturnsTheFirstErrorAfterEveryStageHasEnded(t *testing.T) {
 			return errors.New("a later error")
 		})
 		err := p.Run(t.Context())
-		if _, ok := errors.AsType[*fs.PathError](err); !ok || !errors.Is(err, errBoom) || err.Error() != "open: read x: boom" {
+		_, ok := errors.AsType[*fs.PathError](err)
+		if !ok || !errors.Is(err, errBoom) || err.Error() != "open: read x: boom" {
 			t.Errorf("Run = %v, want the first stage's error under its name", err)
 		}
 		if !ended {
@@ -73,14 +74,25 @@ func TestPanicBecomesAnError(t *testing.T) {
 func TestMisuseIsReported(t *testing.T) {
 	tests := map[string]func(*pipeline.Pipeline, *pipeline.Stage) error{
 		"Run called twice": func(p *pipeline.Pipeline, s *pipeline.Stage) error { return p.Run(s.Context()) },
-		"added after Run":  func(p *pipeline.Pipeline, _ *pipeline.Stage) error { p.Go("late", explode); return nil },
+		"added after Run": func(p *pipeline.Pipeline, _ *pipeline.Stage) error {
+			p.Go("late", explode)
+			return nil
+		},
 		"has 0 workers": func(p *pipeline.Pipeline, _ *pipeline.Stage) error {
 			pipeline.Map(p, "idle", pipeline.NewChan[int](p, 0), 0, 0, identity)
 			return nil
 		},
-		"pool of 0":       func(*pipeline.Pipeline, *pipeline.Stage) error { pipeline.NewCredits(0); return nil },
-		"only 0 are held": func(*pipeline.Pipeline, *pipeline.Stage) error { pipeline.NewCredits(1).Release(1); return nil },
-		"negative":        func(_ *pipeline.Pipeline, s *pipeline.Stage) error { return pipeline.NewCredits(1).Acquire(s, -1) },
+		"pool of 0": func(*pipeline.Pipeline, *pipeline.Stage) error {
+			pipeline.NewCredits(0)
+			return nil
+		},
+		"only 0 are held": func(*pipeline.Pipeline, *pipeline.Stage) error {
+			pipeline.NewCredits(1).Release(1)
+			return nil
+		},
+		"negative": func(_ *pipeline.Pipeline, s *pipeline.Stage) error {
+			return pipeline.NewCredits(1).Acquire(s, -1)
+		},
 	}
 	for want, misuse := range tests {
 		p := pipeline.New()
@@ -119,10 +131,16 @@ func TestFailedSourceIsNotACleanEnd(t *testing.T) {
 // The bubble fails the test if a goroutine is left behind.
 func TestAnyFailureReleasesEveryItemOnce(t *testing.T) {
 	failures := map[string]func(context.CancelCauseFunc) error{
-		"error":  func(context.CancelCauseFunc) error { return errBoom },
-		"panic":  func(context.CancelCauseFunc) error { panic(errBoom) },
-		"Goexit": func(context.CancelCauseFunc) error { runtime.Goexit(); return nil },
-		"cancel": func(cancel context.CancelCauseFunc) error { cancel(errBoom); return nil },
+		"error": func(context.CancelCauseFunc) error { return errBoom },
+		"panic": func(context.CancelCauseFunc) error { panic(errBoom) },
+		"Goexit": func(context.CancelCauseFunc) error {
+			runtime.Goexit()
+			return nil
+		},
+		"cancel": func(cancel context.CancelCauseFunc) error {
+			cancel(errBoom)
+			return nil
+		},
 	}
 	for _, stage := range []string{"source", "map", "reorder", "sink"} {
 		for how, fail := range failures {
@@ -144,7 +162,8 @@ func runToFailure(t *testing.T, rng *rand.Rand, failing string, fail func(contex
 	const n = 40
 	ctx, cancel := context.WithCancelCause(t.Context())
 	defer cancel(nil)
-	failAt, delays := rng.Int64N(n), rng.Perm(n)
+	failAt := rng.Int64N(n)
+	delays := rng.Perm(n)
 	visit := func(stage string, index int64) error {
 		time.Sleep(time.Duration(delays[(int(index)+len(stage))%n] % 4))
 		if stage == failing && index == failAt {
@@ -167,13 +186,14 @@ func runToFailure(t *testing.T, rng *rand.Rand, failing string, fail func(contex
 		}
 		return nil
 	})
-	mapped := pipeline.Map(p, "map", made, 1+rng.IntN(5), rng.IntN(4), func(_ context.Context, it *item) (*item, error) {
+	trade := func(_ context.Context, it *item) (*item, error) {
 		if err := visit("map", it.index); err != nil {
-			return it, err // the pipeline must not release it as a result too
+			return it, err // The pipeline must not release it as a result too.
 		}
 		it.Release()
 		return l.make(it.index), nil
-	})
+	}
+	mapped := pipeline.Map(p, "map", made, 1+rng.IntN(5), rng.IntN(4), trade)
 	sorted := pipeline.Reorder(p, "reorder", mapped, rng.IntN(4), func(it *item) int64 {
 		if err := visit("reorder", it.index); err != nil {
 			panic(err)

@@ -75,7 +75,8 @@ func (h *indexHeap[T]) add(index int64, item T) {
 }
 
 func (h *indexHeap[T]) takeFirst() T {
-	first, last := (*h)[0].item, len(*h)-1
+	first := (*h)[0].item
+	last := len(*h) - 1
 	(*h)[0] = (*h)[last]
 	clear((*h)[last:])
 	*h = (*h)[:last]

@@ -12,7 +12,7 @@ type Stage struct {
 	p       *Pipeline
 	name    string
 	workers int
-	work    func(*Stage) error // run by each worker
+	work    func(*Stage) error // Each worker runs this.
 	output  interface{ Close() }
 
 	sent, received atomic.Int64

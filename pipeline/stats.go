@@ -21,7 +21,7 @@ type Stats struct {
 
 // An Activity is what a stage's workers are doing from a moment on.
 type Activity struct {
-	Stage int // its place in [Pipeline.Stats]
+	Stage int // This is its place in [Pipeline.Stats].
 	Name  string
 	Since time.Time
 	// These count workers. All are zero once the stage has ended.
@@ -60,9 +60,9 @@ const (
 // nothing for it.
 type clock struct {
 	mu      sync.Mutex
-	workers int       // zero unless the stage is running
-	since   time.Time // the totals are complete up to here
-	waiting [2]int    // goroutines now waiting, by waitKind
+	workers int       // This is zero unless the stage is running.
+	since   time.Time // The totals are complete up to this moment.
+	waiting [2]int    // This counts the goroutines now waiting, by waitKind.
 	waited  [2]time.Duration
 	busy    time.Duration
 
@@ -97,7 +97,8 @@ func (c *clock) change(f func()) {
 func (c *clock) activity(workers int) Activity {
 	a := Activity{Stage: c.index, Name: c.name, Since: c.since}
 	if workers > 0 {
-		a.Starved, a.Blocked = c.waiting[starved], c.waiting[blocked]
+		a.Starved = c.waiting[starved]
+		a.Blocked = c.waiting[blocked]
 		a.Busy = max(0, workers-a.Starved-a.Blocked)
 	}
 	return a
@@ -107,7 +108,8 @@ func (c *clock) addWatcher(f *func(Activity)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.advance()
-	if c.watchers = append(c.watchers, f); c.workers > 0 {
+	c.watchers = append(c.watchers, f)
+	if c.workers > 0 {
 		(*f)(c.activity(c.workers))
 	}
 }
@@ -117,7 +119,8 @@ func (c *clock) removeWatcher(f *func(Activity)) {
 	defer c.mu.Unlock()
 	c.advance()
 	if i := slices.Index(c.watchers, f); i >= 0 {
-		if c.watchers = slices.Delete(c.watchers, i, i+1); c.workers > 0 {
+		c.watchers = slices.Delete(c.watchers, i, i+1)
+		if c.workers > 0 {
 			(*f)(c.activity(0))
 		}
 	}

@@ -97,7 +97,8 @@ func TestStatsNeverFallDuringARun(t *testing.T) {
 	for last[2].Items < n && !t.Failed() {
 		now := p.Stats()
 		for i, s := range now {
-			if was := last[i]; s.Items < was.Items || s.Busy < was.Busy || s.Starved < was.Starved || s.Blocked < was.Blocked {
+			was := last[i]
+			if s.Items < was.Items || s.Busy < was.Busy || s.Starved < was.Starved || s.Blocked < was.Blocked {
 				t.Errorf("%+v came after %+v", s, was)
 			}
 		}

@@ -35,7 +35,8 @@ func (c Command) With(arguments ...any) Command {
 func (c Command) Output(ctx context.Context) ([]byte, error) {
 	var said bytes.Buffer
 	process := exec.CommandContext(ctx, c[0], c[1:]...)
-	process.Stderr, process.WaitDelay = &said, 5*time.Second
+	process.Stderr = &said
+	process.WaitDelay = 5 * time.Second
 	// A peer that was killed could not stop a child of its own.
 	process.Cancel = func() error { return process.Process.Signal(os.Interrupt) }
 	out, err := process.Output()

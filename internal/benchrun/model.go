@@ -16,10 +16,10 @@ import (
 // A Model is an open checkpoint, with the sizes that benchmarks need.
 type Model struct {
 	*loader.Checkpoint
-	Bytes                 int64 // of all its tensors
-	PassBytes, PassValues int64 // that even a pass of one token reads
+	Bytes                 int64 // This is the size of all its tensors.
+	PassBytes, PassValues int64 // Even a pass of one token reads this much.
 	Vocabulary            int
-	MainType              loader.Type // of the most bytes
+	MainType              loader.Type // This type has the most bytes.
 	GGUF                  bool
 }
 
@@ -39,12 +39,16 @@ func Open(ctx context.Context, name string) (*Model, error) {
 			values *= int64(n)
 		}
 		read, of := m.shareRead(t.Name)
-		m.Bytes, m.PassBytes, m.PassValues = m.Bytes+t.Bytes, m.PassBytes+t.Bytes*read/of, m.PassValues+values*read/of
-		if byType[t.Type] += t.Bytes; byType[t.Type] > byType[m.MainType] {
+		m.Bytes = m.Bytes + t.Bytes
+		m.PassBytes = m.PassBytes + t.Bytes*read/of
+		m.PassValues = m.PassValues + values*read/of
+		byType[t.Type] += t.Bytes
+		if byType[t.Type] > byType[m.MainType] {
 			m.MainType = t.Type
 		}
 	}
-	if m.Vocabulary = int(m.count("vocab_size")); m.Vocabulary == 0 {
+	m.Vocabulary = int(m.count("vocab_size"))
+	if m.Vocabulary == 0 {
 		return nil, errors.Join(fmt.Errorf("model %s has no vocab_size", name), c.Close())
 	}
 	return m, nil

@@ -9,7 +9,7 @@ import (
 
 func TestAPassReadsNoTableAndOnlyRoutedExperts(t *testing.T) {
 	for name, want := range map[string]struct {
-		unread int64 // bytes
+		unread int64 // This is in bytes.
 		main   loader.Type
 	}{
 		"models/gqa":         {0, loader.BF16},

@@ -22,11 +22,11 @@ import (
 
 // A Bench is one model to measure.
 type Bench struct {
-	Command string // the sluice program
+	Command string // This is the sluice program.
 	Model   string
-	Folder  string   // for workloads, outputs and the pack
-	Rows    int      // bounds each workload; 0 for no bound
-	Flags   []string // for every run
+	Folder  string   // Workloads, outputs and the pack go here.
+	Rows    int      // No workload has more rows than this, unless it is 0.
+	Flags   []string // Every run gets these.
 	Print   func(line string)
 
 	model *benchrun.Model
@@ -35,7 +35,8 @@ type Bench struct {
 // Run measures the named parts. It fails if a run breaks a promise: other bits,
 // or more memory than its budget. Speeds are only reported.
 func (b *Bench) Run(ctx context.Context, parts []string) (err error) {
-	if b.model, err = benchrun.Open(ctx, b.Model); err != nil {
+	b.model, err = benchrun.Open(ctx, b.Model)
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, b.model.Close()) }()
@@ -67,9 +68,11 @@ func (b *Bench) job(w *bench.Workload) (job, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := job{"-m", b.Model, "-i", f.Name(), "--column", "ids", "--ignore-eos", "--token-ids", "--logprobs", "--keep", "",
+	j := job{"-m", b.Model, "-i", f.Name(), "--column", "ids",
+		"--ignore-eos", "--token-ids", "--logprobs", "--keep", "",
 		"-o", filepath.Join(b.Folder, "out.jsonl"), "--overwrite"}
-	return append(j.With("--max-tokens", w.OutputTokens), b.Flags...), errors.Join(w.Write(f, b.model.Vocabulary, 0), f.Close())
+	j = append(j.With("--max-tokens", w.OutputTokens), b.Flags...)
+	return j, errors.Join(w.Write(f, b.model.Vocabulary, 0), f.Close())
 }
 
 func (b *Bench) command(verb string, j job) benchrun.Command {
@@ -88,8 +91,8 @@ func (b *Bench) plan(ctx context.Context, j job) (*prefetch.Plan, error) {
 // A run is what one generate did.
 type run struct {
 	*sluice.Report
-	output []byte // ids and log-probabilities, as JSON Lines
-	cached string // the share of the checkpoint that it left in the page cache
+	output []byte // This has the ids and log-probabilities, as JSON Lines.
+	cached string // The run left this share of the checkpoint in the page cache.
 }
 
 func (b *Bench) generate(ctx context.Context, j job) (r run, err error) {
@@ -98,7 +101,8 @@ func (b *Bench) generate(ctx context.Context, j job) (r run, err error) {
 			return r, err
 		}
 	}
-	if r.Report, err = b.command("generate", j).Report(ctx, b.Folder); err != nil {
+	r.Report, err = b.command("generate", j).Report(ctx, b.Folder)
+	if err != nil {
 		return r, err
 	}
 	r.output, err = os.ReadFile(filepath.Join(b.Folder, "out.jsonl"))

@@ -23,7 +23,8 @@ func (b *Bench) compare(ctx context.Context, workload string, rows int, fraction
 	if err != nil {
 		return err
 	}
-	w.Rows, w.OutputTokens = rows, max(w.OutputTokens, 1) // prefill is score's prompts, with one draw each
+	w.Rows = rows
+	w.OutputTokens = max(w.OutputTokens, 1) // Prefill is score's prompts, with one token drawn for each.
 	j, err := b.job(&w)
 	if err != nil {
 		return err
@@ -32,7 +33,8 @@ func (b *Bench) compare(ctx context.Context, workload string, rows int, fraction
 	if err != nil {
 		return err
 	}
-	b.printf("%s, %d rows, resident and in 1/%d of the checkpoint's %s", workload, w.Rows, fraction, size.Format(b.model.Bytes))
+	b.printf("%s, %d rows, resident and in 1/%d of the checkpoint's %s",
+		workload, w.Rows, fraction, size.Format(b.model.Bytes))
 	if b.model.Bytes/fraction < roomy.Minimum {
 		b.printf("  not run: that is under the minimum of %s", size.Format(roomy.Minimum))
 		return nil
@@ -43,24 +45,31 @@ func (b *Bench) compare(ctx context.Context, workload string, rows int, fraction
 		if err != nil {
 			return err
 		}
-		if runs[i], err = b.generate(ctx, j); err != nil {
+		runs[i], err = b.generate(ctx, j)
+		if err != nil {
 			return err
 		}
 		b.show(string(runs[i].Residency.Mode), runs[i])
-		b.printf("  %-10s plan said %.1f s (%+.0f%%)", "", plan.Forecast.Seconds, 100*(plan.Forecast.Seconds/runs[i].Seconds-1))
+		forecast := plan.Forecast.Seconds
+		b.printf("  %-10s plan said %.1f s (%+.0f%%)", "", forecast, 100*(forecast/runs[i].Seconds-1))
 	}
-	resident, streamed := runs[0], runs[1]
-	flops, disk := float64(resident.MatrixFLOPs)/resident.Seconds, streamed.Residency.Transfers[prefetch.DiskToHost]
-	b.printf("  streamed is %.1f%% of resident, waits for weights %.1f%% of the time, and leaves %s of them in the page cache",
+	resident := runs[0]
+	streamed := runs[1]
+	flops := float64(resident.MatrixFLOPs) / resident.Seconds
+	disk := streamed.Residency.Transfers[prefetch.DiskToHost]
+	b.printf("  streamed is %.1f%% of resident, waits for weights %.1f%% of the time, "+
+		"and leaves %s of them in the page cache",
 		100*resident.Seconds/streamed.Seconds, 100*streamed.Residency.StallSeconds/streamed.Seconds, streamed.cached)
+	diskRate := float64(disk.Bytes) / disk.BusySeconds
 	b.printf("  resident does %.0f GFLOP/s, which is %.0f times the disk's %.0f MB/s; the disk was %.0f%% busy",
-		flops/1e9, flops/(float64(disk.Bytes)/disk.BusySeconds), float64(disk.Bytes)/disk.BusySeconds/1e6, 100*disk.BusySeconds/streamed.Seconds)
+		flops/1e9, flops/diskRate, diskRate/1e6, 100*disk.BusySeconds/streamed.Seconds)
 	return agree(resident, streamed)
 }
 
 func (b *Bench) show(label string, r run) {
-	b.printf("  %-10s %.1f s (and %.1f to start), %.1f tokens/s, %d passes of %d tokens, peak %s of %s", label, r.Seconds, r.StartupSeconds,
-		r.TokensPerSecond(), r.Passes, r.ComputedTokens/max(r.Passes, 1), size.Format(r.PeakRSSBytes), size.Format(r.Residency.BudgetBytes))
+	b.printf("  %-10s %.1f s (and %.1f to start), %.1f tokens/s, %d passes of %d tokens, peak %s of %s",
+		label, r.Seconds, r.StartupSeconds, r.TokensPerSecond(), r.Passes, r.ComputedTokens/max(r.Passes, 1),
+		size.Format(r.PeakRSSBytes), size.Format(r.Residency.BudgetBytes))
 }
 
 // sweep runs at budgets from the minimum up to one that holds the whole model.
@@ -95,7 +104,8 @@ func (b *Bench) sweep(ctx context.Context) error {
 			return err
 		}
 		b.printf("  %-10s %s of the checkpoint in the page cache", "", r.cached)
-		if last = r; budget > 2*b.model.Bytes+plan.Minimum {
+		last = r
+		if budget > 2*b.model.Bytes+plan.Minimum {
 			break
 		}
 		budget += max(budget*int64(i+1)/4, 8*size.MiB)
@@ -115,7 +125,8 @@ func (b *Bench) pack(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	b.printf("a pack is %.1f%% of the weights; streaming all of them at %.0f MB/s", 100*float64(info.Size())/float64(b.model.Bytes), readLimit/1e6)
+	b.printf("a pack is %.1f%% of the weights; streaming all of them at %.0f MB/s",
+		100*float64(info.Size())/float64(b.model.Bytes), readLimit/1e6)
 	j, err := b.job(&bench.Workload{Rows: 4, MinTokens: 16, MaxTokens: 16, OutputTokens: 4})
 	if err != nil {
 		return err
@@ -132,7 +143,8 @@ func (b *Bench) pack(ctx context.Context) error {
 	}
 	b.show("packed", packed)
 	unpack := packed.Residency.Transfers[prefetch.Unpack]
-	b.printf("  the pack is %.2f times as fast, and decodes at %.2f GB/s a core", plain.Seconds/packed.Seconds, float64(unpack.Bytes)/unpack.Seconds/1e9)
+	b.printf("  the pack is %.2f times as fast, and decodes at %.2f GB/s a core",
+		plain.Seconds/packed.Seconds, float64(unpack.Bytes)/unpack.Seconds/1e9)
 	return errors.Join(agree(plain, packed), os.Remove(path))
 }
 
@@ -148,7 +160,8 @@ func (b *Bench) sharing(ctx context.Context) error {
 	b.printf("label, %d rows, with prefix sharing on and off", w.Rows)
 	var runs [2]run
 	for i, setting := range []string{"on", "off"} {
-		if runs[i], err = b.generate(ctx, j.With("--prefix-sharing", setting)); err != nil {
+		runs[i], err = b.generate(ctx, j.With("--prefix-sharing", setting))
+		if err != nil {
 			return err
 		}
 		b.show(setting, runs[i])
