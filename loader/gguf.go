@@ -5,17 +5,16 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/sluice/sluice/loader/internal/direct"
 	"github.com/sluice/sluice/loader/internal/gguf"
 	"github.com/sluice/sluice/loader/internal/layout"
 )
 
 // isGGUF also knows a file by how it begins, since some programs store it under its hash.
-func isGGUF(path string) bool {
+func isGGUF(from source, path string) bool {
 	if strings.EqualFold(filepath.Ext(path), ".gguf") {
 		return true
 	}
-	f, err := direct.Open(path)
+	f, err := from.openWeights(path)
 	if err != nil {
 		return false
 	}
@@ -28,7 +27,7 @@ func isGGUF(path string) bool {
 func (c *Checkpoint) openGGUF(path string) error {
 	var shards []gguf.File
 	for _, shard := range layout.GGUFShards(path) {
-		f, err := direct.Open(shard)
+		f, err := c.source.openWeights(shard)
 		if err != nil {
 			return err
 		}

@@ -27,7 +27,7 @@ func (c *Checkpoint) openHub(ctx context.Context, repo hub.Repo, o Options) erro
 	if errors.Is(err, ErrNotFound) {
 		// It may be a mistyped path that happens to look like a hub name.
 		if _, statErr := os.Stat(filepath.Dir(c.name)); statErr == nil {
-			return fmt.Errorf("%w; nor is it a file or folder: %s", err, nearest(c.name))
+			return fmt.Errorf("%w; nor is it a file or folder: %s", err, nearest(c.source, c.name))
 		}
 	}
 	if err != nil {

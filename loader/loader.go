@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/dtype"
+	"github.com/sluice/sluice/internal/filehash"
 	"github.com/sluice/sluice/internal/parsecost"
 	"github.com/sluice/sluice/loader/internal/direct"
 	"github.com/sluice/sluice/loader/internal/layout"
@@ -28,6 +29,9 @@ import (
 
 // ErrNotFound is wrapped by the error of Open when the name leads to no model.
 var ErrNotFound = layout.ErrNotFound
+
+// ErrChanged is wrapped by the error of a read from a file that has changed since it was opened.
+var ErrChanged = filehash.ErrChanged
 
 // Type is a tensor's element type, as safetensors or ggml spells it. Types other
 // than the constants are listed as they are.
@@ -73,6 +77,10 @@ type location struct {
 
 // Options adjusts Open. The zero value suits most uses.
 type Options struct {
+	// FS, if set, holds the checkpoint in place of the disk and the hub. Its files must implement
+	// [io.ReaderAt]. An open file's ReadAt and Stat are called from many goroutines, and Stat
+	// follows every read: a new size or modification time fails the read with [ErrChanged].
+	FS fs.FS
 	// Progress is called as each file downloads, from the goroutine that called
 	// Open. The total is -1 while it is unknown.
 	Progress func(file string, done, total int64)
@@ -95,6 +103,7 @@ type Options struct {
 // Checkpoint is an open model.
 type Checkpoint struct {
 	name, revision string
+	source         source
 	files          fs.FS
 	folder         *pinnedFolder    // It is nil for a pack or a GGUF file.
 	unknown        map[string]error // for the small files that a hub model may have and the cache lacks
@@ -124,8 +133,11 @@ func (c *Checkpoint) Revision() string { return c.revision }
 // and the hub could not be asked, gives an error that is not [fs.ErrNotExist].
 func (c *Checkpoint) Files() fs.FS { return c.files }
 
-// Paths lists the weight files on disk.
+// Paths lists the weight files on disk. It lists none for a checkpoint from [Options.FS].
 func (c *Checkpoint) Paths() []string {
+	if _, local := c.source.(localDisk); !local {
+		return nil
+	}
 	paths := make([]string, len(c.weights))
 	for i, f := range c.weights {
 		paths[i] = f.Path()

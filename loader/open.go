@@ -7,26 +7,38 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/internal/parsecost"
-	"github.com/sluice/sluice/loader/internal/direct"
 	"github.com/sluice/sluice/loader/internal/hub"
 	"github.com/sluice/sluice/loader/internal/layout"
 	"github.com/sluice/sluice/loader/internal/safetensors"
 )
 
-// Open opens a folder, a pack, a GGUF file or any shard of one. If there is no
-// such path it opens a hub model, which it downloads if need be: name or
-// name:file.gguf, either of which may end in @revision. Of the weights it reads
-// only the headers.
+// Open opens a checkpoint, which the caller must close. Of the weights it reads only the headers.
+//
+// The name is the path of a folder, a pack, a GGUF file or any shard of one. If there is no such
+// path it names a model on the hub, which is downloaded if need be: owner/name or
+// owner/name:file.gguf, either of which may end in @revision.
+//
+// With [Options.FS], the name is a path in that FS, or "." for its root, and the hub is never asked.
 func Open(ctx context.Context, name string, o Options) (*Checkpoint, error) {
-	c := &Checkpoint{name: name, byName: map[string]int{}, weightless: o.SkipWeights, parsed: o.Parsed, hashing: o.Hashing}
-	c.throttle.rate = o.ReadLimit
-	err := c.open(ctx, name, o)
+	c := &Checkpoint{
+		name:       name,
+		byName:     map[string]int{},
+		throttle:   throttle{rate: o.ReadLimit},
+		weightless: o.SkipWeights,
+		parsed:     o.Parsed,
+		hashing:    o.Hashing,
+	}
+	var err error
+	if o.FS != nil {
+		err = c.openInFS(o.FS, name)
+	} else {
+		err = c.openByName(ctx, name, o)
+	}
 	if err == nil {
 		err = c.countSmallFiles()
 	}
@@ -42,16 +54,13 @@ func Open(ctx context.Context, name string, o Options) (*Checkpoint, error) {
 	return c, nil
 }
 
-func (c *Checkpoint) open(ctx context.Context, name string, o Options) error {
-	info, err := os.Stat(name)
+func (c *Checkpoint) openByName(ctx context.Context, name string, o Options) error {
+	c.source = localDisk{}
+	info, err := c.source.stat(name)
 	ext := strings.ToLower(filepath.Ext(name))
 	switch {
-	case err == nil && info.IsDir():
-		return c.openFolder(name)
-	case err == nil && isGGUF(name):
-		return c.openGGUF(name)
 	case err == nil:
-		return c.openPack(name)
+		return c.openPath(name, info)
 	case errors.Is(err, fs.ErrPermission):
 		return err
 	case strings.Contains(name, "://"):
@@ -59,9 +68,38 @@ func (c *Checkpoint) open(ctx context.Context, name string, o Options) error {
 	}
 	repo, ok := hub.ParseName(name)
 	if !ok || repo.File == "" && (ext == ".pack" || ext == ".safetensors" || ext == ".gguf") {
-		return fmt.Errorf("%w: no such file or folder; %s", ErrNotFound, nearest(name))
+		return c.noSuchPath(name)
 	}
 	return c.openHub(ctx, repo, o)
+}
+
+func (c *Checkpoint) openInFS(fsys fs.FS, name string) error {
+	c.source = givenFS{fsys}
+	if name == "" || strings.Contains(name, "://") || !fs.ValidPath(fsName(name)) {
+		return fmt.Errorf(`%w: this is not a name in an FS; give a path from its root, or "." for the root`, ErrNotFound)
+	}
+	info, err := c.source.stat(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return c.noSuchPath(name)
+	}
+	if err != nil {
+		return err
+	}
+	return c.openPath(name, info)
+}
+
+func (c *Checkpoint) openPath(path string, info fs.FileInfo) error {
+	switch {
+	case info.IsDir():
+		return c.openFolder(path)
+	case isGGUF(c.source, path):
+		return c.openGGUF(path)
+	}
+	return c.openPack(path)
+}
+
+func (c *Checkpoint) noSuchPath(path string) error {
+	return fmt.Errorf("%w: no such file or folder; %s", ErrNotFound, nearest(c.source, path))
 }
 
 // countSmallFiles counts config.json as kept, and each of the others as parsed and let go. It
@@ -91,33 +129,10 @@ func (c *Checkpoint) countSmallFiles() error {
 	return nil
 }
 
-// nearest says what the closest existing folder above a missing path holds.
-func nearest(path string) string {
-	for {
-		parent := filepath.Dir(filepath.Clean(path))
-		if names, err := list(parent); err == nil || parent == path {
-			return fmt.Sprintf("%q holds %s", parent, layout.List(names))
-		}
-		path = parent
-	}
-}
-
-// list names what a folder holds, but for hidden files.
-func list(dir string) ([]string, error) {
-	entries, err := os.ReadDir(dir)
-	var names []string
-	for _, e := range entries {
-		if !strings.HasPrefix(e.Name(), ".") {
-			names = append(names, e.Name())
-		}
-	}
-	return names, err
-}
-
 func (c *Checkpoint) openFolder(dir string) error {
-	c.folder = pinFolder(dir)
+	c.folder = &pinnedFolder{files: c.source.folder(dir), dir: dir}
 	c.files = c.folder
-	names, err := list(dir)
+	names, err := list(c.source, dir)
 	switch {
 	case err != nil || c.weightless:
 		return err
@@ -153,7 +168,7 @@ func (c *Checkpoint) openShards(dir string) error {
 }
 
 func (c *Checkpoint) openShard(dir, shard string, index safetensors.Index) error {
-	f, err := direct.Open(filepath.Join(dir, shard))
+	f, err := c.source.openWeights(filepath.Join(dir, shard))
 	if err != nil {
 		return err
 	}

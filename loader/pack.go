@@ -12,13 +12,12 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/access"
-	"github.com/sluice/sluice/loader/internal/direct"
 	"github.com/sluice/sluice/loader/internal/layout"
 	"github.com/sluice/sluice/loader/internal/pack"
 )
 
 func (c *Checkpoint) openPack(path string) error {
-	f, err := direct.Open(path)
+	f, err := c.source.openWeights(path)
 	if err != nil {
 		return err
 	}
@@ -125,8 +124,8 @@ func (c *Checkpoint) checkDestination(path string) error {
 	for _, name := range layout.Companions(false) {
 		own = own || same(fs.Stat(c.files, name))
 	}
-	for _, weights := range c.Paths() {
-		own = own || same(os.Stat(weights))
+	for _, weights := range c.weights {
+		own = own || same(c.source.stat(weights.Path()))
 	}
 	if own {
 		return errors.New("that file is part of the model being packed; name another")

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/sluice/sluice/internal/filehash"
+	"github.com/sluice/sluice/loader/internal/direct"
 	"github.com/sluice/sluice/loader/internal/layout"
 )
 
@@ -18,8 +19,9 @@ import (
 // one chat template and its prompts of another. A file that was missing stays missing, and
 // one that has changed or gone gives [filehash.ErrChanged].
 type pinnedFolder struct {
-	dir  string
-	seen sync.Map // It maps a name to a pinnedFile.
+	files fs.FS
+	dir   string   // Errors name it.
+	seen  sync.Map // It maps a name to a pinnedFile.
 }
 
 // A pinnedFile is what was first found under a name. Its zero value is a missing file.
@@ -28,15 +30,18 @@ type pinnedFile struct {
 	sum  string
 }
 
-func pinFolder(dir string) *pinnedFolder { return &pinnedFolder{dir: dir} }
-
 // unchanged returns an error if a file that was served has been edited in place. It passes
-// over a name that now leads to another file or to none.
+// over a name that now leads to none, or is known to lead to another file.
 func (p *pinnedFolder) unchanged() error {
 	for key, first := range p.seen.Range {
 		name := key.(string)
-		now, err := os.Stat(filepath.Join(p.dir, name))
-		if err != nil || !os.SameFile(now, first.(pinnedFile).info) {
+		was := first.(pinnedFile).info
+		if was == nil {
+			continue
+		}
+		now, err := fs.Stat(p.files, name)
+		hasIdentity := os.SameFile(was, was) // Only a file of the operating system has one.
+		if err != nil || hasIdentity && !os.SameFile(now, was) {
 			continue
 		}
 		f, err := p.Open(name)
@@ -67,7 +72,7 @@ func (p *pinnedFolder) Open(name string) (fs.File, error) {
 	var now pinnedFile
 	var file *checkedFile
 	// This applies the limits, and serves folders.
-	plain, err := layout.Folder(p.dir).Open(name)
+	plain, err := layout.Limited{Files: p.files}.Open(name)
 	if err == nil {
 		now.info, err = plain.Stat()
 		if err == nil && now.info.IsDir() {
@@ -76,7 +81,7 @@ func (p *pinnedFolder) Open(name string) (fs.File, error) {
 		err = errors.Join(err, plain.Close())
 	}
 	if err == nil {
-		file, now.sum, err = openChecked(filepath.Join(p.dir, name))
+		file, now.sum, err = p.openChecked(name)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -99,13 +104,13 @@ func (p *pinnedFolder) Open(name string) (fs.File, error) {
 // A checkedFile is a small file whose reads fail if it changes while it is open.
 type checkedFile struct {
 	io.Reader
-	file    *os.File
+	file    direct.Handle
 	version *filehash.Version
 }
 
-func openChecked(path string) (_ *checkedFile, sum string, err error) {
+func (p *pinnedFolder) openChecked(name string) (_ *checkedFile, sum string, err error) {
 	f := new(checkedFile)
-	f.file, err = os.Open(path)
+	f.file, err = direct.OpenHandle(p.files, name)
 	if err != nil {
 		return nil, "", err
 	}
@@ -117,7 +122,7 @@ func openChecked(path string) (_ *checkedFile, sum string, err error) {
 		})
 	}
 	if err != nil {
-		return nil, "", errors.Join(&fs.PathError{Op: "read", Path: path, Err: err}, f.Close())
+		return nil, "", errors.Join(&fs.PathError{Op: "read", Path: filepath.Join(p.dir, name), Err: err}, f.Close())
 	}
 	f.Reader = io.NewSectionReader(f, 0, f.version.Size())
 	return f, sum, nil

@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
-	"os"
 
 	"github.com/zeebo/xxh3"
 )
@@ -13,7 +12,7 @@ import (
 // Bytes is the method that hashes every byte of a file, with 128-bit XXH3.
 var Bytes = Method{Name: "bytes 1", Sum: sumBytes}
 
-func sumBytes(ctx context.Context, f *os.File) (string, error) {
+func sumBytes(ctx context.Context, f File) (string, error) {
 	info, err := f.Stat()
 	if err != nil {
 		return "", err

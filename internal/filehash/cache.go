@@ -18,7 +18,7 @@ const CacheVariable = "SLUICE_CACHE"
 const smallestCached = 256 << 10
 
 // cachedSum returns the sum of what f holds now. Trouble with the cache costs only time.
-func (m Method) cachedSum(ctx context.Context, f *os.File) (string, error) {
+func (m Method) cachedSum(ctx context.Context, f File) (string, error) {
 	before, err := stampOf(f)
 	if err != nil {
 		return "", err
@@ -44,8 +44,9 @@ func (m Method) cachedSum(ctx context.Context, f *os.File) (string, error) {
 // entryFor names the file that holds f's sum, or is "" if f is not to be cached. It goes by
 // f's path, so a file that is often rewritten has one entry, and so that mounts which
 // make up their inode numbers cannot be confused.
-func (m Method) entryFor(f *os.File, s stamp) string {
-	if s.size < smallestCached || !s.hasRealTime() {
+func (m Method) entryFor(f File, s stamp) string {
+	local, ok := f.(*os.File)
+	if !ok || s.size < smallestCached || !s.hasRealTime() {
 		return ""
 	}
 	dir := os.Getenv(CacheVariable)
@@ -56,7 +57,7 @@ func (m Method) entryFor(f *os.File, s stamp) string {
 		}
 		dir = filepath.Join(user, "sluice")
 	}
-	path, err := filepath.Abs(f.Name())
+	path, err := filepath.Abs(local.Name())
 	if err == nil {
 		path, err = filepath.EvalSymlinks(path)
 	}

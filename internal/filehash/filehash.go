@@ -6,6 +6,9 @@
 // change time. A program can put the modification time back, but not the change
 // time, so a file whose stamp is the same has the same bytes.
 //
+// A file that is not an [os.File] has only a size and a modification time. A change to
+// either is noticed, but another file may have the same ones, so its hash is never cached.
+//
 // A Version may be used from many goroutines, and the cache from many processes.
 // A cancelled hash leaves nothing behind.
 package filehash
@@ -15,7 +18,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
+	"io/fs"
 	"slices"
 	"sync"
 )
@@ -23,13 +26,19 @@ import (
 // ErrChanged is the error of a read from a file that no longer has the bytes that it had.
 var ErrChanged = errors.New("the file changed while it was being read: run the job again once nothing writes to it")
 
+// A File is an open file. It is an [os.File], or any other that can be read at an offset.
+type File interface {
+	io.ReaderAt
+	Stat() (fs.FileInfo, error)
+}
+
 // A Method is one way to hash a file.
 type Method struct {
 	// Name stands for the method in the cache. Methods that can give different
 	// sums for one file must have different names.
 	Name string
 	// Sum reads the file directly, not through a Version.
-	Sum func(context.Context, *os.File) (string, error)
+	Sum func(context.Context, File) (string, error)
 }
 
 // A Version is the contents that a file had when it was pinned.
@@ -52,7 +61,7 @@ type Version struct {
 }
 
 // Pin notes the version that an open file has now.
-func Pin(f *os.File) (*Version, error) {
+func Pin(f File) (*Version, error) {
 	s, err := stampOf(f)
 	if err != nil {
 		return nil, err
@@ -66,7 +75,7 @@ func (v *Version) Size() int64 { return v.size }
 // Read calls read, which reads from f, and returns its error. It returns ErrChanged
 // instead if what was read may be of another version. It calls read again after a
 // harmless change, and allocates nothing while there is no change.
-func (v *Version) Read(ctx context.Context, f *os.File, read func() error) error {
+func (v *Version) Read(ctx context.Context, f File, read func() error) error {
 	for {
 		v.mu.Lock()
 		known := v.stamps
@@ -87,12 +96,12 @@ func (v *Version) Read(ctx context.Context, f *os.File, read func() error) error
 }
 
 // Check returns the error that [Version.Read] would if f has changed.
-func (v *Version) Check(ctx context.Context, f *os.File) error {
+func (v *Version) Check(ctx context.Context, f File) error {
 	return v.Read(ctx, f, func() error { return nil })
 }
 
 // ReadAt is f.ReadAt through [Version.Read]. It returns no bytes that may be of another version.
-func (v *Version) ReadAt(ctx context.Context, f *os.File, p []byte, at int64) (n int, err error) {
+func (v *Version) ReadAt(ctx context.Context, f File, p []byte, at int64) (n int, err error) {
 	var readErr error
 	err = v.Read(ctx, f, func() error {
 		n, readErr = f.ReadAt(p, at)
@@ -105,7 +114,7 @@ func (v *Version) ReadAt(ctx context.Context, f *os.File, p []byte, at int64) (n
 }
 
 // accept adds a new stamp to the version's own, if the file's contents are the same.
-func (v *Version) accept(ctx context.Context, f *os.File, now stamp) error {
+func (v *Version) accept(ctx context.Context, f File, now stamp) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	last := v.stamps[len(v.stamps)-1]
@@ -131,7 +140,7 @@ func (v *Version) accept(ctx context.Context, f *os.File, now stamp) error {
 
 // Hash returns the sum of this version of f, from the cache if it is there. A Version
 // has one method. Once Hash has succeeded it gives that sum whatever becomes of the file.
-func (v *Version) Hash(ctx context.Context, f *os.File, method Method) (string, error) {
+func (v *Version) Hash(ctx context.Context, f File, method Method) (string, error) {
 	v.mu.Lock()
 	sum := v.sum
 	v.mu.Unlock()

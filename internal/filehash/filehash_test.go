@@ -45,7 +45,7 @@ func (s *subject) pin() (*os.File, *Version) {
 }
 
 func (s *subject) method() Method {
-	return Method{Name: "counted", Sum: func(ctx context.Context, f *os.File) (string, error) {
+	return Method{Name: "counted", Sum: func(ctx context.Context, f File) (string, error) {
 		s.sums.Add(1)
 		return Bytes.Sum(ctx, f)
 	}}
@@ -120,7 +120,7 @@ func TestConcurrentHashesAgree(t *testing.T) {
 func TestAChangeDuringAHashFailsItAndIsNotCached(t *testing.T) {
 	s := newSubject(t)
 	f, v := s.pin()
-	_, err := v.Hash(t.Context(), f, Method{Name: "counted", Sum: func(context.Context, *os.File) (string, error) {
+	_, err := v.Hash(t.Context(), f, Method{Name: "counted", Sum: func(context.Context, File) (string, error) {
 		return "torn", s.edit()
 	}})
 	if !errors.Is(err, ErrChanged) || s.hash() == "torn" {

@@ -2,6 +2,7 @@ package filehash
 
 import (
 	"context"
+	"os"
 	"time"
 )
 
@@ -17,6 +18,17 @@ type stamp struct {
 type access struct {
 	links              uint64
 	mode, owner, group uint32
+}
+
+func stampOf(f File) (stamp, error) {
+	if local, ok := f.(*os.File); ok {
+		return localStamp(local)
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return stamp{}, err
+	}
+	return stamp{size: info.Size(), modified: info.ModTime().UnixNano()}, nil
 }
 
 func (s stamp) onlyAccessDiffers(old stamp) bool {

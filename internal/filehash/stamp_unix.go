@@ -9,10 +9,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// stampOf does not use f.Stat, which allocates.
+// localStamp does not use f.Stat, which allocates.
 //
 //nolint:unconvert // The fields' types differ between systems.
-func stampOf(f *os.File) (stamp, error) {
+func localStamp(f *os.File) (stamp, error) {
 	askServer(f)
 	var s unix.Stat_t
 	err := unix.Fstat(int(f.Fd()), &s)

@@ -15,7 +15,7 @@ type basicInfo struct {
 	_                                   uint32
 }
 
-func stampOf(f *os.File) (stamp, error) {
+func localStamp(f *os.File) (stamp, error) {
 	handle := windows.Handle(f.Fd())
 	var info windows.ByHandleFileInformation
 	var basic basicInfo

@@ -1,6 +1,6 @@
 // Package direct reads and writes large files without leaving them in the page
 // cache. A File may be read from many goroutines at once; a Reader or Writer
-// belongs to one. Nothing here blocks on anything but the disk.
+// belongs to one. Nothing here blocks on anything but the file.
 package direct
 
 import (
@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"unsafe"
 
@@ -35,9 +36,11 @@ func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(
 // File is a file open for aligned reads. They fail once it no longer has the
 // bytes that it had when it was opened.
 type File struct {
-	file    *os.File
-	size    int64
-	cached  bool              // the file system refused direct I/O
+	file Handle
+	path string
+	size int64
+	// cached is set if reads go through the page cache, as when the file system refused direct I/O.
+	cached  *os.File
 	version *filehash.Version // It is nil for the reads that make the hash.
 }
 
@@ -53,7 +56,7 @@ func Open(path string) (*File, error) {
 	}
 	if file, err := openUncached(path); err == nil {
 		// Some file systems accept the flag and refuse the first read.
-		f := &File{file: file, size: info.Size()}
+		f := &File{file: file, path: path, size: info.Size()}
 		if f.readAligned(Buffer(Align), 0) == nil {
 			return f.pin()
 		}
@@ -67,8 +70,32 @@ func openCached(path string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	noReadAhead(file)
-	f := &File{file: file, cached: true}
+	return withOrdinaryReads(file, path)
+}
+
+// OpenFS opens a regular file of fsys, which must be an [io.ReaderAt]. If it is a file
+// of the operating system, the pages of each read are dropped at once.
+func OpenFS(fsys fs.FS, name string) (*File, error) {
+	info, err := fs.Stat(fsys, name)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", name)
+	}
+	file, err := OpenHandle(fsys, name)
+	if err != nil {
+		return nil, err
+	}
+	return withOrdinaryReads(file, name)
+}
+
+func withOrdinaryReads(file Handle, path string) (*File, error) {
+	f := &File{file: file, path: path}
+	if local, ok := file.(*os.File); ok {
+		noReadAhead(local)
+		f.cached = local
+	}
 	return f.pin()
 }
 
@@ -86,10 +113,11 @@ func (f *File) pin() (*File, error) {
 // Hash returns what sum makes of the file, which it must read through its argument. The
 // result is remembered under the method's name, so sum runs once for a file that does not change.
 func (f *File) Hash(ctx context.Context, method string, sum func(context.Context, *File) (string, error)) (string, error) {
-	unchecked := &File{file: f.file, size: f.size, cached: f.cached}
+	unchecked := *f
+	unchecked.version = nil
 	hash, err := f.version.Hash(ctx, f.file, filehash.Method{
 		Name: method,
-		Sum:  func(ctx context.Context, _ *os.File) (string, error) { return sum(ctx, unchecked) },
+		Sum:  func(ctx context.Context, _ filehash.File) (string, error) { return sum(ctx, &unchecked) },
 	})
 	return hash, f.named(err)
 }
@@ -108,7 +136,7 @@ func (f *File) named(err error) error {
 }
 
 // Path is the name that the file was opened by.
-func (f *File) Path() string { return f.file.Name() }
+func (f *File) Path() string { return f.path }
 
 // Size is the file's length when it was opened.
 func (f *File) Size() int64 { return f.size }
@@ -131,8 +159,8 @@ func (f *File) readAligned(buf []byte, offset int64) error {
 		return fmt.Errorf("read %s: the buffer or offset is not aligned to %d bytes", f.Path(), Align)
 	}
 	n, err := f.file.ReadAt(buf, offset)
-	if f.cached {
-		dropPages(f.file, offset, int64(len(buf)))
+	if f.cached != nil {
+		dropPages(f.cached, offset, int64(len(buf)))
 	}
 	// After a short read at the end, ReadAt tries again unaligned, which may
 	// fail in any way: only the count tells whether all is well.

@@ -33,13 +33,16 @@ func CheckSize(name string, size int64) error {
 	return nil
 }
 
-// A Folder serves the small files of a model on disk, such that reading any of
-// them ends. Links are followed, since the hub's cache is made of them.
-type Folder string
+// Folder serves the small files of a model on disk, as [Limited] does.
+func Folder(dir string) fs.FS { return Limited{os.DirFS(dir)} }
+
+// Limited serves the small files of a model, such that reading any of them ends.
+// Links are followed, since the hub's cache is made of them.
+type Limited struct{ Files fs.FS }
 
 // Open looks before it opens, because opening a FIFO waits for a writer.
-func (dir Folder) Open(name string) (fs.File, error) {
-	files := os.DirFS(string(dir))
+func (l Limited) Open(name string) (fs.File, error) {
+	files := l.Files
 	info, err := fs.Stat(files, name)
 	switch {
 	case err != nil || name == ".":
