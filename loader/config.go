@@ -7,7 +7,7 @@ import (
 	"io/fs"
 	"maps"
 
-	"github.com/sluice/sluice/loader/internal/layout"
+	"github.com/sluice/sluice/internal/layout"
 )
 
 // Config is config.json, with numbers as json.Number (which may be "Infinity",

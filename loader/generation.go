@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/sluice/sluice/loader/internal/layout"
+	"github.com/sluice/sluice/internal/layout"
 )
 
 // StopTokens lists the eos_token_id of generation_config.json or, if that has none, of config.json.

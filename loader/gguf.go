@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/loader/internal/gguf"
-	"github.com/sluice/sluice/loader/internal/layout"
 )
 
 // isGGUF also knows a file by how it begins, since some programs store it under its hash.

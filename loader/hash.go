@@ -97,7 +97,7 @@ func (c *Checkpoint) Matches(earlier *Checkpoint) error {
 	return nil
 }
 
-// Unchanged returns an error that wraps [filehash.ErrChanged] if one of the model's files has been
+// Unchanged returns an error that wraps [ErrChanged] if one of the model's files has been
 // edited in place. A read would notice too, but what stays in memory is not read again.
 func (c *Checkpoint) Unchanged(ctx context.Context) (err error) {
 	if c.folder != nil {

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/filehash"
+	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/loader"
-	"github.com/sluice/sluice/loader/internal/layout"
 )
 
 func hash(t testing.TB, name string, o loader.Options) string {

@@ -10,7 +10,6 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sluice/sluice/loader"
-	"github.com/sluice/sluice/loader/internal/direct"
 )
 
 func TestMain(m *testing.M) {
@@ -85,7 +84,7 @@ func fetch(t testing.TB, c *loader.Checkpoint, tensor loader.Tensor, offset, len
 	if e.Size%loader.Align != 0 || e.Stored%loader.Align != 0 || !e.Packed && e.Stored != e.Size || e.Lead >= loader.Align {
 		t.Errorf("%s[%d:+%d]: malformed extent %+v", tensor.Name, offset, length, e)
 	}
-	buf := direct.Buffer(e.Stored)
+	buf := loader.NewBuffer(e.Stored)
 	if err := c.Read(t.Context(), e, buf); err != nil {
 		return nil, err
 	}

@@ -11,10 +11,6 @@ import (
 	"github.com/sluice/sluice/loader/internal/hub"
 )
 
-// ErrUnreachable is wrapped by an error that comes of a hub that could not be reached: it
-// gave no answer, was too busy or was down, or HF_HUB_OFFLINE is set.
-var ErrUnreachable = hub.ErrUnreachable
-
 func (c *Checkpoint) openHub(ctx context.Context, repo hub.Repo, o Options) error {
 	client, err := hub.FromEnvironment()
 	if err != nil {

@@ -1,40 +1,18 @@
-// Package loader presents a checkpoint as named tensors, and reads their bytes
-// into the caller's buffers without filling the page cache. A checkpoint is a
-// folder of safetensors files, a model on the Hugging Face hub, a pack, or a
-// GGUF file, which is presented as the checkpoint that it was converted from.
-//
-// To fetch part of a tensor, ask for its [Extent], [Checkpoint.Read] it and, if
-// it is packed, [Checkpoint.Unpack] it. The steps are separate so that each can
-// be a stage of a pipeline.
-//
-// Every method of a Checkpoint but Close may be called concurrently. The maps
-// and shapes that they return are shared, and must not be changed. A cancelled
-// download keeps what it has for next time; a cancelled Pack leaves nothing; a
-// read that has reached the disk finishes first.
 package loader
 
 import (
 	"errors"
 	"io/fs"
 	"slices"
-	"time"
 
 	"github.com/sluice/sluice/internal/dtype"
-	"github.com/sluice/sluice/internal/filehash"
-	"github.com/sluice/sluice/internal/parsecost"
 	"github.com/sluice/sluice/loader/internal/direct"
-	"github.com/sluice/sluice/loader/internal/layout"
 	"github.com/sluice/sluice/loader/internal/pack"
 )
 
-// ErrNotFound is wrapped by the error of Open when the name leads to no model.
-var ErrNotFound = layout.ErrNotFound
-
-// ErrChanged is wrapped by the error of a read from a file that has changed since it was opened.
-var ErrChanged = filehash.ErrChanged
-
-// Type is a tensor's element type, as safetensors or ggml spells it. Types other
-// than the constants are listed as they are.
+// Type is a tensor's element type: a string, as safetensors or ggml spells it. Types other
+// than the constants are listed as they are. Its method Readable reports whether Sluice computes
+// with it, and Block gives the number of values in one of its blocks and the bytes that they take.
 type Type = dtype.Type
 
 // The floating-point types, all little-endian.
@@ -60,7 +38,7 @@ type Tensor struct {
 	Name  string
 	Type  Type
 	Shape []int
-	Bytes int64 // unpacked
+	Bytes int64 // This is its size when unpacked.
 
 	at *location
 }
@@ -75,32 +53,7 @@ type location struct {
 	turned *matrix      // if the tensor is a transposed view
 }
 
-// Options adjusts Open. The zero value suits most uses.
-type Options struct {
-	// FS, if set, holds the checkpoint in place of the disk and the hub. Its files must implement
-	// [io.ReaderAt]. An open file's ReadAt and Stat are called from many goroutines, and Stat
-	// follows every read: a new size or modification time fails the read with [ErrChanged].
-	FS fs.FS
-	// Progress is called as each file downloads, from the goroutine that called
-	// Open. The total is -1 while it is unknown.
-	Progress func(file string, done, total int64)
-	// Waiting is called, from the same goroutine, before a wait to ask the hub again.
-	Waiting func(wait time.Duration, cause error)
-	// ReadLimit holds all weight reads together to this many bytes a second, to
-	// imitate a slow disk. Zero is no limit.
-	ReadLimit int64
-	// SkipWeights fetches and opens no weight file, for work that needs only
-	// the tokenizer. The checkpoint has no tensors, and config.json is optional.
-	// A GGUF file, which holds the tokenizer, is fetched all the same.
-	SkipWeights bool
-	// Parsed is the memory that the model has taken so far, and its limit, which Open keeps to.
-	// With SkipWeights, Open also counts the small files that it leaves for the caller to parse.
-	Parsed parsecost.Counter
-	// Hashing is called as [Checkpoint.Hash] reads the weights, from the goroutine that called that.
-	Hashing func(done, total int64)
-}
-
-// Checkpoint is an open model.
+// A Checkpoint is an open model: its tensors, its config and its other small files.
 type Checkpoint struct {
 	name, revision string
 	source         source
@@ -114,12 +67,12 @@ type Checkpoint struct {
 	byName         map[string]int
 	throttle       throttle
 	weightless     bool // opened with SkipWeights
-	parsed         parsecost.Counter
+	parsed         ParseCounter
 	hashing        func(done, total int64)
 }
 
 // Parsed is Options.Parsed with what Open added to it.
-func (c *Checkpoint) Parsed() parsecost.Counter { return c.parsed }
+func (c *Checkpoint) Parsed() ParseCounter { return c.parsed }
 
 // Name is the hub name without its revision, or the path as it was given.
 // For a pack it is the name of the checkpoint that was packed.

@@ -11,9 +11,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/internal/parsecost"
 	"github.com/sluice/sluice/loader/internal/hub"
-	"github.com/sluice/sluice/loader/internal/layout"
 	"github.com/sluice/sluice/loader/internal/safetensors"
 )
 

@@ -12,7 +12,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/access"
-	"github.com/sluice/sluice/loader/internal/layout"
+	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/loader/internal/pack"
 )
 

@@ -10,8 +10,8 @@ import (
 	"sync"
 
 	"github.com/sluice/sluice/internal/filehash"
+	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/loader/internal/direct"
-	"github.com/sluice/sluice/loader/internal/layout"
 )
 
 // A pinnedFolder serves each small file as it was when it was first asked for. They are

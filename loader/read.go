@@ -15,6 +15,9 @@ import (
 // Align is the alignment, in bytes, of the buffers that Read fills.
 const Align = direct.Align
 
+// NewBuffer allocates size bytes at an address that is a multiple of [Align].
+func NewBuffer(size int) []byte { return direct.Buffer(size) }
+
 // Extent says how a range of a tensor's bytes is fetched.
 type Extent struct {
 	// Size is the length of the buffer that the bytes end up in, a multiple of Align.
@@ -122,6 +125,11 @@ func (c *Checkpoint) Unpack(e Extent, stored, dst []byte) error {
 	return nil
 }
 
+// A Block tells a device how to decode one compressed block of a pack. The block's body is Length
+// bytes at offset Body of the stored bytes, and holds Size bytes in values that are Width bytes wide.
+// Count of those bytes, from offset From, go to offset To of the result.
+type Block = codec.Block
+
 // Blocks is the number of a pack's blocks that e is decoded from. It is 0 unless
 // decoding them is all that Unpack would do.
 func (e Extent) Blocks() int {
@@ -133,7 +141,7 @@ func (e Extent) Blocks() int {
 
 // Verify is the first half of Unpack, for a device that does the second. It checks
 // stored, and lists e.Blocks() blocks, whose places count from the starts of Unpack's buffers.
-func (c *Checkpoint) Verify(e Extent, stored []byte, list []codec.Block) error {
+func (c *Checkpoint) Verify(e Extent, stored []byte, list []Block) error {
 	if e.Blocks() == 0 || len(list) != e.Blocks() || len(stored) < e.Stored {
 		return errors.New("verify: the extent has no blocks, or the buffers do not suit it")
 	}

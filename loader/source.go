@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/loader/internal/direct"
-	"github.com/sluice/sluice/loader/internal/layout"
 )
 
 // A source is where a checkpoint's files are: the local disk, or [Options.FS].

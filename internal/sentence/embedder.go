@@ -8,11 +8,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
-)
 
-const (
-	poolingDir   = "1_Pooling"
-	normalizeDir = "2_Normalize"
+	"github.com/sluice/sluice/internal/layout"
 )
 
 // An Embedder is how a model's hidden states become a text's embedding.
@@ -27,13 +24,13 @@ type Embedder struct {
 
 // Saved reports whether the model is known to have been saved as an embedder.
 func Saved(files fs.FS) bool {
-	_, err := fs.Stat(files, poolingDir+"/config.json")
+	_, err := fs.Stat(files, layout.Pooling)
 	return err == nil
 }
 
 // Unknown says why it cannot be told whether the model was saved as an embedder, or else is nil.
 func Unknown(files fs.FS) error {
-	return Source{Files: files}.read(poolingDir+"/config.json", new(any))
+	return Source{Files: files}.read(layout.Pooling, new(any))
 }
 
 // LoadEmbedder reads a model's files, for the prompt of the given name or, with "",
@@ -66,20 +63,20 @@ func LoadEmbedder(s Source, promptName string) (*Embedder, error) {
 func (e *Embedder) readModules(s Source) (err error) {
 	const shape = "an embedder is a Transformer, a Pooling and perhaps a Normalize"
 	if len(e.modules) == 1 && !s.Legacy {
-		return fmt.Errorf("%s has one module, %.80q: %s", modulesFile, e.modules[0].Type, shape)
+		return fmt.Errorf("%s has one module, %.80q: %s", layout.Modules, e.modules[0].Type, shape)
 	}
 	for i, m := range e.modules {
 		switch {
 		case i == 0 && m.is("Transformer", s) && m.Path == "":
-		case i == 1 && m.is("Pooling", s) && m.Path == poolingDir:
+		case i == 1 && m.is("Pooling", s) && m.Path == layout.PoolingDir:
 			err = e.readPooling(s)
 		case i == 2 && m.is("Normalize", s) && s.Legacy:
 			e.Normalize = true
-		case i == 2 && m.is("Normalize", s) && m.Path == normalizeDir:
+		case i == 2 && m.is("Normalize", s) && m.Path == layout.NormalizeDir:
 			e.Normalize = true
 			err = checkNormalize(s)
 		default:
-			err = fmt.Errorf("%s: the module %.80q in %.80q is not supported there: %s", modulesFile, m.Type, m.Path, shape)
+			err = fmt.Errorf("%s: the module %.80q in %.80q is not supported there: %s", layout.Modules, m.Type, m.Path, shape)
 		}
 		if err != nil {
 			return err
@@ -89,7 +86,7 @@ func (e *Embedder) readModules(s Source) (err error) {
 }
 
 func checkNormalize(s Source) error {
-	c, err := s.readSettings(normalizeDir + "/config.json")
+	c, err := s.readSettings(layout.Normalize)
 	if err != nil {
 		return err
 	}
@@ -99,10 +96,10 @@ func checkNormalize(s Source) error {
 }
 
 func (e *Embedder) readPooling(s Source) error {
-	const name = poolingDir + "/config.json"
+	const name = layout.Pooling
 	c, err := s.readSettings(name)
 	if err != nil || c.left == nil {
-		return cmp.Or(err, fmt.Errorf("%s names %s, which is missing", modulesFile, name))
+		return cmp.Or(err, fmt.Errorf("%s names %s, which is missing", layout.Modules, name))
 	}
 	mode := c.take("pooling_mode")
 	modes, isList := mode.([]any)

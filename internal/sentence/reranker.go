@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+
+	"github.com/sluice/sluice/internal/layout"
 )
 
 // A Reranker is how a cross-encoder's logit becomes a pair's score.
@@ -40,7 +42,7 @@ func (r *Reranker) readModules(s Source) (err error) {
 	for i, m := range r.modules {
 		if i > 0 || !m.is("Transformer", s) || m.Path != "" {
 			return fmt.Errorf("%s: the module %.80q in %.80q is not supported there: a reranker is one Transformer",
-				modulesFile, m.Type, m.Path)
+				layout.Modules, m.Type, m.Path)
 		}
 	}
 	r.Input.Prompt, err = r.prompt("")

@@ -12,11 +12,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
-)
 
-const (
-	modulesFile = "modules.json"
-	modelFile   = "config_sentence_transformers.json"
+	"github.com/sluice/sluice/internal/layout"
 )
 
 // A Source is a model's files.
@@ -88,9 +85,9 @@ func (s Source) read(name string, v any) error {
 }
 
 func (s Source) load(k kind) (m Model, err error) {
-	err = s.read(modulesFile, &m.modules)
+	err = s.read(layout.Modules, &m.modules)
 	if err == nil && (m.modules != nil || s.Legacy) {
-		err = s.read(modelFile, &m.own)
+		err = s.read(layout.SentenceConfig, &m.own)
 	}
 	if err != nil {
 		return m, err
@@ -100,7 +97,7 @@ func (s Source) load(k kind) (m Model, err error) {
 	case s.Legacy || m.modules != nil && savedAs == k.name:
 		m.saved = true
 	case m.modules != nil && savedAs != embedder.name && savedAs != reranker.name:
-		return m, fmt.Errorf("%s: the model_type %.80q is not supported", modelFile, savedAs)
+		return m, fmt.Errorf("%s: the model_type %.80q is not supported", layout.SentenceConfig, savedAs)
 	default:
 		m = Model{} // the library reads none of its own files then
 	}
@@ -126,7 +123,7 @@ func MaxLength(s Source) (int, error) {
 	var own struct {
 		Length float64 `json:"max_seq_length"`
 	}
-	if err := s.read(transformerFiles[0], &own); err != nil {
+	if err := s.read(layout.TransformerConfigs[0], &own); err != nil {
 		return 0, err
 	}
 	return s.maxLength(own.Length)
@@ -138,7 +135,7 @@ func (s Source) maxLength(given float64) (int, error) {
 		Length float64 `json:"model_max_length"` // 1e30 for none
 		Old    float64 `json:"max_len"`
 	}
-	err := s.read("tokenizer_config.json", &config)
+	err := s.read(layout.TokenizerConfig, &config)
 	if s.Legacy {
 		config.Old = 0
 	}

@@ -8,14 +8,8 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/chat"
+	"github.com/sluice/sluice/internal/layout"
 )
-
-// transformerFiles has the names of the first module's config, in the order in which they are tried.
-var transformerFiles = []string{
-	"sentence_bert_config.json", "sentence_roberta_config.json", "sentence_distilbert_config.json",
-	"sentence_camembert_config.json", "sentence_albert_config.json",
-	"sentence_xlm-roberta_config.json", "sentence_xlnet_config.json",
-}
 
 // hubSettings are replaced by the library as it loads a model.
 var hubSettings = []string{"subfolder", "token", "cache_dir", "revision", "local_files_only", "trust_remote_code"}
@@ -26,7 +20,7 @@ var partsPatterns = []string{"content[0]", ".type", "'type'", `"type"`, "message
 // readTransformer reads the settings of the module that tokenizes a text and runs the model.
 func (m *Model) readTransformer(s Source, k kind) (err error) {
 	c := new(settings)
-	for i, name := range transformerFiles {
+	for i, name := range layout.TransformerConfigs {
 		if !m.saved || len(c.left) > 0 || i > 0 && s.Legacy {
 			break
 		}

@@ -10,8 +10,8 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/internal/parsecost"
-	"github.com/sluice/sluice/loader/internal/layout"
 )
 
 // Magic is how a GGUF file begins.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/internal/parsecost"
-	"github.com/sluice/sluice/loader/internal/layout"
 )
 
 // metadata is a file's keys and values. It keeps the first fault that its

@@ -3,7 +3,7 @@ package gguf
 import (
 	"strconv"
 
-	"github.com/sluice/sluice/loader/internal/layout"
+	"github.com/sluice/sluice/internal/layout"
 )
 
 // documents lists the files that transformers would save for the tokenizer.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/loader/internal/layout"
+	"github.com/sluice/sluice/internal/layout"
 )
 
 func TestEndTokensAreThoseOfLlamaCpp(t *testing.T) {

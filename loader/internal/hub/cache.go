@@ -13,8 +13,8 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/internal/parsecost"
-	"github.com/sluice/sluice/loader/internal/layout"
 	"github.com/sluice/sluice/loader/internal/safetensors"
 )
 

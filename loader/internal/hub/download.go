@@ -17,8 +17,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/loader/internal/direct"
-	"github.com/sluice/sluice/loader/internal/layout"
 )
 
 var (

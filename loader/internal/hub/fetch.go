@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/loader/internal/layout"
+	"github.com/sluice/sluice/internal/layout"
 )
 
 // A Copy is a model in the cache.

@@ -5,8 +5,8 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/loader/internal/direct"
-	"github.com/sluice/sluice/loader/internal/layout"
 )
 
 // tree serves a pack's small files from disk.

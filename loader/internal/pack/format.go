@@ -45,7 +45,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/sluice/sluice/internal/codec"
-	"github.com/sluice/sluice/loader/internal/layout"
+	"github.com/sluice/sluice/internal/layout"
 )
 
 const (

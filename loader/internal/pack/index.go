@@ -11,9 +11,9 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/sluice/sluice/internal/dtype"
+	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/internal/parsecost"
 	"github.com/sluice/sluice/loader/internal/direct"
-	"github.com/sluice/sluice/loader/internal/layout"
 )
 
 // Pack is the contents of an open pack.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/loader/internal/direct"
-	"github.com/sluice/sluice/loader/internal/layout"
 )
 
 // Writer writes a pack: first its tensors, then its files, then Finish.

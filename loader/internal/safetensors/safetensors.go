@@ -21,7 +21,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/dtype"
-	"github.com/sluice/sluice/loader/internal/layout"
+	"github.com/sluice/sluice/internal/layout"
 )
 
 // Entry is one tensor of a file.

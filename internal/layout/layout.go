@@ -12,15 +12,13 @@ import (
 	"strings"
 )
 
-// The files that the loader knows by name.
+// The files that Sluice knows by name.
 const (
 	Config          = "config.json"
 	Generation      = "generation_config.json"
 	Tokenizer       = "tokenizer.json"
 	TokenizerConfig = "tokenizer_config.json"
 	ChatTemplate    = "chat_template.jinja"
-	Modules         = "modules.json"
-	Pooling         = "1_Pooling/config.json"
 	Adapter         = "adapter_config.json"
 	Weights         = "model.safetensors"
 	Index           = "model.safetensors.index.json"
@@ -28,6 +26,23 @@ const (
 	// config.json, because the digests that unfinished jobs hold cover its bytes.
 	EndTokens = "gguf_end_tokens.json"
 )
+
+// The files and folders that sentence-transformers adds to a model.
+const (
+	Modules        = "modules.json"
+	SentenceConfig = "config_sentence_transformers.json"
+	PoolingDir     = "1_Pooling"
+	Pooling        = PoolingDir + "/" + Config
+	NormalizeDir   = "2_Normalize"
+	Normalize      = NormalizeDir + "/" + Config
+)
+
+// TransformerConfigs has the names that sentence-transformers tries, in order, for its first module's config.
+var TransformerConfigs = []string{
+	"sentence_bert_config.json", "sentence_roberta_config.json", "sentence_distilbert_config.json",
+	"sentence_camembert_config.json", "sentence_albert_config.json",
+	"sentence_xlm-roberta_config.json", "sentence_xlnet_config.json",
+}
 
 // Vocabularies are the files that a tokenizer is built from when there is no tokenizer.json.
 var Vocabularies = []string{"vocab.txt", "vocab.json", "merges.txt"}
@@ -40,11 +55,9 @@ func Companions(hasTokenizer bool) []string {
 		Config, Generation, Adapter, EndTokens,
 		Tokenizer, TokenizerConfig, "special_tokens_map.json", "added_tokens.json",
 		ChatTemplate, "chat_template.json", "additional_chat_templates/tool_use.jinja",
-		Modules, "config_sentence_transformers.json", Pooling, "2_Normalize/config.json",
-		"sentence_bert_config.json", "sentence_roberta_config.json", "sentence_distilbert_config.json",
-		"sentence_camembert_config.json", "sentence_albert_config.json",
-		"sentence_xlm-roberta_config.json", "sentence_xlnet_config.json",
+		Modules, SentenceConfig, Pooling, Normalize,
 	}
+	names = append(names, TransformerConfigs...)
 	if hasTokenizer {
 		return names
 	}
