@@ -1,5 +1,21 @@
 package chat
 
+// These limits are the same for every template and input.
+const (
+	maxSourceBytes = 1 << 20
+	maxTokens      = 1 << 16
+	maxNameBytes   = 1000
+	// maxNames bounds the names that one statement binds.
+	maxNames = 100
+	// maxDepth bounds the nesting of statements, of brackets, of macro calls and of values.
+	maxDepth = 100
+	// maxHeight bounds an expression's tree, in which each operator of a chain is a level above the last.
+	// With maxDepth, it bounds the evaluator's stack.
+	maxHeight = 200
+	// maxRange is the limit of Jinja2's sandbox.
+	maxRange = 100_000
+)
+
 // The limits of one rendering grow with its input. A real template spends some
 // hundred steps on a message and copies its text a few times; some also look at
 // every other message for each.
@@ -10,13 +26,20 @@ const (
 	baseBytes     = 16 << 20
 	bytesPerValue = 2 << 10
 	bytesPerInput = 32
-	maxDepth      = 100
-	maxRange      = 100_000 // as in Jinja2's sandbox
 )
 
-// What things cost.
+// Each operation takes a step, and so does each item that it visits or makes.
 const (
-	bytesPerStep     = 256 // of text that is looked through
+	// bytesPerStep is how much text can be looked through in a step.
+	bytesPerStep = 256
+	// glancesPerStep is how many constants can be read, or scopes searched for a variable, in a step.
+	glancesPerStep = 8
+	// maxClearedVariables is how many variables can be cleared in a step.
+	maxClearedVariables = 64
+)
+
+// These are the bytes that a value is taken to need.
+const (
 	bytesPerItem     = 24
 	bytesPerList     = 128
 	bytesPerDict     = 512
@@ -26,7 +49,11 @@ const (
 
 // A budget is what a rendering has left. Bytes are never given back, so they
 // bound the time that copying takes as well as the memory.
-type budget struct{ steps, bytes, depth int }
+type budget struct {
+	steps, bytes int
+	// depth and glances count up, for the methods descend and glance.
+	depth, glances int
+}
 
 // An extent is the size of an input: its bytes, and the values in it.
 type extent struct{ bytes, values int }
@@ -39,8 +66,17 @@ func newBudget(input extent) budget {
 }
 
 func (b *budget) work(steps int) {
-	if b.steps -= 1 + steps; b.steps < 0 {
+	b.steps -= steps
+	if b.steps < 0 {
 		fail("it takes too many steps: it may be looping")
+	}
+}
+
+// glance pays for work that is too small to be a step.
+func (b *budget) glance() {
+	b.glances++
+	if b.glances%glancesPerStep == 0 {
+		b.work(1)
 	}
 }
 
@@ -53,31 +89,31 @@ func (b *budget) afford(count, size int) {
 
 // allocate pays for one step that makes count things of the given size.
 func (b *budget) allocate(count, size int) {
-	b.work(0)
+	b.work(1)
 	b.afford(count, size)
 	b.bytes -= count * size
 }
 
 // paid spends what it took to make v.
 func (b *budget) paid(v value) value {
-	switch {
-	case v.IsString():
-		b.allocate(len(v.AsString()), 1)
-	case v.IsList():
-		b.allocate(1, bytesPerList+v.AsList().Len()*bytesPerItem)
-	case v.IsDict():
-		b.allocate(1, bytesPerDict+v.AsDict().Len()*bytesPerEntry)
-	case v.IsCallable():
-		b.allocate(1, bytesPerFunction)
-	default:
-		b.work(0)
+	switch v := v.(type) {
+	case string:
+		b.allocate(len(v), 1)
+	case markup:
+		b.allocate(len(v), 1)
+	case *sequence:
+		b.allocate(1, bytesPerList+len(v.items)*bytesPerItem)
+	case *dict:
+		b.allocate(1, bytesPerDict+len(v.keys)*bytesPerEntry)
 	}
 	return v
 }
 
+// descend bounds the recursion of macros, and of the operations that go through nested values.
 func (b *budget) descend() (ascend func()) {
-	b.work(0)
-	if b.depth++; b.depth > maxDepth {
+	b.work(1)
+	b.depth++
+	if b.depth > maxDepth {
 		fail("macros or values are nested more than %d deep", maxDepth)
 	}
 	return func() { b.depth-- }

@@ -12,10 +12,16 @@ func TestRunaways(t *testing.T) {
 		t.Skip("one goroutine, and slow under the race detector")
 	}
 	doubling := func(start, step string) string {
-		return "{% set n = namespace(v=" + start + ") %}{% for i in range(90) %}{% set n.v = " + step + " %}{% endfor %}{{ n.v }}"
+		return "{% set n = namespace(v=" + start + ") %}" +
+			"{% for i in range(90) %}{% set n.v = " + step + " %}{% endfor %}{{ n.v }}"
 	}
 	forever := func(setUp, body string) string {
-		return setUp + "{% set r = range(9999) %}{% set n = namespace(v=0) %}{% for i in r %}{% for j in r %}" + body + "{% endfor %}{% endfor %}"
+		return setUp + "{% set r = range(9999) %}{% set n = namespace(v=0) %}" +
+			"{% for i in r %}{% for j in r %}" + body + "{% endfor %}{% endfor %}"
+	}
+	recursive := func(body string) string { return "{% macro m() %}" + body + "{% endmacro %}{{ m() }}" }
+	nested := func(opener, body, closer string) string {
+		return strings.Repeat(opener, 90) + body + strings.Repeat(closer, 90)
 	}
 	numbered := func(format string, n int) string {
 		var out strings.Builder
@@ -25,19 +31,26 @@ func TestRunaways(t *testing.T) {
 		return out.String()
 	}
 	const long, many = "{% set s = 'a' * 2000000 %}", "{% set l = range(99999) | list %}"
+	const closure = "{% macro k() %}{% endmacro %}{% set n.v = k %}"
+	variables := numbered("{%% set a%d = 1 %%}", 2000)
+	longFilter := "{% filter trim" + strings.Repeat("|trim", 190) + " %}"
 	runaways := map[string]string{
-		"{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}":                                    "nested",
-		"{% macro m() %}{{ m()" + strings.Repeat(" ~ 1", 190) + " }}{% endmacro %}{{ m() }}": "nested",
-		"{{ range(9000000000) }}":                                                             "range",
-		"{{ " + strings.Repeat("(", 1e3) + " }}":                                              "nested",
-		strings.Repeat("{% if 1 %}", 1e3):                                                     "nested",
-		"{{ 1" + strings.Repeat("+1", 1e4) + " }}":                                            "too long",
-		strings.Repeat("{{ "+strings.Repeat("1<(", 8)+"1"+strings.Repeat(")<1", 8)+" }}", 99): "too long",
-		"{% set a" + numbered(",a%d", 1e4) + " = 1 %}":                                        "names",
-		strings.Repeat("a", maxSourceBytes+1):                                                 "at most",
-		strings.Repeat("{{a}}", maxSourceBytes/5):                                             "at most",
-		long + "{{ raise_exception(s) }}":                                                     "aaa",
-		long + "{{ q[s] }}":                                                                   "undefined",
+		recursive("{{ m() }}"): "nested",
+		recursive("{{ m()" + strings.Repeat(" ~ 1", 190) + " }}"):     "nested",
+		recursive(nested(longFilter, "{{ m() }}", "{% endfilter %}")): "nested",
+		doubling("[]", "[[n.v]]"):                                     "nested",
+		"{{ range(9000000000) }}":                                     "range",
+		"{{ " + strings.Repeat("(", 1e3) + " }}":                      "nested",
+		strings.Repeat("{% if 1 %}", 1e3):                             "nested",
+		"{{ 1" + strings.Repeat("+1", 1e4) + " }}":                    "too long",
+		"{{ " + nested("(", "1", strings.Repeat("+1", 9)+")") + " }}": "too long",
+		"{{ " + strings.Repeat("a", maxNameBytes+1) + " }}":           "longer",
+		"{% set a" + numbered(",a%d", 1e4) + " = 1 %}":                "names",
+		"{% macro m(a" + numbered(",a%d", 1e4) + ") %}":               "names",
+		strings.Repeat("a", maxSourceBytes+1):                         "at most",
+		strings.Repeat("{{a}}", maxSourceBytes/5):                     "at most",
+		long + "{{ raise_exception(s) }}":                             "aaa",
+		long + "{{ q[s] }}":                                           "undefined",
 	}
 	for _, source := range []string{
 		"{{ 'a' * 9000000000 }}",
@@ -49,6 +62,8 @@ func TestRunaways(t *testing.T) {
 		doubling("'aa'", "n.v.join(n.v)"),
 		doubling("'a\\na'", "n.v | indent(n.v)"),
 		doubling("'%A'", "strftime_now(n.v) | replace('a', '%A%A')"),
+		doubling("'{0}{0}'", "n.v.format(n.v)"),
+		doubling("'&'", "(n.v ~ n.v) + '' | safe"),
 		"{% macro m(n) %}{% if n %}{% set a = m(n - 1) %}{% set b = m(n - 1) %}{% endif %}{% endmacro %}{{ m(60) }}",
 		long + "{{ (s * 3) | list }}",
 		long + "{{ (s * 3).split('a') }}",
@@ -59,10 +74,13 @@ func TestRunaways(t *testing.T) {
 		forever("", ""),
 		forever("", strings.Repeat("{% set a = b %}", 5000)),
 		forever("", "{% for k in r if "+strings.Repeat("a or ", 150)+"a %}{% endfor %}"),
-		forever("", strings.Repeat("{% for k in [1] %}", 90)+strings.Repeat("{% if a or a or a %}{% endif %}", 500)+strings.Repeat("{% endfor %}", 90)),
+		forever("", nested("{% for k in [1] %}", strings.Repeat("{% if a or a %}{% endif %}", 500), "{% endfor %}")),
+		forever("", "{% if not i and not j %}"+variables+"{% endif %}"),
+		forever("", "{% if 0"+numbered("<%d.5", 9000)+" %}{% endif %}"),
+		forever("", "{% for k in r if true %}{% set n.v = [n.v, loop] %}{% break %}{% endfor %}"),
 		forever("", "{% set n.v = {'a': n.v} %}"),
 		forever("", "{% set n.v = (n.v, 'a'.strip) %}"),
-		forever("{% macro m(v) %}"+numbered("{%% set a%d = 1 %%}", 2000)+"{% macro k() %}{% endmacro %}{% set n.v = k %}{% endmacro %}", "{{ m(n.v) }}"),
+		forever("{% macro m(v) %}"+variables+closure+"{% endmacro %}", "{{ m(n.v) }}"),
 		forever(long, "{{ s }}"),
 		forever(long+"{% set z = s + '' %}", "{% set a = s == z %}"),
 		forever(long, "{% set a = s | length %}"),
@@ -73,6 +91,10 @@ func TestRunaways(t *testing.T) {
 		forever("{% set z = ' ' * 2000000 %}", "{% set a = z.strip() %}"),
 		forever(many, "{% set n.v = [n.v, l | reverse] %}"),
 		forever(many, "{% set a = l | sort %}"),
+		forever(many, "{% set a = l | max %}"),
+		forever(many, "{% set a = l < l %}"),
+		forever(long, "{% set a = s | float %}"),
+		forever(long, "{% set a = s.format() %}"),
 		forever(many, "{% set a = -1 in l %}"),
 	} {
 		runaways[source] = "looping"
@@ -82,7 +104,8 @@ func TestRunaways(t *testing.T) {
 		runtime.ReadMemStats(&before)
 		_, err := render(source, nil)
 		runtime.ReadMemStats(&after)
-		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "chat_template.jinja") || len(err.Error()) > 2000 {
+		got := fmt.Sprint(err)
+		if !strings.Contains(got, want) || !strings.Contains(got, "chat_template.jinja") || len(got) > 2000 {
 			t.Errorf("%.200s: got %.200v, want %q and the file's name", source, err, want)
 		}
 		// This counts garbage too, so it bounds the time as well.

@@ -1,13 +1,11 @@
 // Package chat renders a model's Jinja chat template as transformers does.
 //
-// The engine is ardanlabs/jinja, which is lenient where Jinja2 is strict and
-// differs from it without saying so: in white space control, string escapes,
-// operator precedence, loop scopes and most filters. So a template is first
-// rewritten. The engine runs the statements, and each operator, filter, test and
-// method becomes a call back into this package, which either gives Python's
-// answer or fails. The same calls meter the work, so no template runs for ever,
-// and follow the text that came from a row, so that the caller knows where it
-// ends up however the template cuts, quotes or respells it.
+// [Load] parses the template into a tree, and [Template.Render] walks it. Each operator, filter, test and method
+// either gives the answer of Jinja2's sandbox, as transformers sets that up, or fails. A rendering pays for its steps
+// and its memory from a budget, so no template runs for ever.
+//
+// Text that came from a row is called data. It is followed through the rendering, so that the caller knows where it
+// ends up however the template cuts, quotes or respells it, and can keep it from making control tokens.
 //
 // A [Template] never changes once loaded and may be rendered concurrently.
 // Rendering does not block, so there is nothing to cancel.
@@ -19,12 +17,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/ardanlabs/jinja"
 
 	"github.com/sluice/sluice/internal/excerpt"
 	"github.com/sluice/sluice/internal/tokenizer"
@@ -48,16 +43,16 @@ type Options struct {
 
 // Template is a compiled chat template.
 type Template struct {
-	file     string
-	compiled *jinja.Template
 	program
+	file    string
 	control []string
 	// leavesTools says that transformers takes another template when it is given tools.
 	leavesTools bool
 
-	vars    map[string]jinja.Value
-	varSize extent
-	now     time.Time
+	// shared holds the variables that are the same for every row, and sharedSize measures them.
+	shared     *scope
+	sharedSize extent
+	now        time.Time
 }
 
 // Load compiles the template that [ReadSource] finds.
@@ -79,33 +74,40 @@ func Load(files fs.FS, o Options) (*Template, error) {
 
 func compile(source string, o Options) (t *Template, err error) {
 	defer catch(&err)
-	t = &Template{now: cmp.Or(o.Now, time.Now())}
-	t.vars = map[string]jinja.Value{
-		variable("add_generation_prompt"): jinja.NewBool(true),
-		variable("tools"):                 jinja.None(),
-		variable("documents"):             jinja.None(),
-	}
+	t = &Template{now: cmp.Or(o.Now, time.Now()), shared: &scope{vars: globals()}}
 	for name, token := range o.Tokens {
-		t.vars[variable(name)] = jinja.NewString(token)
+		t.shared.vars[name] = token
 	}
 	var in reader
 	for _, args := range []json.RawMessage{o.Defaults, o.Args} {
-		if _, err := in.variables([]byte(args), t.vars); err != nil {
+		if _, err := in.variables([]byte(args), t.shared.vars); err != nil {
 			return nil, fmt.Errorf("template arguments: %w", err)
 		}
 	}
-	t.varSize = in.extent
-	source, t.program = rewrite(source)
-	t.vars[literalsName] = jinja.NewList(t.literals)
-	t.compiled, err = jinja.Compile(source)
-	return t, err
+	t.sharedSize = in.extent
+	t.program = parse(source)
+	t.addFormatted()
+	return t, nil
+}
+
+// addFormatted adds to the literals what the template makes of them with format, since some templates spell their
+// control tokens so, as in '<think{}>'.format(suffix). A call that needs a row to work adds nothing.
+func (t *Template) addFormatted() {
+	r := &run{template: t, budget: newBudget(t.sharedSize)}
+	constants := &scope{vars: t.constants, parent: t.shared}
+	for _, call := range t.formats {
+		if text, err := r.render([]statement{printStatement{call}}, constants); err == nil {
+			t.literals = append(t.literals, text)
+		}
+	}
 }
 
 // checkFlags refuses an argument for all rows that would do nothing.
 func (t *Template) checkFlags(args []byte) error {
 	name, found, err := t.unread(args)
 	if found && err == nil {
-		return fmt.Errorf("it never reads a variable %q, so --template-arg %s would do nothing: check the spelling, or drop it", name, name)
+		return fmt.Errorf("it never reads a variable %q, so --template-arg %s would do nothing: "+
+			"check the spelling, or drop it", name, name)
 	}
 	return err
 }
@@ -122,13 +124,16 @@ func (t *Template) CheckArgs(args []byte) error {
 	return nil
 }
 
+var errToolTemplate = errors.New(
+	`the model has a separate template for tools, named "tool_use", which is not supported`)
+
 // unread finds the first name of a JSON object that the template never reads.
 func (t *Template) unread(args []byte) (name string, found bool, err error) {
 	vars := map[string]value{}
 	names, err := new(reader).variables(args, vars)
 	for _, name := range names {
-		if name == "tools" && t.leavesTools && !vars[variable(name)].IsNone() {
-			return "", false, errors.New(`the model has a separate template for tools, named "tool_use", which is not supported`)
+		if name == "tools" && t.leavesTools && !absent(vars[name]) {
+			return "", false, errToolTemplate
 		}
 		if !t.reads[name] {
 			return name, true, nil
@@ -138,9 +143,7 @@ func (t *Template) unread(args []byte) (name string, found bool, err error) {
 }
 
 // Has reports whether text is one of the template's own strings, as is a role that it has a branch for.
-func (t *Template) Has(text string) bool {
-	return slices.ContainsFunc(t.literals, func(v jinja.Value) bool { return v.AsString() == text })
-}
+func (t *Template) Has(text string) bool { return slices.Contains(t.literals, text) }
 
 // Timed reports whether the template can read the time.
 func (t *Template) Timed() bool { return t.reads["strftime_now"] }
@@ -154,25 +157,26 @@ func (t *Template) Timed() bool { return t.reads["strftime_now"] }
 // Its strings are data. An error has no data, except in its excerpt.
 func (t *Template) Render(messages []Message, args []byte) (text string, data []tokenizer.Span, err error) {
 	in := reader{data: true}
-	r := &run{template: t, types: map[any]string{}, numbers: make(map[*jinja.Dict]int, len(messages)+1)}
-	list, number := make([]value, len(messages)), 0
+	conversation := make([]value, len(messages))
+	number := 0
 	for i, m := range messages {
 		if !m.Added {
 			number++
 		}
-		if list[i], err = in.message(m); err != nil {
+		conversation[i], err = in.message(m, number)
+		if err != nil {
 			return "", nil, fmt.Errorf("message %d: %w", number, err)
 		}
-		r.numbers[list[i].AsDict()] = number
 	}
-	vars := r.globals()
-	maps.Copy(vars, t.vars)
-	if _, err := in.variables(args, vars); err != nil {
+	row := newScope(t.shared)
+	if _, err := in.variables(args, row.vars); err != nil {
 		return "", nil, fmt.Errorf("template arguments: %w", err)
 	}
-	vars[variable("messages")] = jinja.NewList(list)
-	r.budget = newBudget(extent{t.varSize.bytes + in.bytes, t.varSize.values + in.values})
-	if text, err = t.execute(vars); err != nil {
+	row.vars["messages"] = list(conversation)
+	input := extent{t.sharedSize.bytes + in.bytes, t.sharedSize.values + in.values}
+	r := &run{template: t, budget: newBudget(input)}
+	text, err = r.render(t.body, row)
+	if err != nil {
 		// Numbers are not traced, so any message that is put together may hold data.
 		if !errors.As(err, new(fixedError)) && (len(args) > 0 || slices.ContainsFunc(messages, Message.hasData)) {
 			err = excerpt.Add(errors.New("it fails on this row"), err.Error())
@@ -186,9 +190,9 @@ func (t *Template) Render(messages []Message, args []byte) (text string, data []
 	return out.text, out.data, nil
 }
 
-func (t *Template) execute(vars map[string]jinja.Value) (text string, err error) {
+func (r *run) render(body []statement, s *scope) (text string, err error) {
 	defer catch(&err)
-	return t.compiled.RenderValues(vars)
+	return r.capture(body, s), nil
 }
 
 // IsControl reports whether an added token gives a conversation its structure:
@@ -199,35 +203,5 @@ func (t *Template) IsControl(token string) bool {
 		return slices.Contains(t.control, token)
 	}
 	return strings.TrimFunc(token, isSpace) != "" &&
-		slices.ContainsFunc(t.literals, func(v jinja.Value) bool { return strings.Contains(v.AsString(), token) })
-}
-
-// failure is the panic with which the rewriter and the operations give up. It
-// unwinds through the engine and never leaves this package.
-type failure struct{ error }
-
-// A fixedError has a message that is the same for every row.
-type fixedError struct{ error }
-
-func fail(format string, args ...any) {
-	err := fmt.Errorf(format, args...)
-	if len(args) == 0 {
-		err = fixedError{err}
-	}
-	panic(failure{err})
-}
-
-// refuse fails on what Jinja2 can do and this package cannot.
-func refuse(format string, args ...any) {
-	fail("%s is not supported: %w", fmt.Sprintf(format, args...), errors.ErrUnsupported)
-}
-
-func catch(err *error) {
-	switch p := recover().(type) {
-	case nil:
-	case failure:
-		*err = p.error
-	default:
-		panic(p)
-	}
+		slices.ContainsFunc(t.literals, func(literal string) bool { return strings.Contains(literal, token) })
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"testing/fstest"
 	"time"
@@ -18,7 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/tokenizer"
 )
 
-var casesDir = flag.String("cases", "testdata", "a folder with the cases.jsonl of Jinja2 and the templates that it names")
+var casesDir = flag.String("cases", "testdata", "a folder with Jinja2's cases.jsonl and the templates that it names")
 
 var now = time.Date(2031, 3, 4, 15, 6, 7, 0, time.UTC)
 
@@ -51,7 +52,8 @@ func renderData(source string, args json.RawMessage) (string, []tokenizer.Span, 
 			return "", nil, err
 		}
 		dec := jsontext.NewDecoder(bytes.NewReader(object))
-		for must(dec.ReadToken()); dec.PeekKind() != '}'; {
+		must(dec.ReadToken())
+		for dec.PeekKind() != '}' {
 			m.Fields = append(m.Fields, Field{must(dec.ReadToken()).String(), must(dec.ReadValue()).Clone()})
 		}
 		if m.Content != "" {
@@ -59,7 +61,8 @@ func renderData(source string, args json.RawMessage) (string, []tokenizer.Span, 
 		}
 	}
 	delete(vars, "messages")
-	if args, err = json.Marshal(vars); err != nil {
+	args, err = json.Marshal(vars)
+	if err != nil {
 		return "", nil, err
 	}
 	return t.Render(messages, args)
@@ -96,7 +99,8 @@ func TestReference(t *testing.T) {
 		case c.Want == nil:
 			t.Errorf("%s: got %q, want an error", name, got)
 		case err != nil && *casesDir != "testdata":
-			if outcomes[kind+"refused"]++; c.File != "" {
+			outcomes[kind+"refused"]++
+			if c.File != "" {
 				t.Logf("%s with %.40s: %v", name, c.Args, err)
 			}
 		case err != nil || got != *c.Want:
@@ -105,7 +109,8 @@ func TestReference(t *testing.T) {
 			outcomes[kind+"equal"]++
 		}
 	}
-	if t.Log(outcomes); outcomes["conversations equal"] == 0 {
+	t.Log(outcomes)
+	if outcomes["conversations equal"] == 0 {
 		t.Error("no conversation was compared")
 	}
 }
@@ -116,9 +121,13 @@ func TestRefusals(t *testing.T) {
 		"{{ 'a' | wordwrap }}":   "wordwrap",
 		"{{ 'a'.zfill(3) }}":     "str.zfill",
 		"{{ '%s' % 'a' }}":       "str % str",
-		"{{ 'a' | safe + '<' }}": "markup + str",
+		"{{ 'a' | safe * 2 }}":   "markup * int",
+		"{{ '{:3}'.format(1) }}": "{:3}",
+		"{{ '1_0' | float }}":    "1_0",
+		"{{ 'inf' | float }}":    "inf",
+		"{{ 1e19 | int }}":       "64 bits",
 		"{% set g = [1] | select %}{{ g | first }}{{ g | list }}": "twice",
-		"{{ {1: 2} }}":                                   "key of type int",
+		"{{ {(1,): 2} }}":                                "key of type tuple",
 		"{{ 2 ** 64 }}":                                  "64 bits",
 		"{{ strftime_now('%U') }}":                       "%U",
 		"{% for x in 'a' %}{{ loop }}{% endfor %}":       "loop",
@@ -134,9 +143,18 @@ func TestLoad(t *testing.T) {
 	for _, c := range []struct{ config, file, want string }{
 		{config: `{"chat_template": "config {{ messages[0].content }}"}`, want: "config {{ 1 }}"},
 		{config: `{"chat_template": "config"}`, file: "file\r\n", want: "file"},
-		{config: `{"chat_template": [{"name": "tool_use", "template": "a"}, {"name": "default", "template": "b"}]}`, want: "b"},
-		{config: `{"chat_template": [{"name": "rag", "template": "a"}]}`, want: `chat template in tokenizer_config.json: none of the templates ["rag"] is named "default"`},
-		{config: `{"chat_template": "\n{{ a b }}"}`, want: `chat template in tokenizer_config.json: line 2: found "b", want the end of the tag`},
+		{
+			config: `{"chat_template": [{"name": "tool_use", "template": "a"}, {"name": "default", "template": "b"}]}`,
+			want:   "b",
+		},
+		{
+			config: `{"chat_template": [{"name": "rag", "template": "a"}]}`,
+			want:   `chat template in tokenizer_config.json: none of the templates ["rag"] is named "default"`,
+		},
+		{
+			config: `{"chat_template": "\n{{ a b }}"}`,
+			want:   `chat template in tokenizer_config.json: line 2: found "b", want the end of the tag`,
+		},
 		{config: `{"chat_template": null}`, want: ErrNoTemplate.Error()},
 		{want: ErrNoTemplate.Error()},
 	} {
@@ -156,6 +174,61 @@ func TestLoad(t *testing.T) {
 		}
 		if got != c.want {
 			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}
+
+func TestIsControl(t *testing.T) {
+	const source = `{% set suffix = ':a' %}<turn> {{ '<think{}>'.format(suffix) }}
+		{{ '<{0}>'.format(messages[0].role) }}{{ '</{name}>'.format(name='tool') }}`
+	template, err := compile(source, Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for token, want := range map[string]bool{
+		"<turn>": true, "<think:a>": true, "</tool>": true,
+		"<think:b>": false, "<other>": false, " ": false,
+	} {
+		if got := template.IsControl(token); got != want {
+			t.Errorf("%q: got %v", token, got)
+		}
+	}
+}
+
+// Renderings share the template's tree and its variables, and must leave both as they were.
+func TestRenderingsAreIndependent(t *testing.T) {
+	const source = `{% set n = namespace(d) %}{% set n.v = n.v ~ x %}{% set d = n.v %}{% set x = 0 %}{{ d }}`
+	template, err := compile(source, Options{Args: []byte(`{"d": {"v": "v"}, "x": 1}`)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var group sync.WaitGroup
+	for range 4 {
+		group.Go(func() {
+			for args, want := range map[string]string{`{"x": 2}`: "v2", "": "v1"} {
+				if got, _, err := template.Render(nil, []byte(args)); got != want || err != nil {
+					t.Errorf("%s: got %q, %v, want %q", args, got, err, want)
+				}
+			}
+		})
+	}
+	group.Wait()
+}
+
+func BenchmarkRender(b *testing.B) {
+	source, err := os.ReadFile("testdata/chatml-tools.jinja")
+	if err != nil {
+		b.Fatal(err)
+	}
+	template, err := compile(string(source), Options{})
+	if err != nil {
+		b.Fatal(err)
+	}
+	content := strings.Repeat("word ", 100)
+	messages := []Message{{Role: "user", Content: content, Data: []tokenizer.Span{{End: len(content)}}}}
+	for b.Loop() {
+		if _, _, err := template.Render(messages, nil); err != nil {
+			b.Fatal(err)
 		}
 	}
 }

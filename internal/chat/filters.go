@@ -1,33 +1,33 @@
 package chat
 
 import (
+	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
-
-	"github.com/ardanlabs/jinja"
 )
 
+// filter is "v | name(c)".
 func (r *run) filter(name string, v value, c call) value {
 	switch name {
 	case "trim":
-		return r.stringMethod(r.bracketed(r.filter("string", v, call{})), "strip", c)
+		return r.stringMethod(bracketed(r.softString(v)), "strip", c)
 	case "upper", "lower", "capitalize":
-		return r.stringMethod(r.bracketed(r.filter("string", v, call{})), name, c)
+		return r.stringMethod(bracketed(r.softString(v)), name, c)
 	case "replace":
 		a := c.bind(name, "old", "new", "count")
-		return r.replace(r.read(r.str(v)), r.text(a[0]), r.bracketed(a[1]), r.integerOr(a[2], -1))
+		return r.replace(r.read(r.str(v)), r.text(a[0]), bracketed(a[1]), integerOr(a[2], -1))
 	case "indent":
 		a := c.bind(name, "width", "first", "blank")
-		return r.indent(r.read(r.bracketed(v)), a[0], a[1].IsTruthy(), a[2].IsTruthy())
+		return r.indent(r.read(bracketed(v)), r.padding(a[0], 4), truthy(a[1]), truthy(a[2]))
 	case "default", "d":
 		a := c.bindAny(name, "default_value", "boolean")
-		if !v.IsUndefined() && (v.IsTruthy() || !a[1].IsTruthy()) {
+		if v != nil && (truthy(v) || !truthy(a[1])) {
 			return v
 		}
-		if len(c.args) == 0 && !c.named.Has("default_value") {
-			return jinja.NewString("")
+		if len(c.args) == 0 && !slices.Contains(c.names, "default_value") {
+			return ""
 		}
 		return a[0]
 	case "join":
@@ -41,11 +41,16 @@ func (r *run) filter(name string, v value, c call) value {
 		return r.selectItems(v, c, strings.HasPrefix(name, "select"), strings.HasSuffix(name, "attr"))
 	case "sort":
 		a := c.bind(name, "reverse", "case_sensitive", "attribute")
-		return r.sorted(r.iterate(v), a[2], a[1].IsTruthy(), a[0].IsTruthy())
+		return list(r.sorted(r.iterate(v), a[2], truthy(a[1]), truthy(a[0])))
+	case "min", "max":
+		a := c.bind(name, "case_sensitive", "attribute")
+		return itemAt(r.sorted(r.iterate(v), a[1], truthy(a[0]), name == "max"), 0)
 	case "dictsort":
-		return r.sorted(r.pairs(r.want(v, "dict").AsDict()), jinja.NewInt(0), c.bind(name, "case_sensitive")[0].IsTruthy(), false)
+		return list(r.sorted(r.pairs(v), 0, truthy(c.bind(name, "case_sensitive")[0]), false))
 	}
-	c.bind("the filter " + name)
+	if len(c.args)+len(c.names) > 0 {
+		c.bind("the filter " + name)
+	}
 	return r.plainFilter(name, v)
 }
 
@@ -53,47 +58,37 @@ func (r *run) filter(name string, v value, c call) value {
 func (r *run) plainFilter(name string, v value) value {
 	switch name {
 	case "string":
-		if r.typeOf(v) == "markup" {
-			return v
-		}
-		return jinja.NewString(r.str(v))
+		return r.softString(v)
 	case "safe":
-		// In Jinja2 this escapes the HTML in whatever is later added to it, so it
-		// must not pass for a string. As a list it is false when the text is empty.
-		if text := r.str(v); text != "" {
-			return r.typed("markup", []value{jinja.NewString(text)})
-		}
-		return r.typed("markup", nil)
+		return markup(r.str(v))
+	case "escape", "e":
+		return markup(r.escaped(v))
 	case "title":
-		return r.recase(r.read(r.str(v)), "the title filter")
+		return r.recase(r.read(r.str(v)), titleFilter)
 	case "length", "count":
-		return jinja.NewInt(int64(r.length(v)))
+		return r.length(v)
 	case "int":
 		return r.toInt(v)
+	case "float":
+		return r.toFloat(v)
+	case "abs":
+		return signed(math.Signbit(float(want(v, anyNumber))), v)
 	case "list":
-		return jinja.NewList(r.iterate(v))
+		return list(r.iterate(v))
 	case "first":
-		return r.item(jinja.NewList(r.iterate(v)), jinja.NewInt(0))
+		return itemAt(r.iterate(v), 0)
 	case "last":
-		if r.typeOf(v) == "generator" {
+		if is(v, kindGenerator) {
 			fail("the filter last needs a list: put the filter list before it")
 		}
-		return r.item(jinja.NewList(r.iterate(v)), jinja.NewInt(-1))
+		return r.index(list(r.iterate(v)), -1)
 	case "reverse":
-		items := slices.Clone(r.iterate(v))
-		slices.Reverse(items)
-		switch r.typeOf(v) {
-		case "str":
-			return r.join(items, "", r.bracketed)
-		case "generator":
-			return jinja.NewList(items)
-		}
-		return r.generator(items)
+		return r.reversed(v)
 	case "items":
-		if v.IsUndefined() {
-			return r.generator(nil)
+		if v == nil {
+			return generator(nil)
 		}
-		return r.generator(r.pairs(r.want(v, "dict").AsDict()))
+		return generator(r.pairs(v))
 	case "unique":
 		var kept []value
 		for _, item := range r.iterate(v) {
@@ -101,26 +96,69 @@ func (r *run) plainFilter(name string, v value) value {
 				kept = append(kept, item)
 			}
 		}
-		return r.generator(kept)
+		return generator(kept)
 	}
 	refuse("the filter %.40s", name)
-	return value{}
+	return nil
 }
 
-func (r *run) toInt(v value) value {
-	switch v = numeric(r.want(v, "int", "bool", "float", "str", "none")); {
-	case v.IsNone():
-		return jinja.NewInt(0)
-	case v.IsInt():
+// softString is str, except that markup stays markup.
+func (r *run) softString(v value) value {
+	if is(v, anyText) {
 		return v
-	case v.IsFloat():
-		v = jinja.NewString(strings.Split(strconv.FormatFloat(v.AsFloat(), 'f', -1, 64), ".")[0])
 	}
-	n, err := strconv.ParseInt(strings.TrimSpace(r.text(v)), 10, 64)
-	if err != nil {
-		refuse("the filter int on %.20q", r.text(v))
+	return r.str(v)
+}
+
+func (r *run) toInt(v value) int {
+	if is(v, kindInt|kindBool) {
+		return integer(v)
 	}
-	return jinja.NewInt(n)
+	if is(v, anyText) {
+		if n, err := strconv.Atoi(strings.TrimSpace(r.text(v))); err == nil {
+			return n
+		}
+	}
+	x := r.toFloat(v)
+	if x <= -1<<63 || x >= 1<<63 {
+		refuse("an integer of more than 64 bits")
+	}
+	return int(x)
+}
+
+var (
+	decimal = regexp.MustCompile(`^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$`)
+	// Python reads more texts as numbers than decimal does, but only ones that match this.
+	maybeNumber = regexp.MustCompile(`\p{Nd}|(?i)^\W*(inf|infinity|nan)\W*$`)
+)
+
+// toFloat gives 0 for what is not a number, as Jinja2 does.
+func (r *run) toFloat(v value) float64 {
+	if is(want(v, anyKey), anyNumber) {
+		return float(v)
+	}
+	text := strings.TrimSpace(r.read(r.str(v)).text)
+	r.work(len(text))
+	if !maybeNumber.MatchString(text) {
+		return 0
+	}
+	x, err := strconv.ParseFloat(text, 64)
+	if err != nil || !decimal.MatchString(text) {
+		refuse("reading %.20q as a number", text)
+	}
+	return x
+}
+
+func (r *run) reversed(v value) value {
+	items := slices.Clone(r.iterate(v))
+	slices.Reverse(items)
+	switch kindOf(v) {
+	case kindString:
+		return r.join(items, "", bracketed)
+	case kindGenerator:
+		return list(items)
+	}
+	return generator(items)
 }
 
 // follow looks up a dotted path such as "function.name".
@@ -129,19 +167,19 @@ func (r *run) follow(v, path value) value {
 		return v
 	}
 	for part := range strings.SplitSeq(r.read(r.str(path)).text, ".") {
-		r.work(0)
-		key := jinja.NewString(part)
+		r.work(1)
 		if n, err := strconv.ParseUint(part, 10, 31); err == nil {
-			key = jinja.NewInt(int64(n))
+			v = r.item(v, int(n))
+		} else {
+			v = r.member(v, part)
 		}
-		v = r.item(v, key)
 	}
 	return v
 }
 
 // itemsOf is iterate for the filters that take any false value as empty.
 func (r *run) itemsOf(v value) []value {
-	if !v.IsTruthy() {
+	if !truthy(v) {
 		return nil
 	}
 	return r.iterate(v)
@@ -151,17 +189,19 @@ func (r *run) mapItems(v value, c call) value {
 	defer r.descend()()
 	var out []value
 	for _, item := range r.itemsOf(v) {
+		r.work(1 + len(c.args) + len(c.names))
 		if len(c.args) > 0 {
-			item = r.filter(r.text(c.args[0]), item, call{c.args[1:], c.named})
+			item = r.filter(r.text(c.args[0]), item, c.rest())
 		} else {
 			a := c.bind("map", "attribute", "default")
-			if item = r.follow(item, r.want(a[0], "str", "int")); item.IsUndefined() && !absent(a[1]) {
+			item = r.follow(item, want(a[0], kindString|kindInt))
+			if item == nil && !absent(a[1]) {
 				item = a[1]
 			}
 		}
 		out = append(out, r.paid(item))
 	}
-	return r.generator(out)
+	return generator(out)
 }
 
 func (r *run) selectItems(v value, c call, keep, byAttribute bool) value {
@@ -170,74 +210,44 @@ func (r *run) selectItems(v value, c call, keep, byAttribute bool) value {
 		if len(c.args) == 0 {
 			fail("selectattr and rejectattr need the name of an attribute")
 		}
-		path, c.args = c.args[0], c.args[1:]
+		path, c = c.args[0], c.rest()
 	}
 	var out []value
 	for _, item := range r.itemsOf(v) {
-		r.work(0)
+		r.work(1)
 		subject := r.follow(item, path)
-		passes := subject.IsTruthy()
+		passes := truthy(subject)
 		if len(c.args) > 0 {
-			passes = r.test(r.text(c.args[0]), subject, call{c.args[1:], c.named})
+			passes = r.test(r.text(c.args[0]), subject, c.rest())
 		}
 		if passes == keep {
 			out = append(out, item)
 		}
 	}
-	return r.generator(out)
+	return generator(out)
 }
 
+// folded puts a string in lower case, for the filters that ignore case.
 func (r *run) folded(v value) value {
-	if v.IsString() {
+	if is(v, anyText) {
 		return r.paid(r.recase(traced{text: r.text(v)}, "lower"))
 	}
 	return v
 }
 
-func (r *run) sorted(items []value, path value, caseSensitive, reverse bool) value {
+// sorted keeps equal items in their order, in reverse too.
+func (r *run) sorted(items []value, path value, caseSensitive, reverse bool) []value {
 	key := func(item value) value {
-		if item = r.follow(item, path); caseSensitive {
-			return item
+		if caseSensitive {
+			return r.follow(item, path)
 		}
-		return r.folded(item)
+		return r.folded(r.follow(item, path))
 	}
-	return jinja.NewList(slices.SortedStableFunc(slices.Values(items), func(a, b value) int {
-		if r.work(0); reverse {
+	return slices.SortedStableFunc(slices.Values(items), func(a, b value) int {
+		r.work(1)
+		if reverse {
 			a, b = b, a
 		}
 		return r.compare(key(a), key(b))
-	}))
-}
-
-// lineBreaks are those of Python's str.splitlines.
-const lineBreaks = "\n\r\v\f\x1c\x1d\x1e\u0085\u2028\u2029"
-
-func (r *run) indent(t traced, width value, first, blank bool) value {
-	pad := r.padding(width, 4)
-	r.work(len(t.text) / 16)
-	t.text += "\n"
-	var out strings.Builder
-	for at := 0; at < len(t.text); {
-		end := at + strings.IndexAny(t.text[at:], lineBreaks)
-		_, size := utf8.DecodeRuneInString(t.text[end:])
-		if strings.HasPrefix(t.text[end:], "\r\n") {
-			size = 2
-		}
-		if r.allocate(1, len(pad)); at == 0 && first || at > 0 && (blank || end > at) {
-			out.WriteString(pad)
-		}
-		out.WriteString(t.cut(at, end))
-		if at = end + size; at < len(t.text) {
-			out.WriteString("\n")
-		}
-	}
-	return jinja.NewString(out.String())
-}
-
-// padding reads an indent given as a string or as a number of spaces.
-func (r *run) padding(width value, fallback int) string {
-	if width.IsString() {
-		return width.AsString()
-	}
-	return r.repeat(" ", r.integerOr(width, fallback))
+	})
 }

@@ -4,12 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
-	"strconv"
-	"strings"
 
-	"github.com/ardanlabs/jinja"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sluice/sluice/internal/excerpt"
@@ -50,54 +46,57 @@ var roles = []string{"system", "developer", "user", "assistant", "tool", "functi
 // notVariables are the names that transformers takes for itself, and does not hand to the template.
 var notVariables = []string{"messages", "chat_template", "continue_final_message"}
 
-// A reader turns the input of a template into the engine's values.
+// A reader turns the input of a template into values, and measures it.
 type reader struct {
 	extent
-	data bool // its strings are data
+	// data says that the strings that it reads are data.
+	data bool
 }
 
 func (in *reader) count() {
-	if in.values++; in.values > MaxValues {
+	in.values++
+	if in.values > MaxValues {
 		fail("there are more than %d JSON values", MaxValues)
 	}
 }
 
 func (in *reader) string(s string) string {
-	if in.bytes += len(s); in.data {
+	in.bytes += len(s)
+	if in.data {
 		return asData(s)
 	}
 	return s
 }
 
-func (in *reader) message(m Message) (v value, err error) {
+func (in *reader) message(m Message, number int) (d *dict, err error) {
 	defer catch(&err)
-	v = jinja.NewDict()
-	d := v.AsDict()
+	d = newDict()
+	d.isMessage, d.number = true, number
 	in.count()
 	for _, f := range m.Fields {
 		if f.Name == "role" || f.Name == "content" {
-			d.Set(f.Name, value{})
+			d.put(f.Name, f.Name, nil)
 		} else {
 			in.member(d, jsontext.NewDecoder(bytes.NewBuffer(f.Value)), f.Name, false)
 		}
 	}
 	in.count()
-	if m.Added || slices.Contains(roles, m.Role) {
-		d.Set("role", jinja.NewString(m.Role))
-	} else {
-		d.Set("role", jinja.NewString(in.string(m.Role)))
+	role := m.Role
+	if !m.Added && !slices.Contains(roles, role) {
+		role = in.string(role)
 	}
+	d.put("role", "role", role)
 	in.count()
 	in.bytes += len(m.Content)
-	content := jinja.NewString(traced{m.Content, m.Data}.whole())
+	var content value = traced{m.Content, m.Data}.whole()
 	if m.AsParts {
-		part := jinja.NewDict()
-		part.AsDict().Set("type", jinja.NewString("text"))
-		part.AsDict().Set("text", content)
-		content = jinja.NewList([]value{part})
+		part := newDict()
+		part.put("type", "type", "text")
+		part.put("text", "text", content)
+		content = list([]value{part})
 	}
-	d.Set("content", content)
-	return v, nil
+	d.put("content", "content", content)
+	return d, nil
 }
 
 // variables reads a JSON object, if there is one, into vars, and returns its names.
@@ -109,69 +108,58 @@ func (in *reader) variables(object jsontext.Value, vars map[string]value) (names
 	if object.Kind() != '{' || !object.IsValid() {
 		return nil, excerpt.Add(errors.New("they are not a JSON object with each name once"), []byte(object))
 	}
-	args := in.value(jsontext.NewDecoder(bytes.NewBuffer(object)), true).AsDict()
-	for _, key := range args.Keys {
-		name := trace(key).text
+	args := in.value(jsontext.NewDecoder(bytes.NewBuffer(object)), true).(*dict)
+	for _, key := range args.keys {
+		name := trace(key.(string)).text
 		if slices.Contains(notVariables, name) {
 			refuse("setting %q", name)
 		}
-		vars[variable(name)], names = args.Data[name], append(names, name)
+		vars[name] = args.values[name]
+		names = append(names, name)
 	}
 	return names, nil
 }
 
 // member leaves a null out unless nulls is set, since that is how a Parquet struct
 // spells a field that it lacks. In the arguments of a tool call a null is meant.
-func (in *reader) member(d *jinja.Dict, dec *jsontext.Decoder, key string, nulls bool) {
-	if v := in.value(dec, nulls || key == "arguments"); nulls || !v.IsNone() {
-		d.Keys, d.Data[key] = append(d.Keys, in.string(key)), v
+func (in *reader) member(d *dict, dec *jsontext.Decoder, key string, nulls bool) {
+	if v := in.value(dec, nulls || key == "arguments"); nulls || !absent(v) {
+		d.put(in.string(key), key, v)
 	}
 }
 
 // value keeps the order of keys, which templates print.
 func (in *reader) value(dec *jsontext.Decoder, nulls bool) value {
-	if in.count(); dec.StackDepth() > maxDepth {
+	in.count()
+	if dec.StackDepth() > maxDepth {
 		fail("values are nested more than %d deep", maxDepth)
 	}
 	switch t := must(dec.ReadToken()); t.Kind() {
 	case 'n':
-		return jinja.None()
+		return none{}
 	case 't', 'f':
-		return jinja.NewBool(t.Bool())
+		return t.Bool()
 	case '"':
-		return jinja.NewString(in.string(t.String()))
+		return in.string(t.String())
 	case '0':
-		return number(t.String())
+		n, ok := parseNumber(t.String())
+		if !ok {
+			err := fmt.Errorf("a number of more than 64 bits is not supported: %w", errors.ErrUnsupported)
+			panic(failure{excerpt.Add(err, t.String())})
+		}
+		return n
 	case '[':
 		var items []value
 		for dec.PeekKind() != ']' {
 			items = append(items, in.value(dec, nulls))
 		}
 		must(dec.ReadToken())
-		return jinja.NewList(items)
+		return list(items)
 	}
-	d := jinja.NewDict()
+	d := newDict()
 	for dec.PeekKind() != '}' {
-		in.member(d.AsDict(), dec, must(dec.ReadToken()).String(), nulls)
+		in.member(d, dec, must(dec.ReadToken()).String(), nulls)
 	}
 	must(dec.ReadToken())
 	return d
-}
-
-func number(text string) value {
-	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
-		return jinja.NewInt(n)
-	}
-	x, _ := strconv.ParseFloat(text, 64) // a JSON number can only be out of range
-	if math.IsInf(x, 0) || !strings.ContainsAny(text, ".eE") {
-		panic(failure{excerpt.Add(fmt.Errorf("a number of more than 64 bits is not supported: %w", errors.ErrUnsupported), text)})
-	}
-	return jinja.NewFloat(x)
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(failure{err})
-	}
-	return v
 }

@@ -8,11 +8,6 @@ import (
 	"unicode/utf8"
 )
 
-const (
-	maxSourceBytes = 1 << 20
-	maxTokens      = 1 << 16
-)
-
 type tokenKind int
 
 const (
@@ -38,7 +33,10 @@ var (
 	rawStart   = regexp.MustCompile(`^\s*raw\s*(-?)%\}`)
 	rawEnd     = regexp.MustCompile(`\{%([-+]?)\s*endraw\s*([-+]?)%\}`)
 	commentEnd = regexp.MustCompile(`([-+]?)#\}`)
-	tagEnds    = map[byte]*regexp.Regexp{'{': regexp.MustCompile(`^(-?)\}\}`), '%': regexp.MustCompile(`^([-+]?)%\}`)}
+	tagEnds    = map[byte]*regexp.Regexp{
+		'{': regexp.MustCompile(`^(-?)\}\}`),
+		'%': regexp.MustCompile(`^([-+]?)%\}`),
+	}
 	// The groups are in the order of the kinds from tokenName on.
 	inTag = regexp.MustCompile(`(?s)^(?:([A-Za-z_]\w*)|("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|` +
 		`(\d+(?:_\d+)*(?:\.\d+)?(?:[eE][-+]?\d+)?)|(\*\*|//|[=!<>]=|[-+*/%~()\[\]{}<>=.:|,]))`)
@@ -50,9 +48,10 @@ var (
 func isSpace(r rune) bool { return unicode.IsSpace(r) || 0x1C <= r && r <= 0x1F }
 
 type lexer struct {
-	rest      string
-	line      int
-	lineStart bool // rest starts a line
+	rest string
+	line int
+	// lineStart says that rest starts a line.
+	lineStart bool
 	tokens    []token
 }
 
@@ -180,7 +179,7 @@ func unquote(literal string) string {
 		case c == '\'' || c == '"':
 			return e[1:]
 		case '0' <= c && c <= '7':
-			n, _ := strconv.ParseInt(e[1:], 8, 32) // the pattern admits only octal digits
+			n, _ := strconv.ParseInt(e[1:], 8, 32) // The pattern admits only octal digits.
 			return string(rune(n))
 		case c < utf8.RuneSelf && !strings.ContainsRune(`abfnrtv\xuUN`, rune(c)):
 			return e

@@ -5,12 +5,10 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/ardanlabs/jinja"
-
 	"github.com/sluice/sluice/internal/tokenizer"
 )
 
-// In the engine's strings, these bytes bracket the text that is data. UTF-8 has no
+// In a template's strings, these bytes bracket the text that is data. UTF-8 has no
 // use for them, so neither a row nor a template can write one. The pairs are never
 // empty or nested, so joining, printing and testing for truth need no care. Every
 // other operation looks at the text without them, and puts them back in its result.
@@ -98,23 +96,28 @@ func (t traced) respell(change func(string) string) string {
 	return out.whole()
 }
 
-// read pays for looking through a string of the engine's, and traces it.
+// read pays for looking through a string, and traces it.
 func (r *run) read(s string) traced {
 	t := trace(s)
 	r.work(len(s)/bytesPerStep + len(t.data)/4)
 	return t
 }
 
-// bracketed returns a string value as the engine holds it, to be put whole into another.
-func (r *run) bracketed(v value) string { return r.want(v, "str").AsString() }
+// bracketed returns a string value with its brackets, to be put whole into another.
+func bracketed(v value) string { return want(v, kindString).(string) }
 
-// text returns a string value as Python sees it, to be looked at and not written.
-func (r *run) text(v value) string { return r.read(r.bracketed(v)).text }
+// text returns a string or markup as Python sees it, to be looked at and not written.
+func (r *run) text(v value) string {
+	if m, ok := v.(markup); ok {
+		return r.read(string(m)).text
+	}
+	return r.read(bracketed(v)).text
+}
 
 // piece pays for t.text[from:to] as an item of a list.
 func (r *run) piece(t traced, from, to int) value {
 	r.allocate(1, 2*bytesPerItem+to-from)
-	return jinja.NewString(t.cut(from, to))
+	return t.cut(from, to)
 }
 
 func (r *run) characters(t traced) []value {
@@ -124,17 +127,3 @@ func (r *run) characters(t traced) []value {
 	}
 	return items
 }
-
-// A dict's Keys have their brackets, to be written, and the keys of its Data do not.
-func (r *run) set(d *jinja.Dict, key string, v value) {
-	text := r.read(key).text
-	if !d.Has(text) {
-		d.Keys = append(d.Keys, key)
-	}
-	d.Data[text] = v
-}
-
-func (r *run) get(d *jinja.Dict, key string) (value, bool) { return d.Get(r.read(key).text) }
-
-// at is get for one of d.Keys.
-func (r *run) at(d *jinja.Dict, key string) value { return d.Data[r.read(key).text] }

@@ -6,12 +6,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/tokenizer"
 )
 
 func TestDataIsFollowed(t *testing.T) {
-	const args = `{"s": " a,B\n", "e": "", "d": {"k": ["v"]}, "f": "a%Y"}`
+	const args = `{"s": " a,B\n", "e": "", "d": {"k": ["v"]}, "f": "a%Y", "h": "<{{"}`
 	for source, want := range map[string]string{
 		"<{{ s }}{{ e }}{{ s }}>{{ e }}.":                       "<« a,B\n a,B\n»>.",
 		"{{ (' ' + s + '.').strip() }}":                         "«a,B\n».",
@@ -25,6 +26,11 @@ func TestDataIsFollowed(t *testing.T) {
 		"{{ dict(d, x=s) | tojson }}":                           `{"«k»": ["«v»"], "x": "« a,B\n»"}`,
 		"{{ d.items() | list }}{{ {s: 1}[' a,B\\n'] }}":         "[('«k»', ['«v»'])]1",
 		"{% macro m(a) %}({{ a }}){% endmacro %}{{ m(d.k.0) }}": "(«v»)",
+		"{{ '<{}>{a}'.format(f, a=d.k) }}":                      "<«a%Y»>['«v»']",
+		"{{ ('{}' ~ f ~ '{{').format('x') }}":                   "x«a%Y»{",
+		"{{ '<' | safe + h }}{{ h.format() | e }}":              "<«&lt;{{&lt;{»",
+		"{{ {1: f} | tojson }}{{ [f, 'b'] | min }}":             `{"1": "«a%Y»"}«a%Y»`,
+		"{% filter upper %}x{{ f }}{% endfilter %}":             "X«A%Y»",
 		"{{ strftime_now(f) }}":                                 "«a2031»",
 	} {
 		text, data, err := renderData(source, json.RawMessage(args))
@@ -35,8 +41,8 @@ func TestDataIsFollowed(t *testing.T) {
 	}
 }
 
-// FuzzRender renders a template with variables that are data, and again with the
-// same ones that are not.
+// FuzzRender parses any text as a template. It renders that with variables that are data, and again with the same
+// ones that are not: the two must give one text, in which every letter from the data is marked.
 func FuzzRender(f *testing.F) {
 	cases, err := os.ReadFile("testdata/cases.jsonl")
 	if err != nil {
@@ -53,31 +59,27 @@ func FuzzRender(f *testing.F) {
 	f.Fuzz(func(t *testing.T, source string) {
 		template, err := compile(source, Options{Now: now})
 		if err != nil {
-			// The engine's own errors mean that the rewriter wrote nonsense.
-			if strings.HasPrefix(err.Error(), "jinja ") {
-				t.Fatal(err)
-			}
 			return
 		}
 		text, data, err := template.Render(nil, args)
-		if _, err := new(reader).variables(args, template.vars); err != nil {
+		if _, err := new(reader).variables(args, template.shared.vars); err != nil {
 			t.Fatal(err)
 		}
 		want, none, errWant := template.Render(nil, nil)
 		for _, err := range []error{err, errWant} {
-			if err != nil && strings.HasPrefix(err.Error(), "chat template in : jinja ") && !strings.Contains(source, "raise_exception") {
-				t.Fatal(err)
-			}
 			if err != nil && strings.Contains(err.Error(), "looping") {
-				return // the brackets have a cost
+				return // The brackets have a cost, so only one of the two may have run out.
 			}
 		}
 		if text != want || len(none) > 0 || (err == nil) != (errWant == nil) {
 			t.Fatalf("got %q, %v with data, and %q, %v without", text, err, want, errWant)
 		}
+		if !utf8.ValidString(text) {
+			t.Fatalf("a bracket or part of a character is left in %q", text)
+		}
 		for i, c := range text {
-			if (c == 'ж' || c == 'Ж') && !strings.ContainsAny(source, `жЖ\`) &&
-				!slices.ContainsFunc(data, func(s tokenizer.Span) bool { return s.Start <= i && i+2 <= s.End }) {
+			holds := func(s tokenizer.Span) bool { return s.Start <= i && i+2 <= s.End }
+			if (c == 'ж' || c == 'Ж') && !strings.ContainsAny(source, `жЖ\`) && !slices.ContainsFunc(data, holds) {
 				t.Fatalf("byte %d of %q is not in %v", i, text, data)
 			}
 		}

@@ -1,245 +1,253 @@
 package chat
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/ardanlabs/jinja"
 )
 
-// typeOf names v's type as Python sees it. To the engine, functions and
-// generators are callables of that name.
-func (r *run) typeOf(v value) string {
-	switch {
-	case v.IsString():
-		return "str"
-	case v.IsList():
-		if name, ok := r.types[v.AsList()]; ok {
-			return name
-		}
-		return "list"
-	case v.IsDict():
-		if name, ok := r.types[v.AsDict()]; ok {
-			return name
-		}
-		if cycle := v.AsDict().Data["cycle"]; cycle.IsCallable() && cycle.AsCallable().Name == "loop.cycle" {
-			return "loop" // the engine makes this dict
-		}
-		return "dict"
-	case v.IsInt():
-		return "int"
-	case v.IsFloat():
-		return "float"
-	case v.IsBool():
-		return "bool"
-	case v.IsNone():
-		return "none"
-	case v.IsCallable():
-		return v.AsCallable().Name
-	}
-	return "undefined"
+// A value is a Python object: nil for Jinja2's undefined value, a bool, an int, a float64, a string, or one of the
+// types below. A string has brackets round the parts that are data, as trace.go explains.
+//
+// Only the values that a rendering makes for itself can change, so renderings may share the others.
+type value = any
+
+type (
+	// none is Python's None.
+	none struct{}
+	// markup is the result of the safe filter. It escapes the HTML in a string that is added to it.
+	markup string
+	// A function is a macro, a global function or a bound method.
+	function func(*run, call) value
+	// A namespace holds the only attributes that a template can assign to.
+	namespace map[value]value
+)
+
+// A sequence is a list, a tuple, a range, a view of a dict or a generator.
+type sequence struct {
+	kind  kind
+	items []value
+	// used says that a generator has been iterated over.
+	used bool
 }
 
-func (r *run) typed(name string, items []value) value {
-	v := jinja.NewList(items)
-	r.types[v.AsList()] = name
+func list(items []value) value      { return &sequence{kind: kindList, items: items} }
+func tuple(items ...value) value    { return &sequence{kind: kindTuple, items: items} }
+func generator(items []value) value { return &sequence{kind: kindGenerator, items: items} }
+
+// A dict keeps its keys in order, as a template would write them. Its values are found by [run.hash].
+type dict struct {
+	keys   []value
+	values map[value]value
+	// isMessage says that the dict is a message of the conversation, which has this number in errors.
+	isMessage bool
+	number    int
+}
+
+func newDict() *dict { return &dict{values: map[value]value{}} }
+
+// A loop is the variable of that name.
+type loop struct {
+	items []value
+	index int
+}
+
+// A kind is a set of Python types.
+type kind int
+
+const (
+	kindList kind = 1 << iota
+	kindTuple
+	kindRange
+	kindView
+	kindGenerator
+	kindDict
+	kindString
+	kindMarkup
+	kindInt
+	kindFloat
+	kindBool
+	kindNone
+	kindNamespace
+	kindLoop
+	kindFunction
+	kindUndefined
+
+	anyText    = kindString | kindMarkup
+	anyNumber  = kindInt | kindFloat | kindBool
+	anyKey     = anyText | anyNumber | kindNone
+	anyIndexed = kindList | kindTuple | kindRange | kindString
+	// Jinja2's undefined value acts as an empty sequence.
+	anySized = anyIndexed | kindView | kindDict | kindUndefined
+)
+
+var kindNames = strings.Fields(`list tuple range view generator dict str markup int float bool none
+	namespace loop function undefined`)
+
+func (k kind) String() string {
+	var names []string
+	for i, name := range kindNames {
+		if k&(1<<i) != 0 {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, " or ")
+}
+
+func kindOf(v value) kind {
+	switch v := v.(type) {
+	case string:
+		return kindString
+	case *sequence:
+		return v.kind
+	case *dict:
+		return kindDict
+	case markup:
+		return kindMarkup
+	case int:
+		return kindInt
+	case float64:
+		return kindFloat
+	case bool:
+		return kindBool
+	case none:
+		return kindNone
+	case namespace:
+		return kindNamespace
+	case *loop:
+		return kindLoop
+	case function:
+		return kindFunction
+	}
+	return kindUndefined
+}
+
+func is(v value, k kind) bool { return kindOf(v)&k != 0 }
+
+func absent(v value) bool { return is(v, kindUndefined|kindNone) }
+
+// want returns v, or fails if it is not of the kind.
+func want(v value, k kind) value {
+	if !is(v, k) {
+		fail("found a value of type %s, want %s", kindOf(v), k)
+	}
 	return v
 }
 
-// generator is true even when empty, and has no length. A second use would find
-// what the first one left, which is not tracked.
-func (r *run) generator(items []value) value {
-	r.allocate(len(items), bytesPerItem)
-	used := false
-	return jinja.NewCallable("generator", func([]value, map[string]value) (value, error) {
-		if used {
-			refuse("using the result of map, select or a filter like them twice")
-		}
-		used = true
-		return jinja.NewList(items), nil
-	})
-}
-
-func (r *run) want(v value, types ...string) value {
-	if found := r.typeOf(v); !slices.Contains(types, found) {
-		fail("found a value of type %s, want %s", found, strings.Join(types, " or "))
-	}
-	return v
-}
-
-// key admits what may be looked up in a dict.
-func (r *run) key(v value) value {
-	return r.want(v, "str", "int", "float", "bool", "none", "undefined")
-}
-
-// numeric gives booleans the values that they have in Python's arithmetic.
-func numeric(v value) value {
-	switch {
-	case !v.IsBool():
+func truthy(v value) bool {
+	switch v := v.(type) {
+	case bool:
 		return v
-	case v.AsBool():
-		return jinja.NewInt(1)
+	case string:
+		return v != ""
+	case markup:
+		return v != ""
+	case int, float64:
+		return float(v) != 0
+	case *sequence:
+		return len(v.items) > 0 || v.kind == kindGenerator
+	case *dict:
+		return len(v.keys) > 0
 	}
-	return jinja.NewInt(0)
+	return !absent(v)
 }
 
-func (r *run) integer(v value) int { return int(r.want(numeric(v), "int").AsInt()) }
+// numeric gives a bool the value that it has in Python's arithmetic.
+func numeric(v value) value {
+	switch v {
+	case true:
+		return 1
+	case false:
+		return 0
+	}
+	return v
+}
 
-func absent(v value) bool { return v.IsUndefined() || v.IsNone() }
+func integer(v value) int { return want(numeric(v), kindInt).(int) }
 
-func (r *run) integerOr(v value, fallback int) int {
+func integerOr(v value, fallback int) int {
 	if absent(v) {
 		return fallback
 	}
-	return r.integer(v)
+	return integer(v)
 }
 
-func (r *run) stringList(parts []string) []value {
-	r.allocate(len(parts), 2*bytesPerItem)
-	items := make([]value, len(parts))
-	for i, part := range parts {
-		items[i] = jinja.NewString(part)
+func float(v value) float64 {
+	if x, ok := v.(float64); ok {
+		return x
 	}
-	return items
+	return float64(integer(v))
 }
 
 // iterate returns items that the caller must not change.
 func (r *run) iterate(v value) []value {
-	switch r.typeOf(r.want(v, "list", "tuple", "range", "view", "dict", "str", "generator", "undefined")) {
-	case "undefined":
-		return nil
-	case "str":
-		return r.characters(r.read(v.AsString()))
-	case "dict":
-		return r.stringList(v.AsDict().Keys)
-	case "generator":
-		v = invoke(v)
+	switch v := want(v, anySized|kindGenerator).(type) {
+	case string:
+		return r.characters(r.read(v))
+	case *dict:
+		return v.keys
+	case *sequence:
+		if v.kind == kindGenerator {
+			// A second use would find what the first one left, which is not tracked.
+			if v.used {
+				refuse("using the result of map, select or a filter like them twice")
+			}
+			v.used = true
+		}
+		return v.items
 	}
-	return v.AsList().Items
+	return nil
 }
 
 func (r *run) length(v value) int {
-	switch r.want(v, "list", "tuple", "range", "view", "dict", "str", "undefined"); {
-	case v.IsString():
+	if is(v, anyText) {
 		return utf8.RuneCountInString(r.text(v))
-	case v.IsDict():
-		return v.AsDict().Len()
 	}
-	return len(r.iterate(v))
+	return len(r.iterate(want(v, anySized)))
 }
 
-// attribute is v.name: a method if there is one, or else an item.
-func (r *run) attribute(v value, name string) value {
-	if m, ok := r.method(v, name); ok {
-		return m
+// hash returns one Go value for all the keys that Python takes as equal, such as 1, 1.0 and True.
+func (r *run) hash(key value) value {
+	if is(want(key, anyKey|kindUndefined), anyText) {
+		return r.text(key)
 	}
-	return r.item(v, jinja.NewString(name))
+	if x, ok := key.(float64); ok && x == math.Trunc(x) && math.Abs(x) < 1<<63 {
+		return int(x)
+	}
+	return numeric(key)
 }
 
-// item is v[key]: an item if there is one, or else a method, or else undefined.
-func (r *run) item(v, key value) value {
-	key = numeric(key)
-	switch kind := r.typeOf(v); {
-	case kind == "undefined":
-		if key.IsString() {
-			fail("cannot look up %.40s in an undefined value", r.text(key))
-		}
-		fail("cannot index an undefined value")
-	case kind == "markup":
-		refuse("indexing the result of the safe filter")
-	case key.IsString():
-		name := r.text(key)
-		if v.IsDict() {
-			if found, ok := r.lookUp(v.AsDict(), name); ok {
-				return found
-			}
-		}
-		m, _ := r.method(v, name)
-		return m
-	case key.IsInt() && (v.IsString() || v.IsList() && kind != "view"):
-		i, n := int(key.AsInt()), r.length(v)
-		if i < 0 {
-			i += n
-		}
-		if i < 0 || i >= n {
-			break
-		}
-		if v.IsList() {
-			return v.AsList().Get(i)
-		}
-		return r.substring(v, i, i+1)
+// put sets the value of a key whose hash is known. A key that is there already keeps its place.
+func (d *dict) put(key, hash, v value) {
+	if _, found := d.values[hash]; !found {
+		d.keys = append(d.keys, key)
 	}
-	return jinja.Undefined()
+	d.values[hash] = v
 }
 
-func (r *run) lookUp(d *jinja.Dict, name string) (value, bool) {
-	if n, isMessage := r.numbers[d]; isMessage {
-		r.reading = n
-	}
-	return d.Get(name)
-}
-
-// substring counts in characters.
-func (r *run) substring(v value, start, stop int) value {
-	t := r.read(v.AsString())
-	skip := func(at, characters int) int {
-		for range characters {
-			_, size := utf8.DecodeRuneInString(t.text[at:])
-			at += size
+// dictOf makes a dict of keys and values that alternate.
+func (r *run) dictOf(entries []value) *dict {
+	d := newDict()
+	for entry := range slices.Chunk(entries, 2) {
+		if !is(entry[0], anyKey) {
+			refuse("a dict key of type %s", kindOf(entry[0]))
 		}
-		return at
+		d.put(entry[0], r.hash(entry[0]), entry[1])
 	}
-	from := skip(0, start)
-	return r.piece(t, from, skip(from, stop-start))
+	return d
 }
 
-func (r *run) slice(v, from, to, by value) value {
-	kind := r.typeOf(r.want(v, "str", "list", "tuple", "range"))
-	n := r.length(v)
-	step := min(max(r.integerOr(r.want(by, "int", "bool", "none"), 1), -n-1), n+1)
-	if step == 0 {
-		fail("the step of a slice is zero")
-	}
-	first, last := 0, n
-	if step < 0 {
-		first, last = n-1, -1
-	}
-	bound := func(given value, fallback int) int {
-		if given.IsNone() {
-			return fallback
-		}
-		i := r.integer(given)
-		if i < 0 {
-			i += n
-		}
-		return min(max(i, min(first, last)), max(first, last))
-	}
-	start, stop := bound(from, first), bound(to, last)
-	switch {
-	case kind == "str" && step == 1:
-		return r.substring(v, start, stop)
-	case kind == "str":
-		return r.join(stride(r.iterate(v), start, stop, step), "", r.bracketed)
-	case step == 1: // no list ever changes, so the two can share their items
-		r.allocate(1, bytesPerList)
-		return r.typed(kind, v.AsList().Items[start:max(start, stop)])
-	}
-	return r.paid(r.typed(kind, stride(v.AsList().Items, start, stop, step)))
-}
+// at returns the value of one of d.keys.
+func (r *run) at(d *dict, key value) value { return d.values[r.hash(key)] }
 
-func stride(items []value, start, stop, step int) (out []value) {
-	for i := start; step > 0 && i < stop || step < 0 && i > stop; i += step {
-		out = append(out, items[i])
-	}
-	return out
-}
-
-func (r *run) pairs(d *jinja.Dict) []value {
-	r.allocate(d.Len(), bytesPerList+3*bytesPerItem)
-	items := make([]value, d.Len())
-	for i, key := range d.Keys {
-		items[i] = r.typed("tuple", []value{jinja.NewString(key), r.at(d, key)})
+// pairs returns the keys and values of a dict as tuples.
+func (r *run) pairs(v value) []value {
+	d := want(v, kindDict).(*dict)
+	r.allocate(len(d.keys), bytesPerList+3*bytesPerItem)
+	items := make([]value, len(d.keys))
+	for i, key := range d.keys {
+		items[i] = tuple(key, r.at(d, key))
 	}
 	return items
 }
