@@ -133,7 +133,8 @@ func TestRefusals(t *testing.T) {
 		"{% for x in 'a' %}{{ loop }}{% endfor %}":       "loop",
 		"{% for x in 'a' %}{{ loop.depth }}{% endfor %}": "loop.depth",
 	} {
-		if _, err := render(source, nil); !errors.Is(err, errors.ErrUnsupported) || !strings.Contains(err.Error(), want) {
+		_, err := render(source, nil)
+		if !errors.Is(err, errors.ErrUnsupported) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want a refusal of %s", source, err, want)
 		}
 	}

@@ -36,6 +36,7 @@ func (r *run) test(name string, v value, c call) bool {
 		c.bind(name)
 		return (integer(v)%2 == 0) == (name == "even")
 	}
+	// Of the operators, only "not in" is not also the name of a test.
 	if len(c.args) != 1 || len(c.names) > 0 || name == "not in" {
 		refuse("the test %.40s with %d arguments", name, len(c.args))
 	}

@@ -20,7 +20,7 @@ func (r *run) filter(name string, v value, c call) value {
 		return r.replace(r.read(r.str(v)), r.text(a[0]), bracketed(a[1]), integerOr(a[2], -1))
 	case "indent":
 		a := c.bind(name, "width", "first", "blank")
-		return r.indent(r.read(bracketed(v)), r.padding(a[0], 4), truthy(a[1]), truthy(a[2]))
+		return r.indent(r.read(bracketed(v)), r.padding(a[0]), truthy(a[1]), truthy(a[2]))
 	case "default", "d":
 		a := c.bindAny(name, "default_value", "boolean")
 		if v != nil && (truthy(v) || !truthy(a[1])) {

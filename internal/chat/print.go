@@ -31,7 +31,7 @@ func (r *run) toJSON(v value, c call) string {
 	f := formatter{run: r, json: true, comma: ", ", colon: ": ", ascii: truthy(a[0]), sortKeys: truthy(a[3])}
 	newline := ""
 	if !absent(a[1]) {
-		f.indent, f.comma, newline = r.padding(a[1], 0), ",", "\n"
+		f.indent, f.comma, newline = r.padding(a[1]), ",", "\n"
 	}
 	if !absent(a[2]) {
 		separators := r.unpack(a[2], 2)

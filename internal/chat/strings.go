@@ -218,10 +218,13 @@ func (r *run) indent(t traced, pad string, first, blank bool) string {
 	return out.String()
 }
 
-// padding reads an indent given as a string or as a number of spaces.
-func (r *run) padding(width value, fallback int) string {
-	if s, ok := width.(string); ok {
-		return s
+// padding reads an indent given as a string or as a number of spaces, of which there are 4 unless it is given.
+func (r *run) padding(width value) string {
+	switch width := width.(type) {
+	case nil:
+		return "    "
+	case string:
+		return width
 	}
-	return r.repeat(" ", integerOr(width, fallback))
+	return r.repeat(" ", integer(width))
 }
