@@ -9,6 +9,9 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/sluice/sluice/internal/table/core"
+	"github.com/sluice/sluice/internal/table/input"
 )
 
 var wantText = []string{"text"}
@@ -86,7 +89,7 @@ func TestCSVRefusals(t *testing.T) {
 		"line 1, the header: a quote opens":         "id,\"text\n1,a\n",
 		"UTF-16 without a byte order mark":          "i\x00d\x00\n\x00",
 		"line 2: a quoted cell runs past":           "id,text\n1,\"a\n" + strings.Repeat("2,bbbbb\n", MaxRowBytes/8+1),
-		"limit of 4096 columns":                     strings.Repeat("a,", maxColumns) + "text\n",
+		"limit of 4096 columns":                     strings.Repeat("a,", core.MaxColumns) + "text\n",
 	} {
 		_, err := Open(t.Context(), []string{write(t, t.TempDir(), "a.csv", content)}, Options{Want: wantText})
 		wantError(t, err, "a.csv", message)
@@ -105,7 +108,7 @@ func TestCSVReadsWhatEncodingCSVWrites(t *testing.T) {
 				record[random.IntN(3)] += pieces[random.IntN(len(pieces))]
 			}
 			if i == 900 {
-				record[1] = strings.Repeat(`long "cell" `, windowBytes/4)
+				record[1] = strings.Repeat(`long "cell" `, input.WindowBytes/4)
 			}
 			records = append(records, record)
 		}
@@ -151,8 +154,8 @@ func FuzzCSV(f *testing.F) {
 		}
 		for _, row := range rows {
 			for _, c := range s.Columns() {
-				if !json.Valid(c.AppendJSON(nil, row)) || !utf8.Valid(row.cell(c.index)) || !utf8.ValidString(c.Name()) {
-					t.Fatalf("column %q has the cell %q", c.Name(), row.cell(c.index))
+				if !json.Valid(c.AppendJSON(nil, row)) || !utf8.Valid(rawCell(t, c, row)) || !utf8.ValidString(c.Name()) {
+					t.Fatalf("column %q has the cell %q", c.Name(), rawCell(t, c, row))
 				}
 			}
 		}

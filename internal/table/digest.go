@@ -10,6 +10,9 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/sluice/sluice/internal/filehash"
+	"github.com/sluice/sluice/internal/table/core"
+	"github.com/sluice/sluice/internal/table/input"
+	"github.com/sluice/sluice/internal/table/parquet"
 )
 
 // digestSample is how much of a table's Parquet files is hashed, besides their footers.
@@ -22,13 +25,13 @@ const digestSample = 4 << 20
 func (r *Reader) Hash(ctx context.Context) (string, error) {
 	all := xxh3.New()
 	for _, f := range r.files {
-		err := f.with(ctx, func(h *handle) error {
-			sum, err := h.sum()
-			_, _ = fmt.Fprintf(all, "%s %q\n", sum, f.partitionKey) // A hash takes every write.
+		err := f.WithHandle(ctx, func(h *input.Handle) error {
+			sum, err := h.Hash()
+			_, _ = fmt.Fprintf(all, "%s %q\n", sum, f.PartitionKey) // A hash takes every write.
 			return err
 		})
 		if err != nil {
-			return "", f.fail(ctx, err)
+			return "", f.WrapError(ctx, err)
 		}
 	}
 	return filehash.Hex(all), nil
@@ -38,21 +41,21 @@ func (r *Reader) Hash(ctx context.Context) (string, error) {
 // never change. It is like Hash, except that of a Parquet file it covers only the
 // footer and the start, and leaves the rest to GroupsDigest.
 func (r *Reader) Digest(ctx context.Context) (string, error) {
-	all, buffer := xxh3.New(), make([]byte, windowBytes)
+	all, buffer := xxh3.New(), make([]byte, input.WindowBytes)
 	for _, f := range r.files {
-		err := f.with(ctx, func(h *handle) error {
-			size := f.size
+		err := f.WithHandle(ctx, func(h *input.Handle) error {
+			size := f.Size
 			_, _ = fmt.Fprintln(all, size) // a hash takes every write
-			if f.form != parquetForm {
-				return h.hash(all, 0, size, buffer)
+			if f.Format != core.Parquet {
+				return hashRange(all, h, 0, size, buffer)
 			}
-			if err := h.hash(all, 0, min(f.footerAt, digestSample/int64(len(r.files))), buffer); err != nil {
+			if err := hashRange(all, h, 0, min(f.FooterAt, digestSample/int64(len(r.files))), buffer); err != nil {
 				return err
 			}
-			return h.hash(all, f.footerAt, size, buffer)
+			return hashRange(all, h, f.FooterAt, size, buffer)
 		})
 		if err != nil {
-			return "", f.fail(ctx, err)
+			return "", f.WrapError(ctx, err)
 		}
 	}
 	return filehash.Hex(all), nil
@@ -62,17 +65,19 @@ func (r *Reader) Digest(ctx context.Context) (string, error) {
 // touches, or "" if there are none. Each group's own hash counts once for each of
 // its rows in the span, so AddDigests makes that of a table from those of its shards.
 func (r *Reader) GroupsDigest(ctx context.Context) (string, error) {
-	sum, buffer := new(big.Int), make([]byte, windowBytes)
+	sum, buffer := new(big.Int), make([]byte, input.WindowBytes)
 	for _, f := range r.files {
-		err := f.eachGroup(ctx, r.span, func(g rowGroup) error {
-			group := xxh3.NewSeed(uint64(g.span.first))
-			err := g.eachExtent(func(chunk span) error { return g.handle.hash(group, chunk.first, chunk.end, buffer) })
+		err := parquet.EachGroup(ctx, f, r.span, func(g parquet.RowGroup) error {
+			group := xxh3.NewSeed(uint64(g.Span.First))
+			err := g.EachExtent(func(chunk core.Span) error {
+				return hashRange(group, g.Handle, chunk.First, chunk.End, buffer)
+			})
 			if err != nil {
 				return err
 			}
 			hash := group.Sum128().Bytes()
 			term := new(big.Int).SetBytes(hash[:])
-			sum.Add(sum, term.Mul(term, big.NewInt(r.span.shared(g.span))))
+			sum.Add(sum, term.Mul(term, big.NewInt(r.span.Overlap(g.Span))))
 			return nil
 		})
 		if err != nil {
@@ -92,7 +97,7 @@ func AddDigests(a, b string) string {
 	return hex.EncodeToString(sum.Bytes())
 }
 
-func (h *handle) hash(to *xxh3.Hasher, start, end int64, buffer []byte) error {
-	_, err := io.CopyBuffer(to, io.NewSectionReader(h, start, end-start), buffer)
+func hashRange(to *xxh3.Hasher, from io.ReaderAt, start, end int64, buffer []byte) error {
+	_, err := io.CopyBuffer(to, io.NewSectionReader(from, start, end-start), buffer)
 	return err
 }

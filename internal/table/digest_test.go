@@ -5,6 +5,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/table/core"
 )
 
 func hashOf(t *testing.T, r *Reader) string {
@@ -52,7 +54,7 @@ func TestHashIsOfEveryByteInOrderWhateverTheSpan(t *testing.T) {
 		t.Error("the order of the files is not seen")
 	}
 	partitioned := mustOpen(t, Options{}, a, b)
-	partitioned.files[1].partitionKey = "lang=en"
+	partitioned.files[1].PartitionKey = "lang=en"
 	if hashOf(t, partitioned) == want {
 		t.Error("a partition's value is not seen")
 	}
@@ -69,7 +71,7 @@ func TestHashIsOfEveryByteInOrderWhateverTheSpan(t *testing.T) {
 }
 
 func TestAHashedFileMayBeTouchedOnlyInWaysThatKeepItsBytes(t *testing.T) {
-	for text, want := range map[string]error{"text\nold\n": nil, "text\nnew\n": errChanged} {
+	for text, want := range map[string]error{"text\nold\n": nil, "text\nnew\n": core.ErrChanged} {
 		dir := t.TempDir()
 		path := write(t, dir, "a.csv", "text\nold\n")
 		info, err := os.Stat(path)

@@ -82,7 +82,7 @@ func TestAFolderLosesNoDataInSilence(t *testing.T) {
 	makeTree(t, "in/a.csv", "in/LICENSE", "in/Makefile", "in/notes.txt", "in/1.png", "in/a.csv.md5", "in/a.csv.bak", "in/_old.csv",
 		"in/_SUCCESS", "in/.a.csv.crc", "in/gone.png -> absent", "in/Thumbs.db", "in/SHA256SUMS")
 	write(t, ".", "in/done", "")
-	if got := wantFound(t, Options{}, "in", "in/a.csv").Skipped(); got != (Skipped{11, "in/1.png"}) {
+	if got := wantFound(t, Options{}, "in", "in/a.csv").Skipped(); got != (Skipped{Count: 11, First: "in/1.png"}) {
 		t.Errorf("skipped %v", got)
 	}
 }
@@ -243,7 +243,7 @@ func TestCheckIsGivenTheWholeOfALongList(t *testing.T) {
 		asked = append(asked, footprint)
 		return tooMuch
 	}})
-	if !errors.Is(err, tooMuch) || len(asked) != 2 || asked[1] < 1500*fileFootprint {
+	if !errors.Is(err, tooMuch) || len(asked) != 2 || asked[1] < 1500<<10 {
 		t.Errorf("got %v after the checks %d", err, asked)
 	}
 }

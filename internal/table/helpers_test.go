@@ -1,12 +1,16 @@
 package table
 
 import (
+	"bytes"
+	"encoding/binary"
 	"errors"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/table/datatype"
 )
 
 func write(t testing.TB, dir, name, content string) string {
@@ -140,4 +144,32 @@ func shortened(full, short int) int {
 		return short
 	}
 	return full
+}
+
+var le = binary.LittleEndian
+
+// These are limits that the documentation promises.
+const (
+	nameLimit        = 4096
+	structFieldLimit = 256
+	depthLimit       = 100
+)
+
+// typeOf returns a column's type.
+func typeOf(t testing.TB, c Column) *datatype.Node {
+	t.Helper()
+	n, _, err := datatype.Parse(c.Elements())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return n
+}
+
+// rawCell returns the bytes of a cell of a CSV file, or nil if it has none.
+func rawCell(t testing.TB, c Column, row Row) (cell []byte) {
+	t.Helper()
+	if err := c.Shred(row, func(_ int, _, _ byte, value []byte) { cell = bytes.Clone(value) }); err != nil {
+		t.Fatal(err)
+	}
+	return cell
 }

@@ -10,6 +10,10 @@ import (
 	"testing"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sluice/sluice/internal/table/core"
+	"github.com/sluice/sluice/internal/table/datatype"
+	"github.com/sluice/sluice/internal/table/rawjson"
 )
 
 func TestJSONLRows(t *testing.T) {
@@ -33,13 +37,13 @@ func TestJSONLRows(t *testing.T) {
 
 func TestJSONLRefusals(t *testing.T) {
 	var manyFields strings.Builder
-	for i := range maxColumns + 1 {
+	for i := range core.MaxColumns + 1 {
 		fmt.Fprintf(&manyFields, "{\"%d\":1}\n", i)
 	}
 	for message, content := range map[string]string{
 		"no line holds a row: line 1":         "id,text\n1,a\n",
 		`has the column "text": found "body"`: `{"body":1}`,
-		"over the limit of 4096 bytes":        `{"` + strings.Repeat("k", maxNameBytes+1) + `":1}`,
+		"over the limit of 4096 bytes":        `{"` + strings.Repeat("k", nameLimit+1) + `":1}`,
 		"more than 4096 different fields":     manyFields.String(),
 	} {
 		_, err := Open(t.Context(), []string{write(t, t.TempDir(), "a.json", content)}, Options{Want: wantText})
@@ -63,7 +67,7 @@ func TestJSONLTypes(t *testing.T) {
 	} {
 		content := `{"v":` + strings.ReplaceAll(values, " ", "}\n{\"v\":") + "}"
 		s, _ := mustRead(t, nil, write(t, t.TempDir(), "a.jsonl", content))
-		if got := column(t, s, "v").node.describe(); got != want {
+		if got := typeOf(t, column(t, s, "v")).Describe(); got != want {
 			t.Errorf("%s: got %s, want %s", values, got, want)
 		}
 	}
@@ -71,11 +75,11 @@ func TestJSONLTypes(t *testing.T) {
 
 func TestJSONLObjectUsedAsMapStaysText(t *testing.T) {
 	var content strings.Builder
-	for i := range maxStructFields + 1 {
+	for i := range structFieldLimit + 1 {
 		content.WriteString(`{"v":{"` + strings.Repeat("k", i) + "\":1}}\n")
 	}
 	s, _ := mustRead(t, nil, write(t, t.TempDir(), "a.jsonl", content.String()))
-	if got := column(t, s, "v").node.kind; got != jsonKind {
+	if got := typeOf(t, column(t, s, "v")).Kind; got != datatype.JSON {
 		t.Errorf("got a %s", got)
 	}
 }
@@ -124,13 +128,13 @@ func FuzzJSONL(f *testing.F) {
 				_, _ = c.Ints(row)
 				starts := 0
 				err := c.Shred(row, func(_ int, rep, _ byte, _ []byte) { starts += int(1 - min(rep, 1)) })
-				if err != nil || starts != c.node.leaves {
-					t.Fatalf("column %q started %d of %d leaves: %v", c.Name(), starts, c.node.leaves, err)
+				if err != nil || starts != typeOf(t, c).LeafCount {
+					t.Fatalf("column %q started %d of %d leaves: %v", c.Name(), starts, typeOf(t, c).LeafCount, err)
 				}
-				if text := StrictJSON(c.AppendJSON(nil, row)); !jsontext.Value(text).IsValid(jsontext.AllowDuplicateNames(true)) {
+				if text := rawjson.StrictJSON(c.AppendJSON(nil, row)); !jsontext.Value(text).IsValid(jsontext.AllowDuplicateNames(true)) {
 					t.Fatalf("column %q gives %s", c.Name(), text)
 				}
-				if cell := row.cell(c.index); cell != nil {
+				if cell := c.AppendJSON(nil, row); string(cell) != "null" {
 					got[c.Name()] = bytes.Clone(cell)
 				}
 			}

@@ -9,6 +9,9 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/excerpt"
+	"github.com/sluice/sluice/internal/table/datatype"
+	"github.com/sluice/sluice/internal/table/input"
+	"github.com/sluice/sluice/internal/table/rawjson"
 )
 
 func TestJSONDocuments(t *testing.T) {
@@ -45,7 +48,7 @@ func TestJSONArrayIsAStream(t *testing.T) {
 	content := "[" + strings.Repeat(`{"text":"some words"},`, 50_000) + "\n\r\n{\"text\":null}]"
 	r := mustOpen(t, Options{Want: wantText}, write(t, t.TempDir(), "a.json", content))
 	rows, err := drain(t, r)
-	if err != nil || len(rows) != 50_001 || r.Footprint() > 4*windowBytes {
+	if err != nil || len(rows) != 50_001 || r.Footprint() > 4*input.WindowBytes {
 		t.Fatalf("got %d rows in %d bytes, %v", len(rows), r.Footprint(), err)
 	}
 	_, err = column(t, r.Schema(), "text").Text(rows[50_000])
@@ -86,7 +89,7 @@ func TestNaNIsNullExceptAmongNumbers(t *testing.T) {
 		"mixed": `optional list <optional json byte_array>: "1" "\"a\"" null null`,
 	} {
 		c := column(t, s, name)
-		got := c.node.describe() + ":"
+		got := typeOf(t, c).Describe() + ":"
 		for _, row := range rows {
 			err := c.Shred(row, func(_ int, _, _ byte, value []byte) {
 				switch {
@@ -107,7 +110,7 @@ func TestNaNIsNullExceptAmongNumbers(t *testing.T) {
 		}
 	}
 	old := mustOpen(t, Options{Legacy: true}, path).Schema()
-	if got := column(t, old, "text").node.kind; got != jsonKind {
+	if got := typeOf(t, column(t, old, "text")).Kind; got != datatype.JSON {
 		t.Errorf("an old job's column became a %s", got)
 	}
 }
@@ -118,7 +121,7 @@ func TestStrictJSON(t *testing.T) {
 		`{"NaN":[NaN,-Infinity,{"a":Infinity}],"b":-1}`:    `{"NaN":[null,"-Infinity",{"a":"Infinity"}],"b":-1}`,
 		`{"\udc00":["\ud83d\ud83d\ude00 \\ud83d \ud83d"]}`: `{"\ufffd":["\ufffd\ud83d\ude00 \\ud83d \ufffd"]}`,
 	} {
-		if got := StrictJSON([]byte(text)); string(got) != want {
+		if got := rawjson.StrictJSON([]byte(text)); string(got) != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
@@ -149,7 +152,7 @@ func FuzzJSONArray(f *testing.F) {
 		valid := json.Unmarshal([]byte(content), &want) == nil && strings.HasPrefix(content, "[{")
 		r, err := Open(t.Context(), []string{write(t, dir, "a.json", content)}, Options{Keep: wantText})
 		if err != nil {
-			if valid && len(content) < maxNameBytes {
+			if valid && len(content) < nameLimit {
 				t.Fatal(err)
 			}
 			return

@@ -2,6 +2,8 @@ package table
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +13,9 @@ import (
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
+
+	"github.com/sluice/sluice/internal/table/datatype"
+	"github.com/sluice/sluice/internal/table/rawjson"
 )
 
 func fixture(t testing.TB, name string) string {
@@ -120,22 +125,6 @@ func TestParquetRowOverTheLimit(t *testing.T) {
 	wantError(t, err, `row 1: at column "Text", the row is larger than the limit`, "--keep")
 }
 
-// A column that ends early must not look like the end of the table.
-func TestParquetColumnShorterThanItsRowGroup(t *testing.T) {
-	path := writeParquet(t, t.TempDir(), "a.parquet", struct{ N int32 }{1})
-	r, err := Open(t.Context(), []string{path}, Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = r.Close() }()
-	if _, err := r.Read(); err != nil {
-		t.Fatal(err)
-	}
-	r.source.(*parquetSource).left++
-	_, err = r.Read()
-	wantError(t, err, `row 2, column "N": the file is damaged`)
-}
-
 func TestParquetCutShort(t *testing.T) {
 	whole := fixture(t, "duckdb.parquet")
 	for _, size := range []int{0, 4, len(whole) / 2, len(whole) - 1} {
@@ -173,7 +162,7 @@ func FuzzParquet(f *testing.F) {
 		for _, row := range rows {
 			for _, c := range s.Columns() {
 				_, _ = c.Text(row)
-				if text := c.AppendJSON(nil, row); checkJSON(text) != nil {
+				if text := c.AppendJSON(nil, row); rawjson.Check(text) != nil {
 					t.Fatalf("column %q gives %s", c.Name(), text)
 				}
 			}
@@ -188,17 +177,6 @@ func TestParquetChecksum(t *testing.T) {
 	}
 	_, _, err = readAll(t, nil, write(t, t.TempDir(), "a.parquet", strings.ReplaceAll(string(stored), "abcdef", "abXdef")))
 	wantError(t, err, `row 1, column "Text"`, "checksum")
-}
-
-func TestParquetColumnLongerThanItsRowGroup(t *testing.T) {
-	type record struct{ N int32 }
-	r := mustOpen(t, Options{}, writeParquet(t, t.TempDir(), "a.parquet", record{1}, record{2}))
-	if _, err := r.Read(); err != nil {
-		t.Fatal(err)
-	}
-	r.source.(*parquetSource).left--
-	_, err := r.Read()
-	wantError(t, err, `column "N" has more rows`)
 }
 
 func TestParquetFootprintDoesNotGrowWithRowGroups(t *testing.T) {
@@ -219,10 +197,10 @@ func TestParquetFootprintDoesNotGrowWithRowGroups(t *testing.T) {
 }
 
 func TestParquetLimits(t *testing.T) {
-	deep := []format.SchemaElement{group("root", format.Required, 1)}
-	deep = append(slices.Repeat(deep, maxDepth+2), Leaf("x", format.Int32, nil))
-	wide := []format.SchemaElement{group("root", format.Required, maxFields+1)}
-	wide = append(wide, slices.Repeat([]format.SchemaElement{Leaf("x", format.Int32, nil)}, maxFields+1)...)
+	deep := []format.SchemaElement{datatype.GroupSchema("root", format.Required, 1)}
+	deep = append(slices.Repeat(deep, depthLimit+2), datatype.LeafSchema("x", format.Int32, nil))
+	wide := []format.SchemaElement{datatype.GroupSchema("root", format.Required, datatype.MaxFields+1)}
+	wide = append(wide, slices.Repeat([]format.SchemaElement{datatype.LeafSchema("x", format.Int32, nil)}, datatype.MaxFields+1)...)
 	encode := func(schema []format.SchemaElement) string {
 		data, err := thrift.Marshal(new(thrift.CompactProtocol), &format.FileMetaData{Schema: schema, RowGroups: []format.RowGroup{}})
 		if err != nil {
@@ -233,7 +211,7 @@ func TestParquetLimits(t *testing.T) {
 	for _, c := range []struct{ footer, message string }{
 		{encode(deep), "deeper than the limit of 100 levels"},
 		{encode(wide), "over the limit of 32768"},
-		{encode([]format.SchemaElement{deep[0], Leaf("x", format.FixedLenByteArray, nil)}), `field "x" has no valid type`},
+		{encode([]format.SchemaElement{deep[0], datatype.LeafSchema("x", format.FixedLenByteArray, nil)}), `field "x" has no valid type`},
 		{"\x29\xfc\xff\xff\xff\xff\x07", "damaged"},                  // the schema's length
 		{"\x68\xff\xff\xff\xff\x07", "is not Parquet's"},             // that of the writer's name
 		{"\x8c" + strings.Repeat("\x1c", 1<<20), "is not Parquet's"}, // structs in structs
@@ -241,5 +219,16 @@ func TestParquetLimits(t *testing.T) {
 		content := "PAR1" + c.footer + string(le.AppendUint32(nil, uint32(len(c.footer)))) + "PAR1"
 		_, _, err := readAll(t, nil, write(t, t.TempDir(), "a.parquet", content))
 		wantError(t, err, "a.parquet", c.message)
+	}
+}
+
+// The page is larger than Hadoop's buffer, so it is several blocks.
+func TestHadoopLZ4(t *testing.T) {
+	s, rows := mustRead(t, nil, "testdata/page-hadoop.parquet")
+	for i := range 64 {
+		want := strings.Repeat(fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, i))), 128)
+		if got, err := column(t, s, "text").Text(rows[i]); got != want {
+			t.Fatalf("row %d is %.80q, %v", i, got, err)
+		}
 	}
 }

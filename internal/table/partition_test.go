@@ -11,6 +11,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/parquet-go/parquet-go/format"
+
+	"github.com/sluice/sluice/internal/table/rawjson"
 )
 
 // asObjects gives each row as a line of JSON.
@@ -19,7 +21,7 @@ func asObjects(s *Schema, rows []Row) string {
 	for _, row := range rows {
 		before := byte('{')
 		for _, c := range s.Columns() {
-			text = AppendJSONString(append(text, before), []byte(c.Name()))
+			text = rawjson.AppendString(append(text, before), []byte(c.Name()))
 			text = c.AppendJSON(append(text, ':'), row)
 			before = ','
 		}
@@ -131,9 +133,10 @@ func TestAPartitionsColumnInOnlySomeJSONFilesIsRefused(t *testing.T) {
 
 // Any folder's name gives valid rows or a refusal, and a value that net/url has escaped comes back as it was.
 func FuzzPartitions(f *testing.F) {
+	const nullFolder = "__HIVE_DEFAULT_PARTITION__"
 	f.Add("k=%2F%zz%", "a/b=c %41")
 	f.Add("K=-0/text=1/=", "007")
-	f.Add("v="+hiveNull, "-5")
+	f.Add("v="+nullFolder, "-5")
 	f.Fuzz(func(t *testing.T, folder, value string) {
 		const longestName = 200
 		escaped := "v=" + url.PathEscape(value)
@@ -142,7 +145,7 @@ func FuzzPartitions(f *testing.F) {
 		}
 		dir := t.TempDir()
 		write(t, dir, filepath.Join(escaped, "a.csv"), "text\nx\n")
-		if utf8.ValidString(value) && value != hiveNull {
+		if utf8.ValidString(value) && value != nullFolder {
 			s, rows := mustRead(t, wantText, dir)
 			if got, err := column(t, s, "v").Text(rows[0]); got != value || err != nil {
 				t.Fatalf("got %q, want %q: %v", got, value, err)

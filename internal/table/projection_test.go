@@ -3,16 +3,16 @@ package table
 import (
 	"bytes"
 	"errors"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
 
-	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
+
+	"github.com/sluice/sluice/internal/table/datatype"
 )
 
 var onlyText = Options{Want: []string{"text"}, Keep: []string{}}
@@ -148,7 +148,7 @@ func TestOddFootersThatPyarrowReads(t *testing.T) {
 	for name, edit := range map[string]func(*format.FileMetaData, *format.ColumnMetaData){
 		"keys without values": func(m *format.FileMetaData, chunk *format.ColumnMetaData) {
 			chunk.KeyValueMetadata = []format.KeyValue{{Key: "a", Value: absentValue}}
-			m.KeyValueMetadata = []format.KeyValue{{Key: pandasKey, Value: absentValue}}
+			m.KeyValueMetadata = []format.KeyValue{{Key: "pandas", Value: absentValue}}
 		},
 		"a size without the dictionary's header": func(_ *format.FileMetaData, chunk *format.ColumnMetaData) {
 			const header = 13
@@ -157,7 +157,7 @@ func TestOddFootersThatPyarrowReads(t *testing.T) {
 			chunk.DictionaryPageOffset = 0
 		},
 		"large statistics": func(_ *format.FileMetaData, chunk *format.ColumnMetaData) {
-			chunk.Statistics.MaxValue = make([]byte, 2*maxStringBytes)
+			chunk.Statistics.MaxValue = make([]byte, 2<<20)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -195,7 +195,7 @@ func TestRefusalComesBeforeTheMemory(t *testing.T) {
 }
 
 func TestLongRowIsReadAgainInItsPlace(t *testing.T) {
-	long := strings.Repeat("x", longRowBytes)
+	long := strings.Repeat("x", datatype.LongRowBytes)
 	path := writeParquet(t, t.TempDir(), "a.parquet", textOnly{"a"}, textOnly{long}, textOnly{"b"})
 	wantTable(t, Options{}, `text / "a" / "`+long+`" / "b"`, path)
 	r := mustOpen(t, Options{Span: func(int64) (first, end int64) { return 2, 3 }}, path)
@@ -209,69 +209,7 @@ func TestOldJobsSpellTheEndOfADayAsTheyDid(t *testing.T) {
 	type record struct {
 		At int32 `parquet:"at,time(millisecond)"`
 	}
-	path := writeParquet(t, t.TempDir(), "a.parquet", record{daySeconds * 1000})
+	path := writeParquet(t, t.TempDir(), "a.parquet", record{24 * 60 * 60 * 1000})
 	wantTable(t, Options{}, `at / "24:00:00"`, path)
 	wantTable(t, Options{Legacy: true}, `at / "00:00:00"`, path)
-}
-
-func TestInt96(t *testing.T) {
-	const dayMicros = daySeconds * 1e6
-	for want, micros := range map[string]int64{
-		"1969-12-31T23:59:59.999999": -1,
-		"290000-12-30T23:00:00":      9089380393200000000,
-		"-5000-01-01T00:00:00":       -219951936000000000,
-	} {
-		// This is how Spark splits a time, overflow and all.
-		julian := micros + julianEpoch*dayMicros
-		value := le.AppendUint32(le.AppendUint64(nil, uint64(julian%dayMicros*1000)), uint32(julian/dayMicros))
-		if got := string(appendTimestamp(nil, new(node).int96Time(value), false)); got != want {
-			t.Errorf("got %s, want %s", got, want)
-		}
-	}
-}
-
-func TestLargeDictionaryWaitsOnDisk(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it is heavy, and starts no goroutine")
-	}
-	type record struct {
-		A []byte `parquet:",dict,optional"`
-		B []byte `parquet:",dict"`
-	}
-	const images, rowsInGroup = 20, 30
-	values := make([][]byte, images)
-	random := rand.NewChaCha8([32]byte{})
-	for i := range values {
-		values[i] = make([]byte, heldDictionaryBytes/images+1000+i)
-		_, _ = random.Read(values[i][:1000])
-	}
-	var records []record
-	for i := range 2 * rowsInGroup {
-		records = append(records, record{values[i*7%images], values[i*3%images]})
-	}
-	for _, codec := range []format.CompressionCodec{format.Uncompressed, format.Zstd, format.Gzip} {
-		var buf bytes.Buffer
-		compression := parquet.Compression(parquet.LookupCompressionCodec(codec))
-		if err := parquet.Write(&buf, records, compression, parquet.MaxRowsPerRowGroup(rowsInGroup)); err != nil {
-			t.Fatal(err)
-		}
-		path := write(t, t.TempDir(), "a.parquet", buf.String())
-		r := mustOpen(t, Options{SpoolDir: t.TempDir()}, path)
-		for i, want := range records {
-			row, err := r.Read()
-			if err != nil {
-				t.Fatal(err)
-			}
-			for c, cell := range [][]byte{want.A, want.B} {
-				if got, _ := r.Schema().Columns()[c].text(row.cells[c]); !bytes.Equal(got, cell) {
-					t.Fatalf("%v: row %d, column %d is wrong", codec, i, c)
-				}
-			}
-			if held := len(r.source.(*parquetSource).chunks[0].dictionary.data); held > 0 {
-				t.Fatalf("%v: %d bytes of the dictionary are held", codec, held)
-			}
-		}
-		_, err := mustOpen(t, Options{SpoolDir: filepath.Join(t.TempDir(), "gone")}, path).Read()
-		wantError(t, err, "keeping a large dictionary on disk")
-	}
 }

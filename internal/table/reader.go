@@ -1,15 +1,3 @@
-// Package table reads Parquet, JSON Lines and CSV files as one stream of rows.
-//
-// Open looks through the input once (the whole of a text file, the footer of
-// a Parquet file and the page headers of the rows to be read), so the columns,
-// the number of rows and the memory needed are known, and an unusable file is
-// refused, before any work starts. A row keeps its cells as the file had them;
-// a Column converts one only when asked to.
-//
-// Read, Rewind, Footprint and Close belong to one goroutine. Everything else is immutable
-// after Open and safe for concurrent use. Nothing runs in the background: to
-// cancel, stop reading and call Close. A cancelled Open returns at once, and
-// may leave one read of a pipe waiting.
 package table
 
 import (
@@ -20,64 +8,16 @@ import (
 	"io"
 	"io/fs"
 	"slices"
-)
 
-const (
-	// MaxRowBytes is the size above which a row becomes an error row.
-	MaxRowBytes = 8 << 20
-	// maxColumns bounds the columns of a text file.
-	maxColumns = 4096
-	// maxNameBytes bounds the name of a JSON field that becomes a column.
-	maxNameBytes = 4096
+	"github.com/sluice/sluice/internal/table/core"
+	"github.com/sluice/sluice/internal/table/datatype"
+	"github.com/sluice/sluice/internal/table/input"
+	"github.com/sluice/sluice/internal/table/parquet"
 )
-
-var errTooLarge = fmt.Errorf("the row is larger than the limit of %d MiB: split or shorten it", MaxRowBytes>>20)
 
 // Options says where a table is, how to read it, and which of its columns are wanted.
 // The zero value reads every column of local files.
-type Options struct {
-	// FS, if set, holds the inputs in place of this machine's disks. Each input is then the
-	// name of a file, folder or glob from its root, such as "data/*.parquet" or ".".
-	//
-	// A file that is an [io.ReaderAt] is read in place, and of a Parquet file only the parts that
-	// are needed. Any other file is first copied to SpoolDir. A file may be opened many times,
-	// from several goroutines. Reading fails if its size or modification time changes.
-	FS fs.FS
-	// Want names the columns that must be there. It also helps to find the header
-	// and delimiter of a CSV file.
-	Want []string
-	// Keep names the other columns to read. Nil keeps all. A column that is in
-	// neither list is not decoded, and nothing in it can fail a row or a file.
-	Keep []string
-	// Format is "parquet", "jsonl", "csv" or "tsv", for inputs whose name does not say.
-	// Without it a pipe's first bytes decide, and a file is refused.
-	Format string
-	// Encoding names the encoding of text files that have no byte order mark,
-	// as the WHATWG Encoding Standard does. The default is UTF-8.
-	Encoding string
-	// Quotes says how a CSV or TSV file quotes: "double", "backslash" or "none".
-	// Without it, a file that could be read in more than one way is refused.
-	Quotes string
-	// Stdin is what the input "-" reads.
-	Stdin io.Reader
-	// SpoolDir is the folder for temporary copies, such as those of pipes and of compressed Parquet
-	// files. They have no names, and vanish on Close. The default is the system's temporary folder.
-	SpoolDir string
-	// Span, if set, is given the table's number of rows, and narrows the reader to the
-	// rows from first up to end. Parquet row groups outside them are not read.
-	Span func(total int64) (first, end int64)
-	// AnySize lifts the limit of 8 MiB a row from Parquet files.
-	AnySize bool
-	// Check, if set, is told how many bytes of heap the reader is about to hold, before
-	// it allocates them. An error from it stops Open or Read, which returns that error.
-	Check func(footprint int64) error
-	// Reclaim, if set, is called before a large buffer is allocated, to give garbage
-	// back to the system. It may be [runtime/debug.FreeOSMemory].
-	Reclaim func()
-	// Legacy gives the rows and columns that the first release of Sluice read, so that
-	// a job which it began can continue. Leave it unset otherwise.
-	Legacy bool
-}
+type Options core.Options
 
 // A Reader reads a table: the rows of one or more Parquet, JSON Lines or CSV files, in order.
 // Its columns and its number of rows are known as soon as it is open. It must be closed.
@@ -86,9 +26,9 @@ type Options struct {
 // rows and columns, are safe for concurrent use.
 type Reader struct {
 	schema     *Schema
-	files      []*file
+	files      []*input.File
 	total      int64
-	span       span
+	span       core.Span
 	footprint  int64
 	skipped    Skipped
 	partitions []string
@@ -97,136 +37,13 @@ type Reader struct {
 	// beforeReading is set while Open may read some rows, and so take the whole footprint.
 	beforeReading func() error
 
-	index  int // of the file being read
-	handle *handle
-	source source
-	inFile int64 // rows read from it
-	number int64
-	err    error
-}
-
-// A span is the rows from first up to end.
-type span struct{ first, end int64 }
-
-// shared counts the rows that are in both spans.
-func (s span) shared(other span) int64 {
-	return max(0, min(s.end, other.end)-max(s.first, other.first))
-}
-
-// Open opens files, folders, globs, pipes and "-" as one table: in the order
-// given, and by name within a folder or glob. It reads pipes to their end.
-func Open(ctx context.Context, inputs []string, o Options) (*Reader, error) {
-	found, err := findFiles(ctx, inputs, o)
-	if err != nil {
-		return nil, err
-	}
-	r := &Reader{files: found.files, skipped: found.skipped, schema: &Schema{}}
-	if err := r.survey(ctx, found, o); err != nil {
-		return nil, errors.Join(err, r.Close())
-	}
-	return r, nil
-}
-
-func (o Options) check(footprint int64) error {
-	if o.Check == nil {
-		return nil
-	}
-	return o.Check(footprint)
-}
-
-// A surveyor fills in the handle's file and adds its columns to s.
-type surveyor func(h *handle, s *Schema, o Options) error
-
-var surveyors = map[form]surveyor{parquetForm: surveyParquet, jsonlForm: surveyJSONL, csvForm: surveyCSV}
-
-// prepare settles the format of the files, and makes each readable at any offset.
-func (r *Reader) prepare(ctx context.Context, listing int64, o Options) error {
-	pool := &zstdPool{spare: make(chan zstdDecoder, 2), reclaim: o.Reclaim} // A clone may be read at the same time.
-	for _, f := range r.files {
-		if err := f.prepare(ctx, o, pool); err != nil {
-			return f.fail(ctx, err)
-		}
-		if f.compression.zstdWindow > 0 {
-			r.footprint = max(r.footprint, listing+f.compression.footprint())
-		}
-	}
-	if r.footprint > 0 {
-		if err := o.check(r.footprint); err != nil {
-			return err
-		}
-	}
-	first := r.files[0]
-	for _, f := range r.files {
-		if err := f.unpack(ctx); err != nil {
-			return f.fail(ctx, err)
-		}
-		if f.form != first.form {
-			return fmt.Errorf("%s and %s have different formats: select one kind with a glob", first.path, f.path)
-		}
-	}
-	if !o.Legacy && !slices.ContainsFunc(r.files, func(f *file) bool { return f.size > 0 }) {
-		return first.fail(ctx, errEmpty)
-	}
-	return checkQuotes(o.Quotes, first.form)
-}
-
-func (r *Reader) survey(ctx context.Context, found *finder, o Options) error {
-	partitions, err := found.findPartitions()
-	if err != nil {
-		return err
-	}
-	inFiles := o.forFiles(partitions)
-	if err := r.prepare(ctx, found.footprint, inFiles); err != nil {
-		return err
-	}
-	first := r.files[0]
-	r.schema.form = first.form
-	for _, f := range r.files {
-		err := f.with(ctx, func(h *handle) error {
-			h.besides = fileFootprint + found.footprint + f.compression.footprint()
-			return surveyors[f.form](h, r.schema, inFiles)
-		})
-		if err != nil {
-			return f.fail(ctx, err)
-		}
-		f.first, r.total = r.total, r.total+f.rows
-	}
-	if err := r.schema.checkPartitionFields(partitions); err != nil {
-		return err
-	}
-	if err := r.schema.finish(first.path, r.total, inFiles); err != nil {
-		return err
-	}
-	if err := r.addPartitions(partitions, o); err != nil {
-		return err
-	}
-	whole := span{0, r.total}
-	wanted := whole
-	if o.Span != nil {
-		wanted.first, wanted.end = o.Span(r.total)
-	}
-	always := found.footprint + r.schema.footprint()
-	for _, f := range r.files {
-		if err := f.eachGroup(ctx, wanted, measureGroup); err != nil {
-			return err
-		}
-		r.footprint = max(r.footprint, always+f.footprint+f.compression.footprint())
-	}
-	// What a column holds must not depend on the span.
-	r.span = whole
-	r.beforeReading = func() error { return o.check(r.footprint) }
-	defer func() { r.beforeReading = nil }()
-	if err := r.sampleChats(o); err != nil {
-		return err
-	}
-	r.span = wanted
-	return r.Rewind()
-}
-
-// fail names the file. A decoder takes a cancelled read for damage, so the
-// cancel comes first.
-func (f *file) fail(ctx context.Context, err error) error {
-	return fmt.Errorf("%s: %w", f.path, cmp.Or(context.Cause(ctx), err))
+	fileIndex int // of the file being read
+	handle    *input.Handle
+	rows      input.RowReader
+	origin    core.Origin
+	rowInFile int64 // rows read from it
+	number    int64
+	err       error
 }
 
 // Schema returns the table's columns.
@@ -238,18 +55,18 @@ func (r *Reader) Total() int64 { return r.total }
 // BlankRows returns the number of rows in the whole input that are skipped: blank ones, and titles above a header.
 func (r *Reader) BlankRows() (rows int64) {
 	for _, f := range r.files {
-		rows += f.blank
+		rows += f.BlankRows
 	}
 	return rows
 }
 
 // DiffersUnderLegacy reports whether Options.Legacy may give other columns, or cut a file into other rows.
 func (r *Reader) DiffersUnderLegacy() bool {
-	return len(r.partitions) > 0 || slices.ContainsFunc(r.files, func(f *file) bool { return f.recut })
+	return len(r.partitions) > 0 || slices.ContainsFunc(r.files, func(f *input.File) bool { return f.DiffersUnderLegacy })
 }
 
 // First returns the number of the first row that the reader gives.
-func (r *Reader) First() int64 { return r.span.first }
+func (r *Reader) First() int64 { return r.span.First }
 
 // Footprint bounds the heap that the reader holds, apart from rows, whose
 // size Row.Size gives. It grows once if Read meets a long Parquet row.
@@ -261,7 +78,7 @@ func (r *Reader) Footprint() int64 { return r.footprint }
 func (r *Reader) Paths() []string {
 	var paths []string
 	for _, f := range r.files {
-		if path := f.fsys.localPath(f.path); path != "" {
+		if path := f.LocalPath(); path != "" {
 			paths = append(paths, path)
 		}
 	}
@@ -274,98 +91,107 @@ func (r *Reader) Skipped() Skipped { return r.skipped }
 // Read returns the next row, or io.EOF after the last. A malformed row comes
 // back with Row.Err set; an error from Read itself is final.
 func (r *Reader) Read() (Row, error) {
-	if r.beforeReading != nil && r.source == nil && r.err == nil {
+	if r.beforeReading != nil && r.rows == nil && r.err == nil {
 		r.err = r.beforeReading()
 	}
 	for r.err == nil {
-		if r.index == len(r.files) || r.number == r.span.end && r.number < r.total {
+		if r.fileIndex == len(r.files) || r.number == r.span.End && r.number < r.total {
 			return Row{}, io.EOF
 		}
-		f := r.files[r.index]
+		f := r.files[r.fileIndex]
 		row, err := r.readFrom(f)
 		if err == nil {
 			return row, nil
 		}
 		switch {
 		case errors.Is(err, io.EOF):
-			r.index++
+			r.fileIndex++
 			r.closeFile()
-		case errors.Is(err, errLongRow):
-			r.err = r.allowLongRows(f.options)
+		case errors.Is(err, parquet.ErrLongRow):
+			r.err = r.allowLongRows(f.Options)
 			r.closeFile() // The row is read again.
 		default:
-			r.err = fmt.Errorf("%s: %w", f.path, err)
+			r.err = fmt.Errorf("%s: %w", f.Path, err)
 		}
 	}
 	return Row{}, r.err
 }
 
+// MostTexts asks what kind each of a column's first texts is, where "" is no kind. If at least
+// half have one, it returns the last. Nulls and empty texts have no say. It rewinds the reader.
+func (r *Reader) MostTexts(c Column, kindOf func(text []byte) string) (kind string, err error) {
+	return core.MostTexts(r, c, kindOf)
+}
+
 // allowLongRows makes room for the buffer of long rows, for one such row, and for the one
 // before it. A Parquet file's headers cannot tell whether it has any, and few files do.
-func (r *Reader) allowLongRows(o Options) error {
+func (r *Reader) allowLongRows(o core.Options) error {
 	r.longRows = true
-	r.footprint += 3 * longBufferBytes
+	r.footprint += 3 * datatype.LongBufferBytes
 	if r.clone {
 		return nil
 	}
-	return o.check(r.footprint)
+	return o.CheckFootprint(r.footprint)
 }
 
-func (r *Reader) readFrom(f *file) (row Row, err error) {
-	if r.source == nil {
-		if r.handle, err = f.open(context.Background()); err != nil {
-			return Row{}, err
-		}
-		r.handle.longRows = r.longRows
-		if r.source, err = f.source(r.handle); err != nil {
-			return Row{}, err
-		}
-		r.inFile = r.number - f.first
-		if err := r.source.skip(r.inFile); errors.Is(err, io.EOF) {
-			return Row{}, errChanged
-		} else if err != nil {
+func (r *Reader) readFrom(f *input.File) (Row, error) {
+	if r.rows == nil {
+		if err := r.openFile(f); err != nil {
 			return Row{}, err
 		}
 	}
-	row, err = r.source.next()
-	if errors.Is(err, io.EOF) && (r.inFile != f.rows || !r.handle.unchanged()) {
-		return Row{}, errChanged
+	row, err := r.rows.Next()
+	if errors.Is(err, io.EOF) && (r.rowInFile != f.Rows || !r.handle.Unchanged()) {
+		return Row{}, core.ErrChanged
 	}
 	if err != nil {
 		return Row{}, err
 	}
-	if f.order != nil {
-		cells := slices.Clone(row.cells)
-		for i, at := range f.order {
-			row.cells[i] = cells[at]
-		}
-	}
-	r.addPartitionCells(&row, f)
-	row.Number = r.number
-	row.path = cmp.Or(f.masked, f.path)
-	row.form = r.schema.form
-	if row.Err != nil {
-		row.Err = fmt.Errorf("%s: %w", row.Place(), row.Err)
-		row.bytes += 3 * len(row.Err.Error()) // each wrapping repeats the text
-	}
+	r.origin.Complete(&row, r.number)
 	r.number++
-	r.inFile++
+	r.rowInFile++
 	return row, nil
 }
 
+// openFile opens the file that has the next row, and moves to that row.
+func (r *Reader) openFile(f *input.File) (err error) {
+	r.handle, err = f.Open(context.Background())
+	if err != nil {
+		return err
+	}
+	r.handle.LongRows = r.longRows
+	r.rows, err = f.OpenRows(r.handle)
+	if err != nil {
+		return err
+	}
+	r.origin = core.Origin{
+		Schema:    r.schema,
+		Path:      cmp.Or(f.MaskedPath, f.Path),
+		Format:    f.Format,
+		Order:     f.Order,
+		Partition: f.Partition,
+	}
+	r.rowInFile = r.number - f.FirstRow
+	err = r.rows.Skip(r.rowInFile)
+	if errors.Is(err, io.EOF) {
+		return core.ErrChanged
+	}
+	return err
+}
+
 func (r *Reader) closeFile() {
-	if closer, ok := r.source.(io.Closer); ok {
+	if closer, ok := r.rows.(io.Closer); ok {
 		_ = closer.Close() // It holds only scratch files.
 	}
-	r.handle.close()
-	r.source, r.handle, r.inFile = nil, nil, 0
+	r.handle.Close()
+	r.rows, r.handle, r.rowInFile = nil, nil, 0
 }
 
 // Rewind makes the next Read return the first row again.
 func (r *Reader) Rewind() error {
-	r.index, r.number = 0, r.span.first
-	for r.index < len(r.files) && r.files[r.index].span().end <= r.number {
-		r.index++
+	r.fileIndex, r.number = 0, r.span.First
+	for r.fileIndex < len(r.files) && r.files[r.fileIndex].Span().End <= r.number {
+		r.fileIndex++
 	}
 	r.closeFile()
 	return nil
@@ -388,7 +214,7 @@ func (r *Reader) Close() error {
 	r.closeFile()
 	if !r.clone {
 		for _, f := range r.files {
-			f.dropSpool()
+			f.CloseSpool()
 		}
 	}
 	return nil

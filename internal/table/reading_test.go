@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/table/input"
 )
 
 // A readCase is a file, and either what show gives for it or parts of the refusal.
@@ -114,8 +116,8 @@ func TestOrdinaryFilesNeedNoFlag(t *testing.T) {
 			want: `id|text / "1" "a\nb\nc" / "2" "for\n1,000"`},
 		{name: "a cell like rows under quoted names", file: "a.csv", content: "\"id\",\"text\"\n1,\"a,b\nc,d\"\n",
 			want: `id|text / "1" "a,b\nc,d"`},
-		{name: "doubled quotes in a TSV", file: "a.tsv", content: "id\ttext\n" + strings.Repeat("1\t\"a \"\"b\"\"\"\n", manyEscapes),
-			want: "id|text" + strings.Repeat(` / "1" "a \"b\""`, manyEscapes)},
+		{name: "doubled quotes in a TSV", file: "a.tsv", content: "id\ttext\n" + strings.Repeat("1\t\"a \"\"b\"\"\"\n", 4),
+			want: "id|text" + strings.Repeat(` / "1" "a \"b\""`, 4)},
 		{name: "a first line that is cut", file: "a.jsonl", content: "{\"x\":1,\n{\"text\":2}\n{\"text\":3}", want: `text / null ! / 2 / 3`},
 		{name: "a list with an object on each line", file: "a.json", content: "{\"text\":1,\"x\":[\n{\"y\":2}\n]}",
 			want: `text|x / 1 [{"y":2}]`},
@@ -219,7 +221,7 @@ func TestUnusedColumnsDoNotMatter(t *testing.T) {
 			content: `{"text":1,"x":["cut{"text":2,"x":["5" wide"]}` + "\n" + `{"text":3,"x":"cut` + "\n" + `{"text":4}`,
 			want:    `text / null ! / null ! / 4`},
 	})
-	large := strings.Repeat(`ab\"`, shortened(MaxRowBytes/3, windowBytes))
+	large := strings.Repeat(`ab\"`, shortened(MaxRowBytes/3, input.WindowBytes))
 	for name, content := range map[string]string{
 		"a.jsonl": `{"id":"1","x":"` + large + `","text":"a"}` + "\n" + `{"id":"2","text":"b","x":[` + strings.Repeat("1,", 1e5) + "1]}",
 		"a.json":  `[{"id":"1","x":{"y":"` + large + `"},"text":"a"},{"id":"2","text":"b"}]`,
@@ -230,7 +232,7 @@ func TestUnusedColumnsDoNotMatter(t *testing.T) {
 		if got := show(r.Schema(), rows); got != `id|text / "1" "a" / "2" "b"` || err != nil {
 			t.Errorf("%s: got %.100s, %v", name, got, err)
 		}
-		if r.Footprint() > 4*windowBytes {
+		if r.Footprint() > 4*input.WindowBytes {
 			t.Errorf("%s: the reader holds %d bytes", name, r.Footprint())
 		}
 		_, err = r.Schema().Column("y")

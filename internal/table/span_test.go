@@ -1,6 +1,7 @@
 package table
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -90,15 +91,15 @@ func TestASpanReadsAndHashesOnlyItsOwnRowGroups(t *testing.T) {
 	path := grouped(t, 12, digestSample/3) // so the sample is of the first group
 	whole, before := digests(t, mustOpen(t, spanOf(4, 6), path))
 	_, beside := digests(t, mustOpen(t, spanOf(9, 12), path))
-	var header int64 // of the third group's page
-	err := mustOpen(t, Options{}, path).files[0].eachGroup(t.Context(), span{6, 7}, func(g rowGroup) error {
-		header = g.chunks[0].MetaData.DataPageOffset
-		return nil
-	})
-	data, err2 := os.ReadFile(path)
-	if err != nil || err2 != nil {
-		t.Fatal(err, err2)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
 	}
+	file, err := parquet.OpenFile(bytes.NewReader(data), int64(len(data)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	header := file.Metadata().RowGroups[2].Columns[0].MetaData.DataPageOffset
 	data[header] = 0xFF
 	data[strings.Index(string(data), "row 4.")] = 'R'
 	changed := write(t, t.TempDir(), "changed.parquet", string(data))

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/table/rawjson"
 )
 
 // A csvWriter imitates a program that writes tables.
@@ -116,7 +118,7 @@ func (w csvWriter) expected(names []string, rows [][]string) (shown string, blan
 		}
 		var cells []string
 		for _, text := range row {
-			cells = append(cells, string(AppendJSONString(nil, []byte(text))))
+			cells = append(cells, string(rawjson.AppendString(nil, []byte(text))))
 		}
 		lines = append(lines, strings.Join(cells, " "))
 	}
@@ -309,7 +311,8 @@ func readCells(t *testing.T, path, quotes string) (cells [][]string, _ error) {
 	rows, err := drain(t, r)
 	for _, row := range rows {
 		var texts []string
-		for _, cell := range row.cells {
+		for _, c := range r.Schema().Columns() {
+			cell := rawCell(t, c, row)
 			texts = append(texts, string(cell))
 		}
 		if row.Err != nil {

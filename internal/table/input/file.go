@@ -1,0 +1,185 @@
+package input
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/table/core"
+)
+
+// A File is one input, and what Open learned about it.
+type File struct {
+	fsys        fileSystem
+	Path        string      // or stdinName
+	info        fs.FileInfo // nil for standard input until it is spooled
+	Size        int64
+	pipe        bool     // It is not a regular file, and can be read only once.
+	version     version  // as it was when first opened, which is the only one that is read
+	spool       *os.File // if set, read in place of path
+	Format      core.FileFormat
+	compression compression
+	charset     charset
+	Options     core.Options
+	named       bool // It is an input in itself, and was not found in a folder or by a glob.
+	// Partition holds the values that the file's folders give its rows. Nil is null.
+	Partition [][]byte
+	// PartitionKey spells out the columns that the file's folders give it, and their
+	// values. They are as much a part of the input as its bytes. It is "" if there are none.
+	PartitionKey string
+	// MaskedPath is the path with * for the values of partitions that are not kept, if it has any.
+	MaskedPath string
+
+	FirstRow           int64 // the number of its first row in the table
+	Rows               int64
+	BlankRows          int64 // The rows that were skipped because they are blank.
+	DiffersUnderLegacy bool  // Options.Legacy may cut it into other rows or cells.
+	Footprint          int64 // heap held while this file is read
+	Order              []int // for each column of the schema, its place in this file; nil if the same
+	OpenRows           func(*Handle) (RowReader, error)
+
+	// Of a Parquet file, in bytes.
+	FooterAt    int64
+	FooterBytes int64 // The used columns take this much, before any page is read.
+}
+
+// A RowReader yields the rows of one file, with cells in the file's own order.
+type RowReader interface {
+	// Next returns io.EOF after the last row.
+	Next() (core.Row, error)
+	// Skip passes over the first rows, as quickly as the format allows.
+	Skip(rows int64) error
+}
+
+// WrapError names the file. A decoder takes a cancelled read for damage, so the
+// cancel comes first.
+func (f *File) WrapError(ctx context.Context, err error) error {
+	return fmt.Errorf("%s: %w", f.Path, cmp.Or(context.Cause(ctx), err))
+}
+
+// LocalPath returns the file's path on this machine, or "" if it has none.
+func (f *File) LocalPath() string { return f.fsys.localPath(f.Path) }
+
+// DecoderFootprint bounds the heap that it takes to decompress the file.
+func (f *File) DecoderFootprint() int64 { return f.compression.footprint() }
+
+// Span returns the file's rows in the table.
+func (f *File) Span() core.Span { return core.Span{First: f.FirstRow, End: f.FirstRow + f.Rows} }
+
+var ParquetMagic = []byte("PAR1")
+
+var errEmpty = errors.New("it is empty (0 bytes), and may be cut short: see whether the copy or command that made it failed")
+
+// Prepare settles the format of the files, and makes each readable at any offset. The format of a
+// pipe is what detect makes of its first text. The spools that it leaves must be closed, even after an error.
+func (l *Listing) Prepare(ctx context.Context, o core.Options, detect func(start []byte) core.FileFormat) error {
+	// There are two spare decoders, since a clone may be read at the same time.
+	pool := &zstdPool{spare: make(chan zstdDecoder, 2), reclaim: o.Reclaim}
+	var footprint int64
+	for _, f := range l.Files {
+		if err := f.prepare(ctx, o, pool); err != nil {
+			return f.WrapError(ctx, err)
+		}
+		if f.compression.zstdWindow > 0 {
+			footprint = max(footprint, l.Footprint+f.compression.footprint())
+		}
+	}
+	if footprint > 0 {
+		if err := o.CheckFootprint(footprint); err != nil {
+			return err
+		}
+	}
+	first := l.Files[0]
+	for _, f := range l.Files {
+		if err := f.unpack(ctx, detect); err != nil {
+			return f.WrapError(ctx, err)
+		}
+		if f.Format != first.Format {
+			return fmt.Errorf("%s and %s have different formats: select one kind with a glob", first.Path, f.Path)
+		}
+	}
+	if !o.Legacy && !slices.ContainsFunc(l.Files, func(f *File) bool { return f.Size > 0 }) {
+		return first.WrapError(ctx, errEmpty)
+	}
+	return nil
+}
+
+// prepare copies a pipe or a file that cannot be read at any offset, and settles its
+// compression. It refuses what is not a table.
+func (f *File) prepare(ctx context.Context, o core.Options, pool *zstdPool) error {
+	f.Options = o
+	identify := func(h *Handle) error { return f.identify(h, pool) }
+	if !f.pipe {
+		if err := f.WithHandle(ctx, identify); !errors.Is(err, errSequential) {
+			return err
+		}
+	}
+	listed := f.Size
+	open := func() (io.ReadCloser, error) { return f.fsys.open(f.Path) }
+	if f.info == nil {
+		open = func() (io.ReadCloser, error) { return io.NopCloser(o.Stdin), nil }
+	}
+	if err := f.spoolFrom(ctx, o.SpoolDir, open); err != nil {
+		return err
+	}
+	if !f.pipe && f.Size != listed {
+		return core.ErrChanged
+	}
+	return f.WithHandle(ctx, identify)
+}
+
+func (f *File) identify(h *Handle, pool *zstdPool) error {
+	start, err := io.ReadAll(io.LimitReader(h.stored(), foreignStart))
+	if err != nil {
+		return err
+	}
+	if err := f.refuseForeign(start); err != nil {
+		return err
+	}
+	f.compression = compressionOf(start, pool)
+	// pandas' manual gives such names to Parquet files whose pages are compressed.
+	if _, suffix := SplitName(f.Path); suffix != "" && f.compression == (compression{}) && !bytes.HasPrefix(start, ParquetMagic) {
+		return fmt.Errorf("the name ends in %s, but the file is cut short or is neither gzip nor zstd: decompress or rename it", suffix)
+	}
+	// Spark leaves a text file empty for a part that has no rows. Even then, Parquet has a footer.
+	isPart := !f.named || strings.HasPrefix(filepath.Base(f.Path), "part-")
+	if len(start) == 0 && (!isPart || f.Format == core.Parquet) && !f.Options.Legacy {
+		return errEmpty
+	}
+	return nil
+}
+
+// unpack settles the format of a pipe, and decompresses a Parquet file, which is read from its end.
+func (f *File) unpack(ctx context.Context, detect func(start []byte) core.FileFormat) error {
+	if f.Format == core.UnknownFormat {
+		err := f.WithHandle(ctx, func(h *Handle) error {
+			w, err := h.window()
+			if err == nil {
+				f.Format = detect(w.Data)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if f.Format != core.Parquet || f.compression == (compression{}) {
+		return nil
+	}
+	return f.WithHandle(ctx, func(h *Handle) error {
+		content, err := h.content()
+		if err != nil {
+			return err
+		}
+		f.compression = compression{}
+		return f.spoolFrom(ctx, f.Options.SpoolDir, func() (io.ReadCloser, error) { return io.NopCloser(content), nil })
+	})
+}

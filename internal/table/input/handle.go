@@ -1,0 +1,112 @@
+package input
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/sluice/sluice/internal/filehash"
+	"github.com/sluice/sluice/internal/table/core"
+)
+
+// A Handle is an open file. Its reads fail once ctx is done, or the file has changed.
+type Handle struct {
+	ctx     context.Context
+	File    *File
+	opened  randomAccessFile
+	spooled bool // The open file is a spool, which other handles share.
+	// LongRows says that there is room for Parquet rows of over longRowBytes.
+	LongRows bool
+	// otherBytes is what the reader holds apart from this file's window. It is set only for the survey.
+	otherBytes int64
+}
+
+// errSequential is the error of a file that has to be copied to a spool.
+var errSequential = errors.New("the file is not an io.ReaderAt")
+
+func (f *File) Open(ctx context.Context) (*Handle, error) {
+	if f.spool != nil {
+		return &Handle{ctx: ctx, File: f, opened: f.spool, spooled: true}, nil
+	}
+	opened, err := f.fsys.open(f.Path)
+	if err != nil {
+		return nil, withoutPath(err)
+	}
+	random, ok := opened.(randomAccessFile)
+	if !ok {
+		_ = opened.Close() // It was not even read.
+		return nil, errSequential
+	}
+	h := &Handle{ctx: ctx, File: f, opened: random}
+	if f.version == nil { // This is in Open, which has only one goroutine.
+		f.version, err = f.fsys.pin(random)
+	}
+	if err == nil && f.version.size() != f.Size {
+		err = core.ErrChanged
+	}
+	if err == nil {
+		err = h.check()
+	}
+	if err != nil {
+		h.Close()
+		return nil, err
+	}
+	return h, nil
+}
+
+// WithHandle calls use with the open file.
+func (f *File) WithHandle(ctx context.Context, use func(*Handle) error) error {
+	h, err := f.Open(ctx)
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	return use(h)
+}
+
+func (h *Handle) Close() {
+	if h != nil && !h.spooled {
+		_ = h.opened.Close() // it was only read
+	}
+}
+
+// check returns an error if the file has changed.
+func (h *Handle) check() error {
+	if err := context.Cause(h.ctx); err != nil || h.spooled {
+		return err
+	}
+	return h.File.version.check(h.ctx, h.opened)
+}
+
+func (h *Handle) Unchanged() bool { return h.check() == nil }
+
+func (h *Handle) ReadAt(p []byte, at int64) (int, error) {
+	if err := context.Cause(h.ctx); err != nil {
+		return 0, err
+	}
+	if h.spooled {
+		return h.opened.ReadAt(p, at)
+	}
+	// No row may come from other bytes than those that a job's hash is of.
+	return h.File.version.readAt(h.ctx, h.opened, p, at)
+}
+
+// Hash returns the hash of the file's bytes.
+func (h *Handle) Hash() (string, error) {
+	if h.spooled {
+		return filehash.Bytes.Sum(h.ctx, h.File.spool)
+	}
+	return h.File.version.hash(h.ctx, h.opened)
+}
+
+// StartSurvey lets a window grow only as far as [core.Options.Check] allows. The reader's
+// listing holds the given bytes besides.
+func (h *Handle) StartSurvey(listingBytes int64) {
+	h.otherBytes = fileFootprint + listingBytes + h.File.compression.footprint()
+}
+
+// stored returns the file's bytes from its start.
+func (h *Handle) stored() io.Reader { return io.NewSectionReader(h, 0, h.File.Size) }
+
+// content returns the file's bytes from its start, decompressed.
+func (h *Handle) content() (io.Reader, error) { return h.File.compression.open(h.stored()) }

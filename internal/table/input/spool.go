@@ -1,0 +1,53 @@
+package input
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+)
+
+// spoolFrom copies what open gives to a file without a name, which stands in for f
+// from then on: a table is read more than once, and Parquet from its end.
+//
+// Opening or reading a pipe cannot be interrupted everywhere, so a cancel leaves
+// the copy behind. It ends, on the closed spool, when that call returns.
+func (f *File) spoolFrom(ctx context.Context, dir string, open func() (io.ReadCloser, error)) error {
+	spool, err := CreateNameless(dir)
+	if err != nil {
+		return fmt.Errorf("making a copy to read from: %w", err)
+	}
+	done := make(chan error, 1)
+	go func() { done <- copyFrom(spool, open) }()
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	f.CloseSpool()
+	f.spool = spool
+	if err != nil {
+		return err
+	}
+	f.Size, err = spool.Seek(0, io.SeekEnd)
+	return err
+}
+
+func copyFrom(spool *os.File, open func() (io.ReadCloser, error)) error {
+	r, err := open()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = r.Close() }()
+	// With io.Copy's shortcuts the kernel waits on the pipe, and closing the spool would wait with it.
+	if _, err := io.Copy(struct{ io.Writer }{spool}, struct{ io.Reader }{r}); err != nil {
+		return fmt.Errorf("making a copy to read from: %w", err)
+	}
+	return nil
+}
+
+func (f *File) CloseSpool() {
+	if f.spool != nil {
+		_ = f.spool.Close() // its contents are not wanted
+	}
+}
