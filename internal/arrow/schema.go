@@ -48,7 +48,7 @@ const (
 	LargeListView
 )
 
-// parameters lists the scalar fields of each type's table.
+// parameters lists the scalar fields of each type's table, with their meanings beside them.
 var parameters = map[TypeID][]scalar{
 	Int:             {{4, 0}, {1, 0}},           // bits, and whether it is signed
 	FloatingPoint:   {{2, 0}},                   // half, single or double
@@ -69,7 +69,7 @@ type Type struct {
 	// Parameters has the scalar fields of the type's table in Schema.fbs. A
 	// unit of time is 0 for seconds, 1 for milliseconds, and so on.
 	Parameters [3]int
-	Zone       string // of a Timestamp
+	Zone       string // Only a Timestamp has one.
 }
 
 // IsList reports whether the type is one of the kinds of list.
@@ -102,7 +102,7 @@ const (
 )
 
 const (
-	continuation = 0xFFFFFFFF // begins a message
+	continuation = 0xFFFFFFFF // This begins a message.
 	version5     = 4
 	schemaHeader = 1
 	// maxDepth is more than that of any Parquet schema that is read.

@@ -35,7 +35,10 @@ func TestDecodeWhatPyarrowWrote(t *testing.T) {
 		"duration":   {Type: Type{ID: Duration, Parameters: [3]int{1}}},
 		"dictionary": {Type: Type{ID: Utf8}, Index: Type{ID: Int, Parameters: [3]int{32, 1}}},
 	}
-	fields, count := Decode(storedSchema(t, "pyarrow.parquet"), func(name string) bool { return want[name].Type.ID != 0 })
+	fields, count := Decode(
+		storedSchema(t, "pyarrow.parquet"),
+		func(name string) bool { return want[name].Type.ID != 0 },
+	)
 	if len(fields) != len(want) || count != 31 {
 		t.Fatalf("got %d fields of %d", len(fields), count)
 	}

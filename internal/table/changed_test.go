@@ -6,11 +6,13 @@ import (
 )
 
 func TestAFileThatIsRewrittenGivesNoNewRow(t *testing.T) {
-	dir, old := t.TempDir(), "text\n"+strings.Repeat("old\n", 100_000)
+	dir := t.TempDir()
+	old := "text\n" + strings.Repeat("old\n", 100_000)
 	r, err := Open(t.Context(), []string{write(t, dir, "a.csv", old)}, Options{Want: wantText})
 	for i := 0; err == nil; i++ {
 		var row Row
-		if row, err = r.Read(); i == 0 {
+		row, err = r.Read()
+		if i == 0 {
 			write(t, dir, "a.csv", strings.ReplaceAll(old, "old", "new")+"more\n")
 		}
 		if text, _ := r.Schema().Columns()[0].Text(row); err == nil && text != "old" {

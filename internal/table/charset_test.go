@@ -25,7 +25,11 @@ func TestEncodings(t *testing.T) {
 
 func TestWrongEncoding(t *testing.T) {
 	path := write(t, t.TempDir(), "a.csv", "text\ncaf\xe9\n")
-	for encoding, message := range map[string]string{"": "not UTF-8", "utf8": "not UTF-8", "shift_jis": "not shift_jis"} {
+	for encoding, message := range map[string]string{
+		"":          "not UTF-8",
+		"utf8":      "not UTF-8",
+		"shift_jis": "not shift_jis",
+	} {
 		rows, err := drain(t, mustOpen(t, Options{Encoding: encoding}, path))
 		wantError(t, errors.Join(err, firstError(rows)), "line 2", message, "--encoding")
 	}

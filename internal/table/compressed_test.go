@@ -13,7 +13,7 @@ var packers = map[string]func(string) string{
 	".gz": func(s string) string {
 		var buf bytes.Buffer
 		w := gzip.NewWriter(&buf)
-		_, _ = w.Write([]byte(s)) // to memory
+		_, _ = w.Write([]byte(s)) // A write to memory cannot fail.
 		_ = w.Close()
 		return buf.String()
 	},
@@ -30,10 +30,11 @@ func TestCompressedFileCutShort(t *testing.T) {
 		}
 		for size := range len(whole) {
 			if size == len(first) {
-				continue // a whole file
+				continue // This is a whole file.
 			}
 			_, _, err := readAll(t, nil, write(t, dir, "a.csv"+suffix, whole[:size]))
-			if wantError(t, err, "a.csv"+suffix, "cut short"); t.Failed() {
+			wantError(t, err, "a.csv"+suffix, "cut short")
+			if t.Failed() {
 				t.Fatalf("at %d of %d+%d bytes", size, len(first), len(whole)-len(first))
 			}
 		}
@@ -50,7 +51,10 @@ func TestZstdWindow(t *testing.T) {
 	if r.Total() != 1 || r.Footprint() < 1<<27 {
 		t.Errorf("got %d rows and a footprint of %d", r.Total(), r.Footprint())
 	}
-	for content, message := range map[string]string{frame(28): "limit of 128 MiB", frame(20) + frame(24): "limit of 8 MiB"} {
+	for content, message := range map[string]string{
+		frame(28):             "limit of 128 MiB",
+		frame(20) + frame(24): "limit of 8 MiB",
+	} {
 		_, _, err := readAll(t, nil, write(t, dir, "b.csv.zst", content))
 		wantError(t, err, "b.csv.zst", message)
 	}

@@ -52,12 +52,22 @@ func TestCSVAsPeopleSaveIt(t *testing.T) {
 
 func TestCSVRows(t *testing.T) {
 	checkRows(t, "a.csv", []rowCase{
-		{"quotes", "id,text\n1,\"a\r\n\"\"b\"\"\"\n2,5\" disk\n3,\n", `id|text / "1" "a\r\n\"b\"" / "2" "5\" disk" / "3" ""`, ""},
+		{
+			"quotes",
+			"id,text\n1,\"a\r\n\"\"b\"\"\"\n2,5\" disk\n3,\n",
+			`id|text / "1" "a\r\n\"b\"" / "2" "5\" disk" / "3" ""`,
+			"",
+		},
 		{"one column", "text\na, b\n\"\"\nc; d\n", `text / "a, b" / "" / "c; d"`, ""},
 		{"one column under a title", "Reviews\nMarch\n\nText\na\n", `Text / "a"`, ""},
 		{"one column with its name as data", "text\na\n\ntext\nb\n", `text / "a" / "text" / "b"`, ""},
 		{"one column of another name", "body\na\ntext\nb\n", `body / "a" / "text" / "b"`, ""},
-		{"blank row in a wider table", "id,text\n1,a\n\ntext\n2,b\n", `id|text / "1" "a" / "text" null ! / "2" "b"`, ""},
+		{
+			"blank row in a wider table",
+			"id,text\n1,a\n\ntext\n2,b\n",
+			`id|text / "1" "a" / "text" null ! / "2" "b"`,
+			"",
+		},
 		{"name in a cell of many lines", "id,body\n1,\"a\n\ntext\nb\"\n", `id|body / "1" "a\n\ntext\nb"`, ""},
 		{"name alone under its header", "id,text\n\ntext\n", `id|text / "text" null !`, ""},
 		{"one column under a spreadsheet's title", "Reviews, March\n\"\"\ntext\na\n", `text / "a"`, ""},
@@ -65,21 +75,56 @@ func TestCSVRows(t *testing.T) {
 		{"unnamed last column", "text,\na,b\n", `text|column_2 / "a" "b"`, ""},
 		{"title with a comma", "Reviews, March\nid;text\n1;a\n", `id|text / "1" "a"`, ""},
 		{"data is no header", "id,kind\n1,text\n2,b\n", `id|kind / "1" "text" / "2" "b"`, ""},
-		{"unquoted tabs", "id\ttext\n1\t\"Hi\" she said\n2\t\"open\n3\tc\n", `id|text / "1" "\"Hi\" she said" / "2" "\"open" / "3" "c"`, ""},
+		{
+			"unquoted tabs",
+			"id\ttext\n1\t\"Hi\" she said\n2\t\"open\n3\tc\n",
+			`id|text / "1" "\"Hi\" she said" / "2" "\"open" / "3" "c"`,
+			"",
+		},
 		{"header only", "id,text\n", `id|text`, ""},
 		{"empty", "\n", `text`, ""},
 		{"unclosed", "id,text\n1,\"a\n2,b\n", `id|text / "1" "\"a" ! / "2" "b"`, "a.csv line 2: a quote opens a cell"},
-		{"closed by a later row", "id,text\n1,\"a\n2,\"b\"\n", `id|text / "1" "\"a" ! / "2" "b"`, "line 2: a quoted cell is not closed"},
-		{"short row of two lines", "id,text,x\n1,\"a\nb\"\n2,b,c\n", `id|text|x / "1" "a\nb" null ! / "2" "b" "c"`, "line 2: the row has 2 of"},
+		{
+			"closed by a later row",
+			"id,text\n1,\"a\n2,\"b\"\n",
+			`id|text / "1" "\"a" ! / "2" "b"`,
+			"line 2: a quoted cell is not closed",
+		},
+		{
+			"short row of two lines",
+			"id,text,x\n1,\"a\nb\"\n2,b,c\n",
+			`id|text|x / "1" "a\nb" null ! / "2" "b" "c"`,
+			"line 2: the row has 2 of",
+		},
 		{"CR in a cell", "id,text\n1,a\rb\n2,c\n", `id|text / "1" "a\rb" / "2" "c"`, ""},
 		{"mixed line endings", "id,text\n1,a\r2,b\r3,c\r\n4,d", `id|text / "1" "a" / "2" "b" / "3" "c" / "4" "d"`, ""},
 		{"long row", "id,text\n1,\"a\nb\"\n2,b,c\n", `id|text / "1" "a\nb" / "2" "b" !`, "line 4: the row has 3 cells"},
 		{"cells left over", "id,text\n1,a, b,c\n", `id|text / "1" "a" !`, `it reads " b,c"`},
-		{"shifted onto a blank cell", "id,text,x\n1,a, b,\n2,c,\n", `id|text|x / "1" "a" " b" ! / "2" "c" ""`, "line 2: the row has 4 cells"},
+		{
+			"shifted onto a blank cell",
+			"id,text,x\n1,a, b,\n2,c,\n",
+			`id|text|x / "1" "a" " b" ! / "2" "c" ""`,
+			"line 2: the row has 4 cells",
+		},
 		{"short row", "id,text\n1\n", `id|text / "1" null !`, "line 2: the row has 1 of the header's 2"},
-		{"Latin-1", "id,text\n1,caf\xe9\n2,b\n", "id|text / \"1\" \"caf\uFFFD\" ! / \"2\" \"b\"", "line 2: cell 2: the text is not UTF-8 (byte 0xE9)"},
-		{"joined files", "id,text\n1,a\nid,text\n", `id|text / "1" "a" / "id" "text" !`, "line 3: the row repeats the header"},
-		{"too large", "id,text\n1," + strings.Repeat("x", MaxRowBytes+9) + "\r\n2,b\n", `id|text / null null ! / "2" "b"`, "line 2: the row is larger than the limit"},
+		{
+			"Latin-1",
+			"id,text\n1,caf\xe9\n2,b\n",
+			"id|text / \"1\" \"caf\uFFFD\" ! / \"2\" \"b\"",
+			"line 2: cell 2: the text is not UTF-8 (byte 0xE9)",
+		},
+		{
+			"joined files",
+			"id,text\n1,a\nid,text\n",
+			`id|text / "1" "a" / "id" "text" !`,
+			"line 3: the row repeats the header",
+		},
+		{
+			"too large",
+			"id,text\n1," + strings.Repeat("x", MaxRowBytes+9) + "\r\n2,b\n",
+			`id|text / null null ! / "2" "b"`,
+			"line 2: the row is larger than the limit",
+		},
 	})
 }
 
@@ -154,7 +199,8 @@ func FuzzCSV(f *testing.F) {
 		}
 		for _, row := range rows {
 			for _, c := range s.Columns() {
-				if !json.Valid(c.AppendJSON(nil, row)) || !utf8.Valid(rawCell(t, c, row)) || !utf8.ValidString(c.Name()) {
+				if !json.Valid(c.AppendJSON(nil, row)) || !utf8.Valid(rawCell(t, c, row)) ||
+					!utf8.ValidString(c.Name()) {
 					t.Fatalf("column %q has the cell %q", c.Name(), rawCell(t, c, row))
 				}
 			}

@@ -41,11 +41,12 @@ func (r *Reader) Hash(ctx context.Context) (string, error) {
 // never change. It is like Hash, except that of a Parquet file it covers only the
 // footer and the start, and leaves the rest to GroupsDigest.
 func (r *Reader) Digest(ctx context.Context) (string, error) {
-	all, buffer := xxh3.New(), make([]byte, input.WindowBytes)
+	all := xxh3.New()
+	buffer := make([]byte, input.WindowBytes)
 	for _, f := range r.files {
 		err := f.WithHandle(ctx, func(h *input.Handle) error {
 			size := f.Size
-			_, _ = fmt.Fprintln(all, size) // a hash takes every write
+			_, _ = fmt.Fprintln(all, size) // A hash takes every write.
 			if f.Format != core.Parquet {
 				return hashRange(all, h, 0, size, buffer)
 			}
@@ -65,7 +66,8 @@ func (r *Reader) Digest(ctx context.Context) (string, error) {
 // touches, or "" if there are none. Each group's own hash counts once for each of
 // its rows in the span, so AddDigests makes that of a table from those of its shards.
 func (r *Reader) GroupsDigest(ctx context.Context) (string, error) {
-	sum, buffer := new(big.Int), make([]byte, input.WindowBytes)
+	sum := new(big.Int)
+	buffer := make([]byte, input.WindowBytes)
 	for _, f := range r.files {
 		err := parquet.EachGroup(ctx, f, r.span, func(g parquet.RowGroup) error {
 			group := xxh3.NewSeed(uint64(g.Span.First))
@@ -91,7 +93,7 @@ func (r *Reader) GroupsDigest(ctx context.Context) (string, error) {
 func AddDigests(a, b string) string {
 	sum := new(big.Int)
 	for _, digest := range []string{a, b} {
-		term, _ := hex.DecodeString(digest) // a damaged one gives a sum that matches nothing
+		term, _ := hex.DecodeString(digest) // A damaged one gives a sum that matches nothing.
 		sum.Add(sum, new(big.Int).SetBytes(term))
 	}
 	return hex.EncodeToString(sum.Bytes())

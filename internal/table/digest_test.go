@@ -26,7 +26,11 @@ func TestDigestsAreThoseOfTheFirstRelease(t *testing.T) {
 		"parts":           {"871c4d841b37dccfaa0811ebab7bd721", "01504d24403d3125ee20b1a8d058221ef0"},
 		"parts.jsonl":     {"86a680b1fe028cb28a0b92eaa458db8a", ""},
 	} {
-		for _, o := range []Options{{}, {Want: wantText, Keep: wantText}, {Want: wantText, Keep: wantText, Legacy: true}} {
+		for _, o := range []Options{
+			{},
+			{Want: wantText, Keep: wantText},
+			{Want: wantText, Keep: wantText, Legacy: true},
+		} {
 			if whole, groups := digests(t, mustOpen(t, o, "testdata/"+input)); [2]string{whole, groups} != want {
 				t.Errorf("%s with %+v has the digests %s and %s, want %s", input, o, whole, groups, want)
 			}
@@ -82,7 +86,10 @@ func TestAHashedFileMayBeTouchedOnlyInWaysThatKeepItsBytes(t *testing.T) {
 		hashOf(t, r)
 		// As rsync replaces a file.
 		replacement := write(t, dir, "b.csv", text)
-		if err := errors.Join(os.Chtimes(replacement, info.ModTime(), info.ModTime()), os.Rename(replacement, path)); err != nil {
+		if err := errors.Join(
+			os.Chtimes(replacement, info.ModTime(), info.ModTime()),
+			os.Rename(replacement, path),
+		); err != nil {
 			t.Fatal(err)
 		}
 		if _, err := drain(t, r); !errors.Is(err, want) {

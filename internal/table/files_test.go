@@ -57,13 +57,19 @@ func TestGlobsPassOverBookkeepingAtEveryLevel(t *testing.T) {
 	wantFound(t, Options{}, "in/*/x.csv", "in/_k=1/x.csv in/a/x.csv")
 	wantFound(t, Options{}, "in/*/", "in/_k=1/x.csv in/a/x.csv")
 	wantFound(t, Options{}, "in/_t*/*.csv", "in/_temporary/x.csv")
-	wantFound(t, Options{Legacy: true}, "in/*/x.csv", "in/.ipynb_checkpoints/x.csv in/_k=1/x.csv in/_temporary/x.csv in/a/x.csv")
+	wantFound(
+		t,
+		Options{Legacy: true},
+		"in/*/x.csv",
+		"in/.ipynb_checkpoints/x.csv in/_k=1/x.csv in/_temporary/x.csv in/a/x.csv",
+	)
 	wantFound(t, Options{Legacy: true}, "in", "in/a/x.csv in/top.csv")
 }
 
 func TestAFolderLosesNoDataInSilence(t *testing.T) {
 	for _, name := range []string{
-		"part-00001", "000000_0", "part-00001.txt", "b.tab", "b.jsonlines", "b.csv.1", "b.csv.ab", "b.csv.crdownload", "b.xls",
+		"part-00001", "000000_0", "part-00001.txt", "b.tab",
+		"b.jsonlines", "b.csv.1", "b.csv.ab", "b.csv.crdownload", "b.xls",
 	} {
 		makeTree(t, "in/a.csv", "in/README", "in/"+name)
 		_, _, err := readAll(t, wantText, "in")
@@ -79,8 +85,22 @@ func TestAFolderLosesNoDataInSilence(t *testing.T) {
 	_, _, err := readAll(t, wantText, "in")
 	wantError(t, err, "in/unmounted", "broken link")
 
-	makeTree(t, "in/a.csv", "in/LICENSE", "in/Makefile", "in/notes.txt", "in/1.png", "in/a.csv.md5", "in/a.csv.bak", "in/_old.csv",
-		"in/_SUCCESS", "in/.a.csv.crc", "in/gone.png -> absent", "in/Thumbs.db", "in/SHA256SUMS")
+	makeTree(
+		t,
+		"in/a.csv",
+		"in/LICENSE",
+		"in/Makefile",
+		"in/notes.txt",
+		"in/1.png",
+		"in/a.csv.md5",
+		"in/a.csv.bak",
+		"in/_old.csv",
+		"in/_SUCCESS",
+		"in/.a.csv.crc",
+		"in/gone.png -> absent",
+		"in/Thumbs.db",
+		"in/SHA256SUMS",
+	)
 	write(t, ".", "in/done", "")
 	if got := wantFound(t, Options{}, "in", "in/a.csv").Skipped(); got != (Skipped{Count: 11, First: "in/1.png"}) {
 		t.Errorf("skipped %v", got)
@@ -106,7 +126,8 @@ func TestTablesWithALogAreRefusedByName(t *testing.T) {
 			writeParquet(t, "lake/t/data/k=1", file, struct{ Text string }{"x"})
 		}
 		for _, inputs := range []string{
-			"lake/t", "lake", "lake/t/data/k=1", "lake/*/*/*/*.parquet", "door", "door/k=1/a.parquet door/k=1/b.parquet",
+			"lake/t", "lake", "lake/t/data/k=1", "lake/*/*/*/*.parquet",
+			"door", "door/k=1/a.parquet door/k=1/b.parquet",
 		} {
 			_, _, err := readAll(t, wantText, strings.Fields(inputs)...)
 			wantError(t, err, filepath.Join("lake", "t")+" is ", name)
@@ -261,7 +282,8 @@ func TestCheckComesBeforeALongRowIsHeld(t *testing.T) {
 			return tooSmall
 		}})
 		runtime.ReadMemStats(&after)
-		if took := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, tooSmall) || took > 4<<20 || asked < 2*MaxRowBytes {
+		if took := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, tooSmall) || took > 4<<20 ||
+			asked < 2*MaxRowBytes {
 			t.Errorf("%s: took %d bytes, asked for %d, and gave %v", name, took, asked, err)
 		}
 	}
@@ -276,12 +298,17 @@ func TestCheckComesBeforeAWindowIsAllocated(t *testing.T) {
 		var before, after runtime.MemStats
 		var asked int64
 		runtime.ReadMemStats(&before)
-		_, err := Open(t.Context(), []string{input}, Options{Stdin: strings.NewReader(frame), Check: func(footprint int64) error {
-			asked = footprint
-			return tooMuch
-		}})
+		_, err := Open(
+			t.Context(),
+			[]string{input},
+			Options{Stdin: strings.NewReader(frame), Check: func(footprint int64) error {
+				asked = footprint
+				return tooMuch
+			}},
+		)
 		runtime.ReadMemStats(&after)
-		if allocated := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, tooMuch) || asked < 128<<20 || allocated > 64<<20 {
+		if allocated := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, tooMuch) || asked < 128<<20 ||
+			allocated > 64<<20 {
 			t.Errorf("%s: got %v, after a check of %d bytes and allocating %d", input, err, asked, allocated)
 		}
 	}

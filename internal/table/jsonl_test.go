@@ -19,19 +19,44 @@ import (
 func TestJSONLRows(t *testing.T) {
 	const good = `{"text":"b"}` + "\n"
 	checkRows(t, "a.jsonl", []rowCase{
-		{"as written", `{"text":"\u00e9", "n": 123456789012345678901234567890, "x": 1.50}`, `text|n|x / "\u00e9" 123456789012345678901234567890 1.50`, ""},
+		{
+			"as written",
+			`{"text":"\u00e9", "n": 123456789012345678901234567890, "x": 1.50}`,
+			`text|n|x / "\u00e9" 123456789012345678901234567890 1.50`,
+			"",
+		},
 		{"late field", good + `{"late":[1],"text":null}`, `text|late / "b" null / null [1]`, ""},
 		{"BOM, CRLF, blank lines", "\uFEFF\r\n{\"text\":1}\r\n \r\n\uFEFF" + good, `text / 1 / "b"`, ""},
 		{"Python's NaN", `{"text":"NaN","x":[NaN,-Infinity,Infinity]}`, `text|x / "NaN" [NaN,-Infinity,Infinity]`, ""},
-		{"cut short", good + "\n" + `{"text":"a` + "\n" + good, `text / "b" / null ! / "b"`, "a.jsonl line 3: not valid JSON at byte 10"},
+		{
+			"cut short",
+			good + "\n" + `{"text":"a` + "\n" + good,
+			`text / "b" / null ! / "b"`,
+			"a.jsonl line 3: not valid JSON at byte 10",
+		},
 		{"malformed line is quoted", good + `{'text': 1}`, `text / "b" / null !`, `it reads "{'text': 1}"`},
 		{"long malformed line", good + strings.Repeat("x", 600), `text / "b" / null !`, `xxx" and 100 more bytes`},
-		{"too deep", good + `{"text":` + strings.Repeat("[", 1e4) + strings.Repeat("]", 1e4) + "}", `text / "b" / null !`, "exceeded max depth"},
+		{
+			"too deep",
+			good + `{"text":` + strings.Repeat("[", 1e4) + strings.Repeat("]", 1e4) + "}",
+			`text / "b" / null !`,
+			"exceeded max depth",
+		},
 		{"not an object", good + "[1]", `text / "b" / null !`, "line 2: the row is not a JSON object"},
 		{"field twice", `{"text":1,"text":2}`, `text / 2 !`, `line 1: the field "text" appears twice`},
-		{"half a character", `{"text":"\ud83d\ude00\\ud83d"}` + "\n" + `{"text":"\ud83d"}`, `text / "\ud83d\ude00\\ud83d" / "\ud83d" !`, `line 2: the field "text" has half`},
+		{
+			"half a character",
+			`{"text":"\ud83d\ude00\\ud83d"}` + "\n" + `{"text":"\ud83d"}`,
+			`text / "\ud83d\ude00\\ud83d" / "\ud83d" !`,
+			`line 2: the field "text" has half`,
+		},
 		{"Latin-1", "{\"text\":\"\xe9\"}", "text / \"\uFFFD\" !", "line 1: the text is not UTF-8"},
-		{"too large", `{"text":"` + strings.Repeat("x", 2*MaxRowBytes) + "\"}\n" + good, `text / null ! / "b"`, "line 1: the row is larger than the limit"},
+		{
+			"too large",
+			`{"text":"` + strings.Repeat("x", 2*MaxRowBytes) + "\"}\n" + good,
+			`text / null ! / "b"`,
+			"line 1: the row is larger than the limit",
+		},
 	})
 }
 
@@ -100,7 +125,10 @@ func TestJSONLTextAndInts(t *testing.T) {
 		_, err := v.Text(rows[2+i])
 		wantError(t, err, want)
 	}
-	if got, err := ids.Ints(rows[0]); !slices.Equal(got, []int32{1, 2}) || err != nil || !ids.TokenIDs() || v.TokenIDs() {
+	if got, err := ids.Ints(
+		rows[0],
+	); !slices.Equal(got, []int32{1, 2}) || err != nil || !ids.TokenIDs() ||
+		v.TokenIDs() {
 		t.Errorf("got %v, %v; token ids: %t, %t", got, err, ids.TokenIDs(), v.TokenIDs())
 	}
 	_, err := ids.Ints(rows[1])
@@ -131,7 +159,13 @@ func FuzzJSONL(f *testing.F) {
 				if err != nil || starts != typeOf(t, c).LeafCount {
 					t.Fatalf("column %q started %d of %d leaves: %v", c.Name(), starts, typeOf(t, c).LeafCount, err)
 				}
-				if text := rawjson.StrictJSON(c.AppendJSON(nil, row)); !jsontext.Value(text).IsValid(jsontext.AllowDuplicateNames(true)) {
+				if text := rawjson.StrictJSON(
+					c.AppendJSON(nil, row),
+				); !jsontext.Value(
+					text,
+				).IsValid(
+					jsontext.AllowDuplicateNames(true),
+				) {
 					t.Fatalf("column %q gives %s", c.Name(), text)
 				}
 				if cell := c.AppendJSON(nil, row); string(cell) != "null" {
@@ -140,7 +174,8 @@ func FuzzJSONL(f *testing.F) {
 			}
 		}
 		var want map[string]json.RawMessage
-		if len(rows) == 1 && rows[0].Err == nil && json.Unmarshal([]byte(content), &want) == nil && !reflect.DeepEqual(got, want) {
+		if len(rows) == 1 && rows[0].Err == nil && json.Unmarshal([]byte(content), &want) == nil &&
+			!reflect.DeepEqual(got, want) {
 			t.Fatalf("got %q, want %q", got, want)
 		}
 	})

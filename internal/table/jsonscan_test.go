@@ -19,7 +19,11 @@ func TestJSONDocuments(t *testing.T) {
 	var cases []readCase
 	for _, c := range []readCase{
 		{name: "array", content: `[{"text":"a"},{"text":"b"}]`, want: both},
-		{name: "indented", content: "\uFEFF[\r\n {\r\n  \"text\": \"a\"\r\n },\r\n {\"text\" : \"b\"}\r\n]\r\n", want: both},
+		{
+			name:    "indented",
+			content: "\uFEFF[\r\n {\r\n  \"text\": \"a\"\r\n },\r\n {\"text\" : \"b\"}\r\n]\r\n",
+			want:    both,
+		},
 		{name: "indented objects", content: "{\n \"text\": \"a\"\n}\n{\n \"text\": \"b\"\n}", want: both},
 		{name: "objects with commas", content: "{\"text\":\"a\"},\n{\"text\":\"b\"}\n", want: both},
 		{name: "nested value", content: "[{\"text\": {\n \"a ]\": [ 1,\n NaN ]\n}}]", want: `text / {"a ]":[1,NaN]}`},
@@ -27,13 +31,33 @@ func TestJSONDocuments(t *testing.T) {
 			want: `text / "a" / null ! / null ! / null ! / "b" / null !`},
 		{name: "empty", content: "[]\n", want: "text"},
 		{name: "one row of lists", content: `[{"text":["a","b"]}]`, want: `text / ["a","b"]`},
-		{name: "large row", content: `[{"text":"` + strings.Repeat("x", MaxRowBytes) + `"},{"text":"b"}]`, want: `text / null ! / "b"`},
+		{
+			name:    "large row",
+			content: `[{"text":"` + strings.Repeat("x", MaxRowBytes) + `"},{"text":"b"}]`,
+			want:    `text / null ! / "b"`,
+		},
 		{name: "cut between rows", content: "[{\"text\":\"secret\"},\n", refusal: []string{"line 2", "cut short"}},
-		{name: "cut in a row", content: "[{\"text\":1},\n{\"text\":\"secret", refusal: []string{"line 2", "not valid JSON"}},
+		{
+			name:    "cut in a row",
+			content: "[{\"text\":1},\n{\"text\":\"secret",
+			refusal: []string{"line 2", "not valid JSON"},
+		},
 		{name: "two numbers", content: `[{"text":1 2}]`, refusal: []string{"not valid JSON"}},
-		{name: "stray quotes", content: `[{"text":1,"x":["5", secret"]},{"text":2,"x":["5", wide"]}]`, refusal: []string{"not valid JSON"}},
-		{name: "an array on each line", content: "[{\"text\":\"secret\"}]\n[{\"text\":2}]\n", refusal: []string{"line 2", "follows the end"}},
-		{name: "rows under a field", content: "{\"data\": [\n{\"text\":1},\n{\"text\":2}\n]}", refusal: []string{`found "data"`, "in one array"}},
+		{
+			name:    "stray quotes",
+			content: `[{"text":1,"x":["5", secret"]},{"text":2,"x":["5", wide"]}]`,
+			refusal: []string{"not valid JSON"},
+		},
+		{
+			name:    "an array on each line",
+			content: "[{\"text\":\"secret\"}]\n[{\"text\":2}]\n",
+			refusal: []string{"line 2", "follows the end"},
+		},
+		{
+			name:    "rows under a field",
+			content: "{\"data\": [\n{\"text\":1},\n{\"text\":2}\n]}",
+			refusal: []string{`found "data"`, "in one array"},
+		},
 		{name: "no JSON", content: "secret,text\n", refusal: []string{"no line holds a row"}},
 	} {
 		c.file = "a.json"
@@ -129,8 +153,9 @@ func TestStrictJSON(t *testing.T) {
 
 func TestRowErrorsQuoteCellsOnlyInAnExcerpt(t *testing.T) {
 	for name, content := range map[string]string{
-		"a.jsonl": "{\"text\":1}\n{\"text\":QQQ}\n[\"QQQ\"]\n{\"text\":\"QQQ\",\"text\":1}\n{\"text\":\"\\QQQ\"}\n{\"text\":\"QQQ\xff\"}\n",
-		"a.csv":   "id,text\n1,a\n2,QQQ,QQQ\nQQQ\n3,QQQ\xff\n4,\"QQQ\"QQQ\n5,\"QQQ\n",
+		"a.jsonl": "{\"text\":1}\n{\"text\":QQQ}\n[\"QQQ\"]\n{\"text\":\"QQQ\",\"text\":1}\n" +
+			"{\"text\":\"\\QQQ\"}\n{\"text\":\"QQQ\xff\"}\n",
+		"a.csv": "id,text\n1,a\n2,QQQ,QQQ\nQQQ\n3,QQQ\xff\n4,\"QQQ\"QQQ\n5,\"QQQ\n",
 	} {
 		_, rows := mustRead(t, wantText, write(t, t.TempDir(), name, content))
 		for _, row := range rows[1:] {
@@ -168,7 +193,15 @@ func FuzzJSONArray(f *testing.F) {
 			}
 			var compact bytes.Buffer
 			err := json.Compact(&compact, want[i]["text"])
-			if got := column(t, r.Schema(), "text").AppendJSON(nil, row); !bytes.Equal(got, compact.Bytes()) || err != nil {
+			if got := column(
+				t,
+				r.Schema(),
+				"text",
+			).AppendJSON(
+				nil,
+				row,
+			); !bytes.Equal(got, compact.Bytes()) ||
+				err != nil {
 				t.Fatalf("got %s, want %s", got, &compact)
 			}
 		}

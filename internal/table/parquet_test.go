@@ -38,7 +38,8 @@ func writeParquet[T any](t testing.TB, dir, name string, rows ...T) string {
 
 func TestParquetGivesWhatPyarrowReads(t *testing.T) {
 	inputs := map[string]string{"parts": "parts.jsonl"}
-	for _, name := range []string{"pyarrow", "pyarrow-v2", "pyarrow-encodings", "duckdb", "polars", "spark", "spark-legacy"} {
+	writers := []string{"pyarrow", "pyarrow-v2", "pyarrow-encodings", "duckdb", "polars", "spark", "spark-legacy"}
+	for _, name := range writers {
 		inputs[name+".parquet"] = name + ".want"
 	}
 	for name, want := range inputs {
@@ -135,7 +136,8 @@ func TestParquetCutShort(t *testing.T) {
 
 func FuzzParquet(f *testing.F) {
 	for _, name := range []string{
-		"duckdb", "pyarrow-v2", "pyarrow-encodings", "spark-legacy", "parts/0", "parts/1", "written/pandas", "written/datasets",
+		"duckdb", "pyarrow-v2", "pyarrow-encodings", "spark-legacy",
+		"parts/0", "parts/1", "written/pandas", "written/datasets",
 	} {
 		f.Add([]byte(fixture(f, name+".parquet")), strings.HasPrefix(name, "parts"))
 	}
@@ -155,7 +157,10 @@ func FuzzParquet(f *testing.F) {
 			return
 		}
 		s := r.Schema()
-		if _, err := s.Describe(Selection{Kept: s.Columns(), End: r.Total(), Total: r.Total()}, map[string]string{}); err != nil {
+		if _, err := s.Describe(
+			Selection{Kept: s.Columns(), End: r.Total(), Total: r.Total()},
+			map[string]string{},
+		); err != nil {
 			t.Fatal(err)
 		}
 		rows, _ := drain(t, r)
@@ -175,7 +180,11 @@ func TestParquetChecksum(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, _, err = readAll(t, nil, write(t, t.TempDir(), "a.parquet", strings.ReplaceAll(string(stored), "abcdef", "abXdef")))
+	_, _, err = readAll(
+		t,
+		nil,
+		write(t, t.TempDir(), "a.parquet", strings.ReplaceAll(string(stored), "abcdef", "abXdef")),
+	)
 	wantError(t, err, `row 1, column "Text"`, "checksum")
 }
 
@@ -200,9 +209,14 @@ func TestParquetLimits(t *testing.T) {
 	deep := []format.SchemaElement{datatype.GroupSchema("root", format.Required, 1)}
 	deep = append(slices.Repeat(deep, depthLimit+2), datatype.LeafSchema("x", format.Int32, nil))
 	wide := []format.SchemaElement{datatype.GroupSchema("root", format.Required, datatype.MaxFields+1)}
-	wide = append(wide, slices.Repeat([]format.SchemaElement{datatype.LeafSchema("x", format.Int32, nil)}, datatype.MaxFields+1)...)
+	wide = append(
+		wide,
+		slices.Repeat([]format.SchemaElement{datatype.LeafSchema("x", format.Int32, nil)}, datatype.MaxFields+1)...)
 	encode := func(schema []format.SchemaElement) string {
-		data, err := thrift.Marshal(new(thrift.CompactProtocol), &format.FileMetaData{Schema: schema, RowGroups: []format.RowGroup{}})
+		data, err := thrift.Marshal(
+			new(thrift.CompactProtocol),
+			&format.FileMetaData{Schema: schema, RowGroups: []format.RowGroup{}},
+		)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -211,10 +225,16 @@ func TestParquetLimits(t *testing.T) {
 	for _, c := range []struct{ footer, message string }{
 		{encode(deep), "deeper than the limit of 100 levels"},
 		{encode(wide), "over the limit of 32768"},
-		{encode([]format.SchemaElement{deep[0], datatype.LeafSchema("x", format.FixedLenByteArray, nil)}), `field "x" has no valid type`},
-		{"\x29\xfc\xff\xff\xff\xff\x07", "damaged"},                  // the schema's length
-		{"\x68\xff\xff\xff\xff\x07", "is not Parquet's"},             // that of the writer's name
-		{"\x8c" + strings.Repeat("\x1c", 1<<20), "is not Parquet's"}, // structs in structs
+		{
+			encode([]format.SchemaElement{deep[0], datatype.LeafSchema("x", format.FixedLenByteArray, nil)}),
+			`field "x" has no valid type`,
+		},
+		// The schema is too long.
+		{"\x29\xfc\xff\xff\xff\xff\x07", "damaged"},
+		// The writer's name is too long.
+		{"\x68\xff\xff\xff\xff\x07", "is not Parquet's"},
+		// Structs are nested too deeply.
+		{"\x8c" + strings.Repeat("\x1c", 1<<20), "is not Parquet's"},
 	} {
 		content := "PAR1" + c.footer + string(le.AppendUint32(nil, uint32(len(c.footer)))) + "PAR1"
 		_, _, err := readAll(t, nil, write(t, t.TempDir(), "a.parquet", content))

@@ -77,7 +77,10 @@ func TestWhichFoldersBecomeColumns(t *testing.T) {
 			t.Errorf("%s: got %s, want %s", inputs, got, want)
 		}
 	}
-	for name, message := range map[string]string{"k=1/k=2/a.csv": `the column "k" two values`, "k=%FF/a.csv": "not UTF-8"} {
+	for name, message := range map[string]string{
+		"k=1/k=2/a.csv": `the column "k" two values`,
+		"k=%FF/a.csv":   "not UTF-8",
+	} {
 		dir := t.TempDir()
 		write(t, dir, name, "text\nx\n")
 		_, _, err := readAll(t, wantText, dir)
@@ -140,7 +143,8 @@ func FuzzPartitions(f *testing.F) {
 	f.Fuzz(func(t *testing.T, folder, value string) {
 		const longestName = 200
 		escaped := "v=" + url.PathEscape(value)
-		if len(folder) > longestName || len(escaped) > longestName || !filepath.IsLocal(folder) || strings.Contains(folder, "\x00") {
+		if len(folder) > longestName || len(escaped) > longestName || !filepath.IsLocal(folder) ||
+			strings.Contains(folder, "\x00") {
 			return
 		}
 		dir := t.TempDir()

@@ -17,9 +17,14 @@ func TestStandardInput(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for name, content := range map[string]string{"a.csv": "Text\na\n", "a.jsonl": "\uFEFF\n {\"Text\":\"a\"}\n", "a.parquet": string(stored)} {
+	for name, content := range map[string]string{
+		"a.csv":     "Text\na\n",
+		"a.jsonl":   "\uFEFF\n {\"Text\":\"a\"}\n",
+		"a.parquet": string(stored),
+	} {
 		for suffix, pack := range packers {
-			spools, packed := t.TempDir(), pack(content)
+			spools := t.TempDir()
+			packed := pack(content)
 			r := mustOpen(t, Options{Stdin: strings.NewReader(packed), SpoolDir: spools}, "-", "-")
 			clone := r.Clone()
 			named := mustOpen(t, Options{SpoolDir: spools}, write(t, dir, name+suffix, packed))
@@ -36,7 +41,15 @@ func TestStandardInput(t *testing.T) {
 			same, err2 := named.Digest(t.Context())
 			other, err3 := mustOpen(t, Options{Stdin: strings.NewReader("Text\nb\n")}, "-").Digest(t.Context())
 			if err := errors.Join(err1, err2, err3); got != same || got == other || err != nil {
-				t.Errorf("%s%s: digests %s, of the same bytes %s, of others %s: %v", name, suffix, got, same, other, err)
+				t.Errorf(
+					"%s%s: digests %s, of the same bytes %s, of others %s: %v",
+					name,
+					suffix,
+					got,
+					same,
+					other,
+					err,
+				)
 			}
 			if err := errors.Join(r.Close(), named.Close()); err != nil {
 				t.Fatal(err)

@@ -33,15 +33,15 @@ type Reader struct {
 	skipped    Skipped
 	partitions []string
 	clone      bool
-	longRows   bool // The footprint has room for Parquet rows of over longRowBytes.
+	longRows   bool // The footprint has room for Parquet rows of over datatype.LongRowBytes.
 	// beforeReading is set while Open may read some rows, and so take the whole footprint.
 	beforeReading func() error
 
-	fileIndex int // of the file being read
+	fileIndex int // This file is being read.
 	handle    *input.Handle
 	rows      input.RowReader
 	origin    core.Origin
-	rowInFile int64 // rows read from it
+	rowInFile int64 // So many of its rows have been read.
 	number    int64
 	err       error
 }
@@ -62,7 +62,8 @@ func (r *Reader) BlankRows() (rows int64) {
 
 // DiffersUnderLegacy reports whether Options.Legacy may give other columns, or cut a file into other rows.
 func (r *Reader) DiffersUnderLegacy() bool {
-	return len(r.partitions) > 0 || slices.ContainsFunc(r.files, func(f *input.File) bool { return f.DiffersUnderLegacy })
+	differs := func(f *input.File) bool { return f.DiffersUnderLegacy }
+	return len(r.partitions) > 0 || slices.ContainsFunc(r.files, differs)
 }
 
 // First returns the number of the first row that the reader gives.
@@ -184,12 +185,15 @@ func (r *Reader) closeFile() {
 		_ = closer.Close() // It holds only scratch files.
 	}
 	r.handle.Close()
-	r.rows, r.handle, r.rowInFile = nil, nil, 0
+	r.rows = nil
+	r.handle = nil
+	r.rowInFile = 0
 }
 
 // Rewind makes the next Read return the first row again.
 func (r *Reader) Rewind() error {
-	r.fileIndex, r.number = 0, r.span.First
+	r.fileIndex = 0
+	r.number = r.span.First
 	for r.fileIndex < len(r.files) && r.files[r.fileIndex].Span().End <= r.number {
 		r.fileIndex++
 	}
@@ -201,10 +205,17 @@ func (r *Reader) Rewind() error {
 // memory as r while it reads, and must be closed before r is.
 func (r *Reader) Clone() *Reader {
 	clone := &Reader{
-		schema: r.schema, files: r.files, total: r.total, span: r.span,
-		footprint: r.footprint, skipped: r.skipped, partitions: r.partitions, longRows: r.longRows, clone: true,
+		schema:     r.schema,
+		files:      r.files,
+		total:      r.total,
+		span:       r.span,
+		footprint:  r.footprint,
+		skipped:    r.skipped,
+		partitions: r.partitions,
+		longRows:   r.longRows,
+		clone:      true,
 	}
-	_ = clone.Rewind() // it has no file to close
+	_ = clone.Rewind() // It has no file to close.
 	return clone
 }
 

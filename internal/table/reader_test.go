@@ -43,8 +43,14 @@ func TestOpenRefusals(t *testing.T) {
 		"different formats":         {csv, ints},
 		`b.csv: lacks column "id"`:  {csv, write(t, dir, "b.csv", "text\n")},
 		`c.csv: has column "extra"`: {csv, write(t, dir, "c.csv", "id,text,extra\n")},
-		`b.jsonl: has the field "Text", which is "text" in`:            {write(t, dir, "j/a.jsonl", `{"text":1}`), write(t, dir, "j/b.jsonl", `{"Text":1}`)},
-		`b.parquet: column "N" is required double, but required int64`: {ints, writeParquet(t, dir, "b.parquet", struct{ N float64 }{})},
+		`b.jsonl: has the field "Text", which is "text" in`: {
+			write(t, dir, "j/a.jsonl", `{"text":1}`),
+			write(t, dir, "j/b.jsonl", `{"Text":1}`),
+		},
+		`b.parquet: column "N" is required double, but required int64`: {
+			ints,
+			writeParquet(t, dir, "b.parquet", struct{ N float64 }{}),
+		},
 	} {
 		_, err := Open(t.Context(), inputs, Options{Want: wantText})
 		wantError(t, err, message)

@@ -60,8 +60,15 @@ func TestEverySpanHasTheWholeTablesRows(t *testing.T) {
 	dir := t.TempDir()
 	for _, inputs := range [][]string{
 		{grouped(t, 7, 0), grouped(t, 0, 0), grouped(t, 4, 1)},
-		{write(t, dir, "a.csv", "a,b\n1,2\n\n\"3\n3\",4\n5\n\"6,7\n8,9\n"), write(t, dir, "b.csv", "a,b\n"), write(t, dir, "c.csv", "b,a\n1,2\n3,4")},
-		{write(t, dir, "a.jsonl", "{\"a\":1}\n\n  \nbad\n{\"a\":3}\r\n"), write(t, dir, "b.jsonl", "{\"b\":4}\n{\"a\":5}")},
+		{
+			write(t, dir, "a.csv", "a,b\n1,2\n\n\"3\n3\",4\n5\n\"6,7\n8,9\n"),
+			write(t, dir, "b.csv", "a,b\n"),
+			write(t, dir, "c.csv", "b,a\n1,2\n3,4"),
+		},
+		{
+			write(t, dir, "a.jsonl", "{\"a\":1}\n\n  \nbad\n{\"a\":3}\r\n"),
+			write(t, dir, "b.jsonl", "{\"b\":4}\n{\"a\":5}"),
+		},
 	} {
 		all := mustOpen(t, Options{}, inputs...)
 		want := numbered(t, all)
@@ -70,7 +77,14 @@ func TestEverySpanHasTheWholeTablesRows(t *testing.T) {
 			for first := range end + 1 {
 				r := mustOpen(t, spanOf(first, end), inputs...)
 				clone := r.Clone()
-				if got, again := numbered(t, r), numbered(t, clone); fmt.Sprint(got) != fmt.Sprint(want[first:end]) || fmt.Sprint(again) != fmt.Sprint(got) {
+				if got, again := numbered(
+					t,
+					r,
+				), numbered(
+					t,
+					clone,
+				); fmt.Sprint(got) != fmt.Sprint(want[first:end]) ||
+					fmt.Sprint(again) != fmt.Sprint(got) {
 					t.Fatalf("rows %d to %d of %s are %q, and a clone's %q", first, end, inputs[0], got, again)
 				}
 				_ = clone.Close()
@@ -78,7 +92,15 @@ func TestEverySpanHasTheWholeTablesRows(t *testing.T) {
 			whole, before := digests(t, mustOpen(t, spanOf(0, end), inputs...))
 			_, after := digests(t, mustOpen(t, spanOf(end, all.Total()), inputs...))
 			if sum := AddDigests(before, after); whole != wantWhole || sum != wantGroups {
-				t.Errorf("%s cut at %d has the digests %s and %s, want %s and %s", inputs[0], end, whole, sum, wantWhole, wantGroups)
+				t.Errorf(
+					"%s cut at %d has the digests %s and %s, want %s and %s",
+					inputs[0],
+					end,
+					whole,
+					sum,
+					wantWhole,
+					wantGroups,
+				)
 			}
 		}
 	}
@@ -88,7 +110,7 @@ func TestASpanReadsAndHashesOnlyItsOwnRowGroups(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it is heavy, and starts no goroutine")
 	}
-	path := grouped(t, 12, digestSample/3) // so the sample is of the first group
+	path := grouped(t, 12, digestSample/3) // The sample is then of the first group.
 	whole, before := digests(t, mustOpen(t, spanOf(4, 6), path))
 	_, beside := digests(t, mustOpen(t, spanOf(9, 12), path))
 	data, err := os.ReadFile(path)

@@ -141,7 +141,16 @@ func (w csvWriter) check(t *testing.T, dir string, names []string, rows [][]stri
 	read, err := drain(t, r)
 	want, blank := w.expected(names, rows)
 	if got := show(r.Schema(), read); got != want || r.BlankRows() != blank || err != nil {
-		t.Fatalf("%q with --quotes %q:\ngot  %s, %d blank, %v\nwant %s, %d blank", content, quotes, got, r.BlankRows(), err, want, blank)
+		t.Fatalf(
+			"%q with --quotes %q:\ngot  %s, %d blank, %v\nwant %s, %d blank",
+			content,
+			quotes,
+			got,
+			r.BlankRows(),
+			err,
+			want,
+			blank,
+		)
 	}
 	return nil
 }
@@ -176,7 +185,8 @@ func TestImitationsWriteWhatTheRealProgramsDo(t *testing.T) {
 }
 
 func randomTable(random *rand.Rand, writable func(text string, last bool) string) (names []string, rows [][]string) {
-	names = [][]string{{"text"}, {"id", "text"}, {"text", "id"}, {"text", "note"}, {"id", "text", "note"}}[random.IntN(5)]
+	layouts := [][]string{{"text"}, {"id", "text"}, {"text", "id"}, {"text", "note"}, {"id", "text", "note"}}
+	names = layouts[random.IntN(len(layouts))]
 	// Each table has only some of the awkward pieces, since one that has them all is seldom ambiguous.
 	pieces := []string{"a", "word", "é"}
 	for _, piece := range []string{`"`, `"`, `\`, `\`, ",", ";", "\t", "\n", "\r", "\r\n", " "} {
@@ -247,7 +257,10 @@ func TestRandomJoinedTablesWithTabsAndLineBreaks(t *testing.T) {
 		content := lineEnding.ReplaceAllString(join.write(names, rows), "\r\n")
 		path := write(t, dir, "a.tsv", content)
 		want, short := joinedLines(content, len(names))
-		fits := !slices.ContainsFunc(want, func(row []string) bool { return row == nil || strings.Contains(row[0], "\t") })
+		fits := !slices.ContainsFunc(
+			want,
+			func(row []string) bool { return row == nil || strings.Contains(row[0], "\t") },
+		)
 		for _, quotes := range []string{"", "none"} {
 			got, err := readCells(t, path, quotes)
 			switch {
@@ -327,7 +340,11 @@ func readCells(t *testing.T, path, quotes string) (cells [][]string, _ error) {
 // If its lines are no table, only a program that quotes can be seen in those bytes.
 func isQuotedTable(content string, width int) bool {
 	const cell = `("([^"]|"")*"|[^"\t\n]*)`
-	return regexp.MustCompile(fmt.Sprintf(`^((%s(\t%s){%d}|(\s|"\s*")*)[\r\n])*$`, cell, cell, width-1)).MatchString(content)
+	return regexp.MustCompile(
+		fmt.Sprintf(`^((%s(\t%s){%d}|(\s|"\s*")*)[\r\n])*$`, cell, cell, width-1),
+	).MatchString(
+		content,
+	)
 }
 
 // isBothSparksAndRs reports whether no flag can settle a table: its names are quoted, it has no row
@@ -337,7 +354,8 @@ func isBothSparksAndRs(w csvWriter, names []string, rows [][]string) bool {
 		return false
 	}
 	content := w.write(names, rows)
-	return strings.Contains(content, `\\`) && !strings.Contains(strings.NewReplacer(`\\`, "", `\"`, "").Replace(content), `\`)
+	return strings.Contains(content, `\\`) &&
+		!strings.Contains(strings.NewReplacer(`\\`, "", `\"`, "").Replace(content), `\`)
 }
 
 // Escapes and the quotes that settle them fall on either side of the window's edge.
@@ -352,7 +370,14 @@ func TestLongTablesOfEachWriter(t *testing.T) {
 			row := real.Rows[i%len(real.Rows)]
 			rows = append(rows, []string{strconv.Itoa(i), w.writable(row[1], false), w.writable(row[2], true)})
 		}
-		if err := w.check(t, t.TempDir(), real.Names, rows, w.quotes); err != nil && !isBothSparksAndRs(w, real.Names, rows) {
+		if err := w.check(
+			t,
+			t.TempDir(),
+			real.Names,
+			rows,
+			w.quotes,
+		); err != nil &&
+			!isBothSparksAndRs(w, real.Names, rows) {
 			t.Errorf("%s: %v", w.name, err)
 		}
 	}

@@ -104,7 +104,8 @@ func (b *Builder) match(nodes []*datatype.Node, places map[string]int) ([]int, e
 	var inexact []int
 	for i, c := range b.columns {
 		at, ok := places[c.Name()]
-		if order[i] = at; !ok {
+		order[i] = at
+		if !ok {
 			inexact = append(inexact, i)
 		}
 		delete(places, c.Name())
@@ -202,7 +203,8 @@ func (b *Builder) CheckWanted(path string, names, want []string) error {
 			b.firstPath = path
 			b.spellings = append(b.spellings, name)
 		} else if name != b.spellings[i] {
-			return fmt.Errorf("has the field %q, which is %q in %s: spell it the same in all input files", name, b.spellings[i], b.firstPath)
+			return fmt.Errorf("has the field %q, which is %q in %s: "+
+				"spell it the same in all input files", name, b.spellings[i], b.firstPath)
 		}
 	}
 	return nil

@@ -12,9 +12,10 @@ import (
 // rows do not change what a column is. Nulls and empty lists have no say.
 type ChatVote struct {
 	yes, no  int64
-	shareGPT bool // a message may also be a turn with a "from" and a "value"
+	shareGPT bool // A message may also be a turn with a "from" and a "value".
 }
 
+// Add counts the vote of a cell, which is valid JSON.
 func (v *ChatVote) Add(cell []byte) {
 	if cell[0] != '[' {
 		if cell[0] != 'n' {
@@ -32,6 +33,7 @@ func (v *ChatVote) Add(cell []byte) {
 	}
 }
 
+// Passed reports whether at least half of the cells that have a say are conversations.
 func (v *ChatVote) Passed() bool { return v.yes > 0 && v.yes >= v.no }
 
 func hasFields(value []byte, speaker, text string) bool {

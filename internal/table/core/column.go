@@ -165,7 +165,7 @@ func (c Column) TextSize(row Row) int {
 
 // Empty reports whether the cell is a text of no characters.
 func (c Column) Empty(row Row) bool {
-	const framing = 32 // more than any format puts round a text
+	const framing = 32 // This is more than any format puts round a text.
 	cell := row.cell(c.index)
 	if len(cell) > framing {
 		return false

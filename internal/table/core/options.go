@@ -15,8 +15,8 @@ type Options struct {
 	// are needed. Any other file is first copied to SpoolDir. A file may be opened many times,
 	// from several goroutines. Reading fails if its size or modification time changes.
 	FS fs.FS
-	// Want names the columns that must be there. It also helps to find the header
-	// and delimiter of a CSV file.
+	// Want names the columns whose cells will be used, as in a prompt. It helps to find the
+	// header and delimiter of a CSV file, and to tell whether a column holds chat messages.
 	Want []string
 	// Keep names the other columns to read. Nil keeps all. A column that is in
 	// neither list is not decoded, and nothing in it can fail a row or a file.

@@ -24,7 +24,12 @@ func (o Options) ForFiles(partitions []string) Options {
 // AddPartitions puts the columns that are named by folders after the files' own. For each
 // file, values has a value for each of the names, or fewer. It returns the cells that each
 // file's rows get, and the names of the columns that it added.
-func AddPartitions(s *Schema, names []string, values [][][]byte, o Options) (cells [][][]byte, added []string, _ error) {
+func AddPartitions(
+	s *Schema,
+	names []string,
+	values [][][]byte,
+	o Options,
+) (cells [][][]byte, added []string, _ error) {
 	inFiles := s.Names()
 	cells = make([][][]byte, len(values))
 	for at, name := range names {

@@ -15,11 +15,11 @@ type Row struct {
 	Err error
 
 	// A cell is the text of a CSV cell, the source of a JSON value, or the
-	// leaves of a Parquet column (see leaves.go). A nil cell is absent.
+	// leaves of a Parquet column (see package datatype). A nil cell is absent.
 	cells    [][]byte
-	bytes    int // behind the cells and Err
+	bytes    int // The cells and Err point to so many bytes.
 	path     string
-	position int64 // line, or row of a Parquet file
+	position int64 // This is the row's line, or its number in a Parquet file.
 	format   FileFormat
 }
 

@@ -55,7 +55,8 @@ func (s *Schema) Column(name string) (Column, error) {
 			return c, nil
 		}
 		if sameName(c.Name(), name) {
-			near, found = append(near, c.Name()), c
+			near = append(near, c.Name())
+			found = c
 		}
 	}
 	switch len(near) {
@@ -71,7 +72,8 @@ func (s *Schema) Column(name string) (Column, error) {
 	case 1:
 		return found, nil
 	}
-	return Column{}, fmt.Errorf("%s: column %q could be any of %s: spell it exactly", s.firstPath, name, quoteNames(near))
+	return Column{}, fmt.Errorf("%s: column %q could be any of %s: spell it exactly",
+		s.firstPath, name, quoteNames(near))
 }
 
 // Metadata returns one of Sluice's own entries in the key-value metadata of the
@@ -90,7 +92,13 @@ type Selection struct {
 // Describe returns the metadata by which Arrow, pandas and datasets know the
 // columns of a Parquet output, together with the entries of own.
 func (s *Schema) Describe(out Selection, own map[string]string) (map[string]string, error) {
-	output := notes.Output{Kept: withNotes(out.Kept), Added: out.Added, First: out.First, End: out.End, Total: out.Total}
+	output := notes.Output{
+		Kept:  withNotes(out.Kept),
+		Added: out.Added,
+		First: out.First,
+		End:   out.End,
+		Total: out.Total,
+	}
 	return s.notes.Describe(output, own)
 }
 

@@ -21,11 +21,11 @@ const sampleRecords = 50
 type header struct {
 	dialect
 	names      []string
-	width      int  // without trailing blank cells
-	filled     int  // cells that are not blank
-	afterBlank bool // a blank row comes before it
-	offset     int  // of the record in the sample
-	score      int  // later records of the same width, less those of another
+	width      int  // This counts the cells up to the last that is not blank.
+	filled     int  // This counts the cells that are not blank.
+	afterBlank bool // A blank row comes before it.
+	offset     int  // The record starts here in the sample.
+	score      int  // This counts the later records of the same width, less those of another.
 
 	line      int64
 	titles    int64 // This counts the records above it that are not blank.
@@ -42,10 +42,12 @@ var spacedNames = regexp.MustCompile(`^"[^"]*"( "[^"]*")+$`)
 // nil if the sample has no row.
 func findHeader(sample []byte, eof bool, o core.Options, q quoting) *header {
 	want := o.Want
-	delimiters, start := []byte(",\t;|"), 0
+	delimiters := []byte(",\t;|")
+	start := 0
 	end, next, _ := input.LineEnd(sample, true)
 	if hint := bytes.Trim(sample[:end], `"`); len(hint) >= 5 && strings.EqualFold(string(hint[:4]), "sep=") {
-		delimiters, start = hint[4:5], next
+		delimiters = hint[4:5]
+		start = next
 	}
 	if !o.Legacy {
 		if spacedNames.Match(sample[:end]) {
@@ -149,7 +151,7 @@ func sampleHeaders(sample []byte, at int, d dialect, eof bool) []*header {
 		if err != nil {
 			literal := h.dialect
 			literal.quoting = noQuoting
-			_ = r.parse(sample[at:at+next], literal, true) // at worst it keeps the first cells
+			_ = r.parse(sample[at:at+next], literal, true) // At worst it keeps the first cells.
 			r.size = next
 		}
 		at += r.size
@@ -252,7 +254,8 @@ func uniqueNames(names []string) []string {
 	for _, name := range names {
 		taken[strings.TrimSpace(name)] = true
 	}
-	unique, seen := make([]string, len(names)), map[string]bool{}
+	unique := make([]string, len(names))
+	seen := map[string]bool{}
 	for i, name := range names {
 		name = strings.TrimSpace(name)
 		unique[i] = name
@@ -265,7 +268,8 @@ func uniqueNames(names []string) []string {
 				unique[i] = fmt.Sprintf("%s_%d", name, n)
 			}
 		}
-		taken[unique[i]], seen[unique[i]] = true, true
+		taken[unique[i]] = true
+		seen[unique[i]] = true
 	}
 	return unique
 }

@@ -20,7 +20,7 @@ var quotings = map[string]quoting{
 	"none":      noQuoting,
 }
 
-// CheckQuotes refuses a value of Options.Quotes that is unknown, or would have no effect on files of this form.
+// CheckQuotes refuses a value of Options.Quotes that is unknown, or would have no effect on files of this format.
 func CheckQuotes(quotes string, f core.FileFormat) error {
 	if _, ok := quotings[quotes]; !ok {
 		return fmt.Errorf("unknown --quotes %q: use double, backslash or none", quotes)
@@ -151,7 +151,8 @@ func checkOtherReadings(h *input.Handle, o core.Options, found *reading) error {
 	mayBeJoined := found.header.tabbed && !found.header.quoted
 	if mayBeJoined && found.short != (lineRange{}) {
 		return fmt.Errorf("%v: line %d has too few cells, so a line break inside a cell may have cut a row in two: "+
-			"write the file again with quotes, or pass --quotes none to take each line for a row and a short one for an error row "+
+			"write the file again with quotes, or pass --quotes none to take each line for a row "+
+			"and a short one for an error row "+
 			"(--quotes double or backslash if the file has quoted cells)", found.short, found.short.last)
 	}
 	// Only a program that quotes leaves so many signs of it, and no quote out of place.
@@ -163,7 +164,8 @@ func checkOtherReadings(h *input.Handle, o core.Options, found *reading) error {
 	// With one column any line looks like a row, so the doubt has to come from the other rows.
 	if lines := found.rowLike; lines != (lineRange{}) && (found.header.width > 1 || found.hasUnquotedSpecial) {
 		if found.rowLikeLines >= found.multilineLines || lines.last-lines.first+1 >= manyLines {
-			return fmt.Errorf("%v may be one row with a quoted cell, or several rows with two stray quotes: %s", lines, advice)
+			return fmt.Errorf("%v may be one row with a quoted cell, or several rows with two stray quotes: %s",
+				lines, advice)
 		}
 	}
 	if !mayBeJoined || found.quoted == (lineRange{}) {
@@ -246,7 +248,8 @@ func readThrough(h *input.Handle, o core.Options, q quoting, mostMisfits int64) 
 func (found *reading) noteQuotes(c *rowReader, lines lineRange) {
 	r := &c.record
 	if r.quoted == 0 {
-		found.hasUnquotedSpecial = found.hasUnquotedSpecial || c.header.width == 1 && !c.header.tabbed && bytes.ContainsAny(c.text, `,"`)
+		found.hasUnquotedSpecial = found.hasUnquotedSpecial ||
+			c.header.width == 1 && !c.header.tabbed && bytes.ContainsAny(c.text, `,"`)
 		return
 	}
 	found.quoted = cmp.Or(found.quoted, lines)

@@ -36,9 +36,10 @@ type rowReader struct {
 	backslashes bool // The text since then has what could be an escape.
 }
 
-var errRunsOn = fmt.Errorf("a quoted cell runs past the row limit of %d MiB: shorten or %s", core.MaxRowBytes>>20, quoteAdvice)
+var errRunsOn = fmt.Errorf("a quoted cell runs past the row limit of %d MiB: shorten or %s",
+	core.MaxRowBytes>>20, quoteAdvice)
 
-// newRowReader returns a source that is past the header. A fault is the reason why the header cannot be read.
+// newRowReader returns a reader that is past the header. A fault is the reason why the header cannot be read.
 func newRowReader(h *input.Handle, o core.Options, q quoting) (c *rowReader, fault, err error) {
 	w, err := input.OpenText(h)
 	if err != nil {
@@ -117,7 +118,8 @@ func (c *rowReader) scanRow() (line int64, fault, err error) {
 // scan moves c.record to the next record, which starts on line. A fault spoils
 // that record only; err ends the file.
 func (c *rowReader) scan() (line int64, fault, err error) {
-	w, r := c.w, &c.record
+	w := c.w
+	r := &c.record
 	c.quoteFault = nil
 	for c.header != nil && (len(w.Data) > 0 || !w.Eof) {
 		line = w.Line
@@ -166,7 +168,8 @@ func (c *rowReader) parse() error {
 // dropUnused makes room in a window that one line has filled, if it ends in a cell that the
 // job does not use. It reports whether it did.
 func (c *rowReader) dropUnused() bool {
-	w, r := c.w, &c.record
+	w := c.w
+	r := &c.record
 	if len(w.Data) < len(w.Buf) || r.lines > 1 {
 		return false
 	}
@@ -314,6 +317,7 @@ func (c *rowReader) safeCells() int {
 	return c.leadingKept
 }
 
-var errRepeatedHeader = errors.New("the row repeats the header, as when files are joined: remove it, or pass the files separately")
+var errRepeatedHeader = errors.New("the row repeats the header, as when files are joined: " +
+	"remove it, or pass the files separately")
 
 func isName(cell []byte, name string) bool { return string(bytes.TrimPrefix(cell, input.BOM)) == name }

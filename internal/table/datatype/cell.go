@@ -18,7 +18,7 @@ import (
 const (
 	// entryBytes bounds what an entry takes besides its value, its leaf's size included.
 	entryBytes = 4 + 2 + binary.MaxVarintLen32
-	// A row that grows past longRowBytes moves to a buffer of longBufferBytes, which holds any
+	// A row that grows past LongRowBytes moves to a buffer of LongBufferBytes, which holds any
 	// row. Growing by steps would leave several times that much for the collector.
 	LongRowBytes    = 256 << 10
 	LongBufferBytes = MaxCellBytes + entryBytes + 4*MaxFields
@@ -75,7 +75,8 @@ func (e *entries) take() (rep, def byte, value []byte) {
 		return 0, 0, nil
 	}
 	size, n := binary.Uvarint(b[2:])
-	value, *e = b[2+n:][:size], b[2+n+int(size):]
+	value = b[2+n:][:size]
+	*e = b[2+n+int(size):]
 	return b[0], b[1], value
 }
 
@@ -147,7 +148,8 @@ func (n *Node) appendEach(dst []byte, leaves []entries, brackets string, item fu
 	for more := n.present(leaves); more; {
 		dst = item(dst, leaves)
 		rep, _ := leaves[n.firstLeaf].peek()
-		if more = rep == n.RepLevel; more {
+		more = rep == n.RepLevel
+		if more {
 			dst = append(dst, ',')
 		}
 	}
@@ -180,7 +182,8 @@ func (n *Node) appendPresent(dst []byte, leaves []entries) []byte {
 // key is quoted.
 func (n *Node) appendPair(dst []byte, leaves []entries) []byte {
 	start := len(dst)
-	if dst = n.Children[0].appendJSON(dst, leaves); dst[start] != '"' {
+	dst = n.Children[0].appendJSON(dst, leaves)
+	if dst[start] != '"' {
 		dst = rawjson.AppendString(dst[:start], slices.Clone(dst[start:]))
 	}
 	return n.Children[1].appendJSON(append(dst, ':'), leaves)

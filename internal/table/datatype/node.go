@@ -24,11 +24,12 @@ const (
 // annotations says so.
 type Kind string
 
+// These are the kinds.
 const (
 	Struct    Kind = "struct"
 	List      Kind = "list"
 	Map       Kind = "map"
-	Plain     Kind = "" // the physical type says it all
+	Plain     Kind = "" // The physical type says it all.
 	String    Kind = "string"
 	JSON      Kind = "json"
 	Unsigned  Kind = "unsigned"
@@ -46,14 +47,14 @@ const (
 type Node struct {
 	format.SchemaElement
 	Children           []*Node
-	RepLevel, DefLevel byte // the levels at which this node repeats and is present
-	firstLeaf          int  // its first leaf within the column
+	RepLevel, DefLevel byte // The node repeats, and is present, at these levels.
+	firstLeaf          int  // Its first leaf has this place among those of the column.
 	LeafCount          int
 
 	Kind         Kind
-	Bits         int           // of an integer narrower than its physical type
-	DecimalScale int           // of a decimal
-	Unit         time.Duration // of a time or timestamp
+	Bits         int           // This is set for an integer that is narrower than its physical type.
+	DecimalScale int           // A decimal has so many digits after the point.
+	Unit         time.Duration // A time or timestamp counts in this unit.
 	UTC          bool
 	// legacy spells times as a job with a record of version 1 does.
 	legacy bool
@@ -85,8 +86,13 @@ func ListSchema(name string) []format.SchemaElement {
 	return []format.SchemaElement{outer, GroupSchema("list", format.Repeated, 1)}
 }
 
+// GroupSchema returns the Parquet schema of a group. Those of its children must follow.
 func GroupSchema(name string, repetition format.FieldRepetitionType, children int) format.SchemaElement {
-	return format.SchemaElement{Name: name, RepetitionType: thrift.New(repetition), NumChildren: thrift.New(int32(children))}
+	return format.SchemaElement{
+		Name:           name,
+		RepetitionType: thrift.New(repetition),
+		NumChildren:    thrift.New(int32(children)),
+	}
 }
 
 // Parse builds the first column of a flattened schema and returns the rest.
@@ -101,7 +107,12 @@ func parseChild(elements []format.SchemaElement, parent *Node, depth int) (*Node
 	if depth > maxDepth {
 		return nil, nil, fmt.Errorf("field %q is nested deeper than the limit of %d levels", elements[0].Name, maxDepth)
 	}
-	n := &Node{SchemaElement: elements[0], RepLevel: parent.RepLevel, DefLevel: parent.DefLevel, firstLeaf: parent.firstLeaf + parent.LeafCount}
+	n := &Node{
+		SchemaElement: elements[0],
+		RepLevel:      parent.RepLevel,
+		DefLevel:      parent.DefLevel,
+		firstLeaf:     parent.firstLeaf + parent.LeafCount,
+	}
 	elements = elements[1:]
 	if n.RepetitionType.V != format.Required {
 		n.DefLevel++
@@ -111,7 +122,8 @@ func parseChild(elements []format.SchemaElement, parent *Node, depth int) (*Node
 	}
 	n.classify()
 	// Some writers give a group a type as well.
-	if n.Type.Valid = n.Type.Valid && n.NumChildren.V <= 0; !n.wellFormed() {
+	n.Type.Valid = n.Type.Valid && n.NumChildren.V <= 0
+	if !n.wellFormed() {
 		return nil, nil, Damaged(fmt.Sprintf("field %q has no valid type", n.Name))
 	}
 	if n.Type.Valid {
@@ -129,10 +141,13 @@ func parseChild(elements []format.SchemaElement, parent *Node, depth int) (*Node
 		if err != nil {
 			return nil, nil, err
 		}
-		n.Children, n.LeafCount, elements = append(n.Children, child), n.LeafCount+child.LeafCount, rest
+		n.Children = append(n.Children, child)
+		n.LeafCount += child.LeafCount
+		elements = rest
 	}
 	wraps := len(n.Children) == 1 && n.Children[0].Repeated()
-	isList, isMap := wraps && n.Kind == List, wraps && n.Kind == Map && len(n.Children[0].Children) == 2
+	isList := wraps && n.Kind == List
+	isMap := wraps && n.Kind == Map && len(n.Children[0].Children) == 2
 	if !isList && !isMap {
 		n.Kind = Struct
 	}
@@ -144,8 +159,10 @@ func (n *Node) wellFormed() bool {
 	return n.RepetitionType.V >= format.Required && n.RepetitionType.V <= format.Repeated && (sized || !n.Type.Valid)
 }
 
+// Optional reports whether n may be null.
 func (n *Node) Optional() bool { return n.RepetitionType.V == format.Optional }
 
+// Repeated reports whether n may have many values in its parent.
 func (n *Node) Repeated() bool { return n.RepetitionType.V == format.Repeated }
 
 var convertedKinds = map[deprecated.ConvertedType]struct {
@@ -177,7 +194,11 @@ var convertedKinds = map[deprecated.ConvertedType]struct {
 func (n *Node) classify() {
 	if n.ConvertedType.Valid {
 		c := convertedKinds[n.ConvertedType.V]
-		n.Kind, n.Bits, n.Unit, n.UTC, n.DecimalScale = c.kind, c.bits, c.unit, c.unit != 0, int(n.Scale.V)
+		n.Kind = c.kind
+		n.Bits = c.bits
+		n.Unit = c.unit
+		n.UTC = c.unit != 0
+		n.DecimalScale = int(n.Scale.V)
 	}
 	switch t := n.LogicalType.Value.(type) {
 	case *format.StringType, *format.EnumType:
@@ -189,7 +210,8 @@ func (n *Node) classify() {
 	case *format.MapType:
 		n.Kind = Map
 	case *format.DecimalType:
-		n.Kind, n.DecimalScale = Decimal, int(t.Scale)
+		n.Kind = Decimal
+		n.DecimalScale = int(t.Scale)
 	case *format.Float16Type:
 		n.Kind = Float16
 	case *format.UUIDType:
@@ -198,11 +220,15 @@ func (n *Node) classify() {
 		n.Kind = Date
 	case *format.TimeType:
 		if t.Unit.Value != nil {
-			n.Kind, n.Unit, n.UTC = Time, t.Unit.Value.Duration(), t.IsAdjustedToUTC
+			n.Kind = Time
+			n.Unit = t.Unit.Value.Duration()
+			n.UTC = t.IsAdjustedToUTC
 		}
 	case *format.TimestampType:
 		if t.Unit.Value != nil {
-			n.Kind, n.Unit, n.UTC = Timestamp, t.Unit.Value.Duration(), t.IsAdjustedToUTC
+			n.Kind = Timestamp
+			n.Unit = t.Unit.Value.Duration()
+			n.UTC = t.IsAdjustedToUTC
 		}
 	case *format.IntType:
 		if !t.IsSigned {
@@ -218,12 +244,14 @@ func (n *Node) classify() {
 // writers use, that is the repeated node itself.
 func (n *Node) Element() *Node {
 	inner := n.Children[0]
-	if len(inner.Children) != 1 || inner.Children[0].Repeated() || inner.Name == "array" || inner.Name == n.Name+"_tuple" {
+	if len(inner.Children) != 1 || inner.Children[0].Repeated() ||
+		inner.Name == "array" || inner.Name == n.Name+"_tuple" {
 		return inner
 	}
 	return inner.Children[0]
 }
 
+// IsIntList reports whether a column is a list of integers.
 func (n *Node) IsIntList() bool {
 	if n.Kind == List {
 		n = n.Element()
@@ -269,6 +297,7 @@ func (n *Node) Describe() string {
 	return strings.Join(words, " ")
 }
 
+// LeavesOf returns the leaves of the columns, in the order of a row group's chunks.
 func LeavesOf(columns []*Node) (leaves []*Node) {
 	for _, column := range columns {
 		column.Walk(func(n *Node) {
@@ -296,12 +325,18 @@ func Damaged(cause any) error {
 
 // StringNode returns the type of a column of nullable strings.
 func StringNode(name string) *Node {
-	return &Node{SchemaElement: LeafSchema(name, format.ByteArray, &format.StringType{}), DefLevel: 1, LeafCount: 1, Kind: String}
+	return &Node{
+		SchemaElement: LeafSchema(name, format.ByteArray, &format.StringType{}),
+		DefLevel:      1,
+		LeafCount:     1,
+		Kind:          String,
+	}
 }
 
 // IsChat reports whether a column is a list of structs with a role and a content.
 func (n *Node) IsChat() bool { return n.ListsStructsWith("role", "content") }
 
+// ListsStructsWith reports whether a column is a list of structs that have both fields.
 func (n *Node) ListsStructsWith(speaker, text string) bool {
 	if n.Kind == List {
 		n = n.Element()

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	julianEpoch = 2440588 // the Julian day of 1970-01-01, from which INT96 counts
+	julianEpoch = 2440588 // This is the Julian day of 1970-01-01. INT96 counts in Julian days.
 	daySeconds  = 24 * 60 * 60
 	// maxScale keeps a damaged schema from asking for gigabytes of zeros.
 	maxScale = 1000
@@ -29,7 +29,7 @@ var le = binary.LittleEndian
 
 // appendText appends a Parquet value in its usual notation.
 func (n *Node) appendText(dst, v []byte) []byte {
-	if len(v) < int(n.ValueSize()) { // only in a damaged file
+	if len(v) < int(n.ValueSize()) { // This happens only in a damaged file.
 		return dst
 	}
 	switch n.Type.V {
@@ -113,7 +113,8 @@ func appendDecimal(dst []byte, digits string, scale int) []byte {
 		return append(dst, digits...)
 	}
 	if digits[0] == '-' {
-		dst, digits = append(dst, '-'), digits[1:]
+		dst = append(dst, '-')
+		digits = digits[1:]
 	}
 	digits = strings.Repeat("0", max(0, scale+1-len(digits))) + digits
 	point := len(digits) - scale
@@ -134,7 +135,8 @@ func appendFloat(dst []byte, x float64, bits int) []byte {
 		return strconv.AppendFloat(dst, x, 'e', -1, bits)
 	}
 	start := len(dst)
-	if dst = strconv.AppendFloat(dst, x, 'f', -1, bits); bytes.IndexByte(dst[start:], '.') < 0 {
+	dst = strconv.AppendFloat(dst, x, 'f', -1, bits)
+	if bytes.IndexByte(dst[start:], '.') < 0 {
 		dst = append(dst, ".0"...)
 	}
 	return dst

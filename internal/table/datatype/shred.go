@@ -66,7 +66,8 @@ func (n *Node) ShredJSON(value []byte, rep byte, emit Emit) bool {
 			if !n.Element().ShredJSON(item, rep, emit) {
 				return false
 			}
-			empty, rep = false, n.RepLevel+1
+			empty = false
+			rep = n.RepLevel + 1
 		}
 		if empty {
 			nothing(n.DefLevel)

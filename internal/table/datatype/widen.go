@@ -73,7 +73,9 @@ func Wider(a, b *Node) (*Node, error) {
 
 // appendWider appends the flattened schema of the wider type, with a's names.
 func appendWider(dst []format.SchemaElement, a, b *Node) []format.SchemaElement {
-	at, name, optional := len(dst), a.Name, a.RepetitionType.V != b.RepetitionType.V
+	at := len(dst)
+	name := a.Name
+	optional := a.RepetitionType.V != b.RepetitionType.V
 	if a.IsNull() {
 		a, b = b, a
 	}
@@ -85,7 +87,8 @@ func appendWider(dst []format.SchemaElement, a, b *Node) []format.SchemaElement 
 			dst = appendWider(dst, a.Children[i], other)
 		}
 	}
-	if dst[at].Name = name; optional {
+	dst[at].Name = name
+	if optional {
 		dst[at].RepetitionType.V = format.Optional
 	}
 	return dst
@@ -98,10 +101,11 @@ type Widening []widenedLeaf
 
 type widenedLeaf struct {
 	from int
-	defs []byte // for each definition level of that leaf, the new one
-	null bool   // so a value is damage, and is dropped
+	defs []byte // This has the new definition level for each of that leaf's.
+	null bool   // The leaf has the null type, so a value is damage, and is dropped.
 }
 
+// NewWidening returns the widening from a file's type to the table's, which must hold all its values.
 func NewWidening(from, to *Node) Widening {
 	if from.Describe() == to.Describe() {
 		return nil
@@ -134,7 +138,8 @@ func (w Widening) Apply(buf []byte, start, limit int) []byte {
 	leaves := splitLeaves(slices.Clone(buf[start:]))
 	buf = buf[:start]
 	for _, leaf := range w {
-		start, buf = len(buf), append(buf, 0, 0, 0, 0)
+		start = len(buf)
+		buf = append(buf, 0, 0, 0, 0)
 		for e := leaves[leaf.from]; len(e) > 0; {
 			rep, def, value := e.take()
 			if leaf.null {

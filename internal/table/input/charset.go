@@ -22,7 +22,7 @@ var BOM = []byte("\uFEFF")
 // A charset is the encoding of text that has no byte order mark.
 type charset struct {
 	encoding encoding.Encoding
-	name     string // its name, unless it is one of Unicode's
+	name     string // It is "" for Unicode's encodings.
 }
 
 func findCharset(label string) (charset, error) {
@@ -31,11 +31,12 @@ func findCharset(label string) (charset, error) {
 	}
 	e, err := htmlindex.Get(label)
 	if err != nil || e == encoding.Replacement {
-		return charset{}, fmt.Errorf("unknown --encoding %q: use a name such as windows-1252, latin1, shift_jis, gbk or utf-16le", label)
+		return charset{}, fmt.Errorf("unknown --encoding %q: "+
+			"use a name such as windows-1252, latin1, shift_jis, gbk or utf-16le", label)
 	}
 	switch name, _ := htmlindex.Name(e); {
 	case name == "utf-8":
-		return charset{encoding: encoding.Nop}, nil // its decoder would hide invalid bytes
+		return charset{encoding: encoding.Nop}, nil // The decoder of UTF-8 would hide invalid bytes.
 	case strings.HasPrefix(name, "utf-"):
 		return charset{encoding: e}, nil
 	}
@@ -58,7 +59,8 @@ func (c charset) check(text []byte) error {
 	for {
 		r, size := utf8.DecodeRune(text)
 		if r == utf8.RuneError && size == 1 {
-			return fmt.Errorf("the text is not UTF-8 (byte 0x%02X): pass the file's encoding, as in --encoding windows-1252", text[0])
+			return fmt.Errorf("the text is not UTF-8 (byte 0x%02X): "+
+				"pass the file's encoding, as in --encoding windows-1252", text[0])
 		}
 		text = text[size:]
 	}
@@ -68,7 +70,8 @@ func (c charset) check(text []byte) error {
 func OpenText(h *Handle) (*Window, error) {
 	w, err := h.window()
 	if err == nil && bytes.IndexByte(w.Data[:min(len(w.Data), 16)], 0) >= 0 {
-		err = errors.New("line 1 holds NUL bytes, as a binary file or UTF-16 without a byte order mark does: for the latter, pass --encoding utf-16le or utf-16be")
+		err = errors.New("line 1 holds NUL bytes, as a binary file or UTF-16 without a byte order mark does: " +
+			"for the latter, pass --encoding utf-16le or utf-16be")
 	}
 	return w, err
 }

@@ -127,8 +127,10 @@ func (c compression) decoder() (*zstd.Decoder, error) {
 // explain does not wrap its cause: io.ErrUnexpectedEOF is also how io.ReadFull
 // reports the end of a whole file.
 func (c compression) explain(cause any) error {
-	if err, _ := cause.(error); errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
-		return fmt.Errorf("the zstd window is over the limit of %d MiB: decompress the file, or compress it again without --long", c.zstdWindow>>20)
+	err, _ := cause.(error)
+	if errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		return fmt.Errorf("the zstd window is over the limit of %d MiB: "+
+			"decompress the file, or compress it again without --long", c.zstdWindow>>20)
 	}
 	return fmt.Errorf("the compressed file is damaged or cut short (%v): copy or make it again", cause)
 }

@@ -19,12 +19,12 @@ import (
 // A File is one input, and what Open learned about it.
 type File struct {
 	fsys        fileSystem
-	Path        string      // or stdinName
-	info        fs.FileInfo // nil for standard input until it is spooled
+	Path        string      // It is stdinName for standard input.
+	info        fs.FileInfo // It is nil for standard input.
 	Size        int64
 	pipe        bool     // It is not a regular file, and can be read only once.
-	version     version  // as it was when first opened, which is the only one that is read
-	spool       *os.File // if set, read in place of path
+	version     version  // The file was so when it was first opened, and no other version is read.
+	spool       *os.File // If it is set, this copy is read in place of the file.
 	Format      core.FileFormat
 	compression compression
 	charset     charset
@@ -38,15 +38,15 @@ type File struct {
 	// MaskedPath is the path with * for the values of partitions that are not kept, if it has any.
 	MaskedPath string
 
-	FirstRow           int64 // the number of its first row in the table
+	FirstRow           int64 // This is the number of its first row in the table.
 	Rows               int64
-	BlankRows          int64 // The rows that were skipped because they are blank.
+	BlankRows          int64 // So many rows were skipped because they are blank.
 	DiffersUnderLegacy bool  // Options.Legacy may cut it into other rows or cells.
-	Footprint          int64 // heap held while this file is read
-	Order              []int // for each column of the schema, its place in this file; nil if the same
+	Footprint          int64 // So much heap is held while this file is read.
+	Order              []int // This has each column's place in the file, or is nil if that is as in the table.
 	OpenRows           func(*Handle) (RowReader, error)
 
-	// Of a Parquet file, in bytes.
+	// These are about a Parquet file, and count bytes.
 	FooterAt    int64
 	FooterBytes int64 // The used columns take this much, before any page is read.
 }
@@ -74,9 +74,11 @@ func (f *File) DecoderFootprint() int64 { return f.compression.footprint() }
 // Span returns the file's rows in the table.
 func (f *File) Span() core.Span { return core.Span{First: f.FirstRow, End: f.FirstRow + f.Rows} }
 
+// ParquetMagic starts and ends a Parquet file.
 var ParquetMagic = []byte("PAR1")
 
-var errEmpty = errors.New("it is empty (0 bytes), and may be cut short: see whether the copy or command that made it failed")
+var errEmpty = errors.New("it is empty (0 bytes), and may be cut short: " +
+	"see whether the copy or command that made it failed")
 
 // Prepare settles the format of the files, and makes each readable at any offset. The format of a
 // pipe is what detect makes of its first text. The spools that it leaves must be closed, even after an error.
@@ -146,8 +148,10 @@ func (f *File) identify(h *Handle, pool *zstdPool) error {
 	}
 	f.compression = compressionOf(start, pool)
 	// pandas' manual gives such names to Parquet files whose pages are compressed.
-	if _, suffix := SplitName(f.Path); suffix != "" && f.compression == (compression{}) && !bytes.HasPrefix(start, ParquetMagic) {
-		return fmt.Errorf("the name ends in %s, but the file is cut short or is neither gzip nor zstd: decompress or rename it", suffix)
+	_, suffix := SplitName(f.Path)
+	if suffix != "" && f.compression == (compression{}) && !bytes.HasPrefix(start, ParquetMagic) {
+		return fmt.Errorf("the name ends in %s, but the file is cut short or is neither gzip nor zstd: "+
+			"decompress or rename it", suffix)
 	}
 	// Spark leaves a text file empty for a part that has no rows. Even then, Parquet has a footer.
 	isPart := !f.named || strings.HasPrefix(filepath.Base(f.Path), "part-")

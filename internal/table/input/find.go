@@ -131,7 +131,8 @@ func (f *finder) expand(input string) error {
 	if err != nil {
 		return err
 	}
-	f.base, f.matches = base, 0
+	f.base = base
+	f.matches = 0
 	f.walked = map[string]bool{}
 	before := len(f.files)
 
@@ -173,7 +174,8 @@ func (f *finder) splitPattern(input string) (base string, pattern []string, _ er
 		return "", nil, fmt.Errorf("input %s: %w", input, withoutPath(err))
 	}
 	if strings.Contains(input, "**") {
-		return "", nil, fmt.Errorf("input %s: ** is not supported: name the folder, which is searched to any depth", input)
+		return "", nil, fmt.Errorf("input %s: ** is not supported: "+
+			"name the folder, which is searched to any depth", input)
 	}
 	if _, err := filepath.Match(input, ""); err != nil {
 		return "", nil, fmt.Errorf("input %s: %w", input, err)
@@ -267,7 +269,7 @@ func (f *finder) match(name string, pattern []string) (rest []string, ok bool) {
 	if isBookkeeping(pattern[0]) || f.options.Legacy && len(pattern) > 1 {
 		hidden = false
 	}
-	matched, _ := filepath.Match(pattern[0], name) // splitPattern has checked it.
+	matched, _ := filepath.Match(pattern[0], name) // The pattern was checked by splitPattern.
 	return pattern[1:], matched && !hidden
 }
 
@@ -310,7 +312,8 @@ func (f *finder) add(path string, info fs.FileInfo, asked bool) error {
 		named:  path == f.base,
 	}
 	if !f.lenient {
-		if err := f.refuseLogged(filepath.Dir(path), found.Format == core.CSV || found.Format == core.JSONL); err != nil {
+		isText := found.Format == core.CSV || found.Format == core.JSONL
+		if err := f.refuseLogged(filepath.Dir(path), isText); err != nil {
 			return err
 		}
 	}

@@ -48,14 +48,22 @@ type loggedTable struct {
 }
 
 var loggedTables = []loggedTable{
-	{name: "a Delta table", markers: []string{"_delta_log"}, export: `polars.scan_delta(%q).sink_parquet("rows.parquet")`},
+	{
+		name:    "a Delta table",
+		markers: []string{"_delta_log"},
+		export:  `polars.scan_delta(%q).sink_parquet("rows.parquet")`,
+	},
 	{
 		name:    "an Iceberg table",
 		markers: []string{"metadata/v[0-9]*.metadata.json*", "metadata/[0-9][0-9][0-9][0-9][0-9]*.metadata.json*"},
 		export: `polars.scan_iceberg(%q + "/metadata/NAME.metadata.json").sink_parquet("rows.parquet")` +
 			"  # NAME is that of the current version, as the table's catalog has it",
 	},
-	{name: "a Hudi table", markers: []string{".hoodie"}, export: `spark.read.format("hudi").load(%q).write.parquet("rows")`},
+	{
+		name:    "a Hudi table",
+		markers: []string{".hoodie"},
+		export:  `spark.read.format("hudi").load(%q).write.parquet("rows")`,
+	},
 	{
 		name:    "the output of a Spark stream",
 		markers: []string{"_spark_metadata"},
@@ -81,7 +89,8 @@ func (f *finder) refuseLogged(folder string, text bool) error {
 	for _, above := range []string{f.fsys.absolute(folder), f.fsys.realPath(folder)} {
 		for ; !f.unlogged[logSearch{above, text}]; above = filepath.Dir(above) {
 			for _, t := range loggedTables {
-				if (t.text || !text) && slices.ContainsFunc(t.markers, func(marker string) bool { return f.fsys.hasEntry(above, marker) }) {
+				isThere := func(marker string) bool { return f.fsys.hasEntry(above, marker) }
+				if (t.text || !text) && slices.ContainsFunc(t.markers, isThere) {
 					name := f.fsys.name(above)
 					return fmt.Errorf("%s is %s, whose files may hold rows that are no longer in it: "+
 						"export it, and name the copy. In Python: %s", name, t.name, fmt.Sprintf(t.export, name))
@@ -105,16 +114,19 @@ const (
 
 var (
 	// aboutData matches the names of files that come with data.
-	aboutData = regexp.MustCompile(`^(readme|licen[cs]e|copying|notice|authors|changelog|manifest|version|makefile|dockerfile|` +
+	aboutData = regexp.MustCompile(`^(readme|licen[cs]e|copying|notice|authors|changelog|` +
+		`manifest|version|makefile|dockerfile|` +
 		`(md5|sha[0-9]+|check)sums?|thumbs\.db)(\.(md|txt|rst))?$`)
 	// likeData matches names, in lower case and without a suffix such as .gz, of files that may hold rows.
 	likeData = regexp.MustCompile(strings.Join([]string{
 		`^[^.]*$`, // Hive, Athena and split give no extension.
 		`^part-.*\.txt$`,
-		`\.(xls[xmb]?|ods|arrows?|feather|ipc|orc|avro|db|duckdb|sqlite3?|tar|tgz|7z|rar|pkl|pickle|dta|sav|sas7bdat|rds)$`,
+		`\.(xls[xmb]?|ods|arrows?|feather|ipc|orc|avro|db|duckdb|sqlite3?|` +
+			`tar|tgz|7z|rar|pkl|pickle|dta|sav|sas7bdat|rds)$`,
 		`\.(tab|psv|parq|jsonlines|ldjson)$`,
 		// A rotated log, a piece from split, or a download that has not ended.
-		`\.(parquet|pq|jsonl?|ndjson|[ct]sv)(\.gz|\.zst)?[._-]?([0-9][0-9_-]*|[a-c][a-z]|part|partial|crdownload|download|incomplete)$`,
+		`\.(parquet|pq|jsonl?|ndjson|[ct]sv)(\.gz|\.zst)?[._-]?` +
+			`([0-9][0-9_-]*|[a-c][a-z]|part|partial|crdownload|download|incomplete)$`,
 	}, "|"))
 )
 
@@ -183,9 +195,13 @@ func recognise(fsys fileSystem, path string, start []byte) (foreignFormat, bool)
 		return foreignFormat{name: "an Excel workbook", advice: fromExcel}, true
 	case has(streamMagic) && fsys.hasEntry(filepath.Dir(path), "state.json"):
 		export := fmt.Sprintf(`datasets.load_from_disk(%q).to_parquet("rows.parquet")`, filepath.Dir(path))
-		return foreignFormat{name: "part of a Hugging Face dataset from save_to_disk", advice: "convert it in Python: " + export}, true
+		return foreignFormat{
+			name:   "part of a Hugging Face dataset from save_to_disk",
+			advice: "convert it in Python: " + export,
+		}, true
 	case has("ORC") && extension == ".orc":
-		const convert = `convert it in Python: pyarrow.parquet.write_table(pyarrow.orc.read_table(PATH), "rows.parquet")`
+		const convert = `convert it in Python: ` +
+			`pyarrow.parquet.write_table(pyarrow.orc.read_table(PATH), "rows.parquet")`
 		return foreignFormat{name: "an ORC file", advice: convert}, true
 	case extension == ".tar" || extension == ".tgz":
 		return foreignFormat{name: "a tar archive", advice: "unpack it with `tar xf`, and name its files"}, true
@@ -211,7 +227,8 @@ func (f *File) refuseForeign(start []byte) error {
 		advice := strings.ReplaceAll(format.advice, "PATH", fmt.Sprintf("%q", f.Path))
 		refusal = fmt.Sprintf("this is %s, and only Parquet, JSON and CSV are read: %s", format.name, advice)
 	case f.Format == core.UnknownFormat && !f.pipe:
-		refusal = fmt.Sprintf("unknown input format: the name must end in %s, or --input-format must say", knownExtensions)
+		refusal = fmt.Sprintf("unknown input format: the name must end in %s, or --input-format must say",
+			knownExtensions)
 	default:
 		return nil
 	}

@@ -15,7 +15,7 @@ type Handle struct {
 	File    *File
 	opened  randomAccessFile
 	spooled bool // The open file is a spool, which other handles share.
-	// LongRows says that there is room for Parquet rows of over longRowBytes.
+	// LongRows says that there is room for Parquet rows of over datatype.LongRowBytes.
 	LongRows bool
 	// otherBytes is what the reader holds apart from this file's window. It is set only for the survey.
 	otherBytes int64
@@ -24,6 +24,7 @@ type Handle struct {
 // errSequential is the error of a file that has to be copied to a spool.
 var errSequential = errors.New("the file is not an io.ReaderAt")
 
+// Open opens the file, or fails if it has changed since it was first opened.
 func (f *File) Open(ctx context.Context) (*Handle, error) {
 	if f.spool != nil {
 		return &Handle{ctx: ctx, File: f, opened: f.spool, spooled: true}, nil
@@ -64,9 +65,10 @@ func (f *File) WithHandle(ctx context.Context, use func(*Handle) error) error {
 	return use(h)
 }
 
+// Close releases the handle, which may be nil.
 func (h *Handle) Close() {
 	if h != nil && !h.spooled {
-		_ = h.opened.Close() // it was only read
+		_ = h.opened.Close() // It was only read.
 	}
 }
 
@@ -78,8 +80,10 @@ func (h *Handle) check() error {
 	return h.File.version.check(h.ctx, h.opened)
 }
 
+// Unchanged reports whether the file still has the bytes that it had at first.
 func (h *Handle) Unchanged() bool { return h.check() == nil }
 
+// ReadAt reads the file's bytes as they are stored.
 func (h *Handle) ReadAt(p []byte, at int64) (int, error) {
 	if err := context.Cause(h.ctx); err != nil {
 		return 0, err

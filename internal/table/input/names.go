@@ -20,12 +20,15 @@ var formats = map[string]core.FileFormat{
 
 // compressedSuffixes includes some that cannot be read, so that such a file in
 // a folder is refused and not passed over.
-var compressedSuffixes = []string{".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".zip", ".lz4", ".snappy", ".deflate", ".br"}
+var compressedSuffixes = []string{
+	".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".zip", ".lz4", ".snappy", ".deflate", ".br",
+}
 
 // SplitName cuts data.csv.gz into .csv and .gz.
 func SplitName(path string) (extension, suffix string) {
 	path = strings.ToLower(path)
-	if extension = filepath.Ext(path); slices.Contains(compressedSuffixes, extension) {
+	extension = filepath.Ext(path)
+	if slices.Contains(compressedSuffixes, extension) {
 		return filepath.Ext(strings.TrimSuffix(path, extension)), extension
 	}
 	return extension, ""

@@ -63,20 +63,23 @@ func (f *finder) findPartitions() (names []string, _ error) {
 			name := unescapeHive(spelled)
 			value = unescapeHive(value)
 			if !f.options.Keeps(name) {
-				found.MaskedPath = strings.ReplaceAll(cmp.Or(found.MaskedPath, found.Path), folder+separator, spelled+"=*"+separator)
+				path := cmp.Or(found.MaskedPath, found.Path)
+				found.MaskedPath = strings.ReplaceAll(path, folder+separator, spelled+"=*"+separator)
 			}
 			if !utf8.ValidString(name + "=" + value) {
 				return nil, fmt.Errorf("%s: the name of a folder is not UTF-8 text: rename it", found.Path)
 			}
 			at := core.FindName(names, name)
 			if at < 0 {
-				at, names = len(names), append(names, name)
+				at = len(names)
+				names = append(names, name)
 			}
 			for len(found.Partition) <= at {
 				found.Partition = append(found.Partition, nil)
 			}
 			if earlier := found.Partition[at]; earlier != nil && string(earlier) != value {
-				return nil, fmt.Errorf("%s: its folders give the column %q two values: rename one of them", found.Path, name)
+				return nil, fmt.Errorf("%s: its folders give the column %q two values: rename one of them",
+					found.Path, name)
 			}
 			if value != hiveNull {
 				found.Partition[at] = []byte(value)

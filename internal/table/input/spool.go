@@ -46,8 +46,9 @@ func copyFrom(spool *os.File, open func() (io.ReadCloser, error)) error {
 	return nil
 }
 
+// CloseSpool deletes the file's copy, if it has one.
 func (f *File) CloseSpool() {
 	if f.spool != nil {
-		_ = f.spool.Close() // its contents are not wanted
+		_ = f.spool.Close() // Its contents are not wanted.
 	}
 }

@@ -23,9 +23,9 @@ type Window struct {
 	handle *Handle
 	r      io.Reader
 	Buf    []byte
-	Data   []byte // read and not yet consumed
+	Data   []byte // This has been read, and not yet consumed.
 	Eof    bool
-	Line   int64 // of data[0]
+	Line   int64 // Data starts on this line.
 }
 
 // window returns a window that is filled from the start of the file's text.
@@ -50,7 +50,7 @@ func (w *Window) Fill() error {
 	if len(w.Data) == len(w.Buf) {
 		size := 2 * len(w.Buf)
 		if size >= core.MaxRowBytes {
-			size = core.MaxRowBytes + 2 // room for the line break
+			size = core.MaxRowBytes + 2 // This leaves room for the line break.
 		}
 		if err := w.handle.beforeGrowing(size); err != nil {
 			return err
@@ -112,7 +112,7 @@ func SplitLines(text []byte) iter.Seq[[]byte] {
 }
 
 // NextLine consumes a line, which is valid until the window next moves. A line
-// over the limit is skipped, and reported as errTooLarge.
+// over the limit is skipped, and reported as [core.ErrTooLarge].
 func (w *Window) NextLine(crIsText bool) ([]byte, error) {
 	for skipped := false; ; {
 		end, next, ok := LineEnd(w.Data, w.Eof)
@@ -135,7 +135,8 @@ func (w *Window) NextLine(crIsText bool) ([]byte, error) {
 			return line, nil
 		}
 		if w.Full() {
-			w.Data, skipped = w.Data[end:], true
+			w.Data = w.Data[end:]
+			skipped = true
 		}
 		if err := w.Fill(); err != nil {
 			return nil, err
@@ -143,6 +144,7 @@ func (w *Window) NextLine(crIsText bool) ([]byte, error) {
 	}
 }
 
+// Footprint bounds the heap that it takes to read through the window at its present size.
 func (w *Window) Footprint() int64 { return windowFootprint(len(w.Buf)) }
 
 // windowFootprint covers a window and one working copy of its widest row. For a large window

@@ -38,7 +38,8 @@ func WouldRead(ctx context.Context, inputs []string, o core.Options, path string
 				return
 			}
 			folder = disk.realPath(folder)
-			reached = reached || slices.ContainsFunc(places, func(place string) bool { return f.reaches(folder, pattern, place) })
+			isReached := func(place string) bool { return f.reaches(folder, pattern, place) }
+			reached = reached || slices.ContainsFunc(places, isReached)
 		}
 		f.onFile = func(info fs.FileInfo) { reached = reached || isTarget(info) }
 		_ = f.expand(input) // Open reports what is wrong with an input.

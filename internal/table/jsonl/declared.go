@@ -30,7 +30,8 @@ func StructOf(names []string, types []*Type) *Type {
 	t := &Type{counts: [classCount]int64{objectClass: 1}}
 	for i, name := range names {
 		field := shape(*types[i])
-		field.name, t.fields = name, append(t.fields, &field)
+		field.name = name
+		t.fields = append(t.fields, &field)
 	}
 	return t
 }

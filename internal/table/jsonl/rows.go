@@ -22,11 +22,12 @@ type rowReader struct {
 
 	namesListed int // This is the size that used had when the schema was last told of unused names.
 
-	places map[string]int // of the columns
+	places map[string]int // This has each column's place, by its name.
 	cells  [][]byte
 }
 
-const rowsAdvice = `write an object for each row, one to a line or all in one array, as pandas does with to_json(orient="records")`
+const rowsAdvice = `write an object for each row, one to a line or all in one array, ` +
+	`as pandas does with to_json(orient="records")`
 
 var (
 	errNotObject = errors.New(`the row is not a JSON object: write it as {"name": value, ...}`)
@@ -59,7 +60,7 @@ func (j *rowReader) isUsed(key []byte) bool {
 	return used
 }
 
-// text returns the next row that is not blank, or errTooLarge for it.
+// text returns the next row that is not blank, or [core.ErrTooLarge] for it.
 func (j *rowReader) text() ([]byte, error) {
 	if j.document {
 		if err := j.seekRow(); err != nil {
@@ -171,7 +172,8 @@ func (j *rowReader) setCells(object []byte) (fault, err error) {
 			fault = excerpt.Add(fmt.Errorf("the field %q appears twice: remove one", key), j.cells[at])
 		}
 		if half := rawjson.FindSurrogate(value); fault == nil && half >= 0 {
-			fault = fmt.Errorf("the field %q has half of a character, as left by cutting a string short: remove it", key)
+			fault = fmt.Errorf("the field %q has half of a character, "+
+				"as left by cutting a string short: remove it", key)
 			fault = excerpt.Add(fault, value[half:half+6])
 		}
 		j.cells[at] = value

@@ -112,7 +112,7 @@ func (s *scanner) seekRow() error {
 
 // next returns the next line, or the next row of a document, which is valid until the next call.
 // Of an unused field's string, list or object, only the quotes or brackets around it are left.
-// A document's rows lose their white space. A row over the limit gives errTooLarge.
+// A document's rows lose their white space. A row over the limit gives [core.ErrTooLarge].
 func (s *scanner) next() ([]byte, error) {
 	s.row = s.row[:0]
 	s.exact = !s.document

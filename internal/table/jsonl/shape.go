@@ -16,7 +16,7 @@ import (
 // a record, and would make a Parquet column of every key.
 const (
 	maxStructFields = 256
-	maxNestedFields = 2048 // in all columns together
+	maxNestedFields = 2048 // This bounds all columns together.
 	maxDepth        = 16
 )
 
@@ -28,14 +28,14 @@ type class int
 
 const (
 	boolClass    class = iota
-	intClass           // fits int64 and float64 alike
-	wideIntClass       // fits int64 only
+	intClass           // These fit int64 and float64 alike.
+	wideIntClass       // These fit int64 only.
 	floatClass
-	nanClass // is a float among numbers, and null among anything else
+	nanClass // NaN is a float among numbers, and null among anything else.
 	stringClass
 	listClass
 	objectClass
-	otherClass // fits no type without loss
+	otherClass // These fit no type without loss.
 	classCount
 )
 
@@ -44,11 +44,11 @@ type shape struct {
 	name    string
 	counts  [classCount]int64
 	element *shape
-	fields  []*shape // in order of first appearance
+	fields  []*shape // These are in the order of their first appearance.
 	places  map[string]int
-	seenIn  int64         // the last of its parent's objects that had this field
-	chats   core.ChatVote // of a column
-	nested  int           // at the root: how many fields lie below the columns
+	seenIn  int64         // This numbers the last of its parent's objects that had this field.
+	chats   core.ChatVote // Only a column's values vote.
+	nested  int           // At the root, this counts the fields that lie below the columns.
 	files   int           // This counts the files that have a column or, at the root, any row.
 	legacy  bool          // NaN is a float wherever it is, as under Options.Legacy.
 }
@@ -89,7 +89,8 @@ func (s *shape) field(key []byte) int {
 			s.places = map[string]int{}
 		}
 		field := &shape{name: string(key), legacy: s.legacy}
-		at, s.fields = len(s.fields), append(s.fields, field)
+		at = len(s.fields)
+		s.fields = append(s.fields, field)
 		s.places[field.name] = at
 	}
 	return at
@@ -122,10 +123,12 @@ func (s *shape) observe(value []byte, depth int, nested *int) {
 			field := s.fields[at]
 			*nested += len(s.fields) - before
 			twice := field.seenIn == s.counts[objectClass]
-			if twice || len(key) > maxNameBytes || len(s.fields) > maxStructFields || len(s.fields) > before && *nested > maxNestedFields {
+			tooMany := len(s.fields) > maxStructFields || len(s.fields) > before && *nested > maxNestedFields
+			if twice || tooMany || len(key) > maxNameBytes {
 				*nested -= len(s.fields)
 				s.counts[otherClass]++
-				s.fields, s.places = nil, nil
+				s.fields = nil
+				s.places = nil
 				return
 			}
 			field.seenIn = s.counts[objectClass]
@@ -134,7 +137,7 @@ func (s *shape) observe(value []byte, depth int, nested *int) {
 	}
 }
 
-// only reports whether every value seen, null and NaN aside, is of the given sorts.
+// only reports whether every value seen, null and NaN aside, is of the given classes.
 func (s *shape) only(allowed ...class) bool {
 	for found, count := range s.counts {
 		if count > 0 && class(found) != nanClass && !slices.Contains(allowed, class(found)) {

@@ -90,7 +90,8 @@ func (all *Fields) Survey(h *input.Handle, b *core.Builder, o core.Options) erro
 	case objects == 0:
 		return fmt.Errorf("no line holds a row: %w; %s", firstFault, rowsAdvice)
 	case wholeTable && f.Rows == 1:
-		return fmt.Errorf("the file's one object seems to hold whole columns: %s. If it is one row, put it between [ and ]", rowsAdvice)
+		return fmt.Errorf("the file's one object seems to hold whole columns: %s. "+
+			"If it is one row, put it between [ and ]", rowsAdvice)
 	}
 	root.files++
 	var names []string

@@ -13,7 +13,8 @@ import (
 	"github.com/sluice/sluice/internal/table/datatype"
 )
 
-var errOtherMeaning = errors.New("has another Arrow type than in the files before it, such as durations in another unit")
+var errOtherMeaning = errors.New("has another Arrow type than in the files before it, " +
+	"such as durations in another unit")
 
 // extensionKey holds the parameters of an extension type, such as a tensor's shape or a period's length.
 const extensionKey = "ARROW:extension:metadata"
@@ -63,7 +64,8 @@ func arrowChild(f *arrow.Field, name string) *arrow.Field {
 // trust it to be. The finer types come from known, which may be nil, where that has them.
 func arrowField(n *datatype.Node, known *arrow.Field) *arrow.Field {
 	if n.Repeated() {
-		return &arrow.Field{Name: n.Name, Type: arrow.Type{ID: arrow.List}, Children: []*arrow.Field{arrowValue(n, nil)}}
+		children := []*arrow.Field{arrowValue(n, nil)}
+		return &arrow.Field{Name: n.Name, Type: arrow.Type{ID: arrow.List}, Children: children}
 	}
 	return arrowValue(n, known)
 }

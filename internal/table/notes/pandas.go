@@ -81,7 +81,12 @@ func (f *pandasFrame) describe(out Output) any {
 		case c.Notes != nil && c.Notes.pandas != nil:
 			columns = append(columns, c.Notes.pandas)
 		case slices.Contains(stored, c.Node.Name): // An index must have an entry.
-			columns = append(columns, pandasColumn{Name: c.Node.Name, FieldName: c.Node.Name, PandasType: "object", NumpyType: "object"})
+			columns = append(columns, pandasColumn{
+				Name:       c.Node.Name,
+				FieldName:  c.Node.Name,
+				PandasType: "object",
+				NumpyType:  "object",
+			})
 		}
 	}
 	return struct {

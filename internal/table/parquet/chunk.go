@@ -25,16 +25,16 @@ type chunkReader struct {
 	scratch      *scratch
 	rowLimit     int
 
-	left       int64 // entries of the page, the peeked one included
+	left       int64 // The page has so many entries left, the peeked one included.
 	reps, defs rleDecoder
 	rep        byte
 	peeked     bool
 
 	// A page's values come from the first of these that is set.
-	indexes *rleDecoder   // into a dictionary that is on disk
-	values  valueDecoder  // of a page that is held whole
-	stream  *bufio.Reader // of a streamed page
-	unread  int64         // its bytes
+	indexes *rleDecoder   // These point into a dictionary that is on disk.
+	values  valueDecoder  // This decodes a page that is held whole.
+	stream  *bufio.Reader // This reads a page that is streamed.
+	unread  int64         // The stream has so many bytes left.
 }
 
 // appendRow appends the leaf's entries for one row.
@@ -52,7 +52,8 @@ func (c *chunkReader) appendRow(dst []byte) ([]byte, error) {
 			le.PutUint32(dst[start:], uint32(len(dst)-start-4))
 			return dst, nil
 		}
-		if dst, err = c.take(dst); err != nil {
+		dst, err = c.take(dst)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -90,7 +91,8 @@ func nextLevel(levels *rleDecoder, most byte) (byte, error) {
 }
 
 func (c *chunkReader) take(dst []byte) ([]byte, error) {
-	c.left, c.peeked = c.left-1, false
+	c.left--
+	c.peeked = false
 	leaf := c.pages.leaf
 	def, err := nextLevel(&c.defs, leaf.DefLevel)
 	switch {
@@ -122,7 +124,8 @@ func (c *chunkReader) take(dst []byte) ([]byte, error) {
 		return nil, err
 	}
 	dst, place := datatype.GrowEntry(dst, c.rowLimit, c.rep, def, size)
-	if _, err = io.ReadFull(c.stream, place); err == nil {
+	_, err = io.ReadFull(c.stream, place)
+	if err == nil {
 		_, err = c.stream.Discard(size - len(place))
 	}
 	return dst, err
@@ -216,7 +219,8 @@ func (c *chunkReader) startStream(p *page) error {
 		c.stream = bufio.NewReader(nil)
 	}
 	c.stream.Reset(raw)
-	c.values, c.unread = nil, p.raw
+	c.values = nil
+	c.unread = p.raw
 	for _, l := range c.levelsInBody(p) {
 		size, err := c.claim(0)
 		if err != nil || int64(size) > levelBytes(1, p.count) {
@@ -238,10 +242,12 @@ func (c *chunkReader) claim(size int64) (int, error) {
 		if err != nil {
 			return 0, err
 		}
-		size, c.unread = int64(le.Uint32(prefix)), c.unread-4
-		_, _ = c.stream.Discard(4) // they are buffered
+		size = int64(le.Uint32(prefix))
+		c.unread -= 4
+		_, _ = c.stream.Discard(4) // They are buffered.
 	}
-	if c.unread -= size; c.unread < 0 {
+	c.unread -= size
+	if c.unread < 0 {
 		return 0, errPageSize
 	}
 	return int(size), nil

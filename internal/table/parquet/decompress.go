@@ -29,7 +29,7 @@ var decoderBytes = map[format.CompressionCodec]int64{
 	hadoopLZ4:           0,
 	format.Gzip:         128 << 10,
 	format.Zstd:         516 << 10,
-	format.Brotli:       17 << 20, // the largest window
+	format.Brotli:       17 << 20, // This allows for the largest window.
 }
 
 // A decompressor decompresses a column's pages in turn, and keeps its buffers
@@ -51,7 +51,7 @@ func canStream(codec format.CompressionCodec, raw int64) bool {
 	return codec == format.Uncompressed
 }
 
-// streamBytes returns what an inflater holds for a page that it can stream.
+// streamBytes returns what a decompressor holds for a page that it can stream.
 func streamBytes(codec format.CompressionCodec, stored *io.SectionReader, raw int64) int64 {
 	switch codec {
 	case format.Snappy:
@@ -73,13 +73,18 @@ func streamBytes(codec format.CompressionCodec, stored *io.SectionReader, raw in
 }
 
 // stream returns a reader of the raw bytes of such a page.
-func (f *decompressor) stream(codec format.CompressionCodec, stored *io.SectionReader, raw int64) (_ io.Reader, err error) {
+func (f *decompressor) stream(
+	codec format.CompressionCodec,
+	stored *io.SectionReader,
+	raw int64,
+) (_ io.Reader, err error) {
 	switch codec {
 	case format.Snappy:
 		return &f.snappy, f.snappy.reset(stored, raw)
 	case format.Zstd:
 		if f.zstd == nil {
-			if f.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true)); err != nil {
+			f.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true))
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -91,7 +96,11 @@ func (f *decompressor) stream(codec format.CompressionCodec, stored *io.SectionR
 }
 
 // decompress returns a page's raw bytes, which are valid until the next call.
-func (f *decompressor) decompress(codec format.CompressionCodec, stored *io.SectionReader, raw int64) (_ []byte, err error) {
+func (f *decompressor) decompress(
+	codec format.CompressionCodec,
+	stored *io.SectionReader,
+	raw int64,
+) (_ []byte, err error) {
 	f.whole, err = decompressWhole(f.whole, codec, stored, raw)
 	return f.whole, err
 }
@@ -100,11 +109,21 @@ func (f *decompressor) decompress(codec format.CompressionCodec, stored *io.Sect
 func bufferSize(raw int64) int64 { return raw + raw/8 }
 
 var wholeZstd = sync.OnceValues(func() (*zstd.Decoder, error) {
-	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecodeAllCapLimit(true))
+	return zstd.NewReader(
+		nil,
+		zstd.WithDecoderConcurrency(1),
+		zstd.WithDecoderLowmem(true),
+		zstd.WithDecodeAllCapLimit(true),
+	)
 })
 
 // decompressWhole never decodes more than dst has room for, whatever the page holds.
-func decompressWhole(dst []byte, codec format.CompressionCodec, stored *io.SectionReader, raw int64) (_ []byte, err error) {
+func decompressWhole(
+	dst []byte,
+	codec format.CompressionCodec,
+	stored *io.SectionReader,
+	raw int64,
+) (_ []byte, err error) {
 	if raw == 0 {
 		return dst[:0], nil
 	}
@@ -122,18 +141,21 @@ func decompressWhole(dst []byte, codec format.CompressionCodec, stored *io.Secti
 	n := len(dst)
 	switch codec {
 	case format.Snappy:
-		if n, err = snappy.DecodedLen(src); n == len(dst) {
+		n, err = snappy.DecodedLen(src)
+		if n == len(dst) {
 			_, err = snappy.Decode(dst, src)
 		}
 	case format.Zstd:
 		var d *zstd.Decoder
-		if d, err = wholeZstd(); err == nil {
+		d, err = wholeZstd()
+		if err == nil {
 			dst, err = d.DecodeAll(src, dst[:0])
 			n = len(dst)
 		}
 	case format.Gzip:
 		var r *gzip.Reader
-		if r, err = gzip.NewReader(bytes.NewReader(src)); err == nil {
+		r, err = gzip.NewReader(bytes.NewReader(src))
+		if err == nil {
 			err = readExactly(r, dst)
 		}
 	case format.Brotli:

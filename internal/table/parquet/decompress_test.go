@@ -34,7 +34,11 @@ func TestLargePagesAreStreamed(t *testing.T) {
 				t.Fatalf("%s: row %d is %.80q, %v", name, i, got, err)
 			}
 			page := &rows.chunks[0].decompressor
-			if held := max(len(page.whole), len(page.snappy.pending)); held > c.most || page.zstd == nil && page.snappy.in == nil {
+			if held := max(
+				len(page.whole),
+				len(page.snappy.pending),
+			); held > c.most ||
+				page.zstd == nil && page.snappy.in == nil {
 				t.Fatalf("%s: the page is not streamed, and %d bytes are held", name, held)
 			}
 		}
@@ -45,7 +49,7 @@ func TestPageOfAnotherSizeThanItsHeaderSays(t *testing.T) {
 	text := bytes.Repeat([]byte("0123456789abcdefghij"), 50)
 	for codec := range decoderBytes {
 		if codec == format.Uncompressed {
-			continue // its stored size is the only one
+			continue // Its stored size is the only one.
 		}
 		writer := parquet.LookupCompressionCodec(codec)
 		if codec == hadoopLZ4 {
@@ -56,10 +60,19 @@ func TestPageOfAnotherSizeThanItsHeaderSays(t *testing.T) {
 			t.Fatal(err)
 		}
 		inflate := func(stored []byte, raw int) ([]byte, error) {
-			return decompressWhole(nil, codec, io.NewSectionReader(bytes.NewReader(stored), 0, int64(len(stored))), int64(raw))
+			return decompressWhole(
+				nil,
+				codec,
+				io.NewSectionReader(bytes.NewReader(stored), 0, int64(len(stored))),
+				int64(raw),
+			)
 		}
 		for _, raw := range []int{10, len(text) - 1, len(text), len(text) + 1} {
-			if got, err := inflate(stored, raw); (err == nil) != (raw == len(text)) || err == nil && !bytes.Equal(got, text) {
+			if got, err := inflate(
+				stored,
+				raw,
+			); (err == nil) != (raw == len(text)) ||
+				err == nil && !bytes.Equal(got, text) {
 				t.Errorf("%v, %d bytes: got %d, %v", codec, raw, len(got), err)
 			}
 		}
@@ -103,7 +116,11 @@ func FuzzSnappy(f *testing.F) {
 			return
 		}
 		got, err := readSnappy(stored, size)
-		if want, invalid := snappy.DecodeStrict(nil, stored); invalid == nil && (err != nil || !bytes.Equal(got, want)) {
+		if want, invalid := snappy.DecodeStrict(
+			nil,
+			stored,
+		); invalid == nil &&
+			(err != nil || !bytes.Equal(got, want)) {
 			t.Errorf("got %d bytes, %v, want %d", len(got), err, len(want))
 		}
 	})

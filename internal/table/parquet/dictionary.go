@@ -24,7 +24,7 @@ const heldDictionaryBytes = 4 << 20
 type dictionary struct {
 	leaf   *datatype.Node
 	count  uint64
-	starts []uint32 // of byte arrays
+	starts []uint32 // Each byte array starts at one of these offsets.
 	data   []byte
 	spool  *io.SectionReader // If set, this has the page in place of data.
 }

@@ -13,16 +13,16 @@ import (
 	"github.com/sluice/sluice/internal/table/notes"
 )
 
-// Field ids in parquet.thrift.
+// These are the ids of fields in parquet.thrift.
 const (
-	schemaField    = 2 // of FileMetaData
+	schemaField    = 2 // These are in FileMetaData.
 	rowGroupsField = 4
 	keyValuesField = 5
 
-	columnsField = 1 // of RowGroup
+	columnsField = 1 // These are in RowGroup.
 	numRowsField = 3
 
-	keyField   = 1 // of KeyValue
+	keyField   = 1 // These are in KeyValue.
 	valueField = 2
 )
 

@@ -44,7 +44,7 @@ type RowGroup struct {
 	Handle   *input.Handle
 	footer   *footer
 	rows     int64
-	Span     core.Span     // These are its rows in the table, which eachGroup knows.
+	Span     core.Span     // These are its rows in the table, which EachGroup knows.
 	chunks   []columnChunk // There is one for each of the footer's leaves.
 	chunksAt int64         // This is where the footer lists all the chunks.
 }

@@ -15,10 +15,12 @@ type cursor struct {
 
 func (c *cursor) take(n uint64) (b []byte) {
 	if n > uint64(len(c.data)) {
-		c.data, c.bad = nil, true
+		c.data = nil
+		c.bad = true
 		return nil
 	}
-	b, c.data = c.data[:n], c.data[n:]
+	b = c.data[:n]
+	c.data = c.data[n:]
 	return b
 }
 
@@ -34,7 +36,8 @@ func (c *cursor) prefixed() []byte { return c.take(c.fixed(4)) }
 func (c *cursor) uvarint() uint64 {
 	x, n := binary.Uvarint(c.data)
 	if n <= 0 {
-		c.data, c.bad = nil, true
+		c.data = nil
+		c.bad = true
 		return 0
 	}
 	c.data = c.data[n:]
@@ -64,7 +67,7 @@ func unpack(data []byte, i, width uint64) (x uint64, ok bool) {
 type rleDecoder struct {
 	cursor
 	width       uint64
-	index, size uint64 // in the current run
+	index, size uint64 // These are the place in the current run, and its length.
 	isPacked    bool
 	packed      []byte
 	repeated    uint64
@@ -76,14 +79,19 @@ func (r *rleDecoder) next() (uint64, bool) {
 		if r.bad || header >= 1<<32 || r.width > 32 {
 			return 0, false
 		}
-		if r.index, r.size, r.isPacked = 0, header>>1, header&1 == 1; r.isPacked {
+		r.index = 0
+		r.size = header >> 1
+		r.isPacked = header&1 == 1
+		if r.isPacked {
 			// Some writers leave out the padding of the last group.
-			r.packed, r.size = r.take(min(r.size*r.width, uint64(len(r.data)))), 8*r.size
+			r.packed = r.take(min(r.size*r.width, uint64(len(r.data))))
+			r.size = 8 * r.size
 		} else {
 			r.repeated = r.fixed((r.width + 7) / 8)
 		}
 	}
-	if r.index++; r.isPacked {
+	r.index++
+	if r.isPacked {
 		return unpack(r.packed, r.index-1, r.width)
 	}
 	return r.repeated, !r.bad
@@ -93,19 +101,23 @@ func (r *rleDecoder) next() (uint64, bool) {
 type deltaDecoder struct {
 	cursor
 	miniblocks, perMiniblock uint64
-	left                     uint64 // values
+	left                     uint64 // So many values are still to come.
 	value                    uint64
 	started                  bool
 
 	minDelta     uint64
-	widths       []byte // of the block's miniblocks to come
+	widths       []byte // These are the bit widths of the block's miniblocks to come.
 	packed       []byte
 	width, index uint64
 }
 
 func newDeltaDecoder(c cursor) deltaDecoder {
-	perBlock, miniblocks, count, first := c.uvarint(), c.uvarint(), c.uvarint(), c.zigzag()
-	if c.bad || perBlock >= 1<<32 || miniblocks == 0 || perBlock/miniblocks == 0 || perBlock%(8*min(miniblocks, perBlock)) != 0 {
+	perBlock := c.uvarint()
+	miniblocks := c.uvarint()
+	count := c.uvarint()
+	first := c.zigzag()
+	hasBlocks := perBlock < 1<<32 && miniblocks > 0 && perBlock/miniblocks > 0
+	if c.bad || !hasBlocks || perBlock%(8*min(miniblocks, perBlock)) != 0 {
 		return deltaDecoder{cursor: cursor{bad: true}}
 	}
 	size := perBlock / miniblocks
@@ -114,10 +126,14 @@ func newDeltaDecoder(c cursor) deltaDecoder {
 
 func (d *deltaDecoder) startMiniblock() {
 	if len(d.widths) == 0 {
-		d.minDelta, d.widths = d.zigzag(), d.take(d.miniblocks)
+		d.minDelta = d.zigzag()
+		d.widths = d.take(d.miniblocks)
 	}
-	if d.bad = d.bad || d.widths[0] > 64; !d.bad {
-		d.width, d.widths, d.index = uint64(d.widths[0]), d.widths[1:], 0
+	d.bad = d.bad || d.widths[0] > 64
+	if !d.bad {
+		d.width = uint64(d.widths[0])
+		d.widths = d.widths[1:]
+		d.index = 0
 		d.packed = d.take(min(d.perMiniblock*d.width/8, uint64(len(d.data))))
 	}
 }
@@ -126,7 +142,8 @@ func (d *deltaDecoder) next() (uint64, bool) {
 	if d.left == 0 {
 		return 0, false
 	}
-	if d.left--; !d.started {
+	d.left--
+	if !d.started {
 		d.started = true
 		return d.value, true
 	}
@@ -134,7 +151,8 @@ func (d *deltaDecoder) next() (uint64, bool) {
 		d.startMiniblock()
 	}
 	delta, ok := unpack(d.packed, d.index, d.width)
-	d.index, d.value = d.index+1, d.value+d.minDelta+delta
+	d.index++
+	d.value += d.minDelta + delta
 	return d.value, ok && !d.bad
 }
 

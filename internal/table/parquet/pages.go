@@ -48,16 +48,16 @@ type dataPageHeaderV2 struct {
 // A page is the header of a dictionary or data page, of either version.
 type page struct {
 	format.PageType
-	encoding format.Encoding // of the values
-	count    int64           // entries
-	crc      uint32          // of stored; 0 if there is none
+	encoding format.Encoding // The values have this encoding.
+	count    int64           // The page has so many entries.
+	crc      uint32          // This is the checksum of the stored bytes, or 0 if there is none.
 	stored   *io.SectionReader
 
 	// Version 2 has its levels first, uncompressed; version 1 has them in the body.
 	repBytes, defBytes int64
 	body               *io.SectionReader
 	codec              format.CompressionCodec
-	raw                int64 // bytes of the body, decompressed
+	raw                int64 // The body has so many bytes once it is decompressed.
 }
 
 // A pageReader goes through the pages of a column chunk.
@@ -66,12 +66,19 @@ type pageReader struct {
 	leaf    *datatype.Node
 	codec   format.CompressionCodec
 	at, end int64
-	left    int64 // entries in the pages to come
+	left    int64 // The pages to come have so many entries.
 }
 
 func newPageReader(file io.ReaderAt, chunk *chunkMetadata, leaf *datatype.Node) pageReader {
 	extent := chunk.extent()
-	return pageReader{file: file, leaf: leaf, codec: chunk.Codec, at: extent.First, end: extent.End, left: chunk.NumValues}
+	return pageReader{
+		file:  file,
+		leaf:  leaf,
+		codec: chunk.Codec,
+		at:    extent.First,
+		end:   extent.End,
+		left:  chunk.NumValues,
+	}
 }
 
 // next returns io.EOF after the last page.
@@ -109,27 +116,36 @@ func (w *pageReader) describe(h *pageHeader, start int64) (page, error) {
 	case h.Type == format.DictionaryPage && h.Dictionary != nil:
 		p.count = int64(h.Dictionary.NumValues)
 	case h.Type == format.DataPage && v1 != nil:
-		if w.leaf.RepLevel > 0 && v1.RepetitionLevelEncoding != format.RLE || w.leaf.DefLevel > 0 && v1.DefinitionLevelEncoding != format.RLE {
-			return p, errors.New("the levels are not in the RLE encoding, and no other is supported: write the file again with a current library")
+		if w.leaf.RepLevel > 0 && v1.RepetitionLevelEncoding != format.RLE ||
+			w.leaf.DefLevel > 0 && v1.DefinitionLevelEncoding != format.RLE {
+			return p, errors.New("the levels are not in the RLE encoding, and no other is supported: " +
+				"write the file again with a current library")
 		}
-		p.count, p.encoding = int64(v1.NumValues), v1.Encoding
+		p.count = int64(v1.NumValues)
+		p.encoding = v1.Encoding
 	case h.Type == format.DataPageV2 && v2 != nil:
-		p.count, p.encoding = int64(v2.NumValues), v2.Encoding
-		p.repBytes, p.defBytes = int64(v2.RepetitionLevelsByteLength), int64(v2.DefinitionLevelsByteLength)
+		p.count = int64(v2.NumValues)
+		p.encoding = v2.Encoding
+		p.repBytes = int64(v2.RepetitionLevelsByteLength)
+		p.defBytes = int64(v2.DefinitionLevelsByteLength)
 		if v2.IsCompressed.Valid && !v2.IsCompressed.V {
 			p.codec = format.Uncompressed
 		}
 	}
-	levels, stored := p.repBytes+p.defBytes, w.at-start
-	p.stored, p.body = io.NewSectionReader(w.file, start, stored), io.NewSectionReader(w.file, start+levels, stored-levels)
-	if p.raw = int64(h.UncompressedPageSize) - levels; p.codec == format.Uncompressed {
+	levels := p.repBytes + p.defBytes
+	stored := w.at - start
+	p.stored = io.NewSectionReader(w.file, start, stored)
+	p.body = io.NewSectionReader(w.file, start+levels, stored-levels)
+	p.raw = int64(h.UncompressedPageSize) - levels
+	if p.codec == format.Uncompressed {
 		p.raw = stored - levels
 	}
 	switch size := max(p.raw+levels, stored); {
 	case min(p.count, p.repBytes, p.defBytes, p.raw, stored-levels) < 0:
 		return p, datatype.Damaged("a page header is unreadable")
 	case size > maxPageBytes:
-		return p, fmt.Errorf("a page takes %d MiB, over the limit of %d MiB: write the file with smaller row groups", size>>20, maxPageBytes>>20)
+		return p, fmt.Errorf("a page takes %d MiB, over the limit of %d MiB: "+
+			"write the file with smaller row groups", size>>20, maxPageBytes>>20)
 	case p.PageType == format.DictionaryPage && p.count > 8*p.raw:
 		return p, datatype.Damaged(errPageSize)
 	}

@@ -10,19 +10,19 @@ import (
 	"github.com/sluice/sluice/internal/table/input"
 )
 
-// ErrLongRow asks the Reader to make room for a row of over longRowBytes, and to read it again.
+// ErrLongRow asks the Reader to make room for a row of over datatype.LongRowBytes, and to read it again.
 var ErrLongRow = errors.New("the row is long")
 
 // rowReader reads the used leaves of a row group side by side.
 type rowReader struct {
 	handle    *input.Handle
 	footer    *footer
-	widenings []datatype.Widening // for each column
+	widenings []datatype.Widening // There is one for each column.
 	types     []*datatype.Node    // These are the table's, for each column.
 	rowLimit  int
 	chunks    []chunkReader
 	scratch   scratch
-	left      int64 // rows in the current group
+	left      int64 // The current row group has so many rows left.
 	at        int64
 	buf       []byte
 	cells     [][]byte
@@ -69,7 +69,8 @@ func (p *rowReader) Close() error { return p.scratch.close() }
 func (p *rowReader) startGroup() error {
 	for i := range p.chunks {
 		if c := &p.chunks[i]; c.left > 0 {
-			return datatype.Damaged(fmt.Sprintf("after row %d, column %q has more rows than its row group", p.at, c.pages.leaf.Name))
+			const tooLong = "after row %d, column %q has more rows than its row group"
+			return datatype.Damaged(fmt.Sprintf(tooLong, p.at, c.pages.leaf.Name))
 		}
 	}
 	p.chunks = nil
@@ -93,7 +94,8 @@ func (p *rowReader) Skip(rows int64) (err error) {
 		case p.left == 0:
 			err = p.startGroup()
 		case p.at+p.left <= rows:
-			p.at, p.left = p.at+p.left, 0
+			p.at += p.left
+			p.left = 0
 		default:
 			err = p.readCells()
 		}
@@ -139,7 +141,8 @@ func (p *rowReader) readCells() (err error) {
 	p.left--
 	p.at++
 
-	p.buf, p.cells = p.buf[:0], p.cells[:0]
+	p.buf = p.buf[:0]
+	p.cells = p.cells[:0]
 	chunks := p.chunks
 	for at, n := range p.footer.columns {
 		start := len(p.buf)

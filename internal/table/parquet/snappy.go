@@ -77,7 +77,8 @@ func (s *snappyReader) nextBlock() (err error) {
 	n, _ := io.ReadFull(s.stored, s.in[len(s.in):cap(s.in)]) // What is missing is noticed below.
 	s.in = s.in[:len(s.in)+n]
 	size := min(s.raw-s.done, snappyBlock)
-	end, left := int64(snappyPrefix), size
+	end := int64(snappyPrefix)
+	left := size
 	for left > 0 && end < int64(len(s.in)) {
 		in, out := snappyElement(s.in[end:])
 		end += in
@@ -111,7 +112,7 @@ func snappyElement(tag []byte) (in, out int64) {
 	if n < 60 {
 		return 2 + n, 1 + n
 	}
-	width := n - 59                                  // of the length that follows the tag
+	width := n - 59                                  // A length of so many bytes follows the tag.
 	length, _ := unpack(tag[1:], 0, uint64(8*width)) // If that is cut short, so is the element.
 	out = 1 + int64(length)
 	return 1 + width + out, out

@@ -34,7 +34,7 @@ type thriftReader struct {
 	protocol
 	section *io.SectionReader
 	buf     *bufio.Reader
-	open    []int32 // for each level of nesting, its structs not yet ended
+	open    []int32 // For each level of nesting, this counts the structs that have not ended.
 }
 
 // protocol gives the embedded field a name other than that of its method Reader.
@@ -49,7 +49,7 @@ func newThriftReader(h io.ReaderAt, at, end int64) *thriftReader {
 // offset returns the place in the file of the next byte.
 func (t *thriftReader) offset() int64 {
 	_, start, _ := t.section.Outer()
-	read, _ := t.section.Seek(0, io.SeekCurrent) // cannot fail
+	read, _ := t.section.Seek(0, io.SeekCurrent) // This cannot fail.
 	return start + read - int64(t.buf.Buffered())
 }
 
@@ -119,7 +119,8 @@ func (t *thriftReader) skipBytes() (core.Span, error) {
 }
 
 func (t *thriftReader) enter(structs int32) error {
-	if t.open = append(t.open, structs); len(t.open) > maxThriftDepth {
+	t.open = append(t.open, structs)
+	if len(t.open) > maxThriftDepth {
 		return errThrift
 	}
 	return nil
@@ -134,7 +135,8 @@ func (t *thriftReader) ReadField() (thrift.Field, error) {
 	case f.Type == thrift.STRUCT:
 		err = t.enter(1)
 	case f.Type == thrift.STOP && last >= 0:
-		if t.open[last]--; t.open[last] == 0 {
+		t.open[last]--
+		if t.open[last] == 0 {
 			t.open = t.open[:last]
 		}
 	}

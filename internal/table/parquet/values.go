@@ -13,7 +13,7 @@ type valueDecoder func() (value []byte, ok bool)
 // plainDictionary is the older name of RLE_DICTIONARY, which DuckDB and Spark still write.
 const plainDictionary format.Encoding = 2
 
-// decodable reports whether newValues knows an encoding of a type.
+// decodable reports whether newValueDecoder knows an encoding of a type.
 func decodable(e format.Encoding, t format.Type) bool {
 	switch e {
 	case format.Plain, format.RLEDictionary, plainDictionary:
@@ -50,7 +50,8 @@ func newValueDecoder(e format.Encoding, leaf *datatype.Node, c cursor, d *dictio
 			return booleans[bit&1], ok
 		}
 	case format.DeltaBinaryPacked:
-		integers, value := newDeltaDecoder(c), make([]byte, 8)
+		integers := newDeltaDecoder(c)
+		value := make([]byte, 8)
 		return func() ([]byte, bool) {
 			x, ok := integers.next()
 			le.PutUint64(value, x)
@@ -73,7 +74,8 @@ func newIndexes(c cursor) *rleDecoder {
 }
 
 func plainValues(leaf *datatype.Node, c cursor) valueDecoder {
-	size, i := uint64(leaf.ValueSize()), uint64(0)
+	size := uint64(leaf.ValueSize())
+	i := uint64(0)
 	return func() (value []byte, ok bool) {
 		switch {
 		case leaf.Type.V == format.Boolean:
@@ -124,7 +126,8 @@ func deltaByteArrayValues(c cursor) valueDecoder {
 
 // byteStreamSplitValues reads the first bytes of all values, then the second, and so on.
 func byteStreamSplitValues(data []byte, size uint64) valueDecoder {
-	count, i := uint64(len(data))/size, uint64(0)
+	count := uint64(len(data)) / size
+	i := uint64(0)
 	var value []byte
 	return func() ([]byte, bool) {
 		if i == count || count*size != uint64(len(data)) {

@@ -66,7 +66,12 @@ func wantValues(t *testing.T, e encoding.Encoding, physical format.Type, page []
 	if err != nil {
 		t.Fatal(err)
 	}
-	next := newValueDecoder(e.Encoding(), &datatype.Node{SchemaElement: datatype.LeafSchema("x", physical, nil)}, cursor{data: page}, nil)
+	next := newValueDecoder(
+		e.Encoding(),
+		&datatype.Node{SchemaElement: datatype.LeafSchema("x", physical, nil)},
+		cursor{data: page},
+		nil,
+	)
 	for i := range want {
 		if got, ok := next(); !ok || !bytes.Equal(got, want[i]) {
 			t.Fatalf("%v, value %d: got %q, %t, want %q", e, i, got, ok, want[i])

@@ -64,6 +64,7 @@ func nonFinite(text []byte) string {
 	return ""
 }
 
+// IsNaN reports whether a value is Python's NaN.
 func IsNaN(value []byte) bool { return string(value) == "NaN" }
 
 // StrictJSON returns a value as every JSON parser accepts it. NaN, which stands for a missing value,
@@ -121,7 +122,8 @@ func valueEnd(text []byte) int {
 		case '[', '{':
 			depth++
 		case ']', '}':
-			if depth--; depth < 0 {
+			depth--
+			if depth < 0 {
 				return i
 			}
 		case ',', ':', ' ', '\t', '\r', '\n':
@@ -141,7 +143,8 @@ func Members(text []byte) iter.Seq2[[]byte, []byte] {
 		cut := func() (value []byte) {
 			rest = bytes.TrimLeft(rest, ",: \t\r\n")
 			end := valueEnd(rest)
-			value, rest = rest[:end], rest[end:]
+			value = rest[:end]
+			rest = rest[end:]
 			return value
 		}
 		for value := cut(); len(value) > 0; value = cut() {
@@ -157,12 +160,13 @@ func Members(text []byte) iter.Seq2[[]byte, []byte] {
 	}
 }
 
+// Unquote decodes a string. The result may share its bytes with text.
 func Unquote(text []byte) []byte {
 	if bytes.IndexByte(text, '\\') < 0 {
 		return text[1 : len(text)-1]
 	}
 	var s string
-	_ = json.Unmarshal(text, &s) // checked before
+	_ = json.Unmarshal(text, &s) // The text has been checked.
 	return []byte(s)
 }
 
