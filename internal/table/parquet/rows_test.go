@@ -39,6 +39,7 @@ func openRows(t *testing.T, o core.Options, path string) (*rowReader, []core.Col
 	h, err := f.Open(t.Context())
 	check(err)
 	t.Cleanup(h.Close)
+	h.LongRows = true
 	builder := core.NewBuilder(core.Parquet, o)
 	check(Survey(h, builder, o))
 	opened, err := f.OpenRows(h)
