@@ -209,7 +209,6 @@ func newJob(t testing.TB, c *loader.Checkpoint, kernels string, o execute.Option
 		j.settle()
 	}
 	j.Runner = must(pass.NewRunner(t.Context(), d, s.shape, homes(cachePages, s.unitBytes == whole)))(t)
-	j.Bank = j.weights
 	t.Cleanup(func() { check(t, j.Close()) })
 	return j
 }

@@ -13,31 +13,34 @@ type Bank interface {
 	// Route says which experts will be acquired next, in order. The device is done
 	// with all earlier ones, and the list stays as it is until the next call.
 	Route(experts []int)
-	// Expert waits for the next of them. Its lease must have a Done.
+	// Expert waits for the next of them.
 	Expert() (Lease, error)
 }
 
 // A router groups a wave's tokens by expert. It serves one mixture at a time.
 type router struct {
-	scores  []float32
-	choices []choice       // for each token, its experts
-	routes  []device.Route // for each expert, its tokens
-	sent    device.Buffer  // the device's side of routes
-	ends    []int          // of each expert's routes
-	wanted  []int
-	visits  [][expertOps]device.Op // for each expert; the device reads them later
+	scores    []float32
+	choices   []choice               // It lists each token's experts.
+	routes    []device.Route         // It lists each expert's tokens.
+	sent      device.Buffer          // This is the device's side of routes.
+	ends      []int                  // It says where each expert's routes end.
+	wanted    []int                  // These experts have tokens.
+	expertOps [][expertOps]device.Op // Each expert has its own, since the device reads them later.
 }
 
 type choice struct {
 	expert int32
-	weight float32 // its score, until it has been chosen
+	weight float32 // It is the expert's score until the choice is made.
 }
 
 func newRouter(most mixing, host func(int) []byte, alloc func(int) device.Buffer) router {
 	return router{
-		scores: device.View[float32](host(4 * most.scores)), choices: make([]choice, most.routes),
-		routes: device.View[device.Route](host(most.routeBytes())), sent: alloc(most.routeBytes()),
-		ends: make([]int, most.experts), visits: make([][expertOps]device.Op, most.experts),
+		scores:    device.View[float32](host(4 * most.scores)),
+		choices:   make([]choice, most.routes),
+		routes:    device.View[device.Route](host(most.routeBytes())),
+		sent:      alloc(most.routeBytes()),
+		ends:      make([]int, most.experts),
+		expertOps: make([][expertOps]device.Op, most.experts),
 	}
 }
 
@@ -46,7 +49,7 @@ func newRouter(most mixing, host func(int) []byte, alloc func(int) device.Buffer
 //
 // Each token adds up its experts' results in the order of their numbers, so its
 // bits do not depend on the other tokens or on what the bank holds.
-func (r *Runner) mix(m *mixture, template []device.Op, rows int) error {
+func (r *Runner) mix(m *mixture, template []device.Op, rows int, bank Bank) error {
 	if rows == 0 {
 		return nil
 	}
@@ -57,27 +60,31 @@ func (r *Runner) mix(m *mixture, template []device.Op, rows int) error {
 		return err
 	}
 	r.group(m, rows, scores.Stride)
-	r.Bank.Route(r.wanted)
+	bank.Route(r.wanted)
 	r.dispatch.Upload(r.sent, device.Bytes(r.routes[:rows*m.top]))
 	start, size := 0, device.SizeOf[device.Route]()
 	for _, expert := range r.wanted {
-		lease, err := r.await(r.Bank.Expert())
+		lease, err := r.await(bank.Expert())
 		if err != nil {
 			return err
 		}
 		e, parts := expert-m.first, r.pass.experts[expert].Parts
-		ops, count := &r.visits[e], r.ends[e]-start
+		ops, count := &r.expertOps[e], r.ends[e]-start
 		for i := range ops {
 			ops[i] = template[i]
 			ops[i].Rows, ops[i].Routes = count, r.sent.Slice(start*size, count*size)
 		}
-		for i, to := range [...]*device.Matrix{&ops[gatedOp].Weights[0], &ops[gatedOp].Weights[1], &ops[downOp].Weights[0]} {
+		gated, down := &ops[gatedOp], &ops[downOp]
+		for i, to := range [...]*device.Matrix{&gated.Weights[0], &gated.Weights[1], &down.Weights[0]} {
 			*to = r.pass.matrix(&parts[i], lease.Buffer, lease.Repacked)
 		}
 		for i := 0; i < len(ops) && err == nil; i++ {
 			err = r.recordings.Seam(&ops[i], expertSeam(&ops[i]))
 		}
-		if r.dispatch.Then(lease.Done); err != nil {
+		if lease.Done != nil {
+			r.dispatch.Then(lease.Done)
+		}
+		if err != nil {
 			return err
 		}
 		start = r.ends[e]
@@ -99,7 +106,9 @@ func (r *router) group(m *mixture, rows, stride int) {
 	r.wanted = r.wanted[:0]
 	start := 0
 	for e, count := range ends {
-		if ends[e], start = start, start+count; count > 0 {
+		ends[e] = start
+		start += count
+		if count > 0 {
 			r.wanted = append(r.wanted, m.first+e)
 		}
 	}
@@ -124,7 +133,8 @@ func (m *mixture) choose(chosen []choice, scores []float32) {
 			chosen[at] = choice{int32(e), score}
 		}
 	}
-	top, sum := chosen[0].weight, 0.0
+	top := chosen[0].weight
+	sum := 0.0
 	for _, score := range scores {
 		if !m.normalize || score-score != 0 {
 			sum += math.Exp(float64(score - top))

@@ -33,18 +33,25 @@ type Outcome struct {
 // Values is as [Runner.Values].
 func (o Outcome) Values(sample int) []float32 { return o.runner.Values(sample) }
 
-// A Feed is the end of the stages that bring weights. Only the stage of [Run] calls it.
+// A Feed is weights that come from other stages of a pipeline. Only the stage of [Run] calls it.
 type Feed interface {
 	Weights
+	Bank
+	Spill
 	// Begin comes before each pass.
 	Begin(s *pipeline.Stage, r *Runner, wave *Wave) error
 	// End comes after the last pass. It ends the feed's stages.
 	End(s *pipeline.Stage) error
 }
 
-// Run adds the stage "execute", which takes each wave through the runner's pass.
-// A cancel stops it in the middle of a pass, and the runner can then only be closed.
-func Run(p *pipeline.Pipeline, r *Runner, feed Feed, waves Waves) {
+// Run adds the stage "execute", which takes each wave through the runner's pass. The
+// weights may be a [Feed]. A cancel stops it in the middle of a pass, and the runner can
+// then only be closed.
+func Run(p *pipeline.Pipeline, r *Runner, weights Weights, waves Waves) {
+	feed, ok := weights.(Feed)
+	if !ok {
+		feed = noFeed{}
+	}
 	p.Go("execute", func(s *pipeline.Stage) error {
 		stop := r.abortOnCancel(s.Context())
 		defer stop()
@@ -59,7 +66,7 @@ func Run(p *pipeline.Pipeline, r *Runner, feed Feed, waves Waves) {
 			if err := feed.Begin(s, r, wave); err != nil {
 				return err
 			}
-			choices, err := r.runWatched(s.Context(), wave, feed)
+			choices, err := r.runWatched(s.Context(), wave, weights)
 			if err != nil {
 				return err
 			}
@@ -69,6 +76,13 @@ func Run(p *pipeline.Pipeline, r *Runner, feed Feed, waves Waves) {
 		}
 	})
 }
+
+// noFeed begins and ends passes for weights that have no stages.
+type noFeed struct{ Feed }
+
+func (noFeed) Begin(*pipeline.Stage, *Runner, *Wave) error { return nil }
+
+func (noFeed) End(*pipeline.Stage) error { return nil }
 
 // abortOnCancel keeps a cancel from waiting for a pass, which may take minutes.
 // Once stop has returned, the runner may be closed.

@@ -1,7 +1,10 @@
 package execute
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/sluice/sluice/capture"
 	"github.com/sluice/sluice/internal/device"
@@ -9,18 +12,19 @@ import (
 
 // A Lease is a buffer on the device that holds a unit, an expert or a layer of the KV cache.
 type Lease struct {
-	device.Buffer
-	// Repacked says that its matrices start where [Part.Start] has them once settled
+	Buffer
+	// Repacked says that its matrices start where [Part.Start] has them once repacked
 	// and, unless the device is discrete, that they have been through [Lane.Repack].
 	Repacked bool
 	// Ready, if not nil, has been recorded on the stream that fills the buffer.
-	Ready device.Event
+	Ready Event
 	// Done, if not nil, is called when the device has finished with the buffer.
 	// Leases come back in the order of their last uses, even after a failure.
-	Done device.Callback
+	Done Callback
 }
 
-// Weights supplies the matrices of a pass.
+// Weights supplies the matrices of a pass. For a lane with experts it must also be a
+// [Bank], and for a runner without pages of its own a [Spill].
 type Weights interface {
 	// Gather copies the embedding table's row for each token to dst.
 	Gather(tokens []int32, dst []byte) error
@@ -37,35 +41,34 @@ type Spill interface {
 
 // A Runner runs waves through a pass, in memory that it allocates once.
 type Runner struct {
-	Spill Spill // must be set if there are no pages
-	Bank  Bank  // must be set if the lane has experts
-
 	pass       *Pass
 	shape      Shape
 	device     device.Device
 	dispatch   *device.Context
 	recordings *capture.Cache
 	owned      []device.Buffer
+	spills     bool // It has no KV cache of its own.
 	router
 	monitor monitor
 
 	launches    []launch
-	ops         []device.Op // one for each launch
+	ops         []device.Op // There is one for each launch.
 	stretches   []stretch
-	unit, layer Lease // the latest, without Done once that is a stretch's
+	unit, layer Lease // These are the latest leases. Their Done is nil once a group has it.
 
-	gathered []byte // the host's side of input
+	// Each of these pairs is the host's side and the device's side of a transfer.
+	gathered []byte
 	input    device.Buffer
-	chosen   []device.Choice // the host's side of choices
+	chosen   []device.Choice
 	choices  device.Buffer
-	received []float32 // the host's side of values
+	received []float32
 	values   device.Tensor
 }
 
 // A stretch is a range of launches that are queued at one go.
 type stretch struct {
 	first, end int
-	returned   []device.Callback // of the leases that it is the last to use
+	returned   []device.Callback // These are of the leases that it is the last to use.
 }
 
 func (s *stretch) Complete(err error) {
@@ -77,14 +80,18 @@ func (s *stretch) Complete(err error) {
 // giveBack ends a lease with the stretch.
 func (s *stretch) giveBack(lease *Lease) {
 	if lease.Done != nil {
-		s.returned, lease.Done = append(s.returned, lease.Done), nil
+		s.returned = append(s.returned, lease.Done)
+		lease.Done = nil
 	}
 }
 
-// Run takes a wave through the pass, and returns a choice for each of its draws,
+// Run takes a wave through the pass, and returns a choice for each of its samples,
 // valid until the next call. When it returns, even with an error, the device is
 // done with every lease. After an error, or a cancel, the Runner can only be closed.
-func (r *Runner) Run(wave *device.Wave, weights Weights) ([]device.Choice, error) {
+func (r *Runner) Run(wave *Wave, weights Weights) ([]Choice, error) {
+	if err := cmp.Or(r.checkWave(wave), r.checkWeights(weights)); err != nil {
+		return nil, err
+	}
 	chosen := r.chosen[:len(wave.Samples)]
 	if err := r.launch(wave, weights); err != nil {
 		r.Abort(err)
@@ -94,10 +101,37 @@ func (r *Runner) Run(wave *device.Wave, weights Weights) ([]device.Choice, error
 	return chosen, r.dispatch.Finish()
 }
 
-// Values returns what the head gave for a draw of the last wave or, if that is
-// logits, the log-probabilities of the draw's probes. They are valid until the next Run.
-func (r *Runner) Values(draw int) []float32 {
-	return r.received[draw*r.values.Stride:][:r.values.Width]
+// Values returns what the head gave for a sample of the last wave or, if that is
+// logits, the log-probabilities of the sample's probes. They are valid until the next Run.
+func (r *Runner) Values(sample int) []float32 {
+	return r.received[sample*r.values.Stride:][:r.values.Width]
+}
+
+func (r *Runner) checkWave(wave *Wave) error {
+	if len(wave.Tokens) > r.shape.Tokens || len(wave.Samples) > r.shape.Sequences {
+		return fmt.Errorf("a wave has %d tokens and %d samples, and the runner's shape has room for %d and %d",
+			len(wave.Tokens), len(wave.Samples), r.shape.Tokens, r.shape.Sequences)
+	}
+	vocabulary := r.pass.Vocabulary()
+	for _, token := range wave.Tokens {
+		if token < 0 || int(token) >= vocabulary {
+			return fmt.Errorf("a wave has the token %d, which is not in the vocabulary of %d", token, vocabulary)
+		}
+	}
+	return nil
+}
+
+func (r *Runner) checkWeights(weights Weights) error {
+	if i := slices.IndexFunc(r.ops, func(op device.Op) bool { return op.Cache.Heads > 0 }); i >= 0 {
+		r.spills = r.spills || r.ops[i].Cache.Size == 0
+	}
+	if _, ok := weights.(Bank); !ok && len(r.pass.experts) > 0 {
+		return fmt.Errorf("the lane has experts, and the weights (%T) are not an execute.Bank", weights)
+	}
+	if _, ok := weights.(Spill); !ok && r.spills {
+		return fmt.Errorf("the runner has no pages of KV cache, and the weights (%T) are not an execute.Spill", weights)
+	}
+	return nil
 }
 
 func (r *Runner) launch(wave *device.Wave, weights Weights) (err error) {
@@ -109,11 +143,15 @@ func (r *Runner) launch(wave *device.Wave, weights Weights) (err error) {
 	r.dispatch.SetWave(wave)
 	r.recordings.BeginPass()
 	r.unit, r.layer = Lease{}, Lease{}
-	key := capture.Key{Tokens: r.pass.traits.Bucket(len(wave.Tokens), r.shape.Tokens), Samples: r.pass.traits.Bucket(len(wave.Samples), r.shape.Sequences)}
+	key := capture.Key{
+		Tokens:  r.pass.traits.Bucket(len(wave.Tokens), r.shape.Tokens),
+		Samples: r.pass.traits.Bucket(len(wave.Samples), r.shape.Sequences),
+	}
 	for ; key.Stretch < len(r.stretches) && err == nil; key.Stretch++ {
 		s := &r.stretches[key.Stretch]
 		s.returned = s.returned[:0]
-		if err = r.queue(s, key, wave, weights); err != nil {
+		err = r.queue(s, key, wave, weights)
+		if err != nil {
 			s.giveBack(&r.unit)
 			s.giveBack(&r.layer)
 		}
@@ -127,14 +165,16 @@ func (r *Runner) launch(wave *device.Wave, weights Weights) (err error) {
 func (r *Runner) queue(s *stretch, key capture.Key, wave *device.Wave, weights Weights) error {
 	ops := r.ops[s.first:s.end]
 	if at := r.launches[s.first]; at.mixture != nil {
+		rows := len(wave.Samples)
 		if at.everyToken {
-			return r.mix(at.mixture, ops, len(wave.Tokens))
+			rows = len(wave.Tokens)
 		}
-		return r.mix(at.mixture, ops, len(wave.Samples))
+		return r.mix(at.mixture, ops, rows, weights.(Bank))
 	}
 	for i := range ops {
 		op, at := &ops[i], &r.launches[s.first+i]
-		if op.Rows = key.Samples; at.everyToken {
+		op.Rows = key.Samples
+		if at.everyToken {
 			op.Rows = key.Tokens
 		}
 		if op.Weights[0].N > 0 && at.unit >= 0 {
@@ -143,8 +183,8 @@ func (r *Runner) queue(s *stretch, key capture.Key, wave *device.Wave, weights W
 			}
 			key.Slot = r.unit.Buffer
 		}
-		if r.Spill != nil && op.Cache.Heads > 0 {
-			if err := r.bindLayer(s, op); err != nil {
+		if r.spills && op.Cache.Heads > 0 {
+			if err := r.bindLayer(s, op, weights.(Spill)); err != nil {
 				return err
 			}
 			key.Layer = r.layer.Buffer
@@ -155,13 +195,15 @@ func (r *Runner) queue(s *stretch, key capture.Key, wave *device.Wave, weights W
 
 func (r *Runner) bindUnit(s *stretch, op *device.Op, at *launch, weights Weights) (err error) {
 	if at.takes {
-		if r.unit, err = r.await(weights.Acquire(at.unit)); err != nil {
+		r.unit, err = r.await(weights.Acquire(at.unit))
+		if err != nil {
 			return err
 		}
 	}
 	parts := r.pass.Units[at.unit].Parts[at.part:]
-	for j := 0; j < len(op.Weights) && op.Weights[j].N > 0; j, parts = j+1, parts[1:] {
+	for j := 0; j < len(op.Weights) && op.Weights[j].N > 0; j++ {
 		op.Weights[j] = r.pass.matrix(&parts[0], r.unit.Buffer, r.unit.Repacked)
+		parts = parts[1:]
 	}
 	if len(parts) > 0 {
 		op.Ahead = r.pass.matrix(&parts[0], r.unit.Buffer, r.unit.Repacked)
@@ -173,9 +215,9 @@ func (r *Runner) bindUnit(s *stretch, op *device.Op, at *launch, weights Weights
 }
 
 // bindLayer gives a Store, or the Attend that follows it, its part of a spilled cache.
-func (r *Runner) bindLayer(s *stretch, op *device.Op) (err error) {
+func (r *Runner) bindLayer(s *stretch, op *device.Op, spill Spill) (err error) {
 	if op.Kind == device.Store {
-		r.layer, err = r.await(r.Spill.Layer(r.dispatch.Finish))
+		r.layer, err = r.await(spill.Layer(r.dispatch.Finish))
 	} else {
 		s.giveBack(&r.layer)
 	}
@@ -212,7 +254,7 @@ func (r *Runner) Abort(cause error) { r.dispatch.Abort(cause) }
 
 // Close stops the device's stream and frees the memory.
 func (r *Runner) Close() error {
-	_ = r.dispatch.Finish() // a failure was some wave's, and has been reported
+	_ = r.dispatch.Finish() // A failure was some wave's, and has been reported.
 	err := errors.Join(r.recordings.Close(), r.dispatch.Close())
 	for _, b := range r.owned {
 		err = errors.Join(err, b.Free())

@@ -2,32 +2,29 @@ package prefetch
 
 import (
 	"cmp"
-	"fmt"
 	"math"
-	"slices"
 
 	"github.com/sluice/sluice/execute"
-	"github.com/sluice/sluice/internal/controls"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/schedule"
 	"github.com/sluice/sluice/internal/size"
 	"github.com/sluice/sluice/loader"
 )
 
-// A split is bytes of the device's memory, and of the host's that the device can copy from.
-type split struct{ device, host int64 }
+// A footprint is bytes of the device's memory, and of the host's that the device can copy from.
+type footprint struct{ device, host int64 }
 
-// rooms is what a plan leaves of each budget. On the CPU all three are the tightest.
-type rooms struct {
+// headroom is what a plan leaves of each budget. On the CPU all three are the tightest.
+type headroom struct {
 	device, host int64
-	pinned       int64 // of host, what a discrete device can copy from
+	pinned       int64 // A discrete device can copy from this part of host.
 }
 
-func (r rooms) fit() bool { return min(r.device, r.host, r.pinned) >= 0 }
+func (h headroom) fits() bool { return min(h.device, h.host, h.pinned) >= 0 }
 
-// imageBytes is the size of a unit as it crosses the bus: its rows or, if the device
+// payloadBytes is the size of a unit as it is uploaded: its rows or, if the device
 // unpacks it, what is stored and then the list of its blocks.
-func imageBytes(u *execute.Unit) int {
+func payloadBytes(u *execute.Unit) int {
 	if u.Blocks == 0 {
 		return u.Size
 	}
@@ -37,78 +34,83 @@ func imageBytes(u *execute.Unit) int {
 // cachedBytes is what a unit takes if it is Cached.
 func (p *Plan) cachedBytes(u *execute.Unit) int {
 	if p.discrete() {
-		return imageBytes(u)
+		return payloadBytes(u)
 	}
 	return u.Stored
 }
 
-// A transit is the sizes of the buffers that one unit at a time passes through.
-type transit struct {
-	buffer, staging int // on the host: for its rows, and for what has yet to be unpacked
-	landing         int // on a discrete device, for what has yet to be unpacked
+// bufferSizes is the sizes of the buffers that one unit at a time passes through.
+type bufferSizes struct {
+	buffer       int // It holds the unit's rows on the host.
+	staging      int // It holds what has yet to be unpacked, on the host.
+	packedBuffer int // It holds what has yet to be unpacked, on a discrete device.
 }
 
-func (t *transit) stage(u *execute.Unit) {
+func (b *bufferSizes) growStaging(u *execute.Unit) {
 	if u.Blocks > 0 {
-		t.staging = max(t.staging, imageBytes(u))
+		b.staging = max(b.staging, payloadBytes(u))
 	} else if u.Packed() {
-		t.staging = max(t.staging, u.Stored)
+		b.staging = max(b.staging, u.Stored)
 	}
 }
 
-func (t *transit) land(u *execute.Unit) {
+func (b *bufferSizes) growPackedBuffer(u *execute.Unit) {
 	if u.Blocks > 0 {
-		t.landing = max(t.landing, imageBytes(u))
+		b.packedBuffer = max(b.packedBuffer, payloadBytes(u))
 	}
 }
 
-// holding is the memory that a plan gives to units, in bytes.
-type holding struct {
+// unitMemory is the memory that a plan gives to units, in bytes.
+type unitMemory struct {
 	pinned, cached int64
-	transit            // of one slot
-	berth          int // one slot on a discrete device
+	bufferSizes        // Each slot has these.
+	deviceSlot     int // Each slot on a discrete device has this much.
 }
 
-func (p *Plan) holding() (h holding) {
-	for i, placed := range p.Units {
+func (p *Plan) unitMemory() (m unitMemory) {
+	for i, planned := range p.Units {
 		u := &p.pass.Units[i]
-		switch placed.Placement {
+		switch planned.Placement {
 		case Pinned:
-			h.pinned += int64(u.Size)
+			m.pinned += int64(u.Size)
 		case Cached:
-			h.cached += int64(p.cachedBytes(u))
+			m.cached += int64(p.cachedBytes(u))
 		}
-		// Units that stay pass through the slots as the job starts.
-		if p.discrete() || placed.Placement != Pinned {
-			h.buffer = max(h.buffer, u.Size)
+		// Units that stay pass through the slots as they are preloaded.
+		if p.discrete() || planned.Placement != Pinned {
+			m.buffer = max(m.buffer, u.Size)
 		}
-		if p.discrete() || placed.Placement != Cached {
-			h.stage(u)
+		if p.discrete() || planned.Placement != Cached {
+			m.growStaging(u)
 		}
-		if p.discrete() && placed.Placement != Pinned {
-			h.berth = max(h.berth, u.Size)
-			h.land(u)
+		if p.discrete() && planned.Placement != Pinned {
+			m.deviceSlot = max(m.deviceSlot, u.Size)
+			m.growPackedBuffer(u)
 		}
 	}
-	return h
+	return m
 }
 
-func (p *Plan) slotBytes(h holding) split {
-	return split{int64(p.DeviceDepth * (h.berth + h.landing)), int64(p.Lookahead * (h.buffer + h.staging))}
+func (p *Plan) slotBytes(m unitMemory) footprint {
+	return footprint{
+		device: int64(p.DeviceDepth * (m.deviceSlot + m.packedBuffer)),
+		host:   int64(p.Lookahead * (m.buffer + m.staging)),
+	}
 }
 
 // keptInHost is the weights that the policy's host budget bounds.
 func (p *Plan) keptInHost() int64 {
-	h := p.holding()
+	m := p.unitMemory()
 	if p.discrete() {
-		return h.cached + p.sizer.cached(p.Bank)
+		return m.cached + p.sizer.cachedBytes(p.Bank)
 	}
-	return h.pinned + h.cached
+	return m.pinned + m.cached
 }
 
 // pinsTable reports whether a tied head keeps all of the embedding table where the host can read it.
 func (p *Plan) pinsTable() bool {
-	rows, table := 0, p.pass.Table()
+	table := p.pass.Table()
+	rows := 0
 	for i, u := range p.Units {
 		for _, part := range p.pass.Units[i].Parts {
 			if u.Placement == Pinned && part.Tensor == table.Name {
@@ -119,97 +121,118 @@ func (p *Plan) pinsTable() bool {
 	return rows >= table.Shape[0] && !p.discrete()
 }
 
-// cacheLayers is how many layers of a spilled KV cache each side holds.
-func (p *Plan) cacheLayers() (s split) {
-	if p.SpillToHost {
-		return split{SpillBuffers, int64(len(p.pass.LayerPages()))}
-	} else if p.Spill && p.discrete() {
-		return split{SpillBuffers, SpillBuffers}
-	} else if p.Spill {
-		s.device = SpillBuffers
+// spilledLayers is how many layers of a spilled KV cache the device and the host hold.
+func (p *Plan) spilledLayers() (layers struct{ device, host int64 }) {
+	if p.kvPlacement() != onDevice {
+		layers.device = spillBuffers
 	}
-	return s
+	if p.kvPlacement() == inHost {
+		layers.host = int64(len(p.pass.LayerPages()))
+	} else if p.discrete() {
+		layers.host = layers.device
+	}
+	return layers
 }
 
 // pageBytes is the memory that a page of the KV cache takes.
-func (p *Plan) pageBytes(needs execute.Needs) split {
-	layers := p.cacheLayers()
-	page := split{layers.device * int64(needs.LayerPage), layers.host*int64(needs.LayerPage) + schedule.PageHeap}
+func (p *Plan) pageBytes(needs execute.Needs) footprint {
+	layers := p.spilledLayers()
+	page := footprint{
+		device: layers.device * int64(needs.LayerPage),
+		host:   layers.host*int64(needs.LayerPage) + schedule.PageHeap,
+	}
 	if !p.Spill {
 		page.device = int64(needs.Page)
 	}
 	if !p.discrete() {
-		page = split{device: page.device + page.host}
+		page = footprint{device: page.device + page.host}
 	}
 	return page
 }
 
-// deviceUses is how many of the CPU's uses, from the first, count against a device budget.
-const deviceUses = 6
+// kvBytes is the memory of the KV cache. Each layer of a spilled one is rounded up to a disk block.
+func (p *Plan) kvBytes(needs execute.Needs) footprint {
+	page, layers := p.pageBytes(needs), p.spilledLayers()
+	return footprint{
+		device: int64(p.Pages)*page.device + layers.device*loader.Align,
+		host:   int64(p.Pages)*page.host + layers.host*loader.Align,
+	}
+}
 
 // account fills in Uses and Device.
-func (p *Plan) account(job *Demands, needs execute.Needs) rooms {
-	h, page, layers, pages := p.holding(), p.pageBytes(needs), p.cacheLayers(), int64(p.Pages)
-	weights := split{device: h.pinned + int64(needs.Vectors)}
+func (p *Plan) account(demands *Demands, needs execute.Needs) headroom {
+	memory, lane := p.unitMemory(), demands.Lane
+	weights := footprint{device: memory.pinned + int64(needs.Vectors)}
 	if p.discrete() {
-		weights.host = h.cached
+		weights.host = memory.cached
 	}
-	var own []execute.Use
-	var pinned int64
-	p.Uses, p.Device = nil, nil
-	use := func(name string, s split, pageable int64) {
-		if !p.discrete() {
-			s = split{host: s.device + s.host}
-		} else if pinned += s.host; s.device > 0 {
-			own = append(own, execute.Use{Name: name, Bytes: s.device})
-		}
-		p.Uses = append(p.Uses, execute.Use{Name: name, Bytes: s.host + pageable})
-	}
-	use("weights", weights, 0)
-	use("experts", p.sizer.bytes(p.Bank), 0)
-	use("embeddings", split{}, int64(p.TableRows)*tableRowBytes(job.Lane.Table()))
-	use("slots", p.slotBytes(h), int64(gatherers*job.Lane.RowBuffer()))
-	use("KV", split{pages*page.device + layers.device*loader.Align, pages*page.host + layers.host*loader.Align}, 0)
-	use("arena", split{int64(needs.Arena + needs.Workspace + needs.Unpack), int64(needs.Host)}, 0)
-	other := execute.Use{Name: "compressed weights", Bytes: h.cached}
+	arena := footprint{device: int64(needs.Arena + needs.Workspace + needs.Unpack), host: int64(needs.Host)}
+
+	p.Uses, p.deviceUses = nil, nil
+	p.Device = nil
+	p.pinnedBytes = 0
+	p.addDeviceUse("weights", weights, 0)
+	p.addDeviceUse("experts", p.sizer.bytes(p.Bank), 0)
+	p.addDeviceUse("embeddings", footprint{}, int64(p.TableRows)*tableRowBytes(lane.Table()))
+	p.addDeviceUse("slots", p.slotBytes(memory), int64(rowReaders*lane.RowBuffer()))
+	p.addDeviceUse("KV", p.kvBytes(needs), 0)
+	p.addDeviceUse("arena", arena, 0)
 	if p.discrete() {
-		other = execute.Use{Name: "driver", Bytes: job.Lane.Traits().Overhead}
+		p.addHostUse("driver", lane.Traits().Overhead)
+	} else {
+		p.addHostUse("compressed weights", memory.cached)
 	}
-	p.Uses = slices.Concat(p.Uses, []execute.Use{other, {Name: "rows", Bytes: p.RowBytes}, {Name: "lane", Bytes: int64(needs.Heap)}}, job.Fixed)
-	room := job.Budget - p.Bytes()
+	p.addHostUse("rows", p.RowBytes)
+	p.addHostUse("lane", int64(needs.Heap))
+	p.Uses = append(p.Uses, demands.Fixed...)
+
+	hostRoom := demands.Budget - p.Bytes()
+	deviceRoom := demands.deviceBudget() - execute.Total(p.deviceUses)
 	if !p.discrete() {
-		room = min(room, job.deviceBudget()-execute.Total(p.Uses[:deviceUses]))
-		return rooms{room, room, room}
+		room := min(hostRoom, deviceRoom)
+		return headroom{device: room, host: room, pinned: room}
 	}
-	p.Device, p.pinnedBytes = &DevicePlan{Uses: own}, pinned
-	return rooms{job.deviceBudget() - execute.Total(own), room, min(room, cmp.Or(job.pinnable, math.MaxInt64)-pinned)}
+	p.Device = &DevicePlan{Uses: p.deviceUses}
+	pinnable := cmp.Or(demands.pinnable, math.MaxInt64) - p.pinnedBytes
+	return headroom{device: deviceRoom, host: hostRoom, pinned: min(hostRoom, pinnable)}
+}
+
+// addDeviceUse accounts for memory that the device works with, and for some ordinary host
+// memory that goes with it. On the CPU all of that counts against both budgets.
+func (p *Plan) addDeviceUse(name string, f footprint, pageable int64) {
+	if !p.discrete() {
+		all := f.device + f.host + pageable
+		p.addHostUse(name, all)
+		p.deviceUses = append(p.deviceUses, execute.Use{Name: name, Bytes: all})
+		return
+	}
+	p.addHostUse(name, f.host+pageable)
+	p.pinnedBytes += f.host
+	if f.device > 0 {
+		p.deviceUses = append(p.deviceUses, execute.Use{Name: name, Bytes: f.device})
+	}
+}
+
+func (p *Plan) addHostUse(name string, bytes int64) {
+	p.Uses = append(p.Uses, execute.Use{Name: name, Bytes: bytes})
 }
 
 // checkBudgets accounts for the plan, and says which budget it exceeds, if any.
-func (p *Plan) checkBudgets(job *Demands) error {
-	room, uses := p.account(job, p.pass.Needs(p.Shape)), p.Uses[:deviceUses]
-	if p.discrete() {
-		uses = p.Device.Uses
-	}
-	switch limit := controls.Or(job.policy().HostBudget, math.MaxInt64); {
-	case p.Bytes() > job.Budget:
-		return &execute.MemoryError{Needed: p.Bytes(), Budget: job.Budget, Uses: p.Uses, Flag: "--memory"}
-	case job.DeviceSpare > 0 && execute.Total(uses) > job.DeviceSpare:
-		return &execute.MemoryError{Needed: execute.Total(uses), Budget: job.DeviceSpare, Uses: uses}
+func (p *Plan) checkBudgets(demands *Demands) error {
+	room := p.account(demands, p.pass.Needs(p.Shape))
+	deviceBytes := execute.Total(p.deviceUses)
+	hostBudget := demands.Policy.hostBudget.or(math.MaxInt64)
+	switch {
+	case p.Bytes() > demands.Budget:
+		return &execute.MemoryError{Needed: p.Bytes(), Budget: demands.Budget, Uses: p.Uses, Flag: "--memory"}
+	case demands.DeviceSpare > 0 && deviceBytes > demands.DeviceSpare:
+		return &execute.MemoryError{Needed: deviceBytes, Budget: demands.DeviceSpare, Uses: p.deviceUses}
 	case room.device < 0:
-		return &execute.MemoryError{Needed: execute.Total(uses), Budget: job.deviceBudget(), Uses: uses, Flag: "--device-memory"}
-	case p.keptInHost() > limit:
-		return &OffloadError{Fault: BudgetExceeded, Detail: fmt.Sprintf("%s of weights stay in memory, over the host budget of %s", size.Format(p.keptInHost()), size.Format(limit))}
+		budget := demands.deviceBudget()
+		return &execute.MemoryError{Needed: deviceBytes, Budget: budget, Uses: p.deviceUses, Flag: "--device-memory"}
+	case p.keptInHost() > hostBudget:
+		return faultf(BudgetExceeded, "%s of weights stay in memory, over the host budget of %s",
+			size.Format(p.keptInHost()), size.Format(hostBudget))
 	}
-	return p.sizer.check(p.Bank, job.policy().mode())
-}
-
-// DeviceSpare is the most of a discrete device's memory that a plan may count on. It is 0 for the CPU.
-func DeviceSpare(d device.Device) (int64, error) {
-	if !d.Traits().Discrete {
-		return 0, nil
-	}
-	spare, err := d.Spare()
-	// The driver rounds allocations up, and takes some for code and recordings.
-	return max(1, spare-min(spare/10, 2048*size.MiB)), err
+	return p.sizer.check(p.Bank, demands.Policy.mode)
 }

@@ -10,61 +10,60 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/execute"
-	"github.com/sluice/sluice/internal/controls"
 	"github.com/sluice/sluice/internal/device/sim"
 	"github.com/sluice/sluice/internal/size"
 )
 
-func discreteJob(t *testing.T, path string, options ...Option) Demands {
-	job := jobFor(t, folderOf("gqa"), options...)
-	job.Lane = must(execute.Compile(open(t, path), sim.New(t, sim.Config{}), execute.Options{Context: 128}))
-	return job
+func discreteDemands(t *testing.T, path string, options ...Option) Demands {
+	demands := demandsFor(t, folderOf("gqa"), options...)
+	demands.Lane = must(execute.Compile(open(t, path), sim.New(t, sim.Config{}), execute.Options{Context: 128}))
+	return demands
 }
 
 // The device has exactly what the plan says, so a plan that leaves something out cannot start.
 func TestEveryPairOfBudgetsGetsAPlanThatFitsADiscreteDevice(t *testing.T) {
 	r := rand.New(rand.NewPCG(5, 6))
 	for _, path := range []string{folderOf("gqa"), packOf(t, "gqa"), filepath.Join("../testdata", "families", "mixtral")} {
-		job := discreteJob(t, path)
+		demands := discreteDemands(t, path)
 		for _, options := range [][]Option{{}, {WithMode(Resident)}, {WithMode(Host)}, {WithHostBudget(0)}, {WithHostBudget(70_000), WithDeviceDepth(2)}} {
-			job.Policy, job.Budget, job.DeviceSpare = must(NewPolicy(options...)), math.MaxInt64, 1
-			_, err := Choose(job)
+			demands.Policy, demands.Budget, demands.DeviceSpare = must(NewPolicy(options...)), math.MaxInt64, 1
+			_, err := Choose(demands)
 			short, ok := errors.AsType[*execute.MemoryError](err)
 			if !ok {
 				t.Fatalf("a device of one byte gave %v", err)
 			}
 			for extra := int64(0); extra < 8*size.MiB; extra += 2*extra + r.Int64N(6*extra+80_000) {
-				job.Budget, job.DeviceSpare = math.MaxInt64, short.Needed+extra
-				job.Budget = must(job.Minimum()) + r.Int64N(1<<r.IntN(24))
-				job.Rows, job.Speeds = someRows[r.IntN(len(someRows))], []*Speeds{nil, &slowDisk, &fastDisk}[r.IntN(3)]
-				p := must(Choose(job))
-				if mode := job.policy().mode(); p.Bytes() > job.Budget || p.Device.Bytes() > job.DeviceSpare || p.Device.Minimum != short.Needed ||
-					p.keptInHost() > controls.Or(job.policy().HostBudget, math.MaxInt64) || mode != "" && p.Mode != mode {
-					t.Fatalf("budgets of %d and %d gave %s mode, %v and %+v", job.Budget, job.DeviceSpare, p.Mode, p.Uses, p.Device)
+				demands.Budget, demands.DeviceSpare = math.MaxInt64, short.Needed+extra
+				demands.Budget = must(demands.Minimum()) + r.Int64N(1<<r.IntN(24))
+				demands.Rows, demands.Speeds = someRows[r.IntN(len(someRows))], []*Speeds{nil, &slowDisk, &fastDisk}[r.IntN(3)]
+				p := must(Choose(demands))
+				if mode := demands.Policy.mode; p.Bytes() > demands.Budget || p.Device.Bytes() > demands.DeviceSpare || p.Device.Minimum != short.Needed ||
+					p.keptInHost() > demands.Policy.hostBudget.or(math.MaxInt64) || mode != "" && p.Mode != mode {
+					t.Fatalf("budgets of %d and %d gave %s mode, %v and %+v", demands.Budget, demands.DeviceSpare, p.Mode, p.Uses, p.Device)
 				}
 				d := sim.New(t, sim.Config{Memory: p.Device.Bytes(), Pinned: p.pinnedBytes})
-				store, runner, err := Start(t.Context(), d, must(Adopt(&(*p), job)), func() {})
+				store, runner, err := Start(t.Context(), d, must(Adopt(p, demands)), func() {})
 				if err != nil {
 					t.Fatal(err)
 				}
-				if err := errors.Join(runner.Close(), store.Close()); err != nil || p.pinnedBytes+p.RowBytes+execute.Total(job.Fixed) > p.Bytes() {
+				if err := errors.Join(runner.Close(), store.Close()); err != nil || p.pinnedBytes+p.RowBytes+execute.Total(demands.Fixed) > p.Bytes() {
 					t.Fatalf("%v, with %d bytes pinned of %v", err, p.pinnedBytes, p.Uses)
 				}
-				checkRoundTrip(t, job, p)
+				checkRoundTrip(t, demands, p)
 			}
 		}
 	}
 }
 
 func TestWhatADiscreteDeviceCannotHoldStaysInHostMemoryAndThenOnDisk(t *testing.T) {
-	job := discreteJob(t, folderOf("gqa"))
-	job.Rows = Rows{Count: 1, Prompt: 10, Output: 1}
-	whole := must(Choose(job))
-	weights := whole.holding().pinned
-	job.DeviceSpare = whole.Device.Bytes() - weights/4
-	host := must(Choose(job))
-	job.Policy = must(NewPolicy(WithHostBudget(host.keptInHost() / 2)))
-	disk := must(Choose(job))
+	demands := discreteDemands(t, folderOf("gqa"))
+	demands.Rows = Rows{Count: 1, Prompt: 10, Output: 1}
+	whole := must(Choose(demands))
+	weights := whole.unitMemory().pinned
+	demands.DeviceSpare = whole.Device.Bytes() - weights/4
+	host := must(Choose(demands))
+	demands.Policy = must(NewPolicy(WithHostBudget(host.keptInHost() / 2)))
+	disk := must(Choose(demands))
 	if whole.Mode != Resident || host.Mode != Host || disk.Mode != Stream || len(placed(disk, Cached)) == 0 || host.ReadBytes > 0 || host.Device.UploadBytes == 0 {
 		t.Errorf("the plans have %v, %v and %v", whole.Units, host.Units, disk.Units)
 	}
@@ -75,26 +74,26 @@ func TestWhatADiscreteDeviceCannotHoldStaysInHostMemoryAndThenOnDisk(t *testing.
 			t.Errorf("%+v", tensor)
 		}
 	}
-	if _, err := Adopt(&whole.Plan, jobFor(t, folderOf("gqa"))); faultOf(err) != Mismatch {
+	if _, err := Adopt(whole, demandsFor(t, folderOf("gqa"))); faultOf(err) != Mismatch {
 		t.Errorf("its plan on the CPU gave %v", err)
 	}
 }
 
 func TestASlowerBusGetsALargerWave(t *testing.T) {
-	job, speeds := discreteJob(t, folderOf("gqa"), WithMode(Host)), fastDisk
-	job.Speeds = &speeds
-	fast := must(Choose(job))
+	demands, speeds := discreteDemands(t, folderOf("gqa"), WithMode(Host)), fastDisk
+	demands.Speeds = &speeds
+	fast := must(Choose(demands))
 	speeds.Bus = 1e7
-	if slow := must(Choose(job)); slow.Shape.Tokens <= fast.Shape.Tokens || slow.Forecast.Limit != Bus || fast.Forecast.Limit != Compute {
+	if slow := must(Choose(demands)); slow.Shape.Tokens <= fast.Shape.Tokens || slow.Forecast.Limit != Bus || fast.Forecast.Limit != Compute {
 		t.Errorf("a slow bus gives %+v and %+v; a fast one %+v and %+v", slow.Shape, slow.Forecast, fast.Shape, fast.Forecast)
 	}
 }
 
 func TestProbesFindTheSpeedsOfADiscreteDevice(t *testing.T) {
-	job := discreteJob(t, folderOf("gqa"))
+	demands := discreteDemands(t, folderOf("gqa"))
 	synctest.Test(t, func(t *testing.T) {
 		d := sim.New(t, sim.Config{Bandwidth: 1e9, Arithmetic: 2e9})
-		bus, speed := must(probeBus(d, size.MiB)), must(job.Lane.Probe(d, size.MiB, 4*time.Millisecond))
+		bus, speed := must(probeBus(d, size.MiB)), must(demands.Lane.Probe(d, size.MiB, 4*time.Millisecond))
 		if math.Abs(bus/1e9-1) > 0.01 || math.Abs(speed.PerToken/1e-9-1) > 0.01 || d.Stats().Peak > 2*size.MiB {
 			t.Errorf("the bus has %v, and the device %+v in %d bytes", bus, speed, d.Stats().Peak)
 		}

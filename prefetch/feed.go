@@ -1,77 +1,45 @@
 package prefetch
 
 import (
-	"sync/atomic"
+	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/pipeline"
 )
 
-// A feed is the end of the weight path. It gives units to the runner, which
-// queues work far ahead of the device, and it tells a wait that the device can
-// hide from one that leaves the device idle.
+// A feed is the end of the weight path, and an [execute.Feed]. It gives units to the
+// runner, which queues work far ahead of the device, and it tells a wait that the device
+// can hide from one that leaves the device idle.
 type feed struct {
-	store   *Store
-	stage   *pipeline.Stage // execute
-	counts  *counts
-	tickets *pipeline.Chan[Ticket]
-	arrived chan struct{} // has a token for each ticket that is sent, or about to be
-	cache   *lender       // nil unless the KV cache spills
+	store      *Store
+	stage      *pipeline.Stage // It is the stage "execute".
+	deliveries *pipeline.Chan[delivery]
+	arrived    chan struct{} // It has a token for each delivery that is sent, or about to be.
+	spillStage *spillStage   // It is nil unless the KV cache spills.
 
-	inUse    chan use      // the units that the device has yet to finish
-	idle     chan struct{} // gets a token when inUse becomes empty
-	finished time.Time     // when the device last finished one
+	inUse    chan unitInUse // It lists the units that the device has yet to finish.
+	idle     chan struct{}  // It gets a token when inUse becomes empty.
+	finished time.Time      // This is when the device last finished a unit.
 }
 
-type use struct {
-	ticket Ticket // zero if the unit is pinned
-	since  time.Time
+type unitInUse struct {
+	delivery delivery // It is zero if the unit is pinned.
+	since    time.Time
 }
 
 func newFeed(store *Store) *feed {
 	return &feed{
-		store: store, counts: &store.counts, arrived: make(chan struct{}, store.plan.DeviceDepth+1),
-		inUse: make(chan use, len(store.units)), idle: make(chan struct{}, 1),
+		store:   store,
+		arrived: make(chan struct{}, store.plan.DeviceDepth+1),
+		inUse:   make(chan unitInUse, len(store.units)),
+		idle:    make(chan struct{}, 1),
 	}
 }
 
-// Begin implements [execute.Feed].
-func (f *feed) Begin(s *pipeline.Stage, r *execute.Runner, wave *execute.Wave) error {
-	f.stage = s
-	if f.store.bank != nil {
-		r.Bank = f.store.bank
-	}
-	if f.cache == nil {
-		return nil
-	}
-	f.cache.stage = s
-	r.Spill = f.cache
-	return f.cache.waves.Send(s, wave)
-}
-
-// Counts is how well the weights have kept ahead of the device.
-type Counts struct {
-	Hits      int64 // These units were there when the device needed them.
-	Stalls    int64 // It waited for these.
-	Evictions int64 // These left a slot.
-	// Stalled is the length of the stalls, waits for a spilled KV cache included.
-	Stalled time.Duration
-	// Uploading is how much longer a discrete device waited for units that were on the bus.
-	Uploading time.Duration
-}
-
-type counts struct{ Hits, Stalls, Evictions, Stalled, Uploading atomic.Int64 }
-
-// Counts may be called at any time.
-func (s *Store) Counts() Counts {
-	c := &s.counts
-	return Counts{
-		Hits: c.Hits.Load(), Stalls: c.Stalls.Load(), Evictions: c.Evictions.Load(),
-		Stalled: time.Duration(c.Stalled.Load()), Uploading: time.Duration(c.Uploading.Load()),
-	}
-}
-
+// notify puts a token in a channel, unless that is full.
 func notify(c chan struct{}) {
 	select {
 	case c <- struct{}{}:
@@ -79,55 +47,96 @@ func notify(c chan struct{}) {
 	}
 }
 
-func (f *feed) Gather(tokens []int32, dst []byte) error {
-	return f.stage.Idle(func() error { return f.store.Gather(f.stage.Context(), tokens, dst) })
+// await takes a token from a channel, or finds it closed.
+func await(ctx context.Context, c <-chan struct{}) error {
+	select {
+	case <-c:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
-func (f *feed) Acquire(unit int) (lease execute.Lease, err error) {
-	var ticket Ticket
-	if lease.Buffer, lease.Repacked = f.store.Pinned(unit); lease.Repacked {
-		f.counts.Hits.Add(1)
-	} else {
-		if ticket, err = f.await(); err != nil {
-			return lease, err
+// awaitIdle is await, with the stage counted as starved.
+func awaitIdle(s *pipeline.Stage, c <-chan struct{}) error {
+	return s.Idle(func() error { return await(s.Context(), c) })
+}
+
+// Begin holds the first pass back until preloading has ended. That wait is no stall.
+func (f *feed) Begin(s *pipeline.Stage, r *execute.Runner, wave *execute.Wave) error {
+	if f.stage == nil {
+		if f.store.runner != nil && r != f.store.runner {
+			return errors.New("the runner and the store are not from one call of prefetch.Start")
 		}
-		if lease, err = ticket.Demand(); err != nil {
-			return lease, err
+		if err := awaitIdle(s, f.store.preloaded); err != nil {
+			return err
 		}
+		f.stage = s
 	}
-	f.inUse <- use{ticket, time.Now()}
+	if f.spillStage == nil {
+		return nil
+	}
+	return f.spillStage.waves.Send(s, wave)
+}
+
+func (f *feed) Gather(tokens []int32, dst []byte) error {
+	return f.stage.Idle(func() error { return f.store.embeddings.gather(f.stage.Context(), tokens, dst) })
+}
+
+func (f *feed) Route(experts []int) { f.store.bank.route(experts) }
+
+func (f *feed) Expert() (execute.Lease, error) { return f.store.bank.next(f.stage) }
+
+func (f *feed) Layer(drain func() error) (execute.Lease, error) {
+	return f.spillStage.next(f.stage, drain)
+}
+
+func (f *feed) Acquire(unit int) (execute.Lease, error) {
+	if buffer, pinned := f.store.pinned(unit); pinned {
+		f.store.counts.hits.Add(1)
+		f.inUse <- unitInUse{since: time.Now()}
+		return execute.Lease{Buffer: buffer, Repacked: true, Done: f}, nil
+	}
+	d, err := f.next()
+	if err == nil && d.unit != unit {
+		err = fmt.Errorf("%s was asked for out of turn", f.store.describe(unit))
+	}
+	if err == nil {
+		err = d.err
+	}
+	if err != nil {
+		d.Release()
+		return execute.Lease{}, err
+	}
+	f.inUse <- unitInUse{delivery: d, since: time.Now()}
+	lease := d.lease()
 	lease.Done = f
 	return lease, nil
 }
 
-// await takes the next ticket. Only a wait with the device idle is a stall, and
+// next takes the next delivery. Only a wait with the device idle is a stall, and
 // counts as starving.
-func (f *feed) await() (Ticket, error) {
+func (f *feed) next() (delivery, error) {
+	counts := &f.store.counts
 	if f.arrivesInTime() {
-		f.counts.Hits.Add(1)
+		counts.hits.Add(1)
 	} else {
 		start := time.Now()
-		_ = f.stage.Idle(func() error { // Recv reports a cancel
-			select {
-			case <-f.arrived:
-			case <-f.stage.Context().Done():
-			}
-			return nil
-		})
-		f.counts.Stalls.Add(1)
-		f.counts.Stalled.Add(int64(time.Since(start)))
+		_ = awaitIdle(f.stage, f.arrived) // Recv reports a cancel.
+		counts.stalls.Add(1)
+		counts.stalled.Add(int64(time.Since(start)))
 	}
-	ticket, _, err := f.tickets.Recv(f.stage) // only close lets it end
-	return ticket, err
+	d, _, err := f.deliveries.Recv(f.stage) // The channel is closed only after End.
+	return d, err
 }
 
-// arrivesInTime waits for a ticket for as long as the device has work.
+// arrivesInTime waits for a delivery for as long as the device has work.
 func (f *feed) arrivesInTime() bool {
 	for len(f.inUse) > 0 || len(f.arrived) > 0 {
 		select {
 		case <-f.arrived:
 			return true
-		case <-f.idle: // a cancel soon leads here
+		case <-f.idle: // A cancel soon leads here.
 		}
 	}
 	return false
@@ -135,28 +144,44 @@ func (f *feed) arrivesInTime() bool {
 
 // Complete is called as the device finishes each unit, in order.
 func (f *feed) Complete(error) {
-	if u := <-f.inUse; u.ticket != (Ticket{}) {
+	used := <-f.inUse
+	if d := used.delivery; d.slot != nil || d.deviceSlot != nil {
 		// A discrete device waits for an upload by itself, from when it has the work and nothing before it.
-		f.counts.Uploading.Add(int64(min(u.ticket.Late(u.since), u.ticket.Late(f.finished))))
-		u.ticket.Release()
-		f.counts.Evictions.Add(1)
+		waited := min(d.lateness(used.since), d.lateness(f.finished))
+		f.store.counts.uploading.Add(int64(waited))
+		d.Release()
+		f.store.counts.evictions.Add(1)
 	}
-	if f.finished = time.Now(); len(f.inUse) == 0 {
+	f.finished = time.Now()
+	if len(f.inUse) == 0 {
 		notify(f.idle)
 	}
 }
 
 // End ends the weight path, and gives back what it read for a pass that will not come.
 func (f *feed) End(s *pipeline.Stage) error {
-	if f.cache != nil {
-		f.cache.waves.Close()
-	}
 	f.store.ending.Store(true)
+	close(f.store.embeddings.requests)
+	if f.store.bank != nil {
+		close(f.store.bank.reads)
+	}
+	if f.spillStage != nil {
+		f.spillStage.waves.Close()
+	}
 	for {
-		ticket, ok, err := f.tickets.Recv(s)
+		d, ok, err := f.deliveries.Recv(s)
 		if !ok {
 			return err
 		}
-		ticket.Release()
+		d.Release()
 	}
 }
+
+// A brokenFeed ends a chain whose stages are out of order. It waits for the run to fail of that.
+type brokenFeed struct{ execute.Feed }
+
+func (b brokenFeed) Begin(s *pipeline.Stage, _ *execute.Runner, _ *execute.Wave) error {
+	return b.End(s)
+}
+
+func (brokenFeed) End(s *pipeline.Stage) error { return awaitIdle(s, nil) }

@@ -5,29 +5,21 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/execute"
-	"github.com/sluice/sluice/internal/controls"
 )
 
 // A filler spends what a draft leaves of the budgets.
 type filler struct {
 	*Plan
-	job    *Demands
-	needs  execute.Needs
-	wanted int // the pages that keep the wave full
+	demands     *Demands
+	needs       execute.Needs
+	wantedPages int // This many keep the wave full.
 }
 
 // fill spends a draft's room on the KV cache and then on weights. It reports
 // whether the plan fits.
-func (p *Plan) fill(job *Demands, keep Placement) bool {
-	rows := job.Rows
-	// One more than are decoding, for the prompt that the last wave cut.
-	inFlight := min(decodingOf(rows, p.Shape.Tokens)*1.1+1, float64(p.Shape.Sequences))
-	most := p.Shape.Sequences * job.contextPages()
-	if rows.Scored {
-		// Only the rows at the two ends of a wave outlast it, and each has all its pages.
-		inFlight, most = math.Ceil(inFlight), 2*job.contextPages()+int(min(int64(p.Shape.Tokens), rows.Count))+pagesFor(float64(p.Shape.Tokens))
-	}
-	f := filler{p, job, p.pass.Needs(p.Shape), pagesFor(rows.Shared) + int(inFlight*pagesOf(rows)) + 1}
+func (p *Plan) fill(demands *Demands, keep Placement) bool {
+	wanted, most := p.usefulPages(demands)
+	f := filler{Plan: p, demands: demands, needs: p.pass.Needs(p.Shape), wantedPages: wanted}
 	allowed, ok := f.fillDevice(keep)
 	if !ok {
 		return false
@@ -40,81 +32,121 @@ func (p *Plan) fill(job *Demands, keep Placement) bool {
 	// What is left can go to rows that turn out longer than the sample's. On the CPU a
 	// page that is never used is never resident, but elsewhere it takes its room.
 	if p.Spill || p.discrete() {
-		most = min(most, 2*f.wanted)
+		most = min(most, 2*wanted)
 	}
 	streams := slices.ContainsFunc(p.Units, func(u Unit) bool { return u.Placement == Streamed })
-	return f.grow(most) && f.rooms().fit() && (!streams || !job.policy().keepsAll())
+	return f.growKV(most) && f.headroom().fits() && (!streams || !demands.Policy.keepsAll())
 }
 
-// pagesOf is the number that a row has to itself when it ends.
-func pagesOf(r Rows) float64 { return float64(pagesFor(workOf(r))) + 0.25 }
+// usefulPages returns the pages that keep the wave full, and the most that its rows could use.
+func (p *Plan) usefulPages(demands *Demands) (wanted, most int) {
+	rows, tokens := demands.Rows, p.Shape.Tokens
+	// One more row is in flight than are decoding, for the prompt that the last wave cut.
+	inFlight := min(rows.decoding(tokens)*1.1+1, float64(p.Shape.Sequences))
+	most = p.Shape.Sequences * demands.contextPages()
+	if rows.Scored {
+		// Only the rows at the two ends of a wave outlast it, and each has all its pages.
+		inFlight = math.Ceil(inFlight)
+		most = 2*demands.contextPages() + int(min(int64(tokens), rows.Count)) + pagesFor(float64(tokens))
+	}
+	return pagesFor(rows.Shared) + int(inFlight*rows.pages()) + 1, most
+}
 
-func (f *filler) rooms() rooms { return f.account(f.job, f.needs) }
+func (f *filler) headroom() headroom { return f.account(f.demands, f.needs) }
 
 // spare is the device's room once the KV cache is as large as is wanted.
 func (f *filler) spare() int64 {
-	return f.rooms().device - int64(max(0, f.wanted-f.Pages))*f.pageBytes(f.needs).device
+	return f.headroom().device - int64(max(0, f.wantedPages-f.Pages))*f.pageBytes(f.needs).device
 }
 
-// grow takes the KV cache as near to so many pages as there is room for, if the plan fits at all.
-func (f *filler) grow(to int) bool {
-	room, page := f.rooms(), f.pageBytes(f.needs)
+// growKV takes the KV cache as near to so many pages as there is room for, if the plan fits at all.
+func (f *filler) growKV(to int) bool {
+	room, page := f.headroom(), f.pageBytes(f.needs)
 	f.Pages += int(max(0, min(int64(to-f.Pages), room.device/page.device, room.pinned/max(page.host, 1))))
-	return room.fit()
+	return room.fits()
 }
 
 // fillDevice keeps units and experts, and returns how much more the policy would let stay.
 func (f *filler) fillDevice(keep Placement) (allowed int64, ok bool) {
-	policy, sizer := f.job.policy(), f.sizer
-	allowed, all := controls.Or(policy.HostBudget, math.MaxInt64), policy.keepsAll()
-	if f.discrete() {
-		if allowed, all = math.MaxInt64, policy.mode() == Resident; policy.Direct() || policy.mode() == Host {
-			allowed = 0
-		}
-	}
-	// A bank first gets a second slot, so that its reads overlap, and then more with up to half of what is left.
-	reader := int64(sizer.reader.staging + sizer.reader.landing)
+	allowed, all := f.deviceAllowance()
 	if f.Bank != nil {
-		room := f.rooms()
-		more := min(room.device, room.pinned) / (sizer.slot + reader)
-		if f.Bank = sizer.plan(min(usualScratch, 1+max(min(more, 1), more/2))); all {
-			f.Bank = sizer.plan(math.MaxInt64)
-		}
+		f.startBank(all)
 	}
 	// Keeping everything frees the slots, so it may fit where nearly everything does not.
-	if f.place(allowed, keep); !all && f.spare() < 0 {
-		if f.place(0, keep); !f.grow(f.wanted) {
+	f.place(allowed, keep)
+	if !all && f.spare() < 0 {
+		f.place(0, keep)
+		if !f.growKV(f.wantedPages) {
 			return 0, false
 		}
-		f.place(min(f.rooms().device, allowed), keep)
+		f.place(min(f.headroom().device, allowed), keep)
 	}
-	h := f.holding()
-	allowed -= h.pinned + h.cached
-	if before := f.Bank; before != nil {
-		room := min(f.spare(), allowed) - int64(bankReaders-readersOf(before))*reader
-		if f.Bank = sizer.plan(int64(before.Slots) + max(0, room)/sizer.slot); f.rooms().pinned < 0 {
-			f.Bank.Scratch, f.Bank.Chunk = before.Scratch, before.Chunk // more readers do not fit
-		}
-		was, is := sizer.bytes(before), sizer.bytes(f.Bank)
-		allowed -= is.device + is.host - was.device - was.host
+	memory := f.unitMemory()
+	allowed -= memory.pinned + memory.cached
+	if f.Bank != nil {
+		allowed -= f.growBank(allowed)
 	}
 	return allowed, true
 }
 
+// deviceAllowance returns the bytes of weights that the policy lets stay within the
+// device's budget, and whether all of them must.
+func (f *filler) deviceAllowance() (allowed int64, all bool) {
+	policy := f.demands.Policy
+	switch {
+	case !f.discrete():
+		return policy.hostBudget.or(math.MaxInt64), policy.keepsAll()
+	case policy.direct() || policy.mode == Host:
+		return 0, false
+	}
+	return math.MaxInt64, policy.mode == Resident
+}
+
+// readerBytes is what one more reader of experts takes.
+func (f *filler) readerBytes() int64 {
+	return int64(f.sizer.reader.staging + f.sizer.reader.packedBuffer)
+}
+
+// startBank gives the bank a second slot, so that its reads overlap, and then more with
+// up to half of what is left.
+func (f *filler) startBank(all bool) {
+	if all {
+		f.Bank = f.sizer.plan(math.MaxInt64)
+		return
+	}
+	room := f.headroom()
+	more := min(room.device, room.pinned) / (f.sizer.slot + f.readerBytes())
+	f.Bank = f.sizer.plan(min(usualScratch, 1+max(min(more, 1), more/2)))
+}
+
+// growBank gives the bank what is spare, up to the allowed bytes, and returns how much it took.
+func (f *filler) growBank(allowed int64) int64 {
+	before := f.Bank
+	room := min(f.spare(), allowed) - int64(bankReaders-before.readers())*f.readerBytes()
+	f.Bank = f.sizer.plan(int64(before.Slots) + max(0, room)/f.sizer.slot)
+	if f.headroom().pinned < 0 { // More readers do not fit.
+		f.Bank.Scratch, f.Bank.Chunk = before.Scratch, before.Chunk
+	}
+	was, is := f.sizer.bytes(before), f.sizer.bytes(f.Bank)
+	return is.device + is.host - was.device - was.host
+}
+
 // fillHost keeps in host memory what a discrete device has no room for.
 func (f *filler) fillHost() {
-	policy := f.job.policy()
-	if policy.mode() == Host {
+	policy := f.demands.Policy
+	if policy.mode == Host {
 		f.spread(math.MaxInt64, Cached)
 		f.sizer.cache(f.Bank, math.MaxInt64)
 	}
-	if f.grow(f.wanted); policy.Direct() {
+	f.growKV(f.wantedPages)
+	if policy.direct() {
 		return
 	}
 	// The table comes first: its rows are small reads, which the device would wait for.
-	if f.keepTable(f.rooms().host / 2); policy.mode() != Host {
+	f.keepTable(f.headroom().host / 2)
+	if policy.mode != Host {
 		room := func() int64 {
-			return min(f.rooms().pinned, controls.Or(policy.HostBudget, math.MaxInt64)-f.keptInHost())
+			return min(f.headroom().pinned, policy.hostBudget.or(math.MaxInt64)-f.keptInHost())
 		}
 		f.spread(room(), Cached)
 		f.sizer.cache(f.Bank, room())
@@ -123,9 +155,12 @@ func (f *filler) fillHost() {
 
 // keepTable keeps rows of the embedding table, which are otherwise read between passes, when the device is idle.
 func (f *filler) keepTable(room int64) {
-	if table, rows := f.pass.Table(), f.job.Rows; !f.pinsTable() {
-		f.TableRows = int(min(max(room, 0)/tableRowBytes(table), int64(table.Shape[0]), int64(float64(rows.Count)*workOf(rows))))
+	if f.pinsTable() {
+		return
 	}
+	table, rows := f.pass.Table(), f.demands.Rows
+	tokens := int64(float64(rows.Count) * rows.computedTokens())
+	f.TableRows = int(min(max(room, 0)/tableRowBytes(table), int64(table.Shape[0]), tokens))
 }
 
 // place keeps up to room bytes of units, and streams the rest.
@@ -159,8 +194,10 @@ func (p *Plan) spread(room int64, keep Placement) {
 		share := float64(room) / float64(all)
 		for i := range p.Units {
 			bytes := cost(i)
-			if seen += bytes; bytes > 0 && kept+bytes <= room && float64(kept+bytes/2) <= share*float64(seen) {
-				p.Units[i].Placement, kept = keep, kept+bytes
+			seen += bytes
+			if bytes > 0 && kept+bytes <= room && float64(kept+bytes/2) <= share*float64(seen) {
+				p.Units[i].Placement = keep
+				kept += bytes
 			}
 		}
 		room -= kept

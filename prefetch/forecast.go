@@ -1,6 +1,11 @@
 package prefetch
 
-import "github.com/sluice/sluice/execute"
+import (
+	"math"
+
+	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/internal/device"
+)
 
 // A Forecast is how a plan should perform, if every row generates as many tokens
 // as it may.
@@ -8,39 +13,226 @@ type Forecast struct {
 	Seconds         float64 `json:"seconds"`
 	TokensPerSecond float64 `json:"tokens_per_second"`
 	Limit           Limit   `json:"limit"`
-	Waiting         float64 `json:"waiting"`    // the share of the time that is spent waiting for the disk or the bus
-	Wave            int     `json:"wave"`       // the tokens in a typical pass
-	BreakEven       int     `json:"break_even"` // the tokens whose arithmetic takes as long as their weights' coming
-	Rows            Rows    `json:"rows"`
-	Speeds          Speeds  `json:"speeds"`
+	// Waiting is the share of the time that is spent waiting for the disk or the bus.
+	Waiting float64 `json:"waiting"`
+	// Wave is the number of tokens in a typical pass.
+	Wave int `json:"wave"`
+	// BreakEven is the number of tokens whose arithmetic takes as long as their weights take to come.
+	BreakEven int    `json:"break_even"`
+	Rows      Rows   `json:"rows"`
+	Speeds    Speeds `json:"speeds"`
 }
 
 // A Limit is what holds a job back.
 type Limit string
 
-// The limits.
+// These are the limits.
 const (
 	Compute Limit = "compute"
 	Disk    Limit = "disk"
-	Bus     Limit = "bus" // between the host and a discrete device
+	Bus     Limit = "bus" // It joins the host to a discrete device.
 )
 
-// Speeds is what a probe found.
-type Speeds struct {
-	Device execute.Speed `json:"device"`
-	Disk   float64       `json:"disk_bytes_per_second"`
-	Unpack float64       `json:"unpacked_bytes_per_second"`      // on one thread; 0 unless the checkpoint is a pack
-	Bus    float64       `json:"bus_bytes_per_second,omitempty"` // to a discrete device
+// These stand in when everything fits, and only their ratios matter.
+var (
+	typicalSpeeds    = Speeds{Device: execute.Speed{PerPass: 1e-10, PerToken: 1.2e-11}, Disk: 5e8, Unpack: 1e9}
+	typicalGPUSpeeds = Speeds{Device: execute.Speed{PerPass: 8e-13, PerToken: 5e-15}, Disk: 3e9, Unpack: 1e9, Bus: 2.5e10}
+)
+
+// A passCost is what one pass asks of the units that the same tokens go through: their
+// number of weights, and the bytes that are moved.
+type passCost struct{ values, read, uploaded, unpacked float64 }
+
+// A forecaster adds up the time of a job's passes.
+type forecaster struct {
+	*Plan
+	demands *Demands
+	speeds  Speeds
+
+	body, head                   passCost // Every token goes through the body.
+	expertsRead, expertsUploaded float64  // These are the bytes of a pass that takes every expert.
+	page                         float64  // These are the bytes of a page of the KV cache.
+	attention                    float64  // These are the seconds for a token.
+	perUpload                    float64  // These are the seconds for a byte.
+
+	seconds float64
+	waiting float64 // The device is idle for this part of seconds.
+	forBus  float64 // This part of waiting is for the bus rather than the disk.
 }
 
-// Rows describes the input. The lengths are means, in tokens.
-type Rows struct {
-	Count  int64   `json:"count"`
-	Prompt float64 `json:"prompt"`
-	Shared float64 `json:"shared"` // the part of Prompt that is computed once for all rows
-	Output float64 `json:"output"`
-	Bytes  float64 `json:"bytes"` // of a row of the input
-	Heap   float64 `json:"heap"`  // the bytes that a row takes while it is in flight
-	// Scored says that every token needs logits, and that none is generated.
-	Scored bool `json:"scored,omitempty"`
+func newForecaster(p *Plan, demands *Demands, speeds Speeds) *forecaster {
+	f := &forecaster{Plan: p, demands: demands, speeds: speeds}
+	for i, planned := range p.Units {
+		u, cost := &p.pass.Units[i], &f.head
+		if u.EveryToken {
+			cost = &f.body
+		}
+		if planned.Placement == Streamed {
+			cost.read += float64(u.Stored)
+		}
+		if planned.Placement != Pinned {
+			cost.uploaded += float64(payloadBytes(u))
+		}
+		if planned.Placement != Pinned && u.Packed() && !p.discrete() {
+			cost.unpacked += float64(u.Size)
+		}
+	}
+	lane, rows := demands.Lane, demands.Rows
+	everyToken, sampled := lane.MatrixValues()
+	f.body.values, f.head.values = float64(everyToken), float64(sampled)
+	read, uploaded := p.sizer.missing(p.Bank)
+	f.expertsRead, f.expertsUploaded = float64(read), float64(uploaded)
+	for _, bytes := range lane.LayerPages() {
+		f.page += float64(bytes)
+	}
+	// Attention runs at about half the rate of a float32 product.
+	meanContext := rows.Shared + rows.computedTokens()/2
+	f.attention = 2 * float64(lane.AttentionValues()*lane.Operand().PerWord()) * meanContext * speeds.Device.PerToken
+	if p.discrete() && speeds.Bus > 0 {
+		f.perUpload = 1 / speeds.Bus
+	}
+	return f
+}
+
+// forecast models a job as full waves followed by a tail, in which no rows are
+// left to admit and the last ones finish.
+func (p *Plan) forecast(demands *Demands, speeds Speeds) Forecast {
+	rows := demands.Rows
+	count, computed := float64(max(rows.Count, 1)), rows.computedTokens()
+	wave := float64(p.Shape.Tokens)
+	if rows.Scored {
+		wave = float64(p.Shape.Sequences)
+	}
+	held := max(1, min(float64(p.Shape.Sequences), float64(p.Pages-pagesFor(rows.Shared))/rows.pages()))
+	if held < count {
+		wave = min(wave, held*computed/rows.Output)
+	}
+	inFlight := min(held, max(1, rows.decoding(p.Shape.Tokens)))
+	// Rows that began together end together; rows that came one by one thin out.
+	spread := min(1, inFlight*(computed-rows.Output+1)/wave/rows.Output)
+	tail := inFlight * (1 - spread/2)
+	tailPasses := rows.Output - 1
+	tokens := count*computed + rows.Shared - tail*tailPasses
+	wave = min(wave, tokens)
+	samples := count*rows.Output - tail*tailPasses
+	rowTokens := rows.Prompt + rows.Output
+	if rows.Scored {
+		samples = tokens
+		rowTokens = rows.Prompt
+	}
+
+	f := newForecaster(p, demands, speeds)
+	f.addPasses(tokens/wave, wave, samples*wave/tokens)
+	f.addPasses(tailPasses, tail, tail)
+	return Forecast{
+		Seconds:         f.seconds,
+		TokensPerSecond: count * rowTokens / f.seconds,
+		Limit:           f.limit(),
+		Waiting:         f.waiting / f.seconds,
+		Wave:            int(wave),
+		BreakEven:       f.breakEven(),
+		Rows:            rows,
+		Speeds:          speeds,
+	}
+}
+
+// addPasses adds count passes of so many tokens, of which so many need logits.
+func (f *forecaster) addPasses(count, tokens, samples float64) {
+	body := f.body
+	f.addKV(&body, count, tokens, samples)
+	if f.Bank != nil {
+		f.addExperts(&body, count, tokens)
+	}
+	f.addUnits(body, count, tokens)
+	f.addUnits(f.head, count, samples)
+	f.seconds += count * tokens * f.attention
+}
+
+// addKV adds the time of reading the KV cache, and adds the moves of a spilled one to the body's.
+func (f *forecaster) addKV(body *passCost, count, tokens, samples float64) {
+	rows := f.demands.Rows
+	running := samples
+	if rows.Scored {
+		running = max(1, tokens/rows.computedTokens())
+	}
+	live := running*float64(pagesFor(rows.computedTokens()-rows.Output/2)) + float64(pagesFor(rows.Shared))
+	if f.discrete() { // A GPU's attention is bound by reading the pages, of 16-bit values.
+		f.seconds += count * live * f.page / 2 * f.speeds.Device.PerPass
+	}
+	if !f.Spill {
+		return
+	}
+	// A pass reads every live page and writes those it changes, in pieces too small for the disk's full speed.
+	const scattering = 2
+	fresh := (tokens - running) / device.PageTokens
+	if !f.SpillToHost {
+		body.read += scattering * f.page * (live + running + 2*fresh)
+	}
+	// Downloads have the bus's other direction, and a scored row's fresh pages are all its live ones.
+	body.uploaded += f.page * live
+	if !rows.Scored {
+		body.uploaded += f.page * fresh
+	}
+}
+
+// addExperts allows for a pass reading, and going over, each expert that any of its tokens takes.
+func (f *forecaster) addExperts(body *passCost, count, tokens float64) {
+	routed := f.demands.Lane.Routed()
+	taken := 1 - math.Pow(1-routed, tokens)
+	read, uploaded := taken*f.expertsRead, taken*f.expertsUploaded
+	if f.Bank.Scratch > f.Bank.Chunk {
+		body.read += read
+		body.uploaded += uploaded
+	} else { // Nothing is read while an expert is in use.
+		reading, uploading := read/f.speeds.Disk, uploaded*f.perUpload
+		f.addWait(count*(reading+uploading), uploading > reading)
+	}
+	f.seconds += count * max(taken/routed-1, 0) * body.values * f.speeds.Device.PerPass
+}
+
+// addUnits adds the arithmetic of some units, and the part of their coming that it does not hide.
+func (f *forecaster) addUnits(cost passCost, count, tokens float64) {
+	s := f.speeds
+	compute := cost.values * (s.Device.PerPass + tokens*s.Device.PerToken)
+	if cost.unpacked > 0 && s.Unpack > 0 {
+		compute += cost.unpacked / s.Unpack / float64(f.demands.Threads)
+	}
+	f.seconds += count * compute
+	reading, uploading := cost.read/s.Disk, cost.uploaded*f.perUpload
+	coming := max(reading, uploading)
+	if f.Lookahead == 1 { // Filling the one slot and emptying it take turns.
+		coming = reading + uploading
+	}
+	if f.depth() > 1 {
+		coming = max(0, coming-compute)
+	}
+	f.addWait(count*coming, uploading > reading)
+}
+
+func (f *forecaster) addWait(seconds float64, forBus bool) {
+	f.seconds += seconds
+	f.waiting += seconds
+	if forBus {
+		f.forBus += seconds
+	}
+}
+
+func (f *forecaster) limit() Limit {
+	noticeable := f.waiting/f.seconds > 0.1
+	switch {
+	case noticeable && f.forBus > f.waiting/2:
+		return Bus
+	case noticeable:
+		return Disk
+	}
+	return Compute
+}
+
+func (f *forecaster) breakEven() int {
+	reading := (f.body.read + f.expertsRead) / f.speeds.Disk
+	uploading := (f.body.uploaded + f.expertsUploaded) * f.perUpload
+	if coming := max(reading, uploading); coming > 0 {
+		return int(coming / (f.body.values * f.speeds.Device.PerToken))
+	}
+	return 0
 }

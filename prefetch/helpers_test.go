@@ -3,6 +3,7 @@ package prefetch
 import (
 	"errors"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -24,7 +25,29 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-var processor device.Device = must(cpu.New(cpu.KernelSets()[0], 2))
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t testing.TB, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want an error with %q", err, want)
+	}
+}
+
+func startAndClose(t testing.TB, d device.Device, p *Plan) {
+	t.Helper()
+	store, runner, err := Start(t.Context(), d, p, nil)
+	check(t, err)
+	check(t, errors.Join(runner.Close(), store.Close()))
+}
+
+// processor has one thread. More would spin on the clock, which stands still in a synctest bubble.
+var processor = must(cpu.New(cpu.KernelSets()[0], 1))
 
 func folderOf(model string) string { return filepath.Join("../testdata", "models", model) }
 
@@ -48,11 +71,11 @@ func packOf(t testing.TB, model string) string {
 	return path
 }
 
-// jobFor returns a job with room for everything.
-func jobFor(t testing.TB, path string, options ...Option) Demands {
+// demandsFor returns demands with room for everything.
+func demandsFor(t testing.TB, path string, options ...Option) Demands {
 	t.Helper()
 	return Demands{
-		Lane:   must(execute.Compile(open(t, path), processor, execute.Options{Context: 200})),
+		Lane:   must(execute.Compile(open(t, path), processor, execute.Options{Context: 192})),
 		Policy: must(NewPolicy(options...)), Threads: 2, Budget: 256 * size.MiB,
 		Fixed: []execute.Use{{Name: "runtime", Bytes: size.MiB}}, RowBytes: 64 << 10,
 		Rows: Rows{Count: 500, Prompt: 60, Output: 20},

@@ -1,75 +1,59 @@
 package prefetch
 
 import (
+	"cmp"
+	"context"
+
 	"github.com/sluice/sluice/capture"
 	"github.com/sluice/sluice/execute"
 )
 
-// A Plan says how a job divides its memory. It round-trips through JSON. The
-// fields up to Units are the decisions; a job that is given the plan works out the rest again.
+// planVersion is the version of a Plan's JSON form.
+const planVersion = 1
+
+// A Plan says how a job divides its memory. It round-trips through JSON. The fields up
+// to Units are the decisions, from which [Adopt] works out the rest again.
 type Plan struct {
-	Version       int           `json:"version"`
-	Mode          Mode          `json:"mode"`
-	Shape         execute.Shape `json:"wave"`
-	Pages         int           `json:"kv_pages"`
-	Spill         bool          `json:"kv_spill"`                   // the KV cache is elsewhere, and passes through the device a layer at a time
-	SpillToHost   bool          `json:"kv_spill_to_host,omitempty"` // it is in host memory, and not on disk
-	Lookahead     int           `json:"lookahead"`
-	DeviceDepth   int           `json:"device_depth,omitempty"` // the slots on a discrete device; 0 for the CPU
-	QueueCapacity int           `json:"queue_capacity"`
-	RowBytes      int64         `json:"row_bytes"`            // for the rows between the reader and the sink
-	UnitBytes     int           `json:"unit_bytes"`           // the size to which the weights are cut
-	Bank          *BankPlan     `json:"bank,omitempty"`       // nil if the model has no experts
-	TableRows     int           `json:"table_rows,omitempty"` // of the embedding table, that stay once they have been read
-	Units         []Unit        `json:"units"`
+	Version int           `json:"version"`
+	Mode    Mode          `json:"mode"`
+	Shape   execute.Shape `json:"wave"`
+	Pages   int           `json:"kv_pages"`
+	// Spill says that the KV cache is elsewhere, and passes through the device a layer at a
+	// time. SpillToHost says that it is then in host memory, and not on disk.
+	Spill       bool `json:"kv_spill"`
+	SpillToHost bool `json:"kv_spill_to_host,omitempty"`
+	// Lookahead is the number of slots on the host, and DeviceDepth that on a discrete device.
+	Lookahead     int `json:"lookahead"`
+	DeviceDepth   int `json:"device_depth,omitempty"`
+	QueueCapacity int `json:"queue_capacity"`
+	// RowBytes is the memory for the rows between the reader and the sink.
+	RowBytes int64 `json:"row_bytes"`
+	// UnitBytes is the size to which the weights are cut.
+	UnitBytes int `json:"unit_bytes"`
+	// Bank is nil if the model has no experts.
+	Bank *BankPlan `json:"bank,omitempty"`
+	// TableRows is how many rows of the embedding table stay once they have been read.
+	TableRows int    `json:"table_rows,omitempty"`
+	Units     []Unit `json:"units"`
 
 	Budget    int64            `json:"budget"`
-	Minimum   int64            `json:"minimum"` // the smallest budget that works
+	Minimum   int64            `json:"minimum"` // This is the smallest budget that works.
 	Uses      []execute.Use    `json:"uses"`
-	Device    *DevicePlan      `json:"device,omitempty"` // nil for the CPU, whose memory is all in Uses
-	Disk      []execute.Use    `json:"disk"`             // the most that the job writes
+	Device    *DevicePlan      `json:"device,omitempty"` // It is nil for the CPU, whose memory is all in Uses.
+	Disk      []execute.Use    `json:"disk"`             // The job writes at most this.
 	ReadBytes int64            `json:"read_bytes_per_pass"`
 	Forecast  *Forecast        `json:"forecast,omitempty"`
 	Tensors   []Tensor         `json:"tensors,omitempty"`
-	Regions   []capture.Region `json:"regions,omitempty"` // the segments and seams of a pass
+	Regions   []capture.Region `json:"regions,omitempty"` // These are the segments and seams of a pass.
 
 	// [Choose] and [Adopt] set the rest, which binds the plan to a lane.
 	pass        *execute.Pass
 	sizer       *bankSizer
 	threads     int
 	scratchDir  string
-	pinnedBytes int64    // of the host, for a discrete device
-	chosenFor   *Demands // nil if it was adopted
-}
-
-// A DevicePlan is how a plan divides the memory of a discrete device.
-type DevicePlan struct {
-	Budget      int64         `json:"budget"`
-	Minimum     int64         `json:"minimum"`
-	Uses        []execute.Use `json:"uses"`
-	UploadBytes int64         `json:"upload_bytes_per_pass"` // of weights
-}
-
-// Bytes is the sum of the uses.
-func (d *DevicePlan) Bytes() int64 { return execute.Total(d.Uses) }
-
-// A Placement is where a unit stays between passes.
-type Placement string
-
-// The placements.
-const (
-	Pinned   Placement = "pinned"   // on the device
-	Cached   Placement = "cached"   // in host memory; unpacked or uploaded into a slot on every pass
-	Streamed Placement = "streamed" // on disk; read into a slot on every pass
-	Gathered Placement = "gathered" // an embedding table, whose rows are read as tokens need them
-	Banked   Placement = "banked"   // an expert
-)
-
-// A Unit is the weights that travel together.
-type Unit struct {
-	Name      string    `json:"name"`
-	Bytes     int       `json:"bytes"`
-	Placement Placement `json:"placement"`
+	deviceUses  []execute.Use // These count against the device's budget, on the CPU too.
+	pinnedBytes int64         // A discrete device pins this much of the host's memory.
+	chosenFor   *Demands      // It is nil if the plan was adopted.
 }
 
 // Bytes is the sum of the plan's uses.
@@ -78,32 +62,78 @@ func (p *Plan) Bytes() int64 { return execute.Total(p.Uses) }
 // DiskBytes is the sum of Disk.
 func (p *Plan) DiskBytes() int64 { return execute.Total(p.Disk) }
 
-// A BankPlan sizes a bank, in experts.
-type BankPlan struct {
-	Experts  int      `json:"experts"` // that the model has
-	Slots    int      `json:"slots"`
-	Scratch  int      `json:"scratch"` // the most that are held at once
-	Chunk    int      `json:"chunk"`   // that are claimed together
-	Eviction Eviction `json:"eviction"`
-	Cached   int      `json:"cached,omitempty"` // that stay in host memory, for a discrete device
+// Pass is the lane, cut into the plan's units. It is nil unless the plan is from [Choose] or [Adopt].
+func (p *Plan) Pass() *execute.Pass { return p.pass }
+
+// NewRunner allocates the plan's arena and, unless it spills, its KV cache.
+func (p *Plan) NewRunner(ctx context.Context, d execute.Device) (*execute.Runner, error) {
+	return p.pass.NewRunner(ctx, d, p.Shape, p.placement())
 }
 
-// A Space is a kind of memory.
-type Space string
+// placement tells a runner what stays on the device.
+func (p *Plan) placement() execute.Placement {
+	placement := execute.Placement{Pinned: func(unit int) bool { return p.Units[unit].Placement == Pinned }}
+	if !p.Spill {
+		placement.Pages = p.Pages
+	}
+	return placement
+}
 
-// The spaces.
+func (p *Plan) discrete() bool { return p.DeviceDepth != 0 }
+
+// depth is the number of slots on the device.
+func (p *Plan) depth() int { return cmp.Or(p.DeviceDepth, p.Lookahead) }
+
+// A DevicePlan is how a plan divides the memory of a discrete device.
+type DevicePlan struct {
+	Budget      int64         `json:"budget"`
+	Minimum     int64         `json:"minimum"`
+	Uses        []execute.Use `json:"uses"`
+	UploadBytes int64         `json:"upload_bytes_per_pass"` // Only weights count.
+}
+
+// Bytes is the sum of the uses.
+func (d *DevicePlan) Bytes() int64 { return execute.Total(d.Uses) }
+
+// A Unit is the weights that travel together.
+type Unit struct {
+	Name      string    `json:"name"`
+	Bytes     int       `json:"bytes"`
+	Placement Placement `json:"placement"`
+}
+
+// A Placement is where weights stay between passes.
+type Placement string
+
+// These are the placements. Only the first three are for units.
 const (
-	DRAM Space = "dram" // the host's
-	HBM  Space = "hbm"  // a discrete device's
-	SRAM Space = "sram" // a CPU core's L2 cache
+	Pinned   Placement = "pinned"   // They stay on the device.
+	Cached   Placement = "cached"   // They stay in host memory, and each pass unpacks or uploads them into a slot.
+	Streamed Placement = "streamed" // They stay on disk, and each pass reads them into a slot.
+	Gathered Placement = "gathered" // They are an embedding table, whose rows are read as tokens need them.
+	Banked   Placement = "banked"   // They are an expert's.
 )
 
-// A Tensor is one of a job's tensors, with its place.
-type Tensor struct {
-	Name  string       `json:"name"`
-	Role  execute.Role `json:"role"`
-	Bytes int64        `json:"bytes"`
-	Space Space        `json:"space"`
-	// Placement is for a parameter. One that is cut into several units has that of the slowest.
-	Placement Placement `json:"placement,omitempty"`
+// A kvPlacement is where the KV cache stays between its uses.
+type kvPlacement int
+
+const (
+	onDevice kvPlacement = iota
+	inHost
+	onDisk
+)
+
+func (p *Plan) kvPlacement() kvPlacement {
+	switch {
+	case p.SpillToHost:
+		return inHost
+	case p.Spill:
+		return onDisk
+	}
+	return onDevice
+}
+
+func (p *Plan) setKVPlacement(kv kvPlacement) {
+	p.Spill = kv != onDevice
+	p.SpillToHost = kv == inHost
 }

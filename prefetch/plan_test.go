@@ -10,23 +10,24 @@ import (
 	"github.com/sluice/sluice/execute"
 )
 
-// partlyPinned returns a job, and a plan of the smallest units in which every third is pinned.
+// partlyPinned returns demands, and a plan of the smallest units in which every third is pinned.
 func partlyPinned(t testing.TB, path string, options ...Option) (Demands, *Plan) {
 	t.Helper()
-	job := jobFor(t, path, options...)
-	p := must(job.smallest())
+	demands := demandsFor(t, path, options...)
+	check(t, demands.complete())
+	p := must(demands.smallest())
 	for i := range p.Units {
 		p.Units[i].Placement = []Placement{Streamed, Streamed, Pinned}[i%3]
 	}
-	p.finish(&job)
-	return job, must(Adopt(&(*p), job))
+	p.finish(&demands)
+	return demands, must(Adopt(p, demands))
 }
 
 func TestAdoptFindsEachFault(t *testing.T) {
 	pack := packOf(t, "gqa")
 	for name, c := range map[string]struct {
 		fault Fault
-		spoil func(p *Plan, job *Demands)
+		spoil func(p *Plan, demands *Demands)
 	}{
 		"a later version":         {UnknownVersion, func(p *Plan, _ *Demands) { p.Version++ }},
 		"not a plan":              {UnknownVersion, func(p *Plan, _ *Demands) { *p = Plan{} }},
@@ -34,46 +35,46 @@ func TestAdoptFindsEachFault(t *testing.T) {
 		"a repeated unit":         {DuplicateUnit, func(p *Plan, _ *Demands) { p.Units[1] = p.Units[0] }},
 		"no bytes":                {ZeroSizedUnit, func(p *Plan, _ *Demands) { p.Units[1].Bytes = 0 }},
 		"no slots":                {ZeroDeviceDepth, func(p *Plan, _ *Demands) { p.Lookahead = 0 }},
-		"a smaller budget":        {BudgetExceeded, func(p *Plan, j *Demands) { j.Budget = p.Bytes() - 1 }},
-		"a smaller device budget": {BudgetExceeded, func(_ *Plan, j *Demands) { j.Policy = must(NewPolicy(WithDeviceBudget(1000))) }},
-		"a smaller host budget":   {BudgetExceeded, func(_ *Plan, j *Demands) { j.Policy = must(NewPolicy(WithHostBudget(1000))) }},
+		"a smaller budget":        {BudgetExceeded, func(p *Plan, demands *Demands) { demands.Budget = p.Bytes() - 1 }},
+		"a smaller device budget": {BudgetExceeded, func(_ *Plan, demands *Demands) { demands.Policy = must(NewPolicy(WithDeviceBudget(1000))) }},
+		"a smaller host budget":   {BudgetExceeded, func(_ *Plan, demands *Demands) { demands.Policy = must(NewPolicy(WithHostBudget(1000))) }},
 		"more pages":              {BudgetExceeded, func(p *Plan, _ *Demands) { p.Pages = 1 << 30 }},
 		"resident but streamed":   {ContradictoryPlacement, func(p *Plan, _ *Demands) { p.Mode = Resident }},
 		"cached but not packed":   {ContradictoryPlacement, func(p *Plan, _ *Demands) { p.Units[0].Placement = Cached }},
 		"an unknown placement":    {ContradictoryPlacement, func(p *Plan, _ *Demands) { p.Units[0].Placement = "tape" }},
-		"another model":           {Mismatch, func(_ *Plan, j *Demands) { *j = jobFor(t, folderOf("llama3")) }},
-		"the model's pack":        {Mismatch, func(_ *Plan, j *Demands) { *j = jobFor(t, pack) }},
+		"another model":           {Mismatch, func(_ *Plan, demands *Demands) { *demands = demandsFor(t, folderOf("llama3")) }},
+		"the model's pack":        {Mismatch, func(_ *Plan, demands *Demands) { *demands = demandsFor(t, pack) }},
 		"another cut":             {Mismatch, func(p *Plan, _ *Demands) { p.UnitBytes = 1 << 30 }},
 		"less than a context":     {Mismatch, func(p *Plan, _ *Demands) { p.Pages = 1 }},
-		"other sampling":          {Mismatch, func(_ *Plan, j *Demands) { j.Shape.Candidates = 300 }},
-		"larger rows":             {Mismatch, func(p *Plan, j *Demands) { j.RowBytes = p.RowBytes + 1 }},
+		"other sampling":          {Mismatch, func(_ *Plan, demands *Demands) { demands.Shape.Candidates = 300 }},
+		"larger rows":             {Mismatch, func(p *Plan, demands *Demands) { demands.RowBytes = p.RowBytes + 1 }},
 		"no sequences":            {Mismatch, func(p *Plan, _ *Demands) { p.Shape.Sequences = 0 }},
-		"too large a wave":        {Mismatch, func(p *Plan, _ *Demands) { p.Shape.Tokens = MaxWave + 1 }},
+		"too large a wave":        {Mismatch, func(p *Plan, _ *Demands) { p.Shape.Tokens = maxWave + 1 }},
 	} {
-		job, p := partlyPinned(t, folderOf("gqa"))
-		c.spoil(p, &job)
-		if _, err := Adopt(&(*p), job); faultOf(err) != c.fault {
+		demands, p := partlyPinned(t, folderOf("gqa"))
+		c.spoil(p, &demands)
+		if _, err := Adopt(p, demands); faultOf(err) != c.fault {
 			t.Errorf("%s: got %v, want %q", name, err, c.fault)
 		}
 	}
 }
 
 func TestAdoptChecksTheQueueAndTheChunk(t *testing.T) {
-	job, p := partlyPinned(t, folderOf("gqa"))
+	demands, p := partlyPinned(t, folderOf("gqa"))
 	p.Shape.Chunk = 3
-	_, err := Adopt(&(*p), job)
+	_, err := Adopt(p, demands)
 	if _, ok := errors.AsType[*execute.ChunkError](err); !ok {
 		t.Errorf("a chunk of 3 gave %v", err)
 	}
 	p.QueueCapacity = 0
-	if _, err := Adopt(&(*p), job); !errors.Is(err, ErrZeroQueueCapacity) {
+	if _, err := Adopt(p, demands); !errors.Is(err, ErrZeroQueueCapacity) {
 		t.Errorf("no queue gave %v", err)
 	}
 }
 
 func TestListTensorsPlacesEveryParameter(t *testing.T) {
-	job := jobFor(t, folderOf("llama3"), WithHostBudget(0))
-	p := must(Choose(job))
+	demands := demandsFor(t, folderOf("llama3"), WithHostBudget(0))
+	p := must(Choose(demands))
 	p.ListTensors()
 	listed := map[string]Tensor{}
 	described := p.pass.Tensors(p.Shape, p.Pages)
@@ -83,7 +84,7 @@ func TestListTensorsPlacesEveryParameter(t *testing.T) {
 			t.Errorf("%+v", tensor)
 		}
 	}
-	for _, stored := range job.Lane.Checkpoint().Tensors() {
+	for _, stored := range demands.Lane.Checkpoint().Tensors() {
 		want := Streamed
 		if len(stored.Shape) == 1 {
 			want = Pinned
@@ -99,9 +100,9 @@ func TestListTensorsPlacesEveryParameter(t *testing.T) {
 // FuzzAdopt demands that a stored plan is refused, or holds to the budget and starts.
 // The numbers come apart from the text, where mutation would seldom find their extremes.
 func FuzzAdopt(f *testing.F) {
-	job, p := partlyPinned(f, packOf(f, "gqa"))
-	job.Budget, job.ScratchDir = 16<<20, f.TempDir()
-	for _, p := range []*Plan{p, must(Choose(job))} {
+	demands, p := partlyPinned(f, packOf(f, "gqa"))
+	demands.Budget, demands.ScratchDir = 16<<20, f.TempDir()
+	for _, p := range []*Plan{p, must(Choose(demands))} {
 		p.Uses, p.Disk = nil, nil
 		for _, spill := range []bool{false, true} {
 			p.Spill = spill
@@ -116,19 +117,17 @@ func FuzzAdopt(f *testing.F) {
 		s := &stored.Shape
 		numbers := []*int{&stored.Pages, &stored.Lookahead, &stored.QueueCapacity, &stored.UnitBytes, &s.Tokens, &s.Sequences, &s.Chunk, &s.Probes, &stored.TableRows}
 		*numbers[int(field)%len(numbers)] += int(change << (shift % 64))
-		p, err := Adopt(&stored, job)
+		p, err := Adopt(&stored, demands)
 		if err != nil {
 			if _, chunk := errors.AsType[*execute.ChunkError](err); !chunk && faultOf(err) == "" && !errors.Is(err, ErrZeroQueueCapacity) {
 				t.Fatalf("%T is no policy error: %v", err, err)
 			}
 			return
 		}
-		if p.Bytes() > job.Budget || slices.ContainsFunc(slices.Concat(p.Uses, p.Disk), func(u execute.Use) bool { return u.Bytes < 0 }) {
+		if p.Bytes() > demands.Budget || slices.ContainsFunc(slices.Concat(p.Uses, p.Disk), func(u execute.Use) bool { return u.Bytes < 0 }) {
 			t.Fatalf("it uses %v, and %v on disk", p.Uses, p.Disk)
 		}
-		if err := errors.Join(must(p.NewRunner(t.Context(), processor)).Close(), must(NewStore(t.Context(), processor, p)).Close()); err != nil {
-			t.Fatal(err)
-		}
+		startAndClose(t, processor, p)
 	})
 }
 
@@ -141,7 +140,7 @@ func TestControlsReachThePlan(t *testing.T) {
 		"a smaller device": {[]Option{WithLookahead(6), WithDeviceDepth(3)}, 3, 3},
 		"direct":           {[]Option{WithHostBudget(0), WithDeviceDepth(2)}, 2, 2},
 	} {
-		p := must(Choose(jobFor(t, folderOf("gqa"), c.options...)))
+		p := must(Choose(demandsFor(t, folderOf("gqa"), c.options...)))
 		if p.Lookahead != c.lookahead || p.QueueCapacity != c.queue {
 			t.Errorf("%s: lookahead %d and queue %d, want %d and %d", name, p.Lookahead, p.QueueCapacity, c.lookahead, c.queue)
 		}

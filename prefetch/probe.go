@@ -14,43 +14,39 @@ import (
 	"github.com/sluice/sluice/loader"
 )
 
+// Speeds is what a probe found. The rates are in bytes a second.
+type Speeds struct {
+	Device execute.Speed `json:"device"`
+	Disk   float64       `json:"disk_bytes_per_second"`
+	// Unpack is the rate of one thread. It is 0 unless the checkpoint is a pack.
+	Unpack float64 `json:"unpacked_bytes_per_second"`
+	// Bus is the rate of uploads to a discrete device.
+	Bus float64 `json:"bus_bytes_per_second,omitempty"`
+}
+
 // Probe measures the device, its bus and the disk for about the given time, in about
-// the given bytes of host memory, and within the job's device budget.
-func Probe(ctx context.Context, d device.Device, job *Demands, memory int, duration time.Duration) (s Speeds, err error) {
-	lane, own := job.Lane, memory
-	if job.discrete() {
-		own = int(min(job.deviceBudget()/2, 1024*size.MiB))
-		if s.Bus, err = probeBus(d, max(1, min(memory, own, 64*size.MiB, int(lane.Table().Bytes)))); err != nil {
+// the given bytes of host memory, and within the device budget of the demands.
+func Probe(
+	ctx context.Context, d execute.Device, demands *Demands, memory int, duration time.Duration,
+) (s Speeds, err error) {
+	demands = new(*demands)
+	if err := demands.complete(); err != nil {
+		return s, err
+	}
+	lane := demands.Lane
+	deviceMemory := memory
+	if demands.discrete() {
+		deviceMemory = int(min(demands.deviceBudget()/2, 1024*size.MiB))
+		s.Bus, err = probeBus(d, max(1, min(memory, deviceMemory, 64*size.MiB, int(lane.Table().Bytes))))
+		if err != nil {
 			return s, err
 		}
 	}
-	if s.Device, err = lane.Probe(d, own, duration/2); err != nil {
+	s.Device, err = lane.Probe(d, deviceMemory, duration/2)
+	if err != nil {
 		return s, err
 	}
-	const readers = defaultSlots - 1
-	units := lane.Cut(min(memory/(2*readers), 8*size.MiB)).Units
-	results := make([]diskProbe, readers)
-	start := time.Now()
-	var running sync.WaitGroup
-	for r := range results {
-		running.Go(func() {
-			for i := r; results[r].err == nil && (i == r || time.Since(start) < duration/2); i += readers {
-				unit := i % len(units)
-				results[r].err = blame(units, unit, results[r].fetch(ctx, lane.Checkpoint(), &units[unit]))
-			}
-		})
-	}
-	running.Wait()
-	var unpacked float64
-	var unpacking time.Duration
-	for _, r := range results {
-		s.Disk += r.read / r.reading.Seconds()
-		unpacked, unpacking = unpacked+r.unpacked, unpacking+r.unpacking
-		err = cmp.Or(err, r.err, machine.Free(r.buffer))
-	}
-	if unpacked > 0 {
-		s.Unpack = unpacked / unpacking.Seconds()
-	}
+	s.Disk, s.Unpack, err = probeDisk(ctx, lane, memory, duration/2)
 	return s, err
 }
 
@@ -60,16 +56,52 @@ func probeBus(d device.Device, bytes int) (rate float64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	own, ownErr := d.Alloc(bytes)
-	host, hostErr := d.AllocHost(bytes)
-	err = cmp.Or(ownErr, hostErr)
+	to, toErr := d.Alloc(bytes)
+	from, fromErr := d.AllocHost(bytes)
+	err = cmp.Or(toErr, fromErr)
 	for i := 0; i < 3 && err == nil; i++ {
 		start := time.Now()
-		copies.Upload(own, host.Host())
+		copies.Upload(to, from.Host())
 		err = copies.Finish()
-		rate = max(rate, float64(bytes)/max(time.Since(start), time.Microsecond).Seconds())
+		rate = max(rate, float64(bytes)/elapsed(start).Seconds())
 	}
-	return rate, errors.Join(err, copies.Close(), own.Free(), host.Free())
+	return rate, errors.Join(err, copies.Close(), to.Free(), from.Free())
+}
+
+// elapsed is never zero, though a clock may be too coarse to see a small transfer.
+func elapsed(start time.Time) time.Duration { return max(time.Since(start), time.Microsecond) }
+
+// probeDisk returns the bytes a second that several readers read together, and that one unpacks.
+func probeDisk(
+	ctx context.Context, lane *execute.Lane, memory int, duration time.Duration,
+) (readRate, unpackRate float64, err error) {
+	const readers = defaultSlots - 1
+	units := lane.Cut(min(memory/(2*readers), 8*size.MiB)).Units
+	probes := make([]diskProbe, readers)
+	start := time.Now()
+	var running sync.WaitGroup
+	for r := range probes {
+		running.Go(func() {
+			p := &probes[r]
+			for i := r; p.err == nil && (i == r || time.Since(start) < duration); i += readers {
+				unit := i % len(units)
+				p.err = unitError(units, unit, p.fetch(ctx, lane.Checkpoint(), &units[unit]))
+			}
+		})
+	}
+	running.Wait()
+	var unpacked float64
+	var unpacking time.Duration
+	for _, p := range probes {
+		readRate += p.read / p.reading.Seconds()
+		unpacked += p.unpacked
+		unpacking += p.unpacking
+		err = cmp.Or(err, p.err, machine.Free(p.buffer))
+	}
+	if unpacked > 0 {
+		unpackRate = unpacked / unpacking.Seconds()
+	}
+	return readRate, unpackRate, err
 }
 
 // A diskProbe is one reader's buffer and totals.
@@ -86,22 +118,21 @@ func (p *diskProbe) fetch(ctx context.Context, from *loader.Checkpoint, u *execu
 		need += u.Size
 	}
 	if len(p.buffer) < need {
-		if err = machine.Free(p.buffer); err == nil {
-			p.buffer, err = machine.Alloc(need)
-		}
+		p.buffer, err = ensureSize(p.buffer, need)
 		if err != nil {
 			return err
 		}
-		clear(p.buffer) // so that the read is not charged for making it resident
+		clear(p.buffer) // The read must not be charged for making it resident.
 	}
 	start := time.Now()
-	err = read(ctx, from, u, p.buffer)
-	// A clock may be too coarse to see a small read.
-	p.read, p.reading = p.read+float64(u.Stored), p.reading+max(time.Since(start), time.Microsecond)
+	err = readParts(ctx, from, u, p.buffer)
+	p.read += float64(u.Stored)
+	p.reading += elapsed(start)
 	if err == nil && u.Packed() {
 		start = time.Now()
-		err = unpack(from, u, p.buffer, p.buffer[u.Stored:])
-		p.unpacked, p.unpacking = p.unpacked+float64(u.Size), p.unpacking+max(time.Since(start), time.Microsecond)
+		err = unpackParts(from, u, p.buffer, p.buffer[u.Stored:])
+		p.unpacked += float64(u.Size)
+		p.unpacking += elapsed(start)
 	}
 	return err
 }

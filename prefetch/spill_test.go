@@ -15,12 +15,14 @@ import (
 // Waves use scattered pages, whose size is no multiple of a disk block. Each must
 // find in a page what the last wave to write it left there, however long ago.
 func TestASpilledPageKeepsWhatWasWritten(t *testing.T) {
-	job := jobFor(t, folderOf("gqa"))
-	job.ScratchDir = t.TempDir()
-	plan := must(Choose(job))
+	demands := demandsFor(t, folderOf("gqa"))
+	demands.ScratchDir = t.TempDir()
+	plan := must(Choose(demands))
 	plan.Spill, plan.Pages = true, 2000
-	store := must(NewStore(t.Context(), processor, plan))
-	spill, layers, random := store.Spill(), job.Lane.LayerPages(), rand.New(rand.NewPCG(3, 4))
+	store, runner, err := Start(t.Context(), processor, plan, nil)
+	check(t, err)
+	check(t, runner.Close())
+	spill, layers, random := store.spill, demands.Lane.LayerPages(), rand.New(rand.NewPCG(3, 4))
 	stamps := make([]byte, plan.Pages)
 	for round := 1; round < 60; round++ {
 		var wave device.Wave
@@ -31,9 +33,9 @@ func TestASpilledPageKeepsWhatWasWritten(t *testing.T) {
 		for own := range slices.Chunk(pages, 3) {
 			wave.Spans = append(wave.Spans, device.Span{Position: 2*device.PageTokens + 5, Count: 1, Pages: own})
 		}
-		spill.Begin(&wave)
+		spill.begin(&wave)
 		for layer, n := range layers {
-			buffer := must(spill.Load(layer)).Host()
+			buffer := must(spill.load(layer)).Host()
 			for i, page := range pages {
 				held := buffer[int(page)*n:][:n]
 				if want := stamps[page] * byte(layer+1); bytes.Count(held, []byte{want}) != n {
@@ -43,7 +45,7 @@ func TestASpilledPageKeepsWhatWasWritten(t *testing.T) {
 					copy(held, bytes.Repeat([]byte{byte(round * (layer + 1))}, n))
 				}
 			}
-			if err := spill.Save(layer); err != nil {
+			if err := spill.save(layer); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -51,13 +53,13 @@ func TestASpilledPageKeepsWhatWasWritten(t *testing.T) {
 			stamps[span.Pages[2]] = byte(round)
 		}
 	}
-	if err := store.Close(); err != nil || len(must(os.ReadDir(job.ScratchDir))) > 0 {
-		t.Errorf("%v, and left %v", err, must(os.ReadDir(job.ScratchDir)))
+	if err := store.Close(); err != nil || len(must(os.ReadDir(demands.ScratchDir))) > 0 {
+		t.Errorf("%v, and left %v", err, must(os.ReadDir(demands.ScratchDir)))
 	}
 }
 
 func TestTheCacheSpillsOnlyToFitOrToGain(t *testing.T) {
-	without := jobFor(t, folderOf("gqa"))
+	without := demandsFor(t, folderOf("gqa"))
 	with := without
 	with.ScratchDir = t.TempDir()
 	if must(Choose(with)).Spill {
@@ -72,7 +74,7 @@ func TestTheCacheSpillsOnlyToFitOrToGain(t *testing.T) {
 	if !tight.Spill || tight.DiskBytes() == 0 {
 		t.Errorf("the smallest plan is %+v", tight)
 	}
-	if _, err := Adopt(&tight.Plan, without); faultOf(err) != Mismatch {
+	if _, err := Adopt(tight, without); faultOf(err) != Mismatch {
 		t.Errorf("a spilling plan without a folder: %v", err)
 	}
 

@@ -1,13 +1,6 @@
-// Package residency decides where a model's weights live, and brings them to the
-// device in time.
-//
-// [Choose] turns a policy into a [Plan] by arithmetic alone. A [Store] holds the
-// memory that a plan gives to weights, and is safe for concurrent use. After a
-// cancel, what was in flight is dropped and its slot comes back.
 package prefetch
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,34 +15,46 @@ import (
 )
 
 // A Store holds a job's weights: those that stay, and the slots that the others
-// pass through. It also holds the KV cache, if that spills.
+// pass through. It also holds the KV cache, if that spills. It serves one run of one pipeline.
 type Store struct {
-	plan   *Plan
-	device device.Device
-	from   *loader.Checkpoint
-	units  []execute.Unit
-	kept   []device.Buffer // for each unit that is not streamed
+	plan       *Plan
+	device     device.Device
+	checkpoint *loader.Checkpoint
+	runner     *execute.Runner
+	units      []execute.Unit
+	kept       []device.Buffer // It has a buffer for each unit that is pinned or cached.
+	streamed   []int           // These are the units that pass through the slots: all but the pinned.
 
-	own, host region // the device's memory, and what it can copy from
-	pageable  []byte // for the embedding table
-	wasSpare  int64  // of a discrete device's memory, before any of that
+	deviceMemory region
+	hostMemory   region // The device can copy from it.
+	pageable     []byte // It is for the embedding table.
+	spareBefore  int64  // A discrete device had this much free before the store was made.
 
-	credits *pipeline.Credits // one for each slot
-	mu      sync.Mutex
-	slots   []*slot
+	// The wait for a slot's credit is the backpressure of the whole weight path.
+	slotCredits, deviceCredits *pipeline.Credits
 
-	bus          *bus // nil on the CPU, where a host slot is a device slot
-	berthCredits *pipeline.Credits
-	berths       []*berth
+	mu          sync.Mutex
+	slots       []*slot
+	deviceSlots []*deviceSlot  // On the CPU there are none, since a host slot is a device slot.
+	tickets     map[int64]step // It says how far each ticket before Upload has come, by number.
 
-	gatherer
-	meters
-	spill *Spill
-	bank  *Bank
+	uploader   *uploader // It is nil on the CPU.
+	embeddings *embeddings
+	bank       *Bank
+	spill      *spilledCache
+
+	// These record the adding of the stages.
+	pipeline *pipeline.Pipeline
+	chained  step
+	chainErr error
+
+	onLoaded  func()
+	preloaded chan struct{}
+	ending    atomic.Bool // No more passes will come.
+	dropped   atomic.Bool // A ticket was released before Upload.
 
 	counts    counts
-	ending    atomic.Bool // No more passes will come.
-	preloaded chan struct{}
+	transfers transferCounters
 }
 
 // A region is an allocation that is handed out in parts.
@@ -63,87 +68,121 @@ func (r *region) take(size int) device.Buffer {
 	return r.Slice(r.used-size, size)
 }
 
-// NewStore allocates a plan's slots and loads the units that stay.
-func NewStore(ctx context.Context, d device.Device, plan *Plan) (*Store, error) {
+// NewStore allocates the memory that a plan gives to weights.
+func NewStore(_ context.Context, d device.Device, plan *Plan) (*Store, error) {
 	s := &Store{
-		plan: plan, device: blaming{d}, from: plan.pass.Checkpoint(), units: plan.pass.Units, kept: make([]device.Buffer, len(plan.Units)),
-		credits: pipeline.NewCredits(int64(plan.Lookahead)), berthCredits: pipeline.NewCredits(int64(plan.depth())),
+		plan:          plan,
+		device:        pinErrorDevice{d},
+		checkpoint:    plan.pass.Checkpoint(),
+		units:         plan.pass.Units,
+		kept:          make([]device.Buffer, len(plan.Units)),
+		slotCredits:   pipeline.NewCredits(int64(plan.Lookahead)),
+		deviceCredits: pipeline.NewCredits(int64(plan.depth())),
+		tickets:       map[int64]step{},
+		preloaded:     make(chan struct{}),
 	}
-	err := s.allocate(ctx)
-	if err == nil {
-		err = cmp.Or(s.loadKept(ctx), s.preloadTable(ctx))
-	}
-	if err == nil && s.bank != nil {
-		err = s.bank.preload(ctx)
-	}
-	if err != nil {
+	if err := s.allocate(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	s.preloaded = make(chan struct{})
-	close(s.preloaded)
 	return s, nil
 }
 
-func (s *Store) allocate(ctx context.Context) (err error) {
+func (s *Store) allocate() (err error) {
 	plan := s.plan
-	h, bank, buffers := plan.holding(), plan.sizer.bytes(plan.Bank), gatherers*plan.pass.RowBuffer()
-	slots := plan.slotBytes(h)
+	memory := plan.unitMemory()
+	slots, bank := plan.slotBytes(memory), plan.sizer.bytes(plan.Bank)
 	if plan.discrete() {
-		if s.wasSpare, err = s.device.Spare(); err != nil {
+		s.spareBefore, err = s.device.Spare()
+		if err != nil {
 			return err
 		}
 	}
-	if s.own.Buffer, err = s.device.Alloc(int(h.pinned + slots.device + bank.device)); err != nil {
+	s.deviceMemory.Buffer, err = s.device.Alloc(int(memory.pinned + slots.device + bank.device))
+	if err != nil {
 		return err
 	}
-	if s.host.Buffer, err = s.device.AllocHost(int(h.cached + slots.host + bank.host)); err != nil {
+	s.hostMemory.Buffer, err = s.device.AllocHost(int(memory.cached + slots.host + bank.host))
+	if err != nil {
 		return err
 	}
-	if s.pageable, err = machine.Alloc(buffers + plan.TableRows*rowBytes(plan.pass.Table())); err != nil {
+	rowBuffers := rowReaders * plan.pass.RowBuffer()
+	s.pageable, err = machine.Alloc(rowBuffers + plan.TableRows*rowBytes(plan.pass.Table()))
+	if err != nil {
 		return err
 	}
 	if plan.discrete() {
-		if s.bus, err = newBus(s.device, plan.pass.Needs(plan.Shape).Unpack, &s.meters); err != nil {
+		s.uploader, err = newUploader(s.device, plan.pass.Needs(plan.Shape).Unpack, &s.transfers)
+		if err != nil {
 			return err
 		}
 	}
-	for i, u := range plan.Units {
-		switch u.Placement {
-		case Pinned:
-			s.kept[i] = s.own.take(s.units[i].Size)
-		case Cached:
-			s.kept[i] = s.host.take(plan.cachedBytes(&s.units[i]))
-		}
-	}
-	for range plan.Lookahead {
-		s.slots = append(s.slots, &slot{store: s, dock: s.newDock(transit{buffer: h.buffer, staging: h.staging})})
-	}
-	for range plan.DeviceDepth {
-		s.berths = append(s.berths, newBerth(s, s.own.take(h.berth), s.own.take(h.landing)))
-	}
-	if plan.Bank != nil {
-		s.bank = newBank(ctx, s)
-	}
-	s.startGatherers(s.pageable[:buffers], s.pageable[buffers:])
+	s.divide(memory)
+	s.embeddings = newEmbeddings(s, s.pageable[:rowBuffers], s.pageable[rowBuffers:])
 	if plan.Spill {
-		s.spill, err = newSpill(s.device, plan, &s.meters)
+		s.spill, err = newSpilledCache(s.device, plan, &s.transfers)
 	}
 	return err
 }
 
-func (s *Store) newDock(t transit) dock {
-	d := dock{buffer: s.host.take(t.buffer), staging: s.host.take(t.staging).Host()}
-	if s.bus != nil {
-		d.crossing = s.bus.newCrossing(s.own.take(t.landing))
+// divide hands the two regions out to the units that stay, the slots and the bank.
+func (s *Store) divide(memory unitMemory) {
+	for i, u := range s.plan.Units {
+		switch u.Placement {
+		case Pinned:
+			s.kept[i] = s.deviceMemory.take(s.units[i].Size)
+			continue
+		case Cached:
+			s.kept[i] = s.hostMemory.take(s.plan.cachedBytes(&s.units[i]))
+		}
+		s.streamed = append(s.streamed, i)
 	}
-	return d
+	for range s.plan.Lookahead {
+		buffers := s.newHostBuffers(bufferSizes{buffer: memory.buffer, staging: memory.staging})
+		s.slots = append(s.slots, &slot{store: s, hostBuffers: buffers})
+	}
+	for range s.plan.DeviceDepth {
+		buffer := s.deviceMemory.take(memory.deviceSlot)
+		upload := s.uploader.newUpload(s.deviceMemory.take(memory.packedBuffer))
+		s.deviceSlots = append(s.deviceSlots, &deviceSlot{store: s, buffer: buffer, upload: upload})
+	}
+	if s.plan.Bank != nil {
+		s.bank = newBank(s)
+	}
 }
 
-// Preloaded returns a channel that is closed once the weights that stay have been read.
-func (s *Store) Preloaded() <-chan struct{} { return s.preloaded }
+func (s *Store) newHostBuffers(sizes bufferSizes) hostBuffers {
+	b := hostBuffers{buffer: s.hostMemory.take(sizes.buffer), staging: s.hostMemory.take(sizes.staging).Host()}
+	if s.uploader != nil {
+		b.upload = s.uploader.newUpload(s.deviceMemory.take(sizes.packedBuffer))
+	}
+	return b
+}
+
+// pinned returns a unit's buffer, and whether the unit stays on the device.
+func (s *Store) pinned(unit int) (device.Buffer, bool) {
+	return s.kept[unit], s.plan.Units[unit].Placement == Pinned
+}
 
 // Plan is the one that the store follows.
 func (s *Store) Plan() *Plan { return s.plan }
+
+// Preloaded returns a channel that is closed once the stage "preload" has read the weights
+// that stay. If the run fails first it is never closed, so wait for the run's end too.
+func (s *Store) Preloaded() <-chan struct{} { return s.preloaded }
+
+// HeldSlots is how many host slots have a streamed unit now, from its request until the
+// device has used it or, on a GPU, until its upload is done. It is never over [Plan.Lookahead].
+func (s *Store) HeldSlots() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	held := 0
+	for _, slot := range s.slots {
+		if slot.holders > 0 {
+			held++
+		}
+	}
+	return held
+}
 
 // DeviceBytes is how much less a discrete device has free than before the store was made.
 // That includes the runner and its recordings, and what other programs have taken since.
@@ -152,34 +191,28 @@ func (s *Store) DeviceBytes() int64 {
 	if err != nil {
 		return 0
 	}
-	return max(0, s.wasSpare-spare)
+	return max(0, s.spareBefore-spare)
 }
-
-// Pinned returns a unit's buffer, settled, if it stays on the device.
-func (s *Store) Pinned(unit int) (device.Buffer, bool) {
-	return s.kept[unit], s.plan.Units[unit].Placement == Pinned
-}
-
-// Spill returns the KV cache if the plan spills it, and otherwise nil.
-func (s *Store) Spill() *Spill { return s.spill }
 
 // Bank returns the bank of experts, or nil if the model has none.
 func (s *Store) Bank() *Bank { return s.bank }
 
-// Close frees the memory. Every ticket must have been released.
+// Close frees the memory. Call it once the pipeline's run has returned, or if that never starts.
 func (s *Store) Close() (err error) {
-	if s.stopGatherers(); s.bank != nil {
-		s.bank.close()
+	if s.uploader != nil {
+		err = s.uploader.close()
+		s.uploader = nil
 	}
-	if s.bus != nil {
-		err, s.bus = s.bus.close(), nil
-	}
-	if held := s.credits.Held() + s.berthCredits.Held(); held > 0 {
+	if held := s.slotCredits.Held() + s.deviceCredits.Held(); held > 0 {
 		// Something may still be writing to them, so leaking is the safer fault.
 		return errors.Join(err, fmt.Errorf("prefetch: %d slots were never given back", held))
 	}
 	if s.spill != nil {
-		err, s.spill = errors.Join(err, s.spill.close()), nil
+		err = errors.Join(err, s.spill.close())
+		s.spill = nil
 	}
-	return errors.Join(err, s.own.Free(), s.host.Free(), machine.Free(s.pageable))
+	err = errors.Join(err, s.deviceMemory.Free(), s.hostMemory.Free(), machine.Free(s.pageable))
+	s.deviceMemory, s.hostMemory = region{}, region{}
+	s.pageable = nil
+	return err
 }

@@ -6,10 +6,11 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
 	"testing"
 	"testing/synctest"
 
@@ -50,64 +51,86 @@ func rowsOf(p *execute.Part, tensors map[string][]byte) []byte {
 	return tensors[p.Tensor][p.Row*p.Bytes/p.Rows:][:p.Bytes]
 }
 
-// storeFor returns a store that must have every slot back when the test ends.
-func storeFor(t *testing.T, p *Plan) *Store {
+// A rig is a store in a pipeline. Every slot must be back when the test ends.
+type rig struct {
+	*Store
+	runner   *execute.Runner
+	pipeline *pipeline.Pipeline
+}
+
+func newRig(t *testing.T, d execute.Device, p *Plan, loaded func()) *rig {
 	t.Helper()
-	s := must(NewStore(t.Context(), processor, p))
-	t.Cleanup(func() {
-		if err := s.Close(); err != nil {
-			t.Error(err)
+	store, runner, err := Start(t.Context(), d, p, loaded)
+	check(t, err)
+	t.Cleanup(func() { check(t, errors.Join(runner.Close(), store.Close())) })
+	return &rig{Store: store, runner: runner, pipeline: pipeline.New()}
+}
+
+func rigFor(t *testing.T, p *Plan) *rig { return newRig(t, processor, p, nil) }
+
+type tickets = *pipeline.Chan[Ticket]
+
+func (r *rig) request() tickets               { return Request(r.pipeline, r.Store) }
+func (r *rig) load(in tickets) tickets        { return Load(r.pipeline, r.Store, in) }
+func (r *rig) decompress(in tickets) tickets  { return Decompress(r.pipeline, r.Store, in) }
+func (r *rig) upload(in tickets) execute.Feed { return Upload(r.pipeline, r.Store, in) }
+
+// feed adds the usual chain.
+func (r *rig) feed() execute.Feed { return r.upload(r.decompress(r.load(r.request()))) }
+
+// drive runs the pipeline with f in place of the runner's passes.
+func (r *rig) drive(ctx context.Context, feed execute.Feed, f func(execute.Feed) error) error {
+	r.pipeline.Go("execute", func(s *pipeline.Stage) error {
+		if err := feed.Begin(s, r.runner, nil); err != nil {
+			return err
 		}
+		if err := f(feed); err != nil {
+			return err
+		}
+		return feed.End(s)
 	})
-	return s
+	return r.pipeline.Run(ctx)
 }
 
-// inStage runs f as the only stage of a pipeline.
-func inStage(t *testing.T, f func(stage *pipeline.Stage)) {
-	t.Helper()
-	p := pipeline.New()
-	p.Go("test", func(stage *pipeline.Stage) error { f(stage); return nil })
-	if err := p.Run(t.Context()); err != nil {
-		t.Error(err)
-	}
-}
-
-// stream takes the given units through concurrent stages, as a job does.
-func stream(ctx context.Context, s *Store, units []int, use func(unit int, buffer []byte) error) error {
-	p := pipeline.New()
-	requested := pipeline.Source(p, "request", 2, func(stage *pipeline.Stage, emit func(Ticket) error) error {
-		for _, unit := range units {
-			ticket, err := s.Request(stage, unit)
-			if err == nil {
-				err = emit(ticket)
-			}
+// stream acquires every unit in turn, for some passes, and shows use those that are not pinned.
+func (r *rig) stream(ctx context.Context, passes int, use func(unit int, buffer []byte)) error {
+	return r.drive(ctx, r.feed(), func(feed execute.Feed) error {
+		for i := range passes * len(r.units) {
+			lease, err := feed.Acquire(i % len(r.units))
 			if err != nil {
 				return err
 			}
+			if !lease.Repacked {
+				use(i%len(r.units), lease.Host())
+			}
+			lease.Done.Complete(nil)
 		}
 		return nil
 	})
-	loaded := pipeline.Map(p, "load", requested, 3, 2, func(ctx context.Context, t Ticket) (Ticket, error) { t.Load(ctx); return t, nil })
-	ready := pipeline.Map(p, "decompress", loaded, 2, 2, func(_ context.Context, t Ticket) (Ticket, error) { t.Decompress(); return t, nil })
-	next := 0
-	pipeline.Sink(p, "use", ready, func(_ context.Context, t Ticket) error {
-		lease, err := t.Demand()
-		if err != nil {
-			return err
-		}
-		defer t.Release()
-		next++
-		return use(units[next-1], lease.Host())
-	})
-	return p.Run(ctx)
 }
 
+func (r *rig) stats(name string) pipeline.Stats {
+	all := r.pipeline.Stats()
+	return all[slices.IndexFunc(all, func(s pipeline.Stats) bool { return s.Name == name })]
+}
+
+func (r *rig) isPreloaded() bool {
+	select {
+	case <-r.Preloaded():
+		return true
+	default:
+		return false
+	}
+}
+
+func (r *rig) streamedBytes() int64 { return r.Transfers()[DiskToHost].Bytes }
+
 // withCached returns p with its first unit cached, if it is of a pack.
-func withCached(job Demands, p *Plan) *Plan {
+func withCached(demands Demands, p *Plan) *Plan {
 	if p.Pass().Units[0].Packed() {
 		p.Units[0].Placement = Cached
 	}
-	return must(Adopt(&(*p), job))
+	return must(Adopt(p, demands))
 }
 
 func TestUnitsHoldTheCheckpointsBytes(t *testing.T) {
@@ -115,149 +138,112 @@ func TestUnitsHoldTheCheckpointsBytes(t *testing.T) {
 		tensors := tensorsOf(t, model)
 		for _, lookahead := range []int{1, 3, 40} {
 			p := withCached(partlyPinned(t, path, WithLookahead(lookahead)))
-			s := storeFor(t, p)
-			var passes []int
-			for range 5 {
-				for i := range p.Units {
-					if _, pinned := s.Pinned(i); !pinned {
-						passes = append(passes, i)
-					}
-				}
-			}
+			r := rigFor(t, p)
 			used := 0
-			err := stream(t.Context(), s, passes, func(unit int, buffer []byte) error {
+			err := r.stream(t.Context(), 5, func(unit int, buffer []byte) {
 				checkUnit(t, &p.Pass().Units[unit], buffer, tensors)
 				used++
-				return nil
 			})
 			if err != nil || used != 5*(len(p.Units)-len(placed(p, Pinned))) {
 				t.Fatalf("%d units were used: %v", used, err)
 			}
 			for _, unit := range placed(p, Pinned) {
-				buffer, _ := s.Pinned(unit)
-				want := must(processor.Alloc(buffer.Size))
-				for _, part := range p.Pass().Units[unit].Parts {
-					copy(want.Host()[part.Start(false):], rowsOf(&part, tensors))
-				}
-				p.Pass().Repack(&p.Pass().Units[unit], want)
-				for _, part := range p.Pass().Units[unit].Parts {
-					if at := part.Start(true); !bytes.Equal(buffer.Host()[at:][:part.Bytes], want.Host()[at:][:part.Bytes]) {
-						t.Errorf("pinned unit %d has other bytes for %s", unit, part.Tensor)
-					}
-				}
-				if err := want.Free(); err != nil {
-					t.Fatal(err)
-				}
+				checkRepacked(t, p.Pass(), unit, r.kept[unit].Host(), tensors)
 			}
 		}
 	})
 }
 
-func TestAPassReadsWhatThePlanSays(t *testing.T) {
-	p := withCached(partlyPinned(t, packOf(t, "gqa")))
-	s := storeFor(t, p)
-	read, unpacked := moved(s)
-	size := 0
-	err := stream(t.Context(), s, append(placed(p, Cached), placed(p, Streamed)...), func(unit int, _ []byte) error {
-		size += p.Units[unit].Bytes
-		return nil
-	})
-	if r, u := moved(s); err != nil || r.Bytes-read.Bytes != p.ReadBytes || u.Bytes-unpacked.Bytes != int64(size) {
-		t.Errorf("read %d and unpacked %d, want %d and %d: %v", r.Bytes-read.Bytes, u.Bytes-unpacked.Bytes, p.ReadBytes, size, err)
+func checkRepacked(t *testing.T, pass *execute.Pass, unit int, got []byte, tensors map[string][]byte) {
+	t.Helper()
+	u := &pass.Units[unit]
+	want := must(processor.Alloc(u.Size))
+	for _, part := range u.Parts {
+		copy(want.Host()[part.Start(false):], rowsOf(&part, tensors))
 	}
+	pass.Repack(u, want)
+	for _, part := range u.Parts {
+		if at := part.Start(true); !bytes.Equal(got[at:][:part.Bytes], want.Host()[at:][:part.Bytes]) {
+			t.Errorf("pinned unit %d has other bytes for %s", unit, part.Tensor)
+		}
+	}
+	check(t, want.Free())
 }
 
-func TestDuplicateRequestsMerge(t *testing.T) {
-	_, p := partlyPinned(t, packOf(t, "gqa"))
-	s, tensors := storeFor(t, p), tensorsOf(t, "gqa")
-	inStage(t, func(stage *pipeline.Stage) {
-		fetch := func(unit int) Ticket {
-			ticket := must(s.Request(stage, unit))
-			ticket.Load(t.Context())
-			ticket.Decompress()
-			return ticket
+// With more slots than units, every later ticket finds its unit in a slot for as long as the first is held.
+func TestAPassReadsWhatThePlanSaysAndRepeatedRequestsMerge(t *testing.T) {
+	const lookahead = 100
+	p := withCached(partlyPinned(t, packOf(t, "gqa"), WithLookahead(lookahead)))
+	synctest.Test(t, func(t *testing.T) {
+		r := rigFor(t, p)
+		check(t, r.drive(t.Context(), r.feed(), func(execute.Feed) error {
+			synctest.Wait()
+			return nil
+		}))
+		var size int64
+		for _, unit := range r.streamed {
+			size += int64(p.Units[unit].Bytes)
 		}
-		first := fetch(0)
-		read, unpacked := moved(s)
-		second := fetch(0)
-		if r, u := moved(s); r != read || u != unpacked {
-			t.Error("the second request read or unpacked the unit again")
+		for _, unit := range placed(p, Pinned) {
+			size += int64(p.Units[unit].Bytes) // They were unpacked once, as they were preloaded.
 		}
-		// The slot must outlive the first ticket.
-		first.Release()
-		fetch(1).Release()
-		checkUnit(t, &p.Pass().Units[0], must(second.Demand()).Host(), tensors)
-		second.Release()
+		read, unpacked := r.streamedBytes(), r.Transfers()[Unpack].Bytes
+		if read != p.ReadBytes || unpacked != size || r.stats("load").Items != lookahead {
+			t.Errorf("%+v read %d and unpacked %d, want %d and %d", r.stats("load"), read, unpacked, p.ReadBytes, size)
+		}
 	})
 }
 
 func TestRequestWaitsForASlot(t *testing.T) {
 	_, p := partlyPinned(t, folderOf("gqa"), WithLookahead(2))
 	synctest.Test(t, func(t *testing.T) {
-		s, tickets, run := storeFor(t, p), make(chan Ticket, 4), pipeline.New()
-		run.Go("request", func(stage *pipeline.Stage) error {
-			for _, unit := range placed(p, Streamed)[:4] {
-				ticket, err := s.Request(stage, unit)
-				if err != nil {
-					return err
+		r := rigFor(t, p)
+		check(t, r.drive(t.Context(), r.feed(), func(feed execute.Feed) error {
+			for finished, unit := range r.streamed {
+				lease := must(feed.Acquire(unit))
+				synctest.Wait()
+				if ahead := r.stats("request").Items - int64(finished); ahead != 2 || r.HeldSlots() != 2 {
+					t.Errorf("%d tickets are out and %d slots held, with a lookahead of 2", ahead, r.HeldSlots())
 				}
-				tickets <- ticket
+				lease.Done.Complete(nil)
 			}
 			return nil
-		})
-		ctx, cancel := context.WithCancel(t.Context())
-		result := make(chan error)
-		go func() { result <- run.Run(ctx) }()
-
-		for _, when := range []string{"at first", "after one is released"} {
-			if synctest.Wait(); len(tickets) != 2 {
-				t.Errorf("%s, %d tickets are out with a lookahead of 2", when, len(tickets))
-			}
-			if when == "at first" {
-				(<-tickets).Release()
-			}
-		}
-		cancel()
-		if err := <-result; !errors.Is(err, context.Canceled) {
-			t.Errorf("a cancel gave %v", err)
-		}
-		for len(tickets) > 0 {
-			(<-tickets).Release()
+		}))
+		if held := r.HeldSlots(); held != 0 {
+			t.Errorf("%d slots are held after the run", held)
 		}
 	})
 }
 
 func TestStoppingAtAnyUnitLeavesNoSlotBehind(t *testing.T) {
 	_, p := partlyPinned(t, packOf(t, "gqa"))
-	s, units, tensors := storeFor(t, p), placed(p, Streamed), tensorsOf(t, "gqa")
-	units = append(units, units...)
-	for stop := range len(units) - p.Lookahead {
+	for stop := range 2 * len(placed(p, Streamed)) {
+		r := rigFor(t, p)
 		ctx, cancel := context.WithCancel(t.Context())
 		used := 0
-		err := stream(ctx, s, units, func(unit int, buffer []byte) error {
-			checkUnit(t, &p.Pass().Units[unit], buffer, tensors) // not what an earlier run left
-			if used++; used > stop {
+		err := r.stream(ctx, 3, func(int, []byte) {
+			used++
+			if used > stop {
 				cancel()
 			}
-			return nil
 		})
 		cancel()
-		if !errors.Is(err, context.Canceled) || s.credits.Held() != 0 {
-			t.Fatalf("a cancel after %d units left %d slots, and gave %v", stop, s.credits.Held(), err)
+		if !errors.Is(err, context.Canceled) || r.HeldSlots() != 0 {
+			t.Fatalf("a cancel after %d units left %d slots, and gave %v", stop, r.HeldSlots(), err)
 		}
 	}
 }
 
 func TestCloseReportsAHeldSlot(t *testing.T) {
 	_, p := partlyPinned(t, folderOf("gqa"))
-	s := storeFor(t, p)
-	inStage(t, func(stage *pipeline.Stage) {
-		ticket := must(s.Request(stage, 0))
-		if err := s.Close(); err == nil {
-			t.Error("the store closed while a ticket was held")
-		}
-		ticket.Release()
-	})
+	r := rigFor(t, p)
+	var lease execute.Lease
+	check(t, r.drive(t.Context(), r.feed(), func(feed execute.Feed) (err error) {
+		lease, err = feed.Acquire(0)
+		return err
+	}))
+	wantError(t, r.Close(), "1 slots were never given back")
+	lease.Done.Complete(nil)
 }
 
 // damagedPack returns a pack with a flipped byte in the middle, which is in a layer's matrix.
@@ -266,40 +252,57 @@ func damagedPack(t *testing.T) string {
 	path := packOf(t, "gqa")
 	data := must(os.ReadFile(path))
 	data[len(data)/2] ^= 1
-	if err := os.WriteFile(path, data, 0o666); err != nil {
-		t.Fatal(err)
-	}
+	check(t, os.WriteFile(path, data, 0o666))
 	return path
 }
 
 func TestAFlippedByteIsBlamedOnItsUnit(t *testing.T) {
-	job, p := partlyPinned(t, damagedPack(t))
+	demands, p := partlyPinned(t, damagedPack(t))
 	for i := range p.Units {
 		p.Units[i].Placement = Streamed
 	}
-	p = must(Adopt(&(*p), job))
-	tensors, sound := tensorsOf(t, "gqa"), 0
-	err := stream(t.Context(), storeFor(t, p), placed(p, Streamed), func(unit int, buffer []byte) error {
+	p = must(Adopt(p, demands))
+	tensors := tensorsOf(t, "gqa")
+	sound := 0
+	err := rigFor(t, p).stream(t.Context(), 1, func(unit int, buffer []byte) {
 		checkUnit(t, &p.Pass().Units[unit], buffer, tensors)
 		sound++
-		return nil
 	})
-	if _, ok := errors.AsType[*execute.IOError](err); !ok || sound == 0 || !strings.Contains(err.Error(), p.Units[sound].Name) {
+	if _, ok := errors.AsType[*execute.IOError](err); !ok || sound == 0 {
 		t.Fatalf("after %d sound units: %v", sound, err)
 	}
+	wantError(t, err, p.Units[sound].Name)
 
 	p.Units[sound].Placement = Pinned
-	s, err := NewStore(t.Context(), processor, must(Adopt(&(*p), job)))
-	if s != nil || err == nil || !strings.Contains(err.Error(), p.Units[sound].Name) {
-		t.Errorf("pinning the unit gave the store %p and %v", s, err)
+	r := newRig(t, processor, must(Adopt(p, demands)), func() { t.Error("loaded was called") })
+	err = r.stream(t.Context(), 1, func(int, []byte) { t.Error("a pass began") })
+	wantError(t, err, fmt.Sprintf("preload: unit %d (%s)", sound, p.Units[sound].Name))
+	if r.isPreloaded() {
+		t.Error("Preloaded was closed")
+	}
+}
+
+// gather runs a store's pipeline for one call of Gather.
+func (r *rig) gather(t *testing.T, tokens []int32) ([]byte, error) {
+	rows := make([]byte, len(tokens)*r.embeddings.rowBytes)
+	return rows, r.drive(t.Context(), r.feed(), func(feed execute.Feed) error { return feed.Gather(tokens, rows) })
+}
+
+func checkRows(t *testing.T, r *rig, model string, tokens []int32) {
+	t.Helper()
+	table := tensorsOf(t, model)[r.embeddings.table.Name]
+	rows := must(r.gather(t, tokens))
+	for i, token := range tokens {
+		if !bytes.Equal(r.embeddings.row(rows, i), r.embeddings.row(table, int(token))) {
+			t.Fatalf("%s mode: token %d has another row", r.plan.Mode, token)
+		}
 	}
 }
 
 func TestGather(t *testing.T) {
 	eachCheckpoint(t, func(t *testing.T, model, path string) {
-		job, p := partlyPinned(t, path)
-		table, vocabulary := tensorsOf(t, model)[job.Lane.Table().Name], job.Lane.Vocabulary()
-		width := len(table) / vocabulary
+		demands, p := partlyPinned(t, path)
+		vocabulary := demands.Lane.Vocabulary()
 		tokens := make([]int32, 2*vocabulary)
 		for i, n := range rand.New(rand.NewPCG(1, 2)).Perm(len(tokens)) {
 			tokens[i] = int32(n / 2)
@@ -310,68 +313,44 @@ func TestGather(t *testing.T) {
 		}
 		p.Units[len(p.Units)-2].Placement = Streamed
 		// Only a job with as many tokens as the table has rows reads it all beforehand.
-		long, short := must(Choose(job)), job
+		long := must(Choose(demands))
+		short := demands
 		short.Rows.Count = 1
-		for _, p := range []*Plan{must(Adopt(&(*p), job)), long, must(Choose(short)), must(Choose(jobFor(t, path, WithHostBudget(0))))} {
-			s := storeFor(t, p)
-			before, _ := moved(s)
-			rows := make([]byte, len(tokens)*width)
-			if err := s.Gather(t.Context(), tokens, rows); err != nil {
-				t.Fatal(err)
-			}
-			for i, token := range tokens {
-				if !bytes.Equal(rows[i*width:][:width], table[int(token)*width:][:width]) {
-					t.Fatalf("%s mode: token %d has another row", p.Mode, token)
-				}
-			}
-			if after, _ := moved(s); (after.Bytes == before.Bytes) != (p == long || model == "gqa" && p.Mode == Resident) {
-				t.Errorf("%s mode read %d bytes", p.Mode, after.Bytes-before.Bytes)
+		direct := must(Choose(demandsFor(t, path, WithHostBudget(0))))
+		for _, p := range []*Plan{must(Adopt(p, demands)), long, must(Choose(short)), direct} {
+			r := rigFor(t, p)
+			checkRows(t, r, model, tokens)
+			read := r.stats("embeddings").Items
+			inMemory := p == long || model == "gqa" && p.Mode == Resident
+			// Each token comes twice, and is read once.
+			if (read == 0) != inMemory || p == direct && read != int64(vocabulary) {
+				t.Errorf("%s mode read %d rows", p.Mode, read)
 			}
 		}
 	})
 }
 
 func TestALargeGatherIsSharedOut(t *testing.T) {
-	job := jobFor(t, folderOf("llama3"))
-	p, table, width := must(Choose(job)), tensorsOf(t, "llama3")[job.Lane.Table().Name], rowBytes(job.Lane.Table())
-	tokens, random := make([]int32, gatherers*shareBytes/width+3), rand.New(rand.NewPCG(1, 2))
-	var want []byte
+	demands := demandsFor(t, folderOf("llama3"))
+	r := rigFor(t, must(Choose(demands)))
+	tokens := make([]int32, rowReaders*minCopyBytes/r.embeddings.rowBytes+3)
+	random := rand.New(rand.NewPCG(1, 2))
 	for i := range tokens {
-		tokens[i] = random.Int32N(int32(job.Lane.Vocabulary()))
-		want = append(want, table[int(tokens[i])*width:][:width]...)
+		tokens[i] = random.Int32N(int32(demands.Lane.Vocabulary()))
 	}
-	got := make([]byte, len(want))
-	if err := storeFor(t, p).Gather(t.Context(), tokens, got); err != nil || p.TableRows != job.Lane.Vocabulary() || !bytes.Equal(got, want) {
-		t.Errorf("other rows, of %d that are kept: %v", p.TableRows, err)
-	}
-}
-
-func TestGatherReadsARepeatedTokenOnceAndOutlivesAFailure(t *testing.T) {
-	job := jobFor(t, folderOf("llama3"), WithHostBudget(0))
-	s, rows := storeFor(t, must(Choose(job))), make([]byte, 1<<16)
-	cancelled, cancel := context.WithCancel(t.Context())
-	cancel()
-	if err := s.Gather(cancelled, []int32{1, 2, 3}, rows); !errors.Is(err, context.Canceled) {
-		t.Errorf("a cancel gave %v", err)
-	}
-	if err := s.Gather(t.Context(), []int32{9999}, rows); err == nil || !strings.Contains(err.Error(), "token 9999") {
-		t.Errorf("a token outside the table gave %v", err)
-	}
-	read := func(tokens ...int32) int64 {
-		before, _ := moved(s)
-		if err := s.Gather(t.Context(), tokens, rows); err != nil {
-			t.Fatal(err)
-		}
-		after, _ := moved(s)
-		return after.Bytes - before.Bytes
-	}
-	if once, thrice := read(7), read(7, 7, 7); once == 0 || thrice != once {
-		t.Errorf("a token takes %d bytes, and %d when it comes three times", once, thrice)
+	checkRows(t, r, "llama3", tokens)
+	if shares := r.stats("embeddings").Items; shares != rowReaders || r.streamedBytes() > 0 {
+		t.Errorf("%d shares, and %d bytes read", shares, r.streamedBytes())
 	}
 }
 
-// moved returns what has been read from the checkpoint, and what has been unpacked.
-func moved(s *Store) (read, unpacked Transfer) {
-	all := s.Transfers()
-	return Transfer{Bytes: all[Preload].Bytes + all[DiskToHost].Bytes}, all[Unpack]
+func TestAFailedReadOfAnEmbeddingFailsTheRun(t *testing.T) {
+	r := rigFor(t, must(Choose(demandsFor(t, folderOf("llama3"), WithHostBudget(0)))))
+	tokens := make([]int32, 200) // There are more than the stage's queue holds.
+	for i := range tokens {
+		tokens[i] = int32(i)
+	}
+	tokens[3] = 9999
+	_, err := r.gather(t, tokens)
+	wantError(t, err, "embeddings: the embedding of token 9999")
 }

@@ -1,8 +1,26 @@
 package prefetch
 
-import (
-	"github.com/sluice/sluice/execute"
+import "github.com/sluice/sluice/execute"
+
+// A Space is a kind of memory.
+type Space string
+
+// These are the spaces.
+const (
+	DRAM Space = "dram" // This is the host's memory.
+	HBM  Space = "hbm"  // This is a discrete device's memory.
+	SRAM Space = "sram" // This is a CPU core's L2 cache.
 )
+
+// A Tensor is one of a job's tensors, with its place.
+type Tensor struct {
+	Name  string       `json:"name"`
+	Role  execute.Role `json:"role"`
+	Bytes int64        `json:"bytes"`
+	Space Space        `json:"space"`
+	// Placement is for a parameter. One that is cut into several units has that of the slowest.
+	Placement Placement `json:"placement,omitempty"`
+}
 
 // ListTensors fills in Tensors and Regions.
 func (p *Plan) ListTensors() {
@@ -20,7 +38,8 @@ func (p *Plan) ListTensors() {
 			placed[part.Tensor] = Banked
 		}
 	}
-	p.Tensors, p.Regions = nil, p.pass.Regions(p.Shape, p.homes())
+	p.Regions = p.pass.Regions(p.Shape, p.placement())
+	p.Tensors = nil
 	for _, t := range p.pass.Tensors(p.Shape, p.Pages) {
 		entry := Tensor{Name: t.Name, Role: t.Role, Bytes: t.Bytes, Space: DRAM, Placement: placed[t.Name]}
 		if t.Role == execute.Parameter && entry.Placement == "" {
@@ -39,5 +58,6 @@ func (p *Plan) staysOnDevice(t *Tensor) bool {
 	if t.Role == execute.State {
 		return !p.Spill
 	}
-	return t.Role != execute.Parameter || t.Placement == Pinned || t.Placement == Banked && p.Bank.Slots == p.sizer.experts
+	allExperts := t.Placement == Banked && p.Bank.Slots == p.sizer.experts
+	return t.Role != execute.Parameter || t.Placement == Pinned || allExperts
 }

@@ -1,0 +1,130 @@
+package prefetch
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/internal/size"
+)
+
+// usualScratch is enough experts for the readers to keep ahead of the device.
+const usualScratch = 8
+
+// A BankPlan sizes a bank, in experts.
+type BankPlan struct {
+	Experts  int      `json:"experts"` // The model has this many.
+	Slots    int      `json:"slots"`
+	Scratch  int      `json:"scratch"` // At most this many are held at once.
+	Chunk    int      `json:"chunk"`   // This many are claimed together.
+	Eviction Eviction `json:"eviction"`
+	Cached   int      `json:"cached,omitempty"` // This many stay in host memory, for a discrete device.
+}
+
+func (b *BankPlan) readers() int { return min(bankReaders, b.Scratch) }
+
+// A bankSizer plans the bank of one lane.
+type bankSizer struct {
+	policy   Policy
+	discrete bool
+	experts  int
+	reader   bufferSizes // Each reader has these.
+
+	slot, payload          int64 // These are the bytes of the largest expert, on the device and as it is uploaded.
+	allStored, allPayloads int64 // These are the bytes of all the experts, as they are read and uploaded.
+}
+
+func newBankSizer(lane *execute.Lane, policy Policy) *bankSizer {
+	s := &bankSizer{policy: policy, discrete: lane.Traits().Discrete, experts: len(lane.Experts())}
+	for _, u := range lane.Experts() {
+		s.slot = max(s.slot, int64(u.Size))
+		s.payload = max(s.payload, int64(payloadBytes(&u)))
+		s.allStored += int64(u.Stored)
+		s.allPayloads += int64(payloadBytes(&u))
+		s.reader.growStaging(&u)
+		if s.discrete {
+			s.reader.growPackedBuffer(&u)
+		}
+		if s.discrete && u.Blocks == 0 {
+			s.reader.buffer = max(s.reader.buffer, u.Size)
+		}
+	}
+	return s
+}
+
+// plan returns a bank of at least one slot, and of no more than the policy allows
+// besides. It is nil for a lane without experts.
+func (s *bankSizer) plan(slots int64) *BankPlan {
+	if s.experts == 0 {
+		return nil
+	}
+	experts := func(bytes int64, most int) int { return int(max(1, min(bytes/s.slot, int64(most)))) }
+	prefill := s.policy.bankPrefill.or(0)
+	b := &BankPlan{Experts: s.experts, Eviction: cmp.Or(s.policy.eviction, LFU)}
+	b.Slots = experts(s.policy.bankBudget.or(math.MaxInt64), int(min(slots, int64(s.experts))))
+	b.Scratch = experts(s.policy.bankScratch.or(max(usualScratch*s.slot, prefill)), b.Slots)
+	b.Chunk = experts(prefill, b.Scratch)
+	return b
+}
+
+// cache keeps up to room bytes of experts in host memory, unless the device has them all.
+func (s *bankSizer) cache(b *BankPlan, room int64) {
+	if b != nil && b.Slots < s.experts {
+		b.Cached = int(max(0, min(room/s.payload, int64(s.experts))))
+	}
+}
+
+func (s *bankSizer) bytes(b *BankPlan) footprint {
+	if b == nil {
+		return footprint{}
+	}
+	readers := int64(b.readers())
+	return footprint{
+		device: int64(b.Slots)*s.slot + readers*int64(s.reader.packedBuffer),
+		host:   s.cachedBytes(b) + readers*int64(s.reader.buffer+s.reader.staging),
+	}
+}
+
+func (s *bankSizer) cachedBytes(b *BankPlan) int64 {
+	if b == nil {
+		return 0
+	}
+	return int64(b.Cached) * s.payload
+}
+
+// missing is the bytes that are read, and uploaded, for the experts that a bank has no room for.
+func (s *bankSizer) missing(b *BankPlan) (read, uploaded int64) {
+	if b == nil {
+		return 0, 0
+	}
+	all := float64(s.experts)
+	absent := float64(s.experts-b.Slots) / all
+	read = int64(float64(s.allStored) * absent * float64(s.experts-b.Cached) / all)
+	return read, int64(float64(s.allPayloads) * absent)
+}
+
+// check says why a bank breaks the policy or does not suit the lane, if it does.
+func (s *bankSizer) check(b *BankPlan, mode Mode) error {
+	switch {
+	case b == nil && s.experts == 0:
+		return nil
+	case b == nil || !s.suits(b):
+		return faultf(Mismatch, "its bank does not suit this model's experts")
+	case int64(b.Slots)*s.slot > s.policy.bankBudget.or(math.MaxInt64),
+		int64(b.Scratch)*s.slot > s.policy.bankScratch.or(math.MaxInt64):
+		return faultf(BudgetExceeded,
+			"an expert takes %s, and the bank has %d with %d held at once: raise --bank-memory or --bank-scratch",
+			size.Flag(s.slot), b.Slots, b.Scratch)
+	case b.Slots < s.experts && (mode == Resident || mode == Host && b.Cached < s.experts):
+		return faultf(ContradictoryPlacement,
+			"the mode keeps every weight, and the bank does not have room for every expert")
+	}
+	return nil
+}
+
+func (s *bankSizer) suits(b *BankPlan) bool {
+	return b.Experts == s.experts &&
+		1 <= b.Chunk && b.Chunk <= b.Scratch && b.Scratch <= b.Slots && b.Slots <= s.experts &&
+		(b.Eviction == LFU || b.Eviction == LRU) &&
+		0 <= b.Cached && b.Cached <= s.experts && (b.Cached == 0 || s.discrete)
+}
