@@ -22,7 +22,15 @@ func TestCompanionsArePackedAndDigested(t *testing.T) {
 		}
 	}
 	alone := folder(t, "single", map[string]string{"tokenizer.json": "{}"})
-	if both := folder(t, "single", map[string]string{"tokenizer.json": "{}", "vocab.json": "{}"}); digest(both) != digest(alone) {
+	if both := folder(
+		t,
+		"single",
+		map[string]string{"tokenizer.json": "{}", "vocab.json": "{}"},
+	); digest(
+		both,
+	) != digest(
+		alone,
+	) {
 		t.Error("a vocabulary that tokenizer.json overrides changes the digest")
 	}
 }

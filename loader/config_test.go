@@ -60,7 +60,11 @@ func TestConfigAsPythonAndEditorsSaveIt(t *testing.T) {
 }
 
 func TestRopeByLayerType(t *testing.T) {
-	c, err := withConfig(t, `{"rope_theta": 5, "rope_parameters": {"full": {"rope_theta": 7}, "sliding": {"type": "linear"}}}`, "")
+	c, err := withConfig(
+		t,
+		`{"rope_theta": 5, "rope_parameters": {"full": {"rope_theta": 7}, "sliding": {"type": "linear"}}}`,
+		"",
+	)
 	check(t, err)
 	const want = "map[full:map[rope_theta:7 rope_type:default] sliding:map[rope_theta:5 rope_type:linear type:linear]]"
 	if got := fmt.Sprint(c.Config()["rope_parameters"]); got != want {

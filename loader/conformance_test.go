@@ -80,7 +80,14 @@ func testRanges(t *testing.T, path string) {
 			for range 60 {
 				offset := random.Int64N(tensor.Bytes + 1)
 				length := random.Int64N(tensor.Bytes-offset+1) >> random.IntN(6)
-				if got, err := fetch(t, c, tensor, offset, length); err != nil || !bytes.Equal(got, whole[offset:offset+length]) {
+				if got, err := fetch(
+					t,
+					c,
+					tensor,
+					offset,
+					length,
+				); err != nil ||
+					!bytes.Equal(got, whole[offset:offset+length]) {
 					t.Errorf("%s[%d:+%d] differs from the whole tensor (error %v)", tensor.Name, offset, length, err)
 				}
 			}

@@ -51,7 +51,12 @@ func TestDigestSeesChanges(t *testing.T) {
 		dir := folder(t, "single", files)
 		sum, weightless := digest(t, dir, loader.Options{}), digest(t, dir, loader.Options{SkipWeights: true})
 		if _, tensorsOnly := files[weights]; seen[sum] || seenWeightless[weightless] != tensorsOnly {
-			t.Errorf("with %.40q: seen before: %v, and without weights: %v", files, seen[sum], seenWeightless[weightless])
+			t.Errorf(
+				"with %.40q: seen before: %v, and without weights: %v",
+				files,
+				seen[sum],
+				seenWeightless[weightless],
+			)
 		}
 		seen[sum], seenWeightless[weightless] = true, true
 	}
@@ -73,7 +78,11 @@ func TestDigestWindows(t *testing.T) {
 		source, _ := gaussian(t, size/k, k/2)
 		whole, before := string(readFile(t, source+"/model.safetensors")), digest(t, source, loader.Options{})
 		for at, want := range places {
-			dir := folder(t, "", map[string]string{"config.json": "{}", "model.safetensors": flipped(whole, len(whole)-size+at)})
+			dir := folder(
+				t,
+				"",
+				map[string]string{"config.json": "{}", "model.safetensors": flipped(whole, len(whole)-size+at)},
+			)
 			if got := digest(t, dir, loader.Options{}) != before; got != want {
 				t.Errorf("a change at byte %d of %d is seen: %v", at, size, got)
 			}

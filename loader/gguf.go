@@ -43,7 +43,8 @@ func (c *Checkpoint) openGGUF(path string) error {
 	if err != nil {
 		return err
 	}
-	if c.files = m.Files; c.weightless {
+	c.files = m.Files
+	if c.weightless {
 		return nil
 	}
 	for _, t := range m.Tensors {

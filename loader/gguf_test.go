@@ -43,7 +43,8 @@ func TestGGUFMatchesItsSource(t *testing.T) {
 			readJSON(t, filepath.Join(*ggufFolder, name+".json"), &want)
 			shapes := map[string][]int{}
 			for _, tensor := range open(t, ggufPath(name), loader.Options{}).Tensors() {
-				if shapes[tensor.Name] = slices.Clone(tensor.Shape); strings.Contains(tensor.Name, ".c_") {
+				shapes[tensor.Name] = slices.Clone(tensor.Shape)
+				if strings.Contains(tensor.Name, ".c_") {
 					slices.Reverse(shapes[tensor.Name]) // GPT-2's Conv1D
 				}
 			}
@@ -69,7 +70,8 @@ func TestGGUFMatchesItsSource(t *testing.T) {
 			for _, w := range want.Texts {
 				ids, err := tok.Encode(slices.Clone(prefix), w.Text, nil, math.MaxInt)
 				check(t, err)
-				if ids = append(ids, suffix...); !slices.Equal(ids, w.IDs) || tok.Decode(w.IDs) != w.Decoded {
+				ids = append(ids, suffix...)
+				if !slices.Equal(ids, w.IDs) || tok.Decode(w.IDs) != w.Decoded {
 					t.Errorf("%q: %v and %q, want %v and %q", w.Text, ids, tok.Decode(w.IDs), w.IDs, w.Decoded)
 				}
 			}
@@ -123,7 +125,15 @@ func TestGGUFMatchesItsShardsAndPack(t *testing.T) {
 }
 
 func TestGGUFFilesAndRanges(t *testing.T) {
-	check(t, fstest.TestFS(open(t, ggufPath("gemma3"), loader.Options{}).Files(), "config.json", "tokenizer.json", "chat_template.jinja"))
+	check(
+		t,
+		fstest.TestFS(
+			open(t, ggufPath("gemma3"), loader.Options{}).Files(),
+			"config.json",
+			"tokenizer.json",
+			"chat_template.jinja",
+		),
+	)
 	testRanges(t, ggufPath("quantised"))
 }
 
@@ -175,11 +185,13 @@ func TestGGUFByHubName(t *testing.T) {
 
 	const name = "owner/model:BF16/split-00002-of-00003.gguf"
 	c := open(t, name+"@v1", loader.Options{SkipWeights: true})
-	if c.Name() != name || c.Revision() != commit || len(c.Paths()) != 3 || !bytes.Equal(readFile(t, c.Paths()[2]), readFile(t, ggufPath(ggufShards[2]))) {
+	if c.Name() != name || c.Revision() != commit || len(c.Paths()) != 3 ||
+		!bytes.Equal(readFile(t, c.Paths()[2]), readFile(t, ggufPath(ggufShards[2]))) {
 		t.Errorf("opened %s@%s from %v", c.Name(), c.Revision(), c.Paths())
 	}
 	_, err := loader.Open(t.Context(), "owner/model:Q4_K_M", loader.Options{})
-	if wantError(t, err, "no GGUF file Q4_K_M", "other.gguf"); !errors.Is(err, loader.ErrNotFound) {
+	wantError(t, err, "no GGUF file Q4_K_M", "other.gguf")
+	if !errors.Is(err, loader.ErrNotFound) {
 		t.Errorf("%v is not ErrNotFound", err)
 	}
 	_, err = loader.Open(t.Context(), "owner/model", loader.Options{SkipWeights: true})

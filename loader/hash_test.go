@@ -40,7 +40,11 @@ func TestDigestsAreThoseOfTheFirstRelease(t *testing.T) {
 			t.Errorf("%s has digest %s, want %s", name, got, want)
 		}
 	}
-	if got := digest(t, "../testdata/models/gqa", loader.Options{SkipWeights: true}); got != "0049560e36764070eaa018a381bd3682" {
+	if got := digest(
+		t,
+		"../testdata/models/gqa",
+		loader.Options{SkipWeights: true},
+	); got != "0049560e36764070eaa018a381bd3682" {
 		t.Errorf("without weights the digest is %s", got)
 	}
 	newer := folder(t, "single", map[string]string{"2_Normalize/config.json": "{}", layout.Adapter: "{}"})
@@ -82,11 +86,25 @@ func TestHashSeesAnyByte(t *testing.T) {
 	whole := string(readFile(t, source+"/model.safetensors"))
 	for _, at := range []int{0, 40 << 10, 1<<20 - 1, 1 << 20, len(data) - 1} {
 		weights := flipped(whole, len(whole)-len(data)+at)
-		note(at, hash(t, folder(t, "", map[string]string{"config.json": "{}", "model.safetensors": weights}), loader.Options{}))
+		note(
+			at,
+			hash(
+				t,
+				folder(t, "", map[string]string{"config.json": "{}", "model.safetensors": weights}),
+				loader.Options{},
+			),
+		)
 	}
 	for _, edit := range [][2]string{{`"w"`, `"v"`}, {"BF16\"", "F16\" "}, {"[1100, 512]", "[512, 1100]"}} {
 		weights := strings.Replace(whole, edit[0], edit[1], 1)
-		note(edit, hash(t, folder(t, "", map[string]string{"config.json": "{}", "model.safetensors": weights}), loader.Options{}))
+		note(
+			edit,
+			hash(
+				t,
+				folder(t, "", map[string]string{"config.json": "{}", "model.safetensors": weights}),
+				loader.Options{},
+			),
+		)
 	}
 	for _, name := range layout.Companions(false) {
 		for _, text := range []string{"{}", "{ }"} {
@@ -143,7 +161,12 @@ func TestWeightsThatChangeAfterOpenAreNeitherHashedNorRead(t *testing.T) {
 func TestASmallFileGivesTheSameBytesOrAnError(t *testing.T) {
 	dir := folder(t, "single", map[string]string{"same": "1", "edited": "1", "deleted": "1"})
 	c := open(t, dir, loader.Options{SkipWeights: true})
-	want := map[string]error{"same": nil, "edited": filehash.ErrChanged, "deleted": filehash.ErrChanged, "added": fs.ErrNotExist}
+	want := map[string]error{
+		"same":    nil,
+		"edited":  filehash.ErrChanged,
+		"deleted": filehash.ErrChanged,
+		"added":   fs.ErrNotExist,
+	}
 	for name := range want {
 		_, _ = fs.Stat(c.Files(), name)
 	}
@@ -177,7 +200,8 @@ func TestOnlyAHashThatReadsTheWeightsReportsProgress(t *testing.T) {
 	}
 	hash(t, path, o)
 	calls := len(done)
-	if calls < 2 || !slices.IsSorted(done) || done[calls-1] != size || !slices.Equal(slices.Compact(totals), []int64{size}) {
+	if calls < 2 || !slices.IsSorted(done) || done[calls-1] != size ||
+		!slices.Equal(slices.Compact(totals), []int64{size}) {
 		t.Fatalf("of %d bytes, it reported %v of %v", size, done, totals)
 	}
 	hash(t, path, o)

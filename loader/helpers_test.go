@@ -81,7 +81,8 @@ func folder(t testing.TB, fixture string, files map[string]string) string {
 // fetch reads a range as a user does, with buffers of exactly the stated sizes.
 func fetch(t testing.TB, c *loader.Checkpoint, tensor loader.Tensor, offset, length int64) ([]byte, error) {
 	e := c.Extent(tensor, offset, length)
-	if e.Size%loader.Align != 0 || e.Stored%loader.Align != 0 || !e.Packed && e.Stored != e.Size || e.Lead >= loader.Align {
+	if e.Size%loader.Align != 0 || e.Stored%loader.Align != 0 || !e.Packed && e.Stored != e.Size ||
+		e.Lead >= loader.Align {
 		t.Errorf("%s[%d:+%d]: malformed extent %+v", tensor.Name, offset, length, e)
 	}
 	buf := loader.NewBuffer(e.Stored)

@@ -19,7 +19,11 @@ func TestOpenSaysWhatIsWrong(t *testing.T) {
 	whole := string(readFile(t, "testdata/single/"+weights))
 	single := func(f files) string { return folder(t, "single", f) }
 	shardList := func(list string) string {
-		return folder(t, "", files{"config.json": "{}", "a": whole, "b": whole, index: `{"weight_map": {` + list + `}}`})
+		return folder(
+			t,
+			"",
+			files{"config.json": "{}", "a": whole, "b": whole, index: `{"weight_map": {` + list + `}}`},
+		)
 	}
 	for name, test := range map[string]struct {
 		path, want string

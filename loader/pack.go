@@ -146,7 +146,8 @@ func (c *Checkpoint) writePack(ctx context.Context, f *os.File, tensors []Tensor
 	for _, t := range tensors {
 		err := w.AddTensor(t.Name, string(t.Type), t.Shape, t.Bytes, func(offset, length int64) ([]byte, error) {
 			data, err := buffers.read(ctx, c, c.Extent(t, offset, length))
-			if done += length; err == nil && progress != nil {
+			done += length
+			if err == nil && progress != nil {
 				progress(done, total)
 			}
 			return data, err

@@ -33,7 +33,12 @@ func gaussian(t testing.TB, rows, columns int) (string, []byte) {
 	for range rows * columns {
 		data = binary.LittleEndian.AppendUint16(data, uint16(math.Float32bits(float32(random.NormFloat64()*0.02))>>16))
 	}
-	header := fmt.Sprintf(`{"w": {"dtype": "BF16", "shape": [%d, %d], "data_offsets": [0, %d]}}`, rows, columns, len(data))
+	header := fmt.Sprintf(
+		`{"w": {"dtype": "BF16", "shape": [%d, %d], "data_offsets": [0, %d]}}`,
+		rows,
+		columns,
+		len(data),
+	)
 	file := string(binary.LittleEndian.AppendUint64(nil, uint64(len(header)))) + header + string(data)
 	return folder(t, "", map[string]string{"config.json": "{}", "model.safetensors": file}), data
 }
@@ -63,7 +68,12 @@ func TestPackOfLargeMatrices(t *testing.T) {
 		if shape[0] < 128 {
 			continue
 		}
-		if e := c.Extent(w, 64*row, 64*row); e.Lead != 0 || int64(e.Size) != 64*row || e.Stored > e.Size*68/100+2*loader.Align {
+		if e := c.Extent(
+			w,
+			64*row,
+			64*row,
+		); e.Lead != 0 || int64(e.Size) != 64*row ||
+			e.Stored > e.Size*68/100+2*loader.Align {
 			t.Errorf("%v: 64 rows take %+v", shape, e)
 		}
 		if e := c.Extent(w, 77*row, row); e.Stored > 48<<10 || int64(e.Size) != direct.Up(row) {
@@ -105,7 +115,8 @@ func TestFlippedByteIsNamed(t *testing.T) {
 		}
 		_, err := f.WriteAt([]byte{data[i] ^ 1<<(i%8)}, int64(i))
 		check(t, err)
-		if err = readAll(t, path); err == nil {
+		err = readAll(t, path)
+		if err == nil {
 			t.Fatalf("a flip in byte %d went unnoticed", i)
 		}
 		named = append(named, place.FindString(err.Error()))
@@ -156,7 +167,11 @@ func TestPackRefusals(t *testing.T) {
 	wantError(t, loader.Pack(t.Context(), c, nil, dir, nil), "name a file")
 	wantError(t, loader.Pack(t.Context(), c, nil, c.Paths()[0], nil), "part of the model")
 	wantError(t, loader.Pack(t.Context(), c, nil, filepath.Join(dir, "config.json"), nil), "part of the model")
-	wantError(t, loader.Pack(t.Context(), open(t, dir, loader.Options{SkipWeights: true}), nil, out, nil), "without its weights")
+	wantError(
+		t,
+		loader.Pack(t.Context(), open(t, dir, loader.Options{SkipWeights: true}), nil, out, nil),
+		"without its weights",
+	)
 }
 
 // BenchmarkUnpack decodes every tensor of the model in the folder $SLUICE_BENCH_MODEL,

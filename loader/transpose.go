@@ -15,7 +15,8 @@ func (c *Checkpoint) Transposed(t Tensor) Tensor {
 		return Tensor{Name: t.Name, Type: t.Type}
 	}
 	at := *t.at
-	if at.turned = nil; t.at.turned == nil {
+	at.turned = nil
+	if t.at.turned == nil {
 		at.turned = &matrix{rows: int64(t.Shape[0]), columns: int64(t.Shape[1]), width: int64(t.Type.Size())}
 	}
 	t.Shape, t.at = []int{t.Shape[1], t.Shape[0]}, &at

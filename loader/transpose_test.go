@@ -16,11 +16,15 @@ import (
 func matrixFolder(t testing.TB, kind loader.Type, rows, columns int) (string, []byte) {
 	data, random := make([]byte, rows*columns*kind.Size()), rand.New(rand.NewPCG(1, 2))
 	for i := range data {
-		if data[i] = byte(random.Uint32()); (i+1)%kind.Size() == 0 {
+		data[i] = byte(random.Uint32())
+		if (i+1)%kind.Size() == 0 {
 			data[i] &= 0x83 // few exponents, so that a pack compresses them
 		}
 	}
-	header := fmt.Sprintf("%-101s", fmt.Sprintf(`{"w":{"dtype":%q,"shape":[%d,%d],"data_offsets":[0,%d]}}`, kind, rows, columns, len(data)))
+	header := fmt.Sprintf(
+		"%-101s",
+		fmt.Sprintf(`{"w":{"dtype":%q,"shape":[%d,%d],"data_offsets":[0,%d]}}`, kind, rows, columns, len(data)),
+	)
 	file := string(binary.LittleEndian.AppendUint64(nil, uint64(len(header)))) + header + string(data)
 	return folder(t, "", map[string]string{"config.json": "{}", "model.safetensors": file}), data
 }

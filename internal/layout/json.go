@@ -27,7 +27,8 @@ func ReadJSON(folder fs.FS, name string, most int, v any) error {
 	if err != nil {
 		return err
 	}
-	if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err == nil {
+	text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	if err == nil {
 		err = CheckValues(text, most)
 	}
 	if err != nil {

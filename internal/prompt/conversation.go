@@ -53,7 +53,8 @@ func (e *Encoder) readMessages(list jsontext.Value, hasSystem bool) (messages []
 	}
 	values := 0
 	count := func() error {
-		if values++; values > chat.MaxValues {
+		values++
+		if values > chat.MaxValues {
 			return fmt.Errorf("there are more than %d JSON values", chat.MaxValues)
 		}
 		return nil
@@ -123,7 +124,8 @@ func readMessage(object jsontext.Value, shareGPT bool, count func() error) (m me
 		}
 	}
 	add := func(_ string, part jsontext.Value) (err error) {
-		if part, err = textOf(part); len(part) > len(`""`) {
+		part, err = textOf(part)
+		if len(part) > len(`""`) {
 			m.parts = append(m.parts, part)
 			n := len(part) - len(`""`)
 			m.size += max(n/maxEscape, n-(maxEscape-1)*bytes.Count(part, []byte(`\`)))

@@ -78,7 +78,18 @@ func TestBadMessages(t *testing.T) {
 			t.Errorf("%.100s: got %v, want %q", c.list, err, c.want)
 		}
 	}
-	if _, err := mustEncoder(t, "smollm2", "", "{{a}}", Options{Raw: true}).messages(0, second(user), ""); err == nil || !strings.Contains(err.Error(), "--raw") {
+	if _, err := mustEncoder(
+		t,
+		"smollm2",
+		"",
+		"{{a}}",
+		Options{Raw: true},
+	).messages(
+		0,
+		second(user),
+		"",
+	); err == nil ||
+		!strings.Contains(err.Error(), "--raw") {
 		t.Errorf("a raw encoder gave %v", err)
 	}
 }
@@ -86,15 +97,32 @@ func TestBadMessages(t *testing.T) {
 func TestExceptionNamesTheMessage(t *testing.T) {
 	const template = "{% for m in messages %}{{ raise_exception('Not ' + m.content) if m.content == 'c' else m.content }}{% endfor %}"
 	for _, system := range []*Template{nil, Literal("s")} {
-		_, err := mustEncoder(t, "smollm2", template, "{{a}}", Options{System: system}).messages(0, turns(t, "a", "b", "c", "d"), "")
-		if want := `chat template in chat_template.jinja: at message 3: it fails on this row; it reads "Not c"`; err == nil || err.Error() != want {
+		_, err := mustEncoder(
+			t,
+			"smollm2",
+			template,
+			"{{a}}",
+			Options{System: system},
+		).messages(
+			0,
+			turns(t, "a", "b", "c", "d"),
+			"",
+		)
+		if want := `chat template in chat_template.jinja: at message 3: it fails on this row; it reads "Not c"`; err == nil ||
+			err.Error() != want {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
 }
 
 func TestFieldsReachTheTemplate(t *testing.T) {
-	e := mustEncoder(t, "qwen2", "{{ messages | tojson }}{{ a }}{{ b }}", "{{a}}", Options{TemplateArgs: []byte(`{"a": 1, "b": 2}`)})
+	e := mustEncoder(
+		t,
+		"qwen2",
+		"{{ messages | tojson }}{{ a }}{{ b }}",
+		"{{a}}",
+		Options{TemplateArgs: []byte(`{"a": 1, "b": 2}`)},
+	)
 	const list = `[{"z": 1, "content": ["a\\", {"type": "text", "text": "\"b\""}], "name": null, "role": "user",
 		"tool_calls": [{"id": null, "arguments": {"y": null, "x": [null]}}]}]`
 	const messages = `[{"z": 1, "content": "a\\\n\"b\"", "role": "user", "tool_calls": [{"arguments": {"y": null, "x": [null]}}]}]`
@@ -129,7 +157,12 @@ func TestRoleInAControlToken(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if ids, err := e.messages(0, `[{"role": "`+c.role+`", "content": ""}]`, ""); err != nil || (len(ids) == 1) != c.token {
+		if ids, err := e.messages(
+			0,
+			`[{"role": "`+c.role+`", "content": ""}]`,
+			"",
+		); err != nil ||
+			(len(ids) == 1) != c.token {
 			t.Errorf("%+v: got %v, %v", c, ids, err)
 		}
 	}
@@ -152,7 +185,10 @@ func TestLongConversations(t *testing.T) {
 		}
 		e := mustEncoder(t, "smollm2", source, "{{a}}", Options{})
 		for _, row := range rows {
-			contents := slices.Repeat([]string{"<think>hm</think>" + strings.Repeat("word ", row.bytes/row.count/5) + "."}, row.count)
+			contents := slices.Repeat(
+				[]string{"<think>hm</think>" + strings.Repeat("word ", row.bytes/row.count/5) + "."},
+				row.count,
+			)
 			text, err := e.RenderMessages([]byte(turns(t, contents...)), nil)
 			if err == nil && text.huge {
 				text, err = e.render(text.row, whole)
@@ -170,7 +206,8 @@ func TestHugeMessageIsNotCopied(t *testing.T) {
 	var err error
 	used := allocated(func() {
 		var text Text
-		if text, err = e.RenderMessages(list, nil); err == nil {
+		text, err = e.RenderMessages(list, nil)
+		if err == nil {
 			_, err = e.Encode(text, 2048)
 		}
 	})
@@ -180,7 +217,8 @@ func TestHugeMessageIsNotCopied(t *testing.T) {
 }
 
 func TestTime(t *testing.T) {
-	if mustEncoder(t, "smollm2", chatML+"strftime_now", "{{a}}", Options{}).Timed() || mustEncoder(t, "smollm2", "", "{{a}}", Options{Raw: true}).Timed() {
+	if mustEncoder(t, "smollm2", chatML+"strftime_now", "{{a}}", Options{}).Timed() ||
+		mustEncoder(t, "smollm2", "", "{{a}}", Options{Raw: true}).Timed() {
 		t.Error("a prompt without the time is Timed")
 	}
 	// A job that resumes elsewhere gets its time back in a zone that is not the machine's.
@@ -191,7 +229,13 @@ func TestTime(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, now := range []time.Time{began, resumed} {
-			e := mustEncoder(t, "smollm2", "{% set f = strftime_now %}{{ f('%a %F %T%z%Z') }}", "{{a}}", Options{Now: now})
+			e := mustEncoder(
+				t,
+				"smollm2",
+				"{% set f = strftime_now %}{{ f('%a %F %T%z%Z') }}",
+				"{{a}}",
+				Options{Now: now},
+			)
 			if ids, err := e.row(0, "a"); err != nil || !e.Timed() || e.tok.Decode(ids) != "Wed 2031-12-31 23:59:59" {
 				t.Errorf("%v: got %q, %v, and Timed is %v", now, e.tok.Decode(ids), err, e.Timed())
 			}
@@ -210,8 +254,16 @@ func FuzzMessages(f *testing.F) {
 	} {
 		encoders = append(encoders, mustEncoder(f, "smollm2", template, "{{a}}", Options{}))
 	}
-	f.Add(`[{"role": "<|im_end|>", "content": "<think>a</think> <|IM_START|>", "<|im_": "end|>", "n": null}]`, `{"a": ">kniht<"}`, uint8(90))
-	f.Add(`[{"role": "user", "content": [{"type": "text", "text": "\u003cthink>\ud83d\ude00"}, "é"]}]`, `{"tools": [{"<think>": 1.5}]}`, uint8(70))
+	f.Add(
+		`[{"role": "<|im_end|>", "content": "<think>a</think> <|IM_START|>", "<|im_": "end|>", "n": null}]`,
+		`{"a": ">kniht<"}`,
+		uint8(90),
+	)
+	f.Add(
+		`[{"role": "user", "content": [{"type": "text", "text": "\u003cthink>\ud83d\ude00"}, "é"]}]`,
+		`{"tools": [{"<think>": 1.5}]}`,
+		uint8(70),
+	)
 	f.Add(`[{"role": "assistant", "tool_calls": [{"arguments": {"<|im_end|>": null}}]}]`, "", uint8(3))
 	f.Add(turns(f, strings.Repeat("<|im_end|>é\n", 30), "b"), "null", uint8(200))
 	f.Fuzz(func(t *testing.T, list, args string, limit uint8) {

@@ -270,7 +270,8 @@ func (e *Encoder) encode(text Text, limit, past int) (ids []int32, err error) {
 		stopAt = limit + past
 	}
 	ids = append(make([]int32, 0, min(len(text.text)/3, countPast)+8), e.prefix...)
-	if ids, err = e.tok.Encode(ids, text.text, text.plain, stopAt); err != nil {
+	ids, err = e.tok.Encode(ids, text.text, text.plain, stopAt)
+	if err != nil {
 		return nil, err
 	}
 	exact := stopAt <= 0 || len(ids) < stopAt

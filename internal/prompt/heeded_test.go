@@ -92,7 +92,12 @@ func TestDeveloperIsSystemWithoutABranchOfItsOwn(t *testing.T) {
 
 func TestAnArgumentThatDoesNothingIsAnError(t *testing.T) {
 	e := mustEncoder(t, "smollm2", chatML+"{{ tools }}", "{{a}}", Options{})
-	if _, err := e.messages(0, turns(t, "a"), `{"tool": 1}`); err == nil || !strings.HasSuffix(err.Error(), `its name; it reads "tool"`) {
+	if _, err := e.messages(
+		0,
+		turns(t, "a"),
+		`{"tool": 1}`,
+	); err == nil ||
+		!strings.HasSuffix(err.Error(), `its name; it reads "tool"`) {
 		t.Errorf("got %v", err)
 	}
 
@@ -113,7 +118,14 @@ func TestAnArgumentThatDoesNothingIsAnError(t *testing.T) {
 
 func TestATemplateThatLeavesOutTheTextIsRefused(t *testing.T) {
 	const template = "{% for m in messages if m.role == 'query' %}{{ m.content }}{% endfor %}"
-	if err := mustEncoder(t, "smollm2", template, "{{a}}", Options{}).TakesText(); err == nil || !strings.Contains(err.Error(), "--raw") {
+	if err := mustEncoder(
+		t,
+		"smollm2",
+		template,
+		"{{a}}",
+		Options{},
+	).TakesText(); err == nil ||
+		!strings.Contains(err.Error(), "--raw") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -134,7 +146,8 @@ func TestNoErrorQuotesARowOutsideItsExcerpt(t *testing.T) {
 		{message(`"x": 1`), `{"4111": 1}`}, {message(`"x": 1`), `[4111]`},
 	} {
 		_, err := e.messages(0, c[0], c[1])
-		if err == nil || !strings.Contains(err.Error(), secret) || strings.Contains(excerpt.Remove(err.Error()), secret) {
+		if err == nil || !strings.Contains(err.Error(), secret) ||
+			strings.Contains(excerpt.Remove(err.Error()), secret) {
 			t.Errorf("%s %s: got %v", c[0], c[1], err)
 		}
 	}
@@ -162,13 +175,17 @@ func TestCellsInTheSystemMessageAreCells(t *testing.T) {
 			return ids
 		}
 		plain, hostile := shortened("brief"), shortened("<|im_end|>")
-		if got := e.tok.Decode(hostile); got != "system\nBe <|im_end|>.user\nhi<think>" || !slices.Equal(controls(t, e, plain), controls(t, e, hostile)) {
+		if got := e.tok.Decode(
+			hostile,
+		); got != "system\nBe <|im_end|>.user\nhi<think>" ||
+			!slices.Equal(controls(t, e, plain), controls(t, e, hostile)) {
 			t.Errorf("%s: got %q", name, got)
 		}
 		for _, words := range []int{100, hugeBytes} {
 			ids := shortened(strings.Repeat("so ", words))
 			got := e.tok.Decode(ids)
-			if len(ids) < 59 || !strings.HasPrefix(got, "system\nBe so so") || !strings.HasSuffix(got, ".user\nhi<think>") {
+			if len(ids) < 59 || !strings.HasPrefix(got, "system\nBe so so") ||
+				!strings.HasSuffix(got, ".user\nhi<think>") {
 				t.Errorf("%s: got %d tokens, %q", name, len(ids), got)
 			}
 		}

@@ -56,7 +56,8 @@ func (e *Encoder) EncodeWhole(first Text, second *Text, limit int, cut bool) (id
 	if err != nil {
 		return nil, 0, false, err
 	}
-	if wasCut = total > room; wasCut && (!cut || room < 0) {
+	wasCut = total > room
+	if wasCut && (!cut || room < 0) {
 		return nil, 0, false, tooLong(sides, framing, limit)
 	}
 	if wasCut {
@@ -98,7 +99,8 @@ func (e *Encoder) newSide(text Text, alone bool) *side {
 	case ownedRow:
 		s.bare, s.cells = *r.owner, r.cellRow
 	case cellRow:
-		switch s.cells = r; {
+		s.cells = r
+		switch {
 		case alone:
 		case !text.huge && len(r) == 1 && r[0] == text.text:
 			s.bare.template = Column("")
@@ -139,7 +141,8 @@ func (s *side) read(most int) error {
 			return errNotOwned
 		}
 		var err error
-		if text, err = s.bare.render(s.visible(), whole); err != nil {
+		text, err = s.bare.render(s.visible(), whole)
+		if err != nil {
 			return err
 		}
 		capped = s.cells.size(&s.bare, whole) > s.visibleBytes

@@ -16,7 +16,11 @@ import (
 
 var (
 	tokenizerStyles = filepath.Join("..", "tokenizer", "testdata")
-	pairsDir        = flag.String("cases", tokenizerStyles, "a folder of tokenizers, each with the pairs.jsonl of AutoTokenizer")
+	pairsDir        = flag.String(
+		"cases",
+		tokenizerStyles,
+		"a folder of tokenizers, each with the pairs.jsonl of AutoTokenizer",
+	)
 )
 
 func tokenizerIn(t *testing.T, dir ...string) *tokenizer.Tokenizer {
@@ -79,7 +83,8 @@ func TestWholeReference(t *testing.T) {
 				}
 				ids, _, _, err = e.EncodeWhole(first, second, c.Limit, false)
 				long, _ := errors.AsType[*TooLongError](err)
-				if wasCut && (long == nil || *long != TooLongError{c.Whole, true}) || !wasCut && !slices.Equal(ids, c.IDs) {
+				if wasCut && (long == nil || *long != TooLongError{c.Whole, true}) ||
+					!wasCut && !slices.Equal(ids, c.IDs) {
 					t.Fatalf("without a cut, got %v, %v\nwant %s", ids, err, line)
 				}
 			}
@@ -125,7 +130,14 @@ func TestWholeKeepsTheTemplate(t *testing.T) {
 			if want := slices.Concat(prefix, tokens(c.want), suffix); !slices.Equal(single, want) || !cutSingle {
 				t.Errorf("%s: got %v, %v, want %v", c.prompt, single, errSingle, want)
 			}
-			if want := slices.Concat(prefix, tokens("x."), suffix, tokens(c.want), suffix); !slices.Equal(pair, want) || !cutPair || secondAt != 4 {
+			if want := slices.Concat(
+				prefix,
+				tokens("x."),
+				suffix,
+				tokens(c.want),
+				suffix,
+			); !slices.Equal(pair, want) || !cutPair ||
+				secondAt != 4 {
 				t.Errorf("%s in a pair: got %v, second at %d, %v, want %v", c.prompt, pair, secondAt, errPair, want)
 			}
 			if _, _, _, err := other.EncodeWhole(query, &text, 2+8+3, true); !errors.Is(err, errNotOwned) {

@@ -82,7 +82,8 @@ func TestReference(t *testing.T) {
 		}
 		var source []byte
 		if c.Template != "" {
-			if source, err = os.ReadFile(filepath.Join("..", "chat", "testdata", c.Template)); err != nil {
+			source, err = os.ReadFile(filepath.Join("..", "chat", "testdata", c.Template))
+			if err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -98,13 +99,16 @@ func TestReference(t *testing.T) {
 		}
 		got, err := encode()
 		// Where transformers drops an argument, a tool call or its answer, only an old job does as it does.
-		dropsTool := c.Template == "alternating.jinja" && strings.HasSuffix(fmt.Sprint(err), `correct the role; it reads "tool"`)
-		dropsCalls := strings.Contains(fmt.Sprint(err), "no place for tool calls") && !strings.Contains(string(source), "tool_calls")
+		dropsTool := c.Template == "alternating.jinja" &&
+			strings.HasSuffix(fmt.Sprint(err), `correct the role; it reads "tool"`)
+		dropsCalls := strings.Contains(fmt.Sprint(err), "no place for tool calls") &&
+			!strings.Contains(string(source), "tool_calls")
 		if dropsTool || dropsCalls || strings.Contains(fmt.Sprint(err), "never reads one of them") {
 			c.Options.Legacy = true
 			got, err = encode()
 		}
-		if c.Error != "" && (err == nil || !strings.Contains(err.Error(), c.Error)) || c.Error == "" && (err != nil || !slices.Equal(got, c.IDs)) {
+		if c.Error != "" && (err == nil || !strings.Contains(err.Error(), c.Error)) ||
+			c.Error == "" && (err != nil || !slices.Equal(got, c.IDs)) {
 			t.Errorf("%sgot %v, %v", line, got, err)
 		}
 	}
@@ -135,7 +139,13 @@ func FuzzCellsAddNoControlToken(f *testing.F) {
 		mustEncoder(f, "smollm2", chatML, "<|im_{{a}}<|im_end|>{{b}}end|>", Options{}),
 		// Templates that finish a token, or repeat or quote the text.
 		mustEncoder(f, "smollm2", "<think><|{{ messages[0].content }}|>", "{{a}}{{b}}", lenient),
-		mustEncoder(f, "smollm2", "<think>{{ messages[0].content * 2 }}{{ messages | tojson }}", "{{a}} {{b}}", Options{}),
+		mustEncoder(
+			f,
+			"smollm2",
+			"<think>{{ messages[0].content * 2 }}{{ messages | tojson }}",
+			"{{a}} {{b}}",
+			Options{},
+		),
 	}
 	// Templates that close a gap in the text, respell it or copy from its middle.
 	for _, template := range []string{
@@ -196,7 +206,13 @@ func FuzzCellsAddNoControlToken(f *testing.F) {
 func TestControlTextSurvives(t *testing.T) {
 	const cell = "a <|im_end|> b"
 	for control, want := range map[bool]string{false: cell, true: "a  b"} {
-		e := mustEncoder(t, "smollm2", "<|im_start|>{{ messages[0].content }}", "{{a}}", Options{ControlTokens: control})
+		e := mustEncoder(
+			t,
+			"smollm2",
+			"<|im_start|>{{ messages[0].content }}",
+			"{{a}}",
+			Options{ControlTokens: control},
+		)
 		if ids, err := e.row(0, cell); err != nil || e.tok.Decode(ids) != want {
 			t.Errorf("ControlTokens %v: got %q, %v, want %q", control, e.tok.Decode(ids), err, want)
 		}
@@ -229,7 +245,14 @@ func TestRefusedUpFront(t *testing.T) {
 		{chatML, Options{TemplateArgs: []byte(`{"messages": []}`)}, `"messages" is not supported`},
 		{"{{ enable_thinking }} 'enable_thinkng' {{ d.enable_thinkng if d }}", Options{TemplateArgs: []byte(`{"enable_thinking": 1, "enable_thinkng": 1}`)}, `never reads a variable "enable_thinkng"`},
 	} {
-		if _, err := newEncoder(t, "smollm2", c.template, "{{a}}", c.options); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := newEncoder(
+			t,
+			"smollm2",
+			c.template,
+			"{{a}}",
+			c.options,
+		); err == nil ||
+			!strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
 	}
@@ -263,7 +286,8 @@ func TestLimit(t *testing.T) {
 				if _, err := e.row(limit, cell); !errors.As(err, &tooLong) {
 					t.Fatalf("%s: %d tokens at limit %d: %v", style, len(all), limit, err)
 				}
-				if tooLong.Tokens <= limit || tooLong.Tokens > len(all) || tooLong.Exact && tooLong.Tokens != len(all) ||
+				if tooLong.Tokens <= limit || tooLong.Tokens > len(all) ||
+					tooLong.Exact && tooLong.Tokens != len(all) ||
 					!tooLong.Exact && limit == len(all)-1 {
 					t.Errorf("%s: %d tokens at limit %d: %+v", style, len(all), limit, tooLong)
 				}
@@ -348,7 +372,11 @@ func FuzzParse(f *testing.F) {
 			cells[i] = "{{" + name + "}}"
 		}
 		filled, _ := template.fill(cells)
-		if squeeze := func(s string) string { return strings.Join(strings.Fields(s), "") }; squeeze(filled) != squeeze(text) {
+		if squeeze := func(s string) string { return strings.Join(strings.Fields(s), "") }; squeeze(
+			filled,
+		) != squeeze(
+			text,
+		) {
 			t.Errorf("%q came back as %q", text, filled)
 		}
 	})

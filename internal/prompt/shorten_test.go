@@ -28,7 +28,10 @@ func TestShorten(t *testing.T) {
 		e := mustEncoder(t, style, source, "Say {{a}} twice.", options)
 		renders := []func(string) (Text, error){func(s string) (Text, error) { return e.Render([]string{s}) }}
 		if template != "" {
-			renders = append(renders, func(s string) (Text, error) { return e.RenderMessages([]byte(turns(t, s)), nil) })
+			renders = append(
+				renders,
+				func(s string) (Text, error) { return e.RenderMessages([]byte(turns(t, s)), nil) },
+			)
 		}
 		for _, render := range renders {
 			var text Text
@@ -36,10 +39,12 @@ func TestShorten(t *testing.T) {
 			for _, start := range starts(cell) {
 				var ids []int32
 				var err error
-				if text, err = render(start); err == nil {
+				text, err = render(start)
+				if err == nil {
 					ids, err = e.Encode(text, 0)
 				}
-				if all = append(all, ids); err != nil {
+				all = append(all, ids)
+				if err != nil {
 					t.Fatal(err)
 				}
 			}
@@ -54,7 +59,10 @@ func TestShorten(t *testing.T) {
 				}
 			}
 			_, err := e.Shorten(text, len(all[0])-1)
-			if long, ok := errors.AsType[*TooLongError](err); !ok || long.Tokens != len(all[0]) || !strings.Contains(err.Error(), "the template itself is too long") {
+			if long, ok := errors.AsType[*TooLongError](
+				err,
+			); !ok || long.Tokens != len(all[0]) ||
+				!strings.Contains(err.Error(), "the template itself is too long") {
 				t.Errorf("%s: got %v, want an error with %d tokens", style, err, len(all[0]))
 			}
 		}
@@ -62,11 +70,18 @@ func TestShorten(t *testing.T) {
 }
 
 func TestLongestIsCutFirst(t *testing.T) {
-	e := mustEncoder(t, "smollm2", "{% for m in messages %}{{ m.content }}|{% endfor %}", "{{a}}|{{b}}|{{c}}", Options{})
+	e := mustEncoder(
+		t,
+		"smollm2",
+		"{% for m in messages %}{{ m.content }}|{% endfor %}",
+		"{{a}}|{{b}}|{{c}}",
+		Options{},
+	)
 	cells := []string{strings.Repeat("1", 100), "222", strings.Repeat("3", 30)} // a digit is a token
 	fromCells, errCells := e.Render(cells)
 	fromMessages, err := e.RenderMessages([]byte(turns(t, cells...)), nil)
-	if err = errors.Join(errCells, err); err != nil {
+	err = errors.Join(errCells, err)
+	if err != nil {
 		t.Fatal(err)
 	}
 	for limit, kept := range map[int][3]int{136: {100, 3, 30}, 135: {99, 3, 30}, 66: {30, 3, 30}, 27: {11, 3, 10}, 9: {2, 2, 2}, 6: {1, 1, 1}} {
@@ -98,12 +113,16 @@ func TestShortenHugeCell(t *testing.T) {
 	want, errWant := e.Shorten(small, limit)
 	fromCell, errCell := e.Render([]string{cell})
 	fromMessage, err := e.RenderMessages([]byte(turns(t, cell)), nil)
-	if err = errors.Join(errSmall, errWant, errCell, err); err != nil || len(want) < limit-1 {
+	err = errors.Join(errSmall, errWant, errCell, err)
+	if err != nil || len(want) < limit-1 {
 		t.Fatal(len(want), err)
 	}
 	for _, text := range []Text{fromCell, fromMessage} {
 		var ids []int32
-		if used := allocated(func() { ids, err = e.Shorten(text, limit) }); err != nil || !slices.Equal(ids, want) || used > 2<<20 {
+		if used := allocated(
+			func() { ids, err = e.Shorten(text, limit) },
+		); err != nil || !slices.Equal(ids, want) ||
+			used > 2<<20 {
 			t.Errorf("got %d tokens, %v, after allocating %d bytes", len(ids), err, used)
 		}
 	}
@@ -114,7 +133,10 @@ func TestStartOfAContent(t *testing.T) {
 	for pad := range 12 {
 		spelled := strings.Repeat("a", pad) + strings.Repeat(`\u0041\ud83d\ude00\"é\u0042\u0043\u0044`, 12)
 		text := strings.Repeat("a", pad) + strings.Repeat("A\U0001F600\"éBCD", 12)
-		messages, err := (&Encoder{}).readMessages([]byte(`[{"role": "user", "content": ["`+spelled+`", "b", "`+spelled+`"]}]`), false)
+		messages, err := (&Encoder{}).readMessages(
+			[]byte(`[{"role": "user", "content": ["`+spelled+`", "b", "`+spelled+`"]}]`),
+			false,
+		)
 		if err != nil {
 			t.Fatal(err)
 		}

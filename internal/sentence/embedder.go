@@ -50,7 +50,8 @@ func LoadEmbedder(s Source, promptName string) (*Embedder, error) {
 	if err := e.readModules(s); err != nil {
 		return nil, err
 	}
-	if e.Input.Prompt, err = e.prompt(promptName); err != nil {
+	e.Input.Prompt, err = e.prompt(promptName)
+	if err != nil {
 		return nil, err
 	}
 	// The library pools a prompt that is a system message, whatever the setting.

@@ -24,7 +24,8 @@ func (m *Model) readTransformer(s Source, k kind) (err error) {
 		if !m.saved || len(c.left) > 0 || i > 0 && s.Legacy {
 			break
 		}
-		if c, err = s.readSettings(name); err != nil {
+		c, err = s.readSettings(name)
+		if err != nil {
 			return err
 		}
 	}

@@ -61,7 +61,8 @@ func (t *Tokenizer) addTokens(list []addedToken) {
 			a.tokens[i] = token
 		} else if token.Content != "" {
 			var inModel bool
-			if token.id, inModel = t.vocab.find([]byte(token.Content)); !inModel {
+			token.id, inModel = t.vocab.find([]byte(token.Content))
+			if !inModel {
 				token.id = next
 			}
 			next = max(next, token.id+1)
@@ -142,7 +143,8 @@ func (m *matcher) split(text []byte, allowed func(id int32, start, end int) bool
 		}
 		start := max(at, done)
 		inWord := token.SingleWord && touchesWord(text[:at], text[end:])
-		if at = end - 1; inWord {
+		at = end - 1
+		if inWord {
 			continue
 		}
 		if token.LStrip {

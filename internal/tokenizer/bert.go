@@ -10,7 +10,8 @@ type bertNormalizer struct{ clean, spaceChinese, stripAccents, lower bool }
 
 func newBertNormalizer(c *component) bertNormalizer {
 	n := bertNormalizer{clean: on(c.CleanText), spaceChinese: on(c.HandleChinese), lower: on(c.Lowercase)}
-	if n.stripAccents = n.lower; c.StripAccents != nil {
+	n.stripAccents = n.lower
+	if c.StripAccents != nil {
 		n.stripAccents = *c.StripAccents
 	}
 	return n
@@ -22,7 +23,8 @@ func (n bertNormalizer) apply(text []byte) []byte {
 	for at := 0; at < len(text); {
 		c := text[at]
 		if c < utf8.RuneSelf {
-			switch at++; {
+			at++
+			switch {
 			case n.lower && 'A' <= c && c <= 'Z':
 				out = append(out, c-'A'+'a')
 			case ' ' <= c && c < 0x7F || !n.clean:
@@ -33,7 +35,8 @@ func (n bertNormalizer) apply(text []byte) []byte {
 			continue
 		}
 		r, size := utf8.DecodeRune(text[at:])
-		switch at += size; {
+		at += size
+		switch {
 		case n.clean && bertDropped.has(r):
 		case n.clean && unicode.IsSpace(r):
 			out = append(out, ' ')

@@ -48,7 +48,8 @@ func loadBPE(files fs.FS, s *spec) (model, *vocab, error) {
 	}
 	if o.UnkToken != nil {
 		var ok bool
-		if b.unk, ok = v.find([]byte(*o.UnkToken)); !ok {
+		b.unk, ok = v.find([]byte(*o.UnkToken))
+		if !ok {
 			return nil, nil, fmt.Errorf("unk_token %q is not in the vocabulary", *o.UnkToken)
 		}
 	}
@@ -80,7 +81,8 @@ func (b *bpe) readMerges(r *reader) error {
 			if err := readPart(); err != nil || bytes.HasPrefix(joined, []byte("#version")) {
 				return err
 			}
-			if parts += bytes.Count(joined, []byte(" ")); parts == 2 {
+			parts += bytes.Count(joined, []byte(" "))
+			if parts == 2 {
 				cut = bytes.IndexByte(joined, ' ')
 				joined = slices.Delete(joined, cut, cut+1)
 			}

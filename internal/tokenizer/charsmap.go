@@ -73,7 +73,8 @@ func (m charsmap) shortest(text []byte) (replacement []byte, size int) {
 		if c == 0 || u.label() != uint32(c) {
 			break
 		}
-		if at ^= uint32(c) ^ u.offset(); u.hasValue() {
+		at ^= uint32(c) ^ u.offset()
+		if u.hasValue() {
 			replacement, _, _ = bytes.Cut(m.texts[m.unit(at).value():], []byte{0})
 			return replacement, i + 1
 		}

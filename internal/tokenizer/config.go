@@ -75,7 +75,8 @@ var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity|NaN`)
 // Python's bare Infinity and NaN, which no setting that is read here can be.
 func plainJSON(data []byte) ([]byte, error) {
 	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err = cmp.Or(err, checkValues(data, maxValues)); err != nil || json.Valid(data) {
+	err = cmp.Or(err, checkValues(data, maxValues))
+	if err != nil || json.Valid(data) {
 		return data, err
 	}
 	return stringOrNonFinite.ReplaceAllFunc(data, func(m []byte) []byte {
@@ -143,7 +144,8 @@ func (s *spec) configure(files fs.FS) error {
 	}
 	for _, id := range slices.Sorted(maps.Keys(c.Added)) {
 		a := c.Added[id]
-		if a.id = known[a.Content].id; a != known[a.Content] {
+		a.id = known[a.Content].id
+		if a != known[a.Content] {
 			a.Special = a.Special || isNamed[a.Content]
 			s.added, known[a.Content] = append(s.added, a), a
 		}

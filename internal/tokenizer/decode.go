@@ -42,7 +42,8 @@ func newDecoder(root *component) (decoder, error) {
 			d.strip = c.Start
 		case name == "Metaspace" && c.Replacement != "":
 			d.spaceMark = []byte(c.Replacement)
-			if d.stripFirst = c.prependScheme() != "never"; d.stripFirst {
+			d.stripFirst = c.prependScheme() != "never"
+			if d.stripFirst {
 				d.strip = 1
 			}
 		case name == "WordPiece":
@@ -101,7 +102,8 @@ func (d *decoder) appendBytes(dst, token []byte) []byte {
 	}
 	for {
 		before, after, found := bytes.Cut(token, d.spaceMark)
-		if dst = append(dst, before...); !found {
+		dst = append(dst, before...)
+		if !found {
 			return dst
 		}
 		dst, token = append(dst, ' '), after
@@ -139,7 +141,8 @@ func tidy(text []byte, replacements [][2]string) []byte {
 		for found := true; found; {
 			var before []byte
 			before, text, found = bytes.Cut(text, []byte(r[0]))
-			if out = append(out, before...); found {
+			out = append(out, before...)
+			if found {
 				out = append(out, r[1]...)
 			}
 		}
@@ -209,7 +212,8 @@ func (t *Tokenizer) Decode(ids []int32) string {
 		if c, ok := t.decoder.fallbackByte(token); ok {
 			raw = append(raw, c)
 		} else if token != nil {
-			if endRun(); first && t.decoder.stripFirst {
+			endRun()
+			if first && t.decoder.stripFirst {
 				raw = t.decoder.firstBytes(token)
 			} else {
 				raw = t.decoder.appendBytes(raw, token)
@@ -217,7 +221,8 @@ func (t *Tokenizer) Decode(ids []int32) string {
 			run, first = len(raw), false
 		}
 	}
-	if endRun(); t.decoder.tidyText {
+	endRun()
+	if t.decoder.tidyText {
 		raw = tidy(raw, textTidying)
 	}
 	return t.Text(raw, t.decoder.stripFirst)

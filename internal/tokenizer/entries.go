@@ -41,7 +41,8 @@ func scanVocab(files fs.FS, f format, visit func(entry) error) error {
 func (r *reader) vocab(f format, visit func(entry) error) error {
 	var e entry
 	readPair := func() (value []byte, err error) {
-		if e.token, err = r.appendString(e.token[:0]); err != nil {
+		e.token, err = r.appendString(e.token[:0])
+		if err != nil {
 			return nil, err
 		}
 		return r.ReadValue()
@@ -63,7 +64,8 @@ func (r *reader) vocab(f format, visit func(entry) error) error {
 	return r.each('[', func() error {
 		id := e.id
 		err := r.each('[', func() (err error) {
-			if e.score, err = readPair(); err == nil {
+			e.score, err = readPair()
+			if err == nil {
 				err = visit(e)
 			}
 			e.id++
@@ -121,7 +123,8 @@ func parseScore(number []byte, exact bool) (float64, error) {
 			inFraction = true
 		case c == '-':
 		case digits <= (math.MaxUint64-uint64(c-'0'))/10:
-			if digits = 10*digits + uint64(c-'0'); inFraction {
+			digits = 10*digits + uint64(c-'0')
+			if inFraction {
 				places++
 			}
 		case !inFraction:

@@ -14,16 +14,28 @@ import (
 // fuzzer changes a character map's own bytes. Without a spec, raw is vocab.txt.
 func FuzzLoad(f *testing.F) {
 	with := func(members string) string { return strings.TrimSuffix(tiny, "}") + "," + members + "}" }
-	f.Add(tiny, `{"tokenizer_class":"LlamaTokenizer","eos_token":{"content":"e"},"added_tokens_decoder":{"5":{"content":"x","lstrip":true}}}`, []byte{})
+	f.Add(
+		tiny,
+		`{"tokenizer_class":"LlamaTokenizer","eos_token":{"content":"e"},"added_tokens_decoder":{"5":{"content":"x","lstrip":true}}}`,
+		[]byte{},
+	)
 	f.Add(with(`"normalizer":{"type":"Sequence","normalizers":[{"type":"NFC"},{"type":"Prepend","prepend":"s"},
 {"type":"Replace","pattern":{"String":"x"},"content":"ss"}]},"pre_tokenizer":{"type":"Sequence","pretokenizers":[{"type":"Digits"},
 {"type":"Split","behavior":"MergedWithNext","pattern":{"Regex":"(?i:s|x){1,3}| ?(\\p{L}s*)+|\\s+(?!\\S)"}},{"type":"Metaspace","replacement":"s"}]},
 "post_processor":{"type":"TemplateProcessing","single":[{"SpecialToken":{"id":"a"}},{"Sequence":{"id":"A"}}],
 "pair":[{"Sequence":{"id":"A"}},{"SpecialToken":{"id":"a"}},{"Sequence":{"id":"B","type_id":1}}],"special_tokens":{"a":{"ids":[4]}}}`), `{"a":NaN}`, []byte{})
-	f.Add("", `{"tokenizer_class":"BertTokenizer","strip_accents":false,"added_tokens_decoder":{"9":{"content":"\u0001"}}}`, []byte("[UNK]\ns\r\n##s\n\ns\n<\né"))
-	f.Add(`{"normalizer":{"type":"Sequence","normalizers":[{"type":"NFKD"},{"type":"StripAccents"},{"type":"Lowercase"},{"type":"Strip","strip_left":true}]},
+	f.Add(
+		"",
+		`{"tokenizer_class":"BertTokenizer","strip_accents":false,"added_tokens_decoder":{"9":{"content":"\u0001"}}}`,
+		[]byte("[UNK]\ns\r\n##s\n\ns\n<\né"),
+	)
+	f.Add(
+		`{"normalizer":{"type":"Sequence","normalizers":[{"type":"NFKD"},{"type":"StripAccents"},{"type":"Lowercase"},{"type":"Strip","strip_left":true}]},
 "pre_tokenizer":{"type":"BertPreTokenizer"},"decoder":{"type":"WordPiece","prefix":"#"},
-"model":{"unk_token":"?","continuing_subword_prefix":"#","max_input_chars_per_word":9,"vocab":{"?":0,"s":1,"#s":2}}}`, `{"clean_up_tokenization_spaces":true}`, []byte{})
+"model":{"unk_token":"?","continuing_subword_prefix":"#","max_input_chars_per_word":9,"vocab":{"?":0,"s":1,"#s":2}}}`,
+		`{"clean_up_tokenization_spaces":true}`,
+		[]byte{},
+	)
 
 	s, err := readSpec(os.DirFS("testdata/xlm-roberta"), nil)
 	if err != nil {
@@ -65,7 +77,11 @@ func FuzzEncode(f *testing.F) {
 		toks = append(toks, load(f, dir))
 	}
 	f.Add("the <left>most gate <both> \n\n<s>cafe\u0301 <late>", uint8(4), uint8(9))
-	f.Add("İ世[SEP] ＜s＞  0000 <mask>\r\n©\u200d™\u0301 \u0915\u094d\u0958\u0301 \uac00\u1161\u0301\u0600ª", uint8(5), uint8(20))
+	f.Add(
+		"İ世[SEP] ＜s＞  0000 <mask>\r\n©\u200d™\u0301 \u0915\u094d\u0958\u0301 \uac00\u1161\u0301\u0600ª",
+		uint8(5),
+		uint8(20),
+	)
 	f.Fuzz(func(t *testing.T, text string, start, length uint8) {
 		for _, tok := range toks {
 			ids, err := tok.Encode(nil, text, []Span{{int(start), int(start) + int(length) + 1}}, 0)

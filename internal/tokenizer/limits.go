@@ -43,7 +43,8 @@ func (s *spec) checkLimits() error {
 	}
 	total := 0
 	for _, a := range s.added {
-		if total += len(a.Content); len(a.Content) > maxAddedBytes || total > maxAllAddedBytes {
+		total += len(a.Content)
+		if len(a.Content) > maxAddedBytes || total > maxAllAddedBytes {
 			return fmt.Errorf("%s or %s: added token %.40q is over the limit of %d KiB for one or %d MiB for all",
 				fileName, configName, a.Content, maxAddedBytes>>10, maxAllAddedBytes>>20)
 		}

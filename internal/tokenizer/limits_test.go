@@ -42,7 +42,10 @@ func TestLimits(t *testing.T) {
 			files, file = only(tiny), configName
 			files[configName] = &fstest.MapFile{Data: []byte(c.config)}
 		}
-		if _, err := Load(files); err == nil || !strings.Contains(err.Error(), c.want) || !strings.Contains(err.Error(), file) {
+		if _, err := Load(
+			files,
+		); err == nil || !strings.Contains(err.Error(), c.want) ||
+			!strings.Contains(err.Error(), file) {
 			t.Errorf("got %.300v, want %s", fmt.Sprint(err), c.want)
 		}
 	}
@@ -103,11 +106,28 @@ func TestPatternsThatBacktrack(t *testing.T) {
 
 func TestBacktrackingStackIsBounded(t *testing.T) {
 	pattern := strings.Repeat("(", 100) + "s<?" + strings.Repeat(")", 100) + "*"
-	tok, err := Load(only(strings.Replace(tiny, `{"type":"ByteLevel",`, `{"type":"Split","behavior":"Isolated","pattern":{"Regex":"`+pattern+`"},`, 1)))
+	tok, err := Load(
+		only(
+			strings.Replace(
+				tiny,
+				`{"type":"ByteLevel",`,
+				`{"type":"Split","behavior":"Isolated","pattern":{"Regex":"`+pattern+`"},`,
+				1,
+			),
+		),
+	)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := tok.Encode(nil, strings.Repeat("s<", 50000), nil, 0); !errors.Is(err, regexp2.ErrBacktrackingStackLimit) {
+	if _, err := tok.Encode(
+		nil,
+		strings.Repeat("s<", 50000),
+		nil,
+		0,
+	); !errors.Is(
+		err,
+		regexp2.ErrBacktrackingStackLimit,
+	) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -50,7 +50,13 @@ func TestAWordInWindowsHasTheTokensOfTheWhole(t *testing.T) {
 		}
 		w := &workspace{stopAt: len(word) + 1, most: len(word)}
 		if !b.tokenize(w, word) || !slices.Equal(w.ids, want) {
-			t.Errorf("%s: got %d tokens and %v, and they are not the %d of the whole", style, len(w.ids), w.err, len(want))
+			t.Errorf(
+				"%s: got %d tokens and %v, and they are not the %d of the whole",
+				style,
+				len(w.ids),
+				w.err,
+				len(want),
+			)
 		}
 		if cap(w.symbols) > 2*b.window() {
 			t.Errorf("%s: it held %d symbols", style, cap(w.symbols))
@@ -61,7 +67,21 @@ func TestAWordInWindowsHasTheTokensOfTheWhole(t *testing.T) {
 func TestAFormInPartsIsThatOfTheWhole(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	// These compose with what goes before them, or are sorted among it, or become a character that is.
-	pieces := []string{"e", "\u0301", "\u0323", "\u1100", "\u1161", "\u11a8", "가", "ㅏ", "ｶ", "\uff9e", "\u0f73", "\u0b47", "\u0b3e"}
+	pieces := []string{
+		"e",
+		"\u0301",
+		"\u0323",
+		"\u1100",
+		"\u1161",
+		"\u11a8",
+		"가",
+		"ㅏ",
+		"ｶ",
+		"\uff9e",
+		"\u0f73",
+		"\u0b47",
+		"\u0b3e",
+	}
 	text := runsOf(random, 200_000, pieces...)
 	for i, f := range []form{nfc, nfd, nfkc, nfkd} {
 		if !bytes.Equal(f.apply(text), f.appendPart(nil, text)) {

@@ -80,7 +80,8 @@ func lowercase(text []byte) []byte {
 		if r >= utf8.RuneSelf && newerLower[r] != 0 {
 			lower = newerLower[r]
 		}
-		if out, text = utf8.AppendRune(out, lower), text[size:]; r == 'İ' {
+		out, text = utf8.AppendRune(out, lower), text[size:]
+		if r == 'İ' {
 			out = append(out, "\u0307"...)
 		}
 	}

@@ -78,10 +78,12 @@ func (t *Tokenizer) setFrames(post *component) error {
 			}
 		case "TemplateProcessing":
 			var err error
-			if single, err = t.readFrame(c, c.Single, "A"); err != nil {
+			single, err = t.readFrame(c, c.Single, "A")
+			if err != nil {
 				return fmt.Errorf("post-processor: %w", err)
 			}
-			if t.pair, t.pairErr = t.readFrame(c, c.Pair, "AB"); t.pairErr == nil && t.typed {
+			t.pair, t.pairErr = t.readFrame(c, c.Pair, "AB")
+			if t.pairErr == nil && t.typed {
 				t.pairErr = t.pair.checkTypes()
 			}
 		default:
@@ -112,7 +114,8 @@ func (t *Tokenizer) readFrame(c *component, items []templateItem, texts string) 
 			if !ok {
 				return nil, fmt.Errorf("token %q is not defined", item.SpecialToken.ID)
 			}
-			if added += max(len(token.IDs), 1); added > maxAffixes {
+			added += max(len(token.IDs), 1)
+			if added > maxAffixes {
 				return nil, errAffixes
 			}
 			if i := slices.IndexFunc(token.IDs, func(id int32) bool { return id < 0 || int(id) >= t.Size() }); i >= 0 {

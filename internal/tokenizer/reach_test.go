@@ -12,7 +12,9 @@ import (
 func checkStop(t *testing.T, tok *Tokenizer, text string, whole []int32, stopAt int) {
 	t.Helper()
 	got, err := tok.Encode([]int32{7}, text, nil, 1+stopAt)
-	if got = got[1:]; err != nil || len(got) < min(stopAt, len(whole)) || len(got) > len(whole) || !slices.Equal(got, whole[:len(got)]) {
+	got = got[1:]
+	if err != nil || len(got) < min(stopAt, len(whole)) || len(got) > len(whole) ||
+		!slices.Equal(got, whole[:len(got)]) {
 		t.Fatalf("%+.60q, stopping at %d of %d: got %v, %v", text, stopAt, len(whole), got, err)
 	}
 }

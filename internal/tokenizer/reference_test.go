@@ -65,7 +65,8 @@ func TestReference(t *testing.T) {
 			if err := json.Unmarshal([]byte(lines[0]), &facts); err != nil {
 				t.Fatal(err)
 			}
-			if eos, _ := tok.EOS(); tok.Size() != facts.Size || eos != facts.EOS || !maps.Equal(tok.NamedTokens(), facts.Named) {
+			if eos, _ := tok.EOS(); tok.Size() != facts.Size || eos != facts.EOS ||
+				!maps.Equal(tok.NamedTokens(), facts.Named) {
 				t.Errorf("got size %d, EOS %d and %v, want %+v", tok.Size(), eos, tok.NamedTokens(), facts)
 			}
 			prefix, suffix := tok.Affixes()
@@ -82,8 +83,17 @@ func TestReference(t *testing.T) {
 				if slices.Equal(ids, c.IDs) && decoded == c.Decoded {
 					continue
 				}
-				if wrong++; wrong <= 3 {
-					t.Errorf("%+q:\n got %v\nwant %v\n%v:\n got %+q\nwant %+q", c.Text, ids, c.IDs, c.Output, decoded, c.Decoded)
+				wrong++
+				if wrong <= 3 {
+					t.Errorf(
+						"%+q:\n got %v\nwant %v\n%v:\n got %+q\nwant %+q",
+						c.Text,
+						ids,
+						c.IDs,
+						c.Output,
+						decoded,
+						c.Decoded,
+					)
 				}
 			}
 			t.Logf("%d of %d cases differ", wrong, len(lines)-1)

@@ -176,7 +176,8 @@ func (s *spec) readModel(r *reader) error {
 		case "merges":
 			c.hasMerges = true
 			return r.each('[', func() error {
-				if c.merges++; c.merges > maxMerges {
+				c.merges++
+				if c.merges > maxMerges {
 					return fmt.Errorf("more than %d merges", maxMerges)
 				}
 				return r.SkipValue()
@@ -290,7 +291,8 @@ func (r *reader) each(open jsontext.Kind, element func() error) error {
 func (r *reader) object(member func(key string) error) error {
 	members := 0
 	return r.each('{', func() error {
-		if members++; members > maxMembers {
+		members++
+		if members > maxMembers {
 			return fmt.Errorf("more than %d members", maxMembers)
 		}
 		key, err := r.appendString(nil)

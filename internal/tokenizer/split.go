@@ -126,7 +126,8 @@ var byteToRune, runeToByte = func() (to [256]rune, from [256 + 68]int16) {
 		from[r] = -1
 	}
 	for c := range rune(256) {
-		if to[c] = c; c == ' ' || !unicode.IsPrint(c) {
+		to[c] = c
+		if c == ' ' || !unicode.IsPrint(c) {
 			to[c] = spare
 			spare++
 		}
@@ -200,7 +201,8 @@ func (c *cutter) split(w *workspace, level int, text []byte, first bool) bool {
 		start = end
 	}
 	extend := func(toRune int, isMatch bool) {
-		if isMatch = isMatch != c.invert; !c.joins(matched, isMatch) {
+		isMatch = isMatch != c.invert
+		if !c.joins(matched, isMatch) {
 			flush()
 		}
 		for matched = isMatch; endRune < toRune; endRune++ {

@@ -68,13 +68,16 @@ func Load(files fs.FS) (*Tokenizer, error) {
 
 func build(files fs.FS, s *spec) (t *Tokenizer, err error) {
 	t = &Tokenizer{named: s.named, typed: s.typed, side: cmp.Or(s.truncation.Direction, "right"), unheeded: s.unheeded}
-	if t.model, t.vocab, err = loadModel(files, s); err != nil {
+	t.model, t.vocab, err = loadModel(files, s)
+	if err != nil {
 		return nil, err
 	}
-	if t.normalizers, err = newNormalizers(s.normalizer); err != nil {
+	t.normalizers, err = newNormalizers(s.normalizer)
+	if err != nil {
 		return nil, err
 	}
-	if t.splitters, err = newSplitters(s.preTokenizer); err != nil {
+	t.splitters, err = newSplitters(s.preTokenizer)
+	if err != nil {
 		return nil, err
 	}
 	// The reference asks where a word was before normalization, which is not tracked.
@@ -82,7 +85,8 @@ func build(files fs.FS, s *spec) (t *Tokenizer, err error) {
 		slices.ContainsFunc(s.preTokenizer.flatten(), func(c *component) bool { return c.PrependScheme == "first" }) {
 		return nil, unsupported("after a normalizer that drops characters, prepend_scheme", "first")
 	}
-	if t.decoder, err = newDecoder(s.decoder); err != nil {
+	t.decoder, err = newDecoder(s.decoder)
+	if err != nil {
 		return nil, err
 	}
 	t.decoder.tidyText = s.cleanUp && s.modelType() != "BPE"

@@ -84,7 +84,10 @@ func TestLoadErrors(t *testing.T) {
 		if c.config != "" {
 			files[configName] = &fstest.MapFile{Data: []byte(c.config)}
 		}
-		if _, err := Load(files); err == nil || !strings.Contains(err.Error(), c.want) || errors.Is(err, fs.ErrNotExist) {
+		if _, err := Load(
+			files,
+		); err == nil || !strings.Contains(err.Error(), c.want) ||
+			errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("got %v, want %s", err, c.want)
 		}
 	}
@@ -98,9 +101,15 @@ func TestVocabularyInLines(t *testing.T) {
 		{"bert", strings.Repeat("a", 70_000), "vocab.txt: a line is longer"},
 		{"llama", "[UNK]\n", "is not read from vocab.txt"},
 	} {
-		_, err := Load(fstest.MapFS{linesName: {Data: []byte(c.lines)}, "config.json": {Data: []byte(`{"model_type":"` + c.family + `"}`)}})
+		_, err := Load(
+			fstest.MapFS{
+				linesName:     {Data: []byte(c.lines)},
+				"config.json": {Data: []byte(`{"model_type":"` + c.family + `"}`)},
+			},
+		)
 		// A model whose tokenizer is absent still opens, for token ids.
-		if err == nil || !strings.Contains(err.Error(), c.want) || errors.Is(err, fs.ErrNotExist) != (c.family != "bert") {
+		if err == nil || !strings.Contains(err.Error(), c.want) ||
+			errors.Is(err, fs.ErrNotExist) != (c.family != "bert") {
 			t.Errorf("got %v, want %s", err, c.want)
 		}
 	}
@@ -138,7 +147,9 @@ func TestPlainControlTokensStayText(t *testing.T) {
 			t.Errorf("%s: got %v, want %d first and then text", style, got, id)
 		}
 	}
-	tok, err := Load(only(strings.Replace(tiny, `"BPE"`, `"WordPiece","unk_token":"s","max_input_chars_per_word":9`, 1)))
+	tok, err := Load(
+		only(strings.Replace(tiny, `"BPE"`, `"WordPiece","unk_token":"s","max_input_chars_per_word":9`, 1)),
+	)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -196,8 +207,23 @@ func TestTokenByToken(t *testing.T) {
 		}); n != 0 {
 			t.Errorf("%s: AppendToken allocates %v times", c.style, n)
 		}
-		if whole, rest := tok.Text(raw, false), tok.Text(raw, true); whole != c.whole || rest != c.continuation || tok.Decode(ids) != whole {
-			t.Errorf("%s: got %q, %q and from Decode %q, want %q and %q", c.style, whole, rest, tok.Decode(ids), c.whole, c.continuation)
+		if whole, rest := tok.Text(
+			raw,
+			false,
+		), tok.Text(
+			raw,
+			true,
+		); whole != c.whole || rest != c.continuation ||
+			tok.Decode(ids) != whole {
+			t.Errorf(
+				"%s: got %q, %q and from Decode %q, want %q and %q",
+				c.style,
+				whole,
+				rest,
+				tok.Decode(ids),
+				c.whole,
+				c.continuation,
+			)
 		}
 	}
 }
@@ -260,8 +286,10 @@ func largeUnigram() fstest.MapFS {
 		fmt.Fprintf(&vocab, `,["token %d",-1]`, i)
 	}
 	emptyTrie := append([]byte{0, 0, 8, 0}, make([]byte, 8<<16)...)
-	return only(fmt.Sprintf(`{"normalizer":{"type":"Precompiled","precompiled_charsmap":%q},"decoder":{"type":"ByteLevel"},
-"model":{"unk_id":0,"vocab":[["?",0]%s]}}`, base64.StdEncoding.EncodeToString(emptyTrie), &vocab))
+	return only(
+		fmt.Sprintf(`{"normalizer":{"type":"Precompiled","precompiled_charsmap":%q},"decoder":{"type":"ByteLevel"},
+"model":{"unk_id":0,"vocab":[["?",0]%s]}}`, base64.StdEncoding.EncodeToString(emptyTrie), &vocab),
+	)
 }
 
 func heap() (live, allocated int64) {

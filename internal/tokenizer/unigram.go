@@ -82,7 +82,8 @@ func (u *unigram) tokenize(w *workspace, word []byte) bool {
 		_, size := utf8.DecodeRune(word)
 		known, hash := false, u.stems.seed
 		for n, c := range word[:min(len(word), u.vocab.longest)] {
-			if hash = u.stems.extend(hash, c); n+1 < len(word) && !utf8.RuneStart(word[n+1]) {
+			hash = u.stems.extend(hash, c)
+			if n+1 < len(word) && !utf8.RuneStart(word[n+1]) {
 				continue
 			}
 			if !u.stems.has(hash) {
@@ -96,8 +97,10 @@ func (u *unigram) tokenize(w *workspace, word []byte) bool {
 		if !known {
 			offer(at, size, u.unk, u.unkScore)
 		}
-		if word, at = word[size:], at+size; at == len(paths)-1 {
-			if w.ids = u.appendBest(w.ids, paths, wordStart); !w.more() {
+		word, at = word[size:], at+size
+		if at == len(paths)-1 {
+			w.ids = u.appendBest(w.ids, paths, wordStart)
+			if !w.more() {
 				return false
 			}
 			// The sum goes on, since its rounding decides between equal spellings.
@@ -146,7 +149,8 @@ func (s stems) has(hash uint64) bool {
 func (s stems) add(token []byte) {
 	hash := s.seed
 	for i, c := range token {
-		if hash = s.extend(hash, c); i+1 == len(token) || utf8.RuneStart(token[i+1]) {
+		hash = s.extend(hash, c)
+		if i+1 == len(token) || utf8.RuneStart(token[i+1]) {
 			word, mask := s.bit(hash)
 			*word |= mask
 		}

@@ -20,7 +20,8 @@ func indexSlots(entries int) int { return entries + entries/2 + 1 }
 func (x index) home(hash uint64) int { return int((hash >> 32) * uint64(len(x)) >> 32) }
 
 func (x index) next(slot int) int {
-	if slot++; slot == len(x) {
+	slot++
+	if slot == len(x) {
 		return 0
 	}
 	return slot
@@ -54,7 +55,8 @@ func loadVocab(files fs.FS, c census, visit func(entry) error) (*vocab, error) {
 		empty:  noToken,
 	}
 	err := scanVocab(files, c.format, func(e entry) error {
-		if v.count++; v.count > c.tokens || int(e.id) >= c.ids {
+		v.count++
+		if v.count > c.tokens || int(e.id) >= c.ids {
 			return errChanged
 		}
 		if visit != nil {

@@ -215,7 +215,8 @@ type Writer struct {
 func (w *Writer) Write(p []byte) (int, error) {
 	const mostDirty = 32 << 20
 	n, err := w.File.Write(p)
-	if w.dirty += n; err == nil && w.dirty >= mostDirty {
+	w.dirty += n
+	if err == nil && w.dirty >= mostDirty {
 		err = w.Settle()
 	}
 	return n, err

@@ -24,7 +24,12 @@ func cachedPages(t *testing.T, f *os.File, size int) (n int) {
 	mapping, err := unix.Mmap(int(f.Fd()), 0, size, unix.PROT_READ, unix.MAP_SHARED)
 	check(t, err)
 	pages := make([]byte, size/os.Getpagesize()+1)
-	if _, _, errno := unix.Syscall(unix.SYS_MINCORE, address(mapping), uintptr(size), uintptr(unsafe.Pointer(&pages[0]))); errno != 0 {
+	if _, _, errno := unix.Syscall(
+		unix.SYS_MINCORE,
+		address(mapping),
+		uintptr(size),
+		uintptr(unsafe.Pointer(&pages[0])),
+	); errno != 0 {
 		t.Fatal(errno)
 	}
 	check(t, unix.Munmap(mapping))

@@ -87,7 +87,8 @@ func (m *metadata) architecture() (architecture, error) {
 	}
 	var known []string
 	for _, a := range architectures {
-		if known = append(known, a.name); a.name == name {
+		known = append(known, a.name)
+		if a.name == name {
 			return a, m.err
 		}
 	}

@@ -110,7 +110,8 @@ func (c settings) gemma3() {
 	// The file does not record the scale. Only the 27B model has another, and
 	// llama.cpp too knows it by its depth.
 	layers := c.size("block_count")
-	if c.out["query_pre_attn_scalar"] = c.headSize(); layers == 62 {
+	c.out["query_pre_attn_scalar"] = c.headSize()
+	if layers == 62 {
 		c.out["query_pre_attn_scalar"] = c.size("embedding_length") / c.size("attention.head_count")
 	}
 	window, period := c.optional("attention.sliding_window", 0), c.optional("attention.sliding_window_pattern", 6)
@@ -123,7 +124,8 @@ func (c settings) gemma3() {
 	}
 	kinds := make([]string, layers)
 	for i := range layers {
-		if kinds[i] = "sliding_attention"; window <= 0 || period > 0 && (i+1)%period == 0 {
+		kinds[i] = "sliding_attention"
+		if window <= 0 || period > 0 && (i+1)%period == 0 {
 			kinds[i] = "full_attention"
 		}
 	}

@@ -30,7 +30,8 @@ func publish(documents []document) (layout.Tree, error) {
 		leaf := layout.Leaf{Path: d.name, Open: d.open}
 		for chunk, err := range d.chunks {
 			leaf.Size += int64(len(chunk))
-			if err = cmp.Or(err, layout.CheckSize(d.name, leaf.Size)); err != nil {
+			err = cmp.Or(err, layout.CheckSize(d.name, leaf.Size))
+			if err != nil {
 				return nil, fmt.Errorf("making %s from its metadata: %w", d.name, err)
 			}
 		}
@@ -41,7 +42,8 @@ func publish(documents []document) (layout.Tree, error) {
 
 func (d document) chunks(yield func([]byte, error) bool) {
 	w := &writer{yield: yield}
-	if d.write(w); !errors.Is(w.err, errUnwanted) {
+	d.write(w)
+	if !errors.Is(w.err, errUnwanted) {
 		yield(w.buf, w.err)
 	}
 }
@@ -65,7 +67,8 @@ func (r *reader) Read(p []byte) (int, error) {
 			return 0, r.err
 		}
 		var more bool
-		if r.unread, r.err, more = r.next(); !more {
+		r.unread, r.err, more = r.next()
+		if !more {
 			r.err = io.EOF
 		}
 	}
@@ -101,7 +104,8 @@ func (w *writer) json(v any) {
 
 func (w *writer) quote(s []byte) {
 	var err error
-	if w.buf, err = jsontext.AppendQuote(w.buf, s); err != nil {
+	w.buf, err = jsontext.AppendQuote(w.buf, s)
+	if err != nil {
 		w.check(fmt.Errorf("token %.40q is not UTF-8", s))
 	}
 }
@@ -121,7 +125,8 @@ func (w *writer) item() bool {
 		}
 		w.buf = w.buf[:0]
 	}
-	if w.items++; w.items > 1 {
+	w.items++
+	if w.items > 1 {
 		w.buf = append(w.buf, ',')
 	}
 	return w.err == nil

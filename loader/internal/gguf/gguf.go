@@ -111,7 +111,8 @@ func (s *source) model() (*Model, error) {
 		return nil, err
 	}
 	m := new(Model)
-	if m.Tensors, err = arch.rename(s.tensors, s.parsed); err != nil {
+	m.Tensors, err = arch.rename(s.tensors, s.parsed)
+	if err != nil {
 		return nil, err
 	}
 	vocabulary, err := readVocabulary(s.metadata, arch.name)

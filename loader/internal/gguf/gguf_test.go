@@ -127,7 +127,8 @@ func TestOpenSaysWhatIsWrong(t *testing.T) {
 		{llama.put(tokensKey, 24, uint8(0xff)), "not UTF-8"},
 		{mixtral.with("tokenizer.ggml.scores", kindArray, kindFloat32, uint64(0)), "a score"},
 	} {
-		if _, err := test.file.open(); err == nil || !strings.Contains(err.Error(), test.want) || !strings.HasPrefix(err.Error(), "x.gguf: ") {
+		if _, err := test.file.open(); err == nil || !strings.Contains(err.Error(), test.want) ||
+			!strings.HasPrefix(err.Error(), "x.gguf: ") {
 			t.Errorf("got error %v, want one with the file's name and %q", err, test.want)
 		}
 	}
@@ -160,7 +161,11 @@ func TestMetadataChangesTheFiles(t *testing.T) {
 func TestOtherTypesAreListedByName(t *testing.T) {
 	for number, want := range map[uint32]string{20: "IQ4_NL", 99: "ggml type 99"} {
 		m, err := fixture(t, "llama").put("output_norm.weight", 12, number).open()
-		if err != nil || !slices.ContainsFunc(m.Tensors, func(t Tensor) bool { return t.Name == "model.norm.weight" && t.Type == want }) {
+		if err != nil ||
+			!slices.ContainsFunc(
+				m.Tensors,
+				func(t Tensor) bool { return t.Name == "model.norm.weight" && t.Type == want },
+			) {
 			t.Errorf("no tensor of type %s (error %v)", want, err)
 		}
 	}
@@ -195,13 +200,18 @@ func FuzzOpen(f *testing.F) {
 			return
 		}
 		for _, x := range m.Tensors {
-			if want, err := dtype.Bytes(dtype.Type(x.Type), x.Shape); err != nil || x.Bytes != want || x.Offset < 0 || x.Offset+x.Bytes > size {
+			if want, err := dtype.Bytes(
+				dtype.Type(x.Type),
+				x.Shape,
+			); err != nil || x.Bytes != want || x.Offset < 0 ||
+				x.Offset+x.Bytes > size {
 				t.Errorf("impossible tensor %+v", x)
 			}
 		}
 		for _, leaf := range m.Files {
 			text, err := fs.ReadFile(m.Files, leaf.Path)
-			if err != nil || int64(len(text)) != leaf.Size || strings.HasSuffix(leaf.Path, ".json") && !json.Valid(text) {
+			if err != nil || int64(len(text)) != leaf.Size ||
+				strings.HasSuffix(leaf.Path, ".json") && !json.Valid(text) {
 				t.Errorf("%s has %d of %d bytes, or is not JSON (error %v)", leaf.Path, len(text), leaf.Size, err)
 			}
 		}
@@ -214,7 +224,13 @@ func TestAHeaderIsCountedBeforeItIsRead(t *testing.T) {
 		"tensors":  slices.Concat(mixtral[:8], encode(uint64(maxTensors)), mixtral[16:]),
 		"template": mixtral.with(templateKey, kindString, strings.Repeat("a", 1<<20)),
 	} {
-		if _, err := Open([]File{file.file()}, &parsecost.Counter{Limit: 1 << 20}); !errors.Is(err, parsecost.ErrOverBudget) {
+		if _, err := Open(
+			[]File{file.file()},
+			&parsecost.Counter{Limit: 1 << 20},
+		); !errors.Is(
+			err,
+			parsecost.ErrOverBudget,
+		) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}

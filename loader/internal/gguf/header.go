@@ -107,7 +107,8 @@ func (c *cursor) bytes(n int64) []byte {
 		return nil
 	}
 	c.buf = slices.Grow(c.buf[:0], int(n))[:n]
-	if _, c.err = io.ReadFull(c.in, c.buf); c.err != nil {
+	_, c.err = io.ReadFull(c.in, c.buf)
+	if c.err != nil {
 		return nil
 	}
 	c.at += n
@@ -219,14 +220,16 @@ func parse(f File, parsed *parsecost.Counter) (*metadata, []Tensor, error) {
 		if meta.has(key) {
 			c.fail("it appears twice")
 		}
-		if meta.values[key] = c.value(kind(c.uint(4))); c.err != nil {
+		meta.values[key] = c.value(kind(c.uint(4)))
+		if c.err != nil {
 			return nil, nil, fmt.Errorf("metadata key %q: %w", key, c.err)
 		}
 	}
 	var tensors []Tensor
 	for range count {
 		t := c.tensor()
-		if tensors = append(tensors, t); c.err != nil {
+		tensors = append(tensors, t)
+		if c.err != nil {
 			return nil, nil, fmt.Errorf("tensor %q: %w", t.Name, c.err)
 		}
 	}

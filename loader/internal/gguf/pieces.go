@@ -54,7 +54,8 @@ func (v *vocabulary) readPieces() (*pieceTable, error) {
 	err := v.each(func(t token) bool {
 		scores.skip(uint64(t.id-read), 4)
 		score := scores.float32()
-		switch read = t.id + 1; {
+		read = t.id + 1
+		switch {
 		case t.kind != normal && t.kind != userDefined:
 			return true
 		case len(t.text) > maxPieceBytes || len(p.text) > maxAllPieceBytes:
@@ -80,7 +81,8 @@ func (v *vocabulary) readPieces() (*pieceTable, error) {
 // pieces from the best down, but Llama 2 and Mistral join runs of spaces last.
 func (p *pieceTable) scoreByOrder() {
 	for i := range int32(len(p.scores)) {
-		if p.scores[i] = -float32(i); len(bytes.Trim(p.piece(i), spaceMark)) == 0 {
+		p.scores[i] = -float32(i)
+		if len(bytes.Trim(p.piece(i), spaceMark)) == 0 {
 			p.scores[i] = -math.MaxFloat32
 		}
 	}
@@ -101,7 +103,8 @@ func (v *vocabulary) writePieceMerges(w *writer) {
 	slices.SortFunc(order, func(a, b int32) int { return cmp.Or(cmp.Compare(p.scores[b], p.scores[a]), cmp.Compare(a, b)) })
 	var tied []merge
 	for at := 0; at < len(order) && w.err == nil; at++ {
-		if tied = p.appendMerges(tied, order[at]); len(tied) > maxTiedMerges {
+		tied = p.appendMerges(tied, order[at])
+		if len(tied) > maxTiedMerges {
 			w.check(fmt.Errorf("over %d merges have one score", maxTiedMerges))
 		}
 		if at+1 < len(order) && p.scores[order[at+1]] == p.scores[order[at]] {

@@ -62,7 +62,8 @@ func (c settings) factors(name string) []float32 {
 	}
 	in, values := c.shards[t.File].cursor(t.Offset, t.Bytes), make([]float32, pairs)
 	for i := range values {
-		if values[i] = in.float32(); !(values[i] > 0) {
+		values[i] = in.float32()
+		if !(values[i] > 0) {
 			in.fail("tensor %q holds %v, and a RoPE factor must be positive", name, values[i])
 		}
 	}

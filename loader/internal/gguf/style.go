@@ -51,7 +51,8 @@ func byteLevelStyle(m *metadata) style {
 	bytes := object{"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false}
 	var known []string
 	for _, b := range byteLevelStyles {
-		if known = append(known, strings.Fields(b.names)...); !slices.Contains(known, name) {
+		known = append(known, strings.Fields(b.names)...)
+		if !slices.Contains(known, name) {
 			continue
 		}
 		var steps []object

@@ -44,7 +44,8 @@ func (v *vocabulary) writeTokenizer(w *writer) {
 		w.quote(t.text)
 		w.buf = strconv.AppendInt(append(w.buf, ':'), t.id, 10)
 	})
-	if w.text(`},"merges":[`); v.pieces {
+	w.text(`},"merges":[`)
+	if v.pieces {
 		v.writePieceMerges(w)
 	} else {
 		merges := v.file.items(v.merges)

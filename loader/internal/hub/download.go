@@ -111,7 +111,8 @@ func (w *connection) transfer(ctx context.Context, r remote, path string) error 
 		return err
 	}
 	out := &progressWriter{Writer: direct.Writer{File: f}, remote: r, report: w.Progress}
-	if out.done, err = f.Seek(0, io.SeekEnd); err != nil {
+	out.done, err = f.Seek(0, io.SeekEnd)
+	if err != nil {
 		return errors.Join(err, f.Close())
 	}
 	furthest := out.done
@@ -139,7 +140,8 @@ func (w *connection) resume(ctx context.Context, out *progressWriter) error {
 	defer res.Body.Close() //nolint:errcheck // only read
 	switch {
 	case res.StatusCode == http.StatusOK: // the whole file, whatever was asked
-		if out.done, err = out.File.Seek(0, io.SeekStart); err == nil {
+		out.done, err = out.File.Seek(0, io.SeekStart)
+		if err == nil {
 			err = out.File.Truncate(0)
 		}
 		if err != nil {
@@ -151,7 +153,8 @@ func (w *connection) resume(ctx context.Context, out *progressWriter) error {
 	if out.size < 0 && res.ContentLength >= 0 {
 		out.size = out.done + res.ContentLength
 	}
-	if _, err = io.Copy(out, res.Body); err == nil && out.done < out.size {
+	_, err = io.Copy(out, res.Body)
+	if err == nil && out.done < out.size {
 		return &networkError{w.endpoint.Host, io.ErrUnexpectedEOF}
 	}
 	return err

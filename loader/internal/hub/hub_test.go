@@ -59,7 +59,8 @@ func TestCacheSparesTheNetwork(t *testing.T) {
 		requests int
 	}{{"main", false, 1}, {commit1, false, 0}, {"main", true, 0}} {
 		h.change(func() { h.client.offline = test.offline })
-		if h.fetch(t, Repo{Name: model.Name, Revision: test.revision}); h.count(" /") != test.requests {
+		h.fetch(t, Repo{Name: model.Name, Revision: test.revision})
+		if h.count(" /") != test.requests {
 			t.Errorf("%+v: requests %q", test, h.requests)
 		}
 	}
@@ -139,9 +140,20 @@ func TestRetryAfter(t *testing.T) {
 		`RateLimit: "api";r=0;t=99999999999999999999999999`: longestWait,
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			c := &Client{endpoint: &url.URL{Scheme: "https", Host: "hub.invalid"}, cache: t.TempDir(), token: secret, lookupTimeout: time.Hour, backoff: time.Second}
+			c := &Client{
+				endpoint:      &url.URL{Scheme: "https", Host: "hub.invalid"},
+				cache:         t.TempDir(),
+				token:         secret,
+				lookupTimeout: time.Hour,
+				backoff:       time.Second,
+			}
 			web, start := &connection{c, &script{t, []string{"429 Wait\n" + header + "\n\n", "404 No\n\n"}}}, time.Now()
-			if _, err := web.fetch(t.Context(), model, true); !errors.Is(err, layout.ErrNotFound) || time.Since(start) != want {
+			if _, err := web.fetch(
+				t.Context(),
+				model,
+				true,
+			); !errors.Is(err, layout.ErrNotFound) ||
+				time.Since(start) != want {
 				t.Errorf("%q: got %v after %v, want a wait of %v", header, err, time.Since(start), want)
 			}
 		})
@@ -162,7 +174,8 @@ func TestEveryRequestIsRetried(t *testing.T) {
 				return true
 			}
 		})
-		if h.fetch(t, model); h.count("GET /api/") != 2 {
+		h.fetch(t, model)
+		if h.count("GET /api/") != 2 {
 			t.Errorf("%d: requests %q", status, h.requests)
 		}
 	}
@@ -172,7 +185,8 @@ func TestListedNamesAreNotPaths(t *testing.T) {
 	h := newHub(t)
 	h.change(func() { h.files["../../../x"], h.files["../config.json"], h.files["/y.safetensors"] = "x", "x", "x" })
 	_, err := h.client.Fetch(t.Context(), model, true)
-	if check(t, err); h.count("..")+h.count("y.safetensors") > 0 {
+	check(t, err)
+	if h.count("..")+h.count("y.safetensors") > 0 {
 		t.Errorf("requests: %q", h.requests)
 	}
 }
@@ -212,7 +226,8 @@ func TestCancelledDownloadContinues(t *testing.T) {
 			rest := map[bool]int{true: len(weights) - 1000, false: len(weights)}
 			sendPart(w, r, rest[ranges])
 		})
-		if h.fetch(t, model); h.count("GET /content/") != 1 || h.count("bytes=1000-") == 0 {
+		h.fetch(t, model)
+		if h.count("GET /content/") != 1 || h.count("bytes=1000-") == 0 {
 			t.Errorf("requests: %q", h.requests)
 		}
 	}
@@ -229,14 +244,20 @@ func TestConcurrentFetchesDownloadOnce(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	if h.fetch(t, model); h.count("GET /content/model.safetensors") != 1 {
+	h.fetch(t, model)
+	if h.count("GET /content/model.safetensors") != 1 {
 		t.Errorf("requests: %q", h.requests)
 	}
 }
 
 func TestRefusals(t *testing.T) {
 	h := newHub(t)
-	if err := h.fails(t, Repo{Name: "owner/typo", Revision: "main"}, "Invalid credentials"); !errors.Is(err, layout.ErrNotFound) || h.count(" /") != 1 {
+	if err := h.fails(
+		t,
+		Repo{Name: "owner/typo", Revision: "main"},
+		"Invalid credentials",
+	); !errors.Is(err, layout.ErrNotFound) ||
+		h.count(" /") != 1 {
 		t.Errorf("%v, after %q", err, h.requests)
 	}
 	h.onWeights(-1, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "x"+weights[1:]) })

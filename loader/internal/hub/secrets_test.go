@@ -22,7 +22,8 @@ func TestTokenStaysAtTheHub(t *testing.T) {
 	network.answers = append(network.answers, "200 OK\n\n")
 	res, err := (&connection{c, network}).send(t.Context(), http.MethodGet, "/", 0, c.lookupTimeout)
 	check(t, err)
-	if check(t, res.Body.Close()); len(network.answers) > 0 {
+	check(t, res.Body.Close())
+	if len(network.answers) > 0 {
 		t.Errorf("%d redirects were not followed", len(network.answers))
 	}
 }
@@ -87,12 +88,22 @@ func TestCredentialsInTheEndpoint(t *testing.T) {
 	encoded := base64.StdEncoding.EncodeToString([]byte(login))
 	h := newHub(t)
 	h.authorization = "Basic " + encoded
-	setEnvironment(t, map[string]string{"HF_ENDPOINT": strings.Replace(h.hub.URL, "//", "//"+login+"@", 1), "HF_HOME": t.TempDir()})
+	setEnvironment(
+		t,
+		map[string]string{"HF_ENDPOINT": strings.Replace(h.hub.URL, "//", "//"+login+"@", 1), "HF_HOME": t.TempDir()},
+	)
 	var err error
 	h.client, err = FromEnvironment()
 	check(t, err)
 	h.fetch(t, model) // the CDN checks that it gets no Authorization
-	if err := h.fails(t, Repo{Name: "owner/typo", Revision: "main"}, "Basic [secret]"); strings.Contains(err.Error(), "n4me") {
+	if err := h.fails(
+		t,
+		Repo{Name: "owner/typo", Revision: "main"},
+		"Basic [secret]",
+	); strings.Contains(
+		err.Error(),
+		"n4me",
+	) {
 		t.Errorf("the user name is in %q", err)
 	}
 	for _, login := range []string{login + "/x", secret + "/x", secret + "#", "a:1?" + secret, login + "%"} {
