@@ -43,7 +43,8 @@ func TestConfigIsWhatTransformersReads(t *testing.T) {
 }
 
 func TestConfigAsPythonAndEditorsSaveIt(t *testing.T) {
-	const file = `{"a": [Infinity, -Infinity, NaN], "b": {"__float__": "Infinity"}, "c": "\"NaN\\", "d": 9007199254740993}`
+	const file = `{"a": [Infinity, -Infinity, NaN], "b": {"__float__": "Infinity"}, ` +
+		`"c": "\"NaN\\", "d": 9007199254740993}`
 	want := map[string]any{
 		"a": []any{json.Number("Infinity"), json.Number("-Infinity"), json.Number("NaN")},
 		"b": json.Number("Infinity"), "c": `"NaN\`, "d": json.Number("9007199254740993"),

@@ -145,7 +145,8 @@ func testMisuse(t *testing.T, path string) {
 
 func testAllocations(t *testing.T, path string) {
 	c := open(t, path, loader.Options{ReadLimit: 1 << 30})
-	stored, dst := direct.Buffer(1<<16), make([]byte, 1<<16)
+	stored := direct.Buffer(1 << 16)
+	dst := make([]byte, 1<<16)
 	tensors := c.Tensors()
 	allocations := testing.AllocsPerRun(20, func() {
 		for _, tensor := range tensors {

@@ -54,9 +54,11 @@ func (c *Checkpoint) digestTo(ctx context.Context, sum *xxh3.Hasher) error {
 	for _, name := range slices.Sorted(maps.Keys(c.byName)) {
 		t, _ := c.Tensor(name)
 		_, _ = sum.WriteString(t.heading())
-		offsets, length := []int64{0}, t.Bytes
+		offsets := []int64{0}
+		length := t.Bytes
 		if t.Bytes > 3*digestWindow {
-			offsets, length = []int64{0, (t.Bytes - digestWindow) / 2, t.Bytes - digestWindow}, digestWindow
+			offsets = []int64{0, (t.Bytes - digestWindow) / 2, t.Bytes - digestWindow}
+			length = digestWindow
 		}
 		for _, offset := range offsets {
 			data, err := buffers.read(ctx, c, c.Extent(t, offset, length))

@@ -49,7 +49,8 @@ func TestDigestSeesChanges(t *testing.T) {
 		{weights: flipped(whole, len(whole)-1)},
 	} {
 		dir := folder(t, "single", files)
-		sum, weightless := digest(t, dir, loader.Options{}), digest(t, dir, loader.Options{SkipWeights: true})
+		sum := digest(t, dir, loader.Options{})
+		weightless := digest(t, dir, loader.Options{SkipWeights: true})
 		if _, tensorsOnly := files[weights]; seen[sum] || seenWeightless[weightless] != tensorsOnly {
 			t.Errorf(
 				"with %.40q: seen before: %v, and without weights: %v",
@@ -58,7 +59,8 @@ func TestDigestSeesChanges(t *testing.T) {
 				seenWeightless[weightless],
 			)
 		}
-		seen[sum], seenWeightless[weightless] = true, true
+		seen[sum] = true
+		seenWeightless[weightless] = true
 	}
 	wide, _ := gaussian(t, 2, 8)
 	tall, _ := gaussian(t, 8, 2)
@@ -72,11 +74,21 @@ func flipped(text string, i int) string { return text[:i] + string([]byte{text[i
 func TestDigestWindows(t *testing.T) {
 	const k = 1 << 10
 	for size, places := range map[int]map[int]bool{
-		96 * k:  {0: true, 32 * k: true, 64 * k: true, 96*k - 1: true},
-		512 * k: {0: true, 32*k - 1: true, 32 * k: false, 240 * k: true, 272*k - 1: true, 272 * k: false, 480 * k: true, 512*k - 1: true},
+		96 * k: {0: true, 32 * k: true, 64 * k: true, 96*k - 1: true},
+		512 * k: {
+			0:         true,
+			32*k - 1:  true,
+			32 * k:    false,
+			240 * k:   true,
+			272*k - 1: true,
+			272 * k:   false,
+			480 * k:   true,
+			512*k - 1: true,
+		},
 	} {
 		source, _ := gaussian(t, size/k, k/2)
-		whole, before := string(readFile(t, source+"/model.safetensors")), digest(t, source, loader.Options{})
+		whole := string(readFile(t, source+"/model.safetensors"))
+		before := digest(t, source, loader.Options{})
 		for at, want := range places {
 			dir := folder(
 				t,

@@ -50,9 +50,11 @@ func (c *Checkpoint) readGeneration() error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	file, eos := layout.Generation, settings["eos_token_id"]
+	file := layout.Generation
+	eos := settings["eos_token_id"]
 	if eos == nil {
-		file, eos = layout.Config, c.config["eos_token_id"]
+		file = layout.Config
+		eos = c.config["eos_token_id"]
 	}
 	c.stops, err = tokenIDs(eos)
 	if err != nil {

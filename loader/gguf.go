@@ -48,7 +48,8 @@ func (c *Checkpoint) openGGUF(path string) error {
 		return nil
 	}
 	for _, t := range m.Tensors {
-		if err := c.add(t.Type, t.Shape, location{name: t.Name, bytes: t.Bytes, file: c.weights[t.File], offset: t.Offset}); err != nil {
+		at := location{name: t.Name, bytes: t.Bytes, file: c.weights[t.File], offset: t.Offset}
+		if err := c.add(t.Type, t.Shape, at); err != nil {
 			return err
 		}
 	}

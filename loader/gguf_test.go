@@ -56,7 +56,8 @@ func TestGGUFMatchesItsSource(t *testing.T) {
 			delete(want.Config, "eos_token_id")
 			switch name {
 			case "mistral":
-				want.Config["model_type"], want.Config["architectures"] = "llama", []string{"LlamaForCausalLM"}
+				want.Config["model_type"] = "llama"
+				want.Config["architectures"] = []string{"LlamaForCausalLM"}
 			case "llama":
 				want.Config["rope_parameters"].(map[string]any)["rope_type"] = "divisors"
 			}
@@ -109,7 +110,12 @@ func ggufDigest(t *testing.T, name string) string {
 func TestGGUFMatchesItsShardsAndPack(t *testing.T) {
 	want := ggufDigest(t, ggufPath("llama"))
 	blob := folder(t, "", map[string]string{"sha256-1": string(readFile(t, ggufPath("llama")))})
-	for _, path := range []string{ggufPath(ggufShards[0]), ggufPath(ggufShards[2]), filepath.Join(blob, "sha256-1"), packed(t, ggufPath(ggufShards[1]))} {
+	for _, path := range []string{
+		ggufPath(ggufShards[0]),
+		ggufPath(ggufShards[2]),
+		filepath.Join(blob, "sha256-1"),
+		packed(t, ggufPath(ggufShards[1])),
+	} {
 		if ggufDigest(t, path) != want {
 			t.Errorf("%s has another digest than the single file", path)
 		}

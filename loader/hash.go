@@ -119,7 +119,12 @@ type tensorSum [16]byte
 func (s *tensorSum) add(hash []byte) { subtle.XORBytes(s[:], s[:], hash) }
 
 // hashFile returns the tensorSum of the tensors that the model takes from one file.
-func (c *Checkpoint) hashFile(ctx context.Context, f *direct.File, tensors []Tensor, progress func(read int64)) (string, error) {
+func (c *Checkpoint) hashFile(
+	ctx context.Context,
+	f *direct.File,
+	tensors []Tensor,
+	progress func(read int64),
+) (string, error) {
 	// Which tensors those are depends on the shard index too, so the cache goes by their list.
 	list := xxh3.New()
 	for _, t := range tensors {

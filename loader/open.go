@@ -76,7 +76,8 @@ func (c *Checkpoint) openByName(ctx context.Context, name string, o Options) err
 func (c *Checkpoint) openInFS(fsys fs.FS, name string) error {
 	c.source = givenFS{fsys}
 	if name == "" || strings.Contains(name, "://") || !fs.ValidPath(fsName(name)) {
-		return fmt.Errorf(`%w: this is not a name in an FS; give a path from its root, or "." for the root`, ErrNotFound)
+		return fmt.Errorf(`%w: this is not a name in an FS; give a path from its root, or "." for the root`,
+			ErrNotFound)
 	}
 	info, err := c.source.stat(name)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -184,9 +185,11 @@ func (c *Checkpoint) openShard(dir, shard string, index safetensors.Index) error
 			continue
 		}
 		if other, twice := c.Tensor(e.Name); twice {
-			return fmt.Errorf("tensor %q is in both %s and %s, and the index does not say which to use", e.Name, other.at.file.Path(), f.Path())
+			return fmt.Errorf("tensor %q is in both %s and %s, and the index does not say which to use",
+				e.Name, other.at.file.Path(), f.Path())
 		}
-		if err := c.add(e.Type, e.Shape, location{name: e.Name, bytes: e.Bytes, file: f, offset: e.Offset}); err != nil {
+		at := location{name: e.Name, bytes: e.Bytes, file: f, offset: e.Offset}
+		if err := c.add(e.Type, e.Shape, at); err != nil {
 			return err
 		}
 	}

@@ -44,13 +44,17 @@ func TestOpenSaysWhatIsWrong(t *testing.T) {
 		"shards, no index":   {folder(t, "sharded", files{index: ""}), "shards need their index", false},
 		"no config":          {single(files{"config.json": ""}), "no config.json; found chat_template.jinja", false},
 		"truncated":          {single(files{weights: whole[:len(whole)-1]}), weights + ": truncated", false},
-		"LFS pointer":        {single(files{weights: "version https://git-lfs.github.com/spec/v1\n"}), "git lfs pull", false},
-		"shard above":        {shardList(`"embed": "../a"`), "leaves the model's folder", false},
-		"absolute shard":     {shardList(`"embed": "/a"`), "leaves the model's folder", false},
-		"missing shard":      {shardList(`"embed": "absent.safetensors"`), "absent.safetensors", false},
-		"missing tensor":     {shardList(`"other": "a"`), `"other" in a, which lacks it`, false},
-		"ambiguous tensor":   {shardList(`"embed": "a", "half": "b"`), "is in both", false},
-		"empty index":        {shardList(""), "no weight_map", false},
+		"LFS pointer": {
+			single(files{weights: "version https://git-lfs.github.com/spec/v1\n"}),
+			"git lfs pull",
+			false,
+		},
+		"shard above":      {shardList(`"embed": "../a"`), "leaves the model's folder", false},
+		"absolute shard":   {shardList(`"embed": "/a"`), "leaves the model's folder", false},
+		"missing shard":    {shardList(`"embed": "absent.safetensors"`), "absent.safetensors", false},
+		"missing tensor":   {shardList(`"other": "a"`), `"other" in a, which lacks it`, false},
+		"ambiguous tensor": {shardList(`"embed": "a", "half": "b"`), "is in both", false},
+		"empty index":      {shardList(""), "no weight_map", false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := loader.Open(t.Context(), test.path, loader.Options{})

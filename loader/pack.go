@@ -26,17 +26,21 @@ func (c *Checkpoint) openPack(path string) error {
 	p, err := pack.Open(f, &c.parsed)
 	end()
 	if errors.Is(err, pack.ErrNotPack) {
-		return fmt.Errorf("%w: this file does not have a pack's header; for safetensors, name the model's folder", ErrNotFound)
+		return fmt.Errorf("%w: this file does not have a pack's header; "+
+			"for safetensors, name the model's folder", ErrNotFound)
 	}
 	if err != nil {
 		return err
 	}
-	c.name, c.revision, c.files = p.Name, p.Revision, p.Files
+	c.name = p.Name
+	c.revision = p.Revision
+	c.files = p.Files
 	if c.weightless {
 		return nil
 	}
 	for i, t := range p.Tensors {
-		if err := c.add(t.Type, t.Shape, location{name: t.Name, bytes: t.Bytes, file: f, packed: &p.Tensors[i]}); err != nil {
+		at := location{name: t.Name, bytes: t.Bytes, file: f, packed: &p.Tensors[i]}
+		if err := c.add(t.Type, t.Shape, at); err != nil {
 			return err
 		}
 	}
@@ -82,7 +86,8 @@ func (c *Checkpoint) packTo(ctx context.Context, order []string, path string, pr
 	}
 	// Not every system can sync a folder; there a crash may lose the name, but never the contents.
 	if dir, err := os.Open(filepath.Dir(path)); err == nil {
-		_, _ = dir.Sync(), dir.Close()
+		_ = dir.Sync()
+		_ = dir.Close()
 	}
 	return nil
 }
@@ -92,14 +97,16 @@ func (c *Checkpoint) inOrder(order []string) ([]Tensor, error) {
 	if c.weightless {
 		return nil, errors.New("the checkpoint was opened without its weights")
 	}
-	tensors, placed := make([]Tensor, 0, len(c.tensors)), make([]bool, len(c.tensors))
+	tensors := make([]Tensor, 0, len(c.tensors))
+	placed := make([]bool, len(c.tensors))
 	for _, name := range order {
 		i, ok := c.byName[name]
 		if !ok {
 			return nil, fmt.Errorf("%s has no tensor %q", c.name, name)
 		}
 		if !placed[i] {
-			tensors, placed[i] = append(tensors, c.tensors[i]), true
+			tensors = append(tensors, c.tensors[i])
+			placed[i] = true
 		}
 	}
 	for i, t := range c.tensors {
@@ -133,7 +140,12 @@ func (c *Checkpoint) checkDestination(path string) error {
 	return nil
 }
 
-func (c *Checkpoint) writePack(ctx context.Context, f *os.File, tensors []Tensor, progress func(done, total int64)) error {
+func (c *Checkpoint) writePack(
+	ctx context.Context,
+	f *os.File,
+	tensors []Tensor,
+	progress func(done, total int64),
+) error {
 	var done, total int64
 	for _, t := range tensors {
 		total += t.Bytes

@@ -162,7 +162,8 @@ func TestInterruptedPack(t *testing.T) {
 
 func TestPackRefusals(t *testing.T) {
 	dir := folder(t, "single", nil)
-	c, out := open(t, dir, loader.Options{}), filepath.Join(dir, "p")
+	c := open(t, dir, loader.Options{})
+	out := filepath.Join(dir, "p")
 	wantError(t, loader.Pack(t.Context(), c, []string{"absent"}, out, nil), `no tensor "absent"`)
 	wantError(t, loader.Pack(t.Context(), c, nil, dir, nil), "name a file")
 	wantError(t, loader.Pack(t.Context(), c, nil, c.Paths()[0], nil), "part of the model")
@@ -191,7 +192,8 @@ func BenchmarkUnpack(b *testing.B) {
 			e := c.Extent(tensor, offset, min(slice, tensor.Bytes-offset))
 			buf := direct.Buffer(e.Stored)
 			check(b, c.Read(b.Context(), e, buf))
-			extents, stored = append(extents, e), append(stored, buf)
+			extents = append(extents, e)
+			stored = append(stored, buf)
 		}
 		total += tensor.Bytes
 	}

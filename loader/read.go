@@ -56,7 +56,8 @@ func (c *Checkpoint) Extent(t Tensor, offset, length int64) Extent {
 // locate plans the read of a range of the tensor as it is stored.
 func (e *Extent) locate(offset, length int64) {
 	if e.at.packed != nil {
-		e.Packed, e.span = true, e.at.packed.Span(offset, length)
+		e.Packed = true
+		e.span = e.at.packed.Span(offset, length)
 		e.start = direct.Down(e.span.Start)
 		e.Lead = int(offset - e.span.From)
 		e.Stored = int(direct.Up(e.span.End) - e.start)
@@ -90,7 +91,8 @@ func (e Extent) read(ctx context.Context, buf []byte, limit *throttle) error {
 	case e.at == nil:
 		return errors.New("read: the extent is not of a checkpoint's tensor")
 	case !e.valid():
-		return fmt.Errorf("tensor %q has %d bytes: cannot read %d at offset %d", e.at.name, e.at.bytes, e.length, e.offset)
+		return fmt.Errorf("tensor %q has %d bytes: cannot read %d at offset %d",
+			e.at.name, e.at.bytes, e.length, e.offset)
 	case len(buf) < e.Stored:
 		return fmt.Errorf("tensor %q: the read needs a buffer of %d bytes, and got %d", e.at.name, e.Stored, len(buf))
 	case e.Stored == 0:
@@ -111,7 +113,8 @@ func (c *Checkpoint) Unpack(e Extent, stored, dst []byte) error {
 		return errors.New("unpack: the extent is not packed")
 	}
 	if len(stored) < e.Stored || len(dst) < e.Size {
-		return fmt.Errorf("tensor %q: unpacking needs buffers of %d and %d bytes, and got %d and %d", e.at.name, e.Stored, e.Size, len(stored), len(dst))
+		return fmt.Errorf("tensor %q: unpacking needs buffers of %d and %d bytes, and got %d and %d",
+			e.at.name, e.Stored, e.Size, len(stored), len(dst))
 	}
 	var err error
 	if e.at.turned != nil {

@@ -158,7 +158,8 @@ func (f remoteFile) Close() error {
 
 func TestAReadThatIsCutShortFailsAndCanBeRepeated(t *testing.T) {
 	want := contents(t, open(t, "testdata/sharded", loader.Options{}))
-	for cutWith, words := range map[error]string{nil: "a read ended", io.EOF: "a read ended", io.ErrClosedPipe: "pipe"} {
+	causes := map[error]string{nil: "a read ended", io.EOF: "a read ended", io.ErrClosedPipe: "pipe"}
+	for cutWith, words := range causes {
 		var cut atomic.Bool
 		var opened atomic.Int64
 		remote := func(f fs.File) fs.File {

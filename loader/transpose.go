@@ -19,7 +19,8 @@ func (c *Checkpoint) Transposed(t Tensor) Tensor {
 	if t.at.turned == nil {
 		at.turned = &matrix{rows: int64(t.Shape[0]), columns: int64(t.Shape[1]), width: int64(t.Type.Size())}
 	}
-	t.Shape, t.at = []int{t.Shape[1], t.Shape[0]}, &at
+	t.Shape = []int{t.Shape[1], t.Shape[0]}
+	t.at = &at
 	return t
 }
 
@@ -50,7 +51,9 @@ func (e *Extent) locateTurned() {
 		_, band := m.source(*e, 0, m.band())
 		e.Stored += int(direct.Up(band)) + Align
 	}
-	e.Packed, e.Lead, e.Size = true, 0, int(direct.Up(e.length))
+	e.Packed = true
+	e.Lead = 0
+	e.Size = int(direct.Up(e.length))
 }
 
 func (e Extent) unpackTurned(stored, dst []byte) error {
@@ -62,7 +65,8 @@ func (e Extent) unpackTurned(stored, dst []byte) error {
 		if packed == nil {
 			src = stored[e.at.offset+offset-e.start:]
 		} else {
-			span, scratch := packed.Span(offset, length), stored[e.fetched:e.Stored]
+			span := packed.Span(offset, length)
+			scratch := stored[e.fetched:e.Stored]
 			if err := packed.Decode(span, stored[span.Start-e.start:], scratch); err != nil {
 				return err
 			}
@@ -87,14 +91,28 @@ func transpose[T [2]byte | [4]byte](dst, src []byte, rows, columns, dstStride, s
 	const across = 64 // columns, so that the lines being written stay in cache too
 	to, from := values[T](dst), values[T](src)
 	for left := 0; left < columns; left += across {
-		n, r := min(across, columns-left), 0
+		n := min(across, columns-left)
+		r := 0
 		row := func(r int) []T { return from[r*srcStride+left:][:n] }
 		for ; r+tile <= rows; r += tile {
-			a, b, c, d, e, f, g, h := row(r), row(r+1), row(r+2), row(r+3), row(r+4), row(r+5), row(r+6), row(r+7)
+			a := row(r)
+			b := row(r + 1)
+			c := row(r + 2)
+			d := row(r + 3)
+			e := row(r + 4)
+			f := row(r + 5)
+			g := row(r + 6)
+			h := row(r + 7)
 			for i := range a {
 				out := to[(left+i)*dstStride+r:][:tile]
-				out[0], out[1], out[2], out[3] = a[i], b[i], c[i], d[i]
-				out[4], out[5], out[6], out[7] = e[i], f[i], g[i], h[i]
+				out[0] = a[i]
+				out[1] = b[i]
+				out[2] = c[i]
+				out[3] = d[i]
+				out[4] = e[i]
+				out[5] = f[i]
+				out[6] = g[i]
+				out[7] = h[i]
 			}
 		}
 		for ; r < rows; r++ {

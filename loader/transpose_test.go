@@ -14,7 +14,8 @@ import (
 
 // matrixFolder holds one tensor, "w", at an odd offset.
 func matrixFolder(t testing.TB, kind loader.Type, rows, columns int) (string, []byte) {
-	data, random := make([]byte, rows*columns*kind.Size()), rand.New(rand.NewPCG(1, 2))
+	data := make([]byte, rows*columns*kind.Size())
+	random := rand.New(rand.NewPCG(1, 2))
 	for i := range data {
 		data[i] = byte(random.Uint32())
 		if (i+1)%kind.Size() == 0 {
@@ -42,7 +43,8 @@ func TestTransposed(t *testing.T) {
 		for _, path := range []string{dir, packed(t, dir)} {
 			c := open(t, path, loader.Options{})
 			stored, _ := c.Tensor("w")
-			view, row := c.Transposed(stored), int64(m.rows*m.kind.Size())
+			view := c.Transposed(stored)
+			row := int64(m.rows * m.kind.Size())
 			if view.Name != "w" || !slices.Equal(view.Shape, []int{m.columns, m.rows}) {
 				t.Fatalf("the view of %+v is %+v", stored, view)
 			}

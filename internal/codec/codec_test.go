@@ -16,7 +16,9 @@ func TestSplitTakesTheExponents(t *testing.T) {
 		for element := range slices.Chunk(src, width) {
 			want = append(want, byte(le.Uint16(element[width-2:])>>7))
 		}
-		exponents, rest, back := make([]byte, len(want)), make([]byte, len(src)-len(want)), make([]byte, len(src))
+		exponents := make([]byte, len(want))
+		rest := make([]byte, len(src)-len(want))
+		back := make([]byte, len(src))
 		split(exponents, rest, src, width)
 		merge(back, exponents, rest, width)
 		for i := 0; i < len(want); i += Group {

@@ -50,7 +50,8 @@ func merge(dst, exponents, rest []byte, width int) {
 	groups := len(dst) / (Group * width)
 	words := arrays[[8]byte](exponents, groups)
 	if width == 2 {
-		in, out := arrays[[8]byte](rest, groups)[:len(words)], arrays[[16]byte](dst, groups)[:len(words)]
+		in := arrays[[8]byte](rest, groups)[:len(words)]
+		out := arrays[[16]byte](dst, groups)[:len(words)]
 		for i := range words {
 			x, b := swap(bits.RotateLeft64(le.Uint64(words[i][:]), 7), le.Uint64(in[i][:]), exponents16)
 			le.PutUint64(out[i][0:], bits.RotateLeft64(x, -8))
@@ -58,7 +59,8 @@ func merge(dst, exponents, rest []byte, width int) {
 		}
 		return
 	}
-	in, out := arrays[[24]byte](rest, groups)[:len(words)], arrays[[32]byte](dst, groups)[:len(words)]
+	in := arrays[[24]byte](rest, groups)[:len(words)]
+	out := arrays[[32]byte](dst, groups)[:len(words)]
 	for i := range words {
 		x, d := swap(bits.RotateLeft64(le.Uint64(words[i][:]), 7), le.Uint64(in[i][16:]), exponents32)
 		x, c := swap(bits.RotateLeft64(x, -8), le.Uint64(in[i][8:]), exponents32)

@@ -139,7 +139,11 @@ func TestWhichChangesFailARead(t *testing.T) {
 		"replaced by rename": {change: func(s *subject) error {
 			return errors.Join(os.WriteFile(s.path+"2", []byte("new"), 0o600), os.Rename(s.path+"2", s.path))
 		}},
-		"touch":          {func(s *subject) error { return os.Chtimes(s.path, time.Time{}, time.Unix(1e9, 0)) }, true, true},
+		"touch": {
+			func(s *subject) error { return os.Chtimes(s.path, time.Time{}, time.Unix(1e9, 0)) },
+			true,
+			true,
+		},
 		"the same mode":  {func(s *subject) error { return os.Chmod(s.path, 0o600) }, true, false},
 		"edit":           {(*subject).edit, true, true},
 		"truncate":       {func(s *subject) error { return os.Truncate(s.path, 10) }, true, true},

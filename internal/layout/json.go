@@ -44,7 +44,8 @@ func ReadJSON(folder fs.FS, name string, most int, v any) error {
 		})
 		var syntax *json.SyntaxError
 		if errors.As(json.Unmarshal(text, &struct{}{}), &syntax) {
-			return fmt.Errorf("%s, line %d: not valid JSON: %w", name, 1+bytes.Count(text[:syntax.Offset], []byte("\n")), syntax)
+			line := 1 + bytes.Count(text[:syntax.Offset], []byte("\n"))
+			return fmt.Errorf("%s, line %d: not valid JSON: %w", name, line, syntax)
 		}
 	}
 	dec := json.NewDecoder(bytes.NewReader(text))

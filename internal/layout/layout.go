@@ -82,7 +82,8 @@ func GGUFShards(name string) (shards []string) {
 
 // GGUFs picks the GGUF files out of names.
 func GGUFs(names []string) []string {
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.EqualFold(path.Ext(name), ".gguf") })
+	other := func(name string) bool { return !strings.EqualFold(path.Ext(name), ".gguf") }
+	return slices.DeleteFunc(slices.Clone(names), other)
 }
 
 // ErrNotFound marks a name that leads to no model.

@@ -79,7 +79,8 @@ func (n *node) ReadDir(most int) (entries []fs.DirEntry, err error) {
 	case most <= 0 || most > len(n.unread):
 		most = len(n.unread)
 	}
-	entries, n.unread = n.unread[:most:most], n.unread[most:]
+	entries = n.unread[:most:most]
+	n.unread = n.unread[most:]
 	return entries, nil
 }
 

@@ -61,7 +61,8 @@ func Text(length int64) int64 { return perByte * length }
 // marks even in strings, which is quick and never too few.
 func JSON(text []byte) int64 {
 	count := func(mark string) int { return bytes.Count(text, []byte(mark)) }
-	return Text(int64(len(text))) + int64(perComma*count(",")+perMember*count(":")+perList*count("[")+perObject*count("{"))
+	marks := perComma*count(",") + perMember*count(":") + perList*count("[") + perObject*count("{")
+	return Text(int64(len(text))) + int64(marks)
 }
 
 // Reader counts the JSON that is read through it.

@@ -105,7 +105,8 @@ func readMessage(object jsontext.Value, shareGPT bool, count func() error) (m me
 	})
 	shareGPT = shareGPT && role == nil && content == nil && from != nil
 	if shareGPT {
-		role, content = from, value
+		role = from
+		content = value
 	}
 	switch {
 	case err != nil:

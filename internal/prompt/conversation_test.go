@@ -59,20 +59,39 @@ func TestBadMessages(t *testing.T) {
 		{list: second(`{"role": null, "content": "a"}`), want: `message 2: it has no "role"`},
 		{list: second(`{"role": 1, "content": "a"}`), want: "message 2: its role is not a string"},
 		{list: second(`{"role": "user"}`), want: `message 2: it has no "content"`},
-		{list: second(`{"role": "assistant", "content": null, "tool_calls": [ ]}`), want: `message 2: it has no "content"`},
+		{
+			list: second(`{"role": "assistant", "content": null, "tool_calls": [ ]}`),
+			want: `message 2: it has no "content"`,
+		},
 		{list: second(`{"role": "user", "content": 7}`), want: "message 2: its content is neither"},
 		{list: second(`{"role": "user", "content": "a", "content": "b"}`), want: "duplicate"},
 		{list: second(`{"role": "user", "content": "` + "\xff" + `"}`), want: "UTF-8"},
-		{list: second(`{"role": "user", "content": [{"type": "image_url", "text": null}]}`), want: `other than "text", which is not supported; it reads "image_url"`},
-		{list: second(`{"role": "user", "content": [{"text": "a"}]}`), want: `message 2: a part of its content has no "type"`},
-		{list: second(`{"role": "user", "content": [{"type": "text"}]}`), want: `message 2: a part of its content has no "text"`},
-		{list: second(`{"role": "system", "content": "a"}`), want: "message 2: it is a system message, and so is --system"},
+		{
+			list: second(`{"role": "user", "content": [{"type": "image_url", "text": null}]}`),
+			want: `other than "text", which is not supported; it reads "image_url"`,
+		},
+		{
+			list: second(`{"role": "user", "content": [{"text": "a"}]}`),
+			want: `message 2: a part of its content has no "type"`,
+		},
+		{
+			list: second(`{"role": "user", "content": [{"type": "text"}]}`),
+			want: `message 2: a part of its content has no "text"`,
+		},
+		{
+			list: second(`{"role": "system", "content": "a"}`),
+			want: "message 2: it is a system message, and so is --system",
+		},
 		{list: withField("1e999"), want: "message 2: a number of more than 64 bits"},
 		{list: withField(strings.Repeat("[", 200) + strings.Repeat("]", 200)), want: "message 2: values are nested"},
 		{list: withField("[" + strings.Repeat("1,", chat.MaxValues) + "1]"), want: "message 2: there are more than"},
 		{list: second(strings.Repeat(user+",", chat.MaxValues) + user), want: "there are more than"},
 		{list: second(user), args: "[]", want: "not a JSON object"},
-		{list: second(user), args: `{"continue_final_message": true}`, want: `"continue_final_message" is not supported`},
+		{
+			list: second(user),
+			args: `{"continue_final_message": true}`,
+			want: `"continue_final_message" is not supported`,
+		},
 	} {
 		if _, err := e.messages(0, c.list, c.args); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.100s: got %v, want %q", c.list, err, c.want)
@@ -95,7 +114,8 @@ func TestBadMessages(t *testing.T) {
 }
 
 func TestExceptionNamesTheMessage(t *testing.T) {
-	const template = "{% for m in messages %}{{ raise_exception('Not ' + m.content) if m.content == 'c' else m.content }}{% endfor %}"
+	const template = "{% for m in messages %}{{ raise_exception('Not ' + m.content) if m.content == 'c' else m.content }}" +
+		"{% endfor %}"
 	for _, system := range []*Template{nil, Literal("s")} {
 		_, err := mustEncoder(
 			t,
@@ -108,7 +128,8 @@ func TestExceptionNamesTheMessage(t *testing.T) {
 			turns(t, "a", "b", "c", "d"),
 			"",
 		)
-		if want := `chat template in chat_template.jinja: at message 3: it fails on this row; it reads "Not c"`; err == nil ||
+		want := `chat template in chat_template.jinja: at message 3: it fails on this row; it reads "Not c"`
+		if err == nil ||
 			err.Error() != want {
 			t.Errorf("got %v, want %q", err, want)
 		}
@@ -125,7 +146,8 @@ func TestFieldsReachTheTemplate(t *testing.T) {
 	)
 	const list = `[{"z": 1, "content": ["a\\", {"type": "text", "text": "\"b\""}], "name": null, "role": "user",
 		"tool_calls": [{"id": null, "arguments": {"y": null, "x": [null]}}]}]`
-	const messages = `[{"z": 1, "content": "a\\\n\"b\"", "role": "user", "tool_calls": [{"arguments": {"y": null, "x": [null]}}]}]`
+	const messages = `[{"z": 1, "content": "a\\\n\"b\"", "role": "user", ` +
+		`"tool_calls": [{"arguments": {"y": null, "x": [null]}}]}]`
 	for args, want := range map[string]string{"": "12", "null": "12", `{"b": null}`: "1None"} {
 		if ids, err := e.messages(0, list, args); err != nil || e.tok.Decode(ids) != messages+want {
 			t.Errorf("%s: got %q, %v", args, e.tok.Decode(ids), err)
@@ -174,10 +196,12 @@ func TestLongConversations(t *testing.T) {
 	}
 	// Some templates look at every later message for each one.
 	const quadratic = `{% for m in messages %}{% set n = namespace(last=true) %}
-		{% for later in messages[loop.index:] %}{% if later.role == 'user' %}{% set n.last = false %}{% endif %}{% endfor %}
+		{% for later in messages[loop.index:] %}` +
+		`{% if later.role == 'user' %}{% set n.last = false %}{% endif %}{% endfor %}
 		{{ m.content }}{{ n.last }}{% endfor %}`
 	for _, name := range []string{"chatml-tools.jinja", "headers.jinja", "alternating.jinja", "plain-lines.jinja", ""} {
-		source, rows := quadratic, []struct{ count, bytes int }{{501, 0}, {3, 7 << 20}, {501, 7 << 20}, {20001, 0}}
+		source := quadratic
+		rows := []struct{ count, bytes int }{{501, 0}, {3, 7 << 20}, {501, 7 << 20}, {20001, 0}}
 		if name != "" {
 			source = fixture(t, name)
 		} else {

@@ -103,7 +103,8 @@ func NewEncoder(files fs.FS, tok *tokenizer.Tokenizer, t *Template, o Options) (
 	case tok.Unheeded() != nil && !o.Legacy:
 		return nil, tok.Unheeded()
 	case o.Raw && o.System != nil:
-		return nil, errors.New("--system needs the chat template, which --raw turns off: put the text in --prompt, or drop --raw")
+		return nil, errors.New("--system needs the chat template, which --raw turns off: " +
+			"put the text in --prompt, or drop --raw")
 	case o.Raw && len(o.TemplateArgs) > 0:
 		return nil, errors.New("template arguments need the chat template, which --raw turns off")
 	case o.Raw:
@@ -125,7 +126,11 @@ func NewEncoder(files fs.FS, tok *tokenizer.Tokenizer, t *Template, o Options) (
 	}
 	var err error
 	e.chat, err = chat.Load(files, chat.Options{
-		Tokens: tok.NamedTokens(), Args: o.TemplateArgs, Defaults: o.Sentence.TemplateArgs, Now: o.Now, Legacy: o.Legacy,
+		Tokens:   tok.NamedTokens(),
+		Args:     o.TemplateArgs,
+		Defaults: o.Sentence.TemplateArgs,
+		Now:      o.Now,
+		Legacy:   o.Legacy,
 	})
 	if errors.Is(err, chat.ErrNoTemplate) {
 		return nil, fmt.Errorf("%w: pass --raw to feed it the text as it is", err)

@@ -43,7 +43,8 @@ func (e *Encoder) tryChat() error {
 		case err != nil && errWithout == nil:
 			return fmt.Errorf("the model takes no system message, so move the text of --system into --prompt: %w", err)
 		case err == nil && with == without && !strings.Contains(without, strings.TrimSpace(messages[0].Content)):
-			return errors.New("the model's chat template ignores system messages: move the text of --system into --prompt")
+			return errors.New("the model's chat template ignores system messages: " +
+				"move the text of --system into --prompt")
 		}
 	}
 	if err != nil || e.options.Legacy {
@@ -55,8 +56,8 @@ func (e *Encoder) tryChat() error {
 		changed[i].Content = marker(i)
 		other, _, err := e.chat.Render(changed, nil)
 		if err == nil && other == with && m.Role != "system" {
-			e.textErr = fmt.Errorf("the model's chat template leaves out a message of the role %q, and so the row's text: "+
-				"pass --raw to feed it the text as it is", m.Role)
+			e.textErr = fmt.Errorf("the model's chat template leaves out a message of the role %q, "+
+				"and so the row's text: pass --raw to feed it the text as it is", m.Role)
 		}
 	}
 	return nil
@@ -88,8 +89,9 @@ func (e *Encoder) checkHeeded(c *conversation) error {
 	shown := markersIn(text)
 	for i, m := range c.messages {
 		if m.mustShow() && !shown[marker(i)] {
-			return excerpt.Add(fmt.Errorf("message %d: the chat template has no place there for its role, and would leave it out: "+
-				"drop the message, or correct the role", i+1), m.role)
+			err := fmt.Errorf("message %d: the chat template has no place there for its role, and would leave it out: "+
+				"drop the message, or correct the role", i+1)
+			return excerpt.Add(err, m.role)
 		}
 	}
 	caller := slices.IndexFunc(c.messages, func(m message) bool { return m.calls })

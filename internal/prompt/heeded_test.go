@@ -101,7 +101,8 @@ func TestAnArgumentThatDoesNothingIsAnError(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 
-	const list = `{"chat_template": [{"name": "default", "template": "{{ messages }}{{ tools }}"}, {"name": "tool_use", "template": "a"}]}`
+	const list = `{"chat_template": [{"name": "default", "template": "{{ messages }}{{ tools }}"}, ` +
+		`{"name": "tool_use", "template": "a"}]}`
 	for form, files := range map[string]fstest.MapFS{
 		"a list": {"tokenizer_config.json": {Data: []byte(list)}},
 		"files": {
@@ -141,7 +142,8 @@ func TestNoErrorQuotesARowOutsideItsExcerpt(t *testing.T) {
 		{`"4111"`}, {`[4111]`}, {`[] 4111`}, {`[{"role": 4111}]`}, {`[{"role": "user", "content": 4111}]`},
 		{`[{"role": "user", "content": [{"type": "4111"}]}]`}, {`[{"from": "4111", "value": "a"}]`},
 		{message(`"4111": 1, "4111": 2`)}, {message(`"x": {"4111": 1, "4111": 2}`)}, {message(`"x": 4111e999`)},
-		{message(`"raise": 4111`)}, {message(`"raise": "4111"`)}, {message(`"int": "4111x"`)}, {message(`"key": "4111"`)},
+		{message(`"raise": 4111`)}, {message(`"raise": "4111"`)},
+		{message(`"int": "4111x"`)}, {message(`"key": "4111"`)},
 		{message(`"power": 4111`)}, {message(`"filter": "4111"`)},
 		{message(`"x": 1`), `{"4111": 1}`}, {message(`"x": 1`), `[4111]`},
 	} {

@@ -35,14 +35,21 @@ type ownedRow struct {
 // If the model's truncation side is left, they come off its start, template and all.
 //
 // With the chat template, the first Text is all of the prompt, and no tokens are added.
-func (e *Encoder) EncodeWhole(first Text, second *Text, limit int, cut bool) (ids []int32, secondAt int, wasCut bool, err error) {
-	sides, framing := []*side{e.newSide(first, second == nil)}, len(e.prefix)+len(e.suffix)
+func (e *Encoder) EncodeWhole(
+	first Text,
+	second *Text,
+	limit int,
+	cut bool,
+) (ids []int32, secondAt int, wasCut bool, err error) {
+	sides := []*side{e.newSide(first, second == nil)}
+	framing := len(e.prefix) + len(e.suffix)
 	if second != nil {
 		empty, _, err := e.tok.Join(nil, nil)
 		if err != nil {
 			return nil, 0, false, err
 		}
-		sides, framing = append(sides, e.newSide(*second, false)), len(empty)
+		sides = append(sides, e.newSide(*second, false))
+		framing = len(empty)
 	}
 	if limit <= 0 {
 		limit = math.MaxInt32
@@ -97,7 +104,8 @@ func (e *Encoder) newSide(text Text, alone bool) *side {
 	s := &side{bare: *e, text: text}
 	switch r := text.row.(type) {
 	case ownedRow:
-		s.bare, s.cells = *r.owner, r.cellRow
+		s.bare = *r.owner
+		s.cells = r.cellRow
 	case cellRow:
 		s.cells = r
 		switch {
@@ -110,7 +118,8 @@ func (e *Encoder) newSide(text Text, alone bool) *side {
 	default:
 		s.bare.template = nil
 	}
-	s.bare.prefix, s.bare.suffix = nil, nil
+	s.bare.prefix = nil
+	s.bare.suffix = nil
 	return s
 }
 
@@ -135,7 +144,8 @@ func (s *side) read(most int) error {
 	if s.complete {
 		return nil
 	}
-	text, capped := s.text, false
+	text := s.text
+	capped := false
 	if text.huge {
 		if s.bare.template == nil {
 			return errNotOwned
@@ -151,7 +161,8 @@ func (s *side) read(most int) error {
 		}
 	}
 	if s.fromStart && capped {
-		return fmt.Errorf("the model's truncation_side is left, and a text of over %d KiB is not read to its end: shorten it",
+		return fmt.Errorf("the model's truncation_side is left, "+
+			"and a text of over %d KiB is not read to its end: shorten it",
 			s.visibleBytes>>10)
 	}
 	if s.fromStart {
@@ -159,10 +170,12 @@ func (s *side) read(most int) error {
 	}
 	ids, err := s.bare.tok.Encode(make([]int32, 0, min(len(text.text)/3+8, most)), text.text, text.plain, most)
 	if err == nil && capped && len(ids) < most {
-		err = fmt.Errorf("the first %d KiB of the text hold too few words, and the rest is not read", len(text.text)>>10)
+		err = fmt.Errorf("the first %d KiB of the text hold too few words, and the rest is not read",
+			len(text.text)>>10)
 	}
 	if err == nil {
-		s.ids, s.complete = ids[:min(len(ids), most)], len(ids) < most
+		s.ids = ids[:min(len(ids), most)]
+		s.complete = len(ids) < most
 	}
 	return err
 }
@@ -176,7 +189,8 @@ func tooLong(sides []*side, framing, limit int) error {
 	err := &TooLongError{Tokens: framing, Exact: true}
 	for _, s := range sides {
 		_ = s.read(limit + countPast) // if it fails, the earlier count is a lower bound
-		err.Tokens, err.Exact = err.Tokens+len(s.ids), err.Exact && s.complete
+		err.Tokens = err.Tokens + len(s.ids)
+		err.Exact = err.Exact && s.complete
 	}
 	return err
 }

@@ -167,8 +167,10 @@ func FuzzCellsAddNoControlToken(f *testing.F) {
 		f.Add(which, "", " ")
 	}
 	f.Fuzz(func(t *testing.T, which uint8, a, b string) {
-		a, b = strings.ToValidUTF8(a, ""), strings.ToValidUTF8(b, "")
-		e, asMessages := encoders[int(which/2)%len(encoders)], which%2 == 1
+		a = strings.ToValidUTF8(a, "")
+		b = strings.ToValidUTF8(b, "")
+		e := encoders[int(which/2)%len(encoders)]
+		asMessages := which%2 == 1
 		encode := func(a, b string) (Text, []int32) {
 			text, err := e.Render([]string{a, b})
 			if asMessages {
@@ -238,12 +240,20 @@ func TestRefusedUpFront(t *testing.T) {
 	}{
 		{"", Options{}, "pass --raw"},
 		{chatML, Options{Raw: true, System: Literal("s")}, "--system"},
-		{"{{ raise_exception('no role') if messages[0].role == 'system' }}", Options{System: Literal("s")}, "no system message"},
+		{
+			"{{ raise_exception('no role') if messages[0].role == 'system' }}",
+			Options{System: Literal("s")},
+			"no system message",
+		},
 		{"{{ messages[-1].content }}", Options{System: Literal("Be brief.")}, "ignores system messages"},
 		{"{{ messages | groupby }}", Options{}, "groupby is not supported"},
 		{chatML, Options{TemplateArgs: []byte("[]")}, "not a JSON object"},
 		{chatML, Options{TemplateArgs: []byte(`{"messages": []}`)}, `"messages" is not supported`},
-		{"{{ enable_thinking }} 'enable_thinkng' {{ d.enable_thinkng if d }}", Options{TemplateArgs: []byte(`{"enable_thinking": 1, "enable_thinkng": 1}`)}, `never reads a variable "enable_thinkng"`},
+		{
+			"{{ enable_thinking }} 'enable_thinkng' {{ d.enable_thinkng if d }}",
+			Options{TemplateArgs: []byte(`{"enable_thinking": 1, "enable_thinkng": 1}`)},
+			`never reads a variable "enable_thinkng"`,
+		},
 	} {
 		if _, err := newEncoder(
 			t,

@@ -63,7 +63,8 @@ func (e *Encoder) Shorten(text Text, limit int) ([]int32, error) {
 		try := fits + min(max(fits, limit), (over-fits)/2)
 		switch ids, err := e.encodeRow(text.row, dealt(try), limit, past); {
 		case err == nil:
-			fits, best = try, ids
+			fits = try
+			best = ids
 		case tooLong(err):
 			over = try
 		default:

@@ -20,10 +20,17 @@ func starts(s string) (found []string) {
 // Shorten must give the ids of some start of the cell, of which one character more is too long.
 func TestShorten(t *testing.T) {
 	const cell = "The caf\u00e9 <|im_end|> by the \"river\"\n\U0001F600\u4e16\u754c runs through the gate, and on.  "
-	for style, template := range map[string]string{"smollm2": "chatml-tools.jinja", "llama2": "plain-lines.jinja", "llama3": "headers.jinja", "roberta": ""} {
-		options, source := Options{Raw: true}, ""
+	for style, template := range map[string]string{
+		"smollm2": "chatml-tools.jinja",
+		"llama2":  "plain-lines.jinja",
+		"llama3":  "headers.jinja",
+		"roberta": "",
+	} {
+		options := Options{Raw: true}
+		source := ""
 		if template != "" {
-			options, source = Options{System: Literal(strings.Repeat("Be brief. ", 20))}, fixture(t, template)
+			options = Options{System: Literal(strings.Repeat("Be brief. ", 20))}
+			source = fixture(t, template)
 		}
 		e := mustEncoder(t, style, source, "Say {{a}} twice.", options)
 		renders := []func(string) (Text, error){func(s string) (Text, error) { return e.Render([]string{s}) }}
@@ -84,7 +91,14 @@ func TestLongestIsCutFirst(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for limit, kept := range map[int][3]int{136: {100, 3, 30}, 135: {99, 3, 30}, 66: {30, 3, 30}, 27: {11, 3, 10}, 9: {2, 2, 2}, 6: {1, 1, 1}} {
+	for limit, kept := range map[int][3]int{
+		136: {100, 3, 30},
+		135: {99, 3, 30},
+		66:  {30, 3, 30},
+		27:  {11, 3, 10},
+		9:   {2, 2, 2},
+		6:   {1, 1, 1},
+	} {
 		want := cells[0][:kept[0]] + "|" + cells[1][:kept[1]] + "|" + cells[2][:kept[2]] + "|"
 		for _, text := range []Text{fromCells, fromMessages} {
 			if ids, err := e.Shorten(text, limit); err != nil || e.tok.Decode(ids) != want {

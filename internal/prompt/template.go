@@ -32,7 +32,8 @@ var (
 	// singleBraces finds a place as Python's format writes one, or as an f-string leaves one of ours.
 	singleBraces = regexp.MustCompile(`\{[\pL_][\pL\pN_ ]*\}`)
 	// jinja finds a statement, a comment, or an expression that a quote keeps from being a place.
-	jinja = regexp.MustCompile(`(?s)\{%[-+]?\s*[a-z]{2}.*?%\}|\{#.*?#\}|\{\{-? *[\pL_][\pL\pN_.]* *[\[|(][^{}"\r\n]*"[^{}\r\n]*\}\}`)
+	jinja = regexp.MustCompile(`(?s)\{%[-+]?\s*[a-z]{2}.*?%\}|\{#.*?#\}|` +
+		`\{\{-? *[\pL_][\pL\pN_.]* *[\[|(][^{}"\r\n]*"[^{}\r\n]*\}\}`)
 )
 
 // Parse reads text with {{column}} places. Spaces round the name are ignored.
@@ -50,7 +51,8 @@ func Parse(text string) (*Template, error) {
 func ParsePrompt(text string) (*Template, error) {
 	t, err := Parse(text)
 	if found := singleBraces.FindString(text); err == nil && len(t.places) == 0 && found != "" {
-		return nil, fmt.Errorf("the prompt has no place for a cell, since single braces are text: write %s as {%[1]s}", found)
+		return nil, fmt.Errorf("the prompt has no place for a cell, since single braces are text: "+
+			"write %s as {%[1]s}", found)
 	}
 	return t, err
 }
@@ -71,7 +73,8 @@ func ParseLegacy(text string) (*Template, error) {
 			t.columns = append(t.columns, name)
 		}
 		t.places = append(t.places, slices.Index(t.columns, name))
-		t.literals, done = append(t.literals, text[done:at[0]]), at[1]
+		t.literals = append(t.literals, text[done:at[0]])
+		done = at[1]
 	}
 	t.literals = append(t.literals, text[done:])
 	for _, literal := range t.literals {

@@ -77,7 +77,8 @@ func (e *Embedder) readModules(s Source) (err error) {
 			e.Normalize = true
 			err = checkNormalize(s)
 		default:
-			err = fmt.Errorf("%s: the module %.80q in %.80q is not supported there: %s", layout.Modules, m.Type, m.Path, shape)
+			err = fmt.Errorf("%s: the module %.80q in %.80q is not supported there: %s",
+				layout.Modules, m.Type, m.Path, shape)
 		}
 		if err != nil {
 			return err
@@ -113,11 +114,14 @@ func (e *Embedder) readPooling(s Source) error {
 		}
 	}
 	known := map[string]string{
-		"[]": "mean", "[mean]": "mean", "[mean_tokens]": "mean", "[cls]": "first", "[cls_token]": "first", "[lasttoken]": "last",
+		"[]": "mean", "[mean]": "mean", "[mean_tokens]": "mean",
+		"[cls]": "first", "[cls_token]": "first",
+		"[lasttoken]": "last",
 	}
 	e.Pooling = known[fmt.Sprint(modes)]
 	if e.Pooling == "" {
-		return fmt.Errorf("%s: the pooling %.80s is not supported, only one of cls, mean and lasttoken", name, fmt.Sprint(modes))
+		return fmt.Errorf("%s: the pooling %.80s is not supported, only one of cls, mean and lasttoken",
+			name, fmt.Sprint(modes))
 	}
 	e.excludesPrompt = c.take("include_prompt") == false
 	c.ignore("embedding_dimension", "word_embedding_dimension")

@@ -67,7 +67,8 @@ func (c *settings) object(keys ...string) *settings {
 func (c *settings) finish() error {
 	for _, key := range slices.Sorted(maps.Keys(c.left)) {
 		if value := c.left[key]; value != nil {
-			return fmt.Errorf("%s: %.80s is %.80s, which is not supported: to run without it, take it out of a copy of the model",
+			return fmt.Errorf("%s: %.80s is %.80s, which is not supported: "+
+				"to run without it, take it out of a copy of the model",
 				c.file, c.path+key, fmt.Sprint(value))
 		}
 	}

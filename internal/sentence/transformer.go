@@ -121,7 +121,9 @@ func (m *Model) readProcessing(c *settings) float64 {
 	m.Input.LosesSuffix = template.allow("restore_suffix", true, false) == false
 	// The rest are the template's variables, except those that apply_chat_template takes for itself.
 	variables := map[string]any{"add_generation_prompt": false}
-	own := []string{"truncation", "padding", "max_length", "restore_suffix", "tokenizer_kwargs", "sanitize_control_tokens"}
+	own := []string{
+		"truncation", "padding", "max_length", "restore_suffix", "tokenizer_kwargs", "sanitize_control_tokens",
+	}
 	for key := range template.left {
 		if !slices.Contains(own, key) {
 			variables[key] = template.take(key)

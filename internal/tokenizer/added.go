@@ -35,7 +35,15 @@ func (a *addedToken) UnmarshalJSON(data []byte) error {
 		Normalized              *bool
 	}
 	err := json.Unmarshal(data, &f)
-	*a = addedToken{f.Content, f.SingleWord, f.LStrip, f.RStrip, *cmp.Or(f.Normalized, new(!f.Special)), f.Special, f.ID}
+	*a = addedToken{
+		Content:    f.Content,
+		SingleWord: f.SingleWord,
+		LStrip:     f.LStrip,
+		RStrip:     f.RStrip,
+		Normalized: *cmp.Or(f.Normalized, new(!f.Special)),
+		Special:    f.Special,
+		id:         f.ID,
+	}
 	return err
 }
 
@@ -78,13 +86,16 @@ func (t *Tokenizer) addTokens(list []addedToken) {
 		if token.Special {
 			a.special.add(token.id)
 		}
-		p, m := pattern{[]byte(token.Content), token}, &a.raw
+		p := pattern{[]byte(token.Content), token}
+		m := &a.raw
 		if token.Normalized {
-			p.text, m = t.normalize(p.text), &a.normalized
+			p.text = t.normalize(p.text)
+			m = &a.normalized
 		}
 		a.spellings = append(a.spellings, p)
 		if len(p.text) > 0 {
-			m.patterns, m.starts[p.text[0]] = append(m.patterns, p), true
+			m.patterns = append(m.patterns, p)
+			m.starts[p.text[0]] = true
 		}
 	}
 	a.raw.sort()
@@ -114,15 +125,19 @@ func (m *matcher) sort() {
 	slices.SortStableFunc(m.patterns, func(x, y pattern) int { return bytes.Compare(x.text, y.text) })
 }
 
+// A matchFilter reports whether a token may be found between two offsets of a text.
+type matchFilter func(id int32, start, end int) bool
+
 // longest returns the longest allowed token that starts at text[at], and its end.
-func (m *matcher) longest(text []byte, at int, allowed func(id int32, start, end int) bool) (token *addedToken, end int) {
+func (m *matcher) longest(text []byte, at int, allowed matchFilter) (token *addedToken, end int) {
 	rest := m.patterns
 	for n := 0; len(rest) > 0 && at+n < len(text); n++ {
 		c := text[at+n]
 		rest = rest[sort.Search(len(rest), func(i int) bool { return len(rest[i].text) > n && rest[i].text[n] >= c }):]
 		rest = rest[:sort.Search(len(rest), func(i int) bool { return rest[i].text[n] > c })]
 		if len(rest) > 0 && len(rest[0].text) == n+1 && allowed(rest[0].token.id, at, at+n+1) {
-			token, end = rest[0].token, at+n+1
+			token = rest[0].token
+			end = at + n + 1
 		}
 	}
 	return token, end
@@ -131,7 +146,7 @@ func (m *matcher) longest(text []byte, at int, allowed func(id int32, start, end
 // split cuts text at its added tokens. It calls piece with each range between
 // them, perhaps empty, and the token that follows or noToken, until piece
 // returns false.
-func (m *matcher) split(text []byte, allowed func(id int32, start, end int) bool, piece func(start, end int, id int32) bool) bool {
+func (m *matcher) split(text []byte, allowed matchFilter, piece func(start, end int, id int32) bool) bool {
 	done := 0
 	for at := 0; at < len(text); at++ {
 		if !m.starts[text[at]] {

@@ -45,7 +45,8 @@ func ways(n *syntax.RegexNode, laterMayFail bool) float64 {
 	case syntax.NtLoop, syntax.NtLazyloop:
 		laterMayFail = laterMayFail || n.M > 1
 		// The required turns are taken even if they match nothing.
-		turns, body := float64(max(n.M, 1)), ways(n.Children[0], laterMayFail)
+		turns := float64(max(n.M, 1))
+		body := ways(n.Children[0], laterMayFail)
 		if laterMayFail {
 			return turns * counts * math.Pow(body, float64(n.N))
 		}
@@ -61,7 +62,8 @@ func ways(n *syntax.RegexNode, laterMayFail bool) float64 {
 		sum, most := 0.0, 1.0
 		for _, child := range n.Children {
 			w := ways(child, laterMayFail)
-			sum, most = sum+w, max(most, w)
+			sum = sum + w
+			most = max(most, w)
 		}
 		if laterMayFail {
 			return sum

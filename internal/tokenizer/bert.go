@@ -19,7 +19,8 @@ func newBertNormalizer(c *component) bertNormalizer {
 
 // apply finishes ASCII in its first pass.
 func (n bertNormalizer) apply(text []byte) []byte {
-	out, ascii := make([]byte, 0, len(text)), true
+	out := make([]byte, 0, len(text))
+	ascii := true
 	for at := 0; at < len(text); {
 		c := text[at]
 		if c < utf8.RuneSelf {
@@ -41,9 +42,11 @@ func (n bertNormalizer) apply(text []byte) []byte {
 		case n.clean && unicode.IsSpace(r):
 			out = append(out, ' ')
 		case n.spaceChinese && bertChinese.has(r):
-			out, ascii = append(utf8.AppendRune(append(out, ' '), r), ' '), false
+			out = append(utf8.AppendRune(append(out, ' '), r), ' ')
+			ascii = false
 		default:
-			out, ascii = utf8.AppendRune(out, r), false
+			out = utf8.AppendRune(out, r)
+			ascii = false
 		}
 	}
 	if n.stripAccents && !ascii {

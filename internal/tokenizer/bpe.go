@@ -67,12 +67,14 @@ func (b *bpe) readMerges(r *reader) error {
 	var joined []byte
 	var cut, parts int
 	readPart := func() (err error) {
-		cut, parts = len(joined), parts+1
+		cut = len(joined)
+		parts = parts + 1
 		joined, err = r.appendString(joined)
 		return err
 	}
 	return r.each('[', func() error {
-		joined, parts = joined[:0], 0
+		joined = joined[:0]
+		parts = 0
 		if r.PeekKind() == '[' {
 			if err := r.each('[', readPart); err != nil {
 				return err
@@ -94,7 +96,8 @@ func (b *bpe) readMerges(r *reader) error {
 		right, _ := b.vocab.find(joined[cut:])
 		result, _ := b.vocab.find(joined)
 		if min(left, right, result) == noToken {
-			return fmt.Errorf("merge %d of %.40q and %.40q needs a token that is not in the vocabulary", len(b.merges), joined[:cut], joined[cut:])
+			return fmt.Errorf("merge %d of %.40q and %.40q needs a token that is not in the vocabulary",
+				len(b.merges), joined[:cut], joined[cut:])
 		}
 		if len(b.merges) == cap(b.merges) {
 			return errChanged
@@ -173,7 +176,8 @@ func (b *bpe) merge(w *workspace) []symbol {
 	for at, id := range w.characters {
 		symbols = append(symbols, symbol{id, int32(at - 1), int32(at + 1)})
 	}
-	w.symbols, w.queue = symbols, slices.Grow(w.queue[:0], len(symbols))
+	w.symbols = symbols
+	w.queue = slices.Grow(w.queue[:0], len(symbols))
 	end := int32(len(symbols))
 	offer := func(at int32) {
 		if at < 0 || symbols[at].next == end {
@@ -189,13 +193,16 @@ func (b *bpe) merge(w *workspace) []symbol {
 	}
 	for len(w.queue) > 0 {
 		best := w.queue.pop()
-		m, at := b.merges[best>>32], int32(uint32(best))
+		m := b.merges[best>>32]
+		at := int32(uint32(best))
 		left := &symbols[at]
 		if left.id != m.left || left.next == end || symbols[left.next].id != m.right {
 			continue // an earlier merge took one of the two
 		}
 		right := &symbols[left.next]
-		left.id, left.next, right.id = m.result, right.next, noToken
+		left.id = m.result
+		left.next = right.next
+		right.id = noToken
 		if left.next != end {
 			symbols[left.next].prev = at
 		}
@@ -253,7 +260,8 @@ func (h *minHeap) push(x uint64) {
 
 func (h *minHeap) pop() uint64 {
 	q := *h
-	top, last := q[0], len(q)-1
+	top := q[0]
+	last := len(q) - 1
 	q[0], *h = q[last], q[:last]
 	for i, child := 0, 1; child < last; i, child = child, 2*child+1 {
 		if child+1 < last && q[child+1] < q[child] {

@@ -27,7 +27,8 @@ func splitCharsmap(data []byte) (m charsmap, ok bool) {
 	if len(data) < 4 {
 		return m, false
 	}
-	size, data := uint64(binary.LittleEndian.Uint32(data)), data[4:]
+	size := uint64(binary.LittleEndian.Uint32(data))
+	data = data[4:]
 	if size == 0 || size%4 != 0 || size > uint64(len(data)) {
 		return m, false
 	}
@@ -103,7 +104,8 @@ func (m charsmap) apply(text []byte) []byte {
 		if keySize == 0 || keySize > size {
 			replacement = text[at : at+size]
 		}
-		out, at = append(out, replacement...), at+size
+		out = append(out, replacement...)
+		at = at + size
 	}
 	return out
 }

@@ -21,7 +21,8 @@ const (
 	genericClass = "TokenizersBackend"
 	endOfText    = "<|endoftext|>"
 	spaceMark    = "▁"
-	qwen2Pattern = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+	qwen2Pattern = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}` +
+		`| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
 )
 
 var (
@@ -56,7 +57,8 @@ var classes = map[string]class{
 	},
 	"GemmaTokenizer": {
 		defaults: map[string]string{
-			"bos_token": "<bos>", "eos_token": "<eos>", "unk_token": "<unk>", "pad_token": "<pad>", "mask_token": "<mask>",
+			"bos_token": "<bos>", "eos_token": "<eos>", "unk_token": "<unk>",
+			"pad_token": "<pad>", "mask_token": "<mask>",
 		},
 		rebuild: rebuildGemma,
 	},
@@ -67,7 +69,8 @@ var classes = map[string]class{
 func (s *spec) className(declared, modelType string) string {
 	declared = strings.TrimSuffix(declared, "Fast")
 	isByteLevel := func(c *component) bool { return c.Type == "ByteLevel" }
-	if declared == "LlamaTokenizer" && slices.ContainsFunc(append(s.preTokenizer.flatten(), s.decoder.flatten()...), isByteLevel) {
+	steps := append(s.preTokenizer.flatten(), s.decoder.flatten()...)
+	if declared == "LlamaTokenizer" && slices.ContainsFunc(steps, isByteLevel) {
 		declared = genericClass
 	}
 	switch modelType {
@@ -100,7 +103,7 @@ func rebuildGPT2(s *spec, c config) {
 
 func rebuildRoberta(s *spec, c config) {
 	rebuildGPT2(s, c)
-	s.postProcessor = &component{Type: "RobertaProcessing", Cls: [2]any{s.named["cls_token"]}, Sep: [2]any{s.named["sep_token"]}}
+	s.postProcessor = s.framing("RobertaProcessing", "cls_token", "sep_token")
 }
 
 func rebuildXLMRoberta(s *spec, c config) {
@@ -112,14 +115,19 @@ func rebuildXLMRoberta(s *spec, c config) {
 	}
 	s.decoder = &component{Type: "Metaspace", Replacement: spaceMark, AddPrefixSpace: c.AddPrefixSpace}
 	s.preTokenizer = &component{Type: "Sequence", Pretokenizers: []*component{{Type: "WhitespaceSplit"}, s.decoder}}
-	s.postProcessor = &component{Type: "RobertaProcessing", Cls: [2]any{s.named["bos_token"]}, Sep: [2]any{s.named["eos_token"]}}
+	s.postProcessor = s.framing("RobertaProcessing", "bos_token", "eos_token")
 }
 
 func rebuildBert(s *spec, c config) {
 	s.model = modelOptions{Type: "WordPiece", UnkToken: new(s.named["unk_token"]), Prefix: "##", MaxChars: 100}
-	s.normalizer = &component{Type: "BertNormalizer", HandleChinese: c.SpaceChinese, StripAccents: c.StripAccents, Lowercase: c.Lowercase}
+	s.normalizer = &component{
+		Type:          "BertNormalizer",
+		HandleChinese: c.SpaceChinese,
+		StripAccents:  c.StripAccents,
+		Lowercase:     c.Lowercase,
+	}
 	s.preTokenizer = &component{Type: "BertPreTokenizer"}
-	s.postProcessor = &component{Type: "BertProcessing", Cls: [2]any{s.named["cls_token"]}, Sep: [2]any{s.named["sep_token"]}}
+	s.postProcessor = s.framing("BertProcessing", "cls_token", "sep_token")
 	s.decoder = &component{Type: "WordPiece", Prefix: "##"}
 }
 
@@ -153,8 +161,14 @@ func rebuildGemma(s *spec, _ config) {
 	s.decoder = byteFallbackDecoder()
 }
 
+// framing returns a post-processor that puts two of the named tokens round a text.
+func (s *spec) framing(kind, first, last string) *component {
+	return &component{Type: kind, Cls: [2]any{s.named[first]}, Sep: [2]any{s.named[last]}}
+}
+
 func byteFallbackDecoder() *component {
-	return &component{Type: "Sequence", Decoders: []*component{replacing(spaceMark, " "), {Type: "ByteFallback"}, {Type: "Fuse"}}}
+	steps := []*component{replacing(spaceMark, " "), {Type: "ByteFallback"}, {Type: "Fuse"}}
+	return &component{Type: "Sequence", Decoders: steps}
 }
 
 func replacing(old, content string) *component {

@@ -97,7 +97,8 @@ func (s *spec) configure(files fs.FS) error {
 			Class string `json:"tokenizer_class"`
 		}
 	)
-	if err := errors.Join(readOptional(files, configName, &c, &fields), readOptional(files, "config.json", &model)); err != nil {
+	err := errors.Join(readOptional(files, configName, &c, &fields), readOptional(files, "config.json", &model))
+	if err != nil {
 		return err
 	}
 	for _, option := range refusedOptions {
@@ -118,7 +119,8 @@ func (s *spec) configure(files fs.FS) error {
 	name := s.className(cmp.Or(c.Class, model.Class), model.Type)
 	class, ok := classes[name]
 	if s.census.format == lines && !class.readsLines {
-		return fmt.Errorf("%s: %w, and tokenizer_class %q is not read from %s", fileName, fs.ErrNotExist, name, linesName)
+		return fmt.Errorf("%s: %w, and tokenizer_class %q is not read from %s",
+			fileName, fs.ErrNotExist, name, linesName)
 	}
 	if !ok {
 		return fmt.Errorf("%s: %w", configName, unsupported("tokenizer_class", name))
@@ -147,7 +149,8 @@ func (s *spec) configure(files fs.FS) error {
 		a.id = known[a.Content].id
 		if a != known[a.Content] {
 			a.Special = a.Special || isNamed[a.Content]
-			s.added, known[a.Content] = append(s.added, a), a
+			s.added = append(s.added, a)
+			known[a.Content] = a
 		}
 	}
 	for _, a := range special {
@@ -156,7 +159,8 @@ func (s *spec) configure(files fs.FS) error {
 		} else if _, ok := known[a.Content]; ok {
 			continue
 		}
-		s.added, known[a.Content] = append(s.added, a), a
+		s.added = append(s.added, a)
+		known[a.Content] = a
 	}
 	return nil
 }

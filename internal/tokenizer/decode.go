@@ -47,14 +47,21 @@ func newDecoder(root *component) (decoder, error) {
 				d.strip = 1
 			}
 		case name == "WordPiece":
-			d = decoder{wordPiece: true, prefix: []byte(c.Prefix), tidyTokens: on(c.Cleanup), strip: 1, stripFirst: true}
+			d = decoder{
+				wordPiece:  true,
+				prefix:     []byte(c.Prefix),
+				tidyTokens: on(c.Cleanup),
+				strip:      1,
+				stripFirst: true,
+			}
 		default:
 			return d, unsupported("decoder", name)
 		}
 		chain = append(chain, name)
 	}
 	switch name := strings.Join(chain, ", "); name {
-	case "ByteLevel", "Metaspace", "WordPiece", "Replace, ByteFallback", "Replace, ByteFallback, Fuse", "Replace, ByteFallback, Fuse, Strip":
+	case "ByteLevel", "Metaspace", "WordPiece",
+		"Replace, ByteFallback", "Replace, ByteFallback, Fuse", "Replace, ByteFallback, Fuse, Strip":
 		return d, nil
 	case "":
 		return d, unsupported("decoder", "null")
@@ -106,7 +113,8 @@ func (d *decoder) appendBytes(dst, token []byte) []byte {
 		if !found {
 			return dst
 		}
-		dst, token = append(dst, ' '), after
+		dst = append(dst, ' ')
+		token = after
 	}
 }
 
@@ -160,7 +168,8 @@ func appendByteLevel(dst, token []byte) []byte {
 		if int(r) >= len(runeToByte) || runeToByte[r] < 0 {
 			return append(dst[:from], token...)
 		}
-		dst, rest = append(dst, byte(runeToByte[r])), rest[size:]
+		dst = append(dst, byte(runeToByte[r]))
+		rest = rest[size:]
 	}
 	return dst
 }
@@ -201,7 +210,8 @@ func (t *Tokenizer) Text(raw []byte, continuation bool) string {
 // applies unless the model is BPE.
 func (t *Tokenizer) Decode(ids []int32) string {
 	var raw []byte
-	run, first := 0, true // where the current run of <0xNN> tokens starts
+	run := 0 // The current run of <0xNN> tokens starts here.
+	first := true
 	endRun := func() {
 		if t.decoder.byteFallback && !utf8.Valid(raw[run:]) {
 			raw = append(raw[:run], strings.Repeat(string(utf8.RuneError), len(raw)-run)...)
@@ -218,7 +228,8 @@ func (t *Tokenizer) Decode(ids []int32) string {
 			} else {
 				raw = t.decoder.appendBytes(raw, token)
 			}
-			run, first = len(raw), false
+			run = len(raw)
+			first = false
 		}
 	}
 	endRun()

@@ -68,9 +68,11 @@ func (t *Tokenizer) Encode(dst []int32, text string, plain []Span, stopAt int) (
 				return w.ids[:min(len(w.ids), max(stopAt, len(dst)))], w.err
 			}
 			if size == horizon {
-				return w.ids, fmt.Errorf("the first %d KiB of the text hold too few words, and the rest is not read", size>>10)
+				return w.ids, fmt.Errorf("the first %d KiB of the text hold too few words, "+
+					"and the rest is not read", size>>10)
 			}
-			w.ids, w.guard = w.ids[:len(dst)], 0
+			w.ids = w.ids[:len(dst)]
+			w.guard = 0
 		}
 	}
 	w.encode(text, plain)
@@ -88,7 +90,8 @@ func head(text string, size int) string {
 
 // encode returns false if it stopped early.
 func (w *workspace) encode(text string, plain []Span) bool {
-	t, raw := w.t, []byte(text)
+	t := w.t
+	raw := []byte(text)
 	return t.added.raw.split(raw,
 		func(id int32, start, end int) bool { return !t.control.has(id) || len(within(plain, start, end)) == 0 },
 		func(start, end int, id int32) bool { return w.encodePiece(raw, start, end, plain) && w.emit(id) })

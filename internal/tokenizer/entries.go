@@ -111,7 +111,8 @@ func parseScore(number []byte, exact bool) (float64, error) {
 		return score, nil
 	}
 	var digits uint64
-	places, inFraction := 0, false
+	places := 0
+	inFraction := false
 	for i, c := range number {
 		if c == 'e' || c == 'E' {
 			exponent, _ := strconv.ParseInt(string(number[i+1:]), 10, 16) // saturates

@@ -78,7 +78,8 @@ func (f form) appendPart(out, text []byte) []byte {
 }
 
 func recompose(chars []classedRune) []classedRune {
-	kept, starter := chars[:0], -1
+	kept := chars[:0]
+	starter := -1
 	for _, c := range chars {
 		if last := len(kept) - 1; c.joins && starter >= 0 && (last == starter || kept[last].class < c.class) {
 			if r, ok := compose(kept[starter].r, c.r); ok {

@@ -16,21 +16,26 @@ func FuzzLoad(f *testing.F) {
 	with := func(members string) string { return strings.TrimSuffix(tiny, "}") + "," + members + "}" }
 	f.Add(
 		tiny,
-		`{"tokenizer_class":"LlamaTokenizer","eos_token":{"content":"e"},"added_tokens_decoder":{"5":{"content":"x","lstrip":true}}}`,
+		`{"tokenizer_class":"LlamaTokenizer","eos_token":{"content":"e"},`+
+			`"added_tokens_decoder":{"5":{"content":"x","lstrip":true}}}`,
 		[]byte{},
 	)
 	f.Add(with(`"normalizer":{"type":"Sequence","normalizers":[{"type":"NFC"},{"type":"Prepend","prepend":"s"},
-{"type":"Replace","pattern":{"String":"x"},"content":"ss"}]},"pre_tokenizer":{"type":"Sequence","pretokenizers":[{"type":"Digits"},
-{"type":"Split","behavior":"MergedWithNext","pattern":{"Regex":"(?i:s|x){1,3}| ?(\\p{L}s*)+|\\s+(?!\\S)"}},{"type":"Metaspace","replacement":"s"}]},
+{"type":"Replace","pattern":{"String":"x"},"content":"ss"}]},
+		"pre_tokenizer":{"type":"Sequence","pretokenizers":[{"type":"Digits"},
+{"type":"Split","behavior":"MergedWithNext","pattern":{"Regex":"(?i:s|x){1,3}| ?(\\p{L}s*)+|\\s+(?!\\S)"}},
+		{"type":"Metaspace","replacement":"s"}]},
 "post_processor":{"type":"TemplateProcessing","single":[{"SpecialToken":{"id":"a"}},{"Sequence":{"id":"A"}}],
-"pair":[{"Sequence":{"id":"A"}},{"SpecialToken":{"id":"a"}},{"Sequence":{"id":"B","type_id":1}}],"special_tokens":{"a":{"ids":[4]}}}`), `{"a":NaN}`, []byte{})
+"pair":[{"Sequence":{"id":"A"}},{"SpecialToken":{"id":"a"}},{"Sequence":{"id":"B","type_id":1}}],
+		"special_tokens":{"a":{"ids":[4]}}}`), `{"a":NaN}`, []byte{})
 	f.Add(
 		"",
 		`{"tokenizer_class":"BertTokenizer","strip_accents":false,"added_tokens_decoder":{"9":{"content":"\u0001"}}}`,
 		[]byte("[UNK]\ns\r\n##s\n\ns\n<\né"),
 	)
 	f.Add(
-		`{"normalizer":{"type":"Sequence","normalizers":[{"type":"NFKD"},{"type":"StripAccents"},{"type":"Lowercase"},{"type":"Strip","strip_left":true}]},
+		`{"normalizer":{"type":"Sequence","normalizers":[{"type":"NFKD"},{"type":"StripAccents"},
+		{"type":"Lowercase"},{"type":"Strip","strip_left":true}]},
 "pre_tokenizer":{"type":"BertPreTokenizer"},"decoder":{"type":"WordPiece","prefix":"#"},
 "model":{"unk_token":"?","continuing_subword_prefix":"#","max_input_chars_per_word":9,"vocab":{"?":0,"s":1,"#s":2}}}`,
 		`{"clean_up_tokenization_spaces":true}`,
@@ -43,8 +48,10 @@ func FuzzLoad(f *testing.F) {
 	}
 	for _, config := range []string{`{}`, `{"tokenizer_class":"XLMRobertaTokenizer"}`} {
 		f.Add(`{"normalizer":{"type":"Sequence","normalizers":[{"type":"Precompiled","precompiled_charsmap":"$RAW"},
-{"type":"Replace","pattern":{"Regex":" {2,}"},"content":" "}]},"pre_tokenizer":{"type":"WhitespaceSplit"},"decoder":{"type":"Metaspace","replacement":"▁"},
-"model":{"unk_id":3,"vocab":[["s",-1.5],["<s",-2e0],["é",-3.4635426998138428],["?",0],["<s>",0.0]]}}`, config, s.normalizer.Charsmap)
+{"type":"Replace","pattern":{"Regex":" {2,}"},"content":" "}]},"pre_tokenizer":{"type":"WhitespaceSplit"},
+		"decoder":{"type":"Metaspace","replacement":"▁"},
+"model":{"unk_id":3,"vocab":[["s",-1.5],["<s",-2e0],["é",-3.4635426998138428],["?",0],["<s>",0.0]]}}`,
+			config, s.normalizer.Charsmap)
 	}
 	f.Fuzz(func(t *testing.T, spec, config string, raw []byte) {
 		files := only(strings.Replace(spec, "$RAW", base64.StdEncoding.EncodeToString(raw), 1))

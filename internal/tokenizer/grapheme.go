@@ -36,11 +36,13 @@ func graphemeBreak(text []byte, at int) bool {
 		base, _ := baseOf(text[:at-size], graphemeExtend.has)
 		return !pictographs.has(base)
 	case consonants.has(right):
-		base, linked := baseOf(text[:at], func(r rune) bool { return r == joiner || r != nonJoiner && graphemeExtend.has(r) })
+		isMark := func(r rune) bool { return r == joiner || r != nonJoiner && graphemeExtend.has(r) }
+		base, linked := baseOf(text[:at], isMark)
 		return !linked || !consonants.has(base)
 	case jamoVowel.has(right):
 		const endings = 28 // of a syllable, the first being none
-		return !jamoLeading.has(left) && !jamoVowel.has(left) && (!syllables.has(left) || (left-syllables[0])%endings != 0)
+		openSyllable := syllables.has(left) && (left-syllables[0])%endings == 0
+		return !jamoLeading.has(left) && !jamoVowel.has(left) && !openSyllable
 	case jamoTrailing.has(right):
 		return !jamoVowel.has(left) && !jamoTrailing.has(left) && !syllables.has(left)
 	}
@@ -55,7 +57,8 @@ func baseOf(text []byte, isMark func(rune) bool) (base rune, linked bool) {
 		if !isMark(r) {
 			return r, linked
 		}
-		text, linked = text[:len(text)-size], linked || linkers.has(r)
+		text = text[:len(text)-size]
+		linked = linked || linkers.has(r)
 	}
 	return 0, linked
 }

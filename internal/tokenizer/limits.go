@@ -50,7 +50,8 @@ func (s *spec) checkLimits() error {
 		}
 	}
 	for i, part := range []*component{s.normalizer, s.preTokenizer} {
-		steps, growth := part.flatten(), 1.0
+		steps := part.flatten()
+		growth := 1.0
 		for _, c := range steps {
 			growth *= c.growth()
 		}

@@ -20,15 +20,29 @@ func TestLimits(t *testing.T) {
 		fmt.Fprintf(&named, `"%d_token":"s",`, i)
 	}
 	for _, c := range []struct{ member, config, want string }{
-		{member: normalizers(`{"type":"Replace","pattern":{"String":"s"},"content":"ss"}`, 7), want: "64 times as long"},
+		{
+			member: normalizers(`{"type":"Replace","pattern":{"String":"s"},"content":"ss"}`, 7),
+			want:   "64 times as long",
+		},
 		{member: normalizers(`{"type":"Prepend","prepend":""}`, 33), want: "more than 32 steps"},
 		{member: normalizers(`{}`, 9000), want: "normalizer: it is over the limit of 16384 values"},
-		{member: `"pre_tokenizer":{"type":"Sequence","pretokenizers":` + list(`{"type":"ByteLevel"}`, 4) + "}", want: "64 times as long"},
-		{member: `"pre_tokenizer":{"type":"Split","behavior":"Isolated","pattern":{"Regex":"(s+s?)+<"}}`, want: "backtrack"},
-		{member: `"pre_tokenizer":{"type":"Split","behavior":"Isolated","pattern":{"String":"` + strings.Repeat("s", 9000) + `"}}`, want: "8 KiB"},
 		{
-			member: `"post_processor":{"type":"TemplateProcessing","single":` + list(`{"SpecialToken":{"id":"a"}}`, 20) + `,"special_tokens":{"a":{"ids":` + list("1", 20) + "}}}",
-			want:   "more than 256 tokens",
+			member: `"pre_tokenizer":{"type":"Sequence","pretokenizers":` + list(`{"type":"ByteLevel"}`, 4) + "}",
+			want:   "64 times as long",
+		},
+		{
+			member: `"pre_tokenizer":{"type":"Split","behavior":"Isolated","pattern":{"Regex":"(s+s?)+<"}}`,
+			want:   "backtrack",
+		},
+		{
+			member: `"pre_tokenizer":{"type":"Split","behavior":"Isolated","pattern":{"String":"` +
+				strings.Repeat("s", 9000) + `"}}`,
+			want: "8 KiB",
+		},
+		{
+			member: `"post_processor":{"type":"TemplateProcessing","single":` + list(`{"SpecialToken":{"id":"a"}}`, 20) +
+				`,"special_tokens":{"a":{"ids":` + list("1", 20) + "}}}",
+			want: "more than 256 tokens",
 		},
 		{member: `"added_tokens":` + list(`""`, maxValues+1), want: "2097152 values"},
 		{member: `"other":"` + strings.Repeat("a", maxValueBytes) + `"`, want: "32 MiB"},
@@ -37,9 +51,11 @@ func TestLimits(t *testing.T) {
 		{config: "{" + named.String() + `"eos_token":"s"}`, want: "more than 1024 tokens"},
 		{config: `{"a":` + list("0", maxValues) + "}", want: "2097152 values"},
 	} {
-		files, file := only(strings.TrimSuffix(tiny, "}")+","+c.member+"}"), fileName
+		files := only(strings.TrimSuffix(tiny, "}") + "," + c.member + "}")
+		file := fileName
 		if c.config != "" {
-			files, file = only(tiny), configName
+			files = only(tiny)
+			file = configName
 			files[configName] = &fstest.MapFile{Data: []byte(c.config)}
 		}
 		if _, err := Load(
@@ -80,7 +96,8 @@ func TestPatternsThatBacktrack(t *testing.T) {
 	for pattern, want := range map[string]bool{
 		gpt2Pattern:  false,
 		qwen2Pattern: false,
-		`[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lo}\p{M}]*[\p{Ll}\p{Lo}\p{M}]+(?i:'s|'t|'re)?|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lo}]+[\p{Ll}\p{Lo}]*(?i:'s|'t|'re)?`: false,
+		`[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lo}\p{M}]*[\p{Ll}\p{Lo}\p{M}]+(?i:'s|'t|'re)?` +
+			`|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lo}]+[\p{Ll}\p{Lo}]*(?i:'s|'t|'re)?`: false,
 		` ?(?:\p{L}\p{M}*(?: \p{L}\p{M}*)*)+`: false, // nothing follows that could fail
 		`\d{1,3}(?=(?:\d{3})+(?!\d))`:         false,
 		`\p{L}++|\s++$`:                       false,

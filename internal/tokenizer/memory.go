@@ -12,7 +12,8 @@ const (
 	spare         = 64 << 10 // bytes, or tokens
 )
 
-var errTextGrows = errors.New("once normalized, the text is over three times as long or has more tokens than it had bytes: shorten it")
+var errTextGrows = errors.New("once normalized, the text is over three times as long " +
+	"or has more tokens than it had bytes: shorten it")
 
 // Heap bounds what Encode takes to read so many bytes of a text, apart from the ids.
 func (t *Tokenizer) Heap(size int) int64 {

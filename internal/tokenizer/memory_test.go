@@ -116,7 +116,8 @@ func (f unknownFiles) Open(name string) (fs.File, error) {
 }
 
 func TestAFileThatIsNotKnownIsNotTakenToBeAbsent(t *testing.T) {
-	for _, name := range []string{fileName, linesName, configName, "config.json", "special_tokens_map.json", "added_tokens.json"} {
+	names := []string{fileName, linesName, configName, "config.json", "special_tokens_map.json", "added_tokens.json"}
+	for _, name := range names {
 		_, err := Load(unknownFiles{os.DirFS("testdata/distilbert"), name})
 		if !errors.Is(err, errUnknown) || errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("%s: got %v", name, err)

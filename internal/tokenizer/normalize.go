@@ -80,7 +80,8 @@ func lowercase(text []byte) []byte {
 		if r >= utf8.RuneSelf && newerLower[r] != 0 {
 			lower = newerLower[r]
 		}
-		out, text = utf8.AppendRune(out, lower), text[size:]
+		out = utf8.AppendRune(out, lower)
+		text = text[size:]
 		if r == 'İ' {
 			out = append(out, "\u0307"...)
 		}
@@ -124,7 +125,8 @@ func newReplacer(c *component) (rewriter, error) {
 	if !spaceRun.MatchString(c.Pattern.Regex) {
 		return rewriter{}, unsupported("Replace pattern", c.Pattern.Regex)
 	}
-	least, inRun := leastRun(c.Pattern.Regex), unicode.IsSpace
+	least := leastRun(c.Pattern.Regex)
+	inRun := unicode.IsSpace
 	if c.Pattern.Regex[0] == ' ' {
 		inRun = func(r rune) bool { return r == ' ' }
 	}
@@ -140,7 +142,8 @@ func newReplacer(c *component) (rewriter, error) {
 			if utf8.RuneCount(run) >= least {
 				run = content
 			}
-			out, text = append(append(out, text[:at]...), run...), rest
+			out = append(append(out, text[:at]...), run...)
+			text = rest
 		}
 	}, unlimited}, nil
 }

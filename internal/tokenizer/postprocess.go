@@ -94,7 +94,8 @@ func (t *Tokenizer) setFrames(post *component) error {
 		}
 		framed = true
 		text := slices.IndexFunc(single, func(p framePiece) bool { return p.text != "" })
-		t.prefix, t.suffix = append(single[:text].ids(), t.prefix...), append(t.suffix, single[text:].ids()...)
+		t.prefix = append(single[:text].ids(), t.prefix...)
+		t.suffix = append(t.suffix, single[text:].ids()...)
 		if len(t.prefix)+len(t.suffix) > maxAffixes {
 			return fmt.Errorf("post-processor: %w", errAffixes)
 		}

@@ -23,7 +23,13 @@ func checkStop(t *testing.T, tok *Tokenizer, text string, whole []int32, stopAt 
 func TestReadingInPartsChangesNoID(t *testing.T) {
 	for _, style := range []string{"bert", "xlm-roberta", "unigram", "nfkc"} {
 		tok := load(t, filepath.Join("testdata", style))
-		for _, hazard := range []string{"[MASK]<mask>", "<left>most", "thewaterthatruns", "e\u0301\u0301 cafe\u0301", strings.Repeat("a", 101)} {
+		for _, hazard := range []string{
+			"[MASK]<mask>",
+			"<left>most",
+			"thewaterthatruns",
+			"e\u0301\u0301 cafe\u0301",
+			strings.Repeat("a", 101),
+		} {
 			for pad := 8 * (tok.guard - 2); pad < 8*(tok.guard+5); pad++ {
 				text := strings.Repeat(" ", pad) + hazard + strings.Repeat(" the", 40)
 				whole := encode(t, tok, text)

@@ -79,7 +79,8 @@ func TestReference(t *testing.T) {
 				if err := json.Unmarshal([]byte(line), &c); err != nil {
 					t.Fatal(err)
 				}
-				ids, decoded := slices.Concat(prefix, encode(t, tok, c.Text), suffix), tok.Decode(c.Output)
+				ids := slices.Concat(prefix, encode(t, tok, c.Text), suffix)
+				decoded := tok.Decode(c.Output)
 				if slices.Equal(ids, c.IDs) && decoded == c.Decoded {
 					continue
 				}
@@ -155,7 +156,8 @@ func TestPublicCases(t *testing.T) {
 				// even before a space. tokenizer.json does too; transformers' class does not.
 				tok = loadBare(t, dir)
 			}
-			texts, lines := strings.Split(string(in), "\n__ggml_vocab_test__\n"), strings.Split(string(out), "\n")
+			texts := strings.Split(string(in), "\n__ggml_vocab_test__\n")
+			lines := strings.Split(string(out), "\n")
 			if len(texts) != len(lines) || len(texts) < 2 {
 				t.Fatalf("%d texts for %d lines", len(texts), len(lines))
 			}

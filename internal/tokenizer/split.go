@@ -29,7 +29,8 @@ const gpt2Pattern = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]
 func newSplitters(root *component) (steps []splitter, err error) {
 	cut := func(pattern, behavior string, invert bool) {
 		c, cutErr := newCutter(pattern, behavior, invert)
-		steps, err = append(steps, c), cmp.Or(err, cutErr)
+		steps = append(steps, c)
+		err = cmp.Or(err, cutErr)
 	}
 	for _, c := range root.flatten() {
 		switch c.Type {
@@ -43,8 +44,10 @@ func newSplitters(root *component) (steps []splitter, err error) {
 			steps = append(steps, byteSpeller{})
 		case "Metaspace":
 			scheme := c.prependScheme()
-			if utf8.RuneCountInString(c.Replacement) != 1 || scheme != "always" && scheme != "first" && scheme != "never" {
-				return nil, fmt.Errorf("pre-tokenizer Metaspace: replacement %q with prepend_scheme %q is not valid", c.Replacement, scheme)
+			knownScheme := scheme == "always" || scheme == "first" || scheme == "never"
+			if utf8.RuneCountInString(c.Replacement) != 1 || !knownScheme {
+				return nil, fmt.Errorf("pre-tokenizer Metaspace: replacement %q with prepend_scheme %q is not valid",
+					c.Replacement, scheme)
 			}
 			steps = append(steps, spaceMarker{[]byte(c.Replacement), scheme, on(c.Split)})
 		case "BertPreTokenizer", "WhitespaceSplit":
@@ -113,7 +116,8 @@ func (s spaceMarker) split(w *workspace, level int, text []byte, first bool) boo
 		if !w.word(level+1, out[:end], first) {
 			return false
 		}
-		out, first = out[end:], false
+		out = out[end:]
+		first = false
 	}
 	return w.word(level+1, out, first)
 }
@@ -184,7 +188,8 @@ func (c *cutter) split(w *workspace, level int, text []byte, first bool) bool {
 	}
 	for i := 0; i < len(text); {
 		r, size := utf8.DecodeRune(text[i:])
-		runes, i = append(runes, standIn(r)), i+size
+		runes = append(runes, standIn(r))
+		i = i + size
 	}
 	w.levels[level].runes = runes
 

@@ -95,7 +95,8 @@ func build(files fs.FS, s *spec) (t *Tokenizer, err error) {
 	if err := t.setFrames(s.postProcessor); err != nil {
 		return nil, err
 	}
-	t.reach, t.guard = t.measureReach(), t.measureGuard()
+	t.reach = t.measureReach()
+	t.guard = t.measureGuard()
 	return t, nil
 }
 
@@ -197,7 +198,8 @@ func (t *Tokenizer) WithLowercase() *Tokenizer {
 	c.normalizers = slices.Concat(first, t.normalizers)
 	c.added = addedTokens{}
 	c.addTokens(t.added.tokens)
-	c.reach, c.guard = c.measureReach(), c.measureGuard()
+	c.reach = c.measureReach()
+	c.guard = c.measureGuard()
 	return &c
 }
 

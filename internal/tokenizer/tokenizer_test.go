@@ -17,7 +17,8 @@ import (
 )
 
 const tiny = `{"added_tokens":[{"id":4,"content":"<s>","special":true}],"normalizer":null,
-"pre_tokenizer":{"type":"ByteLevel","add_prefix_space":false,"use_regex":false},"post_processor":null,"decoder":{"type":"ByteLevel"},
+"pre_tokenizer":{"type":"ByteLevel","add_prefix_space":false,"use_regex":false},` +
+	`"post_processor":null,"decoder":{"type":"ByteLevel"},
 "model":{` + tinyModel + `}}`
 
 const tinyModel = `"type":"BPE","vocab":{"<":0,"s":1,">":2,"<s":3,"<s>":4},"merges":["< s",["<s",">"]]`
@@ -55,16 +56,36 @@ func TestLoadErrors(t *testing.T) {
 		{old: tinyModel, new: `"unk_id":0,"vocab":[["a",1]]`, want: "not log-probabilities"},
 		{old: tinyModel, new: `"unk_id":0,"vocab":[["a",null]]`, want: "score null"},
 		{old: tinyModel, new: `"unk_id":0,"vocab":[["a",-1,"b",-1]]`, want: "entry 0 is not one token"},
-		{old: tinyModel, new: `"unk_id":0,"vocab":[["` + strings.Repeat("a", 1025) + `",-1]]`, want: "longer than 1024 bytes"},
+		{
+			old:  tinyModel,
+			new:  `"unk_id":0,"vocab":[["` + strings.Repeat("a", 1025) + `",-1]]`,
+			want: "longer than 1024 bytes",
+		},
 		{old: tinyModel, new: `"unk_id":0,"byte_fallback":true,"vocab":[["a",-1]]`, want: "byte_fallback"},
 		{old: `"BPE"`, new: `"BPE","dropout":0.1`, want: "dropout"},
 		{old: `"BPE"`, new: `"BPE","end_of_word_suffix":"</w>"`, want: "end_of_word_suffix"},
 		{old: `"BPE"`, new: `"BPE","unk_token":"?"`, want: `unk_token "?"`},
 		{old: `"normalizer":null`, new: `"normalizer":{"type":"Nmt"}`, want: `normalizer "Nmt"`},
-		{old: `"normalizer":null`, new: `"normalizer":{"type":"Replace","pattern":{"Regex":"a.*"}}`, want: `Replace pattern "a.*"`},
-		{old: `"normalizer":null`, new: `"normalizer":{"type":"Precompiled","precompiled_charsmap":"CAAAAAAAAAA="}`, want: "damaged"},
-		{old: `"normalizer":null`, new: `"normalizer":{"type":"Precompiled","precompiled_charsmap":"BAAAAAAFAAAA"}`, want: "damaged"},
-		{old: "null,\n" + `"pre_tokenizer":{"type":"ByteLevel","add_prefix_space":false`, new: `{"type":"Strip"},"pre_tokenizer":{"type":"Metaspace","replacement":"s","prepend_scheme":"first"`, want: `prepend_scheme "first"`},
+		{
+			old:  `"normalizer":null`,
+			new:  `"normalizer":{"type":"Replace","pattern":{"Regex":"a.*"}}`,
+			want: `Replace pattern "a.*"`,
+		},
+		{
+			old:  `"normalizer":null`,
+			new:  `"normalizer":{"type":"Precompiled","precompiled_charsmap":"CAAAAAAAAAA="}`,
+			want: "damaged",
+		},
+		{
+			old:  `"normalizer":null`,
+			new:  `"normalizer":{"type":"Precompiled","precompiled_charsmap":"BAAAAAAFAAAA"}`,
+			want: "damaged",
+		},
+		{
+			old:  "null,\n" + `"pre_tokenizer":{"type":"ByteLevel","add_prefix_space":false`,
+			new:  `{"type":"Strip"},"pre_tokenizer":{"type":"Metaspace","replacement":"s","prepend_scheme":"first"`,
+			want: `prepend_scheme "first"`,
+		},
 		{old: `{"type":"ByteLevel",`, new: `{"type":"Whitespace",`, want: `pre-tokenizer "Whitespace"`},
 		{old: `{"type":"ByteLevel",`, new: split(`[a-z&&[^b]]`), want: "regular expression syntax"},
 		{old: `{"type":"ByteLevel",`, new: split(`(`), want: "pre-tokenizer pattern"},
@@ -312,7 +333,8 @@ func TestFootprint(t *testing.T) {
 		}
 		encode(t, tok, "Some words, 12 of them.")
 		retained, allocated = heap()
-		retained, allocated = retained-live, allocated-total
+		retained = retained - live
+		allocated = allocated - total
 		runtime.KeepAlive(tok)
 		bound, err := Footprint(files, nil)
 		if err != nil {
@@ -341,7 +363,11 @@ func TestFootprint(t *testing.T) {
 }
 
 func BenchmarkEncode(b *testing.B) {
-	for _, model := range []string{"HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/xlm-roberta-base"} {
+	for _, model := range []string{
+		"HuggingFaceTB/SmolLM2-135M-Instruct",
+		"sentence-transformers/all-MiniLM-L6-v2",
+		"FacebookAI/xlm-roberta-base",
+	} {
 		b.Run(filepath.Base(model), func(b *testing.B) {
 			tok := load(b, cached(b, model))
 			for _, c := range []struct{ name, text string }{
@@ -349,7 +375,8 @@ func BenchmarkEncode(b *testing.B) {
 				{"mixed", "Чайник привезли в марте. Café très déçu! 水壶三月十二日到货，已经漏水了。"},
 			} {
 				b.Run(c.name, func(b *testing.B) {
-					text, tokens := strings.Repeat(c.text, 12), 0
+					text := strings.Repeat(c.text, 12)
+					tokens := 0
 					b.ReportAllocs()
 					for b.Loop() {
 						tokens += len(encode(b, tok, text))

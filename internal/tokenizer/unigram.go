@@ -80,7 +80,8 @@ func (u *unigram) tokenize(w *workspace, word []byte) bool {
 	wordStart := len(w.ids)
 	for at := 0; len(word) > 0; {
 		_, size := utf8.DecodeRune(word)
-		known, hash := false, u.stems.seed
+		known := false
+		hash := u.stems.seed
 		for n, c := range word[:min(len(word), u.vocab.longest)] {
 			hash = u.stems.extend(hash, c)
 			if n+1 < len(word) && !utf8.RuneStart(word[n+1]) {
@@ -97,14 +98,16 @@ func (u *unigram) tokenize(w *workspace, word []byte) bool {
 		if !known {
 			offer(at, size, u.unk, u.unkScore)
 		}
-		word, at = word[size:], at+size
+		word = word[size:]
+		at = at + size
 		if at == len(paths)-1 {
 			w.ids = u.appendBest(w.ids, paths, wordStart)
 			if !w.more() {
 				return false
 			}
 			// The sum goes on, since its rounding decides between equal spellings.
-			paths, at = append(paths[:0], paths[at]), 0
+			paths = append(paths[:0], paths[at])
+			at = 0
 		}
 	}
 	w.paths = paths

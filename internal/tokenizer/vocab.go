@@ -80,8 +80,11 @@ func loadVocab(files fs.FS, c census, visit func(entry) error) (*vocab, error) {
 		if v.length[e.id] != 0 || earlier != noToken && c.format == idObject {
 			return fmt.Errorf("token %.40q or its id %d appears twice", e.token, e.id)
 		}
-		v.start[e.id], v.length[e.id], v.index[slot] = uint32(len(v.arena)), uint16(len(e.token)), e.id+1
-		v.arena, v.longest = append(v.arena, e.token...), max(v.longest, len(e.token))
+		v.start[e.id] = uint32(len(v.arena))
+		v.length[e.id] = uint16(len(e.token))
+		v.index[slot] = e.id + 1
+		v.arena = append(v.arena, e.token...)
+		v.longest = max(v.longest, len(e.token))
 		return nil
 	})
 	return v, err

@@ -18,7 +18,8 @@ type wordPiece struct {
 func loadWordPiece(files fs.FS, s *spec) (model, *vocab, error) {
 	o := s.model
 	if o.UnkToken == nil || o.MaxChars < 1 || o.MaxChars > maxWordChars || len(o.Prefix) > maxPieceBytes {
-		return nil, nil, fmt.Errorf("WordPiece needs an unk_token, a max_input_chars_per_word from 1 to %d, and a prefix of at most %d bytes",
+		return nil, nil, fmt.Errorf("WordPiece needs an unk_token, a max_input_chars_per_word from 1 to %d, "+
+			"and a prefix of at most %d bytes",
 			maxWordChars, maxPieceBytes)
 	}
 	v, err := loadVocab(files, s.census, nil)
@@ -43,7 +44,8 @@ func (p *wordPiece) tokenize(w *workspace, word []byte) bool {
 			w.ids = w.ids[:before]
 			return w.emit(p.unk)
 		}
-		w.ids, word = append(w.ids, id), word[end-lead:]
+		w.ids = append(w.ids, id)
+		word = word[end-lead:]
 		w.key = append(append(w.key[:0], p.prefix...), word...)
 		key = w.key
 	}

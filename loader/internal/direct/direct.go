@@ -112,7 +112,11 @@ func (f *File) pin() (*File, error) {
 
 // Hash returns what sum makes of the file, which it must read through its argument. The
 // result is remembered under the method's name, so sum runs once for a file that does not change.
-func (f *File) Hash(ctx context.Context, method string, sum func(context.Context, *File) (string, error)) (string, error) {
+func (f *File) Hash(
+	ctx context.Context,
+	method string,
+	sum func(context.Context, *File) (string, error),
+) (string, error) {
 	unchecked := *f
 	unchecked.version = nil
 	hash, err := f.version.Hash(ctx, f.file, filehash.Method{
@@ -198,7 +202,8 @@ func (r *Reader) Read(p []byte) (int, error) {
 		if err := r.file.ReadAligned(context.Background(), r.window[:Up(stop)-start], start); err != nil {
 			return 0, err
 		}
-		r.unread, r.next = r.window[r.next-start:stop-start], stop
+		r.unread = r.window[r.next-start : stop-start]
+		r.next = stop
 	}
 	n := copy(p, r.unread)
 	r.unread = r.unread[n:]

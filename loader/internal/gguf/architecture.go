@@ -43,11 +43,16 @@ const (
 )
 
 var (
-	outerNames = names{embeddings: "model.embed_tokens.weight", "output_norm.weight": "model.norm.weight", head: "lm_head.weight"}
+	outerNames = names{
+		embeddings:           "model.embed_tokens.weight",
+		"output_norm.weight": "model.norm.weight",
+		head:                 "lm_head.weight",
+	}
 	llamaNames = names{
 		"attn_norm": "input_layernorm", "ffn_norm": "post_attention_layernorm",
-		"attn_q": "self_attn.q_proj", "attn_k": "self_attn.k_proj", "attn_v": "self_attn.v_proj", "attn_output": "self_attn.o_proj",
-		"ffn_gate": "mlp.gate_proj", "ffn_up": "mlp.up_proj", "ffn_down": "mlp.down_proj",
+		"attn_q": "self_attn.q_proj", "attn_k": "self_attn.k_proj", "attn_v": "self_attn.v_proj",
+		"attn_output": "self_attn.o_proj",
+		"ffn_gate":    "mlp.gate_proj", "ffn_up": "mlp.up_proj", "ffn_down": "mlp.down_proj",
 	}
 	qwen3Names = llamaNames.with(names{"attn_q_norm": "self_attn.q_norm", "attn_k_norm": "self_attn.k_norm"})
 )
@@ -92,7 +97,8 @@ func (m *metadata) architecture() (architecture, error) {
 			return a, m.err
 		}
 	}
-	m.fail("the GGUF architecture %.40q is not supported, only %s: %w", name, strings.Join(known, ", "), errors.ErrUnsupported)
+	m.fail("the GGUF architecture %.40q is not supported, only %s: %w",
+		name, strings.Join(known, ", "), errors.ErrUnsupported)
 	return architecture{}, m.err
 }
 
@@ -112,7 +118,8 @@ func (a architecture) rename(stored []Tensor, parsed *parsecost.Counter) (tensor
 		before, after, stacked := strings.Cut(name, "*")
 		switch {
 		case name == "":
-			return nil, fmt.Errorf("tensor %q is not supported in the %s architecture: %w", t.Name, a.name, errors.ErrUnsupported)
+			return nil, fmt.Errorf("tensor %q is not supported in the %s architecture: %w",
+				t.Name, a.name, errors.ErrUnsupported)
 		case !stacked:
 			t.Name = name
 			tensors = append(tensors, t)
@@ -126,7 +133,14 @@ func (a architecture) rename(stored []Tensor, parsed *parsecost.Counter) (tensor
 			}
 			for e := range int64(t.Shape[0]) {
 				size := t.Bytes / int64(t.Shape[0])
-				tensors = append(tensors, Tensor{fmt.Sprint(before, e, after), t.Type, t.Shape[1:], t.File, t.Offset + e*size, size})
+				tensors = append(tensors, Tensor{
+					Name:   fmt.Sprint(before, e, after),
+					Type:   t.Type,
+					Shape:  t.Shape[1:],
+					File:   t.File,
+					Offset: t.Offset + e*size,
+					Bytes:  size,
+				})
 			}
 		}
 	}

@@ -17,7 +17,11 @@ type settings struct {
 
 func (s *source) config(a architecture) (object, error) {
 	c := settings{s, a.name + ".", object{"model_type": a.modelType, "architectures": []string{a.class}}}
-	c.out["vocab_size"] = cmp.Or(c.rows(embeddings), c.optional("vocab_size", 0), get(s.metadata, tokensKey, array{}).count)
+	c.out["vocab_size"] = cmp.Or(
+		c.rows(embeddings),
+		c.optional("vocab_size", 0),
+		get(s.metadata, tokensKey, array{}).count,
+	)
 	c.out["tie_word_embeddings"] = c.rows(head) == 0
 	if !get(s.metadata, c.prefix+"attention.causal", true) {
 		s.refuse("attention that is not causal")
@@ -56,8 +60,10 @@ func (c settings) headSize() int64 {
 
 // decoder writes what all the families but GPT-2 share.
 func (c settings) decoder() {
-	c.out["hidden_size"], c.out["intermediate_size"] = c.size("embedding_length"), c.size("feed_forward_length")
-	c.out["num_hidden_layers"], c.out["max_position_embeddings"] = c.size("block_count"), c.size("context_length")
+	c.out["hidden_size"] = c.size("embedding_length")
+	c.out["intermediate_size"] = c.size("feed_forward_length")
+	c.out["num_hidden_layers"] = c.size("block_count")
+	c.out["max_position_embeddings"] = c.size("context_length")
 	c.out["num_attention_heads"] = c.size("attention.head_count")
 	c.out["num_key_value_heads"] = c.optional("attention.head_count_kv", c.size("attention.head_count"))
 	c.out["head_dim"] = c.headSize()
@@ -77,14 +83,17 @@ func (c settings) llama() {
 	c.out["rope_interleaved"] = true
 	c.out["mlp_bias"] = c.rows("blk.0.ffn_up.bias") > 0
 	if experts := c.optional("expert_count", 0); experts > 0 {
-		c.out["model_type"], c.out["architectures"] = "mixtral", []string{"MixtralForCausalLM"}
-		c.out["num_local_experts"], c.out["num_experts_per_tok"] = experts, c.size("expert_used_count")
+		c.out["model_type"] = "mixtral"
+		c.out["architectures"] = []string{"MixtralForCausalLM"}
+		c.out["num_local_experts"] = experts
+		c.out["num_experts_per_tok"] = c.size("expert_used_count")
 	}
 }
 
 func (c settings) qwen3MoE() {
 	c.decoder()
-	c.out["num_experts"], c.out["num_experts_per_tok"] = c.size("expert_count"), c.size("expert_used_count")
+	c.out["num_experts"] = c.size("expert_count")
+	c.out["num_experts_per_tok"] = c.size("expert_used_count")
 	c.out["moe_intermediate_size"] = c.size("expert_feed_forward_length")
 	c.out["norm_topk_prob"] = get(c.metadata, c.prefix+"expert_weights_norm", true)
 }
@@ -114,7 +123,8 @@ func (c settings) gemma3() {
 	if layers == 62 {
 		c.out["query_pre_attn_scalar"] = c.size("embedding_length") / c.size("attention.head_count")
 	}
-	window, period := c.optional("attention.sliding_window", 0), c.optional("attention.sliding_window_pattern", 6)
+	window := c.optional("attention.sliding_window", 0)
+	period := c.optional("attention.sliding_window_pattern", 6)
 	if window > 0 {
 		c.out["sliding_window"] = window
 	}
@@ -133,10 +143,13 @@ func (c settings) gemma3() {
 }
 
 func (c settings) gpt2() {
-	c.out["n_embd"], c.out["n_head"] = c.size("embedding_length"), c.size("attention.head_count")
-	c.out["n_layer"], c.out["n_positions"] = c.size("block_count"), c.size("context_length")
+	c.out["n_embd"] = c.size("embedding_length")
+	c.out["n_head"] = c.size("attention.head_count")
+	c.out["n_layer"] = c.size("block_count")
+	c.out["n_positions"] = c.size("context_length")
 	// The converter writes four times the width, whatever the model has.
 	c.out["n_inner"] = cmp.Or(c.rows("blk.0.ffn_up.weight"), c.size("feed_forward_length"))
 	c.out["layer_norm_epsilon"] = need[float32](c.metadata, c.prefix+"attention.layer_norm_epsilon")
-	c.out["activation_function"], c.out["conv1d"] = "gelu_new", false
+	c.out["activation_function"] = "gelu_new"
+	c.out["conv1d"] = false
 }

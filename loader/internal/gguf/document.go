@@ -94,7 +94,10 @@ type writer struct {
 
 func (w *writer) check(err error) { w.err = cmp.Or(w.err, err) }
 
-func (w *writer) text(s string) { w.buf, w.items = append(w.buf, s...), 0 }
+func (w *writer) text(s string) {
+	w.buf = append(w.buf, s...)
+	w.items = 0
+}
 
 func (w *writer) json(v any) {
 	encoded, err := json.Marshal(v)

@@ -73,9 +73,11 @@ func (s *source) addShard(i int) error {
 	if i == 0 {
 		s.metadata = meta
 	}
-	number, count := get[int64](meta, "split.no", 0), get[int64](meta, "split.count", 0)
+	number := get[int64](meta, "split.no", 0)
+	count := get[int64](meta, "split.count", 0)
 	if count == 0 { // as merging shards leaves it
-		number, count = 0, 1
+		number = 0
+		count = 1
 	}
 	switch {
 	case meta.err != nil:
@@ -89,7 +91,8 @@ func (s *source) addShard(i int) error {
 		if _, twice := s.byName[t.Name]; twice {
 			return fmt.Errorf("tensor %q appears twice", t.Name)
 		}
-		t.File, s.byName[t.Name] = i, len(s.tensors)
+		t.File = i
+		s.byName[t.Name] = len(s.tensors)
 		s.tensors = append(s.tensors, t)
 	}
 	return nil
@@ -103,8 +106,10 @@ func (s *source) tensor(name string) (Tensor, bool) {
 }
 
 func (s *source) model() (*Model, error) {
-	if n := get(s.metadata, "split.tensors.count", int64(len(s.tensors))); len(s.shards) > 1 && n != int64(len(s.tensors)) {
-		return nil, fmt.Errorf("its shards should have %d tensors, and have %d; they may be of different models", n, len(s.tensors))
+	n := get(s.metadata, "split.tensors.count", int64(len(s.tensors)))
+	if len(s.shards) > 1 && n != int64(len(s.tensors)) {
+		return nil, fmt.Errorf("its shards should have %d tensors, and have %d; they may be of different models",
+			n, len(s.tensors))
 	}
 	arch, err := s.architecture()
 	if err != nil {
@@ -128,7 +133,8 @@ func (s *source) model() (*Model, error) {
 		return nil, err
 	}
 	if vocabulary != nil {
-		config["eos_token_id"], files = vocabulary.stops, append(files, vocabulary.documents()...)
+		config["eos_token_id"] = vocabulary.stops
+		files = append(files, vocabulary.documents()...)
 	}
 	m.Files, err = publish(append(files, jsonDocument(layout.Config, config)))
 	return m, err

@@ -71,7 +71,9 @@ func (s sample) with(key string, k kind, values ...any) sample {
 }
 
 func TestOpenSaysWhatIsWrong(t *testing.T) {
-	llama, mixtral, gemma := fixture(t, "llama"), fixture(t, "mixtral"), fixture(t, "gemma3")
+	llama := fixture(t, "llama")
+	mixtral := fixture(t, "mixtral")
+	gemma := fixture(t, "gemma3")
 	start := func(values ...any) sample { return append(sample(Magic), encode(values...)...) }
 	const norm, huge = "output_norm.weight", uint64(1) << 62
 	for _, test := range []struct {
@@ -141,7 +143,11 @@ func TestMetadataChangesTheFiles(t *testing.T) {
 		name, want string
 	}{
 		{mixtral.with("tokenizer.ggml.eom_token_id", kindUint32, uint32(9)), "config.json", `"eos_token_id":[2,9]`},
-		{mixtral.with("llama.rope.dimension_count", kindUint32, uint32(6)), "config.json", `"partial_rotary_factor":0.75`},
+		{
+			mixtral.with("llama.rope.dimension_count", kindUint32, uint32(6)),
+			"config.json",
+			`"partial_rotary_factor":0.75`,
+		},
 		{mixtral.with("tokenizer.ggml.add_bos_token", kindBool, false), "tokenizer.json", `"single":[{"Sequence"`},
 		{mixtral.with("tokenizer.ggml.model", kindString, "no_vocab"), "config.json", `"vocab_size":480`},
 		{gemma.with("gemma3.pooling_type", kindUint32, uint32(2)), "1_Pooling/config.json", `"cls"`},

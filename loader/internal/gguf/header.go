@@ -170,7 +170,8 @@ func (c *cursor) value(k kind) any {
 }
 
 func (c *cursor) array() array {
-	k, count := kind(c.uint(4)), c.uint(8)
+	k := kind(c.uint(4))
+	count := c.uint(8)
 	a := array{kind: k, count: int64(count), offset: c.at}
 	switch {
 	case widths[k] == 0:
@@ -251,7 +252,8 @@ func (c *cursor) tensor() Tensor {
 	for i := range slices.Backward(t.Shape) {
 		t.Shape[i] = int(c.uint(8))
 	}
-	t.Type, t.Offset = typeName(uint32(c.uint(4))), int64(c.uint(8))
+	t.Type = typeName(uint32(c.uint(4)))
+	t.Offset = int64(c.uint(8))
 	var err error
 	t.Bytes, err = dtype.Bytes(dtype.Type(t.Type), t.Shape)
 	c.err = cmp.Or(c.err, err)

@@ -45,10 +45,14 @@ func (v *vocabulary) pieceTableBytes() int64 {
 func (v *vocabulary) readPieces() (*pieceTable, error) {
 	n := v.tokens.count
 	p := &pieceTable{
-		text: make([]byte, 0, min(v.tokens.length-7*n, maxAllPieceBytes)), ends: make([]int32, 1, n+1), scores: make([]float32, 0, n),
-		seed: maphash.MakeSeed(), index: make([]int32, 2*n+1),
+		text:   make([]byte, 0, min(v.tokens.length-7*n, maxAllPieceBytes)),
+		ends:   make([]int32, 1, n+1),
+		scores: make([]float32, 0, n),
+		seed:   maphash.MakeSeed(),
+		index:  make([]int32, 2*n+1),
 	}
-	scores, read := v.file.items(v.scores), int64(0)
+	scores := v.file.items(v.scores)
+	read := int64(0)
 	var normals, informative bool
 	var previous float32
 	err := v.each(func(t token) bool {
@@ -59,14 +63,18 @@ func (v *vocabulary) readPieces() (*pieceTable, error) {
 		case t.kind != normal && t.kind != userDefined:
 			return true
 		case len(t.text) > maxPieceBytes || len(p.text) > maxAllPieceBytes:
-			scores.fail("token %d is over the limit of %d bytes for one piece or %d MiB for all", t.id, maxPieceBytes, maxAllPieceBytes>>20)
+			scores.fail("token %d is over the limit of %d bytes for one piece or %d MiB for all",
+				t.id, maxPieceBytes, maxAllPieceBytes>>20)
 		case t.kind == userDefined:
 			score = 0 // as SentencePiece has it; the converter overwrites it
-		default:
+			informative = informative || normals && score != previous
+			normals = true
+			previous = score
 			normals, informative, previous = true, informative || normals && score != previous, score
 		}
 		p.text = append(p.text, t.text...)
-		p.ends, p.scores = append(p.ends, int32(len(p.text))), append(p.scores, score)
+		p.ends = append(p.ends, int32(len(p.text)))
+		p.scores = append(p.scores, score)
 		*p.slot(t.text) = int32(len(p.scores))
 		return scores.err == nil
 	})
@@ -100,7 +108,9 @@ func (v *vocabulary) writePieceMerges(w *writer) {
 	for i := range order {
 		order[i] = int32(i)
 	}
-	slices.SortFunc(order, func(a, b int32) int { return cmp.Or(cmp.Compare(p.scores[b], p.scores[a]), cmp.Compare(a, b)) })
+	slices.SortFunc(order, func(a, b int32) int {
+		return cmp.Or(cmp.Compare(p.scores[b], p.scores[a]), cmp.Compare(a, b))
+	})
 	var tied []merge
 	for at := 0; at < len(order) && w.err == nil; at++ {
 		tied = p.appendMerges(tied, order[at])
@@ -110,7 +120,9 @@ func (v *vocabulary) writePieceMerges(w *writer) {
 		if at+1 < len(order) && p.scores[order[at+1]] == p.scores[order[at]] {
 			continue
 		}
-		slices.SortStableFunc(tied, func(a, b merge) int { return cmp.Or(cmp.Compare(b.left, a.left), cmp.Compare(b.right, a.right)) })
+		slices.SortStableFunc(tied, func(a, b merge) int {
+			return cmp.Or(cmp.Compare(b.left, a.left), cmp.Compare(b.right, a.right))
+		})
 		for _, m := range tied {
 			if !w.item() {
 				return
@@ -133,7 +145,8 @@ type merge struct {
 
 func (p *pieceTable) appendMerges(merges []merge, i int32) []merge {
 	piece := p.piece(i)
-	left, all := 0, utf8.RuneCount(piece)
+	left := 0
+	all := utf8.RuneCount(piece)
 	for cut := range piece {
 		if !utf8.RuneStart(piece[cut]) {
 			continue

@@ -15,21 +15,27 @@ func (c settings) rope() object {
 	}
 	trained := c.optional("rope.scaling.original_context_length", c.size("context_length"))
 	gain := c.float("rope.scaling.attn_factor", 1)
-	divided, long := c.rows(ropeDivisors) > 0, c.rows(ropeLong)+c.rows(ropeShort) > 0
+	divided := c.rows(ropeDivisors) > 0
+	long := c.rows(ropeLong)+c.rows(ropeShort) > 0
 	switch {
 	case long && !divided && (kind == "default" || kind == "longrope"):
-		kind, p["original_max_position_embeddings"], p["attention_factor"] = "longrope", trained, gain
-		p["short_factor"], p["long_factor"] = c.factors(ropeShort), c.factors(ropeLong)
+		kind = "longrope"
+		p["original_max_position_embeddings"] = trained
+		p["attention_factor"] = gain
+		p["short_factor"] = c.factors(ropeShort)
+		p["long_factor"] = c.factors(ropeLong)
 	case long || divided && kind != "default":
 		c.refuse("%.40q RoPE scaling together with tensors of RoPE factors", kind)
 	case gain != 1:
 		c.refuse("%srope.scaling.attn_factor without LongRoPE", c.prefix)
 	case divided:
-		kind, p["divisors"] = "divisors", c.factors(ropeDivisors)
+		kind = "divisors"
+		p["divisors"] = c.factors(ropeDivisors)
 	case kind == "linear":
 		p["factor"] = factor
 	case kind == "yarn":
-		p["factor"], p["original_max_position_embeddings"] = factor, trained
+		p["factor"] = factor
+		p["original_max_position_embeddings"] = trained
 		c.yarn(p)
 	case kind != "default":
 		c.refuse("%.40q RoPE scaling", kind)
@@ -40,7 +46,8 @@ func (c settings) rope() object {
 
 func (c settings) yarn(p object) {
 	const prefix = "rope.scaling.yarn_"
-	for name, key := range map[string]string{"attention_factor": "attn_factor", "beta_fast": "beta_fast", "beta_slow": "beta_slow"} {
+	keys := map[string]string{"attention_factor": "attn_factor", "beta_fast": "beta_fast", "beta_slow": "beta_slow"}
+	for name, key := range keys {
 		if v := c.float(prefix+key, 0); v > 0 {
 			p[name] = v
 		}
@@ -60,7 +67,8 @@ func (c settings) factors(name string) []float32 {
 		c.fail("tensor %q must be %d F32 values, at most %d, and is %s%v", name, pairs, most, t.Type, t.Shape)
 		return nil
 	}
-	in, values := c.shards[t.File].cursor(t.Offset, t.Bytes), make([]float32, pairs)
+	in := c.shards[t.File].cursor(t.Offset, t.Bytes)
+	values := make([]float32, pairs)
 	for i := range values {
 		values[i] = in.float32()
 		if !(values[i] > 0) {

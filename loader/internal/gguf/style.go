@@ -25,9 +25,10 @@ const (
 	gpt2Words   = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+` + marks + `|\s+(?!\S)|\s+`
 	llama3Words = contractions + `|` + lead + `\p{L}+|\p{N}{1,3}` + marks + `[\r\n]*` + spaces
 	qwen2Words  = contractions + `|` + lead + `\p{L}+|\p{N}` + marks + `[\r\n]*` + spaces
-	tekkenWords = lead + upper + `*` + lower + `+|` + lead + upper + `+` + lower + `*|\p{N}` + marks + `[\r\n/]*` + spaces
-	gpt4oWords  = lead + upper + `*` + lower + `+` + contractions + `?|` + lead + upper + `+` + lower + `*` + contractions +
-		`?|\p{N}{1,3}` + marks + `[\r\n/]*` + spaces
+	tekkenWords = lead + upper + `*` + lower + `+|` + lead + upper + `+` + lower +
+		`*|\p{N}` + marks + `[\r\n/]*` + spaces
+	gpt4oWords = lead + upper + `*` + lower + `+` + contractions + `?|` +
+		lead + upper + `+` + lower + `*` + contractions + `?|\p{N}{1,3}` + marks + `[\r\n/]*` + spaces
 )
 
 var byteLevelStyles = []struct {
@@ -43,7 +44,10 @@ var byteLevelStyles = []struct {
 	{names: "qwen2 deepseek-r1-qwen", patterns: []string{qwen2Words}, nfc: true},
 	{names: "tekken", patterns: []string{tekkenWords}, wholeWords: true, bos: true},
 	{names: "gpt-4o", patterns: []string{gpt4oWords}},
-	{names: "deepseek-coder", patterns: []string{`[\r\n]`, `\s?\p{L}+`, `\s?\p{P}+`, "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+", `\p{N}`}},
+	{
+		names:    "deepseek-coder",
+		patterns: []string{`[\r\n]`, `\s?\p{L}+`, `\s?\p{P}+`, "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+", `\p{N}`},
+	},
 }
 
 func byteLevelStyle(m *metadata) style {
@@ -57,11 +61,19 @@ func byteLevelStyle(m *metadata) style {
 		}
 		var steps []object
 		for _, pattern := range b.patterns {
-			steps = append(steps, object{"type": "Split", "pattern": object{"Regex": pattern}, "behavior": "Isolated", "invert": false})
+			steps = append(steps, object{
+				"type":     "Split",
+				"pattern":  object{"Regex": pattern},
+				"behavior": "Isolated",
+				"invert":   false,
+			})
 		}
 		return style{
-			normalizer: normalizer(m, b.nfc), preTokenizer: sequence("pretokenizers", append(steps, bytes)...), decoder: bytes,
-			wholeWords: b.wholeWords, usualBOS: b.bos,
+			normalizer:   normalizer(m, b.nfc),
+			preTokenizer: sequence("pretokenizers", append(steps, bytes)...),
+			decoder:      bytes,
+			wholeWords:   b.wholeWords,
+			usualBOS:     b.bos,
 		}
 	}
 	m.refuse("the pre-tokenizer %.40q, which is none of %s,", name, strings.Join(known, ", "))
@@ -74,7 +86,8 @@ func pieceStyle(m *metadata, arch string) style {
 	replace := func(old, content string) object {
 		return object{"type": "Replace", "pattern": object{"String": old}, "content": content}
 	}
-	s, scheme := style{usualBOS: true}, m.string(tokenizerKeys+"metaspace.prepend_scheme")
+	s := style{usualBOS: true}
+	scheme := m.string(tokenizerKeys + "metaspace.prepend_scheme")
 	if !get(m, tokenizerKeys+"add_space_prefix", true) {
 		scheme = "never"
 	}
@@ -82,7 +95,12 @@ func pieceStyle(m *metadata, arch string) style {
 	if arch == "phi3" && scheme == "" {
 		steps = []object{{"type": "Prepend", "prepend": spaceMark}, replace(" ", spaceMark)}
 	} else {
-		s.preTokenizer = object{"type": "Metaspace", "replacement": spaceMark, "prepend_scheme": cmp.Or(scheme, "first"), "split": false}
+		s.preTokenizer = object{
+			"type":           "Metaspace",
+			"replacement":    spaceMark,
+			"prepend_scheme": cmp.Or(scheme, "first"),
+			"split":          false,
+		}
 	}
 	s.normalizer = normalizer(m, false, steps...)
 	steps = []object{replace(spaceMark, " "), {"type": "ByteFallback"}, {"type": "Fuse"}}
@@ -92,7 +110,9 @@ func pieceStyle(m *metadata, arch string) style {
 	s.decoder = sequence("decoders", steps...)
 	// GGUF drops the options of added tokens, and Phi-3's prompts depend on this one.
 	if arch == "phi3" {
-		s.trimsAfter = func(t token) bool { return !slices.Contains([]string{"<unk>", "<s>", "<|endoftext|>"}, string(t.text)) }
+		s.trimsAfter = func(t token) bool {
+			return !slices.Contains([]string{"<unk>", "<s>", "<|endoftext|>"}, string(t.text))
+		}
 	}
 	return s
 }

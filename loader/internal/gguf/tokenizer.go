@@ -36,7 +36,8 @@ func (v *vocabulary) writeTokenizer(w *writer) {
 	w.text(`],"model":`)
 	model := object{"type": "BPE", "ignore_merges": v.wholeWords, "byte_fallback": v.pieces}
 	if unk, ok := v.named["unk_token"]; ok && v.pieces {
-		model["unk_token"], model["fuse_unk"] = string(unk.text), true
+		model["unk_token"] = string(unk.text)
+		model["fuse_unk"] = true
 	}
 	w.open(model)
 	w.text(`,"vocab":{`)
@@ -104,5 +105,10 @@ func (v *vocabulary) postProcessor() object {
 		items := append(special(v.addBOS, "bos_token"), object{"Sequence": object{"id": text, "type_id": 0}})
 		return append(items, special(v.addEOS, "eos_token")...)
 	}
-	return object{"type": "TemplateProcessing", "single": around("A"), "pair": append(around("A"), around("B")...), "special_tokens": defined}
+	return object{
+		"type":           "TemplateProcessing",
+		"single":         around("A"),
+		"pair":           append(around("A"), around("B")...),
+		"special_tokens": defined,
+	}
 }

@@ -57,13 +57,17 @@ func readVocabulary(m *metadata, arch string) (*vocabulary, error) {
 	case model == "" || model == "none" || model == "no_vocab":
 		return nil, m.err
 	case model == "gpt2":
-		v.merges, v.style = m.array(tokenizerKeys+"merges", kindString), byteLevelStyle(m)
+		v.merges = m.array(tokenizerKeys+"merges", kindString)
+		v.style = byteLevelStyle(m)
 	case model == "llama" && arch != "qwen2": // whose tokenizer class is always byte-level
-		v.scores, v.style, v.pieces = m.array(tokenizerKeys+"scores", kindFloat32), pieceStyle(m, arch), true
+		v.scores = m.array(tokenizerKeys+"scores", kindFloat32)
+		v.style = pieceStyle(m, arch)
+		v.pieces = true
 	default:
 		m.refuse("the tokenizer model %.40q in the %s architecture", model, arch)
 	}
-	v.tokens, v.kinds = m.array(tokensKey, kindString), m.array(tokenizerKeys+"token_type", kindInt32)
+	v.tokens = m.array(tokensKey, kindString)
+	v.kinds = m.array(tokenizerKeys+"token_type", kindInt32)
 	if n := v.tokens.count; n > maxTokens || v.kinds.count != n || v.pieces && v.scores.count != n {
 		m.fail("it has %d tokens: there may be %d, each with a type and, for SentencePiece, a score", n, maxTokens)
 	}
@@ -114,7 +118,8 @@ func (v *vocabulary) readNamed(m *metadata) {
 	v.named = map[string]token{}
 	err := v.each(func(t token) bool {
 		if i := slices.IndexFunc(ends, func(end string) bool { return t.added() && end == string(t.text) }); i >= 0 {
-			stops, ends = append(stops, t.id), slices.Delete(ends, i, i+1)
+			stops = append(stops, t.id)
+			ends = slices.Delete(ends, i, i+1)
 		}
 		// A damaged file may spell any number of tokens alike.
 		if t.endsText() && !slices.Contains(stops, t.id) && len(v.moreEnds) < len(textEnds) {
@@ -132,7 +137,8 @@ func (v *vocabulary) readNamed(m *metadata) {
 
 	_, hasBOS := v.named["bos_token"]
 	_, hasEOS := v.named["eos_token"]
-	v.addBOS, v.addEOS = get(m, tokenizerKeys+"add_bos_token", v.usualBOS && hasBOS), get(m, tokenizerKeys+"add_eos_token", false)
+	v.addBOS = get(m, tokenizerKeys+"add_bos_token", v.usualBOS && hasBOS)
+	v.addEOS = get(m, tokenizerKeys+"add_eos_token", false)
 	if v.addBOS && !hasBOS || v.addEOS && !hasEOS {
 		m.fail("it adds a BOS or EOS token to every text, and does not say which")
 	}

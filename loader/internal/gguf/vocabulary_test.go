@@ -16,9 +16,12 @@ func TestEndTokensAreThoseOfLlamaCpp(t *testing.T) {
 		file sample
 		want string
 	}{
-		"Qwen's <|endoftext|>":        {fixture(t, "qwen2"), `{"eos_token_id":[0]}`},
-		"another control token":       {renamed(fixture(t, "qwen2")), ``},
-		"Llama 3's <|end_of_text|>":   {fixture(t, "llama").with("tokenizer.ggml.eos_token_id", kindInt32, int32(endOfTurn)), `{"eos_token_id":[423]}`},
+		"Qwen's <|endoftext|>":  {fixture(t, "qwen2"), `{"eos_token_id":[0]}`},
+		"another control token": {renamed(fixture(t, "qwen2")), ``},
+		"Llama 3's <|end_of_text|>": {
+			fixture(t, "llama").with("tokenizer.ggml.eos_token_id", kindInt32, int32(endOfTurn)),
+			`{"eos_token_id":[423]}`,
+		},
 		"none but the file's own end": {fixture(t, "gpt2"), ``},
 	} {
 		m, err := c.file.open()

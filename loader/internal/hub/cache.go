@@ -120,7 +120,8 @@ func (s snapshot) lock(ctx context.Context, blob string) (*flock.Flock, error) {
 
 // link makes a blob appear in the snapshot.
 func (s snapshot) link(file, blob string) error {
-	pointer, target := s.path(file), s.join("blobs", blob)
+	pointer := s.path(file)
+	target := s.join("blobs", blob)
 	if err := os.MkdirAll(filepath.Dir(pointer), 0o777); err != nil {
 		return err
 	}

@@ -34,7 +34,8 @@ type remote struct {
 }
 
 func (w *connection) describe(ctx context.Context, s snapshot, file string) (remote, error) {
-	r := remote{file: file, path: (&url.URL{Path: "/" + s.repo + "/resolve/" + s.commit + "/" + file}).EscapedPath(), size: -1}
+	address := url.URL{Path: "/" + s.repo + "/resolve/" + s.commit + "/" + file}
+	r := remote{file: file, path: address.EscapedPath(), size: -1}
 	err := w.retry(ctx, func() (bool, error) {
 		res, err := w.send(ctx, http.MethodHead, r.path, 0, w.lookupTimeout)
 		if err != nil {
@@ -131,7 +132,8 @@ func (w *connection) resume(ctx context.Context, out *progressWriter) error {
 		return nil
 	}
 	res, err := w.send(ctx, http.MethodGet, out.path, out.done, w.stallTimeout)
-	if refusal, ok := errors.AsType[*statusError](err); ok && refusal.status == http.StatusRequestedRangeNotSatisfiable {
+	refusal, refused := errors.AsType[*statusError](err)
+	if refused && refusal.status == http.StatusRequestedRangeNotSatisfiable {
 		return fmt.Errorf("%w: %w", errDamaged, err)
 	}
 	if err != nil {
@@ -148,7 +150,8 @@ func (w *connection) resume(ctx context.Context, out *progressWriter) error {
 			return err
 		}
 	case !strings.HasPrefix(res.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", out.done)):
-		return fmt.Errorf("%w: the server answered %d with another range than was asked for", errDamaged, res.StatusCode)
+		return fmt.Errorf("%w: the server answered %d with another range than was asked for",
+			errDamaged, res.StatusCode)
 	}
 	if out.size < 0 && res.ContentLength >= 0 {
 		out.size = out.done + res.ContentLength
@@ -197,7 +200,8 @@ func verify(ctx context.Context, r remote, path string) (string, error) {
 		return "", fmt.Errorf("%w: it has %d bytes, and should have %d", errDamaged, f.Size(), r.size)
 	}
 	digest := sha256.New()
-	if len(r.hash) == 2*sha1.Size || r.hash == "" && !strings.HasSuffix(r.file, ".safetensors") && !strings.HasSuffix(r.file, ".gguf") {
+	isWeights := strings.HasSuffix(r.file, ".safetensors") || strings.HasSuffix(r.file, ".gguf")
+	if len(r.hash) == 2*sha1.Size || r.hash == "" && !isWeights {
 		digest = sha1.New()
 		_, _ = fmt.Fprintf(digest, "blob %d\x00", f.Size())
 	}

@@ -106,10 +106,13 @@ func (c *Client) cachedModels() []string {
 
 // list asks which commit a revision is, and which files that has.
 func (w *connection) list(ctx context.Context, r Repo) (commit string, files []string, err error) {
-	res, err := w.send(ctx, http.MethodGet, "/api/models/"+r.Name+"/revision/"+url.PathEscape(r.Revision), 0, w.lookupTimeout)
+	path := "/api/models/" + r.Name + "/revision/" + url.PathEscape(r.Revision)
+	res, err := w.send(ctx, http.MethodGet, path, 0, w.lookupTimeout)
 	if refusal, ok := errors.AsType[*statusError](err); ok && refusal.unknownModel() {
 		// The hub answers alike for a model that is private and one that does not exist.
-		return "", nil, fmt.Errorf("%w at revision %s: %w; check the name, and set HF_TOKEN if the model is private", layout.ErrNotFound, r.Revision, err)
+		return "", nil, fmt.Errorf("%w at revision %s: %w; "+
+			"check the name, and set HF_TOKEN if the model is private",
+			layout.ErrNotFound, r.Revision, err)
 	}
 	if err != nil {
 		return "", nil, err
@@ -124,8 +127,10 @@ func (w *connection) list(ctx context.Context, r Repo) (commit string, files []s
 		SHA      string
 		Siblings []struct{ Rfilename string }
 	}
-	if layout.CheckValues(body, layout.MaxListValues) != nil || json.Unmarshal(body, &info) != nil || !commitID.MatchString(info.SHA) {
-		return "", nil, fmt.Errorf("%s did not answer as a model hub does; check HF_ENDPOINT and any proxy", w.endpoint.Host)
+	if layout.CheckValues(body, layout.MaxListValues) != nil || json.Unmarshal(body, &info) != nil ||
+		!commitID.MatchString(info.SHA) {
+		return "", nil, fmt.Errorf("%s did not answer as a model hub does; check HF_ENDPOINT and any proxy",
+			w.endpoint.Host)
 	}
 	for _, f := range info.Siblings {
 		files = append(files, f.Rfilename)
@@ -162,10 +167,12 @@ func (w *connection) fill(ctx context.Context, s snapshot, files []string, weigh
 }
 
 func (w *connection) fillGGUF(ctx context.Context, s snapshot, files []string, file string) error {
-	shards, have := layout.GGUFShards(file), layout.GGUFs(files)
+	shards := layout.GGUFShards(file)
+	have := layout.GGUFs(files)
 	for _, shard := range shards {
 		if !slices.Contains(have, shard) {
-			return fmt.Errorf("%w: it has no GGUF file %s; of those it has %s", layout.ErrNotFound, shard, layout.List(have))
+			return fmt.Errorf("%w: it has no GGUF file %s; of those it has %s",
+				layout.ErrNotFound, shard, layout.List(have))
 		}
 	}
 	return w.downloadAll(ctx, s, shards)

@@ -28,7 +28,8 @@ func (s *script) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	answer := ""
 	if len(s.answers) > 0 {
-		answer, s.answers = s.answers[0], s.answers[1:]
+		answer = s.answers[0]
+		s.answers = s.answers[1:]
 	}
 	return http.ReadResponse(bufio.NewReader(strings.NewReader("HTTP/1.1 "+answer)), req)
 }
@@ -42,7 +43,8 @@ func FuzzFetch(f *testing.F) {
 	}
 	f.Add("a/b@refs/pr/1", list("model.safetensors.index.json")+ok+"|"+ok+`{"weight_map":{"w":"c/d"}}|`+ok+"|"+ok+"x")
 	f.Add("a", "429 Wait\nRetry-After: 3\n\n|"+list("model.safetensors")+
-		"302 Found\nLocation: //cdn.invalid/x?y\nX-Linked-Size: 2\nX-Linked-Etag: "+blobName(".safetensors", "xy")+"\n\n|"+
+		"302 Found\nLocation: //cdn.invalid/x?y\nX-Linked-Size: 2\nX-Linked-Etag: "+
+		blobName(".safetensors", "xy")+"\n\n|"+
 		"302 Found\nLocation: http://hub.invalid/\n\n|"+ok+"x|206 Part\nContent-Range: bytes 1-1/2\n\ny")
 	f.Add("a/b@v1", "401 No\nX-Error-Code: GatedRepo\n\n"+secret)
 	f.Add("a/b:c/d.gguf", list("c/d.gguf")+ok+"|"+ok+"x")

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -44,7 +45,13 @@ func (w *connection) follow(req *http.Request, via []*http.Request) error {
 
 // send makes one request, for the bytes from an offset on. It and the reads of
 // its body fail once the server has been silent for longer than patience.
-func (w *connection) send(ctx context.Context, method, path string, from int64, patience time.Duration) (*http.Response, error) {
+func (w *connection) send(
+	ctx context.Context,
+	method,
+	path string,
+	from int64,
+	patience time.Duration,
+) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	watch := &watchedBody{ctx: ctx, cancel: cancel, host: w.endpoint.Host, patience: patience}
 	watch.timer = time.AfterFunc(patience, func() { cancel(fmt.Errorf("no answer for %v", patience)) })
@@ -61,7 +68,8 @@ func (w *connection) send(ctx context.Context, method, path string, from int64, 
 	if err != nil {
 		return nil, errors.Join(watch.explain(err), watch.Close())
 	}
-	watch.body, res.Body = res.Body, watch
+	watch.body = res.Body
+	res.Body = watch
 	if res.StatusCode >= 400 {
 		return nil, errors.Join(w.refusal(res), watch.Close())
 	}
@@ -142,7 +150,8 @@ func (e *statusError) Is(target error) bool {
 }
 
 func (e *statusError) unknownModel() bool {
-	return !e.gated && (e.status == http.StatusUnauthorized || e.status == http.StatusForbidden || e.status == http.StatusNotFound)
+	hidden := []int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound}
+	return !e.gated && slices.Contains(hidden, e.status)
 }
 
 func (w *connection) refusal(res *http.Response) *statusError {

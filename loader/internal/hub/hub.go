@@ -49,7 +49,8 @@ func ParseName(s string) (Repo, bool) {
 	}
 	name, file, inFile := strings.Cut(name, ":")
 	// The owner tells a repository from a drive letter.
-	if inFile && (!strings.Contains(name, "/") || !fs.ValidPath(file) || !filepath.IsLocal(file) || strings.Contains(file, `\`)) {
+	validFile := fs.ValidPath(file) && filepath.IsLocal(file) && !strings.Contains(file, `\`)
+	if inFile && (!strings.Contains(name, "/") || !validFile) {
 		return Repo{}, false
 	}
 	ok := repoName.MatchString(name) && !strings.Contains(name, "--") &&
@@ -84,12 +85,14 @@ func FromEnvironment() (*Client, error) {
 		return nil, errors.New("HF_ENDPOINT must be an address that begins with https:// or http://")
 	}
 	home := cmp.Or(os.Getenv("HF_HOME"), filepath.Join(cmp.Or(os.Getenv("XDG_CACHE_HOME"), "~/.cache"), "huggingface"))
-	cache, err := expand(cmp.Or(os.Getenv("HF_HUB_CACHE"), os.Getenv("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub")))
+	given := cmp.Or(os.Getenv("HF_HUB_CACHE"), os.Getenv("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub"))
+	cache, err := expand(given)
 	if err != nil {
 		return nil, fmt.Errorf("no place for the model cache: %w; set HF_HOME", err)
 	}
 	token := cmp.Or(os.Getenv("HF_TOKEN"), os.Getenv("HUGGING_FACE_HUB_TOKEN"))
-	if path, err := expand(cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token"))); token == "" && err == nil {
+	tokenPath := cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token"))
+	if path, err := expand(tokenPath); token == "" && err == nil {
 		saved, _ := os.ReadFile(path) // most people have none
 		token = string(saved)
 	}

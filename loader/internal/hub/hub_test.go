@@ -65,7 +65,11 @@ func TestCacheSparesTheNetwork(t *testing.T) {
 		}
 	}
 
-	h.change(func() { h.client.offline, h.commit, h.files["config.json"] = false, commit2, "{ }" })
+	h.change(func() {
+		h.client.offline = false
+		h.commit = commit2
+		h.files["config.json"] = "{ }"
+	})
 	if _, commit := h.fetch(t, model); commit != commit2 || h.count("GET /content/") != 1 {
 		t.Errorf("a new config gave commit %s after %q", commit, h.requests)
 	}
@@ -105,9 +109,14 @@ func TestDownloadOutlastsFaults(t *testing.T) {
 		"rate limit":   {4, status(429), ""},
 		"server error": {4, status(503), ""},
 		"drops":        {9, func(w http.ResponseWriter, r *http.Request) { sendPart(w, r, 1000) }, "bytes=9000-"},
-		"stall":        {1, func(w http.ResponseWriter, r *http.Request) { sendPart(w, r, 1000); <-r.Context().Done() }, "bytes=1000-"},
-		"wrong bytes":  {1, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "x"+weights[1:]) }, ""},
-		"extra bytes":  {1, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, weights+"x") }, ""},
+		"stall": {1, func(w http.ResponseWriter, r *http.Request) {
+			sendPart(w, r, 1000)
+			<-r.Context().Done()
+		}, "bytes=1000-"},
+		"wrong bytes": {1, func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = io.WriteString(w, "x"+weights[1:])
+		}, ""},
+		"extra bytes": {1, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, weights+"x") }, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHub(t)
@@ -147,7 +156,8 @@ func TestRetryAfter(t *testing.T) {
 				lookupTimeout: time.Hour,
 				backoff:       time.Second,
 			}
-			web, start := &connection{c, &script{t, []string{"429 Wait\n" + header + "\n\n", "404 No\n\n"}}}, time.Now()
+			web := &connection{c, &script{t, []string{"429 Wait\n" + header + "\n\n", "404 No\n\n"}}}
+			start := time.Now()
 			if _, err := web.fetch(
 				t.Context(),
 				model,
@@ -162,7 +172,8 @@ func TestRetryAfter(t *testing.T) {
 
 func TestEveryRequestIsRetried(t *testing.T) {
 	for _, status := range []int{429, 500, 502, 503, 504} {
-		h, refused := newHub(t), map[string]bool{}
+		h := newHub(t)
+		refused := map[string]bool{}
 		h.change(func() {
 			h.intercept = func(w http.ResponseWriter, r *http.Request) bool {
 				request := r.Method + r.URL.Path
@@ -183,7 +194,11 @@ func TestEveryRequestIsRetried(t *testing.T) {
 
 func TestListedNamesAreNotPaths(t *testing.T) {
 	h := newHub(t)
-	h.change(func() { h.files["../../../x"], h.files["../config.json"], h.files["/y.safetensors"] = "x", "x", "x" })
+	h.change(func() {
+		h.files["../../../x"] = "x"
+		h.files["../config.json"] = "x"
+		h.files["/y.safetensors"] = "x"
+	})
 	_, err := h.client.Fetch(t.Context(), model, true)
 	check(t, err)
 	if h.count("..")+h.count("y.safetensors") > 0 {
@@ -309,8 +324,10 @@ func TestEnvironment(t *testing.T) {
 func TestParseName(t *testing.T) {
 	for name, want := range map[string]bool{
 		"gpt2": true, "a/b.c-d@v1.0": true, "a/b@refs/pr/1": true,
-		"a/b:c/d e.gguf@v1": true, "a/b:": false, "a/b:/c.gguf": false, "a/b:../c.gguf": false, "C:c.gguf": false, "a/b@v1:c.gguf": false,
-		"": false, "./a": false, "/a": false, "a/b/c": false, "a/b@": false, "a/b@../c": false, "a--b": false, "a b": false,
+		"a/b:c/d e.gguf@v1": true, "a/b:": false, "a/b:/c.gguf": false,
+		"a/b:../c.gguf": false, "C:c.gguf": false, "a/b@v1:c.gguf": false,
+		"": false, "./a": false, "/a": false, "a/b/c": false,
+		"a/b@": false, "a/b@../c": false, "a--b": false, "a b": false,
 	} {
 		if _, ok := ParseName(name); ok != want {
 			t.Errorf("%q: valid is %v", name, ok)
@@ -321,7 +338,8 @@ func TestParseName(t *testing.T) {
 func TestCompanionsReachAnOlderCache(t *testing.T) {
 	h := newHub(t)
 	delete(h.files, "tokenizer.json")
-	h.files["vocab.txt"], h.files["1_Pooling/config.json"] = "a\n", "{ }"
+	h.files["vocab.txt"] = "a\n"
+	h.files["1_Pooling/config.json"] = "{ }"
 	dir, _ := h.fetch(t, model)
 	check(t, errors.Join(os.Remove(filepath.Join(dir, "vocab.txt")), os.RemoveAll(filepath.Join(dir, "1_Pooling"))))
 	h.fetch(t, Repo{Name: model.Name, Revision: commit1})

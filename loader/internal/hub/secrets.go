@@ -37,7 +37,8 @@ func (c *Client) redact(text string) string {
 	if user := c.endpoint.User; user != nil {
 		// The name counts too: some mirrors take a key in its place.
 		password, _ := user.Password()
-		secrets = append(secrets, base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)), password, user.Username())
+		basic := base64.StdEncoding.EncodeToString([]byte(user.Username() + ":" + password))
+		secrets = append(secrets, basic, password, user.Username())
 	}
 	for _, secret := range secrets {
 		if secret != "" {

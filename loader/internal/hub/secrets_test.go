@@ -47,8 +47,10 @@ func TestSignedAddressesStayOutOfErrors(t *testing.T) {
 			w.Header().Set("Location", "/%zz"+signature)
 			w.WriteHeader(http.StatusFound)
 		},
-		"too many redirects": func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, r.URL.String(), http.StatusFound) },
-		"tried 5 times":      func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
+		"too many redirects": func(w http.ResponseWriter, r *http.Request) {
+			http.Redirect(w, r, r.URL.String(), http.StatusFound)
+		},
+		"tried 5 times": func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
 	} {
 		h.onWeights(-1, func(w http.ResponseWriter, r *http.Request) {
 			if r.Referer() != "" {

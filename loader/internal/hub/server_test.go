@@ -53,7 +53,8 @@ func newHub(t *testing.T) *fakeHub {
 		t.Cleanup(server.Close)
 		return server
 	}
-	h.hub, h.cdn = serve(&h.authorization), serve(new(""))
+	h.hub = serve(&h.authorization)
+	h.cdn = serve(new(""))
 	setEnvironment(t, map[string]string{"HF_ENDPOINT": h.hub.URL + "/", "HF_HOME": t.TempDir(), "HF_TOKEN": secret})
 	var err error
 	h.client, err = FromEnvironment()
@@ -64,7 +65,8 @@ func newHub(t *testing.T) *fakeHub {
 
 func setEnvironment(t *testing.T, values map[string]string) {
 	for _, name := range strings.Fields(`HF_ENDPOINT HF_HOME HF_HUB_CACHE HUGGINGFACE_HUB_CACHE XDG_CACHE_HOME HF_TOKEN
-		HUGGING_FACE_HUB_TOKEN HF_TOKEN_PATH HF_HUB_OFFLINE TRANSFORMERS_OFFLINE HF_HUB_ETAG_TIMEOUT HF_HUB_DOWNLOAD_TIMEOUT`) {
+		HUGGING_FACE_HUB_TOKEN HF_TOKEN_PATH HF_HUB_OFFLINE TRANSFORMERS_OFFLINE 
+		HF_HUB_ETAG_TIMEOUT HF_HUB_DOWNLOAD_TIMEOUT`) {
 		t.Setenv(name, values[name])
 	}
 }
@@ -151,7 +153,8 @@ func (h *fakeHub) fetch(t *testing.T, r Repo) (dir, commit string) {
 	t.Helper()
 	got, err := h.client.Fetch(t.Context(), r, true)
 	check(t, err)
-	dir, commit = got.Dir, got.Commit
+	dir = got.Dir
+	commit = got.Commit
 	for file, want := range h.files {
 		if got, err := os.ReadFile(filepath.Join(dir, file)); string(got) != want && file != "pytorch_model.bin" {
 			t.Errorf("%s differs (error %v)", file, err)

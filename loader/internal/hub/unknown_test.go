@@ -33,15 +33,25 @@ func TestAFileThatWasNeverLookedUpIsUnknown(t *testing.T) {
 	const marks = "!added_tokens.json !special_tokens_map.json !chat_template.jinja "
 	const sentence = "1_Pooling/config.json config_sentence_transformers.json modules.json sentence_bert_config.json"
 	for name, c := range map[string]struct{ files, template, tree, unknown string }{
-		"AutoModel":             {files: tokenizer + marks, unknown: sentence + " generation_config.json"},
-		"AutoModelForCausalLM":  {files: tokenizer + marks + "!generation_config.json", unknown: sentence},
-		"SentenceTransformer":   {files: tokenizer + marks + "modules.json 1_Pooling/config.json", unknown: "generation_config.json"},
-		"no sentence model":     {files: tokenizer + marks + "!modules.json generation_config.json"},
-		"a mirror":              {files: tokenizer + "generation_config.json", template: "x", unknown: sentence},
-		"a mirror, no template": {files: tokenizer + "generation_config.json", unknown: sentence + " chat_template.jinja"},
-		"a whole download":      {files: tokenizer + ".gitattributes"},
-		"a listing":             {files: tokenizer, tree: `"config.json": {"size": 2}`},
-		"part of a listing":     {files: tokenizer + ".gitattributes", tree: `"modules.json": {}`, unknown: "modules.json"},
+		"AutoModel":            {files: tokenizer + marks, unknown: sentence + " generation_config.json"},
+		"AutoModelForCausalLM": {files: tokenizer + marks + "!generation_config.json", unknown: sentence},
+		"SentenceTransformer": {
+			files:   tokenizer + marks + "modules.json 1_Pooling/config.json",
+			unknown: "generation_config.json",
+		},
+		"no sentence model": {files: tokenizer + marks + "!modules.json generation_config.json"},
+		"a mirror":          {files: tokenizer + "generation_config.json", template: "x", unknown: sentence},
+		"a mirror, no template": {
+			files:   tokenizer + "generation_config.json",
+			unknown: sentence + " chat_template.jinja",
+		},
+		"a whole download": {files: tokenizer + ".gitattributes"},
+		"a listing":        {files: tokenizer, tree: `"config.json": {"size": 2}`},
+		"part of a listing": {
+			files:   tokenizer + ".gitattributes",
+			tree:    `"modules.json": {}`,
+			unknown: "modules.json",
+		},
 		"a tokenizer.json alone": {
 			files:   "tokenizer.json generation_config.json !modules.json",
 			unknown: "tokenizer_config.json added_tokens.json special_tokens_map.json chat_template.jinja",

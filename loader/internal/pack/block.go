@@ -46,7 +46,9 @@ func (t *Tensor) blocksOf(s Span) iter.Seq2[int64, codec.Block] {
 	return func(yield func(int64, codec.Block) bool) {
 		for at, stored := s.From, int64(0); at < s.To; {
 			i := at / t.Block
-			start, end, length := i*t.Block, min((i+1)*t.Block, t.Bytes), t.blocks.length(t.first+i)
+			start := i * t.Block
+			end := min((i+1)*t.Block, t.Bytes)
+			length := t.blocks.length(t.first + i)
 			b := codec.Block{
 				Body: stored + checksumSize, Length: length - checksumSize, Size: end - start, Width: int64(t.width),
 				From: at - start, Count: min(end, s.To) - at, To: at - s.From,
@@ -54,7 +56,8 @@ func (t *Tensor) blocksOf(s Span) iter.Seq2[int64, codec.Block] {
 			if !yield(i, b) {
 				return
 			}
-			at, stored = at+b.Count, stored+length
+			at = at + b.Count
+			stored = stored + length
 		}
 	}
 }
@@ -84,7 +87,8 @@ func (t *Tensor) Decode(s Span, stored, dst []byte) error {
 		if err := t.verify(i, b, stored); err != nil {
 			return err
 		}
-		if err := codec.Decode(dst[b.To:][:b.Count], stored[b.Body:][:b.Length], int(b.Size), int(b.From), t.width); err != nil {
+		body := stored[b.Body:][:b.Length]
+		if err := codec.Decode(dst[b.To:][:b.Count], body, int(b.Size), int(b.From), t.width); err != nil {
 			return fmt.Errorf("the pack's block for bytes %d to %d is malformed: %w", i*t.Block, i*t.Block+b.Size, err)
 		}
 	}

@@ -124,16 +124,18 @@ func parseHeader(b []byte, size int64) (h header, err error) {
 	_, _ = binary.Decode(b[len(magic):], le, &h) // it is long enough
 	switch {
 	case h.Version != version:
-		return h, fmt.Errorf("the pack's header says version %d, and this Sluice reads version %d; upgrade Sluice or pack the model again", h.Version, version)
+		return h, fmt.Errorf("the pack's header says version %d, and this Sluice reads version %d; "+
+			"upgrade Sluice or pack the model again", h.Version, version)
 	case !bytes.Equal(b, h.encode()):
 		return h, damaged("header")
 	case h.IndexOffset == 0:
 		return h, errors.New("the pack was never finished; pack the model again")
-	case h.ManifestBytes > layout.MaxJSON || h.Blocks > maxBlocks || h.IndexOffset < headerSize || h.IndexOffset > 1<<60:
+	case h.ManifestBytes > layout.MaxJSON, h.Blocks > maxBlocks, h.IndexOffset < headerSize, h.IndexOffset > 1<<60:
 		return h, errors.New("the pack's header describes an impossible index")
 	}
 	if want := int64(h.IndexOffset) + h.indexBytes(); size != want {
-		return h, fmt.Errorf("the pack is truncated or extended: it has %d bytes, and should have %d; copy it again", size, want)
+		return h, fmt.Errorf("the pack is truncated or extended: it has %d bytes, and should have %d; copy it again",
+			size, want)
 	}
 	return h, nil
 }

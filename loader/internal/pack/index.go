@@ -56,7 +56,13 @@ func Open(f *direct.File, parsed *parsecost.Counter) (*Pack, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the pack's index is malformed: %w", err)
 	}
-	return &Pack{Name: m.Name, Revision: m.Revision, Tensors: m.Tensors, Files: tree(f, m.Files), TableBytes: int64(len(lengths))}, nil
+	return &Pack{
+		Name:       m.Name,
+		Revision:   m.Revision,
+		Tensors:    m.Tensors,
+		Files:      tree(f, m.Files),
+		TableBytes: int64(len(lengths)),
+	}, nil
 }
 
 // parseIndex checks that an index accounts for exactly the bytes between the header and end.
@@ -66,14 +72,17 @@ func parseIndex(text, lengths []byte, end int64) (*manifest, error) {
 		return nil, err
 	}
 	blocks := newBlockTable(lengths)
-	next, seen := int64(0), map[string]bool{}
+	next := int64(0)
+	seen := map[string]bool{}
 	for i := range m.Tensors {
 		t := &m.Tensors[i]
 		if seen[t.Name] {
 			return nil, fmt.Errorf("tensor %q appears twice", t.Name)
 		}
 		seen[t.Name] = true
-		t.blocks, t.first, t.width = blocks, next, elementWidth(t.Type)
+		t.blocks = blocks
+		t.first = next
+		t.width = elementWidth(t.Type)
 		n, err := t.countBlocks()
 		if err != nil {
 			return nil, fmt.Errorf("tensor %q: %w", t.Name, err)

@@ -27,7 +27,11 @@ type Writer struct {
 
 // NewWriter starts a pack, of about total bytes of weights, in an empty file.
 func NewWriter(f *os.File, name, revision string, total int64) (*Writer, error) {
-	w := &Writer{disk: direct.Writer{File: f}, manifest: manifest{Name: name, Revision: revision}, blockGoal: blockGoal(total)}
+	w := &Writer{
+		disk:      direct.Writer{File: f},
+		manifest:  manifest{Name: name, Revision: revision},
+		blockGoal: blockGoal(total),
+	}
 	w.out = bufio.NewWriterSize(&w.disk, 1<<20)
 	return w, w.write(header{Version: version}.encode())
 }
@@ -63,9 +67,15 @@ func (w *Writer) write(b []byte) error {
 }
 
 // AddTensor appends a tensor, whose bytes it asks read for a few MiB at a time.
-func (w *Writer) AddTensor(name, dtype string, shape []int, bytes int64, read func(offset, length int64) ([]byte, error)) error {
+func (w *Writer) AddTensor(
+	name, dtype string,
+	shape []int,
+	bytes int64,
+	read func(offset, length int64) ([]byte, error),
+) error {
 	block := blockSize(shape, bytes, w.blockGoal)
-	w.manifest.Tensors = append(w.manifest.Tensors, Tensor{Name: name, Type: dtype, Shape: shape, Bytes: bytes, Block: block})
+	tensor := Tensor{Name: name, Type: dtype, Shape: shape, Bytes: bytes, Block: block}
+	w.manifest.Tensors = append(w.manifest.Tensors, tensor)
 	step := (4 << 20) / block * block
 	for offset := int64(0); offset < bytes; offset += step {
 		data, err := read(offset, min(step, bytes-offset))
@@ -103,7 +113,8 @@ func (w *Writer) Finish() error {
 		return err
 	}
 	if len(text) > layout.MaxJSON {
-		return fmt.Errorf("the list of %d tensors is over the limit of %d MiB", len(w.manifest.Tensors), layout.MaxJSON>>20)
+		return fmt.Errorf("the list of %d tensors is over the limit of %d MiB",
+			len(w.manifest.Tensors), layout.MaxJSON>>20)
 	}
 	index := append(text, w.lengths...)
 	h := header{version, uint64(w.written), uint64(len(text)), uint64(len(w.lengths) / 4), xxh3.Hash(index)}

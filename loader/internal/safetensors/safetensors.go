@@ -48,9 +48,11 @@ func Parse(r io.Reader, size int64) ([]Entry, error) {
 	case bytes.Equal(prefix[:], []byte("version ")):
 		return nil, errors.New("this is a Git LFS pointer, not the weights; run `git lfs pull` in its folder")
 	case length > layout.MaxJSON:
-		return nil, fmt.Errorf("not a safetensors file, or its header is over the limit of %d MiB: it begins %q", layout.MaxJSON>>20, prefix)
+		return nil, fmt.Errorf("not a safetensors file, or its header is over the limit of %d MiB: it begins %q",
+			layout.MaxJSON>>20, prefix)
 	case int64(length) > size-8:
-		return nil, fmt.Errorf("truncated: the header needs %d bytes and the file has %d; fetch it again", length+8, size)
+		return nil, fmt.Errorf("truncated: the header needs %d bytes and the file has %d; fetch it again",
+			length+8, size)
 	}
 	entries, err := parseHeader(io.LimitReader(r, int64(length)))
 	if err != nil {
@@ -59,14 +61,16 @@ func Parse(r io.Reader, size int64) ([]Entry, error) {
 	slices.SortStableFunc(entries, func(a, b Entry) int {
 		return cmp.Or(cmp.Compare(a.Offset, b.Offset), cmp.Compare(a.Bytes, b.Bytes))
 	})
-	start, end := 8+int64(length), int64(0)
+	start := 8 + int64(length)
+	end := int64(0)
 	for i := range entries {
 		e := &entries[i]
 		switch {
 		case e.Offset < end:
 			return nil, fmt.Errorf("tensor %q overlaps tensor %q", e.Name, entries[i-1].Name)
 		case e.Offset+e.Bytes > size-start:
-			return nil, fmt.Errorf("truncated: tensor %q ends at byte %d of the data, and the file has %d; fetch it again", e.Name, e.Offset+e.Bytes, size-start)
+			return nil, fmt.Errorf("truncated: tensor %q ends at byte %d of the data, and the file has %d; fetch it again",
+				e.Name, e.Offset+e.Bytes, size-start)
 		case e.Offset > end:
 			return nil, fmt.Errorf("%d bytes before tensor %q belong to no tensor", e.Offset-end, e.Name)
 		}
@@ -163,7 +167,8 @@ func ReadIndex(folder fs.FS) (Index, error) {
 		return nil, fmt.Errorf("%s has no weight_map", layout.Index)
 	}
 	for _, shard := range v.Files.Shards() {
-		if !filepath.IsLocal(shard) || strings.Contains(shard, `\`) || slices.Contains(strings.Split(shard, "/"), "..") {
+		climbs := slices.Contains(strings.Split(shard, "/"), "..")
+		if !filepath.IsLocal(shard) || strings.Contains(shard, `\`) || climbs {
 			return nil, fmt.Errorf("%s: shard name %q leaves the model's folder", layout.Index, shard)
 		}
 	}
