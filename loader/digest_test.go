@@ -50,17 +50,17 @@ func TestDigestSeesChanges(t *testing.T) {
 	} {
 		dir := folder(t, "single", files)
 		sum := digest(t, dir, loader.Options{})
-		weightless := digest(t, dir, loader.Options{SkipWeights: true})
-		if _, tensorsOnly := files[weights]; seen[sum] || seenWeightless[weightless] != tensorsOnly {
+		skipWeights := digest(t, dir, loader.Options{SkipWeights: true})
+		if _, tensorsOnly := files[weights]; seen[sum] || seenWeightless[skipWeights] != tensorsOnly {
 			t.Errorf(
 				"with %.40q: seen before: %v, and without weights: %v",
 				files,
 				seen[sum],
-				seenWeightless[weightless],
+				seenWeightless[skipWeights],
 			)
 		}
 		seen[sum] = true
-		seenWeightless[weightless] = true
+		seenWeightless[skipWeights] = true
 	}
 	wide, _ := gaussian(t, 2, 8)
 	tall, _ := gaussian(t, 8, 2)

@@ -68,7 +68,7 @@ func tokenIDs(v any) ([]int32, error) {
 	if !isList && v != nil {
 		items = []any{v}
 	}
-	const most = 1024 // each generated token is compared with them all
+	const most = 1024 // Each generated token is compared with them all.
 	if len(items) > most {
 		return nil, fmt.Errorf("it lists more than %d ids", most)
 	}

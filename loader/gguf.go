@@ -44,7 +44,7 @@ func (c *Checkpoint) openGGUF(path string) error {
 		return err
 	}
 	c.files = m.Files
-	if c.weightless {
+	if c.skipWeights {
 		return nil
 	}
 	for _, t := range m.Tensors {

@@ -41,28 +41,28 @@ func (c *Checkpoint) openHub(ctx context.Context, repo hub.Repo, o Options) erro
 
 // CachedFiles is like [Checkpoint.Files], but takes a file that the hub's cache lacks to be absent.
 func (c *Checkpoint) CachedFiles() fs.FS {
-	if doubtful, ok := c.files.(doubtfulFiles); ok {
-		return doubtful.FS
+	if unconfirmed, ok := c.files.(unconfirmedFiles); ok {
+		return unconfirmed.FS
 	}
 	return c.files
 }
 
-// doubtfulFiles refuses to say that a file is missing when nobody has asked the hub for it. So
+// unconfirmedFiles refuses to say that a file is missing when nobody has asked the hub for it. So
 // only the work that a file could affect is refused: modules.json stops an embedding, and not
 // a generation.
-type doubtfulFiles struct {
+type unconfirmedFiles struct {
 	fs.FS
 	unknown map[string]error
 }
 
-func (d doubtfulFiles) Open(name string) (fs.File, error) {
+func (d unconfirmedFiles) Open(name string) (fs.File, error) {
 	if err := d.unknown[name]; err != nil {
 		return nil, err
 	}
 	return d.FS.Open(name)
 }
 
-func (d doubtfulFiles) Stat(name string) (fs.FileInfo, error) {
+func (d unconfirmedFiles) Stat(name string) (fs.FileInfo, error) {
 	if err := d.unknown[name]; err != nil {
 		return nil, err
 	}

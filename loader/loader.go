@@ -45,12 +45,12 @@ type Tensor struct {
 
 // location says where a tensor is stored.
 type location struct {
-	name   string
-	bytes  int64
-	file   *direct.File
-	offset int64        // in a safetensors file
-	packed *pack.Tensor // or in a pack
-	turned *matrix      // if the tensor is a transposed view
+	name       string
+	bytes      int64
+	file       *direct.File
+	offset     int64         // This is its place in a safetensors or GGUF file.
+	packed     *pack.Tensor  // It is set if the file is a pack.
+	transposed *storedMatrix // It is set if the tensor is a transposed view.
 }
 
 // A Checkpoint is an open model: its tensors, its config and its other small files.
@@ -58,17 +58,18 @@ type Checkpoint struct {
 	name, revision string
 	source         source
 	files          fs.FS
-	folder         *pinnedFolder    // It is nil for a pack or a GGUF file.
-	unknown        map[string]error // for the small files that a hub model may have and the cache lacks
-	config         map[string]any
-	stops          []int32
-	weights        []*direct.File
-	tensors        []Tensor
-	byName         map[string]int
-	throttle       throttle
-	weightless     bool // opened with SkipWeights
-	parsed         ParseCounter
-	hashing        func(done, total int64)
+	folder         *pinnedFolder // It is nil for a pack or a GGUF file.
+	// It has an error for each small file that a hub model may have and the cache lacks.
+	unknown     map[string]error
+	config      map[string]any
+	stops       []int32
+	weights     []*direct.File
+	tensors     []Tensor
+	byName      map[string]int
+	throttle    throttle
+	skipWeights bool // The checkpoint was opened with SkipWeights.
+	parsed      ParseCounter
+	hashing     func(done, total int64)
 }
 
 // Parsed is Options.Parsed with what Open added to it.

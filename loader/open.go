@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,7 +13,6 @@ import (
 	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/internal/parsecost"
 	"github.com/sluice/sluice/loader/internal/hub"
-	"github.com/sluice/sluice/loader/internal/safetensors"
 )
 
 // Open opens a checkpoint, which the caller must close. Of the weights it reads only the headers.
@@ -26,12 +24,12 @@ import (
 // With [Options.FS], the name is a path in that FS, or "." for its root, and the hub is never asked.
 func Open(ctx context.Context, name string, o Options) (*Checkpoint, error) {
 	c := &Checkpoint{
-		name:       name,
-		byName:     map[string]int{},
-		throttle:   throttle{rate: o.ReadLimit},
-		weightless: o.SkipWeights,
-		parsed:     o.Parsed,
-		hashing:    o.Hashing,
+		name:        name,
+		byName:      map[string]int{},
+		throttle:    throttle{rate: o.ReadLimit},
+		skipWeights: o.SkipWeights,
+		parsed:      o.Parsed,
+		hashing:     o.Hashing,
 	}
 	var err error
 	if o.FS != nil {
@@ -50,7 +48,7 @@ func Open(ctx context.Context, name string, o Options) (*Checkpoint, error) {
 		return nil, fmt.Errorf("model %s: %w", name, err)
 	}
 	// Only now, so that a doubt about generation_config.json stops only those who ask for it again.
-	c.files = doubtfulFiles{c.files, c.unknown}
+	c.files = unconfirmedFiles{c.files, c.unknown}
 	return c, nil
 }
 
@@ -118,78 +116,12 @@ func (c *Checkpoint) countSmallFiles() error {
 		return errors.Join(err, f.Close())
 	}
 	names := []string{layout.Config, layout.Generation}
-	if c.weightless {
+	if c.skipWeights {
 		names = slices.DeleteFunc(layout.Companions(true), func(name string) bool { return name == layout.Tokenizer })
 	}
 	// A lane has a copy of the config.
 	for _, name := range append(names, layout.Config) {
 		if err := count(name); errors.Is(err, parsecost.ErrOverBudget) {
-			return err
-		}
-	}
-	return nil
-}
-
-func (c *Checkpoint) openFolder(dir string) error {
-	c.folder = &pinnedFolder{files: c.source.folder(dir), dir: dir}
-	c.files = c.folder
-	names, err := list(c.source, dir)
-	switch {
-	case err != nil || c.weightless:
-		return err
-	case slices.Contains(names, layout.Weights): // transformers too prefers it to an index
-		return c.openShard(dir, layout.Weights, nil)
-	case slices.Contains(names, layout.Index):
-		return c.openShards(dir)
-	case slices.Contains(names, layout.Config):
-		return layout.NoWeights(names)
-	}
-	return fmt.Errorf("%w: %w", ErrNotFound, layout.NoWeights(names))
-}
-
-func (c *Checkpoint) openShards(dir string) error {
-	before := c.parsed.Held
-	index, err := safetensors.ReadIndex(c.parsed.Files(c.files))
-	if err != nil {
-		return err
-	}
-	indexBytes := c.parsed.Held - before
-	defer func() { c.parsed.Held -= indexBytes }()
-	for _, shard := range index.Shards() {
-		if err := c.openShard(dir, shard, index); err != nil {
-			return err
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(index)) {
-		if _, ok := c.byName[name]; !ok {
-			return fmt.Errorf("%s puts tensor %q in %s, which lacks it", layout.Index, name, index[name])
-		}
-	}
-	return nil
-}
-
-func (c *Checkpoint) openShard(dir, shard string, index safetensors.Index) error {
-	f, err := c.source.openWeights(filepath.Join(dir, shard))
-	if err != nil {
-		return err
-	}
-	c.weights = append(c.weights, f)
-	end := c.parsed.Scope()
-	entries, err := safetensors.Parse(c.parsed.Reader(f.Reader(0, f.Size())), f.Size())
-	end()
-	if err != nil {
-		return fmt.Errorf("%s: %w", f.Path(), err)
-	}
-	for _, e := range entries {
-		if home, listed := index[e.Name]; listed && home != shard {
-			continue
-		}
-		if other, twice := c.Tensor(e.Name); twice {
-			return fmt.Errorf("tensor %q is in both %s and %s, and the index does not say which to use",
-				e.Name, other.at.file.Path(), f.Path())
-		}
-		at := location{name: e.Name, bytes: e.Bytes, file: f, offset: e.Offset}
-		if err := c.add(e.Type, e.Shape, at); err != nil {
 			return err
 		}
 	}

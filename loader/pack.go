@@ -35,7 +35,7 @@ func (c *Checkpoint) openPack(path string) error {
 	c.name = p.Name
 	c.revision = p.Revision
 	c.files = p.Files
-	if c.weightless {
+	if c.skipWeights {
 		return nil
 	}
 	for i, t := range p.Tensors {
@@ -94,7 +94,7 @@ func (c *Checkpoint) packTo(ctx context.Context, order []string, path string, pr
 
 // inOrder lists every tensor once. A name may repeat in order, as a tied weight does in a pass.
 func (c *Checkpoint) inOrder(order []string) ([]Tensor, error) {
-	if c.weightless {
+	if c.skipWeights {
 		return nil, errors.New("the checkpoint was opened without its weights")
 	}
 	tensors := make([]Tensor, 0, len(c.tensors))

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
-	"time"
 
 	"github.com/sluice/sluice/internal/codec"
 	"github.com/sluice/sluice/loader/internal/direct"
@@ -33,10 +31,10 @@ type Extent struct {
 	Packed bool
 
 	at             *location
-	offset, length int64     // in the tensor
-	start          int64     // of the read, in the file
-	fetched        int       // its length
-	span           pack.Span // in a pack
+	offset, length int64     // This is the wanted range of the tensor.
+	start          int64     // The read begins at this offset in the file.
+	fetched        int       // The read has this length.
+	span           pack.Span // It is set for a pack.
 }
 
 // Extent locates length bytes at offset in t. It is arithmetic only. A range
@@ -45,8 +43,8 @@ func (c *Checkpoint) Extent(t Tensor, offset, length int64) Extent {
 	e := Extent{at: t.at, offset: offset, length: length}
 	switch {
 	case !e.valid() || length == 0:
-	case t.at.turned != nil:
-		e.locateTurned()
+	case t.at.transposed != nil:
+		e.locateTransposed()
 	default:
 		e.locate(offset, length)
 	}
@@ -74,7 +72,7 @@ func (e *Extent) locate(offset, length int64) {
 
 func (e Extent) valid() bool {
 	return e.at != nil && e.offset >= 0 && e.length >= 0 && e.length <= e.at.bytes-e.offset &&
-		(e.at.turned == nil || e.at.turned.holds(e.offset, e.length))
+		(e.at.transposed == nil || e.at.transposed.holds(e.offset, e.length))
 }
 
 // Read fetches e into buf, which begins at a multiple of Align and has at least
@@ -117,8 +115,8 @@ func (c *Checkpoint) Unpack(e Extent, stored, dst []byte) error {
 			e.at.name, e.Stored, e.Size, len(stored), len(dst))
 	}
 	var err error
-	if e.at.turned != nil {
-		err = e.unpackTurned(stored, dst)
+	if e.at.transposed != nil {
+		err = e.unpackTransposed(stored, dst)
 	} else {
 		err = e.at.packed.Decode(e.span, stored[e.span.Start-e.start:], dst)
 	}
@@ -136,7 +134,7 @@ type Block = codec.Block
 // Blocks is the number of a pack's blocks that e is decoded from. It is 0 unless
 // decoding them is all that Unpack would do.
 func (e Extent) Blocks() int {
-	if !e.Packed || e.at.turned != nil {
+	if !e.Packed || e.at.transposed != nil {
 		return 0
 	}
 	return e.at.packed.Count(e.span)
@@ -154,38 +152,6 @@ func (c *Checkpoint) Verify(e Extent, stored []byte, list []Block) error {
 	}
 	for i := range list {
 		list[i].Body += lead
-	}
-	return nil
-}
-
-// throttle imitates a disk that serves one read at a time at a fixed rate.
-type throttle struct {
-	rate int64 // bytes a second
-	mu   sync.Mutex
-	free time.Time // when the reads so far will be done
-}
-
-// reserve returns when a read of n bytes may finish, or the zero time.
-func (t *throttle) reserve(n int) time.Time {
-	if t.rate <= 0 {
-		return time.Time{}
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if now := time.Now(); now.After(t.free) {
-		t.free = now
-	}
-	t.free = t.free.Add(time.Duration(float64(n) / float64(t.rate) * float64(time.Second)))
-	return t.free
-}
-
-// sleepUntil naps and polls ctx, because a timer to select on would be an allocation.
-func sleepUntil(ctx context.Context, due time.Time) error {
-	for !due.IsZero() && time.Until(due) > 0 {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		time.Sleep(min(time.Until(due), 20*time.Millisecond))
 	}
 	return nil
 }

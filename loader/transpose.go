@@ -15,37 +15,37 @@ func (c *Checkpoint) Transposed(t Tensor) Tensor {
 		return Tensor{Name: t.Name, Type: t.Type}
 	}
 	at := *t.at
-	at.turned = nil
-	if t.at.turned == nil {
-		at.turned = &matrix{rows: int64(t.Shape[0]), columns: int64(t.Shape[1]), width: int64(t.Type.Size())}
+	at.transposed = nil
+	if t.at.transposed == nil {
+		at.transposed = &storedMatrix{rows: int64(t.Shape[0]), columns: int64(t.Shape[1]), width: int64(t.Type.Size())}
 	}
 	t.Shape = []int{t.Shape[1], t.Shape[0]}
 	t.at = &at
 	return t
 }
 
-// matrix is the stored form of a transposed view.
-type matrix struct{ rows, columns, width int64 }
+// storedMatrix is the stored form of a transposed view.
+type storedMatrix struct{ rows, columns, width int64 }
 
 // holds reports whether a range of the view is whole rows of it.
-func (m *matrix) holds(offset, length int64) bool {
+func (m *storedMatrix) holds(offset, length int64) bool {
 	return length == 0 || offset%(m.rows*m.width) == 0 && length%(m.rows*m.width) == 0
 }
 
 // source is the range of the stored tensor that has, for count rows from first,
 // the columns that e wants.
-func (m *matrix) source(e Extent, first, count int64) (offset, length int64) {
+func (m *storedMatrix) source(e Extent, first, count int64) (offset, length int64) {
 	stride := m.columns * m.width
 	return first*stride + e.offset/m.rows, (count-1)*stride + e.length/m.rows
 }
 
 // band is how many stored rows of a pack are decoded at once: several blocks,
 // since those at its edges are decoded twice.
-func (m *matrix) band() int64 { return min(m.rows, max(tile, 2<<20/(m.columns*m.width))) }
+func (m *storedMatrix) band() int64 { return min(m.rows, max(tile, 2<<20/(m.columns*m.width))) }
 
-// locateTurned makes room for the stored bytes and, after them, for one decoded band.
-func (e *Extent) locateTurned() {
-	m := e.at.turned
+// locateTransposed makes room for the stored bytes and, after them, for one decoded band.
+func (e *Extent) locateTransposed() {
+	m := e.at.transposed
 	e.locate(m.source(*e, 0, m.rows))
 	if e.Packed {
 		_, band := m.source(*e, 0, m.band())
@@ -56,8 +56,8 @@ func (e *Extent) locateTurned() {
 	e.Size = int(direct.Up(e.length))
 }
 
-func (e Extent) unpackTurned(stored, dst []byte) error {
-	m, packed := e.at.turned, e.at.packed
+func (e Extent) unpackTransposed(stored, dst []byte) error {
+	m, packed := e.at.transposed, e.at.packed
 	for first := int64(0); first < m.rows; first += m.band() {
 		count := min(m.band(), m.rows-first)
 		offset, length := m.source(e, first, count)
@@ -72,23 +72,23 @@ func (e Extent) unpackTurned(stored, dst []byte) error {
 			}
 			src = scratch[offset-span.From:]
 		}
-		turn := transpose[[2]byte]
+		copyBand := transpose[[2]byte]
 		if m.width == 4 {
-			turn = transpose[[4]byte]
+			copyBand = transpose[[4]byte]
 		}
-		turn(dst[first*m.width:], src, int(count), int(e.length/m.rows/m.width), int(m.rows), int(m.columns))
+		copyBand(dst[first*m.width:], src, int(count), int(e.length/m.rows/m.width), int(m.rows), int(m.columns))
 	}
 	return nil
 }
 
-// tile is how many rows are turned together: their cache lines stay in L1 until
+// tile is how many rows are transposed together: their cache lines stay in L1 until
 // all their columns are used, even when a stride of a power of two puts them in one set.
 const tile = 8
 
 // transpose copies rows by columns values. They are arrays of bytes, since a
 // file need not align them.
 func transpose[T [2]byte | [4]byte](dst, src []byte, rows, columns, dstStride, srcStride int) {
-	const across = 64 // columns, so that the lines being written stay in cache too
+	const across = 64 // This few columns keep the lines being written in cache too.
 	to, from := values[T](dst), values[T](src)
 	for left := 0; left < columns; left += across {
 		n := min(across, columns-left)

@@ -64,7 +64,7 @@ func compress(body, block []byte, width int) int {
 	defer c.release()
 	count := len(block) / (Group * width) * Group
 	split(c.exponents[:], body, block, width)
-	c.huff.Reuse = huff0.ReusePolicyNone // each block stands alone
+	c.huff.Reuse = huff0.ReusePolicyNone // Each block stands alone.
 	coded, _, err := huff0.Compress4X(c.exponents[:count], &c.huff)
 	if err != nil || len(coded) >= count {
 		return 0

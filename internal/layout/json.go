@@ -36,7 +36,7 @@ func ReadJSON(folder fs.FS, name string, most int, v any) error {
 	}
 	if !json.Valid(text) {
 		text = stringOrNonFinite.ReplaceAllFunc(text, func(m []byte) []byte {
-			if m[0] == '"' || most == 0 { // words with no commas between them have not been counted
+			if m[0] == '"' || most == 0 { // Words with no commas between them have not been counted.
 				return m
 			}
 			most--

@@ -17,7 +17,7 @@ type Tree []Leaf
 type Leaf struct {
 	Path string
 	Size int64
-	Open func() (io.Reader, error) // closed with the file, if it is an io.Closer
+	Open func() (io.Reader, error) // The reader is closed with the file, if it is an io.Closer.
 }
 
 // Open opens a leaf, or a folder that the path of one implies.

@@ -23,16 +23,16 @@ const maxEscape = 6
 // points into the row's JSON, so that a huge one is not copied.
 type conversation struct {
 	messages []message
-	cells    cellRow // of the system message that goes before them
+	cells    cellRow // These fill the system message that goes before the others.
 	args     []byte
 }
 
 type message struct {
 	role   string
-	parts  []jsontext.Value // of the content: JSON strings, none empty
-	size   int              // at most that of the content
+	parts  []jsontext.Value // The content is made of these JSON strings, none of them empty.
+	size   int              // The content has at least this many bytes.
 	fields []chat.Field
-	calls  bool // it has tool calls
+	calls  bool // The message has tool calls.
 }
 
 // shareGPTRoles has the role of each speaker that a ShareGPT turn may be "from".
@@ -62,7 +62,7 @@ func (e *Encoder) readMessages(list jsontext.Value, hasSystem bool) (messages []
 	err = each(list, func(_ string, object jsontext.Value) error {
 		m, err := readMessage(object, !e.options.Legacy, count)
 		if m.role == "developer" && !e.options.Legacy && !e.chat.Has(m.role) {
-			m.role = "system" // which is what OpenAI called it before
+			m.role = "system" // That is what OpenAI called it before.
 		}
 		if err == nil && hasSystem && m.role == "system" {
 			err = errors.New("it is a system message, and so is --system: drop one of them")
@@ -134,7 +134,7 @@ func readMessage(object jsontext.Value, shareGPT bool, count func() error) (m me
 		return cmp.Or(err, count())
 	}
 	switch {
-	case content == nil && m.calls: // OpenAI's format allows this, and vLLM gives the template ""
+	case content == nil && m.calls: // OpenAI's format allows this, and vLLM gives the template "".
 		return m, nil
 	case content == nil:
 		return m, errors.New(`it has no "content"`)
@@ -181,7 +181,7 @@ func textOf(part jsontext.Value) (text jsontext.Value, err error) {
 
 // each calls visit with the members of an object, or the items of an array, as parts of it.
 func each(container jsontext.Value, visit func(name string, v jsontext.Value) error) error {
-	dec := jsontext.NewDecoder(bytes.NewBuffer(container)) // which it reads in place
+	dec := jsontext.NewDecoder(bytes.NewBuffer(container)) // The decoder reads a Buffer in place.
 	if _, err := dec.ReadToken(); err != nil {
 		return notJSON(err)
 	}
@@ -224,7 +224,7 @@ func unquote(quoted jsontext.Value, most int) string {
 	if !bytes.Contains(quoted, []byte(`\`)) {
 		return string(bytes.Trim(quoted, `"`))
 	}
-	text, _ := jsontext.AppendUnquote(nil, quoted) // it returns what comes before the cut
+	text, _ := jsontext.AppendUnquote(nil, quoted) // Despite its error, it returns what comes before the cut.
 	return string(text)
 }
 

@@ -114,8 +114,8 @@ func TestBadMessages(t *testing.T) {
 }
 
 func TestExceptionNamesTheMessage(t *testing.T) {
-	const template = "{% for m in messages %}{{ raise_exception('Not ' + m.content) if m.content == 'c' else m.content }}" +
-		"{% endfor %}"
+	const template = "{% for m in messages %}{{ raise_exception('Not ' + m.content) if m.content == 'c'" +
+		" else m.content }}{% endfor %}"
 	for _, system := range []*Template{nil, Literal("s")} {
 		_, err := mustEncoder(
 			t,

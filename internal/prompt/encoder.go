@@ -26,9 +26,9 @@ const (
 
 // Options say how a row's text becomes a prompt.
 type Options struct {
-	Raw           bool      // no chat template
-	System        *Template // of a system message, if there is one
-	ControlTokens bool      // control tokens in cells are honoured
+	Raw           bool      // No chat template is applied.
+	System        *Template // This makes the system message, if there is one.
+	ControlTokens bool      // Control tokens in cells are honoured.
 
 	// Sentence is what an embedder's or a reranker's files do to a text.
 	Sentence sentence.Input
@@ -49,12 +49,12 @@ type Options struct {
 type Encoder struct {
 	template       *Template
 	tok            *tokenizer.Tokenizer
-	chat           *chat.Template // nil when raw
+	chat           *chat.Template // It is nil for raw prompts.
 	options        Options
 	prefix, suffix []int32
 
-	lead []turn // the messages that go before the template's own, or before a row's list
-	role string // of the template's own
+	lead []turn // These messages go before the template's own, or before a row's list.
+	role string // This is the role of the template's own message.
 	// textErr says why the chat template cannot take the template's own message.
 	textErr error
 	// lower puts text in lower case ahead of the tokenizer, under Options.Legacy.
@@ -64,9 +64,9 @@ type Encoder struct {
 // Text is a rendered prompt, on its way from Render or RenderMessages to Encode.
 type Text struct {
 	row   row
-	huge  bool // the row is yet to be rendered, by Encode
+	huge  bool // The row is yet to be rendered, by Encode.
 	text  string
-	plain []tokenizer.Span // the parts that came from the row
+	plain []tokenizer.Span // These parts of the text came from the row.
 }
 
 // A row is the cells of a prompt, which can be rendered with each of them capped.
@@ -80,7 +80,7 @@ type row interface {
 
 // TooLongError is the error of a prompt with more tokens than the limit.
 type TooLongError struct {
-	Tokens int // the number of tokens or, unless Exact, a lower bound
+	Tokens int // This is the number of tokens or, unless Exact, a lower bound.
 	Exact  bool
 }
 
@@ -216,7 +216,7 @@ func (e *Encoder) RenderMessages(list []byte, args json.RawMessage, cells ...str
 	if string(args) != "null" {
 		r.args = args
 	}
-	if err := e.checkHeeded(r); err != nil {
+	if err := e.checkNothingDropped(r); err != nil {
 		return Text{}, err
 	}
 	if len(list)+len(args)+turnsSize(e.lead, cells) > hugeBytes {
@@ -247,7 +247,7 @@ func (e *Encoder) Encode(text Text, limit int) ([]int32, error) {
 }
 
 func (e *Encoder) encodeRow(r row, most caps, limit, past int) ([]int32, error) {
-	if err := e.hopeless(r.size(e, most), limit); err != nil {
+	if err := e.refuseBySize(r.size(e, most), limit); err != nil {
 		return nil, err
 	}
 	text, err := e.render(r, most)
@@ -257,8 +257,8 @@ func (e *Encoder) encodeRow(r row, most caps, limit, past int) ([]int32, error) 
 	return e.encode(text, limit, past)
 }
 
-// hopeless refuses a huge prompt by its size alone.
-func (e *Encoder) hopeless(size, limit int) error {
+// refuseBySize refuses a huge prompt by its size alone.
+func (e *Encoder) refuseBySize(size, limit int) error {
 	if least := e.tok.MinTokens(size); limit > 0 && size > hugeBytes && least > limit {
 		return &TooLongError{Tokens: least}
 	}
@@ -267,7 +267,7 @@ func (e *Encoder) hopeless(size, limit int) error {
 
 // encode stops counting that many tokens past the limit.
 func (e *Encoder) encode(text Text, limit, past int) (ids []int32, err error) {
-	if err := e.hopeless(len(text.text), limit); err != nil {
+	if err := e.refuseBySize(len(text.text), limit); err != nil {
 		return nil, err
 	}
 	stopAt := 0

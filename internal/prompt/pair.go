@@ -87,15 +87,15 @@ func (e *Encoder) cutsStart() bool {
 
 // A side is one text of a call of EncodeWhole.
 type side struct {
-	bare  Encoder // the one that rendered it, adding no tokens; without a template if that is not known
+	bare  Encoder // This encoder rendered the text, but adds no tokens. It has no template if that is not known.
 	text  Text
 	cells cellRow
 	// visibleBytes is how much of the text is looked at. The tokens that can be kept must have been found by then.
 	visibleBytes int
-	fromStart    bool // it is cut at its start
+	fromStart    bool // The text is cut at its start.
 
 	ids      []int32
-	complete bool // ids are all that it has
+	complete bool // The text has no more tokens than ids.
 }
 
 var errNotOwned = errors.New("a long text of a pair must come through Encoder.Own")
@@ -188,7 +188,7 @@ func (s *side) visible() cellRow {
 func tooLong(sides []*side, framing, limit int) error {
 	err := &TooLongError{Tokens: framing, Exact: true}
 	for _, s := range sides {
-		_ = s.read(limit + countPast) // if it fails, the earlier count is a lower bound
+		_ = s.read(limit + countPast) // If it fails, the earlier count is a lower bound.
 		err.Tokens = err.Tokens + len(s.ids)
 		err.Exact = err.Exact && s.complete
 	}

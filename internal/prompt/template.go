@@ -21,8 +21,8 @@ import (
 
 // A Template is literal text with places for cells.
 type Template struct {
-	literals []string // one more than places
-	places   []int    // indexes into columns
+	literals []string // There is one more literal than there are places.
+	places   []int    // Each place is an index into columns.
 	columns  []string
 }
 

@@ -15,9 +15,9 @@ import (
 // An Embedder is how a model's hidden states become a text's embedding.
 type Embedder struct {
 	Model
-	Pooling   string // "first", "last" or "mean"
+	Pooling   string // It is "first", "last" or "mean".
 	Normalize bool
-	Width     int // if not 0, how many values are kept, after normalising
+	Width     int // If it is not 0, this many values are kept, after normalising.
 
 	excludesPrompt bool
 }

@@ -11,7 +11,7 @@ import (
 // A Reranker is how a cross-encoder's logit becomes a pair's score.
 type Reranker struct {
 	Model
-	Sigmoid bool // without it, the score is the logit itself
+	Sigmoid bool // Without it, the score is the logit itself.
 }
 
 // LoadReranker reads a cross-encoder's files.

@@ -19,7 +19,7 @@ import (
 // A Source is a model's files.
 type Source struct {
 	Files  fs.FS
-	Config map[string]any // config.json
+	Config map[string]any // This is config.json.
 	// Legacy reads only the settings that a job with a record of version 1 began with.
 	Legacy bool
 }
@@ -31,7 +31,7 @@ type Model struct {
 	// MaxLength is the most tokens that the files allow a text, or 0.
 	MaxLength int
 
-	saved   bool // sentence-transformers saved it as this kind of model, and so reads its own files
+	saved   bool // The library saved it as this kind of model, and so reads its own files.
 	modules []module
 	own     struct {
 		Kind          string            `json:"model_type"`
@@ -46,15 +46,15 @@ type Model struct {
 type Input struct {
 	// Prompt goes before the text or, with Chat, is a system message.
 	Prompt string
-	Lower  bool // the tokenizer first puts text in lower case
+	Lower  bool // The tokenizer first puts text in lower case.
 	// TruncationSide, if set, replaces the tokenizer's own.
 	TruncationSide string
 
 	// Chat puts a text in the chat template as the user's, and a pair as a query and a document.
 	Chat         bool
-	Parts        bool            // a message's content is a list of parts, and not a string
-	TemplateArgs json.RawMessage // an object of variables for the template
-	LosesSuffix  bool            // a text that is cut does not get the template's end back
+	Parts        bool            // A message's content is a list of parts, and not a string.
+	TemplateArgs json.RawMessage // This is an object of variables for the template.
+	LosesSuffix  bool            // A text that is cut does not get the template's end back.
 }
 
 type module struct{ Path, Type string }
@@ -99,7 +99,7 @@ func (s Source) load(k kind) (m Model, err error) {
 	case m.modules != nil && savedAs != embedder.name && savedAs != reranker.name:
 		return m, fmt.Errorf("%s: the model_type %.80q is not supported", layout.SentenceConfig, savedAs)
 	default:
-		m = Model{} // the library reads none of its own files then
+		m = Model{} // The library reads none of its own files then.
 	}
 	return m, m.readTransformer(s, k)
 }
@@ -132,7 +132,7 @@ func MaxLength(s Source) (int, error) {
 // maxLength takes the tokenizer's unless another is given.
 func (s Source) maxLength(given float64) (int, error) {
 	var config struct {
-		Length float64 `json:"model_max_length"` // 1e30 for none
+		Length float64 `json:"model_max_length"` // A tokenizer with no limit has 1e30.
 		Old    float64 `json:"max_len"`
 	}
 	err := s.read(layout.TokenizerConfig, &config)

@@ -11,7 +11,7 @@ import (
 // that finish can refuse whatever is left, known to this package or not.
 type settings struct {
 	file     string
-	path     string // of the object in the file, ending in a dot
+	path     string // This is the object's path in the file, ending in a dot.
 	left     map[string]any
 	children []*settings
 }

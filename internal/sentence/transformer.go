@@ -67,7 +67,7 @@ func (m *Model) readTransformer(s Source, k kind) (err error) {
 
 // plain gives a value of config.json the types that those of settings have.
 func plain(value any) (same any) {
-	text, _ := json.Marshal(value) // it was read from JSON
+	text, _ := json.Marshal(value) // It was read from JSON.
 	_ = json.Unmarshal(text, &same)
 	return same
 }
@@ -129,6 +129,6 @@ func (m *Model) readProcessing(c *settings) float64 {
 			variables[key] = template.take(key)
 		}
 	}
-	m.Input.TemplateArgs, _ = json.Marshal(variables) // they were read from JSON
+	m.Input.TemplateArgs, _ = json.Marshal(variables) // They were read from JSON.
 	return length
 }

@@ -13,10 +13,10 @@ import (
 // An addedToken is found in the text before the model sees it.
 type addedToken struct {
 	Content    string
-	SingleWord bool // only between characters that are not part of a word
-	LStrip     bool // takes the white space before it
-	RStrip     bool // takes the white space after it
-	Normalized bool // is looked for after normalization
+	SingleWord bool // The token is found only between characters that are not part of a word.
+	LStrip     bool // The token takes the white space before it.
+	RStrip     bool // The token takes the white space after it.
+	Normalized bool // The token is looked for after normalization.
 	Special    bool
 	id         int32
 }
@@ -48,11 +48,11 @@ func (a *addedToken) UnmarshalJSON(data []byte) error {
 }
 
 type addedTokens struct {
-	tokens          []addedToken // in order of id
-	spellings       []pattern    // likewise
+	tokens          []addedToken // They are in order of id.
+	spellings       []pattern    // They are in the same order.
 	raw, normalized matcher
 	special         idSet
-	size            int // of the whole vocabulary
+	size            int // This is the size of the whole vocabulary.
 }
 
 // addTokens gives out ids as the reference does, whatever the file says: the

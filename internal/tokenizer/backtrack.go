@@ -37,7 +37,7 @@ func checkPattern(pattern string) error {
 // ways bounds how many times over the matcher may go through n at one position.
 // It comes back for another way only if something later may fail.
 func ways(n *syntax.RegexNode, laterMayFail bool) float64 {
-	counts := float64(min(n.N-n.M, unbounded-1) + 1) // of a loop
+	counts := float64(min(n.N-n.M, unbounded-1) + 1) // A loop can repeat in this many ways.
 	if repeatsCharacter(n) && laterMayFail {
 		return counts
 	}
@@ -72,7 +72,7 @@ func ways(n *syntax.RegexNode, laterMayFail bool) float64 {
 	case syntax.NtCapture, syntax.NtGroup, syntax.NtAtomic:
 		// A balancing group, which has a second number, fails after its contents match.
 		return ways(n.Children[0], laterMayFail || n.T == syntax.NtCapture && n.N != -1)
-	case syntax.NtPosLook, syntax.NtNegLook: // what they read is read again
+	case syntax.NtPosLook, syntax.NtNegLook: // What a look-around reads is read again.
 		return ways(n.Children[0], true)
 	case syntax.NtRef, syntax.NtBackRefCond, syntax.NtExprCond:
 		return math.Inf(1)

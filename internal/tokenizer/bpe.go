@@ -15,18 +15,18 @@ import (
 // whose merge has the lowest rank are joined until none can be.
 type bpe struct {
 	vocab  *vocab
-	merges []merge // by rank
+	merges []merge // They are in order of rank.
 	index  index
 
-	fallback     [256]int32 // the <0xNN> tokens, or noToken
+	fallback     [256]int32 // Each byte has its <0xNN> token here, or noToken.
 	unk          int32
 	fuseUnk      bool
-	ignoreMerges bool // a word that is in the vocabulary is taken whole
+	ignoreMerges bool // A word that is in the vocabulary is taken whole.
 }
 
 type merge struct{ left, right, result int32 }
 
-func bpeFootprint(c census) int64 { return 12*int64(c.merges) + 4*int64(indexSlots(c.merges)) }
+func bpeFootprint(c counts) int64 { return 12*int64(c.merges) + 4*int64(indexSlots(c.merges)) }
 
 func loadBPE(files fs.FS, s *spec) (model, *vocab, error) {
 	o := s.model
@@ -38,12 +38,12 @@ func loadBPE(files fs.FS, s *spec) (model, *vocab, error) {
 	case o.Suffix != "":
 		return nil, nil, unsupported("BPE option", "end_of_word_suffix")
 	}
-	v, err := loadVocab(files, s.census, nil)
+	v, err := loadVocab(files, s.counts, nil)
 	if err != nil {
 		return nil, nil, err
 	}
 	b := &bpe{
-		vocab: v, merges: make([]merge, 0, s.census.merges), index: make(index, indexSlots(s.census.merges)),
+		vocab: v, merges: make([]merge, 0, s.counts.merges), index: make(index, indexSlots(s.counts.merges)),
 		unk: noToken, fuseUnk: o.FuseUnk, ignoreMerges: o.IgnoreMerges,
 	}
 	if o.UnkToken != nil {
@@ -127,7 +127,7 @@ type symbol struct{ id, prev, next int32 }
 // many tokens, so that what follows a window does not change its first half.
 func (b *bpe) window() int { return max(4096, 32*b.vocab.longest) }
 
-var errEntangled = errors.New("a very long word has tokens that depend on text far after them, which is not supported")
+var errLongWord = errors.New("a very long word has tokens that depend on text far after them, which is not supported")
 
 // tokenize takes a long word in windows, since byte-fallback models see a whole
 // text as one word. The ids are those of the whole word: a list of tokens is what BPE
@@ -160,7 +160,7 @@ func (b *bpe) emitUpTo(w *workspace, upTo int32) bool {
 		w.ids = append(w.ids, symbols[at].id)
 	}
 	if w.overlap != noToken && symbols[0].id != w.overlap || at == 0 && end > 0 {
-		w.err = errEntangled
+		w.err = errLongWord
 		return false
 	}
 	if at != end {
@@ -197,7 +197,7 @@ func (b *bpe) merge(w *workspace) []symbol {
 		at := int32(uint32(best))
 		left := &symbols[at]
 		if left.id != m.left || left.next == end || symbols[left.next].id != m.right {
-			continue // an earlier merge took one of the two
+			continue // An earlier merge took one of the two.
 		}
 		right := &symbols[left.next]
 		left.id = m.result
@@ -232,7 +232,7 @@ func (b *bpe) characters(word []byte) iter.Seq[int32] {
 				pendingUnk = false
 			} else if !slices.ContainsFunc(char, lacksFallback) {
 				for _, c := range char {
-					add(b.fallback[c]) // ahead of a pending unknown token, as in the reference
+					add(b.fallback[c]) // It goes ahead of a pending unknown token, as in the reference.
 				}
 			} else if b.unk != noToken {
 				if pendingUnk && !b.fuseUnk {

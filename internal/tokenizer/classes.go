@@ -10,11 +10,11 @@ import (
 // keep only the vocabulary, merges and post-processor of tokenizer.json, and
 // build the rest their own way.
 type class struct {
-	defaults      map[string]string // named tokens that the config may leave out
+	defaults      map[string]string // The config may leave out these named tokens.
 	rebuild       func(*spec, config)
-	resetsSpecial bool // special tokens lose lstrip, rstrip and their other options
-	readsLines    bool // vocab.txt will do for tokenizer.json
-	typed         bool // it gives the model token types
+	resetsSpecial bool // Special tokens lose lstrip, rstrip and their other options.
+	readsLines    bool // A vocab.txt will do for tokenizer.json.
+	typed         bool // The model is given token types.
 }
 
 const (
@@ -157,7 +157,7 @@ func rebuildLlama(s *spec, c config) {
 func rebuildGemma(s *spec, _ config) {
 	s.model = modelOptions{Type: s.model.Type, ByteFallback: true, FuseUnk: true, UnkToken: new(s.named["unk_token"])}
 	s.normalizer = replacing(" ", spaceMark)
-	s.preTokenizer = nil // the class splits at spaces, and the normalizer leaves none
+	s.preTokenizer = nil // The class splits at spaces, and the normalizer leaves none.
 	s.decoder = byteFallbackDecoder()
 }
 

@@ -118,7 +118,7 @@ func (s *spec) configure(files fs.FS) error {
 
 	name := s.className(cmp.Or(c.Class, model.Class), model.Type)
 	class, ok := classes[name]
-	if s.census.format == lines && !class.readsLines {
+	if s.counts.format == lines && !class.readsLines {
 		return fmt.Errorf("%s: %w, and tokenizer_class %q is not read from %s",
 			fileName, fs.ErrNotExist, name, linesName)
 	}
@@ -176,14 +176,14 @@ func (c *config) unheeded(modelType string, named map[string]string) string {
 		}
 	}
 	switch {
-	case len(c.Versions) > 0: // one of them is read in place of tokenizer.json
+	case len(c.Versions) > 0: // One of them is read in place of tokenizer.json.
 		return "fast_tokenizer_files"
 	case len(c.Positional) > 0:
 		return "init_inputs"
 	case !slices.Contains([]string{"", "left", "right"}, c.TruncationSide):
 		return "truncation_side"
 	case (modelType == "mistral" || modelType == "mixtral") && strings.Contains(string(c.OwnCode), "["):
-		return "auto_map" // with it, these two no longer have the generic class
+		return "auto_map" // With it, these two no longer have the generic class.
 	}
 	return ""
 }
@@ -213,7 +213,7 @@ func (s *spec) readSpecial(fields map[string]json.RawMessage, defaults map[strin
 	_ = json.Unmarshal(fields["extra_special_tokens"], &extra)
 	_ = json.Unmarshal(fields["extra_special_tokens"], &extraNamed)
 	if len(extra)+len(extraNamed) == 0 {
-		_ = json.Unmarshal(fields["additional_special_tokens"], &extra) // often null or absent
+		_ = json.Unmarshal(fields["additional_special_tokens"], &extra) // It is often null or absent.
 	}
 	names := slices.Clone(standardNames)
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
@@ -229,7 +229,7 @@ func (s *spec) readSpecial(fields map[string]json.RawMessage, defaults map[strin
 		a := addedToken{Content: defaults[name]}
 		for _, from := range []map[string]json.RawMessage{fields, extraNamed} {
 			if value, ok := from[name]; ok && json.Unmarshal(value, &a) != nil {
-				a = addedToken{} // a switch such as add_bos_token, not a token
+				a = addedToken{} // This is a switch such as add_bos_token, not a token.
 			}
 		}
 		if a.Content != "" {

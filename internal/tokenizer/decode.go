@@ -16,13 +16,13 @@ type decoder struct {
 	byteLevel    bool
 	byteFallback bool
 	spaceMark    []byte
-	strip        int  // how many leading spaces go
-	stripFirst   bool // no space is made for the first token
+	strip        int  // This many leading spaces are removed.
+	stripFirst   bool // No space is made for the first token.
 
-	wordPiece  bool // a space goes before each token that lacks the prefix
-	prefix     []byte
-	tidyTokens bool // one by one
-	tidyText   bool // as a whole
+	wordPiece     bool // A space goes before each token that lacks the prefix.
+	prefix        []byte
+	cleanUpTokens bool // Spaces are cleaned up in each token.
+	cleanUpText   bool // Spaces are cleaned up in the whole text.
 }
 
 func newDecoder(root *component) (decoder, error) {
@@ -48,11 +48,11 @@ func newDecoder(root *component) (decoder, error) {
 			}
 		case name == "WordPiece":
 			d = decoder{
-				wordPiece:  true,
-				prefix:     []byte(c.Prefix),
-				tidyTokens: on(c.Cleanup),
-				strip:      1,
-				stripFirst: true,
+				wordPiece:     true,
+				prefix:        []byte(c.Prefix),
+				cleanUpTokens: on(c.Cleanup),
+				strip:         1,
+				stripFirst:    true,
 			}
 		default:
 			return d, unsupported("decoder", name)
@@ -102,7 +102,7 @@ func (d *decoder) appendBytes(dst, token []byte) []byte {
 		if !continues && token != nil {
 			dst = append(dst, ' ')
 		}
-		return d.tidyToken(append(dst, rest...), from)
+		return d.cleanUpToken(append(dst, rest...), from)
 	}
 	if c, ok := d.fallbackByte(token); ok {
 		return append(dst, c)
@@ -121,29 +121,29 @@ func (d *decoder) appendBytes(dst, token []byte) []byte {
 // firstBytes spells the first token of a text, for a decoder with stripFirst.
 func (d *decoder) firstBytes(token []byte) []byte {
 	if d.wordPiece {
-		return d.tidyToken(bytes.Clone(token), 0)
+		return d.cleanUpToken(bytes.Clone(token), 0)
 	}
 	return bytes.ReplaceAll(token, d.spaceMark, nil)
 }
 
 // The reference's replacements, in its order. None makes a text longer.
 var (
-	textTidying = [][2]string{
+	textCleanUps = [][2]string{
 		{" .", "."}, {" ?", "?"}, {" !", "!"}, {" ,", ","}, {" ' ", "'"},
 		{" n't", "n't"}, {" 'm", "'m"}, {" 's", "'s"}, {" 've", "'ve"}, {" 're", "'re"},
 	}
-	tokenTidying = slices.Concat(textTidying[:7], [][2]string{{" do not", " don't"}}, textTidying[7:])
+	tokenCleanUps = slices.Concat(textCleanUps[:7], [][2]string{{" do not", " don't"}}, textCleanUps[7:])
 )
 
-func (d *decoder) tidyToken(text []byte, from int) []byte {
-	if !d.tidyTokens {
+func (d *decoder) cleanUpToken(text []byte, from int) []byte {
+	if !d.cleanUpTokens {
 		return text
 	}
-	return text[:from+len(tidy(text[from:], tokenTidying))]
+	return text[:from+len(cleanUpSpaces(text[from:], tokenCleanUps))]
 }
 
-// tidy works in place.
-func tidy(text []byte, replacements [][2]string) []byte {
+// cleanUpSpaces works in place.
+func cleanUpSpaces(text []byte, replacements [][2]string) []byte {
 	for _, r := range replacements {
 		out := text[:0]
 		for found := true; found; {
@@ -194,7 +194,7 @@ func (t *Tokenizer) Text(raw []byte, continuation bool) string {
 	case utf8.Valid(raw):
 		return string(raw)
 	case t.decoder.byteFallback:
-		return string(bytes.Runes(raw)) // one U+FFFD per byte
+		return string(bytes.Runes(raw)) // This gives one U+FFFD per byte.
 	}
 	// One U+FFFD per broken character. This decoder replaces and never fails.
 	text, _ := unicode.UTF8.NewDecoder().Bytes(raw)
@@ -233,8 +233,18 @@ func (t *Tokenizer) Decode(ids []int32) string {
 		}
 	}
 	endRun()
-	if t.decoder.tidyText {
-		raw = tidy(raw, textTidying)
+	if t.decoder.cleanUpText {
+		raw = cleanUpSpaces(raw, textCleanUps)
 	}
 	return t.Text(raw, t.decoder.stripFirst)
+}
+
+// AppendWithSpecial is [Tokenizer.AppendToken], but it spells a special token too.
+func (t *Tokenizer) AppendWithSpecial(dst []byte, id int32) []byte {
+	if id >= 0 && t.added.special.has(id) {
+		if p := t.added.byID(id); p != nil {
+			return append(dst, p.token.Content...)
+		}
+	}
+	return t.AppendToken(dst, id)
 }

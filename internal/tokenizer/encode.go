@@ -18,21 +18,21 @@ const maxTextBytes = math.MaxInt32 / 8
 
 // workspace is the state of one call of Encode.
 type workspace struct {
-	t      *Tokenizer
-	ids    []int32
-	stopAt int
-	most   int       // that ids may grow to
-	guard  int       // how many more words to encode after reaching stopAt
-	barred idSet     // ids that the model must not build from smaller pieces
-	levels []scratch // one per pre-tokenizer
-	err    error
+	t         *Tokenizer
+	ids       []int32
+	stopAt    int
+	most      int       // The ids may grow to this length.
+	lookahead int       // This many more words are encoded after reaching stopAt.
+	barred    idSet     // The model must not build these ids from smaller pieces.
+	levels    []scratch // Each pre-tokenizer has one.
+	err       error
 
-	characters []int32 // BPE
+	characters []int32 // BPE uses this and the next three.
 	overlap    int32
 	symbols    []symbol
 	queue      minHeap
-	key        []byte // WordPiece
-	paths      []path // Unigram
+	key        []byte // WordPiece uses this.
+	paths      []path // Unigram uses this.
 }
 
 // Encode appends the ids of text to dst, without the [Tokenizer.Affixes].
@@ -60,10 +60,11 @@ func (t *Tokenizer) Encode(dst []int32, text string, plain []Span, stopAt int) (
 	// No caller can tell from its size that such a tokenizer's text is too long, so
 	// it is read in growing parts. The ids of a part stand if enough words follow them.
 	if stopAt > 0 && t.reach == unlimited {
-		const usualBytes = 8 // per token, with room to spare
+		const usualBytes = 8 // A token takes fewer bytes than this, as a rule.
 		horizon := t.Horizon(stopAt)
-		for size := usualBytes * (min(stopAt, maxTextBytes) + t.guard); size < len(text); size = min(4*size, horizon) {
-			w.guard = t.guard
+		firstSize := usualBytes * (min(stopAt, maxTextBytes) + t.lookahead)
+		for size := firstSize; size < len(text); size = min(4*size, horizon) {
+			w.lookahead = t.lookahead
 			if !w.encode(head(text, size), plain) {
 				return w.ids[:min(len(w.ids), max(stopAt, len(dst)))], w.err
 			}
@@ -72,7 +73,7 @@ func (t *Tokenizer) Encode(dst []int32, text string, plain []Span, stopAt int) (
 					"and the rest is not read", size>>10)
 			}
 			w.ids = w.ids[:len(dst)]
-			w.guard = 0
+			w.lookahead = 0
 		}
 	}
 	w.encode(text, plain)
@@ -114,7 +115,7 @@ func (w *workspace) encodePiece(raw []byte, from, to int, plain []Span) bool {
 		return false
 	}
 	text := t.normalize(raw[from:to])
-	var moved []Span // plain, as offsets in text; few texts need it
+	var moved []Span // These are the plain spans as offsets in text. Few texts need them.
 	allowed := func(id int32, start, end int) bool {
 		if !t.control.has(id) {
 			return true
@@ -159,7 +160,7 @@ func (w *workspace) more() bool {
 		return false
 	}
 	if len(w.ids) >= w.stopAt {
-		w.guard--
+		w.lookahead--
 	}
-	return w.guard >= 0
+	return w.lookahead >= 0
 }

@@ -18,16 +18,16 @@ const linesName = "vocab.txt"
 type format int
 
 const (
-	idObject   format = iota // tokenizer.json: from tokens to ids
-	scoredList               // tokenizer.json: [token, score] in order of id
-	lines                    // vocab.txt: a token on each, in order of id
+	idObject   format = iota // An object in tokenizer.json maps tokens to ids.
+	scoredList               // A list in tokenizer.json has [token, score] in order of id.
+	lines                    // Each line of vocab.txt is a token, in order of id.
 )
 
 // An entry is one token of a vocabulary. Its bytes last until the next is read.
 type entry struct {
 	token []byte
 	id    int32
-	score []byte // as written, in a scoredList
+	score []byte // In a scoredList, this is the score as it is written.
 }
 
 // scanVocab makes one pass over the vocabulary.
@@ -115,7 +115,7 @@ func parseScore(number []byte, exact bool) (float64, error) {
 	inFraction := false
 	for i, c := range number {
 		if c == 'e' || c == 'E' {
-			exponent, _ := strconv.ParseInt(string(number[i+1:]), 10, 16) // saturates
+			exponent, _ := strconv.ParseInt(string(number[i+1:]), 10, 16) // A number that is too large saturates.
 			places -= int(exponent)
 			break
 		}

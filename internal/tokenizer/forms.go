@@ -16,8 +16,8 @@ var normalizable = rangetable.Assigned("9.0.0")
 
 type classedRune struct {
 	r     rune
-	class uint8 // canonical combining class
-	joins bool  // may compose with an earlier character
+	class uint8 // This is its canonical combining class.
+	joins bool  // It may compose with an earlier character.
 }
 
 // A form is one of Unicode's normal forms. It takes only the data from package
@@ -118,7 +118,8 @@ func (f form) decompose(text []byte) []classedRune {
 func isInert(text []byte) bool {
 	p := norm.NFKC.Properties(text)
 	r, _ := utf8.DecodeRune(text)
-	return p.BoundaryBefore() && p.Decomposition() == nil && !syllables.has(r) // those come apart by arithmetic
+	// Hangul syllables come apart by arithmetic.
+	return p.BoundaryBefore() && p.Decomposition() == nil && !syllables.has(r)
 }
 
 func compose(starter, next rune) (rune, bool) {

@@ -40,7 +40,7 @@ func graphemeBreak(text []byte, at int) bool {
 		base, linked := baseOf(text[:at], isMark)
 		return !linked || !consonants.has(base)
 	case jamoVowel.has(right):
-		const endings = 28 // of a syllable, the first being none
+		const endings = 28 // A syllable has one of this many endings, the first being none.
 		openSyllable := syllables.has(left) && (left-syllables[0])%endings == 0
 		return !jamoLeading.has(left) && !jamoVowel.has(left) && !openSyllable
 	case jamoTrailing.has(right):

@@ -7,24 +7,24 @@ import (
 
 // Limits on a tokenizer's files, whose own sizes the loader bounds.
 const (
-	maxIDs        = 1 << 22 // sixteen times the largest vocabulary in common use
+	maxIDs        = 1 << 22 // This is sixteen times the largest vocabulary in common use.
 	maxMerges     = 1 << 23
 	maxTokenBytes = 1<<16 - 1
 	maxVocabBytes = 1 << 28
-	maxPieceBytes = 1 << 10 // in a Unigram token: a text is compared with it at every position
-	maxWordChars  = 1 << 10 // that WordPiece may be asked to cut up
+	maxPieceBytes = 1 << 10 // A text is compared with a Unigram token at every position.
+	maxWordChars  = 1 << 10 // WordPiece may be asked to cut up a word this long.
 
-	maxMembers         = 64       // of tokenizer.json, and of its model
-	maxValueBytes      = 32 << 20 // in a member other than the vocabulary and merges
-	maxValues          = 1 << 21  // in a config or the added tokens, of which speech models have 65,536
+	maxMembers         = 64       // This bounds the members of tokenizer.json, and of its model.
+	maxValueBytes      = 32 << 20 // This bounds a member other than the vocabulary and merges.
+	maxValues          = 1 << 21  // This bounds a config or the added tokens, of which speech models have 65,536.
 	maxComponentValues = 1 << 14
 
-	maxAddedBytes    = 1 << 10 // in a token: a text is compared with it at every position
+	maxAddedBytes    = 1 << 10 // A text is compared with an added token at every position.
 	maxAllAddedBytes = 8 << 20
-	maxNamed         = 1 << 10 // each is a variable of the chat template
+	maxNamed         = 1 << 10 // Each named token is a variable of the chat template.
 	maxAffixes       = 256
-	maxSteps         = 32 // in the normalizer, and in the pre-tokenizer
-	maxGrowth        = 64 // of a text in each of those two
+	maxSteps         = 32 // This bounds the normalizer, and the pre-tokenizer.
+	maxGrowth        = 64 // Each of those two may make a text this many times as long.
 )
 
 // checkValues refuses JSON that may hold more than most values. It counts the
@@ -73,7 +73,7 @@ func (c *component) growth() float64 {
 	case "Lowercase":
 		return 1.5
 	case "Precompiled":
-		m, _ := splitCharsmap(c.Charsmap) // one that is damaged is refused later
+		m, _ := splitCharsmap(c.Charsmap) // One that is damaged is refused later.
 		return float64(max(1, m.longestText()))
 	case "Prepend":
 		return float64(1 + len(c.Prepend))
@@ -82,7 +82,7 @@ func (c *component) growth() float64 {
 		return max(1, float64(len(c.Content))/float64(least))
 	case "Metaspace":
 		return float64(1 + len(c.Replacement))
-	case "ByteLevel": // a space in front, and two bytes for each
+	case "ByteLevel": // It puts a space in front, and makes two bytes of each.
 		return 4
 	}
 	return 1

@@ -40,7 +40,8 @@ func TestLimits(t *testing.T) {
 			want: "8 KiB",
 		},
 		{
-			member: `"post_processor":{"type":"TemplateProcessing","single":` + list(`{"SpecialToken":{"id":"a"}}`, 20) +
+			member: `"post_processor":{"type":"TemplateProcessing","single":` +
+				list(`{"SpecialToken":{"id":"a"}}`, 20) +
 				`,"special_tokens":{"a":{"ids":` + list("1", 20) + "}}}",
 			want: "more than 256 tokens",
 		},

@@ -9,7 +9,7 @@ import (
 // memory for a text in proportion to it, and only a long text of little else passes them.
 const (
 	maxTextGrowth = 3
-	spare         = 64 << 10 // bytes, or tokens
+	spare         = 64 << 10 // This is counted in bytes, or in tokens.
 )
 
 var errTextGrows = errors.New("once normalized, the text is over three times as long " +
@@ -18,10 +18,10 @@ var errTextGrows = errors.New("once normalized, the text is over three times as 
 // Heap bounds what Encode takes to read so many bytes of a text, apart from the ids.
 func (t *Tokenizer) Heap(size int) int64 {
 	const (
-		perNormalized = 4  // the input and output of a step, as it grows, or the characters that a form sorts
-		perRune       = 4  // that a pattern is matched against
-		perPath       = 16 // in a Unigram word that has no place where every spelling breaks
-		perCharacter  = 32 // in a window of BPE
+		perNormalized = 4  // These hold the input and growing output of a step, or the characters that a form sorts.
+		perRune       = 4  // A pattern is matched against runes.
+		perPath       = 16 // Unigram has a path for each byte of a word with no place where every spelling breaks.
+		perCharacter  = 32 // BPE takes this for each character in a window.
 	)
 	bytes := 0
 	if len(t.normalizers) > 0 {
@@ -29,11 +29,11 @@ func (t *Tokenizer) Heap(size int) int64 {
 	}
 	for _, s := range t.splitters {
 		switch s := s.(type) {
-		case *cutter:
+		case *regexSplitter:
 			bytes += perRune
-		case byteSpeller:
+		case byteLevelSplitter:
 			bytes += 2
-		case spaceMarker:
+		case metaspaceSplitter:
 			bytes += len(s.mark)
 		}
 	}

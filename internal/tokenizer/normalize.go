@@ -13,12 +13,12 @@ import (
 type normalizer struct {
 	rewriter
 	kind   string
-	growth float64 // the most bytes that it makes of one
+	growth float64 // It makes at most this many bytes of one.
 }
 
 type rewriter struct {
-	apply  func(text []byte) []byte // leaves text as it is, and may return it
-	shrink int                      // the result is at least len(text)/shrink long, unless this is unlimited
+	apply  func(text []byte) []byte // It leaves text as it is, and may return it.
+	shrink int                      // The result is at least len(text)/shrink long, unless this is unlimited.
 }
 
 func newNormalizers(root *component) (steps []normalizer, err error) {

@@ -10,7 +10,7 @@ import (
 type frame []framePiece
 
 type framePiece struct {
-	text   string // "A", "B", or empty for ids
+	text   string // It is "A", "B", or empty for a piece of ids.
 	ids    []int32
 	typeID int
 }
@@ -60,7 +60,7 @@ func (t *Tokenizer) setFrames(post *component) error {
 	for _, c := range post.flatten() {
 		var single frame
 		switch c.Type {
-		case "ByteLevel": // moves offsets, never ids
+		case "ByteLevel": // It moves offsets, and never ids.
 			continue
 		case "RobertaProcessing", "BertProcessing":
 			cls, _ := c.Cls[0].(string)

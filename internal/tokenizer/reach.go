@@ -25,7 +25,7 @@ func (t *Tokenizer) MinTokens(bytes int) int {
 // tokens. It bounds the memory that a text with next to no tokens can take.
 func (t *Tokenizer) Horizon(tokens int) int {
 	const least, perToken = 256 << 10, 16
-	return least + (min(tokens, maxTextBytes)+t.guard)*min(max(t.reach, perToken), maxTextBytes)
+	return least + (min(tokens, maxTextBytes)+t.lookahead)*min(max(t.reach, perToken), maxTextBytes)
 }
 
 func (t *Tokenizer) measureReach() int {
@@ -34,7 +34,7 @@ func (t *Tokenizer) measureReach() int {
 		return unlimited
 	}
 	width := func(token []byte) int { return len(token) }
-	if is(func(s splitter) bool { _, ok := s.(byteSpeller); return ok }) {
+	if is(func(s splitter) bool { _, ok := s.(byteLevelSplitter); return ok }) {
 		width = utf8.RuneCount
 	}
 	reach := 1
@@ -50,9 +50,9 @@ func (t *Tokenizer) measureReach() int {
 	return reach
 }
 
-// measureGuard bounds how many words, or stretches of one, can change when a text
+// measureLookahead bounds how many words, or stretches of one, can change when a text
 // is cut short: those of a token that the cut goes through, and of the last character.
-func (t *Tokenizer) measureGuard() int {
+func (t *Tokenizer) measureLookahead() int {
 	longest := t.vocab.longest
 	for _, a := range t.added.tokens {
 		longest = max(longest, len(a.Content), len(t.normalize([]byte(a.Content))))

@@ -30,7 +30,7 @@ func TestReadingInPartsChangesNoID(t *testing.T) {
 			"e\u0301\u0301 cafe\u0301",
 			strings.Repeat("a", 101),
 		} {
-			for pad := 8 * (tok.guard - 2); pad < 8*(tok.guard+5); pad++ {
+			for pad := 8 * (tok.lookahead - 2); pad < 8*(tok.lookahead+5); pad++ {
 				text := strings.Repeat(" ", pad) + hazard + strings.Repeat(" the", 40)
 				whole := encode(t, tok, text)
 				for stopAt := 1; stopAt < 4; stopAt++ {

@@ -1,14 +1,10 @@
 package tokenizer
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sluice/sluice/internal/parsecost"
 )
@@ -19,15 +15,15 @@ type spec struct {
 	normalizer, preTokenizer, postProcessor, decoder *component
 
 	model  modelOptions
-	census census
+	counts counts
 	added  []addedToken
 	named  map[string]string
 
 	truncation struct{ Direction string }
 	unheeded   error
 
-	typed   bool // the model is given token types
-	cleanUp bool // decoding tidies the spaces round punctuation
+	typed   bool // The model is given token types.
+	cleanUp bool // Decoding tidies the spaces round punctuation.
 }
 
 type modelOptions struct {
@@ -42,11 +38,11 @@ type modelOptions struct {
 	MaxChars     int     `json:"max_input_chars_per_word"`
 	UnkID        *int32  `json:"unk_id"`
 
-	exactScores bool // Python reads them, not the tokenizers package
+	exactScores bool // Python reads the scores, and not the tokenizers package.
 }
 
-// census lets every table be allocated once, at its final size.
-type census struct {
+// counts lets every table be allocated once, at its final size.
+type counts struct {
 	tokens, ids, bytes, merges int
 	hasMerges                  bool
 	format                     format
@@ -54,7 +50,7 @@ type census struct {
 
 // file returns the name of the file that holds the vocabulary.
 func (s *spec) file() string {
-	if s.census.format == lines {
+	if s.counts.format == lines {
 		return linesName
 	}
 	return fileName
@@ -65,9 +61,9 @@ func (s *spec) modelType() string {
 	switch {
 	case s.model.Type != "":
 		return s.model.Type
-	case s.census.hasMerges:
+	case s.counts.hasMerges:
 		return "BPE"
-	case s.census.format == scoredList:
+	case s.counts.format == scoredList:
 		return "Unigram"
 	}
 	return "WordPiece"
@@ -146,13 +142,13 @@ func readSpec(files fs.FS, parsed *parsecost.Counter) (*spec, error) {
 		return r.SkipValue()
 	})
 	if errors.Is(err, fs.ErrNotExist) {
-		s.census.format = lines
+		s.counts.format = lines
 		if _, errLines := fs.Stat(files, linesName); errors.Is(errLines, fs.ErrNotExist) {
 			return nil, fmt.Errorf("%s: %w", fileName, err)
 		}
-		err = scanLines(files, s.census.count)
+		err = scanLines(files, s.counts.count)
 	}
-	if err == nil && s.census.tokens == 0 {
+	if err == nil && s.counts.tokens == 0 {
 		err = errors.New("there is no vocabulary")
 	}
 	if err != nil {
@@ -165,7 +161,7 @@ func readSpec(files fs.FS, parsed *parsecost.Counter) (*spec, error) {
 }
 
 func (s *spec) readModel(r *reader) error {
-	c := &s.census
+	c := &s.counts
 	return r.object(func(key string) error {
 		switch key {
 		case "vocab":
@@ -195,7 +191,7 @@ func (s *spec) readModel(r *reader) error {
 	})
 }
 
-func (c *census) count(e entry) error {
+func (c *counts) count(e entry) error {
 	c.tokens++
 	c.ids = max(c.ids, int(e.id)+1)
 	c.bytes += len(e.token)
@@ -206,122 +202,4 @@ func (c *census) count(e entry) error {
 		return fmt.Errorf("more than %d tokens or %d bytes", maxIDs, maxVocabBytes)
 	}
 	return nil
-}
-
-// reader walks tokenizer.json without holding it or allocating per entry.
-type reader struct {
-	*jsontext.Decoder
-	file io.Reader
-	read int64
-
-	parsed   *parsecost.Counter
-	mostHeld int64 // The decoder's buffer has had this many bytes at once.
-}
-
-// Read feeds the decoder, which holds each string or value that it is asked for whole.
-func (r *reader) Read(p []byte) (int, error) {
-	held := r.read - r.InputOffset()
-	if err := r.parsed.Take(parsecost.Text(max(held-r.mostHeld, 0))); err != nil {
-		return 0, err
-	}
-	r.mostHeld = max(r.mostHeld, held)
-	room := maxValueBytes - held
-	if room <= 0 {
-		return 0, fmt.Errorf("a value is over the limit of %d MiB", maxValueBytes>>20)
-	}
-	n, err := r.file.Read(p[:min(int64(len(p)), room)])
-	r.read += int64(n)
-	return n, err
-}
-
-// scan makes one pass over tokenizer.json. member must consume each value.
-func scan(files fs.FS, parsed *parsecost.Counter, member func(r *reader, key string) error) error {
-	f, err := files.Open(fileName)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = f.Close() }()
-	// To reject duplicate names, the decoder would keep a copy of the vocabulary.
-	r := &reader{file: f, parsed: parsed}
-	r.Decoder = jsontext.NewDecoder(r, jsontext.AllowDuplicateNames(true))
-	return r.object(func(key string) error { return member(r, key) })
-}
-
-// scanModel makes one pass to read one member of the model.
-func scanModel(files fs.FS, name string, read func(*reader) error) error {
-	done := errors.New("done")
-	err := scan(files, nil, func(r *reader, key string) error {
-		if key != "model" {
-			return r.SkipValue()
-		}
-		return r.object(func(key string) error {
-			if key != name {
-				return r.SkipValue()
-			}
-			if err := read(r); err != nil {
-				return err
-			}
-			return done
-		})
-	})
-	if errors.Is(err, done) {
-		return nil
-	}
-	return err
-}
-
-// each calls element until the object or array that opens next is used up.
-func (r *reader) each(open jsontext.Kind, element func() error) error {
-	token, err := r.ReadToken()
-	if err != nil {
-		return err
-	}
-	if token.Kind() != open {
-		return fmt.Errorf("found %v before byte %d, want %v", token.Kind(), r.InputOffset(), open)
-	}
-	for next := r.PeekKind(); next != ']' && next != '}'; next = r.PeekKind() {
-		if err := element(); err != nil {
-			return err
-		}
-	}
-	_, err = r.ReadToken()
-	return err
-}
-
-func (r *reader) object(member func(key string) error) error {
-	members := 0
-	return r.each('{', func() error {
-		members++
-		if members > maxMembers {
-			return fmt.Errorf("more than %d members", maxMembers)
-		}
-		key, err := r.appendString(nil)
-		if err != nil {
-			return err
-		}
-		if err := member(string(key)); err != nil {
-			return fmt.Errorf("%.40s: %w", key, err)
-		}
-		return nil
-	})
-}
-
-func (r *reader) appendString(dst []byte) ([]byte, error) {
-	value, err := r.ReadValue()
-	if err != nil {
-		return dst, err
-	}
-	return jsontext.AppendUnquote(dst, value)
-}
-
-func (r *reader) unmarshal(target any, most int) error {
-	value, err := r.ReadValue()
-	if err == nil {
-		// Its bytes were counted as they were read.
-		err = cmp.Or(checkValues(value, most), r.parsed.Take(parsecost.JSON(value)-parsecost.Text(int64(len(value)))))
-	}
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(value, target)
 }

@@ -28,7 +28,7 @@ const gpt2Pattern = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]
 
 func newSplitters(root *component) (steps []splitter, err error) {
 	cut := func(pattern, behavior string, invert bool) {
-		c, cutErr := newCutter(pattern, behavior, invert)
+		c, cutErr := newRegexSplitter(pattern, behavior, invert)
 		steps = append(steps, c)
 		err = cmp.Or(err, cutErr)
 	}
@@ -36,12 +36,12 @@ func newSplitters(root *component) (steps []splitter, err error) {
 		switch c.Type {
 		case "ByteLevel":
 			if on(c.AddPrefixSpace) {
-				steps = append(steps, spaceMarker{[]byte(" "), "always", false})
+				steps = append(steps, metaspaceSplitter{[]byte(" "), "always", false})
 			}
 			if on(c.UseRegex) {
 				cut(gpt2Pattern, "Isolated", false)
 			}
-			steps = append(steps, byteSpeller{})
+			steps = append(steps, byteLevelSplitter{})
 		case "Metaspace":
 			scheme := c.prependScheme()
 			knownScheme := scheme == "always" || scheme == "first" || scheme == "never"
@@ -49,7 +49,7 @@ func newSplitters(root *component) (steps []splitter, err error) {
 				return nil, fmt.Errorf("pre-tokenizer Metaspace: replacement %q with prepend_scheme %q is not valid",
 					c.Replacement, scheme)
 			}
-			steps = append(steps, spaceMarker{[]byte(c.Replacement), scheme, on(c.Split)})
+			steps = append(steps, metaspaceSplitter{[]byte(c.Replacement), scheme, on(c.Split)})
 		case "BertPreTokenizer", "WhitespaceSplit":
 			steps = append(steps, wordSplitter{punctuation: c.Type == "BertPreTokenizer"})
 		case "Digits":
@@ -87,14 +87,14 @@ var (
 	escaped      = strings.NewReplacer(`\\`, "_", `\[`, "_", `\]`, "_")
 )
 
-// spaceMarker writes each space as mark, and may put one in front.
-type spaceMarker struct {
+// metaspaceSplitter writes each space as mark, and may put one in front.
+type metaspaceSplitter struct {
 	mark    []byte
-	prepend string // "always", "first" or "never"
-	cuts    bool   // each mark starts a word
+	prepend string // It is "always", "first" or "never".
+	cuts    bool   // Each mark starts a word.
 }
 
-func (s spaceMarker) split(w *workspace, level int, text []byte, first bool) bool {
+func (s metaspaceSplitter) split(w *workspace, level int, text []byte, first bool) bool {
 	marks := 1 + bytes.Count(text, []byte(" "))
 	out := slices.Grow(w.levels[level].bytes[:0], len(text)+1+marks*(len(s.mark)-1))
 	if (s.prepend == "always" || s.prepend == "first" && first) && text[0] != ' ' && !bytes.HasPrefix(text, s.mark) {
@@ -140,9 +140,9 @@ var byteToRune, runeToByte = func() (to [256]rune, from [256 + 68]int16) {
 	return to, from
 }()
 
-type byteSpeller struct{}
+type byteLevelSplitter struct{}
 
-func (byteSpeller) split(w *workspace, level int, text []byte, first bool) bool {
+func (byteLevelSplitter) split(w *workspace, level int, text []byte, first bool) bool {
 	out := slices.Grow(w.levels[level].bytes[:0], 2*len(text))
 	for _, c := range text {
 		out = utf8.AppendRune(out, byteToRune[c])
@@ -151,8 +151,8 @@ func (byteSpeller) split(w *workspace, level int, text []byte, first bool) bool 
 	return w.word(level+1, out, first)
 }
 
-// cutter sees text as matches of a pattern and the gaps between them.
-type cutter struct {
+// regexSplitter sees text as matches of a pattern and the gaps between them.
+type regexSplitter struct {
 	pattern        *regexp2.Regexp
 	joins          func(leftMatched, rightMatched bool) bool
 	invert, remove bool
@@ -166,7 +166,7 @@ var behaviors = map[string]func(left, right bool) bool{
 	"Contiguous":         func(left, right bool) bool { return left == right },
 }
 
-func newCutter(pattern, behavior string, invert bool) (*cutter, error) {
+func newRegexSplitter(pattern, behavior string, invert bool) (*regexSplitter, error) {
 	joins, ok := behaviors[behavior]
 	if !ok {
 		return nil, unsupported("Split behavior", behavior)
@@ -178,10 +178,10 @@ func newCutter(pattern, behavior string, invert bool) (*cutter, error) {
 	if err != nil {
 		return nil, fmt.Errorf("pre-tokenizer pattern: %w", err)
 	}
-	return &cutter{re, joins, invert, behavior == "Removed"}, nil
+	return &regexSplitter{re, joins, invert, behavior == "Removed"}, nil
 }
 
-func (c *cutter) split(w *workspace, level int, text []byte, first bool) bool {
+func (c *regexSplitter) split(w *workspace, level int, text []byte, first bool) bool {
 	runes := w.levels[level].runes[:0]
 	if cap(runes) < len(text) {
 		runes = make([]rune, 0, utf8.RuneCount(text))
@@ -194,9 +194,9 @@ func (c *cutter) split(w *workspace, level int, text []byte, first bool) bool {
 	w.levels[level].runes = runes
 
 	var (
-		start, end int // the bytes of the piece being gathered
+		start, end int // These bound the bytes of the piece being gathered.
 		endRune    int
-		matched    bool // whether it ends in a match
+		matched    bool // The piece ends in a match.
 		going      = true
 	)
 	flush := func() {

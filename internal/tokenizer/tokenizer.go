@@ -31,16 +31,16 @@ type Tokenizer struct {
 	vocab       *vocab
 	decoder     decoder
 
-	prefix, suffix []int32           // what the post-processor puts round a text
-	pair           frame             // and what it makes of two
-	pairErr        error             // why it cannot
-	typed          bool              // the model is given token types
-	named          map[string]string // "bos_token" and its kin
-	control        idSet             // the ids that plain text must not produce
-	reach          int               // the most bytes of input that one token stands for, or unlimited
-	guard          int               // how many words from its end a text's tokens are safe from what follows
-	side           string            // the end of a text that loses tokens when it is cut
-	unheeded       error             // see [Tokenizer.Unheeded]
+	prefix, suffix []int32           // The post-processor puts these round a text.
+	pair           frame             // The post-processor makes this of two texts.
+	pairErr        error             // This says why two texts cannot be joined.
+	typed          bool              // The model is given token types.
+	named          map[string]string // It maps names such as "bos_token" to their text.
+	control        idSet             // Plain text must not produce these ids.
+	reach          int               // One token stands for at most this many bytes, or it is unlimited.
+	lookahead      int               // What follows a text cannot change its tokens this many words back.
+	side           string            // This end of a text loses tokens when it is cut.
+	unheeded       error             // See [Tokenizer.Unheeded].
 }
 
 // A model cuts one word into tokens. It is the one part that BPE, WordPiece and
@@ -89,14 +89,14 @@ func build(files fs.FS, s *spec) (t *Tokenizer, err error) {
 	if err != nil {
 		return nil, err
 	}
-	t.decoder.tidyText = s.cleanUp && s.modelType() != "BPE"
+	t.decoder.cleanUpText = s.cleanUp && s.modelType() != "BPE"
 	t.addTokens(s.added)
 	t.control = t.added.special
 	if err := t.setFrames(s.postProcessor); err != nil {
 		return nil, err
 	}
 	t.reach = t.measureReach()
-	t.guard = t.measureGuard()
+	t.lookahead = t.measureLookahead()
 	return t, nil
 }
 
@@ -122,9 +122,9 @@ func unsupported(what, name string) error {
 // nil, what reading tokenizer.json takes besides. Its other errors are those of Load.
 func Footprint(files fs.FS, parsed *parsecost.Counter) (int64, error) {
 	const (
-		perAdded  = 256      // the token, its pattern, and their slices' spare capacity
-		perRegexp = 96 << 10 // a compiled pattern
-		fixed     = 96 << 10 // small structures, and large tables rounded up to whole pages
+		perAdded  = 256      // This holds the token, its pattern, and their slices' spare capacity.
+		perRegexp = 96 << 10 // This holds a compiled pattern.
+		fixed     = 96 << 10 // This holds small structures, and rounds large tables up to whole pages.
 	)
 	defer parsed.Scope()()
 	s, err := readSpec(files, parsed)
@@ -134,17 +134,17 @@ func Footprint(files fs.FS, parsed *parsecost.Counter) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	n := fixed + vocabFootprint(s.census) + bpeFootprint(s.census)
+	n := fixed + vocabFootprint(s.counts) + bpeFootprint(s.counts)
 	if s.modelType() == "Unigram" {
-		n += unigramFootprint(s.census)
+		n += unigramFootprint(s.counts)
 	}
 	for _, c := range s.normalizer.flatten() {
 		n += int64(cap(c.Charsmap))
 	}
-	n += int64(s.census.ids+len(s.added)) / 2 // the id sets
+	n += int64(s.counts.ids+len(s.added)) / 2 // These bytes hold the id sets.
 	n += perRegexp * int64(len(s.preTokenizer.flatten()))
 	for _, a := range s.added {
-		n += perAdded + 5*int64(len(a.Content)) // as written and as normalized
+		n += perAdded + 5*int64(len(a.Content)) // It is kept as written and as normalized.
 	}
 	for name, content := range s.named {
 		n += perAdded + int64(len(name)+len(content))
@@ -194,12 +194,12 @@ func (t *Tokenizer) WithLowercase() *Tokenizer {
 		return t
 	}
 	c := *t
-	first, _ := newNormalizers(&component{Type: "Lowercase"}) // which is supported
+	first, _ := newNormalizers(&component{Type: "Lowercase"}) // This one is supported.
 	c.normalizers = slices.Concat(first, t.normalizers)
 	c.added = addedTokens{}
 	c.addTokens(t.added.tokens)
 	c.reach = c.measureReach()
-	c.guard = c.measureGuard()
+	c.lookahead = c.measureLookahead()
 	return &c
 }
 

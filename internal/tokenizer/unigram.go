@@ -12,16 +12,16 @@ import (
 // unigram cuts a word into the tokens whose scores have the greatest sum.
 type unigram struct {
 	vocab    *vocab
-	scores   []float64 // by id
-	stems    stems
+	scores   []float64 // They are indexed by id.
+	prefixes prefixFilter
 	unk      int32
 	unkScore float64
 }
 
-func unigramFootprint(c census) int64 { return 8*int64(c.ids) + 8*int64(stemWords(c)) }
+func unigramFootprint(c counts) int64 { return 8*int64(c.ids) + 8*int64(prefixFilterWords(c)) }
 
 func loadUnigram(files fs.FS, s *spec) (model, *vocab, error) {
-	o, c := s.model, s.census
+	o, c := s.model, s.counts
 	switch {
 	case o.ByteFallback:
 		return nil, nil, unsupported("Unigram option", "byte_fallback")
@@ -30,13 +30,13 @@ func loadUnigram(files fs.FS, s *spec) (model, *vocab, error) {
 	case o.UnkID == nil || *o.UnkID < 0 || int(*o.UnkID) >= c.ids:
 		return nil, nil, errors.New("unk_id is not in the vocabulary")
 	}
-	u := &unigram{scores: make([]float64, c.ids), stems: newStems(c), unk: *o.UnkID}
+	u := &unigram{scores: make([]float64, c.ids), prefixes: newPrefixFilter(c), unk: *o.UnkID}
 	var err error
 	u.vocab, err = loadVocab(files, c, func(e entry) (err error) {
 		if len(e.token) > maxPieceBytes {
 			return fmt.Errorf("token %d is longer than %d bytes", e.id, maxPieceBytes)
 		}
-		u.stems.add(e.token)
+		u.prefixes.add(e.token)
 		u.scores[e.id], err = parseScore(e.score, o.exactScores)
 		return err
 	})
@@ -55,8 +55,8 @@ func loadUnigram(files fs.FS, s *spec) (model, *vocab, error) {
 // A path is the best way found so far to spell a word up to some byte.
 type path struct {
 	score  float64
-	id     int32 // of its last token
-	length int32 // of that token; 0 until there is a way
+	id     int32 // This is its last token.
+	length int32 // This is that token's length, or 0 until there is a way.
 }
 
 const longStretch = 4096
@@ -64,7 +64,7 @@ const longStretch = 4096
 // tokenize settles the word stretch by stretch, at the places that no token
 // spans, so that a text without spaces needs no long table and can stop early.
 func (u *unigram) tokenize(w *workspace, word []byte) bool {
-	paths := append(w.paths[:0], path{}) // by byte, from the start of the stretch
+	paths := append(w.paths[:0], path{}) // Each byte has one, from the start of the stretch.
 	offer := func(from, length int, id int32, score float64) {
 		// A table that is this long grows once more, to all that it can need.
 		if len(paths) > longStretch {
@@ -81,13 +81,13 @@ func (u *unigram) tokenize(w *workspace, word []byte) bool {
 	for at := 0; len(word) > 0; {
 		_, size := utf8.DecodeRune(word)
 		known := false
-		hash := u.stems.seed
+		hash := u.prefixes.seed
 		for n, c := range word[:min(len(word), u.vocab.longest)] {
-			hash = u.stems.extend(hash, c)
+			hash = u.prefixes.extend(hash, c)
 			if n+1 < len(word) && !utf8.RuneStart(word[n+1]) {
 				continue
 			}
-			if !u.stems.has(hash) {
+			if !u.prefixes.has(hash) {
 				break
 			}
 			if id, ok := u.vocab.find(word[:n+1]); ok && !w.barred.has(id) {
@@ -125,31 +125,33 @@ func (u *unigram) appendBest(ids []int32, paths []path, wordStart int) []int32 {
 	return ids[:from+len(slices.CompactFunc(ids[from:], func(a, b int32) bool { return a == u.unk && b == u.unk }))]
 }
 
-// stems is a Bloom filter of the tokens' beginnings. It ends a search as a trie
+// prefixFilter is a Bloom filter of the tokens' beginnings. It ends a search as a trie
 // would, in a small part of the memory.
-type stems struct {
+type prefixFilter struct {
 	bits []uint64
 	seed uint64
 }
 
-func stemWords(c census) int { return c.bytes/32 + 1 }
+func prefixFilterWords(c counts) int { return c.bytes/32 + 1 }
 
-func newStems(c census) stems { return stems{make([]uint64, stemWords(c)), rand.Uint64()} }
+func newPrefixFilter(c counts) prefixFilter {
+	return prefixFilter{make([]uint64, prefixFilterWords(c)), rand.Uint64()}
+}
 
-func (stems) extend(hash uint64, c byte) uint64 {
+func (prefixFilter) extend(hash uint64, c byte) uint64 {
 	return (hash ^ hash>>32 ^ uint64(c)) * 0x9E3779B97F4A7C15
 }
 
-func (s stems) bit(hash uint64) (*uint64, uint64) {
+func (s prefixFilter) bit(hash uint64) (*uint64, uint64) {
 	return &s.bits[(hash>>32)*uint64(len(s.bits))>>32], 1 << (hash >> 26 % 64)
 }
 
-func (s stems) has(hash uint64) bool {
+func (s prefixFilter) has(hash uint64) bool {
 	word, mask := s.bit(hash)
 	return *word&mask != 0
 }
 
-func (s stems) add(token []byte) {
+func (s prefixFilter) add(token []byte) {
 	hash := s.seed
 	for i, c := range token {
 		hash = s.extend(hash, c)

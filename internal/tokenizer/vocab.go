@@ -31,21 +31,21 @@ func (x index) next(slot int) int {
 // pointers per token, so the collector has nothing to walk.
 type vocab struct {
 	arena   []byte
-	start   []uint32 // by id
-	length  []uint16 // by id; 0 for an id that no token has
+	start   []uint32 // It is indexed by id.
+	length  []uint16 // It is indexed by id, and is 0 for an id that no token has.
 	index   index
 	seed    maphash.Seed
-	count   int   // as the reference has it, which numbers added tokens from here
-	empty   int32 // the id of the token with no bytes, or noToken
-	longest int   // of the tokens, in bytes
+	count   int   // This is the reference's count, from which it numbers added tokens.
+	empty   int32 // This is the id of the token with no bytes, or noToken.
+	longest int   // The longest token has this many bytes.
 }
 
-func vocabFootprint(c census) int64 {
+func vocabFootprint(c counts) int64 {
 	return int64(c.bytes) + 6*int64(c.ids) + 4*int64(indexSlots(c.tokens))
 }
 
 // loadVocab also shows each entry to visit, unless that is nil.
-func loadVocab(files fs.FS, c census, visit func(entry) error) (*vocab, error) {
+func loadVocab(files fs.FS, c counts, visit func(entry) error) (*vocab, error) {
 	v := &vocab{
 		arena:  make([]byte, 0, c.bytes),
 		start:  make([]uint32, c.ids),

@@ -10,9 +10,9 @@ import (
 // word that cannot be used up that way is one unknown token.
 type wordPiece struct {
 	vocab    *vocab
-	prefix   string // of the tokens that continue a word
+	prefix   string // The tokens that continue a word begin with this.
 	unk      int32
-	maxChars int // a longer word is unknown
+	maxChars int // A longer word is unknown.
 }
 
 func loadWordPiece(files fs.FS, s *spec) (model, *vocab, error) {
@@ -22,7 +22,7 @@ func loadWordPiece(files fs.FS, s *spec) (model, *vocab, error) {
 			"and a prefix of at most %d bytes",
 			maxWordChars, maxPieceBytes)
 	}
-	v, err := loadVocab(files, s.census, nil)
+	v, err := loadVocab(files, s.counts, nil)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -222,13 +222,13 @@ func (w *Writer) Write(p []byte) (int, error) {
 	n, err := w.File.Write(p)
 	w.dirty += n
 	if err == nil && w.dirty >= mostDirty {
-		err = w.Settle()
+		err = w.Sync()
 	}
 	return n, err
 }
 
-// Settle makes what was written durable and drops it from the page cache.
-func (w *Writer) Settle() error {
+// Sync makes what was written durable and drops it from the page cache.
+func (w *Writer) Sync() error {
 	w.dirty = 0
 	err := w.File.Sync()
 	dropPages(w.File, 0, 0)

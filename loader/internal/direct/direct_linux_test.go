@@ -46,7 +46,7 @@ func TestReadsLeaveNothingInThePageCache(t *testing.T) {
 	w := Writer{File: out}
 	_, err = w.Write(data)
 	check(t, err)
-	check(t, w.Settle())
+	check(t, w.Sync())
 	var system unix.Statfs_t
 	check(t, unix.Statfs(path, &system))
 	onDisk := system.Type != unix.TMPFS_MAGIC && system.Type != unix.OVERLAYFS_SUPER_MAGIC

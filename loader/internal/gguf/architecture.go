@@ -15,10 +15,10 @@ import (
 type architecture struct {
 	name      string
 	modelType string
-	class     string // transformers', which decides how a model with no pooling of its own embeds
-	outer     names  // the tensors outside the layers
-	layer     string // the prefix of a layer's tensors, before its number
-	inner     names  // their names, without .weight or .bias; * is an expert's number
+	class     string // The class in transformers decides how a model with no pooling of its own embeds.
+	outer     names  // These tensors are outside the layers.
+	layer     string // A layer's tensors begin with this, and then its number.
+	inner     names  // These are a layer's tensors, without .weight or .bias. A * is an expert's number.
 	configure func(settings)
 }
 

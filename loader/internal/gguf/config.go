@@ -11,7 +11,7 @@ type object = map[string]any
 // is written with its shortest digits, which are usually the original's.
 type settings struct {
 	*source
-	prefix string // of the architecture's keys
+	prefix string // The architecture's keys begin with this.
 	out    object
 }
 

@@ -89,7 +89,7 @@ type writer struct {
 	buf   []byte
 	yield func([]byte, error) bool
 	err   error
-	items int // in the list that is being written
+	items int // The list that is being written has this many so far.
 }
 
 func (w *writer) check(err error) { w.err = cmp.Or(w.err, err) }

@@ -19,7 +19,7 @@ const Magic = "GGUF"
 
 // File is a single file or one shard. It must stay open while a Model is in use.
 type File struct {
-	Name string // for errors
+	Name string // Errors use this name.
 	Size int64
 	// Section reads length bytes from offset, or those that the file has.
 	Section func(offset, length int64) io.Reader
@@ -30,9 +30,9 @@ type Tensor struct {
 	Name   string
 	Type   string
 	Shape  []int
-	File   int   // which shard
-	Offset int64 // from the start of that file
-	Bytes  int64 // 0 if the type is newer than this package
+	File   int   // This is the index of its shard.
+	Offset int64 // It counts from the start of that file.
+	Bytes  int64 // It is 0 if the type is newer than this package.
 }
 
 // Model is the contents of a set of shards.
@@ -58,7 +58,7 @@ func Open(shards []File, parsed *parsecost.Counter) (*Model, error) {
 
 // source is a model as its files have it.
 type source struct {
-	*metadata // of the first shard; the others have only their number
+	*metadata // This is the first shard's. The others have only their number.
 	shards    []File
 	tensors   []Tensor
 	byName    map[string]int
@@ -75,7 +75,7 @@ func (s *source) addShard(i int) error {
 	}
 	number := get[int64](meta, "split.no", 0)
 	count := get[int64](meta, "split.count", 0)
-	if count == 0 { // as merging shards leaves it
+	if count == 0 { // Merging shards leaves it so.
 		number = 0
 		count = 1
 	}

@@ -25,9 +25,9 @@ import (
 // values. Sizes start with the innermost axis.
 
 const (
-	maxHeader  = 256 << 20 // sixteen times the largest real one
+	maxHeader  = 256 << 20 // This is sixteen times the largest real header.
 	maxKeys    = 1 << 14
-	maxTensors = 1 << 18 // each expert counted
+	maxTensors = 1 << 18 // Each expert is counted.
 	maxName    = 1 << 8
 	maxAxes    = 4
 )

@@ -13,7 +13,7 @@ import (
 // Finding a piece's merges takes the square of its length.
 const (
 	maxPieceBytes    = 1 << 9
-	maxAllPieceBytes = 16 << 20 // eight times Gemma's
+	maxAllPieceBytes = 16 << 20 // This is eight times Gemma's.
 	maxTiedMerges    = 1 << 20
 )
 
@@ -24,7 +24,7 @@ type pieceTable struct {
 	ends   []int32
 	scores []float32
 	seed   maphash.Seed
-	index  []int32 // open addressing; each entry is a piece's number plus one
+	index  []int32 // Each slot of this open-addressed table is a piece's number plus one.
 }
 
 func (p *pieceTable) piece(i int32) []byte { return p.text[p.ends[i]:p.ends[i+1]] }
@@ -66,7 +66,7 @@ func (v *vocabulary) readPieces() (*pieceTable, error) {
 			scores.fail("token %d is over the limit of %d bytes for one piece or %d MiB for all",
 				t.id, maxPieceBytes, maxAllPieceBytes>>20)
 		case t.kind == userDefined:
-			score = 0 // as SentencePiece has it; the converter overwrites it
+			score = 0 // This is SentencePiece's score, which the converter overwrites.
 			informative = informative || normals && score != previous
 			normals = true
 			previous = score
@@ -139,8 +139,8 @@ func (v *vocabulary) writePieceMerges(w *writer) {
 
 type merge struct {
 	piece       int32
-	cut         int16 // in bytes
-	left, right int16 // in characters
+	cut         int16 // The left part has this many bytes.
+	left, right int16 // The parts have this many characters.
 }
 
 func (p *pieceTable) appendMerges(merges []merge, i int32) []merge {

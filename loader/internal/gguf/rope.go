@@ -5,8 +5,8 @@ import "cmp"
 // rope makes rope_parameters from the metadata and the tensors of factors.
 func (c settings) rope() object {
 	p := object{"rope_theta": c.float("rope.freq_base", 10000)}
-	if turned := c.optional("rope.dimension_count", c.headSize()); turned != c.headSize() {
-		p["partial_rotary_factor"] = float64(turned) / float64(c.headSize())
+	if rotary := c.optional("rope.dimension_count", c.headSize()); rotary != c.headSize() {
+		p["partial_rotary_factor"] = float64(rotary) / float64(c.headSize())
 	}
 	factor := cmp.Or(c.float("rope.scaling.factor", 0), c.float("rope.scale_linear", 0), 1)
 	kind := cmp.Or(c.string(c.prefix+"rope.scaling.type"), "linear")

@@ -9,8 +9,8 @@ import (
 // A style is the rules of a tokenizer. GGUF has only a name for them.
 type style struct {
 	normalizer, preTokenizer, decoder object
-	wholeWords                        bool // a word in the vocabulary is not built by merges
-	usualBOS                          bool // for files that do not say
+	wholeWords                        bool // A word in the vocabulary is not built by merges.
+	usualBOS                          bool // A text gets a BOS token unless the file says otherwise.
 	trimsAfter                        func(token) bool
 }
 

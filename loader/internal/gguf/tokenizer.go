@@ -61,7 +61,7 @@ func (v *vocabulary) writeTokenizer(w *writer) {
 func (v *vocabulary) writeConfig(w *writer) {
 	config := object{"tokenizer_class": "PreTrainedTokenizerFast"}
 	for _, name := range tokenNames {
-		config[name] = nil // or a tokenizer class would add its own
+		config[name] = nil // Otherwise a tokenizer class would add its own.
 		if t, ok := v.named[name]; ok {
 			config[name] = string(t.text)
 		}

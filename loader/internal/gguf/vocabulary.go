@@ -39,15 +39,15 @@ func (t token) added() bool { return t.kind == unknown || t.kind == control || t
 type vocabulary struct {
 	file           File
 	tokens, kinds  array
-	merges, scores array // the first for byte-level BPE, the second for SentencePiece
+	merges, scores array // Byte-level BPE has merges, and SentencePiece has scores.
 	template       text
-	pieces         bool // it is SentencePiece
+	pieces         bool // The tokenizer is SentencePiece.
 
 	style
-	named          map[string]token // "bos_token" and its kin
+	named          map[string]token // It maps names such as "bos_token" to their tokens.
 	addBOS, addEOS bool
-	stops          []int64 // for config.json
-	moreEnds       []int64 // for layout.EndTokens
+	stops          []int64 // These go in config.json.
+	moreEnds       []int64 // These go in layout.EndTokens.
 }
 
 // readVocabulary returns nil for a file that has none.
@@ -59,7 +59,7 @@ func readVocabulary(m *metadata, arch string) (*vocabulary, error) {
 	case model == "gpt2":
 		v.merges = m.array(tokenizerKeys+"merges", kindString)
 		v.style = byteLevelStyle(m)
-	case model == "llama" && arch != "qwen2": // whose tokenizer class is always byte-level
+	case model == "llama" && arch != "qwen2": // Qwen2's tokenizer class is always byte-level.
 		v.scores = m.array(tokenizerKeys+"scores", kindFloat32)
 		v.style = pieceStyle(m, arch)
 		v.pieces = true

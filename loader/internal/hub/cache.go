@@ -71,7 +71,7 @@ func (s snapshot) usable(gguf string, weights bool, parsed *parsecost.Counter) e
 		}
 	}
 	// An adapter is found by its presence alone, so a doubt about it would go unnoticed.
-	if _, listed := s.ledger().listed[layout.Adapter]; listed && gguf == "" {
+	if _, listed := s.inventory().listed[layout.Adapter]; listed && gguf == "" {
 		needed = append(needed, layout.Adapter)
 	}
 	if missing := slices.DeleteFunc(needed, s.has); len(missing) > 0 {

@@ -29,8 +29,8 @@ var (
 // remote is what the hub says of a file.
 type remote struct {
 	file, path string
-	hash       string // "" if it does not say
-	size       int64  // -1 if it does not say
+	hash       string // It is "" if the hub does not say.
+	size       int64  // It is -1 if the hub does not say.
 }
 
 func (w *connection) describe(ctx context.Context, s snapshot, file string) (remote, error) {
@@ -123,7 +123,7 @@ func (w *connection) transfer(ctx context.Context, r remote, path string) error 
 		furthest = max(furthest, out.done)
 		return progress, err
 	})
-	return errors.Join(err, out.Settle(), f.Close())
+	return errors.Join(err, out.Sync(), f.Close())
 }
 
 // resume asks once for the rest of a file.
@@ -141,7 +141,7 @@ func (w *connection) resume(ctx context.Context, out *progressWriter) error {
 	}
 	defer res.Body.Close() //nolint:errcheck // only read
 	switch {
-	case res.StatusCode == http.StatusOK: // the whole file, whatever was asked
+	case res.StatusCode == http.StatusOK: // This is the whole file, whatever was asked.
 		out.done, err = out.File.Seek(0, io.SeekStart)
 		if err == nil {
 			err = out.File.Truncate(0)

@@ -35,20 +35,20 @@ func (c *Client) Fetch(ctx context.Context, r Repo, weights bool) (Copy, error) 
 func (w *connection) fetch(ctx context.Context, r Repo, weights bool) (_ Copy, err error) {
 	defer func() { err = w.conceal(err) }()
 	old, known := cached(w.cache, r)
-	lack := fmt.Errorf("it is not in the cache, %s, which holds %s", w.cache, layout.List(w.cachedModels()))
+	unusable := fmt.Errorf("it is not in the cache, %s, which holds %s", w.cache, layout.List(w.cachedModels()))
 	if known {
-		lack = old.usable(r.File, weights, w.Parsed)
+		unusable = old.usable(r.File, weights, w.Parsed)
 	}
-	settled := lack == nil && (r.File != "" || len(old.ledger().unsettled()) == 0)
+	confirmed := unusable == nil && (r.File != "" || len(old.inventory().unconfirmed()) == 0)
 	switch {
-	case settled && (w.offline || r.Revision == old.commit):
+	case confirmed && (w.offline || r.Revision == old.commit):
 		return Copy{Dir: old.path(""), Commit: old.commit}, nil
-	case w.offline && lack == nil:
+	case w.offline && unusable == nil:
 		return old.fallBack(errOffline), nil
 	case w.offline && known:
-		return Copy{}, fmt.Errorf("%w, and %w", errOffline, lack)
+		return Copy{}, fmt.Errorf("%w, and %w", errOffline, unusable)
 	case w.offline:
-		return Copy{}, fmt.Errorf("%w: %w, and %w", layout.ErrNotFound, errOffline, lack)
+		return Copy{}, fmt.Errorf("%w: %w, and %w", layout.ErrNotFound, errOffline, unusable)
 	}
 
 	var commit string
@@ -58,7 +58,7 @@ func (w *connection) fetch(ctx context.Context, r Repo, weights bool) (_ Copy, e
 		commit, files, err = w.list(ctx, r)
 		// A hub that is busy is worth waiting for if the cached copy leaves a doubt. One that is out of reach is not.
 		_, busy := errors.AsType[*statusError](err)
-		if lack == nil && (settled || !busy || len(old.fallBack(err).Unknown) == 0) {
+		if unusable == nil && (confirmed || !busy || len(old.fallBack(err).Unknown) == 0) {
 			final = err
 			return false, nil
 		}
@@ -68,9 +68,9 @@ func (w *connection) fetch(ctx context.Context, r Repo, weights bool) (_ Copy, e
 	switch {
 	case err == nil:
 		return w.update(ctx, r, snapshot{cache: w.cache, repo: r.Name, commit: commit}, files, weights)
-	case lack != nil || ctx.Err() != nil:
+	case unusable != nil || ctx.Err() != nil:
 		return Copy{}, cmp.Or(ctx.Err(), err)
-	case settled:
+	case confirmed:
 		return Copy{Dir: old.path(""), Commit: old.commit}, nil
 	}
 	return old.fallBack(w.conceal(err)), nil

@@ -33,7 +33,7 @@ import (
 // Repo names a model at a branch, tag or commit.
 type Repo struct {
 	Name, Revision string
-	File           string // a GGUF file, if that is the model
+	File           string // It is set if the model is one GGUF file.
 }
 
 var (
@@ -68,9 +68,9 @@ type Client struct {
 	cache         string
 	token         string
 	offline       bool
-	lookupTimeout time.Duration // the longest silence while asking about a model or file
-	stallTimeout  time.Duration // the longest silence in a download
-	backoff       time.Duration // the wait before the first retry
+	lookupTimeout time.Duration // This is the longest silence while asking about a model or file.
+	stallTimeout  time.Duration // This is the longest silence in a download.
+	backoff       time.Duration // This is the wait before the first retry.
 }
 
 // FromEnvironment reads the variables that huggingface_hub reads.
@@ -93,7 +93,7 @@ func FromEnvironment() (*Client, error) {
 	token := cmp.Or(os.Getenv("HF_TOKEN"), os.Getenv("HUGGING_FACE_HUB_TOKEN"))
 	tokenPath := cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token"))
 	if path, err := expand(tokenPath); token == "" && err == nil {
-		saved, _ := os.ReadFile(path) // most people have none
+		saved, _ := os.ReadFile(path) // Most people have none.
 		token = string(saved)
 	}
 	offline := cmp.Or(os.Getenv("HF_HUB_OFFLINE"), os.Getenv("TRANSFORMERS_OFFLINE"))

@@ -16,7 +16,7 @@ func (w *connection) isHub(u *url.URL) bool {
 // would carry them through redirects to subdomains and other ports.
 func (w *connection) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
-	req.Header.Del("Referer") // the last hop's address, with its signature
+	req.Header.Del("Referer") // It has the last hop's address, with its signature.
 	if w.token != "" && w.isHub(req.URL) {
 		req.Header.Set("Authorization", "Bearer "+w.token)
 	}

@@ -9,28 +9,28 @@ import (
 	"github.com/sluice/sluice/internal/layout"
 )
 
-// A ledger is what the cache records of the files that a snapshot does not hold.
+// An inventory is what the cache records of the files that a snapshot does not hold.
 // Each program fetches only what it needs, so most say nothing by being missing.
-type ledger struct {
+type inventory struct {
 	snapshot
 	listed map[string]struct{} // It has all the commit's files, or is nil.
 }
 
-// ledger reads the listing that huggingface_hub's snapshot_download leaves, if there is one.
-func (s snapshot) ledger() ledger {
+// inventory reads the listing that huggingface_hub's snapshot_download leaves, if there is one.
+func (s snapshot) inventory() inventory {
 	var tree struct {
 		Version int `json:"format_version"`
 		Files   map[string]struct{}
 	}
 	err := layout.ReadJSON(layout.Folder(s.join("trees")), s.commit+".json", layout.MaxListValues, &tree)
 	if err != nil || tree.Version != 1 {
-		return ledger{snapshot: s}
+		return inventory{snapshot: s}
 	}
-	return ledger{s, tree.Files}
+	return inventory{s, tree.Files}
 }
 
 // absent reports whether the hub has said that the commit lacks a file.
-func (l ledger) absent(file string) bool {
+func (l inventory) absent(file string) bool {
 	if l.listed != nil {
 		_, listed := l.listed[file]
 		return !listed
@@ -38,8 +38,8 @@ func (l ledger) absent(file string) bool {
 	return exists(l.join(".no_exist", l.commit, file))
 }
 
-// unsettled lists the small files that are neither here nor known to be absent.
-func (l ledger) unsettled() []string {
+// unconfirmed lists the small files that are neither here nor known to be absent.
+func (l inventory) unconfirmed() []string {
 	return slices.DeleteFunc(layout.Companions(l.has(layout.Tokenizer)), func(file string) bool {
 		return l.has(file) || l.absent(file)
 	})
@@ -47,7 +47,7 @@ func (l ledger) unsettled() []string {
 
 // presumedAbsent reports whether the program that filled the cache must have looked for a
 // file. That leaves no mark if it used a mirror, or an older snapshot_download.
-func (l ledger) presumedAbsent(file string) bool {
+func (l inventory) presumedAbsent(file string) bool {
 	switch {
 	case l.listed != nil:
 		return false
@@ -74,9 +74,9 @@ func (l ledger) presumedAbsent(file string) bool {
 
 // fallBack serves the snapshot as it is, since the hub could not be asked for the given reason.
 func (s snapshot) fallBack(reason error) Copy {
-	l := s.ledger()
+	l := s.inventory()
 	unknown := map[string]error{}
-	for _, file := range slices.DeleteFunc(l.unsettled(), l.presumedAbsent) {
+	for _, file := range slices.DeleteFunc(l.unconfirmed(), l.presumedAbsent) {
 		unknown[file] = fmt.Errorf("the model may have this file, but it is not in the cache and the hub "+
 			"could not be asked (%w): run this once where the hub can be reached or, if you know that there "+
 			"is no such file, pass -m %s", reason, s.path(""))

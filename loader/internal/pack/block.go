@@ -20,8 +20,8 @@ func encode(out, block []byte, width int, number int64) []byte {
 
 // Span says where a range of a tensor is stored, and what decoding it yields.
 type Span struct {
-	Start, End int64 // of the blocks, in the file
-	From, To   int64 // in the tensor: the range, widened to whole groups
+	Start, End int64 // These bound the blocks in the file.
+	From, To   int64 // These bound the range in the tensor, widened to whole groups.
 }
 
 // Span locates length bytes, at least one, at offset in the tensor.

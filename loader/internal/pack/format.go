@@ -80,8 +80,8 @@ type Tensor struct {
 	Block int64  `json:"block"`
 
 	blocks *blockTable
-	first  int64 // the number of its first block
-	width  int   // of an element, or 0 if the type is not compressed
+	first  int64 // This is the number of its first block.
+	width  int   // An element has this many bytes. It is 0 if the type is not compressed.
 }
 
 type file struct {
@@ -108,7 +108,7 @@ type header struct {
 
 func (h header) encode() []byte {
 	b := make([]byte, headerSize)
-	_, _ = binary.Encode(b[copy(b, magic):], le, h) // it fits
+	_, _ = binary.Encode(b[copy(b, magic):], le, h) // The header fits.
 	le.PutUint64(b[headerSize-checksumSize:], xxh3.Hash(b[:headerSize-checksumSize]))
 	return b
 }
@@ -121,7 +121,7 @@ func parseHeader(b []byte, size int64) (h header, err error) {
 	if len(b) < headerSize {
 		return h, fmt.Errorf("the pack is truncated: it has only %d bytes", size)
 	}
-	_, _ = binary.Decode(b[len(magic):], le, &h) // it is long enough
+	_, _ = binary.Decode(b[len(magic):], le, &h) // There are enough bytes.
 	switch {
 	case h.Version != version:
 		return h, fmt.Errorf("the pack's header says version %d, and this Sluice reads version %d; "+

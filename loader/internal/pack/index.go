@@ -130,8 +130,8 @@ func (t *Tensor) countBlocks() (int64, error) {
 
 // blockTable finds blocks in little over four bytes of memory each.
 type blockTable struct {
-	lengths []byte  // as in the file
-	marks   []int64 // the offset of every markEvery'th block
+	lengths []byte  // They are kept as the file has them.
+	marks   []int64 // These are the offsets of every markEvery'th block.
 }
 
 const markEvery = 32

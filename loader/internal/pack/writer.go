@@ -124,11 +124,11 @@ func (w *Writer) Finish() error {
 	if err := w.out.Flush(); err != nil {
 		return err
 	}
-	if err := w.disk.Settle(); err != nil {
+	if err := w.disk.Sync(); err != nil {
 		return err
 	}
 	if _, err := w.disk.File.WriteAt(h.encode(), 0); err != nil {
 		return err
 	}
-	return w.disk.Settle()
+	return w.disk.Sync()
 }

@@ -29,7 +29,7 @@ type Entry struct {
 	Name   string
 	Type   string
 	Shape  []int
-	Offset int64 // from the start of the file
+	Offset int64 // It counts from the start of the file.
 	Bytes  int64
 }
 
@@ -69,8 +69,8 @@ func Parse(r io.Reader, size int64) ([]Entry, error) {
 		case e.Offset < end:
 			return nil, fmt.Errorf("tensor %q overlaps tensor %q", e.Name, entries[i-1].Name)
 		case e.Offset+e.Bytes > size-start:
-			return nil, fmt.Errorf("truncated: tensor %q ends at byte %d of the data, and the file has %d; fetch it again",
-				e.Name, e.Offset+e.Bytes, size-start)
+			return nil, fmt.Errorf("truncated: tensor %q ends at byte %d of the data, "+
+				"and the file has %d; fetch it again", e.Name, e.Offset+e.Bytes, size-start)
 		case e.Offset > end:
 			return nil, fmt.Errorf("%d bytes before tensor %q belong to no tensor", e.Offset-end, e.Name)
 		}

@@ -34,7 +34,7 @@ func markersIn(text string) map[string]bool {
 func (e *Encoder) tryChat() error {
 	messages := e.fillTurns(e.turns(), slices.Repeat([]string{"text"}, len(e.Columns())))
 	for i := range messages {
-		messages[i].Data = nil // so that an error is told in full
+		messages[i].Data = nil // With no data in it, an error is told in full.
 	}
 	with, _, err := e.chat.Render(messages, nil)
 	if e.options.System != nil && len(messages) > 1 {
@@ -66,8 +66,8 @@ func (e *Encoder) tryChat() error {
 // TakesText returns an error if the chat template would leave out the cells that Render is given.
 func (e *Encoder) TakesText() error { return e.textErr }
 
-// checkHeeded refuses a conversation with a message or an argument that would leave no trace in the prompt.
-func (e *Encoder) checkHeeded(c *conversation) error {
+// checkNothingDropped refuses a conversation with a message or an argument that would leave no trace in the prompt.
+func (e *Encoder) checkNothingDropped(c *conversation) error {
 	if e.options.Legacy {
 		return nil
 	}
