@@ -3,64 +3,88 @@ package sinks
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 
 	"github.com/sluice/sluice/internal/table"
 	"github.com/sluice/sluice/sinks/internal/journal"
 )
 
-// An assembly joins the input's rows with their results, in order.
+// An assembly joins the journal's results with the input's rows, in order.
 type assembly struct {
-	*writer
-	source  *table.Reader
-	read    int64 // rows taken from source
+	*fileWriter
+	source  *table.Reader // This is nil if the output has no input table.
 	results *journal.Cursor
 	own     []any
-	err     error // the encoder may hold half a row
+	err     error // An error is final, because the encoder may hold half a row.
+}
+
+func newAssembly(w *fileWriter) *assembly {
+	a := &assembly{fileWriter: w, results: w.journal.Cursor()}
+	if w.layout.Source != nil {
+		a.source = w.layout.Source.Clone()
+	}
+	return a
 }
 
 // advance takes in rows up to the first that is not in the journal, and publishes them.
 func (a *assembly) advance(ctx context.Context) error {
 	for a.err == nil {
-		found, failed, err := a.results.Has(a.receipt.End)
-		switch err = cmp.Or(context.Cause(ctx), err); {
-		case err != nil:
+		found, failed, err := a.results.Has(a.receipt.End - a.journalFirst)
+		if err := cmp.Or(context.Cause(ctx), err); err != nil {
 			return err
-		case !found || a.receipt.End == a.layout.Rows:
+		}
+		if !found || a.receipt.End == a.layout.Rows {
 			a.err = a.publish(ctx)
-			return a.err
+			break
 		}
-		row, err := a.source.Read()
-		if a.read++; err != nil || a.read <= a.receipt.End { // an earlier part has it
-			a.err = err
-		} else {
-			a.err = a.add(ctx, row, failed)
+		number, data, err := a.readRow(a.results, a.receipt.End)
+		if err != nil {
+			return err
 		}
+		row, err := a.inputRow(ctx, number)
+		if err != nil {
+			return err
+		}
+		a.err = a.add(ctx, row, data, failed)
 	}
 	return a.err
 }
 
-func (a *assembly) add(ctx context.Context, row table.Row, failed bool) error {
-	data, err := a.results.Read(a.receipt.End)
-	if err != nil {
-		return err
+// inputRow reads on to the row of a number. Those before it are in earlier parts, or have no record.
+func (a *assembly) inputRow(ctx context.Context, number int64) (table.Row, error) {
+	if a.source == nil {
+		return table.Row{Number: number}, nil
 	}
+	for {
+		row, err := a.source.Read()
+		if errors.Is(err, io.EOF) {
+			return row, fmt.Errorf("the input has no row %d", number)
+		}
+		if err != nil || row.Number == number {
+			return row, err
+		}
+		if err := context.Cause(ctx); err != nil {
+			return row, err
+		}
+	}
+}
+
+func (a *assembly) add(ctx context.Context, row table.Row, data []byte, failed bool) (err error) {
+	var failure *string
 	if failed {
 		// An earlier version's journal may hold text from a column that is not kept.
-		data = []byte(a.errorText(string(data)))
+		failure = new(a.errorText(string(data)))
 	}
-	if a.own, err = a.columns.ownValues(a.own[:0], row.Number, data, failed); err != nil {
+	a.own, err = a.columns.ownValues(a.own[:0], row.Number, data, failure)
+	if err != nil {
 		return fmt.Errorf("the journal's row %d: %w", row.Number, err)
 	}
 	defer clear(a.own)
-	// The last row may fill a part, which is then published at once.
-	if a.receipt.End == a.layout.Rows-1 {
-		if a.receipt.Counts, err = a.count(); err != nil {
-			return err
-		}
+	err = a.write(ctx, row, a.own, failure)
+	if err == nil && a.receipt.End == a.layout.Rows {
+		a.receipt.Counts, err = a.count()
 	}
-	if failed {
-		return a.write(ctx, row, a.own, new(string(data)))
-	}
-	return a.write(ctx, row, a.own, nil)
+	return err
 }

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -21,7 +22,8 @@ import (
 
 const (
 	storyRows  = 13
-	storyGroup = 5 // rows in a row group, and so in a part
+	storyGroup = 5 // A row group has so many rows, and so has a part.
+	storyPart  = 4 // A Writer's part has so many, so that its last one is full.
 )
 
 // A command is one run of a job.
@@ -29,8 +31,8 @@ type command struct {
 	job       string
 	rows      int64
 	overwrite bool
-	stopAfter int  // rows; 0 to finish
-	merge     bool // the job's shards, and do not run it
+	stopAfter int  // It stops after so many rows, or finishes if this is 0.
+	merge     bool // It merges the job's shards, and does not run it.
 }
 
 func (c command) result(row int64) (string, error) {
@@ -44,17 +46,44 @@ func (c command) result(row int64) (string, error) {
 type story struct {
 	name     string
 	commands []command
+	// writer says that the commands are runs of a program, which has a Writer and leaves some rows out.
+	writer, withTable bool
+	// published says that the output is in a bucket.
+	published bool
+}
+
+// numbers lists the rows that the whole output has.
+func (s story) numbers() (numbers []int64) {
+	for row := range int64(storyRows) {
+		if !s.writer || row%3 != 0 {
+			numbers = append(numbers, row)
+		}
+	}
+	return numbers
 }
 
 func stories() (all []story) {
-	for _, name := range []string{"out.parquet", "out.jsonl", "out/"} {
+	whole := command{job: "new", rows: storyRows}
+	raised := []command{{job: "new", rows: 7, stopAfter: 5}, {job: "new", rows: 7}, whole}
+	old := command{job: "old", rows: storyRows}
+	replaced := []command{old, {job: "new", rows: storyRows, overwrite: true}}
+	for _, name := range everyOutput {
 		all = append(all,
-			story{name, []command{{job: "new", rows: 7, stopAfter: 5}, {job: "new", rows: 7}, {job: "new", rows: storyRows}}},
-			story{name, []command{{job: "old", rows: storyRows}, {job: "new", rows: storyRows, overwrite: true}}},
-			story{name, []command{{job: "old", rows: storyRows}, {job: "new", rows: storyRows, overwrite: true, merge: true}}},
-			story{name, []command{{job: "new", rows: storyRows, merge: true}}})
+			story{name: name, commands: raised},
+			story{name: name, commands: replaced},
+			story{name: name, commands: []command{old, {job: "new", rows: storyRows, overwrite: true, merge: true}}},
+			story{name: name, commands: []command{{job: "new", rows: storyRows, merge: true}}})
 	}
-	return all
+	// Until its last run, such a program is like one whose source is endless.
+	stopped := []command{{job: "new", rows: storyRows, stopAfter: 4}, whole}
+	return append(all,
+		story{name: "out.parquet", commands: stopped, writer: true, withTable: true},
+		story{name: "out.jsonl", commands: stopped, writer: true},
+		story{name: "out/", commands: stopped, writer: true},
+		story{name: "out/", commands: replaced, writer: true, withTable: true},
+		story{name: "out/", commands: stopped, writer: true, published: true},
+		story{name: "out/", commands: replaced, published: true},
+		story{name: "out.jsonl", commands: replaced, published: true})
 }
 
 // A user knows what the commands have promised so far.
@@ -63,7 +92,8 @@ type user struct {
 	source  *table.Reader
 	shards  []Piece
 	scratch string
-	wanted  map[command]map[string]string // the output's files after each, run on its own
+	wanted  map[command]map[string]string // These are the output's files after each, run on its own.
+	buckets map[string]*bucket            // There is one for each root.
 
 	command   command
 	committed map[int64]bool
@@ -72,6 +102,7 @@ type user struct {
 
 func newUser(t *testing.T, s story) *user {
 	u := &user{story: s, scratch: t.TempDir(), wanted: map[command]map[string]string{}}
+	u.buckets = map[string]*bucket{}
 	text := "id\n"
 	for i := range storyRows {
 		text += fmt.Sprintln(i)
@@ -81,7 +112,8 @@ func newUser(t *testing.T, s story) *user {
 		root := t.TempDir()
 		c.stopAfter = 0
 		alone := c
-		if alone.merge = false; c.merge {
+		alone.merge = false
+		if c.merge {
 			u.shards = shardsOf(t, u.source.Paths()[0], s.name, []int64{0, 2, 2, 9, storyRows}, c.result)
 		}
 		_, err := u.run(newSimulator(root), root, alone, func(int64) {})
@@ -91,18 +123,77 @@ func newUser(t *testing.T, s story) *user {
 	return u
 }
 
+// destination returns the name of the output, and where that and its work go.
+func (u *user) destination(root string) (string, ClaimOptions) {
+	if !u.published {
+		return root + "/" + u.name, ClaimOptions{}
+	}
+	if u.buckets[root] == nil {
+		u.buckets[root] = newBucket()
+	}
+	return bucketURL + u.name, ClaimOptions{WorkDir: root + "/work", Publisher: u.buckets[root]}
+}
+
+// runWriter is run for a program with a Writer.
+func (u *user) runWriter(system disk.FS, root string, c command, commit func(row int64)) (computed []int64, err error) {
+	ctx := context.Background()
+	path, to := u.destination(root)
+	options := Options{Columns: oneString, Identity: c.job, Overwrite: c.overwrite, RowNumber: true}
+	options.WorkDir = to.WorkDir
+	options.Publisher = to.Publisher
+	if u.withTable {
+		options.Table = u.source
+	}
+	if endsInSeparator(path) {
+		options.PartRows = storyPart
+	}
+	w, err := open(ctx, system, path, options)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, w.Close()) }()
+	for _, row := range u.numbers() {
+		if row < w.Next() {
+			continue
+		}
+		text, failure := c.result(row)
+		if err := w.Write(Record{Number: row, Values: []any{text}, Err: failure}); err != nil {
+			return nil, err
+		}
+		computed = append(computed, row)
+		if len(computed)%3 != 0 || len(computed) == c.stopAfter {
+			if err := w.Commit(ctx); err != nil {
+				return nil, err
+			}
+			for _, row := range computed {
+				commit(row)
+			}
+		}
+		if len(computed) == c.stopAfter {
+			return computed, nil
+		}
+	}
+	return computed, w.Finish(ctx)
+}
+
 // run gives a command, and returns the rows that it had to compute. They finish out of order.
 func (u *user) run(system disk.FS, root string, c command, commit func(row int64)) (computed []int64, err error) {
-	ctx, record := context.Background(), fmt.Appendf(nil, "%q", c.job)
+	ctx := context.Background()
+	record := fmt.Appendf(nil, "%q", c.job)
+	if u.writer {
+		return u.runWriter(system, root, c, commit)
+	}
 	if c.merge {
 		return nil, merge(system, root+"/"+u.name, u.shards, string(record), c.overwrite)
 	}
-	o, err := claim(ctx, system, root+"/"+u.name, "", storyGroup)
+	path, options := u.destination(root)
+	o, err := claim(ctx, system, path, options, storyGroup)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, o.Close()) }()
-	_, finished, err := o.Prepare(ctx, Layout{Source: u.source, Rows: c.rows, Limited: c.rows < storyRows, Results: oneString}, c.overwrite, sameAs(string(record)))
+	layout := Layout{Source: u.source, Rows: c.rows, Limited: c.rows < storyRows, Results: oneString}
+	_, finished, err := o.Prepare(ctx, layout, c.overwrite, sameAs(string(record)))
 	if err != nil || finished {
 		return nil, err
 	}
@@ -119,7 +210,8 @@ func (u *user) run(system disk.FS, root string, c command, commit func(row int64
 		if err := o.Write(row, []any{text}, failure); err != nil {
 			return nil, err
 		}
-		if computed = append(computed, row); len(computed)%3 == 0 || len(computed) == c.stopAfter {
+		computed = append(computed, row)
+		if len(computed)%3 == 0 || len(computed) == c.stopAfter {
 			if err := o.Commit(ctx); err != nil {
 				return nil, err
 			}
@@ -141,12 +233,14 @@ func (u *user) tell(s *simulator) error {
 		if c.job != u.command.job || c == u.commands[0] {
 			u.committed = map[int64]bool{}
 		}
-		u.command, u.finished = c, false
+		u.command = c
+		u.finished = false
 		if _, err := u.run(s, s.root, c, func(row int64) { u.committed[row] = true }); err != nil {
 			return err
 		}
-		if u.finished = c.stopAfter == 0; s.before != nil {
-			_ = s.before() // a crash may also come between commands
+		u.finished = c.stopAfter == 0
+		if s.before != nil {
+			_ = s.before() // A crash may also come between commands.
 		}
 	}
 	return nil
@@ -154,6 +248,14 @@ func (u *user) tell(s *simulator) error {
 
 func (u *user) files(root string) map[string]string {
 	files := map[string]string{}
+	if u.published {
+		for name, data := range u.buckets[root].files {
+			if base := path.Base(name); base[0] != '.' {
+				files[base] = string(data)
+			}
+		}
+		return files
+	}
 	paths, _ := filepath.Glob(filepath.Join(root, strings.Replace(u.name, "/", "/*.parquet", 1)))
 	for _, path := range paths {
 		data, _ := os.ReadFile(path)
@@ -162,11 +264,18 @@ func (u *user) files(root string) map[string]string {
 	return files
 }
 
+func (u *user) anyCommitted(rows []int64) bool {
+	return slices.ContainsFunc(rows, func(row int64) bool { return u.committed[row] })
+}
+
 // crash cuts the power, and checks what is left and that the last command then finishes.
 func (u *user) crash(s *simulator, random *rand.Rand) error {
 	root := filepath.Join(u.scratch, "crashed")
 	if err := errors.Join(os.RemoveAll(root), s.top.crash(root, random)); err != nil {
 		panic(err)
+	}
+	if u.published {
+		u.buckets[root] = &bucket{files: maps.Clone(u.buckets[s.root].files)}
 	}
 	c := u.command
 	c.stopAfter = 0
@@ -181,8 +290,12 @@ func (u *user) crash(s *simulator, random *rand.Rand) error {
 	switch {
 	case err != nil:
 		return err
-	case slices.ContainsFunc(computed, func(row int64) bool { return u.committed[row] }) && (!whole || !c.overwrite):
-		return fmt.Errorf("rows %v were computed again, though %v were committed", computed, slices.Sorted(maps.Keys(u.committed)))
+	case u.anyCommitted(computed) && (!whole || !c.overwrite):
+		return fmt.Errorf(
+			"rows %v were computed again, though %v were committed",
+			computed,
+			slices.Sorted(maps.Keys(u.committed)),
+		)
 	case !maps.Equal(u.files(root), u.wanted[c]):
 		return errors.New("the output differs from that of an unbroken job")
 	}
@@ -193,7 +306,8 @@ func (u *user) crash(s *simulator, random *rand.Rand) error {
 func (u *user) checkVisible(root string) error {
 	files := u.files(root)
 	if !strings.HasSuffix(u.name, "/") {
-		if len(files) > 0 && !slices.ContainsFunc(slices.Collect(maps.Values(u.wanted)), func(w map[string]string) bool { return maps.Equal(w, files) }) {
+		same := func(wanted map[string]string) bool { return maps.Equal(wanted, files) }
+		if len(files) > 0 && !slices.ContainsFunc(slices.Collect(maps.Values(u.wanted)), same) {
 			return errors.New("the output is not one that any command writes")
 		}
 		return nil
@@ -201,23 +315,30 @@ func (u *user) checkVisible(root string) error {
 	var ids []string
 	var old bool
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		rows, err := readLines(filepath.Join(root, u.name, name))
+		rows, err := readContent(name, files[name])
 		if err != nil {
 			return err
 		}
 		for _, row := range rows[1:] {
-			if old = old || !strings.Contains(row, u.command.job); strings.Contains(row, u.command.job) {
+			old = old || !strings.Contains(row, u.command.job)
+			if strings.Contains(row, u.command.job) {
 				ids = append(ids, strings.Fields(row)[0])
 			}
 		}
 	}
+	numbers := u.numbers()
 	promised := 0
-	for u.committed[int64(promised)] {
+	for promised < len(numbers) && u.committed[numbers[promised]] {
 		promised++
 	}
 	for i := range max(len(ids), promised) {
-		if old || i == len(ids) || ids[i] != fmt.Sprintf(`"%d"`, i) {
-			return fmt.Errorf("the parts have rows %v (and another job's: %v), and %v were committed", ids, old, u.committed)
+		if old || i == len(ids) || i == len(numbers) || strings.Trim(ids[i], `"`) != fmt.Sprint(numbers[i]) {
+			return fmt.Errorf(
+				"the parts have rows %v (and another job's: %v), and %v were committed",
+				ids,
+				old,
+				u.committed,
+			)
 		}
 	}
 	return nil
@@ -240,7 +361,16 @@ func (u *user) newSimulator(skip string, syncs map[string]bool) *simulator {
 	if err := errors.Join(os.RemoveAll(s.root), os.Mkdir(s.root, 0o777)); err != nil {
 		panic(err)
 	}
-	s.skip, s.syncs = skip, syncs
+	s.skip = skip
+	s.syncs = syncs
+	// What a bucket has taken is durable, and each change is an operation like any other.
+	u.buckets[s.root] = newBucket()
+	u.buckets[s.root].before = func(call string) error {
+		if call != "Put" && call != "Remove" {
+			return nil
+		}
+		return s.do(func() error { return nil }, func() {})
+	}
 	return s
 }
 
@@ -255,7 +385,8 @@ func stride() int {
 // losePower crashes before every file operation: once losing all that was not
 // synced, and then some times keeping a random part of it.
 func (u *user) losePower(skip string, syncs map[string]bool) (crashes int, err error) {
-	s, random := u.newSimulator(skip, syncs), rand.New(rand.NewPCG(1, 2))
+	s := u.newSimulator(skip, syncs)
+	random := rand.New(rand.NewPCG(1, 2))
 	operations := 0
 	s.before = func() error {
 		operations++
@@ -263,7 +394,8 @@ func (u *user) losePower(skip string, syncs map[string]bool) (crashes int, err e
 			return nil
 		}
 		for _, keep := range []*rand.Rand{nil, random, random} {
-			if crashes++; err == nil {
+			crashes++
+			if err == nil {
 				err = u.crash(s, keep)
 			}
 		}
@@ -278,9 +410,11 @@ func (u *user) losePower(skip string, syncs map[string]bool) (crashes int, err e
 func (u *user) fillDisk(skip string, syncs map[string]bool) (failures int, _ error) {
 	for ; ; failures++ {
 		operation := failures * stride()
-		s, left := u.newSimulator(skip, syncs), operation
+		s := u.newSimulator(skip, syncs)
+		left := operation
 		s.before = func() error {
-			if left--; left < 0 {
+			left--
+			if left < 0 {
 				return syscall.ENOSPC
 			}
 			return nil
@@ -296,10 +430,12 @@ func (u *user) fillDisk(skip string, syncs map[string]bool) (failures int, _ err
 		again := u.command
 		again.stopAfter = 0
 		computed, err := u.run(s, s.root, again, func(int64) {})
-		if u.finished = true; err == nil && !again.overwrite && slices.ContainsFunc(computed, func(row int64) bool { return u.committed[row] }) {
+		u.finished = true
+		if err == nil && !again.overwrite && u.anyCommitted(computed) {
 			err = fmt.Errorf("rows %v were computed again", computed)
 		}
-		if err = errors.Join(err, u.crash(s, nil)); err != nil {
+		err = errors.Join(err, u.crash(s, nil))
+		if err != nil {
 			return failures, fmt.Errorf("after operation %d failed: %w", operation, err)
 		}
 	}
@@ -310,11 +446,13 @@ func TestACrashAtAnyOperationLosesAndRepeatsNothing(t *testing.T) {
 	syncs, everySync := map[*user]map[string]bool{}, map[string]bool{}
 	for _, s := range stories() {
 		u := newUser(t, s)
-		users, syncs[u] = append(users, u), map[string]bool{}
+		users = append(users, u)
+		syncs[u] = map[string]bool{}
 		crashes, err1 := u.losePower("", syncs[u])
 		failures, err2 := u.fillDisk("", syncs[u])
 		t.Logf("%v: %d crashes and %d failures", s, crashes, failures)
-		if err1 != nil || err2 != nil || crashes*stride() < 50*len(s.commands) || failures*stride() < 12*len(s.commands) {
+		if err1 != nil || err2 != nil || crashes*stride() < 50*len(s.commands) ||
+			failures*stride() < 12*len(s.commands) {
 			t.Fatalf("%v: %v", s, errors.Join(err1, err2))
 		}
 		maps.Copy(everySync, syncs[u])
@@ -333,7 +471,8 @@ func TestACrashAtAnyOperationLosesAndRepeatsNothing(t *testing.T) {
 				}
 			}
 		}
-		if t.Logf("without the sync at %s: %v", skip, err); err == nil {
+		t.Logf("without the sync at %s: %v", skip, err)
+		if err == nil {
 			t.Errorf("nothing was lost without the sync at %s", skip)
 		}
 	}
@@ -341,10 +480,14 @@ func TestACrashAtAnyOperationLosesAndRepeatsNothing(t *testing.T) {
 
 func FuzzResults(f *testing.F) {
 	var fields []Field
-	for kind := range rowNumber {
+	for kind := range Kind(len(goTypes)) {
 		fields = append(fields, Field{Kind: kind})
 	}
-	seed, err := appendResults(nil, fields, []any{"a", int32(1), nil, 0.5, []int32{1, 2}, []float32{}, true, json.RawMessage(`{"a":[1]}`)})
+	seed, err := appendResults(
+		nil,
+		fields,
+		[]any{"a", int32(1), nil, 0.5, []int32{1, 2}, []float32{}, true, json.RawMessage(`{"a":[1]}`), int64(1)},
+	)
 	check(f, err)
 	f.Add(seed)
 	f.Fuzz(func(t *testing.T, data []byte) {

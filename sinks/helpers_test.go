@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/sluice/sluice/internal/table"
 )
@@ -50,13 +52,21 @@ func layoutOf(t *testing.T, path string, results ...Field) Layout {
 }
 
 // readLines gives a table's column names, then the JSON of each row's cells.
-func readLines(path string) ([]string, error) {
-	r, err := table.Open(context.Background(), []string{path}, table.Options{})
+func readLines(path string) ([]string, error) { return readFrom(nil, path) }
+
+// readContent is readLines for the content of a file.
+func readContent(name, content string) ([]string, error) {
+	return readFrom(fstest.MapFS{name: {Data: []byte(content)}}, name)
+}
+
+func readFrom(files fs.FS, path string) ([]string, error) {
+	r, err := table.Open(context.Background(), []string{path}, table.Options{FS: files})
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = r.Close() }()
-	out, columns := []string{strings.Join(r.Schema().Names(), " ")}, r.Schema().Columns()
+	out := []string{strings.Join(r.Schema().Names(), " ")}
+	columns := r.Schema().Columns()
 	for {
 		row, err := r.Read()
 		if errors.Is(err, io.EOF) {
@@ -95,9 +105,17 @@ func sameAs(record string) Comparison {
 }
 
 // prepare claims an output for the job with the given record. If that fails, it has closed it.
-func prepare(t *testing.T, path string, l Layout, record string, overwrite bool) (o *Output, done Tally, finished bool, err error) {
-	if o, err = claim(t.Context(), unsynced{}, path, "", 1<<20); err == nil {
-		if done, finished, err = o.Prepare(t.Context(), l, overwrite, sameAs(record)); err != nil {
+func prepare(
+	t *testing.T,
+	path string,
+	l Layout,
+	record string,
+	overwrite bool,
+) (o *Output, done Tally, finished bool, err error) {
+	o, err = claim(t.Context(), unsynced{}, path, ClaimOptions{}, 1<<20)
+	if err == nil {
+		done, finished, err = o.Prepare(t.Context(), l, overwrite, sameAs(record))
+		if err != nil {
 			check(t, o.Close())
 		}
 	}
@@ -119,7 +137,8 @@ func finish(t *testing.T, o *Output, results ...any) {
 	t.Helper()
 	for row := range o.layout.Rows {
 		done, err := o.Done(row)
-		if check(t, err); !done {
+		check(t, err)
+		if !done {
 			check(t, o.Write(row, results, nil))
 		}
 	}

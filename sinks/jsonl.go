@@ -2,12 +2,13 @@ package sinks
 
 import (
 	"bufio"
-	"cmp"
+	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
-	"os"
+	"io/fs"
 	"path/filepath"
 	"strconv"
 
@@ -23,12 +24,13 @@ const (
 )
 
 type jsonlEncoder struct {
-	work *workspace
-	w    *bufio.Writer
-	hash *xxh3.Hasher
-	line func([]byte, table.Row, []any) []byte
-	kept []table.Column
-	keys [][]byte // each with the punctuation around it
+	out    *Output
+	staged *stagedFile
+	w      *bufio.Writer
+	hash   *xxh3.Hasher
+	line   func([]byte, table.Row, []any) []byte
+	kept   []table.Column
+	keys   [][]byte // Each has the punctuation around it.
 }
 
 // jsonlFootprint leaves out the text of a cell too large for the write buffer:
@@ -38,13 +40,13 @@ func jsonlFootprint(c columns) int64 {
 }
 
 func startJSONL(o *Output) (encoder, error) {
-	out, err := o.work.create(outputName)
+	staged, err := o.work.stage(outputName)
 	if err != nil {
 		return nil, err
 	}
 	c := o.columns
-	e := &jsonlEncoder{work: o.work, hash: xxh3.New(), line: o.layout.Line, kept: c.kept}
-	e.w = bufio.NewWriterSize(io.MultiWriter(out, e.hash), writeBuffer)
+	e := &jsonlEncoder{out: o, staged: staged, hash: xxh3.New(), line: o.layout.Line, kept: c.kept}
+	e.w = bufio.NewWriterSize(io.MultiWriter(staged, e.hash), writeBuffer)
 	before := byte('{')
 	addKey := func(name string) {
 		e.keys = append(e.keys, append(table.AppendJSONString([]byte{before}, []byte(name)), ':'))
@@ -71,72 +73,78 @@ func (e *jsonlEncoder) write(row table.Row, own []any) (full bool, err error) {
 		} else {
 			text = appendJSON(text, own[i-len(e.kept)])
 		}
-		_, _ = e.w.Write(text) // the writer keeps its error
+		_, _ = e.w.Write(text) // The writer keeps its error.
 	}
 	_, err = e.w.WriteString("}\n")
 	return false, err
 }
 
-func (*jsonlEncoder) next() {}
+func (*jsonlEncoder) nextFile() {}
 
 // JSON Lines has no place for a receipt, so that goes in a hidden file beside it.
 // The two cannot be replaced at once: the receipt goes first, and keeps the one
 // for the output that it finds.
-func (e *jsonlEncoder) publish(ctx context.Context, path string, r receipt) error {
+func (e *jsonlEncoder) publish(ctx context.Context, name string, r receipt, replace bool) error {
 	if err := e.w.Flush(); err != nil {
 		return err
 	}
 	r.Digest = digest(e.hash)
 	receipts := []receipt{r}
-	if old, ok := jsonlReceipt(ctx, path); ok && old.Digest != r.Digest {
-		receipts = append(receipts, old)
+	existing, err := e.out.files(ctx)
+	if err != nil {
+		return err
 	}
-	if ctx.Err() != nil { // the old receipt may not have been found
-		return context.Cause(ctx)
+	if len(existing) > 0 {
+		if !replace {
+			return fs.ErrExist // Its receipt must not be replaced either.
+		}
+		old, err := jsonlReceipt(ctx, e.out.publisher, name)
+		if err != nil && !errors.Is(err, errForeign) {
+			return err
+		}
+		if err == nil && old.Digest != r.Digest {
+			receipts = append(receipts, old)
+		}
 	}
-	out, err := e.work.create(receiptName)
+	staged, err := e.out.work.stage(receiptName)
 	if err == nil {
-		err = json.NewEncoder(out).Encode(receipts)
+		err = json.NewEncoder(staged).Encode(receipts)
 	}
 	if err == nil {
-		err = e.work.place(receiptName, receiptPath(path))
+		err = e.out.put(ctx, staged, receiptPath(name), true)
 	}
 	if err != nil {
 		return err
 	}
-	return e.work.place(outputName, path)
+	return e.out.put(ctx, e.staged, name, replace)
 }
 
 func receiptPath(path string) string {
-	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+workSuffix)
+	folder, name := filepath.Split(path)
+	return folder + "." + name + workSuffix
 }
 
 func digest(h *xxh3.Hasher) string { return fmt.Sprintf("%x", h.Sum128().Bytes()) }
 
-func jsonlReceipt(ctx context.Context, path string) (receipt, bool) {
+func jsonlReceipt(ctx context.Context, from Publisher, name string) (receipt, error) {
+	var text bytes.Buffer
+	if err := copyFile(ctx, &text, from, receiptPath(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return receipt{}, err
+	}
 	var receipts []receipt
-	if text, err := os.ReadFile(receiptPath(path)); err != nil || json.Unmarshal(text, &receipts) != nil {
-		return receipt{}, false
+	if json.Unmarshal(text.Bytes(), &receipts) != nil {
+		return receipt{}, errForeign
 	}
 	hash := xxh3.New()
-	err := copyFile(ctx, hash, path)
+	if err := copyFile(ctx, hash, from, name); err != nil {
+		return receipt{}, err
+	}
 	for _, r := range receipts {
-		if err == nil && r.Digest == digest(hash) {
-			return r, true
+		if r.Digest == digest(hash) {
+			return r, nil
 		}
 	}
-	return receipt{}, false
-}
-
-func copyFile(ctx context.Context, to io.Writer, path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = f.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = f.Close() })()
-	_, err = io.Copy(to, f)
-	return cmp.Or(context.Cause(ctx), err)
+	return receipt{}, errForeign
 }
 
 func appendJSON(dst []byte, value any) []byte {

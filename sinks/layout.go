@@ -1,7 +1,9 @@
 package sinks
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,7 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/table"
 )
 
-// Kind is the type of a result column.
+// Kind is the type of a column that is not the input's.
 type Kind int
 
 // The kinds, with the Go type that Write takes for each.
@@ -21,12 +23,14 @@ const (
 	Int32List               // []int32
 	Float32List             // []float32
 	Bool                    // bool
-	JSON                    // json.RawMessage: valid, on one line, with no space around it
-
-	rowNumber // int64
+	JSON                    // json.RawMessage
+	Int64                   // int64
 )
 
-var goTypes = [...]string{"string", "int32", "float32", "float64", "[]int32", "[]float32", "bool", "json.RawMessage", "int64"}
+var goTypes = [...]string{
+	String: "string", Int32: "int32", Float32: "float32", Float64: "float64", Int32List: "[]int32",
+	Float32List: "[]float32", Bool: "bool", JSON: "json.RawMessage", Int64: "int64",
+}
 
 func (k Kind) holds(value any) bool {
 	switch value.(type) {
@@ -38,6 +42,8 @@ func (k Kind) holds(value any) bool {
 		return k == Bool
 	case int32:
 		return k == Int32
+	case int64:
+		return k == Int64
 	case float32:
 		return k == Float32
 	case float64:
@@ -50,14 +56,35 @@ func (k Kind) holds(value any) bool {
 	return value == nil
 }
 
-// Field is a result column.
+// A Field is a column that is not the input's.
 type Field struct {
 	Name string
 	Kind Kind
-	Type *table.Type // of a JSON column, and of no other
+	// Type is the Parquet type of a JSON column, as a task with a schema gives it.
+	// Without one, the column holds JSON text.
+	Type *table.Type
 }
 
-// Layout describes an output.
+// jsonText is the type of values that have no one type.
+var jsonText = table.Either(table.TypeOf("0"), table.TypeOf(`""`))
+
+func (f Field) jsonType() *table.Type { return cmp.Or(f.Type, jsonText) }
+
+// A shredder passes a JSON value to a column's leaves, and reports whether it fits.
+type shredder = func(value []byte, emit table.Emit) bool
+
+// shredders returns one for each of the fields, which is nil unless that is JSON.
+func shredders(fields []Field) (all []shredder, err error) {
+	all = make([]shredder, len(fields))
+	for i, f := range fields {
+		if f.Kind == JSON && err == nil {
+			all[i], err = f.jsonType().Shredder()
+		}
+	}
+	return all, err
+}
+
+// Layout describes a job's [Output].
 type Layout struct {
 	// Source is the input, of whose span the output has the first Rows. The output
 	// reads a clone of it, and never replaces one of its files.
@@ -70,65 +97,92 @@ type Layout struct {
 	Keep []string
 	// RowNumber adds the int64 column "row": the number in the whole input.
 	RowNumber bool
-	Results   []Field
+	// Results are the job's own columns. A JSON value must be valid, on one line, with no space around it.
+	Results []Field
 	// Prefix goes before the name of each column that is not the input's.
 	Prefix string
 	// Line, if set, appends a row's line of a JSON Lines output, in place of its
 	// columns. It is given the results, and then the error as a string or nil.
 	Line func(dst []byte, row table.Row, values []any) []byte
+
+	// sparse is set for a Writer. Its rows come in order but with gaps in their numbers,
+	// Rows is not known until the end, and there may be no Source.
+	sparse bool
 }
 
 // columns is a checked Layout.
 type columns struct {
-	input   *table.Schema
-	kept    []table.Column
-	own     []Field // "row", the results, "error"
-	results []Field
+	input     *table.Schema
+	kept      []table.Column
+	rowNumber bool
+	own       []Field // These are "row" if rowNumber is set, the results, and "error".
+	results   []Field
 }
 
 func (l Layout) columns() (columns, error) {
-	c := columns{input: l.Source.Schema(), results: slices.Clone(l.Results)}
+	c := columns{input: &table.Schema{}, rowNumber: l.RowNumber, results: slices.Clone(l.Results)}
+	if l.Source != nil {
+		c.input = l.Source.Schema()
+	}
 	if l.RowNumber {
-		c.own = append(c.own, Field{Name: "row", Kind: rowNumber})
+		c.own = append(c.own, Field{Name: "row", Kind: Int64})
 	}
 	for _, f := range l.Results {
-		if f.Kind < String || f.Kind >= rowNumber {
+		switch {
+		case f.Name == "":
+			return c, errors.New("a result column has no name")
+		case f.Kind < 0 || int(f.Kind) >= len(goTypes):
 			return c, fmt.Errorf("result column %q has the unknown kind %d", f.Name, f.Kind)
-		}
-		if (f.Kind == JSON) != (f.Type != nil) {
-			return c, fmt.Errorf("result column %q must have a type if it is JSON, and only then", f.Name)
+		case f.Kind != JSON && f.Type != nil:
+			return c, fmt.Errorf("result column %q may have a type only if it is JSON", f.Name)
 		}
 	}
 	c.own = append(append(c.own, l.Results...), Field{Name: "error", Kind: String})
 	for i, f := range c.own {
-		if c.own[i].Name = l.Prefix + f.Name; clashes(c.own[:i], c.own[i].Name) {
+		c.own[i].Name = l.Prefix + f.Name
+		if clashes(c.own[:i], c.own[i].Name) {
 			return c, fmt.Errorf("two result columns are named %q", f.Name)
 		}
 	}
+	kept, err := l.keptColumns(c.input, c.own)
+	c.kept = kept
+	return c, err
+}
 
+// keptColumns returns the columns of the input that pass through.
+func (l Layout) keptColumns(input *table.Schema, own []Field) (kept []table.Column, _ error) {
 	keep := map[int]bool{}
 	for _, name := range l.Keep {
-		column, err := c.input.Column(name)
-		if err != nil {
-			return c, fmt.Errorf("--keep: %w", err)
+		column, err := input.Column(name)
+		if err != nil && l.sparse {
+			return nil, fmt.Errorf("Options.Keep: %w", err)
+		} else if err != nil {
+			return nil, fmt.Errorf("--keep: %w", err)
 		}
 		keep[column.Index()] = true
 	}
 	var clashing, others []string
-	for _, column := range c.input.Columns() {
+	for _, column := range input.Columns() {
 		switch name := column.Name(); {
 		case l.Keep != nil && !keep[column.Index()]:
-		case clashes(c.own, name):
+		case clashes(own, name):
 			clashing = append(clashing, fmt.Sprintf("%q", name))
 		default:
-			c.kept, others = append(c.kept, column), append(others, name)
+			kept = append(kept, column)
+			others = append(others, name)
 		}
 	}
-	if len(clashing) > 0 {
-		return c, fmt.Errorf("the input and the job's results both have a column %s: rename the results with --output-prefix, as in --output-prefix %ssluice_, or leave it out with --keep %q",
-			strings.Join(clashing, " and "), l.Prefix, strings.Join(others, ","))
+	if len(clashing) == 0 {
+		return kept, nil
 	}
-	return c, nil
+	names := strings.Join(clashing, " and ")
+	if l.sparse {
+		return nil, fmt.Errorf("the table has a column %s, and the output adds one of that name: "+
+			"leave the table's out of Options.Keep", names)
+	}
+	return nil, fmt.Errorf("the input and the job's results both have a column %s: "+
+		"rename the results with --output-prefix, as in --output-prefix %ssluice_, or leave it out with --keep %q",
+		names, l.Prefix, strings.Join(others, ","))
 }
 
 // clashes ignores case, because SQL engines do: a query for "output" would
@@ -137,13 +191,13 @@ func clashes(fields []Field, name string) bool {
 	return slices.ContainsFunc(fields, func(f Field) bool { return strings.EqualFold(f.Name, name) })
 }
 
-// ownValues appends a value for each of c.own, from a row's data in the journal.
-func (c columns) ownValues(dst []any, row int64, data []byte, failed bool) ([]any, error) {
-	if c.own[0].Kind == rowNumber {
+// ownValues appends a value for each of c.own, from a row's data in the journal or from its error.
+func (c columns) ownValues(dst []any, row int64, data []byte, failure *string) ([]any, error) {
+	if c.rowNumber {
 		dst = append(dst, row)
 	}
-	if failed {
-		return append(append(dst, make([]any, len(c.results))...), string(data)), nil
+	if failure != nil {
+		return append(append(dst, make([]any, len(c.results))...), *failure), nil
 	}
 	dst, err := readResults(dst, c.results, data)
 	return append(dst, nil), err

@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/sluice/sluice/internal/excerpt"
 	"github.com/sluice/sluice/internal/filehash"
@@ -28,9 +26,6 @@ type Piece struct {
 	version    *filehash.Version
 }
 
-// IsJSONL reports whether a path is named as a JSON Lines output is.
-func IsJSONL(path string) bool { return strings.EqualFold(filepath.Ext(path), ".jsonl") }
-
 // ReadPiece checks that a file is as a job wrote it, and returns that job's record.
 func ReadPiece(ctx context.Context, path string) (_ Piece, record []byte, err error) {
 	file, err := os.Open(path)
@@ -42,13 +37,19 @@ func ReadPiece(ctx context.Context, path string) (_ Piece, record []byte, err er
 	if err != nil {
 		return Piece{}, nil, err
 	}
-	read, hint := parquetReceipt, ""
+	read := parquetReceipt
+	var hint string
 	if IsJSONL(path) {
-		read, hint = jsonlReceipt, ", or it was copied without the hidden file "+receiptPath(path)
+		read = jsonlReceipt
+		hint = ", or it was copied without the hidden file " + receiptPath(path)
 	}
-	r, ok := read(ctx, path)
-	if !ok || r.Version != receiptVersion {
-		return Piece{}, nil, cmp.Or(context.Cause(ctx), fmt.Errorf("%s is not as a job wrote it: it is another program's, damaged or edited%s", path, hint))
+	r, err := read(ctx, localPublisher{}, path)
+	if err != nil && !errors.Is(err, errForeign) {
+		return Piece{}, nil, err
+	}
+	if err != nil || r.Version != receiptVersion {
+		return Piece{}, nil, fmt.Errorf("%s is not as a job wrote it: "+
+			"it is another program's, damaged or edited%s", path, hint)
 	}
 	return Piece{
 		Path: path, First: r.First, End: r.End, Counts: r.Counts,
@@ -72,13 +73,18 @@ func (p Piece) unchanged(ctx context.Context) error {
 
 // PrepareMerge is Prepare for an output that is to have the rows of the pieces,
 // which are of one job and in order. There is at least one.
-func (o *Output) PrepareMerge(ctx context.Context, pieces []Piece, overwrite bool, compare Comparison) (done Tally, finished bool, err error) {
+func (o *Output) PrepareMerge(
+	ctx context.Context, pieces []Piece, overwrite bool, compare Comparison,
+) (done Tally, finished bool, err error) {
 	var paths []string
 	for _, p := range pieces {
-		if IsJSONL(p.Path) != (IsJSONL(o.work.path) && !o.format.folder) {
-			return done, false, fmt.Errorf("%s and the output %s have different formats: Parquet shards make a .parquet file or a folder, and JSON Lines shards a .jsonl file", p.Path, o.work.path)
+		if IsJSONL(p.Path) != (IsJSONL(o.path) && !o.folder) {
+			return done, false, fmt.Errorf("%s and the output %s have different formats: "+
+				"Parquet shards make a .parquet file or a folder, and JSON Lines shards a .jsonl file",
+				p.Path, o.path)
 		}
-		paths, o.layout.Rows = append(paths, p.Path), o.layout.Rows+p.End-p.First
+		paths = append(paths, p.Path)
+		o.layout.Rows += p.End - p.First
 	}
 	// A piece without rows has no dictionary to give the order of its categories.
 	withRows := max(slices.IndexFunc(pieces, func(p Piece) bool { return p.End > p.First }), 0)
@@ -104,10 +110,11 @@ func (o *Output) Merge(ctx context.Context, pieces []Piece, record []byte, progr
 	for _, p := range pieces {
 		w.receipt.Counts = w.receipt.Counts.Add(p.Counts)
 	}
-	var rows int64 // in the pieces so far
+	var rows int64 // This counts those of the pieces so far.
 	for _, p := range pieces {
-		switch rows += p.End - p.First; {
-		case rows <= w.receipt.End: // earlier parts have them
+		rows += p.End - p.First
+		switch {
+		case rows <= w.receipt.End: // Earlier parts have them.
 		case IsJSONL(p.Path):
 			err = w.copyLines(ctx, p)
 		default:
@@ -123,17 +130,22 @@ func (o *Output) Merge(ctx context.Context, pieces []Piece, record []byte, progr
 	return w.receipt.tally(), o.blame(err)
 }
 
-func (w *writer) copyLines(ctx context.Context, p Piece) error {
-	err := copyFile(ctx, w.encoder.(*jsonlEncoder).w, p.Path)
+func (w *fileWriter) copyLines(ctx context.Context, p Piece) error {
+	err := copyFile(ctx, w.encoder.(*jsonlEncoder).w, localPublisher{}, p.Path)
 	r := &w.receipt
-	r.End, r.Errors, r.FirstError = r.End+p.End, r.Errors+p.errors, cmp.Or(r.FirstError, p.firstError)
+	r.End += p.End
+	r.Errors += p.errors
+	r.FirstError = cmp.Or(r.FirstError, p.firstError)
 	return err
 }
 
 // copyRows encodes the rows again, because the output's row groups are not the shards'.
-func (w *writer) copyRows(ctx context.Context, p Piece, from int64) error {
+func (w *fileWriter) copyRows(ctx context.Context, p Piece, from int64) error {
 	// With its results, a row may be larger than any input's.
-	file, err := table.Open(ctx, []string{p.Path}, table.Options{AnySize: true, Span: func(total int64) (first, end int64) { return min(from, total), total }})
+	file, err := table.Open(ctx, []string{p.Path}, table.Options{
+		AnySize: true,
+		Span:    func(total int64) (first, end int64) { return min(from, total), total },
+	})
 	if err != nil {
 		return err
 	}
@@ -147,12 +159,13 @@ func (w *writer) copyRows(ctx context.Context, p Piece, from int64) error {
 		row, err := file.Read()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err = cmp.Or(err, row.Err, context.Cause(ctx)); err != nil {
+		}
+		if err := cmp.Or(err, row.Err, context.Cause(ctx)); err != nil {
 			return err
 		}
 		var failure *string
 		if !errorColumn.Null(row) {
-			text, _ := errorColumn.Text(row) // it was written as valid text
+			text, _ := errorColumn.Text(row) // It was written as valid text.
 			failure = &text
 		}
 		if err := w.write(ctx, row, nil, failure); err != nil {

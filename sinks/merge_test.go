@@ -14,12 +14,22 @@ import (
 )
 
 // shardsOf runs a job over the rows between each two of cuts, and returns the files.
-func shardsOf(t *testing.T, source, name string, cuts []int64, result func(row int64) (string, error)) (pieces []Piece) {
+func shardsOf(
+	t *testing.T,
+	source, name string,
+	cuts []int64,
+	result func(row int64) (string, error),
+) (pieces []Piece) {
 	for i, end := range cuts[1:] {
-		first, root := cuts[i], t.TempDir()
-		r, err := table.Open(t.Context(), []string{source}, table.Options{Span: func(int64) (int64, int64) { return first, end }})
+		first := cuts[i]
+		root := t.TempDir()
+		r, err := table.Open(
+			t.Context(),
+			[]string{source},
+			table.Options{Span: func(int64) (int64, int64) { return first, end }},
+		)
 		check(t, err)
-		o, err := claim(t.Context(), unsynced{}, root+"/"+name, "", storyGroup)
+		o, err := claim(t.Context(), unsynced{}, root+"/"+name, ClaimOptions{}, storyGroup)
 		check(t, err)
 		_, _, err = o.Prepare(t.Context(), Layout{Source: r, Rows: end - first, Results: oneString}, false, nil)
 		check(t, errors.Join(err, o.Begin(t.Context(), fmt.Appendf(nil, `"%d to %d"`, first, end))))
@@ -42,7 +52,7 @@ func shardsOf(t *testing.T, source, name string, cuts []int64, result func(row i
 
 func merge(system disk.FS, path string, pieces []Piece, record string, overwrite bool) (err error) {
 	ctx := context.Background()
-	o, err := claim(ctx, system, path, "", storyGroup)
+	o, err := claim(ctx, system, path, ClaimOptions{}, storyGroup)
 	if err != nil {
 		return err
 	}
@@ -66,18 +76,43 @@ func TestMergedTypesAndLargeRowsKeepTheirBytes(t *testing.T) {
 			}
 			return fmt.Sprint(row), nil
 		}
-		whole, path := shardsOf(t, source, "out.parquet", []int64{0, rows}, result), filepath.Join(t.TempDir(), "out.parquet")
-		check(t, merge(unsynced{}, path, shardsOf(t, source, "out.parquet", []int64{0, rows / 2, rows}, result), fmt.Sprintf(`"0 to %d"`, rows), false))
+		whole, path := shardsOf(
+			t,
+			source,
+			"out.parquet",
+			[]int64{0, rows},
+			result,
+		), filepath.Join(
+			t.TempDir(),
+			"out.parquet",
+		)
+		check(
+			t,
+			merge(
+				unsynced{},
+				path,
+				shardsOf(t, source, "out.parquet", []int64{0, rows / 2, rows}, result),
+				fmt.Sprintf(`"0 to %d"`, rows),
+				false,
+			),
+		)
 		got, err1 := os.ReadFile(path)
 		want, err2 := os.ReadFile(whole[0].Path)
-		if check(t, errors.Join(err1, err2)); string(got) != string(want) {
+		check(t, errors.Join(err1, err2))
+		if string(got) != string(want) {
 			t.Errorf("%s: the merged file has %d bytes, and differs from one job's %d", source, len(got), len(want))
 		}
 	}
 }
 
 func TestAShardThatChangesStopsTheMerge(t *testing.T) {
-	pieces := shardsOf(t, input(t, "in.csv", "id\n0\n1\n"), "out.jsonl", []int64{0, 1, 2}, func(int64) (string, error) { return "", nil })
+	pieces := shardsOf(
+		t,
+		input(t, "in.csv", "id\n0\n1\n"),
+		"out.jsonl",
+		[]int64{0, 1, 2},
+		func(int64) (string, error) { return "", nil },
+	)
 	// The file keeps its size and its time. It is written until the clock has ticked.
 	info, err := os.Stat(pieces[1].Path)
 	check(t, err)
@@ -100,7 +135,8 @@ func TestAJobWhoseWorkspaceIsGoneCannotChangeTheOutput(t *testing.T) {
 	for _, name := range []string{"out.parquet", "out.jsonl", "out/"} {
 		for _, begun := range []bool{false, true} {
 			root := t.TempDir()
-			path, paused, next := root+"/"+name, filepath.Join(root, "paused"), filepath.Join(root, "next")
+			path := root + "/" + name
+			paused, next := filepath.Join(root, "paused"), filepath.Join(root, "next")
 			start := func(work string) (*Output, Tally) {
 				o, err := Claim(t.Context(), path, work)
 				check(t, err)
@@ -111,13 +147,21 @@ func TestAJobWhoseWorkspaceIsGoneCannotChangeTheOutput(t *testing.T) {
 			old, _ := start(paused)
 			var saved int64
 			if begun {
-				check(t, errors.Join(old.Begin(t.Context(), []byte("1")), old.Write(0, []any{"new"}, nil), old.Commit(t.Context())))
+				check(
+					t,
+					errors.Join(
+						old.Begin(t.Context(), []byte("1")),
+						old.Write(0, []any{"new"}, nil),
+						old.Commit(t.Context()),
+					),
+				)
 				saved = 1
 			}
 			check(t, errors.Join(os.Mkdir(next, 0o777), CopyWork(next, paused), os.Rename(paused, paused+".gone")))
 			o, done := start(next)
 			check(t, o.Begin(t.Context(), []byte("1")))
-			if finish(t, o, "new"); done.Rows != saved {
+			finish(t, o, "new")
+			if done.Rows != saved {
 				t.Errorf("%s: the next job began with %d rows, want %d", name, done.Rows, saved)
 			}
 
@@ -128,7 +172,8 @@ func TestAJobWhoseWorkspaceIsGoneCannotChangeTheOutput(t *testing.T) {
 			} else {
 				err = old.Begin(t.Context(), []byte("1"))
 			}
-			if check(t, old.Close()); !errors.Is(err, os.ErrNotExist) {
+			check(t, old.Close())
+			if !errors.Is(err, os.ErrNotExist) {
 				t.Errorf("%s: the paused job went on, with the error %v", name, err)
 			}
 			wantLines(t, path, "id output error", `"0" "new" null`, `"1" "new" null`)

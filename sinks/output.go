@@ -1,20 +1,3 @@
-// Package sinks makes a job's output, and keeps its results safe until then.
-//
-// Results go to a journal in OUTPUT.sluice/ as their rows finish, in any order.
-// The output is assembled from that and from a second reading of the input: a
-// Parquet or JSON Lines file at the end, or a folder of Parquet parts at every
-// commit. It has the kept input columns, the row's number if asked for, the
-// results, then "error". So a slow row holds no other in memory, and the bytes of
-// the output do not depend on when the job committed or how often it was killed.
-//
-// Call [Claim], then Prepare, Begin, any number of Write and Commit, Finish and
-// Close. Between Begin and Finish, three goroutines may each call one of Done,
-// Write and Commit. The package starts none. Close may come at any point, and
-// keeps what has been committed. To join shards, call PrepareMerge and Merge in place
-// of all between Claim and Close.
-//
-// Done and Write take a row's number in the whole input. The journal and the
-// receipts count from the output's own first row.
 package sinks
 
 import (
@@ -24,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"syscall"
+	"time"
 
 	"github.com/sluice/sluice/internal/excerpt"
 	"github.com/sluice/sluice/sinks/internal/disk"
@@ -31,72 +15,100 @@ import (
 	"github.com/sluice/sluice/sinks/internal/pqfile"
 )
 
-// An Output is the right to write to a path, and the work that has been done for it.
+// stoppingTime is how long the last commit of a run that is stopping may spend on a folder's parts.
+const stoppingTime = 2 * time.Second
+
+// An Output is a job's right to write to a path, and the work that has been done for it. Every row of the
+// job's table gets a result. Results may come in any order, so a slow row holds no other in memory.
+// A program with records of its own wants a [Writer].
+//
+// Call [Claim], then Prepare, Begin, any number of Write and Commit, Finish and Close. Between Begin and
+// Finish, three goroutines may each call one of Done, Write and Commit. Close may come at any point, and
+// keeps what has been committed. To join shards, call PrepareMerge and Merge in place of all between
+// Claim and Close.
 type Output struct {
 	// Count, if set before Begin, says how a row's results add to the output's [Counts].
 	Count func(results []any) Counts
 
+	destination
 	work      *workspace
-	format    fileFormat
-	journal   *journal.Journal
 	groupRows int64
+	// Receipts count rows from the output's own first one, and the journal from journalFirst.
+	// That is 0 unless a Writer has dropped the rows of full parts.
+	journal      *journal.Journal
+	journalFirst int64
 
 	columns   columns
 	layout    Layout
 	overwrite bool
-	// What Prepare decided.
-	resume   bool // the journal is this job's
-	extend   bool // the output is this job's, and has too few rows
-	complete bool // the journal is of no further use
+	resume    bool // The journal is this job's.
+	extend    bool // The output is this job's, and has too few rows.
+	complete  bool // The journal is of no further use.
 
 	done     *journal.Cursor
 	encoded  []byte
 	assembly *assembly
 }
 
-// Claim locks the output at path, and reads what an earlier job left of its work.
-// The path is a .parquet or .jsonl file, or a folder. If workDir is set, it stands
-// in for OUTPUT.sluice/.
-func Claim(ctx context.Context, path, workDir string) (*Output, error) {
-	return claim(ctx, disk.System{}, path, workDir, pqfile.GroupRows)
+// ClaimOptions says where an output and its unfinished work go.
+type ClaimOptions struct {
+	// WorkDir is the local folder for the journal, in place of OUTPUT.sluice/.
+	// It is needed if Publisher is set.
+	WorkDir string
+	// Publisher, if set, takes the output's files in place of the local file system.
+	Publisher Publisher
 }
 
-func claim(ctx context.Context, system disk.FS, path, workDir string, groupRows int64) (_ *Output, err error) {
-	o := &Output{groupRows: groupRows}
-	if o.format, err = formatOf(path); err != nil {
+// Claim is ClaimWith for a local output.
+func Claim(ctx context.Context, path, workDir string) (*Output, error) {
+	return ClaimWith(ctx, path, ClaimOptions{WorkDir: workDir})
+}
+
+// ClaimWith locks the output at path, and reads what an earlier job left of its work.
+// The path is a .parquet or .jsonl file, or a folder.
+func ClaimWith(ctx context.Context, path string, options ClaimOptions) (*Output, error) {
+	return claim(ctx, disk.System{}, path, options, pqfile.GroupRows)
+}
+
+func claim(ctx context.Context, system disk.FS, path string, options ClaimOptions, groupRows int64) (*Output, error) {
+	if options.Publisher != nil && options.WorkDir == "" {
+		return nil, fmt.Errorf("output %s has a Publisher, "+
+			"and so needs a local folder for its journal: set WorkDir", path)
+	}
+	to, err := newDestination(path, options.Publisher)
+	if err != nil {
 		return nil, err
 	}
-	if o.work, err = newWorkspace(system, path, workDir, o.format.folder); err != nil {
+	work, err := newWorkspace(system, to, options.WorkDir)
+	if err != nil {
 		return nil, err
 	}
-	if o.journal, err = o.work.openJournal(ctx); err != nil {
-		return nil, errors.Join(o.blame(err), o.work.close(false))
+	if to.local {
+		to.publisher = localPublisher{work}
+	}
+	o := &Output{destination: to, work: work, groupRows: groupRows}
+	o.journal, err = work.openJournal(ctx)
+	if err != nil {
+		return nil, errors.Join(o.blame(err), work.close(false))
 	}
 	return o, nil
 }
 
-// Dir is a folder on the output's disk, for scratch files that have no name.
+// Dir is the work folder. It may be used for scratch files that have no name.
 func (o *Output) Dir() string { return o.work.dir }
-
-// A Tally counts the rows of a layout that have their results.
-type Tally struct {
-	Rows, Errors int64
-	FirstError   string // It has no text from a cell.
-	// Counts is known only of a whole output.
-	Counts Counts
-}
 
 // Earlier returns the record of the job that last worked on the output, or nil.
 // Finished says that the job left no work undone.
 func (o *Output) Earlier(ctx context.Context) (record []byte, finished bool) {
-	if record, finished = o.journal.Job(); record != nil {
+	record, finished = o.journal.Job()
+	if record != nil {
 		return record, finished
 	}
-	files, _ := o.format.files(o.work.path) // Prepare reports what is wrong with them.
+	files, _ := o.files(ctx) // Prepare reports what is wrong with them.
 	if len(files) == 0 {
 		return nil, false
 	}
-	last, _ := o.format.receipt(ctx, files[len(files)-1])
+	last, _ := o.format.receipt(ctx, o.publisher, files[len(files)-1])
 	return last.Job, true
 }
 
@@ -108,47 +120,53 @@ type Comparison func(record []byte) (changed string, err error)
 // changes nothing. What is in the way is an error that wraps fs.ErrExist, unless
 // overwrite is set. Even then, an input is not replaced and unfinished work of
 // the same job is continued.
-func (o *Output) Prepare(ctx context.Context, l Layout, overwrite bool, compare Comparison) (done Tally, finished bool, err error) {
-	if o.columns, err = l.columns(); err != nil {
+func (o *Output) Prepare(
+	ctx context.Context, l Layout, overwrite bool, compare Comparison,
+) (done Tally, finished bool, err error) {
+	o.columns, err = l.columns()
+	if err != nil {
 		return done, false, err
 	}
-	o.layout, o.overwrite = l, overwrite
+	o.layout = l
+	o.overwrite = overwrite
 	return o.prepare(ctx, l.Source.Paths(), compare)
 }
 
-func (o *Output) prepare(ctx context.Context, inputs []string, compare Comparison) (done Tally, finished bool, err error) {
-	overwrite := o.overwrite
-	files, err := o.format.files(o.work.path)
-	if err = cmp.Or(err, checkReplaceable(files, inputs)); err != nil {
-		return done, false, o.blame(err)
+func (o *Output) prepare(ctx context.Context, inputs []string, compare Comparison) (Tally, bool, error) {
+	files, err := o.replaceableFiles(ctx, inputs)
+	if err != nil {
+		return Tally{}, false, o.blame(err)
 	}
-	guarded := len(files) > 0 && !overwrite
 	// A finished job's journal is there for a higher limit, and is in no other job's way.
-	if record, finished := o.journal.Job(); record != nil && (!finished || !overwrite) {
+	if record, finished := o.journal.Job(); record != nil && (!finished || !o.overwrite) {
 		changed, err := compare(record)
 		if err != nil {
-			return done, false, err
+			return Tally{}, false, err
 		}
-		if o.resume = changed == ""; !o.resume && !overwrite && !finished {
-			return done, false, o.refuse("belongs to a job with other settings: %s. Undo that to continue it, or pass --overwrite to start again", changed)
+		o.resume = changed == ""
+		if !o.resume && !o.overwrite && !finished {
+			return Tally{}, false, o.refuse("belongs to a job with other settings: %s. "+
+				"Undo that to continue it, or pass --overwrite to start again", changed)
 		}
 	}
-	if guarded {
-		if done, finished, err = o.checkExisting(ctx, files, compare); err != nil || finished {
+	if len(files) > 0 && !o.overwrite {
+		if done, finished, err := o.checkExisting(ctx, files, compare); err != nil || finished {
 			return done, finished, err
 		}
 	}
-	if done = (Tally{}); o.resume {
-		done, err = o.tally()
+	if !o.resume {
+		return Tally{}, false, nil
 	}
+	done, err := o.tally()
 	return done, false, o.blame(err)
 }
 
 // checkExisting allows an output that is this job's own, and has no more rows than it.
-func (o *Output) checkExisting(ctx context.Context, files []string, compare Comparison) (_ Tally, finished bool, _ error) {
-	receipts := o.format.receipts(ctx, files)
-	if len(receipts) < len(files) {
-		return Tally{}, false, cmp.Or(context.Cause(ctx), o.refuse("exists: pass --overwrite to replace it"))
+func (o *Output) checkExisting(ctx context.Context, files []string, compare Comparison) (Tally, bool, error) {
+	receipts, err := o.receipts(ctx, files, 0)
+	if receipts == nil {
+		refusal := o.refuse("exists: pass --overwrite to replace it")
+		return Tally{}, false, cmp.Or(context.Cause(ctx), o.blame(err), refusal)
 	}
 	last := receipts[len(receipts)-1]
 	changed, err := compare(last.Job)
@@ -156,17 +174,28 @@ func (o *Output) checkExisting(ctx context.Context, files []string, compare Comp
 	case err != nil:
 		return Tally{}, false, err
 	case changed != "":
-		return Tally{}, false, o.refuse("exists, and is from a job with other settings: %s. Pass --overwrite to replace it", changed)
+		return Tally{}, false, o.refuse("exists, and is from a job with other settings: %s. "+
+			"Pass --overwrite to replace it", changed)
 	case last.End > o.layout.Rows:
-		return Tally{}, false, o.refuse("exists, and has %d rows, which is over --limit %d: pass --overwrite to replace it", last.End, o.layout.Rows)
+		return Tally{}, false, o.refuse("exists, and has %d rows, which is over --limit %d: "+
+			"pass --overwrite to replace it", last.End, o.layout.Rows)
 	case last.End < o.layout.Rows:
 		o.extend = true
 		return Tally{}, false, nil
 	}
-	// The job may have been killed just before it made the output's name durable.
-	err = o.work.fs.SyncDir(o.work.home)
-	o.complete = err == nil && o.resume && !o.layout.Limited
-	return last.tally(), true, o.blame(err)
+	return last.tally(), true, o.blame(o.confirmFinished())
+}
+
+// confirmFinished is for a job that finds its output whole. The run that wrote that may have been killed
+// before it made the output's name durable, or before it removed the journal.
+func (o *Output) confirmFinished() error {
+	if o.local {
+		if err := o.work.fs.SyncDir(o.work.home); err != nil {
+			return err
+		}
+	}
+	o.complete = o.resume && !o.layout.Limited
+	return nil
 }
 
 // An existsError is fs.ErrExist with a better message.
@@ -175,17 +204,19 @@ type existsError struct{ error }
 func (existsError) Is(target error) bool { return target == fs.ErrExist }
 
 func (o *Output) refuse(format string, args ...any) error {
-	return existsError{fmt.Errorf("output %s %s", o.work.path, fmt.Sprintf(format, args...))}
+	return existsError{fmt.Errorf("output %s %s", o.path, fmt.Sprintf(format, args...))}
 }
 
-func (o *Output) blame(err error) error { return blame(o.work.path, err) }
+func (o *Output) blame(err error) error { return blame(o.path, err) }
 
+// blame names the output in an error.
 func blame(path string, err error) error {
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
-		return fmt.Errorf("output %s: the disk is full (%w): make room, and run the same command to continue", path, err)
+		return fmt.Errorf("output %s: the disk is full (%w): "+
+			"make room, and run the same command to continue", path, err)
 	}
 	return fmt.Errorf("output %s: %w", path, err)
 }
@@ -252,49 +283,112 @@ func (o *Output) errorText(message string) string {
 // the journal and the output, and a later job's Comparison is given it.
 func (o *Output) Begin(ctx context.Context, record []byte) error {
 	w, err := o.begin(ctx, record)
-	o.assembly, o.done = &assembly{writer: w, source: o.layout.Source.Clone(), results: o.journal.Cursor()}, o.journal.Cursor()
-	return o.blame(err)
+	if err != nil {
+		return o.blame(err)
+	}
+	o.assembly = newAssembly(w)
+	o.done = o.journal.Cursor()
+	return nil
 }
 
-func (o *Output) begin(ctx context.Context, record []byte) (*writer, error) {
-	w, err := o.newWriter(ctx, record)
+func (o *Output) begin(ctx context.Context, record []byte) (*fileWriter, error) {
+	at, err := o.findStart(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return o.beginAt(at, record, record)
+}
+
+// findStart goes on from the start of this job's last part, or removes another's parts.
+func (o *Output) findStart(ctx context.Context) (position, error) {
+	if !o.folder {
+		return o.startAfresh(ctx, nil)
+	}
+	files, err := o.files(ctx)
+	var receipts []receipt
+	if err == nil && (o.resume || o.extend) {
+		receipts, err = o.receipts(ctx, files, 0)
+	}
+	if err != nil {
+		return position{}, err
+	}
+	if receipts != nil && receipts[len(receipts)-1].End <= o.layout.Rows {
+		return startOfLast(len(files), receipts), nil
+	}
+	return o.startAfresh(ctx, files)
+}
+
+// beginAt readies the journal for rows. The record goes in receipts.
+func (o *Output) beginAt(at position, record, journalRecord []byte) (*fileWriter, error) {
+	w, err := o.newFileWriter(record, at)
 	if err == nil {
-		err = o.journal.Begin(record, o.resume)
+		err = o.journal.Begin(journalRecord, o.resume)
 	}
 	return w, cmp.Or(err, o.work.syncDirs())
 }
 
-// Done reports whether a row had its results before Begin, or may have since. It
-// is quickest for rows in rising order.
+// Done reports whether a row had its results before Begin, or may have since. It takes the
+// row's number in the whole input, and is quickest for rows in rising order.
 func (o *Output) Done(row int64) (bool, error) {
 	found, _, err := o.done.Has(row - o.layout.Source.First())
 	return found, o.blame(err)
 }
 
-// Write adds the results of a row that is not done: a value for each of
-// Layout.Results, of its Kind's Go type, or nil for null. If rowErr is set, they
-// are ignored. Write keeps nothing that it is given.
-func (o *Output) Write(row int64, results []any, rowErr error) (err error) {
-	var data []byte
+// Write adds the results of a row that is not done, by its number in the whole input: a value for
+// each of Layout.Results, of its Kind's Go type, or nil for null. If rowErr is set, they are ignored.
+// Write keeps nothing that it is given.
+func (o *Output) Write(row int64, results []any, rowErr error) error {
+	return o.blame(o.addRow(row-o.layout.Source.First(), row, results, rowErr))
+}
+
+// addRow puts the row of a number at an index of the journal. In a sparse layout
+// the one does not follow from the other, so the row's data begins with its number.
+func (o *Output) addRow(index, number int64, results []any, rowErr error) (err error) {
+	data := o.encoded[:0]
+	if o.layout.sparse {
+		data = le.AppendUint64(data, uint64(number))
+	}
 	if rowErr != nil {
-		data = append(o.encoded[:0], o.errorText(rowErr.Error())...)
-	} else if data, err = appendResults(o.encoded[:0], o.columns.results, results); err != nil {
-		return o.blame(fmt.Errorf("row %d: %w", row, err))
+		data = append(data, o.errorText(rowErr.Error())...)
+	} else {
+		data, err = appendResults(data, o.columns.results, results)
+	}
+	if err != nil {
+		return fmt.Errorf("row %d: %w", number, err)
 	}
 	if cap(data) <= resultBytes {
 		o.encoded = data
 	}
-	return o.blame(o.journal.Add(row-o.layout.Source.First(), data, rowErr != nil))
+	return o.journal.Add(index, data, rowErr != nil)
+}
+
+// readRow returns the number of one of the output's rows, and its results or error as the journal has them.
+func (o *Output) readRow(from *journal.Cursor, row int64) (number int64, data []byte, err error) {
+	const numberBytes = 8
+	data, err = from.Read(row - o.journalFirst)
+	switch {
+	case err != nil:
+		return 0, nil, err
+	case !o.layout.sparse:
+		return o.layout.Source.First() + row, data, nil
+	case len(data) < numberBytes:
+		return 0, nil, fmt.Errorf("the journal's row %d: %w", row, errResults)
+	}
+	return int64(le.Uint64(data)), data[numberBytes:], nil
 }
 
 // Commit makes every row written so far durable. A folder's parts then get the
 // rows up to the first that is missing; ctx can cut only that short.
 func (o *Output) Commit(ctx context.Context) error {
-	err := o.journal.Sync()
-	if err == nil && o.format.folder {
-		err = o.assembly.advance(ctx)
+	if err := o.journal.Sync(); err != nil || !o.folder {
+		return o.blame(err)
 	}
-	return o.blame(err)
+	if ctx.Value(stoppingKey{}) != nil {
+		limited, cancel := context.WithTimeout(ctx, stoppingTime)
+		defer cancel()
+		ctx = limited
+	}
+	return o.blame(o.assembly.advance(ctx))
 }
 
 // Finish makes the whole output appear, durably. Every row must be done.
@@ -316,10 +410,9 @@ func (o *Output) Finish(ctx context.Context) (Tally, error) {
 	return made.tally(), o.blame(err)
 }
 
-// Close gives up the claim. It keeps OUTPUT.sluice/ only if a later job could
-// use rows from it.
+// Close gives up the claim. It keeps the work folder only if a later job could use rows from it.
 func (o *Output) Close() (err error) {
-	if o.assembly != nil {
+	if o.assembly != nil && o.assembly.source != nil {
 		err = o.assembly.source.Close()
 	}
 	record, _ := o.journal.Job()

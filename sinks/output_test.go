@@ -1,6 +1,7 @@
 package sinks
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -47,17 +48,31 @@ func copyTable(t *testing.T, from, to string, keep []string) {
 }
 
 func testColumns(t *testing.T, path string) {
-	l := layoutOf(t, input(t, "a.csv", "z,a\n007,x\n2,y\n3,z\n"),
-		Field{Name: "s", Kind: String}, Field{Name: "i", Kind: Int32}, Field{Name: "f", Kind: Float32}, Field{Name: "d", Kind: Float64}, Field{Name: "is", Kind: Int32List}, Field{Name: "fs", Kind: Float32List}, Field{Name: "b", Kind: Bool})
+	l := layoutOf(
+		t,
+		input(t, "a.csv", "z,a\n007,x\n2,y\n3,z\n"),
+		Field{
+			Name: "s",
+			Kind: String,
+		},
+		Field{Name: "i", Kind: Int32},
+		Field{Name: "f", Kind: Float32},
+		Field{Name: "d", Kind: Float64},
+		Field{Name: "is", Kind: Int32List},
+		Field{Name: "fs", Kind: Float32List},
+		Field{Name: "b", Kind: Bool},
+	)
 	l.RowNumber = true
 	o := begin(t, path, l, "{}", false)
-	full := []any{"é\n\xff", int32(-1), float32(0.1), 1e300, []int32{1, 2}, []float32{0.5, float32(math.Inf(-1))}, true}
+	floats := []float32{0.5, float32(math.Inf(-1))}
+	full := []any{"é\n\xff", int32(-1), float32(0.1), 1e300, []int32{1, 2}, floats, true}
 	check(t, o.Write(2, full, errors.New("too long")))
 	check(t, o.Write(0, full, nil))
 	check(t, o.Write(1, []any{"", nil, float32(2), nil, []int32(nil), nil, false}, nil))
 	wantAbsent(t, firstFile(path))
 	all, err := o.Finish(t.Context())
-	if check(t, errors.Join(err, o.Close())); all != (Tally{Rows: 3, Errors: 1, FirstError: "too long"}) {
+	check(t, errors.Join(err, o.Close()))
+	if all != (Tally{Rows: 3, Errors: 1, FirstError: "too long"}) {
 		t.Errorf("the tally is %v", all)
 	}
 	wantLines(t, path, "z a row s i f d is fs b error",
@@ -67,7 +82,8 @@ func testColumns(t *testing.T, path string) {
 	wantAbsent(t, path+workSuffix)
 
 	o, done, finished, err := prepare(t, path, l, "{}", false)
-	if check(t, errors.Join(err, o.Close())); !finished || done != all {
+	check(t, errors.Join(err, o.Close()))
+	if !finished || done != all {
 		t.Errorf("run again, the job has done %v, and finished is %v", done, finished)
 	}
 	wantAbsent(t, path+workSuffix)
@@ -77,12 +93,18 @@ func testKeep(t *testing.T, path string) {
 	in := input(t, "a.csv", "id,Error,text\n1,2,3\n")
 	l := layoutOf(t, in)
 	_, _, _, err := prepare(t, path, l, "{}", false)
-	wantError(t, err, `column "Error": rename the results with --output-prefix, as in --output-prefix sluice_, or leave it out with --keep "id,text"`)
+	wantError(
+		t,
+		err,
+		`column "Error": rename the results with --output-prefix, as in --output-prefix sluice_, `+
+			`or leave it out with --keep "id,text"`,
+	)
 	_, _, _, err = prepare(t, path, Layout{Source: l.Source, Keep: []string{"body"}}, "{}", false)
 	wantError(t, err, `no column "body"`)
 	wantAbsent(t, path)
 
-	l.Prefix, l.RowNumber = "our_", true
+	l.Prefix = "our_"
+	l.RowNumber = true
 	finish(t, begin(t, path, l, "{}", false))
 	wantLines(t, path, "id Error text our_row our_error", `"1" "2" "3" 0 null`)
 	copyTable(t, in, path, []string{"TEXT", "id", "id"})
@@ -107,8 +129,12 @@ func testPassThrough(t *testing.T, path string) {
 	for _, name := range []string{"pyarrow", "pyarrow-v2", "duckdb", "polars"} {
 		wantCopy(t, "../internal/table/testdata/"+name+".parquet", path)
 	}
-	wantCopy(t, input(t, "a.jsonl", `{"big":123456789012345678901234567890,"mixed":1,"s":{"a":[[1,2],[],null,[null]],"b":true}}
-{"mixed":"1","s":{"a":null,"b":false},"late":[{"x":0.5,"y":["é"]},null],"none":null}`), path)
+	wantCopy(
+		t,
+		input(t, "a.jsonl", `{"big":123456789012345678901234567890,"mixed":1,"s":{"a":[[1,2],[],null,[null]],"b":true}}
+{"mixed":"1","s":{"a":null,"b":false},"late":[{"x":0.5,"y":["é"]},null],"none":null}`),
+		path,
+	)
 }
 
 // testManyRows crosses pages in every column, with one row far larger than a page.
@@ -123,7 +149,13 @@ func testManyRows(t *testing.T, path string) {
 		if i == 777 {
 			text = strings.Repeat("y", 1<<20)
 		}
-		fmt.Fprintf(&content, `{"text":%q,"flag":%s,"ids":[%s]}`+"\n", text, []string{"true", "null", "false"}[i*i/7%3], strings.Repeat(",7", i%9)[min(1, i%9):])
+		fmt.Fprintf(
+			&content,
+			`{"text":%q,"flag":%s,"ids":[%s]}`+"\n",
+			text,
+			[]string{"true", "null", "false"}[i*i/7%3],
+			strings.Repeat(",7", i%9)[min(1, i%9):],
+		)
 	}
 	wantCopy(t, input(t, "a.jsonl", content.String()), path)
 }
@@ -166,7 +198,8 @@ func writeFirst(t *testing.T, path, content string) {
 func wantRefusal(t *testing.T, path string, l Layout, record, message string) {
 	t.Helper()
 	_, _, _, err := prepare(t, path, l, record, false)
-	if wantError(t, err, message); !errors.Is(err, fs.ErrExist) || !strings.Contains(err.Error(), "--overwrite") {
+	wantError(t, err, message)
+	if !errors.Is(err, fs.ErrExist) || !strings.Contains(err.Error(), "--overwrite") {
 		t.Errorf("%v is not fs.ErrExist, or names no way out", err)
 	}
 }
@@ -204,7 +237,8 @@ func testAnotherJob(t *testing.T, path string) {
 
 func testLimit(t *testing.T, path string) {
 	both, one := twoRows(t), twoRows(t)
-	one.Rows, one.Limited = 1, true
+	one.Rows = 1
+	one.Limited = true
 	finish(t, begin(t, path, one, "{}", false), "first")
 	finish(t, begin(t, path, one, "{}", true), "second")
 	wantLines(t, path, "id output error", `"1" "second" null`)
@@ -223,10 +257,12 @@ func testLimit(t *testing.T, path string) {
 // testALook writes the start of an unfinished job, which must keep its other rows.
 func testALook(t *testing.T, path string) {
 	all := layoutOf(t, input(t, "a.csv", "id\n1\n2\n3\n"), oneString...)
-	o, one := begin(t, path, all, "{}", false), all
+	o := begin(t, path, all, "{}", false)
+	one := all
 	check(t, o.Write(2, []any{"first"}, nil))
 	stopAfterOne(t, o, "first")
-	one.Rows, one.Limited = 1, true
+	one.Rows = 1
+	one.Limited = true
 	finish(t, begin(t, path, one, "{}", true))
 	check(t, os.Remove(firstFile(path)))
 	wantRefusal(t, path, all, "2", "it was {}")
@@ -240,7 +276,7 @@ func TestARewrittenCopyIsNotTheJobsOutput(t *testing.T) {
 	ours, err := os.ReadFile(path)
 	check(t, err)
 	// The same table and metadata, with the footer elsewhere.
-	footer := pqfile.FooterOf(path)
+	footer := pqfile.FooterOf(bytes.NewReader(ours), int64(len(ours)))
 	writeFirst(t, path, string(ours[:footer])+"more"+string(ours[footer:]))
 	wantLines(t, path, "id output error", `"1" "ours" null`, `"2" "ours" null`)
 	wantRefusal(t, path, twoRows(t), "{}", "exists")

@@ -1,6 +1,7 @@
 package sinks
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -14,28 +15,30 @@ import (
 	"github.com/sluice/sluice/sinks/internal/pqfile"
 )
 
-// The entries of a footer's metadata that hold the job's record, and the rest of the receipt.
+// These entries of a footer's metadata hold the job's record, and the rest of the receipt.
 const (
 	jobKey  = "sluice"
 	rowsKey = "sluice.rows"
 )
 
 type parquetEncoder struct {
-	work      *workspace
+	out       *Output
 	columns   columns
 	selection table.Selection
 	schema    []pqfile.Column
-	parts     bool // each row group is a file
 	group     *pqfile.Group
-	file      *pqfile.File                    // nil until it gets a group
-	emits     []table.Emit                    // for each kept column, then each of our own
-	shreds    []func([]byte, table.Emit) bool // for each of our own; nil unless it is JSON
-	value     []byte
+	// These are nil until the file gets a group.
+	staged *stagedFile
+	file   *pqfile.File
+
+	emits  []table.Emit // There is one for each kept column, and then for each of our own.
+	shreds []shredder   // There is one for each of our own.
+	value  []byte
 }
 
 var physicalTypes = [...]format.Type{
 	String: format.ByteArray, Int32: format.Int32, Float32: format.Float, Float64: format.Double,
-	Int32List: format.Int32, Float32List: format.Float, Bool: format.Boolean, rowNumber: format.Int64,
+	Int32List: format.Int32, Float32List: format.Float, Bool: format.Boolean, Int64: format.Int64,
 }
 
 func (f Field) elements() []format.SchemaElement {
@@ -43,7 +46,7 @@ func (f Field) elements() []format.SchemaElement {
 	case String:
 		return []format.SchemaElement{table.Leaf(f.Name, physical, &format.StringType{})}
 	case JSON:
-		return f.Type.Elements(f.Name)
+		return f.jsonType().Elements(f.Name)
 	case Int32List, Float32List:
 		return append(table.List(f.Name), table.Leaf("element", physical, nil))
 	default:
@@ -66,11 +69,14 @@ func (c columns) parquetSchema() (schema []pqfile.Column) {
 func (o *Output) selection() table.Selection {
 	c, l := o.columns, o.layout
 	s := table.Selection{Kept: c.kept, End: l.Rows, Total: -1}
-	if l.Source != nil {
+	switch {
+	case l.sparse:
+		s.Total = 0 // With rows left out, the range by which pandas numbered the input's would be wrong.
+	case l.Source != nil:
 		s.First = l.Source.First()
 		s.End += s.First
 		s.Total = l.Source.Total()
-	} else {
+	default:
 		s.Kept = c.kept[:keptInShard(c)]
 	}
 	for _, added := range c.parquetSchema()[len(s.Kept):] {
@@ -106,15 +112,10 @@ func startParquet(o *Output) (encoder, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &parquetEncoder{work: o.work, columns: o.columns, schema: o.columns.parquetSchema(), parts: o.format.folder}
-	e.selection = o.selection()
-	e.shreds = make([]func([]byte, table.Emit) bool, len(e.columns.own))
-	for i, f := range e.columns.own {
-		if f.Kind == JSON {
-			if e.shreds[i], err = f.Type.Shredder(); err != nil {
-				return nil, err
-			}
-		}
+	e := &parquetEncoder{out: o, columns: o.columns, selection: o.selection(), schema: o.columns.parquetSchema()}
+	e.shreds, err = shredders(e.columns.own)
+	if err != nil {
+		return nil, err
 	}
 	e.group, err = pqfile.NewGroup(spill, e.schema, o.groupRows)
 	for i := range e.schema {
@@ -139,7 +140,8 @@ func (e *parquetEncoder) write(row table.Row, own []any) (full bool, err error) 
 		emit := e.emits[len(kept)+i]
 		if shred := e.shreds[i]; shred != nil {
 			if text, _ := value.(json.RawMessage); !shred(text, emit) {
-				return false, fmt.Errorf("%s: the result does not fit the type of column %q", row.Place(), e.columns.own[i].Name)
+				name := e.columns.own[i].Name
+				return false, fmt.Errorf("%s: the result does not fit the type of column %q", row.Place(), name)
 			}
 			continue
 		}
@@ -154,8 +156,11 @@ func (e *parquetEncoder) write(row table.Row, own []any) (full bool, err error) 
 			emit(0, 0, 1, e.plain(v))
 		}
 	}
-	if err = e.group.EndRow(); err != nil || e.parts || !e.group.Full() {
-		return e.parts && e.group.Full(), err
+	if err := e.group.EndRow(); err != nil || !e.group.Full() {
+		return false, err
+	}
+	if e.out.folder { // Each row group is a file.
+		return true, nil
 	}
 	defer e.group.Reset()
 	return false, e.addGroup()
@@ -163,17 +168,18 @@ func (e *parquetEncoder) write(row table.Row, own []any) (full bool, err error) 
 
 func (e *parquetEncoder) addGroup() error {
 	if e.file == nil {
-		out, err := e.work.create(outputName)
+		staged, err := e.out.work.stage(outputName)
 		if err != nil {
 			return err
 		}
-		e.file = pqfile.NewFile(out, e.schema)
+		e.staged = staged
+		e.file = pqfile.NewFile(staged, e.schema)
 	}
 	return e.file.Add(e.group)
 }
 
 func emitList[T int32 | float32](e *parquetEncoder, emit table.Emit, list []T) {
-	// The definition levels of table.List.
+	// These are the definition levels of table.List.
 	const empty, present = 1, 3
 	if len(list) == 0 {
 		emit(0, 0, empty, nil)
@@ -205,17 +211,22 @@ func (e *parquetEncoder) plain(value any) []byte {
 	return b
 }
 
-func (e *parquetEncoder) publish(_ context.Context, path string, r receipt) error {
+func (e *parquetEncoder) publish(ctx context.Context, name string, r receipt, replace bool) error {
 	if err := e.addGroup(); err != nil {
 		return err
 	}
 	job := r.Job
-	r.Job, r.Footer = nil, e.file.Size()
+	r.Job = nil
+	r.Footer = e.file.Size()
 	rows, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	metadata, err := e.columns.input.Describe(e.selection, map[string]string{jobKey: string(job), rowsKey: string(rows)})
+	if e.out.layout.sparse {
+		e.selection.End = r.End
+	}
+	own := map[string]string{jobKey: string(job), rowsKey: string(rows)}
+	metadata, err := e.columns.input.Describe(e.selection, own)
 	if err != nil {
 		return err
 	}
@@ -224,21 +235,33 @@ func (e *parquetEncoder) publish(_ context.Context, path string, r receipt) erro
 	if err != nil {
 		return err
 	}
-	return e.work.place(outputName, path)
+	return e.out.put(ctx, e.staged, name, replace)
 }
 
-func (e *parquetEncoder) next() { e.group.Reset() }
+func (e *parquetEncoder) nextFile() { e.group.Reset() }
 
 var footerOnly = table.Options{Span: func(int64) (first, end int64) { return 0, 0 }}
 
-// A program that edits a table may copy its metadata, but its footer then moves.
-func parquetReceipt(ctx context.Context, path string) (r receipt, ok bool) {
-	file, err := table.Open(ctx, []string{path}, footerOnly)
+func parquetReceipt(ctx context.Context, from Publisher, name string) (r receipt, _ error) {
+	file, err := from.Open(ctx, name)
 	if err != nil {
-		return r, false
+		return r, err
 	}
 	defer func() { _ = file.Close() }()
-	err = json.Unmarshal([]byte(file.Schema().Metadata(rowsKey)), &r)
-	r.Job = []byte(file.Schema().Metadata(jobKey))
-	return r, err == nil && json.Valid(r.Job) && r.End-r.First == file.Total() && r.Footer == pqfile.FooterOf(path)
+	stored := &singleFileFS{file: file}
+	options := footerOnly
+	options.FS = stored
+	footer, err := table.Open(ctx, []string{stored.Name()}, options)
+	if err != nil {
+		return r, cmp.Or(context.Cause(ctx), stored.err, errForeign)
+	}
+	defer func() { _ = footer.Close() }()
+	err = json.Unmarshal([]byte(footer.Schema().Metadata(rowsKey)), &r)
+	r.Job = []byte(footer.Schema().Metadata(jobKey))
+	// A program that edits a table may copy its metadata, but its footer then moves.
+	moved := r.Footer != pqfile.FooterOf(stored, file.Size())
+	if err != nil || !json.Valid(r.Job) || r.End-r.First != footer.Total() || moved {
+		return r, cmp.Or(stored.err, errForeign)
+	}
+	return r, nil
 }

@@ -41,7 +41,8 @@ type heapWatcher struct {
 }
 
 func (w *heapWatcher) Value(key any) any {
-	if w.calls++; w.calls%10_000 == 0 {
+	w.calls++
+	if w.calls%10_000 == 0 {
 		w.peak = max(w.peak, liveHeap())
 	}
 	return w.Context.Value(key)
@@ -71,10 +72,12 @@ func TestFootprints(t *testing.T) {
 	check(t, errors.Join(w.Flush(), f.Close()))
 
 	for _, name := range []string{"b.parquet", "c.jsonl", "d/"} {
-		to, before := dir+"/"+name, min(liveHeap(), liveHeap())
+		to := dir + "/" + name
+		before := min(liveHeap(), liveHeap())
 		l := layoutOf(t, from, oneString...)
 		l.Keep = []string{"id", "text"}
-		o, bound := begin(t, to, l, "{}", false), l.Source.Footprint()+Footprint(to, l)
+		o := begin(t, to, l, "{}", false)
+		bound := l.Source.Footprint() + Footprint(to, l)
 		for row := range l.Rows {
 			check(t, o.Write((row+1)%rows, []any{"a short answer"}, nil))
 		}

@@ -28,7 +28,8 @@ func appendResults(dst []byte, fields []Field, results []any) (_ []byte, err err
 		case string:
 			dst = append(binary.AppendUvarint(dst, uint64(len(v)+1)), v...)
 		default:
-			if dst, err = binary.Append(binary.AppendUvarint(dst, uint64(binary.Size(v)+1)), le, v); err != nil {
+			dst, err = binary.Append(binary.AppendUvarint(dst, uint64(binary.Size(v)+1)), le, v)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -45,7 +46,8 @@ func readResults(dst []any, fields []Field, data []byte) ([]any, error) {
 		if n <= 0 || size > uint64(len(data)-n+1) {
 			return nil, errResults
 		}
-		if data = data[n:]; size == 0 {
+		data = data[n:]
+		if size == 0 {
 			dst = append(dst, nil)
 			continue
 		}
@@ -53,7 +55,8 @@ func readResults(dst []any, fields []Field, data []byte) ([]any, error) {
 		if !ok {
 			return nil, errResults
 		}
-		dst, data = append(dst, value), data[size-1:]
+		dst = append(dst, value)
+		data = data[size-1:]
 	}
 	if len(data) > 0 {
 		return nil, errResults
@@ -69,6 +72,8 @@ func (k Kind) read(data []byte) (value any, ok bool) {
 		return readOne[bool](data)
 	case Int32:
 		return readOne[int32](data)
+	case Int64:
+		return readOne[int64](data)
 	case Float32:
 		return readOne[float32](data)
 	case Float64:

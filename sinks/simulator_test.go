@@ -11,6 +11,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gofrs/flock"
+
+	"github.com/sluice/sluice/internal/access"
 	"github.com/sluice/sluice/sinks/internal/disk"
 )
 
@@ -29,8 +32,8 @@ type simulator struct {
 // An inode is a file or, if it has names, a folder.
 type inode struct {
 	synced  content
-	changes []func(*content, *rand.Rand) // since then
-	names   map[string]*inode            // as they are now
+	changes []func(*content, *rand.Rand) // These came after the last sync.
+	names   map[string]*inode            // These are as they are now.
 }
 
 type content struct {
@@ -73,7 +76,8 @@ func (n *inode) crash(path string, random *rand.Rand) error {
 }
 
 func (s *simulator) find(path string) *inode {
-	if path = filepath.Clean(path); path == s.root {
+	path = filepath.Clean(path)
+	if path == s.root {
 		return s.top
 	}
 	return s.find(filepath.Dir(path)).names[filepath.Base(path)]
@@ -111,8 +115,10 @@ func (s *simulator) sync(n *inode, path string) error {
 	path = scratchFolder.ReplaceAllString(strings.TrimPrefix(filepath.Clean(path), s.root), "scratch")
 	name := fmt.Sprintf("%s:%d of .%s", filepath.Base(file), line, path)
 	return s.do(func() error { return nil }, func() {
-		if s.syncs[name] = true; name != s.skip {
-			n.synced, n.changes = n.after(func() bool { return true }, nil), nil
+		s.syncs[name] = true
+		if name != s.skip {
+			n.synced = n.after(func() bool { return true }, nil)
+			n.changes = nil
 		}
 	})
 }
@@ -134,13 +140,34 @@ func (s *simulator) Rename(from, to string) error {
 	})
 }
 
+func (s *simulator) TryLock(lock *flock.Flock) (locked bool, err error) {
+	err = s.do(func() (err error) {
+		locked, err = lock.TryLock()
+		return err
+	}, func() { s.link(lock.Path(), new(inode)) })
+	return locked, err
+}
+
+// Limit may fail like any operation, but what a crash keeps of modes is not simulated.
+func (s *simulator) Limit(path string, rights access.Rights) error {
+	if !rights.Known() {
+		return nil
+	}
+	return s.do(func() error { return rights.Limit(path) }, func() {})
+}
+
+func (s *simulator) Give(path string, rights access.Rights) error {
+	return s.do(func() error { return rights.Give(path) }, func() {})
+}
+
 func (s *simulator) Open(path string) (disk.File, error) {
 	f := &simulatedFile{simulator: s, path: path}
 	return f, s.do(func() (err error) {
 		f.File, err = disk.System{}.Open(path)
 		return err
 	}, func() {
-		if f.inode = s.find(path); f.inode == nil {
+		f.inode = s.find(path)
+		if f.inode == nil {
 			f.inode = new(inode)
 			s.link(path, f.inode)
 		}

@@ -34,28 +34,32 @@ const (
 	receiptName   = "receipt" + scratchSuffix
 	spillName     = "pages" + scratchSuffix
 	oldName       = "old" + scratchSuffix
+	trimmedName   = "journal" + scratchSuffix
 )
 
-var scratchNames = []string{indexName, outputName, receiptName, spillName, oldName}
+var scratchNames = []string{indexName, outputName, receiptName, spillName, oldName, trimmedName}
 
 // A workspace is the locked folder OUTPUT.sluice/, and the files that are open in it.
 //
 // The lock goes with the folder if someone deletes that, and another job may then make
 // one of the same name. So each job has a scratch folder in it that has a name like no
-// other's, and changes the output only by a rename from or to there. Once that folder
+// other's, and changes a local output only by a rename from or to there. Once that folder
 // is gone, the job can change nothing, wherever it was paused.
 type workspace struct {
-	fs      disk.FS
-	path    string // of the output
-	home    string // the folder that the output's files are in
-	dir     string
-	scratch string
-	made    bool // home, which is the output, was not there
-	access  access.Rights
-	// replaces says that access is from files of the output, and not from a journal.
-	replaces bool
+	fs       disk.FS
+	output   destination
+	home     string // This is the folder that a local output's files are in.
+	madeHome bool   // The output is a folder, which was not there.
+	dir      string
+	scratch  string
 	lock     *flock.Flock
 	open     map[string]disk.File
+
+	access access.Rights
+	// replaces says that access is from files of the output, and not from a journal.
+	replaces bool
+	// placed names the first file and the last that this job has put in the output.
+	placed []string
 }
 
 // WorkPath is where an output's unfinished work of some kind goes; a job's own has
@@ -68,42 +72,55 @@ func WorkPath(output, kind string) string {
 	return output + kind + workSuffix
 }
 
-func outputAccess(output string) access.Rights {
-	files, _ := fileFormat{folder: IsFolder(output)}.files(output) // Prepare reports such an error.
+// rights returns what all the files of a local output allow. Another publisher looks after its own.
+func (d destination) rights() access.Rights {
+	if !d.local {
+		return access.Rights{}
+	}
+	files, _ := d.files(context.Background()) // Prepare reports such an error.
 	return access.Of(files...)
 }
 
 // Restrict makes a folder of work as private as the output that it is for. If anyone may read
 // that, the folder stays as it is, since other users' workers may have to write to it.
 func Restrict(folder, output string) error {
-	if rights := outputAccess(output); rights.Private() {
-		return rights.Limit(folder)
+	if rights := localDestination(output).rights(); rights.Private() {
+		return disk.System{}.Limit(folder, rights)
 	}
 	return nil
 }
 
-func newWorkspace(system disk.FS, path, dir string, folder bool) (*workspace, error) {
-	w := &workspace{fs: system, path: path, home: filepath.Dir(path), dir: cmp.Or(dir, WorkPath(path, "")), open: map[string]disk.File{}}
+func newWorkspace(system disk.FS, output destination, dir string) (*workspace, error) {
+	path := output.path
+	w := &workspace{
+		fs:     system,
+		output: output,
+		home:   filepath.Dir(path),
+		dir:    cmp.Or(dir, WorkPath(path, "")),
+		open:   map[string]disk.File{},
+	}
 	var err error
-	if folder {
+	if output.local && output.folder {
 		w.home = filepath.Clean(path)
 		err = system.Mkdir(w.home)
-		w.made = err == nil
+		w.madeHome = err == nil
 	}
 	made := path
 	if err == nil || errors.Is(err, fs.ErrExist) {
-		made, err = w.dir, system.Mkdir(w.dir)
+		made = w.dir
+		err = system.Mkdir(w.dir)
 	}
 	// A folder that the caller names and has made is the caller's to keep private.
 	ours := dir == "" || err == nil
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("output %s: its folder %s does not exist: create it first", path, filepath.Dir(filepath.Clean(made)))
+		missing := filepath.Dir(filepath.Clean(made))
+		return nil, fmt.Errorf("output %s: its folder %s does not exist: create it first", path, missing)
 	} else if err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, blame(path, err)
 	}
 	// The system drops the lock with its process, so a killed job's folder is free.
 	w.lock = flock.New(filepath.Join(w.dir, lockName))
-	locked, err := w.lock.TryLock()
+	locked, err := system.TryLock(w.lock)
 	if err != nil {
 		return nil, blame(path, err)
 	}
@@ -131,17 +148,17 @@ func (w *workspace) hasLock() bool {
 // makeScratch makes the locked folder as private as the output, and makes the scratch folder.
 func (w *workspace) makeScratch(ours bool) error {
 	// A killed job may have removed the old parts, and then only its journal tells of them.
-	w.access = outputAccess(w.path)
+	w.access = w.output.rights()
 	w.replaces = w.access.Known()
 	if !w.replaces {
 		w.access = access.Of(filepath.Join(w.dir, journalName))
 	}
 	if ours {
-		if err := w.access.Limit(w.dir); err != nil {
+		if err := w.fs.Limit(w.dir, w.access); err != nil {
 			return err
 		}
 	}
-	_ = w.access.Limit(w.lock.Path()) // It is empty.
+	_ = w.fs.Limit(w.lock.Path(), w.access) // It is empty.
 
 	// A killed job's scratch files may be what fills the disk.
 	entries, err := os.ReadDir(w.dir)
@@ -165,7 +182,7 @@ func (w *workspace) makeScratch(ours bool) error {
 	if err := w.fs.Mkdir(w.scratch); err != nil {
 		return err
 	}
-	return w.access.Limit(w.scratch)
+	return w.fs.Limit(w.scratch, w.access)
 }
 
 // held returns an error if the workspace is no longer this job's.
@@ -213,6 +230,40 @@ func (w *workspace) openJournal(ctx context.Context) (*journal.Journal, error) {
 	return journal.Open(ctx, heldFile{file, w}, index)
 }
 
+// trimJournal replaces the journal, at once and durably, with one of its rows from first on.
+// The old one cannot be used afterwards.
+func (w *workspace) trimJournal(old *journal.Journal, record []byte, first int64) (*journal.Journal, error) {
+	file, err := w.file(trimmedName)
+	if err != nil {
+		return nil, err
+	}
+	if err := old.CopyTail(io.NewOffsetWriter(file, 0), record, first); err != nil {
+		return nil, err
+	}
+	if err := file.Sync(); err != nil {
+		return nil, err
+	}
+	// Windows renames no file that is open, nor onto one.
+	err = errors.Join(w.drop(indexName), file.Close(), w.open[journalName].Close())
+	delete(w.open, trimmedName)
+	delete(w.open, journalName)
+	if err == nil {
+		err = w.fs.Rename(filepath.Join(w.scratch, trimmedName), filepath.Join(w.dir, journalName))
+	}
+	if err == nil {
+		err = w.fs.SyncDir(w.dir)
+	}
+	if err != nil {
+		return nil, w.explain(err)
+	}
+	// There is no way back, so a cancel must not stop this. It reads one part's rows at most.
+	trimmed, err := w.openJournal(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	return trimmed, trimmed.Begin(record, true)
+}
+
 // file opens or creates a scratch file, which stays open until it is placed or w is closed.
 func (w *workspace) file(name string) (disk.File, error) { return w.openIn(w.scratch, name) }
 
@@ -221,30 +272,49 @@ func (w *workspace) openIn(folder, name string) (disk.File, error) {
 	f, err := w.fs.Open(path)
 	if err == nil {
 		w.open[name] = f
-		err = w.access.Limit(path)
+		err = w.fs.Limit(path, w.access)
 	}
 	return f, w.explain(err)
 }
 
-// create starts a file for place.
-func (w *workspace) create(name string) (io.Writer, error) {
-	f, err := w.file(name)
-	return io.NewOffsetWriter(f, 0), err
+// A stagedFile is a scratch file that is written from start to end, and then published.
+type stagedFile struct {
+	disk.File
+	name string
+	size int64
 }
 
-// place moves a file to a path in the output's folder, whole and durably.
+func (w *workspace) stage(name string) (*stagedFile, error) {
+	f, err := w.file(name)
+	return &stagedFile{File: f, name: name}, err
+}
+
+func (f *stagedFile) Write(p []byte) (int, error) {
+	n, err := f.WriteAt(p, f.size)
+	f.size += int64(n)
+	return n, err
+}
+
+func (f *stagedFile) content() *io.SectionReader { return io.NewSectionReader(f, 0, f.size) }
+
+// place moves a scratch file to a path in a local output's folder, whole and durably.
 func (w *workspace) place(name, path string) error {
 	f := w.open[name]
 	delete(w.open, name)
 	from := filepath.Join(w.scratch, name)
-	// The output's mode may have been changed since the job began.
-	old := outputAccess(w.path)
+	// The output's mode may have been changed since the job began. The files that this job has placed
+	// got what all parts allow, so two of them stand for a folder however many it has.
+	old := access.Of(w.placed...)
+	if !old.Known() {
+		old = w.output.rights()
+	}
 	if old.Known() {
-		w.access, w.replaces = old, true
+		w.access = old
+		w.replaces = true
 	}
 	var err error
 	if w.replaces {
-		err = w.access.Give(from)
+		err = w.fs.Give(from, w.access)
 	}
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return w.explain(err)
@@ -252,7 +322,20 @@ func (w *workspace) place(name, path string) error {
 	if err := w.fs.Rename(from, path); err != nil {
 		return w.explain(err)
 	}
+	if name == outputName {
+		w.placed = append(w.placed[:min(len(w.placed), 1)], path)
+	}
 	return w.fs.SyncDir(w.home)
+}
+
+// drop closes and removes a scratch file, if it is still open.
+func (w *workspace) drop(name string) error {
+	f, open := w.open[name]
+	if !open {
+		return nil
+	}
+	delete(w.open, name)
+	return w.explain(errors.Join(f.Close(), w.remove(filepath.Join(w.scratch, name))))
 }
 
 // discard removes a file. Like place it goes through the scratch folder.
@@ -267,11 +350,14 @@ func (w *workspace) discard(path string) error {
 // CopyWork gives a new workspace, durably, the rows of whichever of the others has
 // saved most. Their jobs may still be running: any start of a journal is true.
 func CopyWork(to string, others ...string) error {
-	longest, size := "", int64(0)
+	var system disk.System
+	var longest string
+	var size int64
 	for _, dir := range others {
 		path := filepath.Join(dir, journalName)
 		if info, err := os.Stat(path); err == nil && info.Size() > size {
-			longest, size = path, info.Size()
+			longest = path
+			size = info.Size()
 		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -284,30 +370,39 @@ func CopyWork(to string, others ...string) error {
 	}
 	defer func() { _ = in.Close() }()
 	private := access.Of(longest)
-	if err := private.Limit(to); err != nil {
+	if err := system.Limit(to, private); err != nil {
 		return err
 	}
-	out, err := os.Create(filepath.Join(to, journalName))
+	path := filepath.Join(to, journalName)
+	out, err := system.Open(path)
 	if err != nil {
 		return err
 	}
-	err = private.Limit(out.Name())
+	err = errors.Join(system.Limit(path, private), out.Truncate(0))
 	if err == nil {
-		_, err = io.Copy(out, in)
+		_, err = io.Copy(io.NewOffsetWriter(out, 0), in)
 	}
-	return errors.Join(err, out.Sync(), out.Close(), disk.System{}.SyncDir(to))
+	return errors.Join(err, out.Sync(), out.Close(), system.SyncDir(to))
 }
 
 // syncDirs makes the path to the journal durable, and any removal of parts. Every
 // run does it, since the one that made the folders may have been killed first.
 func (w *workspace) syncDirs() error {
-	err := cmp.Or(w.fs.SyncDir(w.dir), w.fs.SyncDir(w.home))
-	if w.home != filepath.Clean(w.path) {
-		return w.explain(err)
+	err := w.fs.SyncDir(w.dir)
+	var named []string // The caller named these folders, which may be in ones that the job cannot read.
+	if w.output.local {
+		err = cmp.Or(err, w.fs.SyncDir(w.home))
+		if w.output.folder {
+			named = append(named, w.home)
+		}
 	}
-	// A folder that the job was given may be in one that it cannot read.
-	if above := w.fs.SyncDir(filepath.Join(w.home, "..")); !errors.Is(above, fs.ErrPermission) {
-		err = cmp.Or(err, above)
+	if !w.output.local || filepath.Dir(filepath.Clean(w.dir)) != w.home {
+		named = append(named, w.dir)
+	}
+	for _, folder := range named {
+		if above := w.fs.SyncDir(filepath.Join(folder, "..")); !errors.Is(above, fs.ErrPermission) {
+			err = cmp.Or(err, above)
+		}
 	}
 	return w.explain(err)
 }
@@ -330,25 +425,25 @@ func (w *workspace) removeFiles(folder string) (err error) {
 // close removes the scratch files, the journal if asked to, and the folders that this empties.
 func (w *workspace) close(removeJournal bool) (err error) {
 	for _, f := range w.open {
-		_ = f.Close() // what matters has been synced
+		_ = f.Close() // What matters has been synced.
 	}
 	if w.held() != nil {
 		return w.lock.Unlock() // What has these names now is another job's.
 	}
 	// Once private parts have been removed, only the journal's mode tells the next run of them.
-	if removeJournal && (!w.access.Private() || outputAccess(w.path).Known()) {
+	if removeJournal && (!w.output.local || !w.access.Private() || w.output.rights().Known()) {
 		if failed := w.discard(filepath.Join(w.dir, journalName)); !errors.Is(failed, fs.ErrNotExist) {
 			err = failed
 		}
 	}
 	err = errors.Join(err, w.removeFiles(w.scratch), w.remove(w.scratch))
 	// Windows allows the lock's removal only once it is closed.
-	removed := os.Remove(w.lock.Path()) == nil
+	removed := w.fs.Remove(w.lock.Path()) == nil
 	err = errors.Join(err, w.lock.Unlock())
 	if !removed {
-		_ = os.Remove(w.lock.Path())
+		_ = w.fs.Remove(w.lock.Path())
 	}
-	if w.fs.Remove(w.dir) == nil && w.made {
+	if w.fs.Remove(w.dir) == nil && w.madeHome {
 		_ = w.fs.Remove(w.home)
 	}
 	return err

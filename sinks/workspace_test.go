@@ -37,7 +37,7 @@ func (p pausable) Remove(path string) error {
 func TestAJobPausedAnywhereLeavesItsSuccessorAlone(t *testing.T) {
 	l := layoutOf(t, input(t, "in.csv", "id\n0\n1\n"), oneString...)
 	first := func(system disk.FS, path string) (err error) {
-		o, err := claim(t.Context(), system, path, "", storyGroup)
+		o, err := claim(t.Context(), system, path, ClaimOptions{}, storyGroup)
 		if err != nil {
 			return err
 		}
@@ -60,9 +60,11 @@ func TestAJobPausedAnywhereLeavesItsSuccessorAlone(t *testing.T) {
 			path := t.TempDir() + "/" + name
 			finish(t, begin(t, path, l, "0", false), "old")
 			var second *Output
-			published, left := false, step
+			published := false
+			left := step
 			err := first(pausable{pause: func() {
-				if left--; left != -1 {
+				left--
+				if left != -1 {
 					return
 				}
 				lines, _ := readLines(path)
@@ -125,7 +127,8 @@ func TestAPrivateOutputStaysPrivate(t *testing.T) {
 	}
 	l := layoutOf(t, input(t, "in.csv", "id\n0\n1\n"), oneString...)
 	limited := l
-	limited.Rows, limited.Limited = 1, true
+	limited.Rows = 1
+	limited.Limited = true
 	for _, name := range everyOutput {
 		for _, overwrite := range []bool{true, false} {
 			root := t.TempDir()

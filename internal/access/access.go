@@ -66,7 +66,8 @@ func (r Rights) change(path string, to func(fs.FileMode) fs.FileMode) error {
 	}
 	// Some file systems have fixed modes. That matters only if more people could read the rows.
 	if err := os.Chmod(path, mode); err != nil && !info.IsDir() && info.Mode()&^mode&0o044 != 0 {
-		return fmt.Errorf("a new file cannot be made as private as the old output (%w): delete that, or choose another output", err)
+		return fmt.Errorf("a new file cannot be made as private as the old output (%w): "+
+			"delete that, or choose another output", err)
 	}
 	return nil
 }

@@ -8,6 +8,10 @@ import (
 	"os"
 	"runtime"
 	"syscall"
+
+	"github.com/gofrs/flock"
+
+	"github.com/sluice/sluice/internal/access"
 )
 
 // A File is open for reading and writing.
@@ -29,6 +33,11 @@ type FS interface {
 	Rename(from, to string) error
 	// SyncDir makes a folder's names durable.
 	SyncDir(path string) error
+	// TryLock creates the lock's file if there is none, and reports whether it got the lock.
+	TryLock(lock *flock.Flock) (bool, error)
+	// Limit and Give change who may use a file, as the methods of the rights do.
+	Limit(path string, rights access.Rights) error
+	Give(path string, rights access.Rights) error
 }
 
 // System is the operating system's files.
@@ -39,6 +48,10 @@ func (System) Mkdir(path string) error        { return os.Mkdir(path, 0o777) }
 func (System) Remove(path string) error       { return os.Remove(path) }
 func (System) Rename(from, to string) error   { return os.Rename(from, to) }
 
+func (System) TryLock(lock *flock.Flock) (bool, error)       { return lock.TryLock() }
+func (System) Limit(path string, rights access.Rights) error { return rights.Limit(path) }
+func (System) Give(path string, rights access.Rights) error  { return rights.Give(path) }
+
 // SyncDir does nothing where the file system has no way to.
 func (System) SyncDir(path string) error {
 	if runtime.GOOS == "windows" {
@@ -48,7 +61,8 @@ func (System) SyncDir(path string) error {
 	if err != nil {
 		return err
 	}
-	if err = f.Sync(); errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.EINVAL) {
+	err = f.Sync()
+	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.EINVAL) {
 		err = nil
 	}
 	return errors.Join(err, f.Close())

@@ -26,7 +26,7 @@ type entry struct {
 // it afresh, so it is never synced and has no version.
 type index struct {
 	file    disk.File
-	end     int64 // one more than the highest row
+	end     int64 // This is one more than the highest row.
 	pending []numbered
 	run     []byte
 }
@@ -37,7 +37,8 @@ type numbered struct {
 }
 
 func (x *index) reset() error {
-	x.end, x.pending = 0, nil
+	x.end = 0
+	x.pending = nil
 	return x.file.Truncate(0)
 }
 
@@ -47,7 +48,8 @@ func (x *index) add(row int64, e entry) (err error) {
 	if x.full() {
 		err = x.flush()
 	}
-	x.pending, x.end = append(x.pending, numbered{row, e}), max(x.end, row+1)
+	x.pending = append(x.pending, numbered{row, e})
+	x.end = max(x.end, row+1)
 	return err
 }
 
@@ -60,7 +62,8 @@ func (x *index) flush() error {
 			continue
 		}
 		_, err := x.file.WriteAt(x.run, (p.row+1)*entryBytes-int64(len(x.run)))
-		if x.run = x.run[:0]; err != nil {
+		x.run = x.run[:0]
+		if err != nil {
 			return err
 		}
 	}
@@ -73,7 +76,7 @@ func (x *index) flush() error {
 type Cursor struct {
 	journal *Journal
 	first   int64
-	window  []byte // the entries from first on
+	window  []byte // These are the entries from first on.
 	data    []byte
 }
 
@@ -101,7 +104,9 @@ func (c *Cursor) find(row int64) (entry, error) {
 		return entry{}, nil
 	}
 	n, err := j.index.file.ReadAt(c.window[:cap(c.window)], row*entryBytes)
-	if c.first, c.window = row, c.window[:n]; errors.Is(err, io.EOF) {
+	c.first = row
+	c.window = c.window[:n]
+	if errors.Is(err, io.EOF) {
 		err = nil
 	}
 	return c.cached(row), err
@@ -120,7 +125,7 @@ func (c *Cursor) Read(row int64) ([]byte, error) {
 		return nil, err
 	}
 	data := slices.Grow(c.data[:0], int(e.length))[:e.length]
-	if cap(data) <= bufferBytes { // one huge row must not hold its memory
+	if cap(data) <= bufferBytes { // One huge row must not hold its memory.
 		c.data = data
 	}
 	_, err = c.journal.file.ReadAt(data, e.offset)

@@ -65,16 +65,37 @@ var (
 
 // A Journal is an open journal file.
 type Journal struct {
-	mu    sync.Mutex
-	file  disk.File
-	out   *bufio.Writer // nil until Begin
-	size  int64         // of the whole frames, buffered or not
-	sum   uint32
-	index index
-	err   error
+	mu          sync.Mutex
+	file        disk.File
+	frameWriter       // Its out is nil until Begin.
+	size        int64 // This counts the whole frames, buffered or not.
+	index       index
+	err         error
 
 	job      []byte
 	finished bool
+}
+
+// A frameWriter writes frames, and keeps their running checksum.
+type frameWriter struct {
+	out *bufio.Writer
+	sum uint32
+}
+
+// write leaves out the row's number if that is negative. It returns the length of the payload.
+func (w *frameWriter) write(kind byte, row int64, data []byte) (length int64, err error) {
+	head := append(w.out.AvailableBuffer(), 0, 0, 0, 0, kind)
+	if row >= 0 {
+		head = le.AppendUint64(head, uint64(row))
+	}
+	length = int64(len(head) - headBytes + len(data))
+	le.PutUint32(head, uint32(length))
+	w.sum = crc32.Update(crc32.Update(w.sum, castagnoli, head), castagnoli, data)
+	// A bufio.Writer keeps its first error.
+	_, _ = w.out.Write(head)
+	_, _ = w.out.Write(data)
+	_, err = w.out.Write(le.AppendUint32(w.out.AvailableBuffer(), w.sum))
+	return length, err
 }
 
 // Open reads the journal in file, which may be empty, and indexes it in scratch,
@@ -87,12 +108,14 @@ func Open(ctx context.Context, file, scratch disk.File) (*Journal, error) {
 	case err != nil && !errors.Is(err, io.EOF):
 		return nil, err
 	case len(start) == len(magic) && bytes.HasPrefix(start, []byte(family)) && start[len(family)] > '1':
-		return nil, errors.New("its unfinished job is in the format of a later Sluice: continue it with that, or delete it")
+		return nil, errors.New("its unfinished job is in the format of a later Sluice: " +
+			"continue it with that, or delete it")
 	case string(start) != magic:
 		return j, nil
 	}
 	_, _ = in.Discard(len(magic))
-	for j.size, err = int64(len(magic)), nil; err == nil; {
+	j.size = int64(len(magic))
+	for err == nil {
 		err = cmp.Or(context.Cause(ctx), j.scan(in))
 	}
 	if !errors.Is(err, io.EOF) {
@@ -108,7 +131,8 @@ func (j *Journal) scan(in *bufio.Reader) error {
 	if err != nil {
 		return err
 	}
-	length, kind, sum := int64(le.Uint32(head)), head[4], j.sum
+	length, kind := int64(le.Uint32(head)), head[4]
+	sum := j.sum
 	var row int64
 	if head, err := in.Peek(headBytes + numberBytes); err == nil {
 		row = int64(le.Uint64(head[headBytes:]))
@@ -118,7 +142,8 @@ func (j *Journal) scan(in *bufio.Reader) error {
 		if err != nil {
 			return err
 		}
-		sum, left = crc32.Update(sum, castagnoli, part), left-int64(len(part))
+		sum = crc32.Update(sum, castagnoli, part)
+		left -= int64(len(part))
 		_, _ = in.Discard(len(part))
 	}
 	stored, err := in.Peek(sumBytes)
@@ -133,13 +158,14 @@ func (j *Journal) scan(in *bufio.Reader) error {
 		}
 	}
 	j.sum = sum
-	return j.took(kind, row, length)
+	return j.account(kind, row, length)
 }
 
-// took accounts for the frame at the end of the journal.
-func (j *Journal) took(kind byte, row, length int64) error {
+// account takes note of the frame at the end of the journal.
+func (j *Journal) account(kind byte, row, length int64) error {
 	at := j.size + headBytes + numberBytes
-	j.size, j.finished = j.size+headBytes+length+sumBytes, kind == finishedFrame
+	j.size += headBytes + length + sumBytes
+	j.finished = kind == finishedFrame
 	switch {
 	case kind != resultFrame && kind != errorFrame:
 		return nil
@@ -160,15 +186,51 @@ func (j *Journal) Job() (record []byte, finished bool) {
 	return j.job, j.finished
 }
 
+// End returns one more than the highest row's number, or 0 if there is no row.
+func (j *Journal) End() int64 {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.index.end
+}
+
+// CopyTail writes a new journal, which has the rows from first on and counts them from 0.
+// It finds the rows that a Cursor does.
+func (j *Journal) CopyTail(to io.Writer, record []byte, first int64) error {
+	tail := frameWriter{out: bufio.NewWriterSize(to, bufferBytes)}
+	_, _ = tail.out.WriteString(magic) // A bufio.Writer keeps its first error.
+	_, _ = tail.write(jobFrame, -1, record)
+	rows := j.Cursor()
+	for row := first; row < j.End(); row++ {
+		e, err := rows.find(row)
+		if err != nil {
+			return err
+		}
+		if e.kind == 0 {
+			continue
+		}
+		data, err := rows.Read(row)
+		if err == nil {
+			_, err = tail.write(e.kind, row-first, data)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return tail.out.Flush()
+}
+
 // Begin must precede every other write. Unless resume is set, it empties the journal.
 func (j *Journal) Begin(record []byte, resume bool) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if !resume || j.index.end == 0 {
-		j.size, j.sum, j.err = 0, 0, j.index.reset()
+		j.size = 0
+		j.sum = 0
+		j.err = j.index.reset()
 	}
 	j.err = cmp.Or(j.err, j.file.Truncate(j.size))
-	if j.out = bufio.NewWriterSize(io.NewOffsetWriter(j.file, j.size), bufferBytes); j.size == 0 {
+	j.out = bufio.NewWriterSize(io.NewOffsetWriter(j.file, j.size), bufferBytes)
+	if j.size == 0 {
 		_, _ = j.out.WriteString(magic)
 		j.size = int64(len(magic))
 	}
@@ -191,7 +253,7 @@ func (j *Journal) Add(row int64, data []byte, failed bool) error {
 func (j *Journal) Finish(end int64) error {
 	j.mu.Lock()
 	if j.index.end <= end {
-		_ = j.append(finishedFrame, -1, nil) // Sync returns the same error
+		_ = j.append(finishedFrame, -1, nil) // Sync returns the same error.
 	}
 	j.mu.Unlock()
 	return j.Sync()
@@ -202,24 +264,16 @@ func (j *Journal) append(kind byte, row int64, data []byte) error {
 	if j.err != nil {
 		return j.err
 	}
-	head := append(j.out.AvailableBuffer(), 0, 0, 0, 0, kind)
-	if row >= 0 {
-		head = le.AppendUint64(head, uint64(row))
-	}
-	length := len(head) - headBytes + len(data)
-	le.PutUint32(head, uint32(length))
-	j.sum = crc32.Update(crc32.Update(j.sum, castagnoli, head), castagnoli, data)
-	// A bufio.Writer keeps its first error.
-	_, _ = j.out.Write(head)
-	_, _ = j.out.Write(data)
-	if _, j.err = j.out.Write(le.AppendUint32(j.out.AvailableBuffer(), j.sum)); j.err != nil {
+	var length int64
+	length, j.err = j.write(kind, row, data)
+	if j.err != nil {
 		return j.err
 	}
 	// A cursor must never find an entry whose frame is still in the buffer.
 	if j.index.full() {
 		j.err = j.flush()
 	}
-	j.err = cmp.Or(j.err, j.took(kind, row, int64(length)))
+	j.err = cmp.Or(j.err, j.account(kind, row, length))
 	return j.err
 }
 

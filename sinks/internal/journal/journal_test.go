@@ -75,7 +75,8 @@ func rowsOf(t *testing.T, j *Journal, n int) (rows []int) {
 	c := j.Cursor()
 	for row := range n {
 		found, failed, err := c.Has(int64(row))
-		if check(t, err); !found {
+		check(t, err)
+		if !found {
 			continue
 		}
 		if data, err := c.Read(int64(row)); err != nil || !bytes.Equal(data, dataOf(row)) || failed != (row%3 == 0) {

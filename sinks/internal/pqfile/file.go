@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"io"
 	"maps"
-	"os"
 	"slices"
 
 	"github.com/parquet-go/parquet-go/encoding/thrift"
@@ -37,7 +36,7 @@ func NewFile(out io.Writer, schema []Column) *File {
 	for _, column := range schema {
 		f.meta.Schema = append(f.meta.Schema, column...)
 	}
-	_, _ = f.out.WriteString(magic) // it only fills the buffer
+	_, _ = f.out.WriteString(magic) // It only fills the buffer.
 	return f
 }
 
@@ -63,7 +62,8 @@ func (f *File) Add(g *Group) error {
 		}
 		chunk.DataPageOffset = f.offset + int64(len(dictionary))
 		for _, page := range l.pages {
-			if _, err := io.CopyN(f.out, io.NewSectionReader(g.spill, page.offset, page.size), page.size); err != nil {
+			spilled := io.NewSectionReader(g.spill, page.offset, page.size)
+			if _, err := io.CopyN(f.out, spilled, page.size); err != nil {
 				return err
 			}
 		}
@@ -87,16 +87,11 @@ func (f *File) Add(g *Group) error {
 // Size is the number of bytes so far, and so where the footer would begin.
 func (f *File) Size() int64 { return f.offset }
 
-// FooterOf returns where the footer of the file at path begins, or -1.
-func FooterOf(path string) int64 {
-	f, err := os.Open(path)
-	if err != nil {
-		return -1
-	}
-	defer func() { _ = f.Close() }()
+// FooterOf returns where the footer of a file of the given size begins, or -1.
+func FooterOf(file io.ReaderAt, size int64) int64 {
 	var length uint32
-	end, err := f.Seek(-int64(4+len(magic)), io.SeekEnd)
-	if err != nil || binary.Read(f, le, &length) != nil {
+	end := size - int64(4+len(magic))
+	if end < 0 || binary.Read(io.NewSectionReader(file, end, 4), le, &length) != nil {
 		return -1
 	}
 	return end - int64(length)

@@ -54,7 +54,7 @@ type Group struct {
 	spilled   int64
 	rows      int64
 	mostRows  int64
-	bytes     int64 // in finished pages
+	bytes     int64 // This counts finished pages only.
 	zstd      *zstd.Encoder
 	levels    []byte
 	raw, page []byte
@@ -83,7 +83,8 @@ func NewGroup(spill Spill, schema []Column, mostRows int64) (*Group, error) {
 	g := &Group{spill: spill, zstd: encoder, mostRows: mostRows}
 	for _, column := range schema {
 		leaves := leavesOf(column)
-		g.columns, g.leaves = append(g.columns, leaves), append(g.leaves, leaves...)
+		g.columns = append(g.columns, leaves)
+		g.leaves = append(g.leaves, leaves...)
 	}
 	g.pageBytes = pageBytes(len(g.leaves))
 	return g, err

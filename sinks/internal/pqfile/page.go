@@ -20,7 +20,7 @@ type leaf struct {
 	path           []string
 	maxRep, maxDef byte
 
-	// The open page.
+	// These are the open page.
 	reps, defs, values []byte
 	count, nulls       int
 
@@ -35,7 +35,8 @@ func leavesOf(column Column) (leaves []*leaf) {
 	var visit func(path []string, rep, def byte)
 	visit = func(path []string, rep, def byte) {
 		e := column[0]
-		column, path = column[1:], append(slices.Clip(path), e.Name)
+		column = column[1:]
+		path = append(slices.Clip(path), e.Name)
 		if e.RepetitionType.V != format.Required {
 			def++
 		}
@@ -150,7 +151,8 @@ func (g *Group) finishPage(raw []byte, chunk *format.ColumnMetaData, h *format.P
 }
 
 func (l *leaf) startPage() {
-	l.reps, l.defs, l.values, l.count, l.nulls = l.reps[:0], l.defs[:0], l.values[:0], 0, 0
+	l.reps, l.defs, l.values = l.reps[:0], l.defs[:0], l.values[:0]
+	l.count, l.nulls = 0, 0
 }
 
 func (g *Group) appendLevels(levels []byte, maxLevel byte) (err error) {

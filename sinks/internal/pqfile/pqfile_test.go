@@ -30,7 +30,8 @@ func writeNumbers(f *File, spill Spill, rows int, between func(row int, g *Group
 	g, err := NewGroup(spill, number, GroupRows)
 	for i := 0; i < rows && err == nil; i++ {
 		g.Column(0)(0, 0, 1, le.AppendUint32(nil, uint32(i)))
-		if err = g.EndRow(); err == nil && g.Full() {
+		err = g.EndRow()
+		if err == nil && g.Full() {
 			err = f.Add(g)
 			g.Reset()
 		}
@@ -81,7 +82,10 @@ func (fullDisk) Write([]byte) (int, error)          { return 0, errFull }
 func (fullDisk) WriteAt([]byte, int64) (int, error) { return 0, errFull }
 
 func TestFullDisk(t *testing.T) {
-	for f, spill := range map[*File]Spill{NewFile(fullDisk{}, number): spillFile(t), NewFile(new(bytes.Buffer), number): fullDisk{}} {
+	for f, spill := range map[*File]Spill{
+		NewFile(fullDisk{}, number):        spillFile(t),
+		NewFile(new(bytes.Buffer), number): fullDisk{},
+	} {
 		if err := writeNumbers(f, spill, 50_000, func(int, *Group) {}); !errors.Is(err, errFull) {
 			t.Errorf("got %v", err)
 		}

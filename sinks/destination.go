@@ -1,0 +1,163 @@
+package sinks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/sluice/sluice/internal/table"
+)
+
+// A destination is where the files of an output are, and in which format.
+type destination struct {
+	path      string
+	publisher Publisher
+	local     bool // The publisher is the local file system.
+	folder    bool // The output is a folder of parts.
+	format    fileFormat
+}
+
+// newDestination takes a nil publisher for the local file system.
+func newDestination(path string, publisher Publisher) (d destination, err error) {
+	d = destination{path: path, publisher: publisher, folder: endsInSeparator(path)}
+	if publisher == nil {
+		if scheme := table.Scheme(path); scheme != "" {
+			return d, fmt.Errorf("the output %s://... is a URL, and only local files are written: "+
+				"name one, and upload it afterwards", scheme)
+		}
+		d = localDestination(path)
+	}
+	d.format, err = formatOf(path, d.folder)
+	return d, err
+}
+
+// localDestination is enough to list an output's files.
+func localDestination(path string) destination {
+	return destination{path: path, publisher: localPublisher{}, local: true, folder: IsFolder(path)}
+}
+
+func partName(i int) string { return fmt.Sprintf("part-%05d.parquet", i) }
+
+// fileName returns the name of part i or, if the output is one file, of that.
+func (d destination) fileName(i int) string {
+	switch {
+	case !d.folder:
+		return d.path
+	case d.local:
+		return filepath.Join(d.path, partName(i))
+	}
+	return d.path + partName(i) // Cleaning would spoil a URL.
+}
+
+// files lists what exists of the output, in order.
+func (d destination) files(ctx context.Context) (files []string, _ error) {
+	if !d.folder {
+		file, err := d.publisher.Open(ctx, d.path)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			return nil, nil
+		case errors.Is(err, errForeign):
+			return []string{d.path}, nil
+		case err != nil:
+			return nil, err
+		}
+		return []string{d.path}, file.Close()
+	}
+	names, err := d.publisher.List(ctx, d.path)
+	var parts []int
+	for _, name := range names {
+		var i int
+		if _, bad := fmt.Sscanf(name, "part-%d.parquet", &i); bad == nil && name == partName(i) {
+			parts = append(parts, i)
+		} else if isParquet(name) {
+			return nil, fmt.Errorf("the folder holds %s, which a reader would take for part of the output: "+
+				"choose another folder", name)
+		}
+	}
+	slices.Sort(parts)
+	for _, i := range parts {
+		files = append(files, d.fileName(i))
+	}
+	return files, err
+}
+
+// receipts returns those of files[from:]. It returns nil if the files are not one table, as it was written.
+func (d destination) receipts(ctx context.Context, files []string, from int) (receipts []receipt, _ error) {
+	for i, name := range files {
+		if name != d.fileName(i) {
+			return nil, nil
+		}
+	}
+	var end int64
+	for i := from; i < len(files); i++ {
+		r, err := d.format.receipt(ctx, d.publisher, files[i])
+		if errors.Is(err, errForeign) {
+			return nil, nil
+		} else if err != nil {
+			return nil, err
+		}
+		startKnown := i == 0 || i > from
+		if r.Version != receiptVersion || startKnown && r.First != end {
+			return nil, nil
+		}
+		receipts = append(receipts, r)
+		end = r.End
+	}
+	return receipts, nil
+}
+
+// replaceableFiles is like files, but refuses those that must never be replaced.
+func (d destination) replaceableFiles(ctx context.Context, inputs []string) ([]string, error) {
+	files, err := d.files(ctx)
+	if err != nil || !d.local {
+		return files, err
+	}
+	for _, path := range files {
+		existing, err := os.Stat(path)
+		if err != nil {
+			continue // It is a link to nothing.
+		}
+		if !existing.Mode().IsRegular() {
+			return nil, fmt.Errorf("%s is not a regular file: choose another output", path)
+		}
+		for _, input := range inputs {
+			if info, err := os.Stat(input); err == nil && os.SameFile(existing, info) {
+				return nil, fmt.Errorf("it is also the input %s, and an input is never replaced: "+
+					"choose another output", input)
+			}
+		}
+	}
+	return files, nil
+}
+
+// Exists reports whether there is a file of the local output at path. It refuses a path that Claim would.
+func Exists(path string) (bool, error) {
+	d, err := newDestination(path, nil)
+	if err != nil {
+		return false, err
+	}
+	files, err := d.files(context.Background())
+	return len(files) > 0, blame(path, err)
+}
+
+// CheckApart is [CheckNotInput] for an output, where the inputs are only names.
+func CheckApart(output string, inputs []string) error {
+	return CheckNotInput(context.Background(), "output", output, inputs, table.Options{})
+}
+
+// CheckNotInput refuses to write to a path that is one of the inputs, or would be the next time
+// that they were read. The path is an output, a trace or a report, and what says which.
+func CheckNotInput(ctx context.Context, what, path string, inputs []string, o table.Options) error {
+	if path == "" {
+		return nil
+	}
+	if input := table.WouldRead(ctx, inputs, o, localDestination(path).fileName(0)); input != "" {
+		return fmt.Errorf("%s %s is among the files of the input %s, and an input is never replaced or read back: "+
+			"put it elsewhere", what, path, input)
+	}
+	return nil
+}
