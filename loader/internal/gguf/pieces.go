@@ -67,10 +67,10 @@ func (v *vocabulary) readPieces() (*pieceTable, error) {
 				t.id, maxPieceBytes, maxAllPieceBytes>>20)
 		case t.kind == userDefined:
 			score = 0 // This is SentencePiece's score, which the converter overwrites.
+		default:
 			informative = informative || normals && score != previous
 			normals = true
 			previous = score
-			normals, informative, previous = true, informative || normals && score != previous, score
 		}
 		p.text = append(p.text, t.text...)
 		p.ends = append(p.ends, int32(len(p.text)))
