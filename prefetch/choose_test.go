@@ -53,7 +53,8 @@ func checkFits(t *testing.T, demands Demands, p *Plan) {
 	switch {
 	case p.Bytes() > demands.Budget || d.bytes+p.RowBytes+execute.Total(demands.Fixed) > p.Bytes():
 		t.Fatalf("a budget of %d, a plan of %d, and %d allocated: %+v", demands.Budget, p.Bytes(), d.bytes, p.Uses)
-	case d.bytes-h.cached > demands.Policy.deviceBudget.or(math.MaxInt64) || h.pinned+h.cached > demands.Policy.hostBudget.or(math.MaxInt64):
+	case d.bytes-h.cached > demands.Policy.deviceBudget.or(math.MaxInt64),
+		h.pinned+h.cached > demands.Policy.hostBudget.or(math.MaxInt64):
 		t.Fatalf("%d bytes allocated and %+v kept are over the policy's budgets", d.bytes, h)
 	case p.Pages*device.PageTokens < demands.Lane.Context() || p.RowBytes < demands.RowBytes:
 		t.Fatalf("%d pages and %d bytes for rows cannot take the longest row", p.Pages, p.RowBytes)
@@ -64,9 +65,12 @@ func checkMode(t *testing.T, asked Mode, p *Plan) {
 	t.Helper()
 	cached, streamed := len(placed(p, Cached)), len(placed(p, Streamed))
 	packed := p.Pass().Units[0].Packed()
-	if (p.Mode == Stream) != (streamed > 0) || (p.Mode == Resident) != (cached+streamed == 0) || (p.ReadBytes > 0) != (streamed > 0) ||
-		cached > 0 && !packed || asked == Resident && p.Mode != Resident || asked == Host && (streamed > 0 || packed && p.Mode != Host) {
-		t.Fatalf("%s mode gave %s, with %d of %d units cached and %d streamed", asked, p.Mode, cached, len(p.Units), streamed)
+	if (p.Mode == Stream) != (streamed > 0) || (p.Mode == Resident) != (cached+streamed == 0) ||
+		(p.ReadBytes > 0) != (streamed > 0) || cached > 0 && !packed ||
+		asked == Resident && p.Mode != Resident ||
+		asked == Host && (streamed > 0 || packed && p.Mode != Host) {
+		t.Fatalf("%s mode gave %s, with %d of %d units cached and %d streamed",
+			asked, p.Mode, cached, len(p.Units), streamed)
 	}
 }
 
@@ -81,7 +85,8 @@ func checkRoundTrip(t *testing.T, demands Demands, p *Plan) {
 		t.Fatal(err)
 	}
 	again, err := Adopt(&stored, demands)
-	if err != nil || string(must(json.Marshal(again))) != string(text) || !reflect.DeepEqual(again.Pass().Units, p.Pass().Units) {
+	if err != nil || string(must(json.Marshal(again))) != string(text) ||
+		!reflect.DeepEqual(again.Pass().Units, p.Pass().Units) {
 		t.Fatalf("adopting %s gave %+v, %v", text, again, err)
 	}
 }
@@ -94,17 +99,21 @@ func TestEveryBudgetFromTheMinimumGetsAPlanThatFits(t *testing.T) {
 			{}, {WithMode(Resident)}, {WithMode(Host)}, {WithMode(Stream), WithLookahead(1)},
 			{WithHostBudget(0)}, {WithHostBudget(70_000)}, {WithDeviceBudget(4 * size.MiB)},
 		} {
-			demands.Policy, demands.Budget = must(NewPolicy(options...)), math.MaxInt64
+			demands.Policy = must(NewPolicy(options...))
+			demands.Budget = math.MaxInt64
 			minimum := must(demands.Minimum())
 
 			demands.Budget = minimum - 1
 			_, err := Choose(demands)
-			if e, ok := errors.AsType[*execute.MemoryError](err); !ok || e.Needed != minimum || e.Budget != demands.Budget || execute.Total(e.Uses) != minimum || e.Flag != "--memory" {
+			e, ok := errors.AsType[*execute.MemoryError](err)
+			if !ok || e.Needed != minimum || e.Budget != demands.Budget ||
+				execute.Total(e.Uses) != minimum || e.Flag != "--memory" {
 				t.Fatalf("one byte under the minimum of %d gave %v", minimum, err)
 			}
 
 			for extra := int64(0); extra < 8*size.MiB; extra += extra + r.Int64N(4*extra+40_000) {
-				demands.Budget, demands.Rows = minimum+extra, someRows[r.IntN(len(someRows))]
+				demands.Budget = minimum + extra
+				demands.Rows = someRows[r.IntN(len(someRows))]
 				demands.Speeds = []*Speeds{nil, &slowDisk, &fastDisk}[r.IntN(3)]
 				p := must(Choose(demands))
 				if p.Minimum != minimum || (p.Forecast != nil) != (demands.Speeds != nil) {
@@ -130,7 +139,8 @@ func TestTheMinimumFollowsFromTheSettingsAlone(t *testing.T) {
 		}
 	}
 	demands.Lane = must(execute.Compile(demands.Lane.Checkpoint(), processor, execute.Options{Context: 5}))
-	if demands.Budget, _ = demands.Minimum(); demands.Budget >= want {
+	demands.Budget, _ = demands.Minimum()
+	if demands.Budget >= want {
 		t.Errorf("a shorter context needs %d, and the longer %d", demands.Budget, want)
 	}
 	checkFits(t, demands, must(Choose(demands)))
@@ -145,7 +155,8 @@ func TestBudgetsOfThePolicyAreRefusedByName(t *testing.T) {
 	demands := demandsFor(t, folderOf("gqa"), WithDeviceBudget(e.Needed))
 	checkFits(t, demands, must(Choose(demands)))
 
-	if _, err := Choose(demandsFor(t, folderOf("gqa"), WithMode(Resident), WithHostBudget(1000))); faultOf(err) != BudgetExceeded {
+	_, err = Choose(demandsFor(t, folderOf("gqa"), WithMode(Resident), WithHostBudget(1000)))
+	if faultOf(err) != BudgetExceeded {
 		t.Errorf("resident weights in 1000 bytes gave %v", err)
 	}
 }
@@ -196,13 +207,15 @@ func TestBadDemandsAreRefused(t *testing.T) {
 func TestSizesThatTheUserFixesAreKept(t *testing.T) {
 	demands := demandsFor(t, folderOf("gqa"))
 	demands.Rows = Rows{Count: 3, Prompt: 2, Output: 2}
-	for _, demands.Shape = range []execute.Shape{{Tokens: 5}, {Sequences: 100}, {Tokens: 40, Sequences: 7, Chunk: 4}, {Candidates: 300}} {
+	shapes := []execute.Shape{{Tokens: 5}, {Sequences: 100}, {Tokens: 40, Sequences: 7, Chunk: 4}, {Candidates: 300}}
+	for _, demands.Shape = range shapes {
 		demands.Budget = math.MaxInt64
 		for _, demands.Budget = range []int64{must(demands.Minimum()), 64 * size.MiB} {
 			p := must(Choose(demands))
 			got, want := p.Shape, demands.Shape
 			kept := func(got, want int) bool { return got > 0 && (want == 0 || got == want) }
-			if !kept(got.Tokens, want.Tokens) || !kept(got.Sequences, want.Sequences) || !kept(got.Chunk, want.Chunk) || got.Candidates != want.Candidates {
+			if !kept(got.Tokens, want.Tokens) || !kept(got.Sequences, want.Sequences) ||
+				!kept(got.Chunk, want.Chunk) || got.Candidates != want.Candidates {
 				t.Errorf("%+v became %+v in %d bytes", want, got, demands.Budget)
 			}
 			checkFits(t, demands, p)
@@ -216,9 +229,11 @@ func TestASlowerDiskGetsALargerWave(t *testing.T) {
 	fast := must(Choose(demands))
 	demands.Speeds = &slowDisk
 	slow := must(Choose(demands))
-	if slow.Shape.Tokens <= fast.Shape.Tokens || slow.Forecast.Seconds <= fast.Forecast.Seconds || slow.Forecast.BreakEven <= fast.Forecast.BreakEven ||
+	if slow.Shape.Tokens <= fast.Shape.Tokens || slow.Forecast.Seconds <= fast.Forecast.Seconds ||
+		slow.Forecast.BreakEven <= fast.Forecast.BreakEven ||
 		slow.Forecast.Limit != Disk || fast.Forecast.Limit != Compute {
-		t.Errorf("a slow disk gives %+v and %+v; a fast one %+v and %+v", slow.Shape, slow.Forecast, fast.Shape, fast.Forecast)
+		t.Errorf("a slow disk gives %+v and %+v; a fast one %+v and %+v",
+			slow.Shape, slow.Forecast, fast.Shape, fast.Forecast)
 	}
 }
 

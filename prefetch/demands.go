@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"math"
-	"runtime"
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/machine"
 	"github.com/sluice/sluice/internal/size"
 )
 
@@ -23,7 +23,7 @@ type Demands struct {
 	Lane   *execute.Lane
 	Budget int64 // It bounds the host's memory, in bytes.
 	Policy Policy
-	// Threads is how many the CPU device has. The default is GOMAXPROCS.
+	// Threads is how many the CPU device has. The default is as many as can compute at once.
 	Threads int
 	// DeviceSpare is what the function of that name returns. With 0 only the policy bounds a GPU's memory.
 	DeviceSpare int64
@@ -101,7 +101,7 @@ func (d *Demands) complete() error {
 	case min(s.Tokens, s.Sequences, s.Chunk, s.Candidates, s.Probes, s.Adjustments) < 0:
 		return errors.New("prefetch: the sizes in the demands' Shape cannot be negative")
 	}
-	d.Threads = cmp.Or(d.Threads, runtime.GOMAXPROCS(0))
+	d.Threads = cmp.Or(d.Threads, machine.Threads())
 	if d.Rows == (Rows{Scored: d.Rows.Scored}) {
 		d.assumeRows()
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
-	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -23,30 +22,41 @@ func discreteDemands(t *testing.T, path string, options ...Option) Demands {
 // The device has exactly what the plan says, so a plan that leaves something out cannot start.
 func TestEveryPairOfBudgetsGetsAPlanThatFitsADiscreteDevice(t *testing.T) {
 	r := rand.New(rand.NewPCG(5, 6))
-	for _, path := range []string{folderOf("gqa"), packOf(t, "gqa"), filepath.Join("../testdata", "families", "mixtral")} {
+	for _, path := range []string{folderOf("gqa"), packOf(t, "gqa"), mixtral} {
 		demands := discreteDemands(t, path)
-		for _, options := range [][]Option{{}, {WithMode(Resident)}, {WithMode(Host)}, {WithHostBudget(0)}, {WithHostBudget(70_000), WithDeviceDepth(2)}} {
-			demands.Policy, demands.Budget, demands.DeviceSpare = must(NewPolicy(options...)), math.MaxInt64, 1
+		for _, options := range [][]Option{
+			{}, {WithMode(Resident)}, {WithMode(Host)},
+			{WithHostBudget(0)}, {WithHostBudget(70_000), WithDeviceDepth(2)},
+		} {
+			demands.Policy = must(NewPolicy(options...))
+			demands.Budget = math.MaxInt64
+			demands.DeviceSpare = 1
 			_, err := Choose(demands)
 			short, ok := errors.AsType[*execute.MemoryError](err)
 			if !ok {
 				t.Fatalf("a device of one byte gave %v", err)
 			}
 			for extra := int64(0); extra < 8*size.MiB; extra += 2*extra + r.Int64N(6*extra+80_000) {
-				demands.Budget, demands.DeviceSpare = math.MaxInt64, short.Needed+extra
+				demands.Budget = math.MaxInt64
+				demands.DeviceSpare = short.Needed + extra
 				demands.Budget = must(demands.Minimum()) + r.Int64N(1<<r.IntN(24))
-				demands.Rows, demands.Speeds = someRows[r.IntN(len(someRows))], []*Speeds{nil, &slowDisk, &fastDisk}[r.IntN(3)]
+				demands.Rows = someRows[r.IntN(len(someRows))]
+				demands.Speeds = []*Speeds{nil, &slowDisk, &fastDisk}[r.IntN(3)]
 				p := must(Choose(demands))
-				if mode := demands.Policy.mode; p.Bytes() > demands.Budget || p.Device.Bytes() > demands.DeviceSpare || p.Device.Minimum != short.Needed ||
-					p.keptInHost() > demands.Policy.hostBudget.or(math.MaxInt64) || mode != "" && p.Mode != mode {
-					t.Fatalf("budgets of %d and %d gave %s mode, %v and %+v", demands.Budget, demands.DeviceSpare, p.Mode, p.Uses, p.Device)
+				mode := demands.Policy.mode
+				if p.Bytes() > demands.Budget || p.Device.Bytes() > demands.DeviceSpare ||
+					p.Device.Minimum != short.Needed || mode != "" && p.Mode != mode ||
+					p.keptInHost() > demands.Policy.hostBudget.or(math.MaxInt64) {
+					t.Fatalf("budgets of %d and %d gave %s mode, %v and %+v",
+						demands.Budget, demands.DeviceSpare, p.Mode, p.Uses, p.Device)
 				}
 				d := sim.New(t, sim.Config{Memory: p.Device.Bytes(), Pinned: p.pinnedBytes})
 				store, runner, err := Start(t.Context(), d, must(Adopt(p, demands)), func() {})
 				if err != nil {
 					t.Fatal(err)
 				}
-				if err := errors.Join(runner.Close(), store.Close()); err != nil || p.pinnedBytes+p.RowBytes+execute.Total(demands.Fixed) > p.Bytes() {
+				err = errors.Join(runner.Close(), store.Close())
+				if err != nil || p.pinnedBytes+p.RowBytes+execute.Total(demands.Fixed) > p.Bytes() {
 					t.Fatalf("%v, with %d bytes pinned of %v", err, p.pinnedBytes, p.Uses)
 				}
 				checkRoundTrip(t, demands, p)
@@ -64,7 +74,8 @@ func TestWhatADiscreteDeviceCannotHoldStaysInHostMemoryAndThenOnDisk(t *testing.
 	host := must(Choose(demands))
 	demands.Policy = must(NewPolicy(WithHostBudget(host.keptInHost() / 2)))
 	disk := must(Choose(demands))
-	if whole.Mode != Resident || host.Mode != Host || disk.Mode != Stream || len(placed(disk, Cached)) == 0 || host.ReadBytes > 0 || host.Device.UploadBytes == 0 {
+	if whole.Mode != Resident || host.Mode != Host || disk.Mode != Stream ||
+		len(placed(disk, Cached)) == 0 || host.ReadBytes > 0 || host.Device.UploadBytes == 0 {
 		t.Errorf("the plans have %v, %v and %v", whole.Units, host.Units, disk.Units)
 	}
 	host.ListTensors()
@@ -80,12 +91,15 @@ func TestWhatADiscreteDeviceCannotHoldStaysInHostMemoryAndThenOnDisk(t *testing.
 }
 
 func TestASlowerBusGetsALargerWave(t *testing.T) {
-	demands, speeds := discreteDemands(t, folderOf("gqa"), WithMode(Host)), fastDisk
+	demands := discreteDemands(t, folderOf("gqa"), WithMode(Host))
+	speeds := fastDisk
 	demands.Speeds = &speeds
 	fast := must(Choose(demands))
 	speeds.Bus = 1e7
-	if slow := must(Choose(demands)); slow.Shape.Tokens <= fast.Shape.Tokens || slow.Forecast.Limit != Bus || fast.Forecast.Limit != Compute {
-		t.Errorf("a slow bus gives %+v and %+v; a fast one %+v and %+v", slow.Shape, slow.Forecast, fast.Shape, fast.Forecast)
+	slow := must(Choose(demands))
+	if slow.Shape.Tokens <= fast.Shape.Tokens || slow.Forecast.Limit != Bus || fast.Forecast.Limit != Compute {
+		t.Errorf("a slow bus gives %+v and %+v; a fast one %+v and %+v",
+			slow.Shape, slow.Forecast, fast.Shape, fast.Forecast)
 	}
 }
 
@@ -93,7 +107,8 @@ func TestProbesFindTheSpeedsOfADiscreteDevice(t *testing.T) {
 	demands := discreteDemands(t, folderOf("gqa"))
 	synctest.Test(t, func(t *testing.T) {
 		d := sim.New(t, sim.Config{Bandwidth: 1e9, Arithmetic: 2e9})
-		bus, speed := must(probeBus(d, size.MiB)), must(demands.Lane.Probe(d, size.MiB, 4*time.Millisecond))
+		bus := must(probeBus(d, size.MiB))
+		speed := must(demands.Lane.Probe(d, size.MiB, 4*time.Millisecond))
 		if math.Abs(bus/1e9-1) > 0.01 || math.Abs(speed.PerToken/1e-9-1) > 0.01 || d.Stats().Peak > 2*size.MiB {
 			t.Errorf("the bus has %v, and the device %+v in %d bytes", bus, speed, d.Stats().Peak)
 		}

@@ -75,7 +75,8 @@ func newEmbeddings(s *Store, buffers, kept []byte) *embeddings {
 		buffer, pinned := s.pinned(i)
 		for _, p := range u.Parts {
 			if pinned && !s.plan.discrete() && p.Tensor == table.Name {
-				e.tied = append(e.tied, tiedRows{first: p.Row, end: p.Row + p.Rows, data: buffer.Host()[p.Start(true):]})
+				data := buffer.Host()[p.Start(true):]
+				e.tied = append(e.tied, tiedRows{first: p.Row, end: p.Row + p.Rows, data: data})
 			}
 		}
 	}

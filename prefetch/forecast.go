@@ -36,7 +36,12 @@ const (
 // These stand in when everything fits, and only their ratios matter.
 var (
 	typicalSpeeds    = Speeds{Device: execute.Speed{PerPass: 1e-10, PerToken: 1.2e-11}, Disk: 5e8, Unpack: 1e9}
-	typicalGPUSpeeds = Speeds{Device: execute.Speed{PerPass: 8e-13, PerToken: 5e-15}, Disk: 3e9, Unpack: 1e9, Bus: 2.5e10}
+	typicalGPUSpeeds = Speeds{
+		Device: execute.Speed{PerPass: 8e-13, PerToken: 5e-15},
+		Disk:   3e9,
+		Unpack: 1e9,
+		Bus:    2.5e10,
+	}
 )
 
 // A passCost is what one pass asks of the units that the same tokens go through: their

@@ -29,27 +29,35 @@ func TestAdoptFindsEachFault(t *testing.T) {
 		fault Fault
 		spoil func(p *Plan, demands *Demands)
 	}{
-		"a later version":         {UnknownVersion, func(p *Plan, _ *Demands) { p.Version++ }},
-		"not a plan":              {UnknownVersion, func(p *Plan, _ *Demands) { *p = Plan{} }},
-		"no name":                 {EmptyUnit, func(p *Plan, _ *Demands) { p.Units[1].Name = "" }},
-		"a repeated unit":         {DuplicateUnit, func(p *Plan, _ *Demands) { p.Units[1] = p.Units[0] }},
-		"no bytes":                {ZeroSizedUnit, func(p *Plan, _ *Demands) { p.Units[1].Bytes = 0 }},
-		"no slots":                {ZeroDeviceDepth, func(p *Plan, _ *Demands) { p.Lookahead = 0 }},
-		"a smaller budget":        {BudgetExceeded, func(p *Plan, demands *Demands) { demands.Budget = p.Bytes() - 1 }},
-		"a smaller device budget": {BudgetExceeded, func(_ *Plan, demands *Demands) { demands.Policy = must(NewPolicy(WithDeviceBudget(1000))) }},
-		"a smaller host budget":   {BudgetExceeded, func(_ *Plan, demands *Demands) { demands.Policy = must(NewPolicy(WithHostBudget(1000))) }},
-		"more pages":              {BudgetExceeded, func(p *Plan, _ *Demands) { p.Pages = 1 << 30 }},
-		"resident but streamed":   {ContradictoryPlacement, func(p *Plan, _ *Demands) { p.Mode = Resident }},
-		"cached but not packed":   {ContradictoryPlacement, func(p *Plan, _ *Demands) { p.Units[0].Placement = Cached }},
-		"an unknown placement":    {ContradictoryPlacement, func(p *Plan, _ *Demands) { p.Units[0].Placement = "tape" }},
-		"another model":           {Mismatch, func(_ *Plan, demands *Demands) { *demands = demandsFor(t, folderOf("llama3")) }},
-		"the model's pack":        {Mismatch, func(_ *Plan, demands *Demands) { *demands = demandsFor(t, pack) }},
-		"another cut":             {Mismatch, func(p *Plan, _ *Demands) { p.UnitBytes = 1 << 30 }},
-		"less than a context":     {Mismatch, func(p *Plan, _ *Demands) { p.Pages = 1 }},
-		"other sampling":          {Mismatch, func(_ *Plan, demands *Demands) { demands.Shape.Candidates = 300 }},
-		"larger rows":             {Mismatch, func(p *Plan, demands *Demands) { demands.RowBytes = p.RowBytes + 1 }},
-		"no sequences":            {Mismatch, func(p *Plan, _ *Demands) { p.Shape.Sequences = 0 }},
-		"too large a wave":        {Mismatch, func(p *Plan, _ *Demands) { p.Shape.Tokens = maxWave + 1 }},
+		"a later version":  {UnknownVersion, func(p *Plan, _ *Demands) { p.Version++ }},
+		"not a plan":       {UnknownVersion, func(p *Plan, _ *Demands) { *p = Plan{} }},
+		"no name":          {EmptyUnit, func(p *Plan, _ *Demands) { p.Units[1].Name = "" }},
+		"a repeated unit":  {DuplicateUnit, func(p *Plan, _ *Demands) { p.Units[1] = p.Units[0] }},
+		"no bytes":         {ZeroSizedUnit, func(p *Plan, _ *Demands) { p.Units[1].Bytes = 0 }},
+		"no slots":         {ZeroDeviceDepth, func(p *Plan, _ *Demands) { p.Lookahead = 0 }},
+		"a smaller budget": {BudgetExceeded, func(p *Plan, d *Demands) { d.Budget = p.Bytes() - 1 }},
+		"a smaller device budget": {BudgetExceeded, func(_ *Plan, d *Demands) {
+			d.Policy = must(NewPolicy(WithDeviceBudget(1000)))
+		}},
+		"a smaller host budget": {BudgetExceeded, func(_ *Plan, d *Demands) {
+			d.Policy = must(NewPolicy(WithHostBudget(1000)))
+		}},
+		"more pages":            {BudgetExceeded, func(p *Plan, _ *Demands) { p.Pages = 1 << 30 }},
+		"resident but streamed": {ContradictoryPlacement, func(p *Plan, _ *Demands) { p.Mode = Resident }},
+		"cached but not packed": {ContradictoryPlacement, func(p *Plan, _ *Demands) {
+			p.Units[0].Placement = Cached
+		}},
+		"an unknown placement": {ContradictoryPlacement, func(p *Plan, _ *Demands) {
+			p.Units[0].Placement = "tape"
+		}},
+		"another model":       {Mismatch, func(_ *Plan, d *Demands) { *d = demandsFor(t, folderOf("llama3")) }},
+		"the model's pack":    {Mismatch, func(_ *Plan, d *Demands) { *d = demandsFor(t, pack) }},
+		"another cut":         {Mismatch, func(p *Plan, _ *Demands) { p.UnitBytes = 1 << 30 }},
+		"less than a context": {Mismatch, func(p *Plan, _ *Demands) { p.Pages = 1 }},
+		"other sampling":      {Mismatch, func(_ *Plan, d *Demands) { d.Shape.Candidates = 300 }},
+		"larger rows":         {Mismatch, func(p *Plan, d *Demands) { d.RowBytes = p.RowBytes + 1 }},
+		"no sequences":        {Mismatch, func(p *Plan, _ *Demands) { p.Shape.Sequences = 0 }},
+		"too large a wave":    {Mismatch, func(p *Plan, _ *Demands) { p.Shape.Tokens = maxWave + 1 }},
 	} {
 		demands, p := partlyPinned(t, folderOf("gqa"))
 		c.spoil(p, &demands)
@@ -80,7 +88,8 @@ func TestListTensorsPlacesEveryParameter(t *testing.T) {
 	described := p.pass.Tensors(p.Shape, p.Pages)
 	for i, tensor := range p.Tensors {
 		listed[tensor.Name] = tensor
-		if (tensor.Space == SRAM) != described[i].Tile || (tensor.Placement != "") != (tensor.Role == execute.Parameter) {
+		if (tensor.Space == SRAM) != described[i].Tile ||
+			(tensor.Placement != "") != (tensor.Role == execute.Parameter) {
 			t.Errorf("%+v", tensor)
 		}
 	}
@@ -101,7 +110,8 @@ func TestListTensorsPlacesEveryParameter(t *testing.T) {
 // The numbers come apart from the text, where mutation would seldom find their extremes.
 func FuzzAdopt(f *testing.F) {
 	demands, p := partlyPinned(f, packOf(f, "gqa"))
-	demands.Budget, demands.ScratchDir = 16<<20, f.TempDir()
+	demands.Budget = 16 << 20
+	demands.ScratchDir = f.TempDir()
 	for _, p := range []*Plan{p, must(Choose(demands))} {
 		p.Uses, p.Disk = nil, nil
 		for _, spill := range []bool{false, true} {
@@ -115,16 +125,21 @@ func FuzzAdopt(f *testing.F) {
 			return
 		}
 		s := &stored.Shape
-		numbers := []*int{&stored.Pages, &stored.Lookahead, &stored.QueueCapacity, &stored.UnitBytes, &s.Tokens, &s.Sequences, &s.Chunk, &s.Probes, &stored.TableRows}
+		numbers := []*int{
+			&stored.Pages, &stored.Lookahead, &stored.QueueCapacity, &stored.UnitBytes,
+			&s.Tokens, &s.Sequences, &s.Chunk, &s.Probes, &stored.TableRows,
+		}
 		*numbers[int(field)%len(numbers)] += int(change << (shift % 64))
 		p, err := Adopt(&stored, demands)
 		if err != nil {
-			if _, chunk := errors.AsType[*execute.ChunkError](err); !chunk && faultOf(err) == "" && !errors.Is(err, ErrZeroQueueCapacity) {
+			_, chunk := errors.AsType[*execute.ChunkError](err)
+			if !chunk && faultOf(err) == "" && !errors.Is(err, ErrZeroQueueCapacity) {
 				t.Fatalf("%T is no policy error: %v", err, err)
 			}
 			return
 		}
-		if p.Bytes() > demands.Budget || slices.ContainsFunc(slices.Concat(p.Uses, p.Disk), func(u execute.Use) bool { return u.Bytes < 0 }) {
+		negative := func(u execute.Use) bool { return u.Bytes < 0 }
+		if p.Bytes() > demands.Budget || slices.ContainsFunc(slices.Concat(p.Uses, p.Disk), negative) {
 			t.Fatalf("it uses %v, and %v on disk", p.Uses, p.Disk)
 		}
 		startAndClose(t, processor, p)
@@ -142,7 +157,8 @@ func TestControlsReachThePlan(t *testing.T) {
 	} {
 		p := must(Choose(demandsFor(t, folderOf("gqa"), c.options...)))
 		if p.Lookahead != c.lookahead || p.QueueCapacity != c.queue {
-			t.Errorf("%s: lookahead %d and queue %d, want %d and %d", name, p.Lookahead, p.QueueCapacity, c.lookahead, c.queue)
+			t.Errorf("%s: lookahead %d and queue %d, want %d and %d",
+				name, p.Lookahead, p.QueueCapacity, c.lookahead, c.queue)
 		}
 	}
 }

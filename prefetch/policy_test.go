@@ -29,12 +29,17 @@ func TestPolicyErrors(t *testing.T) {
 		"too long a queue":    {options: []Option{WithQueueCapacity(1025)}, says: "at most 1024"},
 	} {
 		_, err := NewPolicy(c.options...)
-		var fault Fault
-		if e, ok := errors.AsType[*OffloadError](err); ok {
-			fault = e.Fault
-		}
-		if err == nil || c.is != nil && !errors.Is(err, c.is) || fault != c.fault || !strings.Contains(err.Error(), c.says) {
+		if err == nil || c.is != nil && !errors.Is(err, c.is) ||
+			faultOf(err) != c.fault || !strings.Contains(err.Error(), c.says) {
 			t.Errorf("%s: got %v", name, err)
 		}
+	}
+}
+
+func TestShareDividesOnlyTheBudgetsThatAreSet(t *testing.T) {
+	whole := must(NewPolicy(WithHostBudget(900), WithBankBudget(300), WithLookahead(6)))
+	want := must(NewPolicy(WithHostBudget(300), WithBankBudget(100), WithLookahead(6)))
+	if got := whole.Share(3); got != want {
+		t.Errorf("a third of %+v is %+v", whole, got)
 	}
 }

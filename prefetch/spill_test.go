@@ -18,11 +18,14 @@ func TestASpilledPageKeepsWhatWasWritten(t *testing.T) {
 	demands := demandsFor(t, folderOf("gqa"))
 	demands.ScratchDir = t.TempDir()
 	plan := must(Choose(demands))
-	plan.Spill, plan.Pages = true, 2000
+	plan.Spill = true
+	plan.Pages = 2000
 	store, runner, err := Start(t.Context(), processor, plan, nil)
 	check(t, err)
 	check(t, runner.Close())
-	spill, layers, random := store.spill, demands.Lane.LayerPages(), rand.New(rand.NewPCG(3, 4))
+	spill := store.spill
+	layers := demands.Lane.LayerPages()
+	random := rand.New(rand.NewPCG(3, 4))
 	stamps := make([]byte, plan.Pages)
 	for round := 1; round < 60; round++ {
 		var wave device.Wave
@@ -66,7 +69,8 @@ func TestTheCacheSpillsOnlyToFitOrToGain(t *testing.T) {
 		t.Error("spilled with memory to spare")
 	}
 
-	if with.Budget = must(with.Minimum()); with.Budget >= must(without.Minimum()) {
+	with.Budget = must(with.Minimum())
+	if with.Budget >= must(without.Minimum()) {
 		t.Fatal("a scratch folder does not lower the minimum")
 	}
 	tight := must(Choose(with))
@@ -79,7 +83,8 @@ func TestTheCacheSpillsOnlyToFitOrToGain(t *testing.T) {
 	}
 
 	// Three times the rows in flight save passes, which pays only where a pass costs more than the cache's trips.
-	with.Budget, with.Rows = must(without.Minimum())+size.MiB, Rows{Count: 1e5, Prompt: 20, Output: 150}
+	with.Budget = must(without.Minimum()) + size.MiB
+	with.Rows = Rows{Count: 1e5, Prompt: 20, Output: 150}
 	for _, c := range []struct {
 		speeds Speeds
 		spills bool

@@ -89,13 +89,14 @@ func Load(p *pipeline.Pipeline, store *Store, tickets *pipeline.Chan[Ticket]) *p
 	if !store.chain(p, loaded) {
 		return tickets
 	}
-	return pipeline.Map(p, "load", tickets, store.plan.Lookahead, 0, func(ctx context.Context, t Ticket) (Ticket, error) {
+	load := func(ctx context.Context, t Ticket) (Ticket, error) {
 		t, err := store.advance(t, loaded)
 		if err == nil {
 			t.fail(t.load(ctx))
 		}
 		return t, err
-	})
+	}
+	return pipeline.Map(p, "load", tickets, store.plan.Lookahead, 0, load)
 }
 
 // Decompress adds the stage "decompress", which unpacks the units of a pack and passes others on.

@@ -82,7 +82,9 @@ func TestStartReadsNoUnitAndTheFirstPassWaitsForThePreloadStage(t *testing.T) {
 			t.Errorf("Start read %d bytes", read)
 		}
 		must(r.generate(t.Context(), r.feed(), 2))
-		preload, passes, counts := r.stats("preload"), r.stats("execute"), r.Counts()
+		preload := r.stats("preload")
+		passes := r.stats("execute")
+		counts := r.Counts()
 		if preload.Items != int64(len(p.Units)) || preload.Busy != time.Hour || !r.isPreloaded() {
 			t.Errorf("for %d units: %+v", len(p.Units), preload)
 		}
@@ -117,7 +119,8 @@ func TestACancelStopsPreloading(t *testing.T) {
 func TestTheExpertsStageReadsEachMiss(t *testing.T) {
 	r := rigFor(t, must(Choose(demandsFor(t, mixtral, WithHostBudget(0)))))
 	got := must(r.generate(t.Context(), r.feed(), 3))
-	stage, bank := r.stats("experts"), r.Bank().Stats()
+	stage := r.stats("experts")
+	bank := r.Bank().Stats()
 	if !slices.Equal(got, residentChoices(t, mixtral)) || bank.Misses == 0 || stage.Items != bank.Misses {
 		t.Errorf("%v from %+v and %+v", got, stage, bank)
 	}
@@ -125,7 +128,8 @@ func TestTheExpertsStageReadsEachMiss(t *testing.T) {
 
 func TestReadersAreBusyWhileAnyOfThemIs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, requests := pipeline.New(), make(chan time.Duration)
+		p := pipeline.New()
+		requests := make(chan time.Duration)
 		addReaders(p, "read", 3, requests, func(_ context.Context, _ int, length time.Duration) error {
 			time.Sleep(length)
 			return nil
@@ -159,7 +163,8 @@ func TestAFailedReadOfAnExpertFailsTheRun(t *testing.T) {
 }
 
 func TestAStageOfOnesOwnSeesEachUnitAndChangesNothing(t *testing.T) {
-	tensors, want := tensorsOf(t, "gqa"), residentChoices(t, folderOf("gqa"))
+	tensors := tensorsOf(t, "gqa")
+	want := residentChoices(t, folderOf("gqa"))
 	for _, path := range []string{folderOf("gqa"), packOf(t, "gqa")} {
 		p := withCached(partlyPinned(t, path, WithLookahead(3)))
 		r := rigFor(t, p)

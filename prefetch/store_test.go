@@ -187,7 +187,8 @@ func TestAPassReadsWhatThePlanSaysAndRepeatedRequestsMerge(t *testing.T) {
 		for _, unit := range placed(p, Pinned) {
 			size += int64(p.Units[unit].Bytes) // They were unpacked once, as they were preloaded.
 		}
-		read, unpacked := r.streamedBytes(), r.Transfers()[Unpack].Bytes
+		read := r.streamedBytes()
+		unpacked := r.Transfers()[Unpack].Bytes
 		if read != p.ReadBytes || unpacked != size || r.stats("load").Items != lookahead {
 			t.Errorf("%+v read %d and unpacked %d, want %d and %d", r.stats("load"), read, unpacked, p.ReadBytes, size)
 		}

@@ -18,7 +18,8 @@ func Alloc(n int) ([]byte, error) {
 	}
 	b, err := mapPages(n)
 	if err != nil {
-		return nil, fmt.Errorf("allocate %d bytes: %w: pass a smaller --memory, or raise the process's limit (ulimit -v)", n, err)
+		const advice = "pass a smaller --memory, or raise the process's limit (ulimit -v)"
+		return nil, fmt.Errorf("allocate %d bytes: %w: %s", n, err, advice)
 	}
 	return b, nil
 }

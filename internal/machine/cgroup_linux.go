@@ -13,7 +13,7 @@ import (
 type memoryFiles struct {
 	limits []string
 	usage  string
-	// Keys of memory.stat. The file lists, unlike "cache" and "file", leave out
+	// These are keys of memory.stat. The file lists, unlike "cache" and "file", leave out
 	// tmpfs and shared memory, which cannot be evicted.
 	cache []string
 }

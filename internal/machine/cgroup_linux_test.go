@@ -11,7 +11,9 @@ type files map[string]string
 // kernel returns the union of the sets of files, on a machine that has
 // 1,024,000 bytes available.
 func kernel(sets ...files) kernelFiles {
-	root := fstest.MapFS{"proc/meminfo": {Data: []byte("MemTotal: 4000 kB\nMemFree: 10 kB\nMemAvailable:    1000 kB\n")}}
+	root := fstest.MapFS{
+		"proc/meminfo": {Data: []byte("MemTotal: 4000 kB\nMemFree: 10 kB\nMemAvailable:    1000 kB\n")},
+	}
 	for _, set := range sets {
 		for name, text := range set {
 			root[name] = &fstest.MapFile{Data: []byte(text + "\n")}
@@ -51,19 +53,27 @@ func TestSpareMemory(t *testing.T) {
 		want          int64
 	}{
 		{"no control groups", nil, nil, 1024000},
-		{"no limits on the process", nil, files{"proc/self/limits": "Max address space  unlimited  unlimited  bytes"}, 1024000},
+		{"no limits on the process", nil, files{
+			"proc/self/limits": "Max address space  unlimited  unlimited  bytes",
+		}, 1024000},
 		{"ulimit -v", nil, files{
-			"proc/self/limits": "Max data size  unlimited  unlimited  bytes\nMax address space  201330000  unlimited  bytes",
+			"proc/self/limits": "Max data size  unlimited  unlimited  bytes\n" +
+				"Max address space  201330000  unlimited  bytes",
 			"proc/self/status": "VmSize: 2 kB\nVmData: 1 kB",
 		}, 201330000 - 2048 - unmappedMargin},
 		{"ulimit -d", nil, files{
-			"proc/self/limits": "Max data size  201330000  201330000  bytes", "proc/self/status": "VmSize: 2 kB\nVmData: 1 kB",
+			"proc/self/limits": "Max data size  201330000  201330000  bytes",
+			"proc/self/status": "VmSize: 2 kB\nVmData: 1 kB",
 		}, 201330000 - 1024 - unmappedMargin},
 		{"strict overcommit", nil, files{
-			"proc/sys/vm/overcommit_memory": "2", "proc/meminfo": "MemAvailable: 1000 kB\nCommitLimit: 196620 kB\nCommitted_AS: 2 kB",
+			"proc/sys/vm/overcommit_memory": "2",
+			"proc/meminfo":                  "MemAvailable: 1000 kB\nCommitLimit: 196620 kB\nCommitted_AS: 2 kB",
 		}, 10 << 10},
 		{"v2 unlimited", version2, files{"cg/pod/job/memory.max": "max", "cg/pod/job/memory.current": "5"}, 1024000},
-		{"v2 limit above the machine's", version2, files{"cg/pod/job/memory.max": "9000000", "cg/pod/job/memory.current": "5"}, 1024000},
+		{"v2 limit above the machine's", version2, files{
+			"cg/pod/job/memory.max":     "9000000",
+			"cg/pod/job/memory.current": "5",
+		}, 1024000},
 		{"v2 page cache is free and tmpfs is not", version2, files{
 			"cg/pod/job/memory.max": "1000", "cg/pod/job/memory.current": "900",
 			"cg/pod/job/memory.stat": "anon 100\nfile 800\nshmem 300\ninactive_file 400\nactive_file 100",
@@ -76,7 +86,11 @@ func TestSpareMemory(t *testing.T) {
 			"cg/pod/job/memory.max": "1000", "cg/pod/job/memory.high": "500", "cg/pod/job/memory.current": "100",
 		}, 400},
 		{"v2 over its limit", version2, files{"cg/pod/job/memory.high": "500", "cg/pod/job/memory.current": "600"}, 0},
-		{"v2 in a namespace", version2, files{"proc/self/cgroup": "0::/", "cg/memory.max": "1000", "cg/memory.current": "1"}, 999},
+		{"v2 in a namespace", version2, files{
+			"proc/self/cgroup":  "0::/",
+			"cg/memory.max":     "1000",
+			"cg/memory.current": "1",
+		}, 999},
 		{"v1 unlimited", hybrid, files{
 			"cg/memory/pod/job/memory.limit_in_bytes": unlimited, "cg/memory/pod/job/memory.usage_in_bytes": "0",
 			"cg/memory/pod/job/memory.stat": "total_active_file 8192",
@@ -86,7 +100,10 @@ func TestSpareMemory(t *testing.T) {
 			"cg/memory/pod/memory.limit_in_bytes": "1000", "cg/memory/pod/memory.usage_in_bytes": "900",
 			"cg/memory/pod/memory.stat": "inactive_file 1\ntotal_inactive_file 200\ntotal_active_file 50",
 		}, 350},
-		{"v1 container", container, files{"my cg/memory.limit_in_bytes": "1000", "my cg/memory.usage_in_bytes": "100"}, 900},
+		{"v1 container", container, files{
+			"my cg/memory.limit_in_bytes": "1000",
+			"my cg/memory.usage_in_bytes": "100",
+		}, 900},
 		{"v1 limit out of the container's sight", container, files{
 			"my cg/memory.limit_in_bytes": unlimited, "my cg/memory.usage_in_bytes": "100",
 			"my cg/memory.stat": "hierarchical_memory_limit 700",
@@ -112,8 +129,14 @@ func TestCPULimit(t *testing.T) {
 		{"v2 one CPU", version2, files{"cg/pod/job/cpu.max": "100000 100000"}, 1},
 		{"v2 a tenth", version2, files{"cg/pod/job/cpu.max": "10000 100000"}, 1},
 		{"v2 outer limit", version2, files{"cg/pod/job/cpu.max": "800000 100000", "cg/pod/cpu.max": "125000 50000"}, 3},
-		{"v1 unlimited", hybrid, files{"cg/cpu/pod/job/cpu.cfs_quota_us": "-1", "cg/cpu/pod/job/cpu.cfs_period_us": "100000"}, math.MaxInt},
-		{"v1 outer limit", hybrid, files{"cg/cpu/pod/cpu.cfs_quota_us": "400000", "cg/cpu/pod/cpu.cfs_period_us": "100000"}, 4},
+		{"v1 unlimited", hybrid, files{
+			"cg/cpu/pod/job/cpu.cfs_quota_us":  "-1",
+			"cg/cpu/pod/job/cpu.cfs_period_us": "100000",
+		}, math.MaxInt},
+		{"v1 outer limit", hybrid, files{
+			"cg/cpu/pod/cpu.cfs_quota_us":  "400000",
+			"cg/cpu/pod/cpu.cfs_period_us": "100000",
+		}, 4},
 	} {
 		if got := kernel(test.layout, test.files).cpuLimit(); got != test.want {
 			t.Errorf("%s: got %d, want %d", test.name, got, test.want)

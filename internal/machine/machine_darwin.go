@@ -9,5 +9,5 @@ func peakRSS() int64 {
 	if unix.Getrusage(unix.RUSAGE_SELF, &usage) != nil {
 		return 0
 	}
-	return usage.Maxrss // in bytes on macOS
+	return usage.Maxrss // macOS gives it in bytes.
 }

@@ -19,7 +19,7 @@ const hugeBlock = 4 << 20
 // page only where all of it lies within advised memory.
 func adviseHugePages(b []byte) {
 	if len(b) >= hugeBlock {
-		_ = unix.Madvise(b, unix.MADV_HUGEPAGE) // only a hint, which a kernel may not know
+		_ = unix.Madvise(b, unix.MADV_HUGEPAGE) // It is only a hint, which a kernel may not know.
 	}
 }
 

@@ -107,7 +107,8 @@ func TestPageCacheErrorsNameTheFile(t *testing.T) {
 	for _, path := range []string{missing, pipe, dir} {
 		_, errMeasure := CachedBytes(path)
 		for _, err := range []error{errMeasure, DropCache(path)} {
-			if err == nil || !strings.Contains(err.Error(), path) || errors.Is(err, fs.ErrNotExist) != (path == missing) {
+			if err == nil || !strings.Contains(err.Error(), path) ||
+				errors.Is(err, fs.ErrNotExist) != (path == missing) {
 				t.Errorf("%s: got %v", path, err)
 			}
 		}

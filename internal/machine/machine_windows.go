@@ -19,7 +19,8 @@ type processMemoryCounters struct {
 func peakRSS() int64 {
 	var c processMemoryCounters
 	c.size = uint32(unsafe.Sizeof(c))
-	ok, _, _ := getProcessMemoryInfo.Call(uintptr(windows.CurrentProcess()), uintptr(unsafe.Pointer(&c)), uintptr(c.size))
+	process := uintptr(windows.CurrentProcess())
+	ok, _, _ := getProcessMemoryInfo.Call(process, uintptr(unsafe.Pointer(&c)), uintptr(c.size))
 	if ok == 0 {
 		return 0
 	}

@@ -52,7 +52,8 @@ func mincore(fd int, offset int64, length int, pages []byte) error {
 	if err != nil {
 		return os.NewSyscallError("mmap", err)
 	}
-	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(unsafe.SliceData(view))), uintptr(length), uintptr(unsafe.Pointer(&pages[0])))
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE,
+		uintptr(unsafe.Pointer(unsafe.SliceData(view))), uintptr(length), uintptr(unsafe.Pointer(&pages[0])))
 	if errno != 0 {
 		err = os.NewSyscallError("mincore", errno)
 	}
@@ -89,7 +90,8 @@ func openRegular(path string) (fd int, stat unix.Stat_t, err error) {
 	if err != nil {
 		return -1, stat, err
 	}
-	if err = unix.Fstat(fd, &stat); err == nil && stat.Mode&unix.S_IFMT != unix.S_IFREG {
+	err = unix.Fstat(fd, &stat)
+	if err == nil && stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		err = errors.New("not a regular file")
 	}
 	if err != nil {

@@ -20,7 +20,7 @@ func NewScratch(dir string, size int64) (*Scratch, error) {
 		return nil, err
 	}
 	// Windows cannot remove an open file.
-	s := &Scratch{f, os.Remove(f.Name()) != nil}
+	s := &Scratch{File: f, named: os.Remove(f.Name()) != nil}
 	if err := f.Truncate(size); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}

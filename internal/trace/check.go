@@ -18,14 +18,15 @@ func Check(path, output string) (err error) {
 	}
 	existing, missing := os.Stat(path)
 	if missing == nil && !existing.Mode().IsRegular() && !existing.IsDir() {
-		return nil // a pipe or a terminal
+		return nil // It is a pipe or a terminal.
 	}
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
 	if err != nil {
 		return unwritable(err)
 	}
 	defer func() {
-		if err = errors.Join(err, file.Close()); missing != nil {
+		err = errors.Join(err, file.Close())
+		if missing != nil {
 			err = errors.Join(err, removeTarget(path))
 		}
 	}()

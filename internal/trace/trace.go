@@ -29,7 +29,10 @@ const longestEvent = 512
 const header = `[{"ph":"M","pid":1,"name":"process_name","args":{"name":"sluice"}}`
 
 // Tracks are threads to a viewer, which lists them by number.
-const passTrack, firstStageTrack = 1, 2
+const (
+	passTrack       = 1
+	firstStageTrack = 2
+)
 
 // A Writer streams events to a file.
 type Writer struct {
@@ -39,14 +42,14 @@ type Writer struct {
 	buffer []byte
 	origin time.Time
 	stages map[int]*stage
-	passed bool // the track of passes has been named
+	passed bool // The track of passes has been named.
 }
 
 // A stage has one span open, which is written when it ends.
 type stage struct {
-	state   string // empty before the stage starts and after it ends
+	state   string // It is empty before the stage starts and after it ends.
 	since   time.Time
-	counter []byte // the counter's quoted name; nil if there is only one worker
+	counter []byte // This is the counter's quoted name, or nil if there is only one worker.
 	busy    int
 }
 
@@ -70,7 +73,8 @@ func newWriter(file io.WriteCloser) *Writer {
 func (w *Writer) Stage(a pipeline.Activity) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	track, s := firstStageTrack+a.Stage, w.stages[a.Stage]
+	track := firstStageTrack + a.Stage
+	s := w.stages[a.Stage]
 	if s == nil {
 		s = &stage{}
 		w.stages[a.Stage] = s
@@ -113,7 +117,7 @@ func stateOf(a pipeline.Activity) string {
 }
 
 // Pass records a pass that has just ended.
-func (w *Writer) Pass(start time.Time, tokens, drawn int) {
+func (w *Writer) Pass(start time.Time, tokens, samples int) {
 	end := time.Now()
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -123,7 +127,7 @@ func (w *Writer) Pass(start time.Time, tokens, drawn int) {
 	}
 	w.span(passTrack, "pass", start, end)
 	w.number(`,"args":{"tokens":`, int64(tokens))
-	w.number(`,"drawn":`, int64(drawn))
+	w.number(`,"drawn":`, int64(samples))
 	w.text("}}")
 }
 
@@ -190,6 +194,6 @@ func (w *Writer) number(key string, n int64) {
 func (w *Writer) micros(t time.Time) int64 { return t.Sub(w.origin).Microseconds() }
 
 func quoted(s string) []byte {
-	text, _ := json.Marshal(s) // a string always marshals
+	text, _ := json.Marshal(s) // A string always marshals.
 	return text
 }

@@ -50,7 +50,8 @@ func timeline(t *testing.T, text []byte) map[string][]string {
 		case e.Name == "thread_name":
 			names[e.Tid] = fmt.Sprint(e.Args["name"])
 		case e.Ph == "X":
-			tracks[names[e.Tid]] = append(tracks[names[e.Tid]], fmt.Sprintf("%s %v-%v", e.Name, e.Ts/1e6, (e.Ts+e.Dur)/1e6))
+			track := names[e.Tid]
+			tracks[track] = append(tracks[track], fmt.Sprintf("%s %v-%v", e.Name, e.Ts/1e6, (e.Ts+e.Dur)/1e6))
 		case e.Ph == "C":
 			values, at := tracks[e.Name], fmt.Sprint(" at ", e.Ts/1e6)
 			if last := len(values) - 1; last >= 0 && strings.HasSuffix(values[last], at) {
@@ -65,16 +66,19 @@ func timeline(t *testing.T, text []byte) map[string][]string {
 func TestTimelineOfAFailedRun(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var d disk
-		w, p, broken := newWriter(&d), pipeline.New(), errors.New("broken")
+		w := newWriter(&d)
+		p := pipeline.New()
+		broken := errors.New("broken")
 		p.Watch(w.Stage)
 		seconds := pipeline.Source(p, "source", 0, func(_ *pipeline.Stage, emit func(time.Duration) error) error {
 			time.Sleep(time.Second)
 			return errors.Join(emit(2), emit(4))
 		})
-		slept := pipeline.Map(p, `"map"`, seconds, 2, 0, func(_ context.Context, n time.Duration) (time.Duration, error) {
+		sleep := func(_ context.Context, n time.Duration) (time.Duration, error) {
 			time.Sleep(n * time.Second)
 			return n, nil
-		})
+		}
+		slept := pipeline.Map(p, `"map"`, seconds, 2, 0, sleep)
 		pipeline.Sink(p, "sink", slept, func(context.Context, time.Duration) error {
 			time.Sleep(5 * time.Second)
 			return broken
@@ -96,7 +100,8 @@ func TestTimelineOfAFailedRun(t *testing.T) {
 
 func TestEventsStreamWholeAndAllocateNothing(t *testing.T) {
 	d := disk{text: make([]byte, 0, 4<<20)}
-	w, a := newWriter(&d), pipeline.Activity{Name: "load", Busy: 2}
+	w := newWriter(&d)
+	a := pipeline.Activity{Name: "load", Busy: 2}
 	allocations := testing.AllocsPerRun(1, func() {
 		for range 3000 {
 			a.Since = time.Now()
