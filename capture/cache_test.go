@@ -81,7 +81,8 @@ func newRig(t *testing.T, capacity int) rig {
 // opsOf makes an operation of each letter. A dash has no rows.
 func opsOf(kinds string, rows int) (ops []device.Op) {
 	for _, kind := range kinds {
-		if ops = append(ops, device.Op{Kind: device.Kind(kind), Rows: rows}); kind == '-' {
+		ops = append(ops, device.Op{Kind: device.Kind(kind), Rows: rows})
+		if kind == '-' {
 			ops[len(ops)-1].Rows = 0
 		}
 	}
@@ -110,9 +111,20 @@ func TestWarmUpRecordReplay(t *testing.T) {
 	for _, want := range []string{"abuc", "[ab]u[c]", "[ab]u[c]"} {
 		r.wantPass(Key{Tokens: 4}, opsOf("a-buc", 4), want)
 	}
-	r.wantCounts(Counts{Captures: 2, Replays: 4, Seams: 6, ByReason: map[Reason]int64{KernelNotWarmed: 4, KernelCaptureUnsupported: 2}})
+	r.wantCounts(
+		Counts{
+			Captures: 2,
+			Replays:  4,
+			Seams:    6,
+			ByReason: map[Reason]int64{KernelNotWarmed: 4, KernelCaptureUnsupported: 2},
+		},
+	)
 	r.wantPass(Key{Tokens: 4, Slot: device.Buffer{Offset: 64}}, opsOf("a-buc", 4), "[ab]u[c]") // the shapes are warm
-	r.wantPass(Key{Tokens: 3}, opsOf("a-buc", 3), "abuc")                                      // these are not, though they share a plan
+	r.wantPass(
+		Key{Tokens: 3},
+		opsOf("a-buc", 3),
+		"abuc",
+	) // these are not, though they share a plan
 }
 
 func TestWithNoCapacityAllIsEager(t *testing.T) {

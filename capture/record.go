@@ -56,7 +56,8 @@ func (c *Cache) record(e *entry) error {
 		recording, err := c.segment(ops[:n])
 		if failed, ok := errors.AsType[*device.RecordingError](err); ok {
 			c.counts.Failures++
-			if failures++; failed.Launch >= 0 {
+			failures++
+			if failed.Launch >= 0 {
 				c.quarantined[kernelOf(ops[failed.Launch])] = true
 			}
 			continue

@@ -136,7 +136,8 @@ func (p *Pass) layOut(s Shape) (map[*node]block, int) {
 		var dead []block
 		for _, in := range n.in {
 			if in != nil {
-				if left[in]--; left[in] == 0 {
+				left[in]--
+				if left[in] == 0 {
 					dead = append(dead, blocks[in])
 				}
 			}

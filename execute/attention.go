@@ -38,7 +38,8 @@ func (r *recorder) rope(unpack unpacker) (starlark.Value, error) {
 	if err := unpack("x", &x, "angles", &turn, "head_dim??", &dim, "interleaved?", &interleaved); err != nil {
 		return nil, err
 	}
-	if dim = cmp.Or(dim, turn.width); turn.kind != device.Angles || dim < turn.width || x.width%dim != 0 || interleaved && dim != turn.width {
+	dim = cmp.Or(dim, turn.width)
+	if turn.kind != device.Angles || dim < turn.width || x.width%dim != 0 || interleaved && dim != turn.width {
 		return nil, fmt.Errorf("rope: needs the result of angles, with one frequency for each pair in a head of %v", x)
 	}
 	if interleaved {

@@ -90,7 +90,8 @@ func declare(unpack unpacker) (starlark.Value, error) {
 	if err := unpack("name", &name, "rows", &rows, "columns?", &columns, "transposed?", &c.transposed); err != nil {
 		return nil, err
 	}
-	if c.shape = []int{rows, columns}; columns == -1 {
+	c.shape = []int{rows, columns}
+	if columns == -1 {
 		c.shape, c.transposed = c.shape[:1], false
 	}
 	c.whole = c.shape

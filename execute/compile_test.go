@@ -145,7 +145,15 @@ func TestUnboundError(t *testing.T) {
 
 func TestShapeError(t *testing.T) {
 	err := compileError(t, withConfig(t, "intermediate_size", 128), nil)
-	carries(t, err, &execute.ShapeError{Name: "model.layers.0.mlp.gate_proj.weight", Declared: []int{128, 72}, Bound: []int{136, 72}})
+	carries(
+		t,
+		err,
+		&execute.ShapeError{
+			Name:     "model.layers.0.mlp.gate_proj.weight",
+			Declared: []int{128, 72},
+			Bound:    []int{136, 72},
+		},
+	)
 }
 
 func TestFormatError(t *testing.T) {
@@ -153,7 +161,15 @@ func TestFormatError(t *testing.T) {
 	c := altered(t, func(_ map[string]any, tensors map[string]stored) {
 		tensors[name] = stored{"I8", []int{136, 72}, make([]byte, 136*72)}
 	})
-	carries(t, compileError(t, c, nil), &execute.FormatError{Tensor: name, Type: "I8", Why: "only F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K and Q6_K can be read"})
+	carries(
+		t,
+		compileError(t, c, nil),
+		&execute.FormatError{
+			Tensor: name,
+			Type:   "I8",
+			Why:    "only F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K and Q6_K can be read",
+		},
+	)
 }
 
 func TestNoKernelError(t *testing.T) {
@@ -195,7 +211,12 @@ func TestIOError(t *testing.T) {
 }
 
 func TestMemoryError(t *testing.T) {
-	job := prefetch.Demands{Lane: compile(t, "gqa", execute.Options{}), Threads: 1, Budget: 1000, Shape: execute.Shape{Chunk: 16}}
+	job := prefetch.Demands{
+		Lane:    compile(t, "gqa", execute.Options{}),
+		Threads: 1,
+		Budget:  1000,
+		Shape:   execute.Shape{Chunk: 16},
+	}
 	needed, err := job.Minimum()
 	e, sum := as[*execute.MemoryError](t, err), int64(0)
 	for _, use := range e.Uses {

@@ -38,7 +38,8 @@ func (r *recorder) chooseHead(result starlark.Value, o Options) error {
 		}
 	}
 	g := r.graph
-	switch g.head = heads[want]; {
+	g.head = heads[want]
+	switch {
 	case g.head == nil:
 		has := slices.DeleteFunc([]Head{Logits, Hidden, Classes}, func(h Head) bool { return heads[h] == nil })
 		return &HeadError{Head: want, Has: has}

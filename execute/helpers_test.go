@@ -109,7 +109,11 @@ func writeModel(t testing.TB, config map[string]any, tensors map[string]stored) 
 	var data []byte
 	for _, name := range slices.Sorted(maps.Keys(tensors)) {
 		s := tensors[name]
-		header[name] = map[string]any{"dtype": s.dtype, "shape": s.shape, "data_offsets": []int{len(data), len(data) + len(s.data)}}
+		header[name] = map[string]any{
+			"dtype":        s.dtype,
+			"shape":        s.shape,
+			"data_offsets": []int{len(data), len(data) + len(s.data)},
+		}
 		data = append(data, s.data...)
 	}
 	text, dir := must(json.Marshal(header))(t), t.TempDir()
@@ -138,7 +142,10 @@ func fetch(t testing.TB, c *loader.Checkpoint, e loader.Extent, n int) []byte {
 
 func loadWeights(t testing.TB, p *execute.Pass, d device.Device) *weights {
 	c, table := p.Checkpoint(), p.Table()
-	w := &weights{table: fetch(t, c, c.Extent(table, 0, table.Bytes), int(table.Bytes)), rowBytes: int(table.Bytes) / p.Vocabulary()}
+	w := &weights{
+		table:    fetch(t, c, c.Extent(table, 0, table.Bytes), int(table.Bytes)),
+		rowBytes: int(table.Bytes) / p.Vocabulary(),
+	}
 	for _, u := range slices.Concat(p.Units, p.Experts()) {
 		buffer := must(d.Alloc(u.Size))(t)
 		t.Cleanup(func() { check(t, buffer.Free()) })
@@ -236,7 +243,16 @@ func (j *job) generate(t testing.TB, cases []answer, sampling device.Sampling) [
 		for i, choice := range must(j.Run(wave, j.weights))(t) {
 			q := drawing[i]
 			a := &got[q.Value]
-			q.Tokens, a.Output, a.Logprobs = append(q.Tokens, choice.Token), append(a.Output, choice.Token), append(a.Logprobs, choice.Logprob)
+			q.Tokens, a.Output, a.Logprobs = append(
+				q.Tokens,
+				choice.Token,
+			), append(
+				a.Output,
+				choice.Token,
+			), append(
+				a.Logprobs,
+				choice.Logprob,
+			)
 			if len(a.Output) == q.MaxNew {
 				s.Finish(q)
 			}

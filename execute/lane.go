@@ -72,7 +72,8 @@ func Compile(c *loader.Checkpoint, d Device, o Options) (*Lane, error) {
 			continue
 		}
 		longest := n.vectors[0].shape[0] - int(n.scalar)
-		if l.context = min(l.context, longest); o.Context > longest {
+		l.context = min(l.context, longest)
+		if o.Context > longest {
 			return nil, &ContextError{Context: o.Context, Longest: longest}
 		}
 	}

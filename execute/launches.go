@@ -23,7 +23,8 @@ func (p *Pass) ops(s Shape) iter.Seq2[*piece, device.Op] {
 			}
 			op := p.op(at.node, at.lo, at.hi)
 			op.Rows, op.Out.Stride = at.rows(s), p.stride(at.operand, p.held(at.node))
-			if op.Covers = device.DrawRows; at.everyToken {
+			op.Covers = device.DrawRows
+			if at.everyToken {
 				op.Covers = device.TokenRows
 			}
 			if op.Cache.Heads > 0 {
@@ -75,7 +76,8 @@ func (p *Pass) launches(s Shape, h Placement) (launches []launch, ops []device.O
 		if at.unit < 0 || op.Kind == device.SampleLogits {
 			continue
 		}
-		if l.takes = user == nil || user.unit != at.unit; l.takes {
+		l.takes = user == nil || user.unit != at.unit
+		if l.takes {
 			l.begins = l.begins || !h.pinned(at.unit) || user != nil && !h.pinned(user.unit)
 		} else {
 			user.returns = false

@@ -44,7 +44,8 @@ func sizeOf(v starlark.Value, depth int) (int, error) {
 	size := itemBytes
 	switch v := v.(type) {
 	case starlark.String, starlark.Bytes:
-		if size += starlark.Len(v); starlark.Len(v) > maxString {
+		size += starlark.Len(v)
+		if starlark.Len(v) > maxString {
 			return 0, fmt.Errorf("a string is longer than %d KiB", maxString>>10)
 		}
 	case starlark.Int:
@@ -68,7 +69,8 @@ func sizeOf(v starlark.Value, depth int) (int, error) {
 		}
 		for item := range items {
 			n, err := sizeOf(item, depth+1)
-			if size += n; err != nil {
+			size += n
+			if err != nil {
 				return 0, err
 			} else if size > maxValue {
 				break
@@ -88,7 +90,8 @@ func (m *meter) charge(values ...starlark.Value) (total int, err error) {
 		if err != nil {
 			return 0, err
 		}
-		if total, m.handled = total+size, m.handled+size; m.handled > maxHandled {
+		total, m.handled = total+size, m.handled+size
+		if m.handled > maxHandled {
 			return 0, errHandled
 		}
 		if m.room > 0 && int64(m.handled)*heapFactor > m.room {
@@ -123,7 +126,8 @@ func (m *meter) wrap(b *starlark.Builtin) *starlark.Builtin {
 		if err != nil {
 			return nil, err
 		}
-		if v, err = m.pass(v, nil); err != nil {
+		v, err = m.pass(v, nil)
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", b.Name(), err)
 		}
 		return v, nil

@@ -49,7 +49,9 @@ func TestGreedyStepsAreStopped(t *testing.T) {
 		runtime.ReadMemStats(&after)
 		e := as[*execute.GraphError](t, err)
 		// Garbage counts too, so this is far above the peak.
-		if used := after.TotalAlloc - before.TotalAlloc; e.Position.File != "my.star" || e.Position.Line < 4 || !strings.Contains(e.Error(), cause) || used > 320<<20 {
+		if used := after.TotalAlloc - before.TotalAlloc; e.Position.File != "my.star" || e.Position.Line < 4 ||
+			!strings.Contains(e.Error(), cause) ||
+			used > 320<<20 {
 			t.Errorf("%q: got %v after %d MiB, want %q", code, e, used>>20, cause)
 		}
 	}

@@ -47,7 +47,8 @@ func (r *recorder) experts(unpack unpacker) (starlark.Value, error) {
 	if err := cmp.Or(up.fits(gate.shape...), down.fits(x.width, gate.shape[0])); err != nil {
 		return nil, err
 	}
-	if r.expertCount += m.count; m.top < 1 || m.top > m.count || r.expertCount > maxExperts {
+	r.expertCount += m.count
+	if m.top < 1 || m.top > m.count || r.expertCount > maxExperts {
 		return nil, fmt.Errorf("experts: cannot take the top %d of %d, or the step has more than %d", m.top, m.count, maxExperts)
 	}
 	if slices.ContainsFunc(m.patterns[:], func(c *constant) bool { return c.transposed }) {
@@ -68,7 +69,8 @@ func (m *mixture) bind(from *loader.Checkpoint) error {
 			if err := c.bind(from); err != nil {
 				return err
 			}
-			if c.names, m.matrices[e][i] = nil, &c; c.tensor.Type != m.matrices[0][i].tensor.Type {
+			c.names, m.matrices[e][i] = nil, &c
+			if c.tensor.Type != m.matrices[0][i].tensor.Type {
 				return &FormatError{Tensor: c.tensor.Name, Type: string(c.tensor.Type), Why: "the experts of a layer must be stored alike"}
 			}
 		}

@@ -16,8 +16,21 @@ var inInt8 = execute.Options{Precision: execute.Int8}
 
 func TestInt8GivesTheSameBitsInAnyBlocks(t *testing.T) {
 	c, cases := wideModel(t), expected(t, "gqa")
-	sameBits(t, newJob(t, c, fastest, inInt8, setup{0, 3, execute.Shape{Tokens: 23, Sequences: 3, Chunk: 4}, false}).generate(t, cases, device.Sampling{}),
-		newJob(t, c, fastest, inInt8, roomy).generate(t, cases, device.Sampling{}))
+	sameBits(
+		t,
+		newJob(
+			t,
+			c,
+			fastest,
+			inInt8,
+			setup{0, 3, execute.Shape{Tokens: 23, Sequences: 3, Chunk: 4}, false},
+		).generate(
+			t,
+			cases,
+			device.Sampling{},
+		),
+		newJob(t, c, fastest, inInt8, roomy).generate(t, cases, device.Sampling{}),
+	)
 }
 
 // The largest of 64 normal values is about 2.6 deviations, and rounding errs by
@@ -35,8 +48,20 @@ func TestInt8StaysNearTransformers(t *testing.T) {
 		shape := execute.Shape{Tokens: 512, Sequences: 512, Chunk: 32}
 		j, squares, count := newJob(t, c, kernels, inInt8, setup{whole, 2, shape, false}), 0.0, 0.0
 		for _, want := range expected(t, model) {
-			s := schedule.New[int](schedule.Limits{Tokens: shape.Tokens, Sequences: shape.Sequences, Chunk: shape.Chunk, Pages: cachePages})
-			s.Add(&schedule.Sequence[int]{Tokens: slices.Concat(want.Prompt, want.Output[:len(want.Output)-1]), Targets: want.Output})
+			s := schedule.New[int](
+				schedule.Limits{
+					Tokens:    shape.Tokens,
+					Sequences: shape.Sequences,
+					Chunk:     shape.Chunk,
+					Pages:     cachePages,
+				},
+			)
+			s.Add(
+				&schedule.Sequence[int]{
+					Tokens:  slices.Concat(want.Prompt, want.Output[:len(want.Output)-1]),
+					Targets: want.Output,
+				},
+			)
 			wave, _ := s.Next()
 			chosen := must(j.Run(wave, j.weights))(t)
 			for i, logprob := range want.Logprobs {
@@ -67,7 +92,17 @@ func TestSharedInputOfAProductIsRoundedInACopy(t *testing.T) {
 		for _, p := range []execute.Precision{execute.Auto, execute.Int8} {
 			t.Run(string(p)+"/"+kernels, func(t *testing.T) {
 				run := func(other string, s setup) []answer {
-					return newJob(t, c, kernels, execute.Options{Step: step(other), Precision: p}, s).generate(t, cases, device.Sampling{})
+					return newJob(
+						t,
+						c,
+						kernels,
+						execute.Options{Step: step(other), Precision: p},
+						s,
+					).generate(
+						t,
+						cases,
+						device.Sampling{},
+					)
 				}
 				want := run("norm()", roomy)
 				sameBits(t, run("h", roomy), want)

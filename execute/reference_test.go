@@ -12,7 +12,17 @@ import (
 func TestFloat32AgreesWithTransformers(t *testing.T) {
 	eachModel(t, func(t *testing.T, model, kernels string) {
 		want := expected(t, model)
-		got := newJob(t, openModel(t, model), kernels, execute.Options{Precision: execute.Float32}, roomy).generate(t, want, device.Sampling{})
+		got := newJob(
+			t,
+			openModel(t, model),
+			kernels,
+			execute.Options{Precision: execute.Float32},
+			roomy,
+		).generate(
+			t,
+			want,
+			device.Sampling{},
+		)
 		worst := 0.0
 		for i := range want {
 			if !slices.Equal(got[i].Output, want[i].Output) {
@@ -60,7 +70,14 @@ func sameBits(t *testing.T, got, want []answer) {
 	t.Helper()
 	for i := range want {
 		if !slices.Equal(got[i].Output, want[i].Output) || !slices.Equal(got[i].Logprobs, want[i].Logprobs) {
-			t.Fatalf("case %d:\ngot  %v %v\nwant %v %v", i, got[i].Output, got[i].Logprobs, want[i].Output, want[i].Logprobs)
+			t.Fatalf(
+				"case %d:\ngot  %v %v\nwant %v %v",
+				i,
+				got[i].Output,
+				got[i].Logprobs,
+				want[i].Output,
+				want[i].Logprobs,
+			)
 		}
 	}
 }
@@ -82,7 +99,17 @@ func TestSameBits(t *testing.T) {
 		c, cases := openModel(t, model), expected(t, model)
 		for _, precision := range []execute.Precision{execute.Auto, execute.Int8} {
 			generate := func(t *testing.T, s setup, cases []answer) []answer {
-				return newJob(t, c, kernels, execute.Options{Precision: precision}, s).generate(t, cases, device.Sampling{})
+				return newJob(
+					t,
+					c,
+					kernels,
+					execute.Options{Precision: precision},
+					s,
+				).generate(
+					t,
+					cases,
+					device.Sampling{},
+				)
 			}
 			want := generate(t, roomy, cases)
 			for name, s := range setups {

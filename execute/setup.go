@@ -18,7 +18,8 @@ func (p *Pass) NewRunner(ctx context.Context, d device.Device, s Shape, h Placem
 	needs := p.Needs(s)
 	r := &Runner{pass: p, shape: s, device: d}
 	r.monitor.passing = make(chan struct{}, 1)
-	if r.dispatch, err = device.NewContext(d, p.bounds(s), needs.Workspace); err != nil {
+	r.dispatch, err = device.NewContext(d, p.bounds(s), needs.Workspace)
+	if err != nil {
 		return nil, err
 	}
 	if err := r.UseCache(capture.NewCache(s.Recorded)); err != nil {
@@ -48,7 +49,8 @@ func (p *Pass) NewRunner(ctx context.Context, d device.Device, s Shape, h Placem
 	r.input, r.gathered = alloc(p.inputBytes(s)), host(p.inputBytes(s))
 	r.choices, r.chosen = alloc(choiceBytes(s)), device.View[device.Choice](host(choiceBytes(s)))
 	r.values = device.Tensor{Width: cmp.Or(p.Values(), s.Probes), Stride: p.valueStride(s)}
-	if r.received = device.View[float32](host(p.valueBytes(s))); p.logits != nil {
+	r.received = device.View[float32](host(p.valueBytes(s)))
+	if p.logits != nil {
 		r.values.Buffer = alloc(p.valueBytes(s))
 	}
 	if err != nil {
@@ -61,7 +63,8 @@ func (p *Pass) NewRunner(ctx context.Context, d device.Device, s Shape, h Placem
 
 	layers, used := map[*node]device.Buffer{}, 0
 	for _, n := range p.nodes {
-		if layers[n] = cache.Slice(used, h.Pages*n.pageBytes()); !p.whole {
+		layers[n] = cache.Slice(used, h.Pages*n.pageBytes())
+		if !p.whole {
 			used += layers[n].Size
 		}
 	}

@@ -121,7 +121,8 @@ func (r *recorder) load(_ *starlark.Thread, name string) (starlark.StringDict, e
 		if err != nil {
 			return nil, errors.New("a step file can load only the built-in library")
 		}
-		if program, err = r.parse(Step{Name: name, Source: source}); err != nil {
+		program, err = r.parse(Step{Name: name, Source: source})
+		if err != nil {
 			return nil, err
 		}
 		library.Store(name, program)

@@ -47,16 +47,35 @@ func TestManualsExampleCompiles(t *testing.T) {
 func FuzzStep(f *testing.F) {
 	f.Add(must(os.ReadFile("steps/llama.star"))(f))
 	f.Add(body("x = attention(rope(x, angles(tokens, [1, 0.5], 2)), x * x, silu(x), 12, scale=1)").Source)
-	f.Add(body("g = weight('model.norm.weight', 72)", "x = layer_norm(gelu(x) + positions(tokens, table, 2) + segments(tokens, table), g, g, 1e-5)",
-		"x = rms_norm(attention(rope(x, angles(tokens, [1, 0.5]), 4, True), relu(x), tanh(x), 12, window=3), rows(g, 4, 12), 1e-5, 1)").Source)
-	f.Add(body("g, d = weight('model.layers.{}.mlp.up_proj.weight', 136, 72), weight('model.layers.{}.mlp.down_proj.weight', 72, 136)",
-		"x = linear(linear(x, weight('model.layers.0.mlp.down_proj.weight', 136, 72, transposed=True)), weight('model.layers.1.mlp.down_proj.weight', 72, 136))",
-		"return {'logits': linear(experts(x, linear(x, rows(table, 1, 3)), g, g, d, 2, True), table), 'hidden': x, 'classes': pool(x, 'mean')}").Source)
+	f.Add(
+		body(
+			"g = weight('model.norm.weight', 72)",
+			"x = layer_norm(gelu(x) + positions(tokens, table, 2) + segments(tokens, table), g, g, 1e-5)",
+			"x = rms_norm(attention(rope(x, angles(tokens, [1, 0.5]), 4, True), relu(x), tanh(x), 12, window=3), rows(g, 4, 12), 1e-5, 1)",
+		).Source,
+	)
+	f.Add(
+		body(
+			"g, d = weight('model.layers.{}.mlp.up_proj.weight', 136, 72), weight('model.layers.{}.mlp.down_proj.weight', 72, 136)",
+			"x = linear(linear(x, weight('model.layers.0.mlp.down_proj.weight', 136, 72, transposed=True)), weight('model.layers.1.mlp.down_proj.weight', 72, 136))",
+			"return {'logits': linear(experts(x, linear(x, rows(table, 1, 3)), g, g, d, 2, True), table), 'hidden': x, 'classes': pool(x, 'mean')}",
+		).Source,
+	)
 	f.Add(body("x = attention(x, x, x, 1) * 1e38 * 1e38").Source)
 	f.Add(body("a = angles(tokens, [0.1] * 36)", "x = x + rope(a, a)").Source)
 	f.Add(body("n = weight(['a', 'model.norm.weight'], 72)", "x = rms_norm(x, n, 0) if x.width > 3 else x").Source)
-	f.Add(body("return linear(x, weight('model.layers.0.self_attn.q_proj.weight', 72, 72), weight('model.norm.weight', 72))").Source)
-	f.Add(body("a = {'k': [1] * 9}", "a['k'] += sorted(a['k'][1:], key=lambda i: -i)", "x *= len('%s.%r' % (a, '-'.join(a)))").Source)
+	f.Add(
+		body(
+			"return linear(x, weight('model.layers.0.self_attn.q_proj.weight', 72, 72), weight('model.norm.weight', 72))",
+		).Source,
+	)
+	f.Add(
+		body(
+			"a = {'k': [1] * 9}",
+			"a['k'] += sorted(a['k'][1:], key=lambda i: -i)",
+			"x *= len('%s.%r' % (a, '-'.join(a)))",
+		).Source,
+	)
 	c, d := openModel(f, "gqa"), newDevice(f, 1)
 	f.Fuzz(func(t *testing.T, source []byte) {
 		o := execute.Options{Step: &execute.Step{Name: "fuzz.star", Source: source}, Context: 32}
@@ -66,7 +85,12 @@ func FuzzStep(f *testing.F) {
 		}
 		switch err.(type) { //nolint:errorlint // Compile must return these themselves.
 		case nil:
-		case *execute.NotYetError, *execute.ParseError, *execute.GraphError, *execute.UnboundError, *execute.ShapeError, *execute.NoKernelError,
+		case *execute.NotYetError,
+			*execute.ParseError,
+			*execute.GraphError,
+			*execute.UnboundError,
+			*execute.ShapeError,
+			*execute.NoKernelError,
 			*execute.HeadError:
 			return
 		default:
@@ -74,7 +98,12 @@ func FuzzStep(f *testing.F) {
 		}
 		small := setup{0, 2, execute.Shape{Tokens: 4, Sequences: 1, Chunk: 2}, false}
 		got := newJob(t, c, fastest, o, small).generate(t, []answer{{Prompt: []int32{1, 2, 3}, Output: make([]int32, 1)}}, device.Sampling{})[0]
-		if id, logprob := int(got.Output[0]), float64(got.Logprobs[0]); id < 0 || id >= lane.Vocabulary() || logprob > 0 || math.IsInf(logprob, 0) {
+		if id, logprob := int(
+			got.Output[0],
+		), float64(
+			got.Logprobs[0],
+		); id < 0 || id >= lane.Vocabulary() || logprob > 0 ||
+			math.IsInf(logprob, 0) {
 			t.Fatalf("got token %d with a log-probability of %v", id, logprob)
 		}
 	})

@@ -89,7 +89,8 @@ func attend(l *launch, task int, scratch []float32) {
 	}
 	a.group = l.A.Width / (l.Cache.Heads * a.dim)
 	a.rows, a.end = a.span.Count*a.group, a.span.Position+a.span.Count
-	if a.begin = a.firstSeen(0) &^ (blockPages*page - 1); !l.Cache.Causal {
+	a.begin = a.firstSeen(0) &^ (blockPages*page - 1)
+	if !l.Cache.Causal {
 		a.end = a.span.Length
 	}
 	take := func(n int) (taken []float32) {
@@ -214,7 +215,8 @@ func (a *attention) weigh() {
 	for first := a.begin; first < a.end; first += blockPages * page {
 		last := first + a.widen(first, values)*page
 		sum := func(row, rows, from, to int) {
-			if from, to = max(from, first), min(to, last); from < to {
+			from, to = max(from, first), min(to, last)
+			if from < to {
 				block := kernel.Panels{
 					Data: a.wide[(from-first)*padded:], Depth: to - from,
 					Count: padded / kernel.Panel, RowStride: padded, PanelStride: kernel.Panel,

@@ -42,7 +42,8 @@ func reader(set *kernel.Set, memory []byte) (run func(), bytes int) {
 	at := 0
 	return func() {
 		set.Max(device.View[float32](memory[at:][:bytes]))
-		if at += bytes; at+bytes > len(memory) {
+		at += bytes
+		if at+bytes > len(memory) {
 			at = 0
 		}
 	}, bytes

@@ -13,7 +13,11 @@ import (
 )
 
 var samplings = []device.Sampling{
-	{}, {Temperature: 0.7}, {Temperature: 1, TopK: 5}, {Temperature: 1.3, TopP: 0.8}, {Temperature: 0.9, TopK: 20, TopP: 0.6},
+	{},
+	{Temperature: 0.7},
+	{Temperature: 1, TopK: 5},
+	{Temperature: 1.3, TopP: 0.8},
+	{Temperature: 0.9, TopK: 20, TopP: 0.6},
 }
 
 func eachSet(t *testing.T, f func(*testing.T, *rig)) {
@@ -44,9 +48,16 @@ func (r *rig) pick(logits []float32, slice int, draws []device.Sample) []device.
 	for first := 0; first < len(logits); first += slice {
 		width := min(slice, len(logits)-first)
 		check(r.t, r.Dispatch(&device.Op{
-			Kind: device.SampleLogits, Rows: len(draws),
-			A:       device.Tensor{Buffer: in.Slice(4*first, 4*width), Width: width, Stride: 0},
-			Sampler: device.Sampler{First: first, Vocabulary: len(logits), Choices: choices, Candidates: candidates, MaxCandidates: room},
+			Kind: device.SampleLogits,
+			Rows: len(draws),
+			A:    device.Tensor{Buffer: in.Slice(4*first, 4*width), Width: width, Stride: 0},
+			Sampler: device.Sampler{
+				First:         first,
+				Vocabulary:    len(logits),
+				Choices:       choices,
+				Candidates:    candidates,
+				MaxCandidates: room,
+			},
 		}))
 	}
 	r.Download(device.Bytes(chosen), choices)
@@ -80,7 +91,8 @@ func checkFrequencies(t *testing.T, chosen []device.Choice, probs []float64) {
 	t.Helper()
 	counts := make([]float64, len(probs))
 	for _, c := range chosen {
-		if counts[c.Token]++; probs[c.Token] == 0 {
+		counts[c.Token]++
+		if probs[c.Token] == 0 {
 			t.Fatalf("drew token %d, which is outside the support", c.Token)
 		}
 	}
@@ -180,11 +192,18 @@ func TestAForcedDrawGivesItsTargetsProbability(t *testing.T) {
 	}
 	eachSet(t, func(t *testing.T, r *rig) {
 		for i, c := range r.pick(logits, 2*device.SampleTile, list) {
-			if want := float64(logits[list[i].Target]) - math.Log(sum); c.Token != list[i].Target || !(math.Abs(float64(c.Logprob)-want) < 1e-5) {
+			if want := float64(
+				logits[list[i].Target],
+			) - math.Log(
+				sum,
+			); c.Token != list[i].Target ||
+				!(math.Abs(float64(c.Logprob)-want) < 1e-5) {
 				t.Errorf("%+v gave %+v, want the log-probability %v", list[i], c, want)
 			}
 		}
-		if c := r.pick(logits, len(logits), []device.Sample{{Forced: true, Target: 5003}})[0]; !math.IsNaN(float64(c.Logprob)) {
+		if c := r.pick(logits, len(logits), []device.Sample{{Forced: true, Target: 5003}})[0]; !math.IsNaN(
+			float64(c.Logprob),
+		) {
 			t.Errorf("a target past the vocabulary gave %+v", c)
 		}
 	})
@@ -239,7 +258,8 @@ func TestLogitThatIsNotFiniteGivesNaN(t *testing.T) {
 					logits[i] = float32(bad)
 				}
 				for _, s := range samplings {
-					if c := r.pick(logits, 512, draws(s, 1))[0]; !math.IsNaN(float64(c.Logprob)) || c.Token < 0 || c.Token >= n {
+					if c := r.pick(logits, 512, draws(s, 1))[0]; !math.IsNaN(float64(c.Logprob)) || c.Token < 0 ||
+						c.Token >= n {
 						t.Errorf("%v at %v, %+v: got %+v", bad, at, s, c)
 					}
 				}

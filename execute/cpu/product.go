@@ -128,7 +128,8 @@ func gated(l *launch, task int, scratch []float32) {
 	n := p.rows * width
 	for i := 0; i < n; i += gatedValues {
 		part := gate.Data[i:min(i+gatedValues, n)]
-		if activate(l.set, part, part); both {
+		activate(l.set, part, part)
+		if both {
 			l.set.Mul(part, part, up.Data[i:])
 		}
 	}

@@ -26,7 +26,15 @@ func TestUnpackDecodesRangesAndSpoilsMalformedBlocks(t *testing.T) {
 		return device.Tensor{Buffer: device.Buffer{Memory: &memory{b}, Size: len(b)}}
 	}
 	out := make([]byte, size-16)
-	err = dispatch.Dispatch(&device.Op{Kind: device.Unpack, Rows: len(blocks), A: tensor(stored), B: tensor(device.Bytes(blocks)), Out: tensor(out)})
+	err = dispatch.Dispatch(
+		&device.Op{
+			Kind: device.Unpack,
+			Rows: len(blocks),
+			A:    tensor(stored),
+			B:    tensor(device.Bytes(blocks)),
+			Out:  tensor(out),
+		},
+	)
 	if err := errors.Join(err, dispatch.Finish(), dispatch.Close()); err != nil || length == size {
 		t.Fatalf("%v, with a body of %d bytes", err, length)
 	}

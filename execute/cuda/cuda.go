@@ -60,17 +60,20 @@ func open() (device.Device, error) {
 	}
 	c := &card{room: libraryRoom(found.major)}
 	// cuBLASLt works through the runtime API, whose context is the primary one.
-	if c.context, err = found.RetainPrimaryCtx(); err != nil {
+	c.context, err = found.RetainPrimaryCtx()
+	if err != nil {
 		return nil, fmt.Errorf("open %s, which another process may have filled or reserved: %w", found.name, asResult(err))
 	}
 	var library int
 	err = c.do(func() (err error) {
-		if c.kernels, err = loadModule(); errors.Is(err, errNewerPTX) {
+		c.kernels, err = loadModule()
+		if errors.Is(err, errNewerPTX) {
 			return fmt.Errorf("the NVIDIA driver is for %s, which is too old for Sluice's kernels: update the driver", supports)
 		} else if err != nil {
 			return fmt.Errorf("load the kernels: %w", err)
 		}
-		if library, err = loadLt(driver); err == nil {
+		library, err = loadLt(driver)
+		if err == nil {
 			c.chores, err = cu.MakeStream(cu.NonBlocking)
 		}
 		return err
@@ -91,7 +94,8 @@ type identity struct {
 }
 
 func identify() (id identity, err error) {
-	if id.Device, err = cu.GetDevice(0); err == nil {
+	id.Device, err = cu.GetDevice(0)
+	if err == nil {
 		id.name, err = id.Name()
 	}
 	for attribute, to := range map[cu.DeviceAttribute]*int{

@@ -52,8 +52,22 @@ func TestProductsKeepTheirBitsInEveryBucketAndCut(t *testing.T) {
 
 func productsKeepTheirBits(t *testing.T, o device.Operand, rows, columns, depth int) {
 	d, random := open(t), rand.New(rand.NewPCG(1, uint64(depth)))
-	stored, width, stride := map[device.Operand]dtype.Type{device.BFloat16: dtype.BF16, device.Float32: dtype.F32}[o], 4/o.PerWord(), device.Pad(depth)
-	a, w, out := own(t, d.Alloc, rows*stride*width), own(t, d.Alloc, columns*depth*width), own(t, d.Alloc, 4*rows*columns)
+	stored, width, stride := map[device.Operand]dtype.Type{device.BFloat16: dtype.BF16, device.Float32: dtype.F32}[o], 4/o.PerWord(), device.Pad(
+		depth,
+	)
+	a, w, out := own(
+		t,
+		d.Alloc,
+		rows*stride*width,
+	), own(
+		t,
+		d.Alloc,
+		columns*depth*width,
+	), own(
+		t,
+		d.Alloc,
+		4*rows*columns,
+	)
 	c := must(device.NewContext(d, device.Bounds{}, 1<<30))
 	defer func() { check(t, c.Close()) }()
 	// fill gives values of many sizes, so that every order of summation rounds differently.
@@ -70,9 +84,18 @@ func productsKeepTheirBits(t *testing.T, o device.Operand, rows, columns, depth 
 	multiply := func(firstRow, m, firstColumn, n int) []float32 {
 		sums := make([]float32, m*n)
 		check(t, c.Dispatch(&device.Op{
-			Kind: device.Linear, Rows: m, Out: device.Tensor{Buffer: out, Width: n, Stride: n},
-			A:       device.Tensor{Buffer: a.Slice(firstRow*stride*width, m*stride*width), Type: o, Width: depth, Stride: stride / o.PerWord()},
-			Weights: [2]device.Matrix{{Buffer: w.Slice(firstColumn*depth*width, n*depth*width), Type: stored, N: n, K: depth}},
+			Kind: device.Linear,
+			Rows: m,
+			Out:  device.Tensor{Buffer: out, Width: n, Stride: n},
+			A: device.Tensor{
+				Buffer: a.Slice(firstRow*stride*width, m*stride*width),
+				Type:   o,
+				Width:  depth,
+				Stride: stride / o.PerWord(),
+			},
+			Weights: [2]device.Matrix{
+				{Buffer: w.Slice(firstColumn*depth*width, n*depth*width), Type: stored, N: n, K: depth},
+			},
 		}))
 		c.Download(device.Bytes(sums), out)
 		check(t, c.Finish())
@@ -95,7 +118,10 @@ func productsKeepTheirBits(t *testing.T, o device.Operand, rows, columns, depth 
 		for _, n := range []int{16, 192, columns - 64, columns} {
 			firstRow, firstColumn := rows-m, columns-n
 			for i, got := range slices.Collect(slices.Chunk(multiply(firstRow, m, firstColumn, n), n)) {
-				if want := whole[(firstRow+i)*columns+firstColumn:][:n]; !bytes.Equal(device.Bytes(got), device.Bytes(want)) {
+				if want := whole[(firstRow+i)*columns+firstColumn:][:n]; !bytes.Equal(
+					device.Bytes(got),
+					device.Bytes(want),
+				) {
 					t.Fatalf("row %d has other bits in a product of %d by %d", firstRow+i, m, n)
 				}
 			}
@@ -111,14 +137,19 @@ func TestEventsJoinStreamsAndCarryTheirFailures(t *testing.T) {
 	const size = 8 << 20
 	d := open(t)
 	sent, received, slot := own(t, d.AllocHost, size).Host(), own(t, d.AllocHost, size).Host(), own(t, d.Alloc, size)
-	up, down, ready, done := must(d.NewStream(device.Bounds{})), must(d.NewStream(device.Bounds{})), d.NewEvent(), d.NewEvent()
+	up, down, ready, done := must(
+		d.NewStream(device.Bounds{}),
+	), must(
+		d.NewStream(device.Bounds{}),
+	), d.NewEvent(), d.NewEvent()
 	if !done.Done() || done.Sync() != nil {
 		t.Error("an event that was never recorded is not complete")
 	}
 	var told []error
 	cause := errors.New("cancelled")
 	for round, want := range []error{nil, nil, cause} {
-		if sent[size-1] = byte(1 + round); want != nil {
+		sent[size-1] = byte(1 + round)
+		if want != nil {
 			up.Abort(want)
 		}
 		up.Upload(slot, sent)
@@ -134,7 +165,8 @@ func TestEventsJoinStreamsAndCarryTheirFailures(t *testing.T) {
 		}
 	}
 	up.Close()
-	if down.Close(); !slices.Equal(told, []error{nil, nil, cause}) {
+	down.Close()
+	if !slices.Equal(told, []error{nil, nil, cause}) {
 		t.Errorf("the callbacks were told %v", told)
 	}
 }
@@ -144,7 +176,13 @@ func TestLaunchesReplaysAndEventsAllocateNothing(t *testing.T) {
 	host, b := own(t, d.AllocHost, 1024).Host(), own(t, d.Alloc, 4096)
 	rows := func(at int) device.Tensor { return device.Tensor{Buffer: b.Slice(at, 1024), Width: 16, Stride: 16} }
 	ops := []device.Op{
-		{Kind: device.Linear, Rows: 1, A: rows(0), Out: rows(1024), Weights: [2]device.Matrix{{Buffer: b.Slice(2048, 1024), Type: dtype.F32, N: 16, K: 16}}},
+		{
+			Kind:    device.Linear,
+			Rows:    1,
+			A:       rows(0),
+			Out:     rows(1024),
+			Weights: [2]device.Matrix{{Buffer: b.Slice(2048, 1024), Type: dtype.F32, N: 16, K: 16}},
+		},
 		{Kind: device.Add, Rows: 1, A: rows(0), B: rows(1024), Out: rows(0)},
 	}
 	c, wave := must(device.NewContext(d, device.Bounds{Tokens: 1}, 1<<30)), &device.Wave{}
@@ -178,7 +216,8 @@ func TestAFullCardSaysSoAndGoesOn(t *testing.T) {
 	}
 	got, b, s := bytes.Repeat([]byte{1}, 1000), own(t, d.Alloc, 1000), must(d.NewStream(device.Bounds{}))
 	defer s.Close()
-	if s.Download(got, b); !bytes.Equal(got, make([]byte, 1000)) {
+	s.Download(got, b)
+	if !bytes.Equal(got, make([]byte, 1000)) {
 		t.Error("new memory is not zeroed, or a copy to pageable memory returned early")
 	}
 }

@@ -45,7 +45,8 @@ func (s *stream) Record(marked device.Event) {
 	err := c.do(func() (err error) {
 		if !e.made {
 			// Without the first flag, a wait spins on a core that could be tokenising or unpacking.
-			if e.handle, err = cu.MakeEvent(cu.BlockingSyncEvent | cu.DisableTiming); err != nil {
+			e.handle, err = cu.MakeEvent(cu.BlockingSyncEvent | cu.DisableTiming)
+			if err != nil {
 				return err
 			}
 			e.made = true
@@ -86,7 +87,8 @@ func (e *event) Sync() (err error) {
 	defer runtime.KeepAlive(e)
 	m := e.latest()
 	if m.made {
-		if err = e.card.do(m.handle.Synchronize); err != nil {
+		err = e.card.do(m.handle.Synchronize)
+		if err != nil {
 			err = fmt.Errorf("the GPU failed: %w", err)
 		}
 	}

@@ -30,7 +30,13 @@ func inChild(t *testing.T, f func(), variables ...string) string {
 		f()
 		t.SkipNow()
 	}
-	command := exec.Command(must(os.Executable()), "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$", "-child", "-testdata", *testdata)
+	command := exec.Command(
+		must(os.Executable()),
+		"-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$",
+		"-child",
+		"-testdata",
+		*testdata,
+	)
 	command.Env = append(os.Environ(), variables...)
 	out, _ := command.CombinedOutput() // the text says more than the status
 	return string(out)
@@ -117,7 +123,8 @@ func TestFailedRecordingsChangeNoResult(t *testing.T) {
 	for fault, replays := range map[string]bool{"no-capture": true, "no-graphs": false} {
 		t.Setenv("STANDIN_FAULT", fault)
 		got, r := j.run(t, onGPU)
-		if c := r.Capture; got != want || c.ByReason[capture.CaptureRecordingFailed] == 0 || (c.Replays > 0) != replays {
+		if c := r.Capture; got != want || c.ByReason[capture.CaptureRecordingFailed] == 0 ||
+			(c.Replays > 0) != replays {
 			t.Errorf("%s: %+v, with the result\n%swant\n%s", fault, c.Counts, got, want)
 		}
 	}
@@ -137,7 +144,14 @@ func TestWarmPassesNeitherLaunchNorWaitForTheStream(t *testing.T) {
 		}
 		launches, waits := cost(3)
 		if moreLaunches, moreWaits := cost(7); moreLaunches != launches || moreWaits != waits || launches == 0 {
-			t.Errorf("%s: %d launches and %d waits in 3 passes, and %d and %d in 7", name, launches, waits, moreLaunches, moreWaits)
+			t.Errorf(
+				"%s: %d launches and %d waits in 3 passes, and %d and %d in 7",
+				name,
+				launches,
+				waits,
+				moreLaunches,
+				moreWaits,
+			)
 		}
 	}
 }

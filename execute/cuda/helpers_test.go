@@ -55,7 +55,8 @@ func open(t *testing.T) device.Device {
 	t.Cleanup(func() {
 		// Events wait for the collector.
 		for start := time.Now(); counted(liveObjects) > before; time.Sleep(time.Millisecond) {
-			if runtime.GC(); time.Since(start) > 5*time.Second {
+			runtime.GC()
+			if time.Since(start) > 5*time.Second {
 				t.Fatalf("%d of the driver's objects have leaked", counted(liveObjects)-before)
 			}
 		}

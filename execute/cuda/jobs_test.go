@@ -55,7 +55,8 @@ func generation(t *testing.T, model string, rows int) job {
 	for row := range rows {
 		ids := make([]int, []int{5, 35, 18, 3}[row%4]+row/4)
 		for i := range ids {
-			if ids[i] = 3 + i; i >= 16 || row%4 == 0 {
+			ids[i] = 3 + i
+			if i >= 16 || row%4 == 0 {
 				ids[i] = 3 + random.IntN(60)
 			}
 		}
@@ -63,8 +64,14 @@ func generation(t *testing.T, model string, rows int) job {
 	}
 	check(t, os.WriteFile(filepath.Join(dir, "in.jsonl"), lines, 0o600))
 	return job{
-		Job:   sluice.Job{Inputs: []string{filepath.Join(dir, "in.jsonl")}, Column: "ids", Output: filepath.Join(dir, "out.jsonl"), Overwrite: true},
-		model: model, task: greedy(3),
+		Job: sluice.Job{
+			Inputs:    []string{filepath.Join(dir, "in.jsonl")},
+			Column:    "ids",
+			Output:    filepath.Join(dir, "out.jsonl"),
+			Overwrite: true,
+		},
+		model: model,
+		task:  greedy(3),
 	}
 }
 
@@ -74,7 +81,8 @@ func (j job) try(t *testing.T, o sluice.Options) (output string, r *sluice.Repor
 		return "", nil, err
 	}
 	r, err = m.Run(t.Context(), j.Job, j.task)
-	if err = errors.Join(err, m.Close()); err != nil {
+	err = errors.Join(err, m.Close())
+	if err != nil {
 		return "", nil, err
 	}
 	return string(must(os.ReadFile(j.Output))), r, nil
@@ -83,7 +91,8 @@ func (j job) try(t *testing.T, o sluice.Options) (output string, r *sluice.Repor
 func (j job) run(t *testing.T, o sluice.Options) (string, *sluice.Report) {
 	t.Helper()
 	output, r, err := j.try(t, o)
-	if check(t, err); r.RowErrors > 0 {
+	check(t, err)
+	if r.RowErrors > 0 {
 		t.Fatal(r.FirstRowError)
 	}
 	return output, r
@@ -112,7 +121,14 @@ func family(t *testing.T, source string, rows int) job {
 		modules := `[{"path":"","type":"sentence_transformers.models.Transformer"},{"path":"1_Pooling","type":"sentence_transformers.models.Pooling"}]`
 		check(t, os.Mkdir(filepath.Join(j.model, "1_Pooling"), 0o700))
 		check(t, os.WriteFile(filepath.Join(j.model, "modules.json"), []byte(modules), 0o600))
-		check(t, os.WriteFile(filepath.Join(j.model, "1_Pooling", "config.json"), []byte(`{"pooling_mode_mean_tokens":true}`), 0o600))
+		check(
+			t,
+			os.WriteFile(
+				filepath.Join(j.model, "1_Pooling", "config.json"),
+				[]byte(`{"pooling_mode_mean_tokens":true}`),
+				0o600,
+			),
+		)
 	}
 	return j
 }
@@ -128,7 +144,8 @@ func wantClose(t *testing.T, got, want string, tolerance float64) {
 			return
 		}
 		u, isNumber := x.(float64)
-		if v, wantsNumber := y.(float64); x != y && (!isNumber || !wantsNumber || math.Abs(u-v) > tolerance*max(1, math.Abs(v))) {
+		if v, wantsNumber := y.(float64); x != y &&
+			(!isNumber || !wantsNumber || math.Abs(u-v) > tolerance*max(1, math.Abs(v))) {
 			t.Fatalf("%v is not close to %v, in\n%swant\n%s", x, y, got, want)
 		}
 	}
@@ -137,7 +154,11 @@ func wantClose(t *testing.T, got, want string, tolerance float64) {
 // The CPU's float32 is checked against transformers on the same models.
 func TestEveryFamilyAgreesWithTheCPU(t *testing.T) {
 	open(t)
-	sources := append(must(filepath.Glob(filepath.Join(*testdata, "families", "*"))), dense(), filepath.Join(*testdata, "gguf", "quantised.gguf"))
+	sources := append(
+		must(filepath.Glob(filepath.Join(*testdata, "families", "*"))),
+		dense(),
+		filepath.Join(*testdata, "gguf", "quantised.gguf"),
+	)
 	if len(sources) < 10 {
 		t.Fatalf("%s has only %v", *testdata, sources)
 	}
@@ -184,7 +205,15 @@ func TestSameBitsHoweverAJobRuns(t *testing.T) {
 	sampled.task = g
 	jobs := map[string]job{"dense": sampled}
 	if *model == "" {
-		jobs["mixture"], jobs["encoder"] = family(t, filepath.Join(*testdata, "families", "mixtral"), 3), family(t, filepath.Join(*testdata, "families", "roberta"), 3)
+		jobs["mixture"], jobs["encoder"] = family(
+			t,
+			filepath.Join(*testdata, "families", "mixtral"),
+			3,
+		), family(
+			t,
+			filepath.Join(*testdata, "families", "roberta"),
+			3,
+		)
 	}
 	for name, j := range jobs {
 		t.Run(name, func(t *testing.T) { sameBitsEveryWay(t, j) })

@@ -78,7 +78,8 @@ func (s *stream) bestRate(d time.Duration, most int, queue func(size int) (work 
 		s.queue("measure", func() error {
 			for range repeats {
 				work, err := queue(size)
-				if total += work; err != nil {
+				total += work
+				if err != nil {
 					return err
 				}
 			}

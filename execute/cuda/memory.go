@@ -30,7 +30,8 @@ func (c *card) Alloc(bytes int) (device.Buffer, error) {
 	}
 	m := &memory{card: c}
 	err := c.do(func() (err error) {
-		if m.address, err = cu.MemAlloc(int64(bytes)); err != nil {
+		m.address, err = cu.MemAlloc(int64(bytes))
+		if err != nil {
 			m.address = 0
 			return err
 		}
@@ -51,7 +52,8 @@ func (m *memory) Host() []byte { return nil }
 // Free may wait for all of the card's work.
 func (m *memory) Free() error {
 	address := m.address
-	if m.address = 0; address == 0 {
+	m.address = 0
+	if address == 0 {
 		return nil
 	}
 	return m.card.do(func() error { return cu.MemFree(address) })

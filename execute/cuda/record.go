@@ -31,7 +31,8 @@ func (s *stream) EndRecording() (device.Recording, error) {
 	defer clear(launches)
 	err := s.card.do(func() (err error) {
 		if s.aside == cu.NoStream {
-			if s.aside, err = cu.MakeStream(cu.NonBlocking); err != nil {
+			s.aside, err = cu.MakeStream(cu.NonBlocking)
+			if err != nil {
 				s.aside = cu.NoStream
 				return err
 			}

@@ -37,7 +37,8 @@ func (c *card) NewStream(b device.Bounds) (_ device.Stream, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("open a stream: %w", err)
 	}
-	if s.table, err = c.Alloc(c.WaveBytes(b)); err == nil {
+	s.table, err = c.Alloc(c.WaveBytes(b))
+	if err == nil {
 		s.encoded, err = c.AllocHost(s.table.Size)
 	}
 	if err != nil {

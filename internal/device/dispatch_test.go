@@ -102,7 +102,10 @@ func TestWorkspacesComeInClassesWithinTheBound(t *testing.T) {
 			t.Errorf("for %d bytes: got %d (%v), want %d", step[0], l.lent.Size, err, step[1])
 		}
 	}
-	if err := need(1025); err == nil || !strings.Contains(err.Error(), "linear: a workspace of 2048 bytes exceeds the 2047") {
+	if err := need(
+		1025,
+	); err == nil ||
+		!strings.Contains(err.Error(), "linear: a workspace of 2048 bytes exceeds the 2047") {
 		t.Errorf("over the bound: got %v", err)
 	}
 	if err := c.Close(); err != nil || !slices.Equal(l.allocated, []int{128, 1024}) || l.freed != 2 {

@@ -57,7 +57,8 @@ func (s *stream) EndRecording() (device.Recording, error) {
 	s.device.mu.Lock()
 	defer s.device.mu.Unlock()
 	r := s.recording
-	if s.recording = nil; r.failure != nil {
+	s.recording = nil
+	if r.failure != nil {
 		return nil, r.failure
 	}
 	s.device.recordings++
@@ -98,7 +99,8 @@ func (s *stream) check(launches []launch) func() {
 		}
 		uses := func(writes bool, buffers ...*device.Buffer) {
 			for _, b := range buffers {
-				if sound = sound && d.expose(b, by); sound {
+				sound = sound && d.expose(b, by)
+				if sound {
 					s.note(use{bytes: b.Host(), writes: writes, by: by})
 				}
 			}

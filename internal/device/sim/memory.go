@@ -78,7 +78,8 @@ func (d *Device) alloc(s *space, size int) (device.Buffer, error) {
 
 func (d *Device) admit(s *space, size int) error {
 	d.notRecording("an allocation")
-	if d.stats.Allocs++; d.stats.Allocs == d.config.FailAlloc {
+	d.stats.Allocs++
+	if d.stats.Allocs == d.config.FailAlloc {
 		return fmt.Errorf("%d bytes of %s memory: %w", size, s.name, device.ErrFull)
 	}
 	return s.take(size)
@@ -101,7 +102,8 @@ func (m *memory) Free() error {
 	d := m.device
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.notRecording("a free"); m.freed {
+	d.notRecording("a free")
+	if m.freed {
 		d.hazard("%s memory was freed twice", m.space.name)
 		return nil
 	}

@@ -95,7 +95,8 @@ func New(t Test, c Config) *Device {
 // hazard needs the lock.
 func (d *Device) hazard(format string, args ...any) {
 	const enough = 5 // one mistake repeats on every pass
-	if d.reported++; d.reported <= enough {
+	d.reported++
+	if d.reported <= enough {
 		d.test.Errorf("simulated device: %s", fmt.Sprintf(format, args...))
 	}
 }

@@ -47,8 +47,18 @@ func withRig(t *testing.T, c Config, f func(*rig)) string {
 	synctest.Test(t, func(*testing.T) {
 		const bytes = 4 * side * side
 		r.Device = New(r, c)
-		r.compute, r.copier = must(device.NewContext(r, device.Bounds{Tokens: side}, 1<<20)), must(device.NewContext(r, device.Bounds{}, 0))
-		r.host, r.slot, r.out, r.ready = must(r.AllocHost(bytes)), must(r.Alloc(2*bytes)), must(r.Alloc(2*bytes)), r.NewEvent()
+		r.compute, r.copier = must(
+			device.NewContext(r, device.Bounds{Tokens: side}, 1<<20),
+		), must(
+			device.NewContext(r, device.Bounds{}, 0),
+		)
+		r.host, r.slot, r.out, r.ready = must(
+			r.AllocHost(bytes),
+		), must(
+			r.Alloc(2*bytes),
+		), must(
+			r.Alloc(2*bytes),
+		), r.NewEvent()
 		for i := range side * side {
 			device.View[float32](r.host.Host())[i] = 2
 		}
@@ -146,20 +156,28 @@ func TestOrderedWorkHasNoHazardAndSpoilsDeadRows(t *testing.T) {
 }
 
 func TestStreamsOverlapAndShareTheBus(t *testing.T) {
-	withRig(t, Config{Bandwidth: 4 * side * side, Latency: time.Second, Launch: time.Second, Arithmetic: side * side * side}, func(r *rig) {
-		took := func(want time.Duration, queue func()) {
-			start := time.Now()
-			queue()
-			if err := errors.Join(r.compute.Finish(), r.copier.Finish()); err != nil || time.Since(start) != want*time.Second {
-				t.Errorf("took %v, want %d s: %v", time.Since(start), want, err)
+	withRig(
+		t,
+		Config{Bandwidth: 4 * side * side, Latency: time.Second, Launch: time.Second, Arithmetic: side * side * side},
+		func(r *rig) {
+			took := func(want time.Duration, queue func()) {
+				start := time.Now()
+				queue()
+				if err := errors.Join(
+					r.compute.Finish(),
+					r.copier.Finish(),
+				); err != nil ||
+					time.Since(start) != want*time.Second {
+					t.Errorf("took %v, want %d s: %v", time.Since(start), want, err)
+				}
 			}
-		}
-		took(2, r.upload)
-		took(3, r.launch)
-		took(3, func() { r.launch(); r.copier.Upload(r.slot.Slice(r.host.Size, r.host.Size), r.host.Host()) })
-		took(5, func() { r.upload(); r.compute.Wait(r.ready); r.launch() })
-		took(4, func() { r.upload(); r.compute.Upload(r.out, r.host.Host()) })
-	})
+			took(2, r.upload)
+			took(3, r.launch)
+			took(3, func() { r.launch(); r.copier.Upload(r.slot.Slice(r.host.Size, r.host.Size), r.host.Host()) })
+			took(5, func() { r.upload(); r.compute.Wait(r.ready); r.launch() })
+			took(4, func() { r.upload(); r.compute.Upload(r.out, r.host.Host()) })
+		},
+	)
 }
 
 func TestFaults(t *testing.T) {
@@ -173,7 +191,8 @@ func TestFaults(t *testing.T) {
 			}
 		}
 		r.upload()
-		if r.compute.Wait(r.ready); !errors.Is(r.compute.Finish(), ErrInjected) {
+		r.compute.Wait(r.ready)
+		if !errors.Is(r.compute.Finish(), ErrInjected) {
 			t.Error("a failed copy did not fail the stream that waited for it")
 		}
 	})
@@ -183,10 +202,14 @@ func TestFaults(t *testing.T) {
 			_ = r.compute.Dispatch(&device.Op{Kind: device.Scale, Rows: 1, A: r.product.A, Out: r.product.A})
 			r.launch()
 			_, err := r.compute.EndRecording()
-			if e, ok := errors.AsType[*device.RecordingError](err); !ok || e.Launch != blamed || r.Recordable(&device.Op{Kind: device.Mul}) || !r.Recordable(&r.product) {
+			if e, ok := errors.AsType[*device.RecordingError](
+				err,
+			); !ok || e.Launch != blamed || r.Recordable(&device.Op{Kind: device.Mul}) ||
+				!r.Recordable(&r.product) {
 				t.Errorf("got %v, want launch %d", err, blamed)
 			}
-			if r.launch(); r.compute.Finish() != nil || r.Stats().Launches != 1 {
+			r.launch()
+			if r.compute.Finish() != nil || r.Stats().Launches != 1 {
 				t.Error("the stream did not leave its recording")
 			}
 		})

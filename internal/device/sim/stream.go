@@ -119,7 +119,8 @@ func (s *stream) copy(what string, direction int, own device.Buffer, host []byte
 		if !down {
 			dst, src, d.stats.Uploaded = src, dst, d.stats.Uploaded+int64(len(host))
 		}
-		if d.stats.Copies++; d.stats.Copies == d.config.FailCopy {
+		d.stats.Copies++
+		if d.stats.Copies == d.config.FailCopy {
 			return func() { s.Abort(fmt.Errorf("%s of %d bytes: %w", what, len(host), ErrInjected)) }
 		}
 		return func() {
@@ -178,7 +179,8 @@ func (s *stream) Wait(e device.Event) {
 		}
 		s.clock.join(m.point)
 		return func() {
-			if <-m.reached; m.failure != nil {
+			<-m.reached
+			if m.failure != nil {
 				s.Abort(m.failure)
 			}
 		}

@@ -201,7 +201,8 @@ func choose(d *device.Sample, logits []float64) (chosen int) {
 		lo, _ := slices.BinarySearch(allowed, first)
 		hi, _ := slices.BinarySearch(allowed, first+device.SampleTile)
 		_, own := reach(allowed[lo:hi], math.Inf(1))
-		if total += own; uniform(first)*total < own {
+		total += own
+		if uniform(first)*total < own {
 			list, _ := reach(allowed[lo:hi], uniform(first)*total)
 			chosen = list[len(list)-1]
 		}

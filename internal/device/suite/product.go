@@ -47,7 +47,8 @@ func (p product) try(r *rig) {
 	var weights [2][][]float64
 	biases := [2][]float64{make([]float64, p.n), make([]float64, p.n)}
 	for i := range p.matrices {
-		if stored[i], weights[i] = r.weights(p.weights, p.n, p.k); p.biased {
+		stored[i], weights[i] = r.weights(p.weights, p.n, p.k)
+		if p.biased {
 			biases[i] = r.normal(1, p.n, 1)[0]
 		}
 	}
@@ -93,7 +94,8 @@ func (p product) ops(r *rig, w way, a, out device.Tensor, stored [2][]byte, bias
 	for c, lo := range cuts[:len(cuts)-1] {
 		hi, skip := cuts[c+1], 4*out.Type.Words(lo)
 		op := device.Op{Kind: device.Linear, A: a, Out: out, Activation: p.activation}
-		if op.Out.Buffer, op.Out.Width = out.Slice(skip, out.Size-skip), hi-lo; p.activation != "" {
+		op.Out.Buffer, op.Out.Width = out.Slice(skip, out.Size-skip), hi-lo
+		if p.activation != "" {
 			op.Kind = device.Gated
 		}
 		for i := range p.matrices {

@@ -25,7 +25,8 @@ func mean(r *rig) {
 		wave.Tokens = make([]int32, len(a))
 		r.dispatch.SetWave(wave)
 		r.dispatch.Upload(ops[0].A.Buffer, out.image(rows, filled(device.Float32, a).rows))
-		if r.dispatch.Upload(ops[0].Out.Buffer, poison(ops[0].Out.Size)); recording == nil {
+		r.dispatch.Upload(ops[0].Out.Buffer, poison(ops[0].Out.Size))
+		if recording == nil {
 			recording = r.record(ops)
 		} else {
 			r.dispatch.Replay(recording)
@@ -69,7 +70,8 @@ func scatter(r *rig) {
 		a, routes := r.normal(len(visitors), width, 1), []device.Route(nil)
 		for i, row := range visitors {
 			route := device.Route{Row: row, Weight: r.Float32(), First: want[row] == nil}
-			if routes = append(routes, route); route.First {
+			routes = append(routes, route)
+			if route.First {
 				want[row] = make([]float64, width)
 			}
 			for c, x := range a[i] {

@@ -58,7 +58,8 @@ type failure struct{ error }
 func check(name string, body func(*rig)) Check {
 	return Check{name, func(d device.Device) (err error) {
 		r := &rig{Rand: rand.New(rand.NewPCG(xxh3.HashString(name), 0)), device: d}
-		if r.dispatch, err = device.NewContext(d, bounds, mostWorkspace); err != nil {
+		r.dispatch, err = device.NewContext(d, bounds, mostWorkspace)
+		if err != nil {
 			return err
 		}
 		defer func() {

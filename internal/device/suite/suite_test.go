@@ -95,7 +95,10 @@ func TestFaultsAreFound(t *testing.T) {
 		}},
 	} {
 		at := slices.IndexFunc(Checks(), func(check Check) bool { return check.Name == c.check })
-		if err := Checks()[at].Run(faulty{processor(t, "go"), c.change}); err == nil || !strings.Contains(err.Error(), c.message) {
+		if err := Checks()[at].Run(
+			faulty{processor(t, "go"), c.change},
+		); err == nil ||
+			!strings.Contains(err.Error(), c.message) {
 			t.Errorf("%s: got %v, want a failure with %q", c.check, err, c.message)
 		}
 	}

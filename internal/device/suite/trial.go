@@ -127,7 +127,8 @@ func (r *rig) waves(t *trial, w way) (waves []*device.Wave, ids [][]int) {
 			}
 			list, wave.Samples = append(list, each(p.count, func(i int) int { return p.id + i })...), append(wave.Samples, t.draws[p.id:][:p.count]...)
 		}
-		if wave.Tokens = make([]int32, len(list)); w == replayed {
+		wave.Tokens = make([]int32, len(list))
+		if w == replayed {
 			wave.Spans = append(wave.Spans, device.Span{Row: len(list), Count: bystanders, Pages: spare, Length: bystanders})
 			wave.Tokens = make([]int32, len(list)+bystanders)
 		}

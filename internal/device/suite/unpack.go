@@ -30,7 +30,8 @@ func (r *rig) pack(manner, elements int) packed {
 		return 0.02 * r.NormFloat64()
 	}), t)
 	body := make([]byte, len(block))
-	if body = body[:codec.Encode(body, block, t.Size())]; len(body) == len(block) {
+	body = body[:codec.Encode(body, block, t.Size())]
+	if len(body) == len(block) {
 		fail("%d elements of manner %d do not compress, so they would check nothing", elements, manner)
 	}
 	return packed{device.Block{Size: int64(len(block)), Width: int64(t.Size())}, body, block}
@@ -62,7 +63,8 @@ func unpackMalformed(r *rig, count int) {
 	r.unpack(each(count, func(i int) packed {
 		p := sound[i%manners]
 		table := len(p.want) - len(p.want)/int(p.Width)
-		switch p.body = bytes.Clone(p.body); r.IntN(8) {
+		p.body = bytes.Clone(p.body)
+		switch r.IntN(8) {
 		case 0:
 			p.body = p.body[:table-1+r.IntN(40)]
 		case 1:
@@ -74,7 +76,8 @@ func unpackMalformed(r *rig, count int) {
 		default:
 			p.body[table+r.IntN(30)] ^= 1 << r.IntN(8)
 		}
-		if p.want = make([]byte, p.Size); codec.Decode(p.want, p.body, int(p.Size), 0, int(p.Width)) != nil {
+		p.want = make([]byte, p.Size)
+		if codec.Decode(p.want, p.body, int(p.Size), 0, int(p.Width)) != nil {
 			p.want = poison(int(p.Size))
 		}
 		return p

@@ -94,7 +94,14 @@ func digestMatrices(t *testing.T, s *Set) {
 	stored := device.Bytes(scattered(t, 4, Panel*stride, 100, 200))
 	for typ, name := range map[Type]string{F32: "packF32", F16: "packF16", BF16: "packBF16"} {
 		packed := scattered(t, 5, depth*Panel, 0, 1)
-		s.pack[typ](&packed[0], &stored[len(stored)-((Panel-1)*stride+depth)*typ.Size()], stride*typ.Size(), depth, 0, 64)
+		s.pack[typ](
+			&packed[0],
+			&stored[len(stored)-((Panel-1)*stride+depth)*typ.Size()],
+			stride*typ.Size(),
+			depth,
+			0,
+			64,
+		)
 		checkDigest(t, name, packed)
 	}
 }
@@ -125,8 +132,34 @@ func digestInt8(t *testing.T, kernels *int8Kernels) {
 	for _, tile := range kernels.tiles {
 		set, added := scattered(t, 15, rows*width, 2, 8), scattered(t, 15, rows*width, 2, 8)
 		for row := 0; row+tile.height <= rows; row += tile.height {
-			tile.run(&a[row*lda], 4*lda, &b[0], 4*Panel, 4*panelSize, &set[row*width], 4*width, blocks, panels, false, 0, 64)
-			tile.run(&a[row*lda], 4*lda, &b[0], 4*Panel, 4*panelSize, &added[row*width], 4*width, blocks-1, panels, true, 0, 64)
+			tile.run(
+				&a[row*lda],
+				4*lda,
+				&b[0],
+				4*Panel,
+				4*panelSize,
+				&set[row*width],
+				4*width,
+				blocks,
+				panels,
+				false,
+				0,
+				64,
+			)
+			tile.run(
+				&a[row*lda],
+				4*lda,
+				&b[0],
+				4*Panel,
+				4*panelSize,
+				&added[row*width],
+				4*width,
+				blocks-1,
+				panels,
+				true,
+				0,
+				64,
+			)
 		}
 		checkDigest(t, "tileInt8", set, added)
 	}
@@ -138,7 +171,8 @@ func digestInt8(t *testing.T, kernels *int8Kernels) {
 			x[i], w[i*Panel+i%Panel] = bad, bad
 			kernels.row(&a[0], &x[0], 1)
 			kernels.panel(&b[0], &w[0], 1)
-			if row, column := a[blockWords], b[blockWords*Panel+i%Panel]; row <= math.MaxFloat32 || column <= math.MaxFloat32 {
+			if row, column := a[blockWords], b[blockWords*Panel+i%Panel]; row <= math.MaxFloat32 ||
+				column <= math.MaxFloat32 {
 				t.Errorf("%v at %d: the scales are %v and %v", bad, i, row, column)
 			}
 		}
@@ -160,7 +194,19 @@ func digestRescaling(t *testing.T, s *Set) {
 func digestVectors(t *testing.T, s *Set) {
 	const n = 64 * Panel
 	inf := float32(math.Inf(1))
-	edges := []float32{0, math.Float32frombits(1 << 31), inf, -inf, math.Float32frombits(0x7f800001), 1e-40, 88, -88, -87.4, 65520, 1 + 1.0/2048}
+	edges := []float32{
+		0,
+		math.Float32frombits(1 << 31),
+		inf,
+		-inf,
+		math.Float32frombits(0x7f800001),
+		1e-40,
+		88,
+		-88,
+		-87.4,
+		65520,
+		1 + 1.0/2048,
+	}
 	a, b, out := scattered(t, 6, n, 7, 32), scattered(t, 7, n, 2, 4), scattered(t, 8, n, 0, 1)
 	copy(a, edges)
 

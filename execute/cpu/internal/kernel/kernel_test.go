@@ -56,7 +56,10 @@ func TestElementwise(t *testing.T) {
 			check := func(name string, tolerance float64, want func(a, b float64) float64) {
 				t.Helper()
 				for i := range got {
-					if w := want(float64(a[i]), float64(b[i])); !(math.Abs(float64(got[i])-w) <= tolerance*math.Abs(w)) {
+					if w := want(
+						float64(a[i]),
+						float64(b[i]),
+					); !(math.Abs(float64(got[i])-w) <= tolerance*math.Abs(w)) {
 						t.Fatalf("%s, %d of %d: got %g, want %g", name, i, n, got[i], w)
 					}
 				}
@@ -80,7 +83,10 @@ func TestElementwise(t *testing.T) {
 			for i := range a {
 				wantSum, wantSquares = wantSum+float64(got[i]), wantSquares+float64(a[i])*float64(a[i])
 			}
-			if squares := s.SumSquares(a); math.Abs(float64(sum)/wantSum-1) > 5e-7 || math.Abs(float64(squares)/wantSquares-1) > 5e-7 {
+			if squares := s.SumSquares(
+				a,
+			); math.Abs(float64(sum)/wantSum-1) > 5e-7 ||
+				math.Abs(float64(squares)/wantSquares-1) > 5e-7 {
 				t.Fatalf("sums of %d: %g and %g, want %g and %g", n, sum, squares, wantSum, wantSquares)
 			}
 			if total := s.Sum(got); total != sum {
@@ -94,7 +100,13 @@ func TestElementwise(t *testing.T) {
 			s.Rotate(lo, hi, cos, sin)
 			for i := range lo {
 				want := complex(float64(a[i]), float64(b[i])) * complex(float64(cos[i]), float64(sin[i]))
-				if math.Hypot(float64(lo[i])-real(want), float64(hi[i])-imag(want)) > 3e-7*math.Hypot(real(want), imag(want)) {
+				if math.Hypot(
+					float64(lo[i])-real(want),
+					float64(hi[i])-imag(want),
+				) > 3e-7*math.Hypot(
+					real(want),
+					imag(want),
+				) {
 					t.Fatalf("rotate, %d of %d: got (%g, %g), want %v", i, n, lo[i], hi[i], want)
 				}
 			}
@@ -118,12 +130,17 @@ func TestGELU(t *testing.T) {
 				}
 			}
 			bad := spoilt(t, Panel+1)
-			if gelu(bad, bad); !math.IsNaN(float64(bad[0])) || !math.IsNaN(float64(bad[Panel])) {
+			gelu(bad, bad)
+			if !math.IsNaN(float64(bad[0])) || !math.IsNaN(float64(bad[Panel])) {
 				t.Errorf("%s(NaN) = %v", name, bad)
 			}
 		}
 		check("GELU", s.GELU, func(x float64) float64 { return math.Erf(x / math.Sqrt2) })
-		check("GELUTanh", s.GELUTanh, func(x float64) float64 { return math.Tanh(math.Sqrt(2/math.Pi) * (x + 0.044715*x*x*x)) })
+		check(
+			"GELUTanh",
+			s.GELUTanh,
+			func(x float64) float64 { return math.Tanh(math.Sqrt(2/math.Pi) * (x + 0.044715*x*x*x)) },
+		)
 	})
 }
 
@@ -165,7 +182,15 @@ func TestVectorSetsAgreeToTheBit(t *testing.T) {
 	results := func(s *Set) []float32 {
 		r := rand.New(rand.NewPCG(3, 4))
 		w, _ := randomWeights(t, r, BF16, 80, 200)
-		out := linear(t, s, device.Float32, Rows{normal(t, r, 29*200, 1), 200}, 29, w, BlockFor(device.Float32, 29, 200)).Data
+		out := linear(
+			t,
+			s,
+			device.Float32,
+			Rows{normal(t, r, 29*200, 1), 200},
+			29,
+			w,
+			BlockFor(device.Float32, 29, 200),
+		).Data
 		s.SiLU(out, out)
 		squares := s.SumSquares(out)
 		return append(out, squares, s.ExpSum(out, out, s.Max(out), 0.25))

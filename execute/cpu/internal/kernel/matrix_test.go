@@ -102,7 +102,15 @@ func TestLinear(t *testing.T) {
 
 			// A row alone, in other blocks, on a slice of the weights: the same bits.
 			i, lo := r.IntN(rows), r.IntN(n)
-			alone := linear(t, s, o, a.From(i, 0), 1, w.Slice(lo, n), Block{16 << r.IntN(3), max(32, o.Grain()) << r.IntN(3)})
+			alone := linear(
+				t,
+				s,
+				o,
+				a.From(i, 0),
+				1,
+				w.Slice(lo, n),
+				Block{16 << r.IntN(3), max(32, o.Grain()) << r.IntN(3)},
+			)
 			if !slices.Equal(alone.Row(0, n-lo), c.Row(i, n)[lo:]) {
 				t.Fatalf("%d×%d×%d: row %d changes when it runs alone from column %d", rows, n, k, i, lo)
 			}
@@ -124,11 +132,20 @@ func TestPackingInPlaceMovesNoBit(t *testing.T) {
 			w, _ := randomWeights(t, r, stored, n, k)
 			a, before := Rows{normal(t, r, rows*k, 1), k}, slices.Clone(w.Data)
 			want := linear(t, s, o, a, rows, w, BlockFor(o, rows, k))
-			if s.Pack(w, o); !slices.Equal(w.Data, before) {
+			s.Pack(w, o)
+			if !slices.Equal(w.Data, before) {
 				changed++
 			}
 			lo := r.IntN(n) / Panel * Panel
-			got := linear(t, s, o, a, rows, w.Packed(o).Slice(lo, n), Block{16 << r.IntN(3), max(32, o.Grain()) << r.IntN(3)})
+			got := linear(
+				t,
+				s,
+				o,
+				a,
+				rows,
+				w.Packed(o).Slice(lo, n),
+				Block{16 << r.IntN(3), max(32, o.Grain()) << r.IntN(3)},
+			)
 			for i := range rows {
 				if !slices.Equal(got.Row(i, n-lo), want.Row(i, n)[lo:]) {
 					t.Fatalf("%d×%d×%d, type %d: row %d changes from column %d", rows, n, k, stored, i, lo)
@@ -187,7 +204,13 @@ func benchmarkLinear(b *testing.B, typ Type) {
 					for i := 0; i < rows && o != device.Float32; i++ {
 						s.Round(a.From(i, 0).Data, normal(b, r, k, 1), o)
 					}
-					c, scratch := Rows{huge(b, spoilt(b, rows*(n+Panel))), n + Panel}, huge(b, spoilt(b, block.Scratch(o)))
+					c, scratch := Rows{
+						huge(b, spoilt(b, rows*(n+Panel))),
+						n + Panel,
+					}, huge(
+						b,
+						spoilt(b, block.Scratch(o)),
+					)
 					b.SetBytes(int64(len(one.Data)))
 					for i := 0; b.Loop(); i = (i + 1) % matrices {
 						s.Linear(c, a, o, rows, all.Slice(i*n, (i+1)*n), all.after((i+1)*n, all.Data), block, scratch)

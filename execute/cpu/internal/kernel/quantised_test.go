@@ -65,7 +65,8 @@ func TestWidenGivesTheValuesOfGGUF(t *testing.T) {
 		for typ := Q80; typ < types; typ++ {
 			w, want := recordedWeights(t, r, typ, 1, 301*formats[typ].values)
 			got := spoilt(t, w.K)
-			if s.Widen(got, w.Data, typ, nil); !slices.Equal(got, want) {
+			s.Widen(got, w.Data, typ, nil)
+			if !slices.Equal(got, want) {
 				t.Errorf("%s differs", typeNames[typ])
 			}
 		}
@@ -118,7 +119,15 @@ func TestQuantisedLinear(t *testing.T) {
 
 			// A slice moves rows between the vector kernels and their twin.
 			i, lo := r.IntN(rows), r.IntN(n)
-			alone := linear(t, s, o, a.From(i, 0), 1, w.Slice(lo, n), Block{16 << r.IntN(3), max(32, o.Grain()) << r.IntN(4)})
+			alone := linear(
+				t,
+				s,
+				o,
+				a.From(i, 0),
+				1,
+				w.Slice(lo, n),
+				Block{16 << r.IntN(3), max(32, o.Grain()) << r.IntN(4)},
+			)
 			if !slices.Equal(alone.Row(0, n-lo), c.Row(i, n)[lo:]) {
 				t.Fatalf("%d×%d×%d: row %d changes when it runs alone from column %d", rows, n, k, i, lo)
 			}

@@ -39,7 +39,8 @@ func main() {
 	flag.StringVar(&c.scratch, "scratch", os.TempDir(), "a `folder` on a disk with 17 GB free")
 	flag.StringVar(&c.python, "python", "python3", "the `program` that has PyTorch and transformers, if any has")
 	flag.BoolVar(&c.rehearsal, "rehearse", false, "take the tiny models, and judge no speed")
-	if flag.Parse(); flag.NArg() > 0 {
+	flag.Parse()
+	if flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
@@ -62,12 +63,14 @@ func (c *checker) check() (err error) {
 	if err := c.save(); err != nil {
 		return err
 	}
-	if c.scratch, err = os.MkdirTemp(c.scratch, "gpu-check"); err != nil {
+	c.scratch, err = os.MkdirTemp(c.scratch, "gpu-check")
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(c.scratch)) }()
 	c.steps(ctx)
-	if err = c.save(); err == nil && c.failed {
+	err = c.save()
+	if err == nil && c.failed {
 		err = fmt.Errorf("not everything passed: see %s", c.output)
 	}
 	return err

@@ -26,11 +26,13 @@ func (c *checker) tests(arguments ...string) command {
 
 // steps does what is not timed side by side, and then each benchmark alone.
 func (c *checker) steps(ctx context.Context) {
-	if c.findLibraries(ctx); c.rehearsal {
+	c.findLibraries(ctx)
+	if c.rehearsal {
 		c.note("A rehearsal", "a tiny model plays both 135m and 8b, so no figure here means anything", false)
 	}
 	limits, err := c.run(ctx, time.Minute, c.sluice("bench", "limits", "--device", "cuda", "--probe-time", c.either("2s", "10ms")))
-	if limits = strings.Join(strings.Fields(limits), " "); err != nil {
+	limits = strings.Join(strings.Fields(limits), " ")
+	if err != nil {
 		c.note("The card", "FAILED: "+cmp.Or(limits, err.Error()), true)
 		return
 	}
@@ -150,7 +152,8 @@ func (c *checker) bench(ctx context.Context, model string, flags ...string) (ent
 		err = json.Unmarshal(text, &results)
 	}
 	for _, e := range results.Cases[0].Entries {
-		if entries = append(entries, e.Summary); e.Summary.Rate.Median <= 0 {
+		entries = append(entries, e.Summary)
+		if e.Summary.Rate.Median <= 0 {
 			err = errors.New("results.json lacks a speed")
 		}
 	}
@@ -172,7 +175,8 @@ func (c *checker) decode(ctx context.Context, model string) {
 	flags := command{"--workload", "write", "--rows", "1", "--max-tokens", c.either("1024", "4"), "--repeats", c.either("2", "1"), "--peers", "none"}
 	captured, err := c.bench(ctx, model, flags...)
 	eager, errEager := c.bench(ctx, model, flags.and("--", "--capture", "off")...)
-	if err = cmp.Or(err, errEager); err != nil {
+	err = cmp.Or(err, errEager)
+	if err != nil {
 		c.judge(what, err)
 		return
 	}

@@ -17,11 +17,13 @@ import (
 func TestThePTXHasTheKernelsAndTheirParameter(t *testing.T) {
 	var names []string
 	for _, entry := range regexp.MustCompile(`\.entry (\w+)\(\s*\.param \.align 8 \.b8 \w+\[(\d+)\]\s*\)`).FindAllStringSubmatch(PTX, -1) {
-		if names = append(names, entry[1]); entry[2] != fmt.Sprint(device.SizeOf[Args]()) {
+		names = append(names, entry[1])
+		if entry[2] != fmt.Sprint(device.SizeOf[Args]()) {
 			t.Errorf("%s takes %s bytes, and Args has %d", entry[1], entry[2], device.SizeOf[Args]())
 		}
 	}
-	if slices.Sort(names); !slices.Equal(names, Names) {
+	slices.Sort(names)
+	if !slices.Equal(names, Names) {
 		t.Errorf("the PTX has %v, want %v", names, Names)
 	}
 }
@@ -59,10 +61,24 @@ func TestTheFullestWaveFitsItsTable(t *testing.T) {
 				d.Mask = make([]uint64, ceilDiv(b.Vocabulary, 64))
 			}
 			sequences = append(sequences, make([]int32, ceilDiv(b.Context, device.PageTokens)))
-			w.Samples, w.Spans = append(w.Samples, d), append(w.Spans, device.Span{Row: row, Count: 1, Position: b.Context - 1, Pages: sequences[row]})
+			w.Samples, w.Spans = append(
+				w.Samples,
+				d,
+			), append(
+				w.Spans,
+				device.Span{Row: row, Count: 1, Position: b.Context - 1, Pages: sequences[row]},
+			)
 		}
 		for row, each := b.Samples, b.Tokens/b.Samples-1; row < b.Tokens; row++ {
-			w.Spans = append(w.Spans, device.Span{Row: row, Count: 1, Position: (row - b.Samples) % each, Pages: sequences[(row-b.Samples)/each]})
+			w.Spans = append(
+				w.Spans,
+				device.Span{
+					Row:      row,
+					Count:    1,
+					Position: (row - b.Samples) % each,
+					Pages:    sequences[(row-b.Samples)/each],
+				},
+			)
 		}
 		if used, room := Encode(make([]byte, 1<<20), &w), TableBytes(b); used > room || used < room/2 {
 			t.Fatalf("the wave takes %d bytes of %d", used, room)
@@ -77,10 +93,21 @@ func TestProductsCoverTheirColumnsWithinTheirWorkspace(t *testing.T) {
 	for range 200 {
 		n, k, o := draw(1, 2000)<<draw(0, 4), draw(1, 2000)<<draw(0, 4), device.Operand(draw(0, 1))
 		op := device.Op{
-			Kind: []device.Kind{device.Linear, device.Gated}[draw(0, 1)], Rows: draw(1, 70000),
-			A: device.Tensor{Type: o, Width: k, Stride: device.Pad(o.Words(k))}, Out: device.Tensor{Width: n, Stride: device.Pad(n)},
+			Kind: []device.Kind{device.Linear, device.Gated}[draw(0, 1)],
+			Rows: draw(1, 70000),
+			A: device.Tensor{
+				Type:   o,
+				Width:  k,
+				Stride: device.Pad(o.Words(k)),
+			},
+			Out: device.Tensor{Width: n, Stride: device.Pad(n)},
 		}
-		op.Weights[0] = device.Matrix{Buffer: device.Buffer{Offset: 8 * draw(0, 2), Size: 2 * n * k}, Type: dtype.BF16, N: n, K: k}
+		op.Weights[0] = device.Matrix{
+			Buffer: device.Buffer{Offset: 8 * draw(0, 2), Size: 2 * n * k},
+			Type:   dtype.BF16,
+			N:      n,
+			K:      k,
+		}
 		if op.Kind == device.Gated {
 			op.Weights[1] = op.Weights[0]
 		}
@@ -91,7 +118,8 @@ func TestProductsCoverTheirColumnsWithinTheirWorkspace(t *testing.T) {
 				continue
 			}
 			weightsEnd := p.Weights + uint64(p.N*p.WeightStride*size)
-			switch columns += p.N; {
+			columns += p.N
+			switch {
 			case (p.Out|p.Weights|uint64(4*p.OutStride|size*p.AStride|size*p.WeightStride|p.N))%16 != 0:
 				t.Fatalf("%+v is not aligned", p)
 			case p.N > p.OutStride || p.Out+uint64(4*p.M*p.OutStride) > end || weightsEnd > end:
@@ -109,7 +137,13 @@ func TestProductsCoverTheirColumnsWithinTheirWorkspace(t *testing.T) {
 func TestTheWorkspaceOfALargeModelStaysInItsClass(t *testing.T) {
 	for _, depth := range []int{576, 2048, 4096, 8192} {
 		for rows := 1; rows <= 1<<16; rows *= 2 {
-			key := device.Key{Kind: device.Gated, Bucket: rows, Depth: depth, Width: 7 * depth / 2, InType: device.BFloat16}
+			key := device.Key{
+				Kind:   device.Gated,
+				Bucket: rows,
+				Depth:  depth,
+				Width:  7 * depth / 2,
+				InType: device.BFloat16,
+			}
 			if class := device.WorkspaceClass(MaxLibraryRoom + Workspace(key)); class > 256<<20 {
 				t.Errorf("%d rows of depth %d take %d MiB", rows, depth, class>>20)
 			}

@@ -93,7 +93,8 @@ func (t transposer) squares(inOrder bool, use func(first, word int, column reg.V
 		square(0, nth)
 	}
 	while("loop", k, t.columns, func() {
-		if square(0, lead); lead > 0 {
+		square(0, lead)
+		if lead > 0 {
 			square(t.lanes, 0)
 		}
 		t.from.advance(t.bytes)
@@ -117,7 +118,8 @@ func (t transposer) square(first, offset int, inOrder bool, use func(word int, c
 	}
 	for i := 0; i < len(r); i += 4 {
 		for j := i; j < i+4; j++ {
-			if r[j] = t.v(j); t.stored == "F16" {
+			r[j] = t.v(j)
+			if t.stored == "F16" {
 				VCVTPH2PS(t.from.at(first+j, offset), r[j])
 			} else {
 				VMOVUPS(t.from.at(first+j, offset), r[j])

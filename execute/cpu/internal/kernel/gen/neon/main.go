@@ -97,7 +97,8 @@ func framed(name, params, result string, locals int) frame {
 		f.arg[name], size = gp(i), offset+width
 		loads = append(loads, fmt.Sprintf("%s %s+%d(FP), %v", load, name, offset, gp(i)))
 	}
-	if f.result = roundUp(size, 8); result != "" {
+	f.result = roundUp(size, 8)
+	if result != "" {
 		size = f.result + 4
 	}
 	fmt.Fprintf(&assembly, "\nTEXT ·%s(SB), NOSPLIT, $%d-%d\n\t%s\n", name, locals, size, strings.Join(loads, "\n\t"))

@@ -100,7 +100,8 @@ func (t *translator) translate(s unpack.Step) {
 		and.on(spare[:1], a, t.register(s.B, spare[:1]))
 		orr.on(to, to, spare)
 	case unpack.Byte:
-		if a = shifted(to, a, 8*s.N); s.N < 3 {
+		a = shifted(to, a, 8*s.N)
+		if s.N < 3 {
 			and.on(to, a, t.held[0xff])
 		}
 		scvtf.on(to, to)

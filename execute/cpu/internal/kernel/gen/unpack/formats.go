@@ -132,7 +132,8 @@ func (u *unpacker) nibbles(offset, first, apart int, upper func(group, word int,
 	for high := range 2 {
 		group := first + high*apart
 		u.put(group, func(word int, to Reg) {
-			if u.field(And, to, packed[word], 4*high, 0xf*everyByte); upper != nil {
+			u.field(And, to, packed[word], 4*high, 0xf*everyByte)
+			if upper != nil {
 				upper(group, word, to)
 			}
 		})

@@ -61,7 +61,8 @@ func (u *unpacker) prepare() {
 			u.store(slot, x)
 		}
 		for run := block * runs; run < (block+1)*runs; run++ {
-			if fix(u.scale(run), 0); u.zero == 0 {
+			fix(u.scale(run), 0)
+			if u.zero == 0 {
 				fix(u.base(run), middle)
 			}
 		}
@@ -126,7 +127,8 @@ func (u *unpacker) put(group int, get func(word int, to Reg)) {
 	}
 	for i := range groupValues / 4 {
 		codes, word := u.take(), group*groupValues/4+i
-		if get(i, codes); u.operand == Int8 {
+		get(i, codes)
+		if u.operand == Int8 {
 			u.putBytes(Line(word+word/blockWords), codes, scale, base)
 		} else {
 			u.putFloats(4*word, codes, scale, base)
