@@ -46,7 +46,8 @@ func (c *Cache) record(e *entry) error {
 			why = CaptureRecordingFailed
 		}
 		if why != "" {
-			e.steps, ops = append(e.steps, step{op: ops[0], why: why}), ops[1:]
+			e.steps = append(e.steps, step{op: ops[0], why: why})
+			ops = ops[1:]
 			continue
 		}
 		n := 1
@@ -66,7 +67,8 @@ func (c *Cache) record(e *entry) error {
 			return err
 		}
 		c.counts.Captures++
-		e.steps, ops = append(e.steps, step{recording: recording}), ops[n:]
+		e.steps = append(e.steps, step{recording: recording})
+		ops = ops[n:]
 	}
 	return nil
 }

@@ -28,7 +28,8 @@ const sideStreams = 3
 // Needs plans the memory for a shape.
 func (p *Pass) Needs(s Shape) Needs {
 	_, arena := p.layOut(s)
-	mirrored, mixing := p.inputBytes(s)+choiceBytes(s)+p.valueBytes(s)+p.library.WaveBytes(p.bounds(s)), p.mixing(s)
+	mirrored := p.inputBytes(s) + choiceBytes(s) + p.valueBytes(s) + p.library.WaveBytes(p.bounds(s))
+	mixing := p.mixing(s)
 	n := Needs{Arena: arena + mirrored + candidateBytes(s) + mixing.deviceBytes(), Host: mirrored + mixing.hostBytes()}
 	n.Heap = len(p.pieces)*pieceHeap + len(p.experts)*expertHeap + s.Recorded*capture.OpHeap
 	seen := map[device.Key]bool{}
@@ -54,7 +55,8 @@ func (p *Pass) Needs(s Shape) Needs {
 	for _, node := range p.nodes {
 		n.Page, n.LayerPage = n.Page+node.pageBytes(), max(n.LayerPage, node.pageBytes())
 		for _, v := range node.vectors {
-			n.Vectors, longest = n.Vectors+v.vectorBytes(), max(longest, v.vectorBytes())
+			n.Vectors += v.vectorBytes()
+			longest = max(longest, v.vectorBytes())
 		}
 	}
 	if p.traits.Discrete {
@@ -129,7 +131,8 @@ type block struct{ offset, size int }
 // returns the size of the arena. A row-wise operation writes over an input that
 // nothing else needs.
 func (p *Pass) layOut(s Shape) (map[*node]block, int) {
-	blocks, left := map[*node]block{}, map[*node]int{}
+	blocks := map[*node]block{}
+	left := map[*node]int{}
 	var live []block // by offset
 	total := 0
 	for _, n := range p.nodes {
@@ -148,7 +151,9 @@ func (p *Pass) layOut(s Shape) (map[*node]block, int) {
 			dead = slices.Delete(dead, i, i+1)
 		} else if n.width > 0 {
 			b, at := firstFit(live, 4*n.rows(s)*p.stride(n.operand, p.held(n)))
-			blocks[n], live, total = b, slices.Insert(live, at, b), max(total, b.offset+b.size)
+			blocks[n] = b
+			live = slices.Insert(live, at, b)
+			total = max(total, b.offset+b.size)
 		}
 		live = slices.DeleteFunc(live, func(b block) bool { return slices.Contains(dead, b) })
 	}

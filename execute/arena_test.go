@@ -21,11 +21,14 @@ func randomGraph(random *rand.Rand) *graph {
 		n := &node{kind: device.SiLU, in: [2]*node{a}, width: a.width}
 		switch random.IntN(6) {
 		case 0, 1:
-			n.kind, n.in[1] = device.Add, b
+			n.kind = device.Add
+			n.in[1] = b
 		case 2, 3:
-			n.kind, n.width = device.Linear, 40*(1+random.IntN(3))
+			n.kind = device.Linear
+			n.width = 40 * (1 + random.IntN(3))
 		case 4:
-			n.kind, n.store = device.Attend, &node{kind: device.Store, in: [2]*node{b, a}}
+			n.kind = device.Attend
+			n.store = &node{kind: device.Store, in: [2]*node{b, a}}
 			g.nodes = append(g.nodes, n.store)
 		}
 		g.nodes = append(g.nodes, n)

@@ -92,7 +92,8 @@ func declare(unpack unpacker) (starlark.Value, error) {
 	}
 	c.shape = []int{rows, columns}
 	if columns == -1 {
-		c.shape, c.transposed = c.shape[:1], false
+		c.shape = c.shape[:1]
+		c.transposed = false
 	}
 	c.whole = c.shape
 	names, ok := name.(*starlark.List)
@@ -122,7 +123,8 @@ func sliceRows(unpack unpacker) (starlark.Value, error) {
 		return nil, fmt.Errorf("rows: %v has no %d rows from row %d", w, count, first)
 	}
 	part := *w.constant
-	part.first, part.shape = w.first+first, append([]int{count}, w.shape[1:]...)
+	part.first = w.first + first
+	part.shape = append([]int{count}, w.shape[1:]...)
 	return weight{constant: &part}, nil
 }
 
@@ -202,7 +204,8 @@ func (r *recorder) rmsNorm(unpack unpacker) (starlark.Value, error) {
 	}
 	if offset != 0 {
 		shifted := *gain.constant
-		shifted.offset, gain.constant = float32(offset), &shifted
+		shifted.offset = float32(offset)
+		gain.constant = &shifted
 	}
 	return r.norm(device.RMSNorm, x, eps, gain.constant, nil)
 }

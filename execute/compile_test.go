@@ -31,7 +31,8 @@ func compileError(t *testing.T, c *loader.Checkpoint, step *execute.Step) error 
 
 // altered copies the gqa model with a change to its config or its tensors.
 func altered(t *testing.T, change func(config map[string]any, tensors map[string]stored)) *loader.Checkpoint {
-	c, tensors := openModel(t, "gqa"), map[string]stored{}
+	c := openModel(t, "gqa")
+	tensors := map[string]stored{}
 	for _, x := range c.Tensors() {
 		tensors[x.Name] = stored{string(x.Type), x.Shape, fetch(t, c, c.Extent(x, 0, x.Bytes), int(x.Bytes))}
 	}
@@ -199,7 +200,8 @@ func TestBatchError(t *testing.T) {
 }
 
 func TestIOError(t *testing.T) {
-	c, d := altered(t, func(map[string]any, map[string]stored) {}), newDevice(t, 2)
+	c := altered(t, func(map[string]any, map[string]stored) {})
+	d := newDevice(t, 2)
 	pass := must(execute.Compile(c, d, execute.Options{}))(t).Cut(whole)
 	check(t, os.Truncate(c.Paths()[0], 8192))
 	_, err := pass.NewRunner(t.Context(), d, roomy.shape, homes(1, true))
@@ -218,7 +220,8 @@ func TestMemoryError(t *testing.T) {
 		Shape:   execute.Shape{Chunk: 16},
 	}
 	needed, err := job.Minimum()
-	e, sum := as[*execute.MemoryError](t, err), int64(0)
+	e := as[*execute.MemoryError](t, err)
+	sum := int64(0)
 	for _, use := range e.Uses {
 		sum += use.Bytes
 	}

@@ -117,17 +117,20 @@ func (l *Lane) Cut(unitBytes int) *Pass {
 			p.pieces = append(p.pieces, piece{n, 0, n.width, -1, 0})
 			continue
 		}
-		grain, most := l.grain(n), unitBytes/n.rowBytes()
+		grain := l.grain(n)
+		most := unitBytes / n.rowBytes()
 		if n == l.logits {
 			most = min(most, l.headColumns())
 		}
 		grains := ceilDiv(n.width, grain)
 		slices := ceilDiv(grains, most/grain)
 		for s := range slices {
-			lo, hi := grains*s/slices*grain, min(grains*(s+1)/slices*grain, n.width)
+			lo := grains * s / slices * grain
+			hi := min(grains*(s+1)/slices*grain, n.width)
 			bytes := (hi - lo) * n.rowBytes()
 			if len(p.Units) == 0 || filled+bytes > unitBytes || p.Units[len(p.Units)-1].Packed() != n.weights[0].extent(l.checkpoint, lo, 1).Packed {
-				p.Units, filled = append(p.Units, Unit{}), 0
+				p.Units = append(p.Units, Unit{})
+				filled = 0
 			}
 			filled += bytes
 			p.addPiece(n, lo, hi)

@@ -20,7 +20,8 @@ type diskWeights struct {
 }
 
 func (w *diskWeights) Gather(tokens []int32, dst []byte) error {
-	checkpoint, rowBytes := w.pass.Checkpoint(), int64(len(dst)/len(tokens))
+	checkpoint := w.pass.Checkpoint()
+	rowBytes := int64(len(dst) / len(tokens))
 	for i, token := range tokens {
 		extent := checkpoint.Extent(w.pass.Table(), int64(token)*rowBytes, rowBytes)
 		if err := w.read(dst[int64(i)*rowBytes:][:rowBytes], extent); err != nil {

@@ -67,7 +67,8 @@ func (c *constant) values() int {
 // products, so a prompt's tokens skip most of it.
 func (g *graph) prune() {
 	for _, n := range g.nodes {
-		n.uses, n.everyToken = 0, n.kind == device.Store
+		n.uses = 0
+		n.everyToken = n.kind == device.Store
 	}
 	g.head.uses = 1
 	for _, n := range slices.Backward(g.nodes) {
@@ -95,7 +96,9 @@ func (g *graph) fuse() {
 				a, b = b, a
 			}
 			if only(a, device.Gated) && only(b, device.Linear) && a.in[0] == b.in[0] && a.weights[0].transposed == b.weights[0].transposed {
-				n.kind, n.activation, n.in = device.Gated, a.activation, a.in
+				n.kind = device.Gated
+				n.activation = a.activation
+				n.in = a.in
 				n.weights = [2]*constant{a.weights[0], b.weights[0]}
 				n.vectors = [2]*constant{a.vectors[0], b.vectors[0]}
 			}
@@ -112,7 +115,8 @@ func (g *graph) round(choose func(weights []*constant) device.Operand) {
 		of *node
 		to device.Operand
 	}
-	wanted, asked := map[*node]rounding{}, map[rounding]int{}
+	wanted := map[*node]rounding{}
+	asked := map[rounding]int{}
 	for _, n := range g.nodes {
 		weights := n.matrices()
 		if n.mixture != nil {

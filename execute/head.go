@@ -22,7 +22,8 @@ const (
 
 // chooseHead takes what a step returned: a tensor of logits, or a dict of heads.
 func (r *recorder) chooseHead(result starlark.Value, o Options) error {
-	want, heads := cmp.Or(o.Head, Logits), map[Head]*node{}
+	want := cmp.Or(o.Head, Logits)
+	heads := map[Head]*node{}
 	if t, ok := result.(tensor); ok {
 		heads[Logits] = t.node
 	} else if dict, ok := result.(*starlark.Dict); !ok {

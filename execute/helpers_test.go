@@ -116,7 +116,8 @@ func writeModel(t testing.TB, config map[string]any, tensors map[string]stored) 
 		}
 		data = append(data, s.data...)
 	}
-	text, dir := must(json.Marshal(header))(t), t.TempDir()
+	text := must(json.Marshal(header))(t)
+	dir := t.TempDir()
 	file := slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text, data)
 	check(t, os.WriteFile(filepath.Join(dir, "model.safetensors"), file, 0o600))
 	check(t, os.WriteFile(filepath.Join(dir, "config.json"), must(json.Marshal(config))(t), 0o600))

@@ -93,7 +93,8 @@ func Compile(c *loader.Checkpoint, d Device, o Options) (*Lane, error) {
 	}
 	for _, n := range g.nodes {
 		if n.cache.Heads > 0 {
-			n.cache.Type, n.cache.Context = kv, l.context
+			n.cache.Type = kv
+			n.cache.Context = l.context
 		}
 	}
 	return l, nil

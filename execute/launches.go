@@ -22,7 +22,8 @@ func (p *Pass) ops(s Shape) iter.Seq2[*piece, device.Op] {
 				continue
 			}
 			op := p.op(at.node, at.lo, at.hi)
-			op.Rows, op.Out.Stride = at.rows(s), p.stride(at.operand, p.held(at.node))
+			op.Rows = at.rows(s)
+			op.Out.Stride = p.stride(at.operand, p.held(at.node))
 			op.Covers = device.DrawRows
 			if at.everyToken {
 				op.Covers = device.TokenRows
@@ -68,7 +69,8 @@ func (p *Pass) launches(s Shape, h Placement) (launches []launch, ops []device.O
 	for at, op := range p.ops(s) {
 		i := len(ops)
 		l := &launches[i]
-		*l, ops = launch{piece: at, begins: i == 0}, append(ops, op)
+		*l = launch{piece: at, begins: i == 0}
+		ops = append(ops, op)
 		if i > 0 {
 			spilled := h.Pages == 0 && (op.Kind == device.Store || ops[i-1].Kind == device.Attend)
 			l.begins = spilled || at.mixture != launches[i-1].mixture
@@ -82,7 +84,8 @@ func (p *Pass) launches(s Shape, h Placement) (launches []launch, ops []device.O
 		} else {
 			user.returns = false
 		}
-		user, l.returns = l, true
+		user = l
+		l.returns = true
 	}
 	return launches, ops
 }

@@ -90,7 +90,8 @@ func (m *meter) charge(values ...starlark.Value) (total int, err error) {
 		if err != nil {
 			return 0, err
 		}
-		total, m.handled = total+size, m.handled+size
+		total += size
+		m.handled += size
 		if m.handled > maxHandled {
 			return 0, errHandled
 		}

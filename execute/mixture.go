@@ -40,7 +40,8 @@ func (r *recorder) experts(unpack unpacker) (starlark.Value, error) {
 	if err := unpack("x", &x, "scores", &scores, "gate", &gate, "up", &up, "down", &down, "top", &m.top, "normalize", &m.normalize); err != nil {
 		return nil, err
 	}
-	m.patterns, m.count = [3]*constant{gate.constant, up.constant, down.constant}, scores.width
+	m.patterns = [3]*constant{gate.constant, up.constant, down.constant}
+	m.count = scores.width
 	if err := gate.fits(0, x.width); err != nil {
 		return nil, err
 	}
@@ -69,7 +70,8 @@ func (m *mixture) bind(from *loader.Checkpoint) error {
 			if err := c.bind(from); err != nil {
 				return err
 			}
-			c.names, m.matrices[e][i] = nil, &c
+			c.names = nil
+			m.matrices[e][i] = &c
 			if c.tensor.Type != m.matrices[0][i].tensor.Type {
 				return &FormatError{Tensor: c.tensor.Name, Type: string(c.tensor.Type), Why: "the experts of a layer must be stored alike"}
 			}
@@ -124,7 +126,9 @@ const (
 // tokens, the expert's inner values, and its results.
 func (l *Lane) expertOps(n *node, rows int) (ops [expertOps]device.Op) {
 	m := n.mixture
-	x, inner, out := l.tensorOf(n.in[0].operand, n.width), l.tensorOf(m.inner, m.patterns[0].shape[0]), l.tensorOf(device.Float32, n.width)
+	x := l.tensorOf(n.in[0].operand, n.width)
+	inner := l.tensorOf(m.inner, m.patterns[0].shape[0])
+	out := l.tensorOf(device.Float32, n.width)
 	var w [3]device.Matrix
 	for i, c := range m.matrices[0] {
 		w[i] = device.Matrix{Type: c.tensor.Type, N: c.shape[0], K: c.shape[1]}

@@ -46,7 +46,9 @@ func TestInt8StaysNearTransformers(t *testing.T) {
 		bound := 2 * math.Sqrt(7*layers+1) * math.Sqrt2 * 2.6 / 127 / math.Sqrt(12)
 
 		shape := execute.Shape{Tokens: 512, Sequences: 512, Chunk: 32}
-		j, squares, count := newJob(t, c, kernels, inInt8, setup{whole, 2, shape, false}), 0.0, 0.0
+		j := newJob(t, c, kernels, inInt8, setup{whole, 2, shape, false})
+		squares := 0.0
+		count := 0.0
 		for _, want := range expected(t, model) {
 			s := schedule.New[int](
 				schedule.Limits{
@@ -87,7 +89,8 @@ func TestSharedInputOfAProductIsRoundedInACopy(t *testing.T) {
 			`gated = silu(dense(h, "mlp.gate", 136)) * dense(h, "mlp.up", 136)`,
 			`x = dense(h, "self_attn.o", 72) + dense(gated, "mlp.down", 72) + `+other)
 	}
-	c, cases := openModel(t, "gqa"), expected(t, "gqa")
+	c := openModel(t, "gqa")
+	cases := expected(t, "gqa")
 	for _, kernels := range cpu.KernelSets() {
 		for _, p := range []execute.Precision{execute.Auto, execute.Int8} {
 			t.Run(string(p)+"/"+kernels, func(t *testing.T) {

@@ -11,10 +11,15 @@ import (
 // Probe times the lane's kind of product on one row and on many, for about the
 // given time, in at most the given bytes or in 1 MiB.
 func (l *Lane) Probe(d device.Device, memory int, duration time.Duration) (_ Speed, err error) {
-	w, rows, depth, width, cache := l.last.weights[0], 192, 512, 192, 64<<20
+	w := l.last.weights[0]
+	rows := 192
+	depth := 512
+	width := 192
+	cache := 64 << 20
 	if l.traits.Discrete {
 		// Only products as large as the model's own fill a GPU.
-		depth, cache = w.shape[1], min(384<<20, 24*w.shape[1]*w.shape[1])
+		depth = w.shape[1]
+		cache = min(384<<20, 24*w.shape[1]*w.shape[1])
 		for rows = 4096; rows > cutRows && (rows > 2*depth || 12*rows*max(rows, depth) > memory); {
 			rows /= 2
 		}
@@ -27,8 +32,11 @@ func (l *Lane) Probe(d device.Device, memory int, duration time.Duration) (_ Spe
 	if err != nil {
 		return Speed{}, err
 	}
-	t, a, out := w.tensor.Type, l.tensorOf(l.Operand(), depth), l.tensorOf(device.Float32, width)
-	activations, matrix := 4*rows*l.stride(device.Float32, max(depth, width)), width*depth*w.rowBytes()/w.shape[1]
+	t := w.tensor.Type
+	a := l.tensorOf(l.Operand(), depth)
+	out := l.tensorOf(device.Float32, width)
+	activations := 4 * rows * l.stride(device.Float32, max(depth, width))
+	matrix := width * depth * w.rowBytes() / w.shape[1]
 	// Enough matrices to overflow a cache, as a pass does.
 	buffer, err := d.Alloc(2*activations + max(1, (min(memory, cache)-2*activations)/matrix)*matrix)
 	defer func() { err = errors.Join(err, dispatch.Close(), buffer.Free()) }()
@@ -41,7 +49,8 @@ func (l *Lane) Probe(d device.Device, memory int, duration time.Duration) (_ Spe
 		n := min(len(fill), buffer.Size-at)
 		dispatch.Upload(buffer.Slice(at, n), fill[:n])
 	}
-	a.Buffer, out.Buffer = buffer.Slice(0, activations), buffer.Slice(activations, activations)
+	a.Buffer = buffer.Slice(0, activations)
+	out.Buffer = buffer.Slice(activations, activations)
 	ops := make([]device.Op, (buffer.Size-2*activations)/matrix)
 	perWeight := func(n int) (float64, error) {
 		for i := range ops {

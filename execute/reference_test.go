@@ -52,7 +52,8 @@ func stepwise(answers []answer) (steps []answer) {
 func TestHalfPrecisionCacheStaysNearTransformers(t *testing.T) {
 	eachModel(t, func(t *testing.T, model, kernels string) {
 		// A near tie may fall the other way, so each token follows the reference's.
-		want, sharing := stepwise(expected(t, model)), roomy
+		want := stepwise(expected(t, model))
+		sharing := roomy
 		sharing.share = true
 		got := newJob(t, openModel(t, model), kernels, execute.Options{}, sharing).generate(t, want, device.Sampling{})
 		mean := 0.0
@@ -96,7 +97,8 @@ func TestSameBits(t *testing.T) {
 		if model != "gqa" && kernels != fastest {
 			return // every model with one kernel set, and one model with all, is quick
 		}
-		c, cases := openModel(t, model), expected(t, model)
+		c := openModel(t, model)
+		cases := expected(t, model)
 		for _, precision := range []execute.Precision{execute.Auto, execute.Int8} {
 			generate := func(t *testing.T, s setup, cases []answer) []answer {
 				return newJob(

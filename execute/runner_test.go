@@ -61,7 +61,8 @@ func TestEveryUnitIsTakenInTurnAndGivenBack(t *testing.T) {
 	noDraws := mixedWave(device.Sampling{})
 	noDraws.Samples = nil
 	for _, wave := range []*device.Wave{mixedWave(device.Sampling{}), noDraws} {
-		next, deadline := 0, time.Now().Add(time.Minute)
+		next := 0
+		deadline := time.Now().Add(time.Minute)
 		must(j.Run(wave, hooked{j.weights, func(unit int) error {
 			for j.weights.lent.Load() > 0 && time.Now().Before(deadline) {
 				time.Sleep(time.Microsecond)
@@ -129,7 +130,8 @@ func TestRunnerTakesWhatNeedsSays(t *testing.T) {
 	d := &counting{Device: newDevice(t, 2)}
 	pass := must(execute.Compile(openModel(t, "llama3"), d, execute.Options{}))(t).Cut(0)
 	shape := execute.Shape{Tokens: 100, Sequences: 7, Chunk: 16, Candidates: 30}
-	r, n := must(pass.NewRunner(t.Context(), d, shape, homes(5, false)))(t), pass.Needs(shape)
+	r := must(pass.NewRunner(t.Context(), d, shape, homes(5, false)))(t)
+	n := pass.Needs(shape)
 	must(r.Run(mixedWave(device.Sampling{}), loadWeights(t, pass, d.Device)))(t)
 	if want := n.Arena + n.Host + n.Workspace + n.Vectors + 5*n.Page; d.live != want {
 		t.Errorf("the runner holds %d bytes of the device, want %d", d.live, want)
@@ -143,7 +145,8 @@ func TestRunnerTakesWhatNeedsSays(t *testing.T) {
 // wideModel is larger than a block of a product, and than a slice of the head.
 func wideModel(t *testing.T) *loader.Checkpoint {
 	const hidden, ffn, vocabulary = 136, 700, 4500
-	random, tensors := rand.New(rand.NewPCG(1, 2)), map[string]stored{}
+	random := rand.New(rand.NewPCG(1, 2))
+	tensors := map[string]stored{}
 	add := func(name string, spread float32, shape ...int) {
 		values := make([]float32, shape[0]*append(shape, 1)[1])
 		for i := range values {
@@ -177,7 +180,8 @@ func TestSettledSlicesGiveTheSameBits(t *testing.T) {
 	for _, c := range []*loader.Checkpoint{wideModel(t), openModel(t, "gqa")} {
 		for _, kernels := range cpu.KernelSets() {
 			for _, o := range []execute.Options{{}, inInt8} {
-				j, cases := newJob(t, c, kernels, o, thin), expected(t, "gqa")[:2]
+				j := newJob(t, c, kernels, o, thin)
+				cases := expected(t, "gqa")[:2]
 				want := j.generate(t, cases, device.Sampling{})
 				j.settle()
 				sameBits(t, j.generate(t, cases, device.Sampling{}), want)

@@ -42,12 +42,19 @@ func (p *Pass) NewRunner(ctx context.Context, d device.Device, s Shape, h Placem
 	host := func(size int) []byte { return own(d.AllocHost, size).Host() }
 
 	blocks, arenaBytes := p.layOut(s)
-	arena, cache, vectors := alloc(arenaBytes), alloc(h.Pages*needs.Page), alloc(needs.Vectors)
-	candidates, most := alloc(candidateBytes(s)), p.mixing(s)
-	gathered, inner, results := alloc(most.passed[0]), alloc(most.passed[1]), alloc(most.passed[2])
+	arena := alloc(arenaBytes)
+	cache := alloc(h.Pages * needs.Page)
+	vectors := alloc(needs.Vectors)
+	candidates := alloc(candidateBytes(s))
+	most := p.mixing(s)
+	gathered := alloc(most.passed[0])
+	inner := alloc(most.passed[1])
+	results := alloc(most.passed[2])
 	r.router = newRouter(most, host, alloc)
-	r.input, r.gathered = alloc(p.inputBytes(s)), host(p.inputBytes(s))
-	r.choices, r.chosen = alloc(choiceBytes(s)), device.View[device.Choice](host(choiceBytes(s)))
+	r.input = alloc(p.inputBytes(s))
+	r.gathered = host(p.inputBytes(s))
+	r.choices = alloc(choiceBytes(s))
+	r.chosen = device.View[device.Choice](host(choiceBytes(s)))
 	r.values = device.Tensor{Width: cmp.Or(p.Values(), s.Probes), Stride: p.valueStride(s)}
 	r.received = device.View[float32](host(p.valueBytes(s)))
 	if p.logits != nil {
@@ -77,7 +84,9 @@ func (p *Pass) NewRunner(ctx context.Context, d device.Device, s Shape, h Placem
 	r.launches, r.ops = p.launches(s, h)
 	for i, at := range r.launches {
 		op := &r.ops[i]
-		op.Out.Buffer, op.A.Buffer, op.B.Buffer = tensor(at.node, 0), tensor(at.in[0], 0), tensor(at.in[1], 0)
+		op.Out.Buffer = tensor(at.node, 0)
+		op.A.Buffer = tensor(at.in[0], 0)
+		op.B.Buffer = tensor(at.in[1], 0)
 		for i, v := range at.vectors {
 			if v != nil {
 				op.Vectors[i] = placed[v].Slice(4*at.lo, placed[v].Size-4*at.lo)
@@ -85,7 +94,8 @@ func (p *Pass) NewRunner(ctx context.Context, d device.Device, s Shape, h Placem
 		}
 		switch {
 		case op.Kind == device.Gather:
-			op.Out.Buffer, op.B.Stride = gathered, p.stride(device.Float32, at.in[1].width)
+			op.Out.Buffer = gathered
+			op.B.Stride = p.stride(device.Float32, at.in[1].width)
 		case op.Kind == device.Scatter:
 			op.A.Buffer = results
 		case at.mixture != nil && op.Kind == device.Gated:
@@ -93,13 +103,17 @@ func (p *Pass) NewRunner(ctx context.Context, d device.Device, s Shape, h Placem
 		case at.mixture != nil:
 			op.A.Buffer, op.Out.Buffer = inner, results
 		case op.Kind == device.Embed:
-			op.Weights[0].Buffer, op.Weights[0].N = r.input, s.Tokens
+			op.Weights[0].Buffer = r.input
+			op.Weights[0].N = s.Tokens
 		case op.Kind == device.Store:
 			op.Cache.Buffer = layers[at.node]
 		case op.Kind == device.Attend:
 			op.Cache.Buffer = layers[at.store]
 		case op.Kind == device.SampleLogits:
-			op.A.Buffer, op.Sampler.Choices, op.Sampler.Candidates, op.Sampler.Probed = op.Out.Buffer, r.choices, candidates, r.values
+			op.A.Buffer = op.Out.Buffer
+			op.Sampler.Choices = r.choices
+			op.Sampler.Candidates = candidates
+			op.Sampler.Probed = r.values
 		case at.node != p.logits:
 			op.Out.Buffer = tensor(at.node, at.operand.Words(at.lo))
 		}

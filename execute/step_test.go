@@ -13,7 +13,8 @@ import (
 // Each pair says one thing in two ways that the compiler treats differently.
 func TestEquivalentStepsGiveTheSameBits(t *testing.T) {
 	const mlp = `gate, up, down = [weight("model.layers.0.mlp.%s_proj.weight" % n, r, c) for n, r, c in [("gate", 136, 72), ("up", 136, 72), ("down", 72, 136)]]`
-	c, cases := openModel(t, "gqa"), expected(t, "gqa")
+	c := openModel(t, "gqa")
+	cases := expected(t, "gqa")
 	for name, pair := range map[string][2]*execute.Step{
 		"fused or not": {
 			body(mlp, "x = linear(linear(x, up) * silu(linear(x, gate)), down)"),

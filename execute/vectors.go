@@ -11,7 +11,8 @@ import (
 // uploadVectors widens the norm weights, biases and tables of positions into one
 // buffer, and returns the place of each. They are too little to stream.
 func (r *Runner) uploadVectors(ctx context.Context, to device.Buffer) (map[*constant]device.Buffer, error) {
-	placed, used := map[*constant]device.Buffer{}, 0
+	placed := map[*constant]device.Buffer{}
+	used := 0
 	for _, n := range r.pass.nodes {
 		for _, v := range n.vectors {
 			if _, done := placed[v]; v == nil || done {
@@ -32,7 +33,8 @@ func (r *Runner) uploadVectors(ctx context.Context, to device.Buffer) (map[*cons
 // uploadVector widens a vector on the device, as an embedding of one row.
 func (r *Runner) uploadVector(ctx context.Context, to device.Buffer, v *constant) (err error) {
 	from := r.pass.checkpoint
-	e, bytes := v.extent(from, 0, v.shape[0]), v.shape[0]*v.rowBytes()
+	e := v.extent(from, 0, v.shape[0])
+	bytes := v.shape[0] * v.rowBytes()
 	buf, err := machine.Alloc(e.Size + e.Staging())
 	if err != nil {
 		return err

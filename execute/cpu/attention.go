@@ -27,7 +27,9 @@ func (l *launch) head(pageID int32, head int) [2][]byte {
 }
 
 func store(l *launch, row, position int, s *device.Span, scratch []float32) {
-	dim, size, slot := l.Cache.HeadDim, l.cacheType.Size(), position%page
+	dim := l.Cache.HeadDim
+	size := l.cacheType.Size()
+	slot := position % page
 	rounded := device.Bytes(scratch)[:l.A.Width*size]
 	l.set.Narrow(rounded, l.a.Row(row, l.A.Width), l.cacheType)
 	for h := range l.Cache.Heads {
@@ -51,7 +53,8 @@ func scatter[T any](panel, key []byte, column int) {
 
 func planAttention(_ *processor, key device.Key) plan {
 	c := key.Cache
-	rows, dim := c.Chunk*key.Width/(c.Heads*c.HeadDim), device.Pad(c.HeadDim)
+	rows := c.Chunk * key.Width / (c.Heads * c.HeadDim)
+	dim := device.Pad(c.HeadDim)
 	return plan{scratch: blockPages*page*dim + rows*(dim+1+scoreStride(c.Context))}
 }
 
@@ -85,7 +88,8 @@ func attend(l *launch, task int, scratch []float32) {
 	spans := l.spans()
 	a := attention{launch: l, span: spans[task%len(spans)], kvHead: task / len(spans), dim: l.Cache.HeadDim}
 	if next := task + 1; next < attentionTasks(l) {
-		a.nextPages, a.nextHead = spans[next%len(spans)].Pages, next/len(spans)
+		a.nextPages = spans[next%len(spans)].Pages
+		a.nextHead = next / len(spans)
 	}
 	a.group = l.A.Width / (l.Cache.Heads * a.dim)
 	a.rows, a.end = a.span.Count*a.group, a.span.Position+a.span.Count
@@ -97,7 +101,8 @@ func attend(l *launch, task int, scratch []float32) {
 		taken, scratch = scratch[:n], scratch[n:]
 		return taken
 	}
-	padded, stride := device.Pad(a.dim), scoreStride(a.end)
+	padded := device.Pad(a.dim)
+	stride := scoreStride(a.end)
 	a.wide = take(blockPages * page * padded)
 	a.vector = kernel.Rows{Data: take(a.rows * padded), Stride: padded}
 	a.scores = kernel.Rows{Data: take(a.rows * stride), Stride: stride}
@@ -211,11 +216,13 @@ func (a *attention) exponentiate(r int) float32 {
 // weigh sums the values. No row touches a later token's value, even with a
 // weight of zero: one that overflowed would spoil a prefix that others share.
 func (a *attention) weigh() {
-	padded, common := a.vector.Stride, a.lastSeen(0)+1
+	padded := a.vector.Stride
+	common := a.lastSeen(0) + 1
 	for first := a.begin; first < a.end; first += blockPages * page {
 		last := first + a.widen(first, values)*page
 		sum := func(row, rows, from, to int) {
-			from, to = max(from, first), min(to, last)
+			from = max(from, first)
+			to = min(to, last)
 			if from < to {
 				block := kernel.Panels{
 					Data: a.wide[(from-first)*padded:], Depth: to - from,

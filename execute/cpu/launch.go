@@ -29,14 +29,21 @@ type launch struct {
 }
 
 func (l *launch) bind(op *device.Op, p *plan, workspace device.Buffer) {
-	l.Op, l.plan, l.kind, l.workspace = op, p, operations[op.Kind], floats(workspace)
+	l.Op = op
+	l.plan = p
+	l.kind = operations[op.Kind]
+	l.workspace = floats(workspace)
 	l.routes = device.View[device.Route](op.Routes.Host())
-	l.out, l.a, l.b, l.ahead = rowsOf(op.Out), rowsOf(op.A), rowsOf(op.B), weightsOf(op.Ahead, op.A.Type).Data
+	l.out = rowsOf(op.Out)
+	l.a = rowsOf(op.A)
+	l.b = rowsOf(op.B)
+	l.ahead = weightsOf(op.Ahead, op.A.Type).Data
 	for i, w := range op.Weights {
 		l.weights[i] = weightsOf(w, op.A.Type)
 		l.vectors[i] = floats(op.Vectors[i])
 	}
-	l.cache, l.cacheType = op.Cache.Host(), storedTypes[op.Cache.Type]
+	l.cache = op.Cache.Host()
+	l.cacheType = storedTypes[op.Cache.Type]
 	l.keyBytes = op.Cache.HeadDim * page * l.cacheType.Size()
 	l.valueBytes = op.Cache.HeadValues()*l.cacheType.Size() - l.keyBytes
 }

@@ -13,7 +13,9 @@ import (
 const limitBytes = 1 << 30
 
 func (p *processor) Limits(d time.Duration) (device.Limits, error) {
-	set, threads, limits := p.set, p.threads, device.Limits{Arithmetic: map[string]float64{}}
+	set := p.set
+	threads := p.threads
+	limits := device.Limits{Arithmetic: map[string]float64{}}
 	d /= time.Duration(device.Operands + 1)
 	for o := range device.Operands {
 		if set.Multiplies(o) {
@@ -58,7 +60,8 @@ func bestRate(threads int, d time.Duration, prepare func(thread int) (run func()
 		runs[i], work = prepare(i)
 	}
 	for range rounds {
-		calls, start := make([]int, threads), time.Now()
+		calls := make([]int, threads)
+		start := time.Now()
 		var running sync.WaitGroup
 		for i, run := range runs {
 			running.Go(func() {

@@ -36,7 +36,8 @@ type picker struct {
 
 func pick(l *launch, task int, scratch []float32) {
 	from := &l.Sampler
-	choices, candidates := device.View[device.Choice](from.Choices.Host()), device.View[device.Candidate](from.Candidates.Host())
+	choices := device.View[device.Choice](from.Choices.Host())
+	candidates := device.View[device.Candidate](from.Candidates.Host())
 	for row, end := share(l.Rows, rowTasks(l), task); row < end; row++ {
 		draw := &l.Wave.Samples[row]
 		p := picker{&choices[row], draw, l.set, from.Vocabulary, candidates[row*from.MaxCandidates:][:draw.MaxCandidates(from.Vocabulary)], scratch, nil, nil}
@@ -63,7 +64,8 @@ func pick(l *launch, task int, scratch []float32) {
 
 // fold takes in the logits of the tokens from first on.
 func (p *picker) fold(first int, logits []float32) {
-	top, weights := p.set.Max(logits), p.weights[:len(logits)]
+	top := p.set.Max(logits)
+	weights := p.weights[:len(logits)]
 	// Max passes over NaN and e^-∞ is an ordinary zero, so neither would show a
 	// fault. A logit whose square overflows is as good as infinite, and a target
 	// that the head leaves out has no logit at all.
@@ -82,7 +84,8 @@ func (p *picker) fold(first int, logits []float32) {
 	}
 	if p.Forced {
 		if i := int(p.Target) - first; i >= 0 && i < len(logits) {
-			p.Token, p.Logit = p.Target, logits[i]
+			p.Token = p.Target
+			p.Logit = logits[i]
 		}
 		return
 	}
@@ -99,7 +102,8 @@ func (p *picker) fold(first int, logits []float32) {
 		if p.Temperature > 0 {
 			p.ScaledSum *= math.Exp(float64(p.Best-top) / float64(p.Temperature))
 		} else {
-			p.Token, p.Logit = int32(first+slices.Index(logits, top)), top
+			p.Token = int32(first + slices.Index(logits, top))
+			p.Logit = top
 		}
 		p.Best = top
 	}
@@ -116,7 +120,8 @@ func (p *picker) fold(first int, logits []float32) {
 	target := p.uniform(first) * p.ScaledSum
 	for i := 0; i < len(logits) && target < heated && target >= 0; i++ {
 		if weights[i] > 0 {
-			p.Token, p.Logit = int32(first+i), logits[i]
+			p.Token = int32(first + i)
+			p.Logit = logits[i]
 			target -= float64(weights[i])
 		}
 	}

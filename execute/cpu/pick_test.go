@@ -40,7 +40,8 @@ func draws(s device.Sampling, n int) []device.Sample {
 
 // pick makes each draw from the same logits, which arrive in slices of the given width.
 func (r *rig) pick(logits []float32, slice int, draws []device.Sample) []device.Choice {
-	room, chosen := draws[0].MaxCandidates(len(logits)), make([]device.Choice, len(draws))
+	room := draws[0].MaxCandidates(len(logits))
+	chosen := make([]device.Choice, len(draws))
 	in, choices := r.alloc(4*len(logits)), r.alloc(len(device.Bytes(chosen)))
 	candidates := r.alloc(len(draws) * room * device.SizeOf[device.Candidate]())
 	r.Upload(in, device.Bytes(logits))
@@ -143,7 +144,8 @@ func TestSeedAndPositionEachGiveFreshDraws(t *testing.T) {
 	bySeed, byPosition := make([]device.Sample, 10_000), make([]device.Sample, 10_000)
 	for i := range bySeed {
 		s := device.Sampling{Temperature: all[0].Temperature}
-		bySeed[i], byPosition[i] = device.Sample{Sampling: s, Seed: uint64(i)}, device.Sample{Sampling: s, Position: i}
+		bySeed[i] = device.Sample{Sampling: s, Seed: uint64(i)}
+		byPosition[i] = device.Sample{Sampling: s, Position: i}
 	}
 	checkFrequencies(t, r.pick(logits, len(logits), bySeed), all[0].Probs)
 	checkFrequencies(t, r.pick(logits, len(logits), byPosition), all[0].Probs)
@@ -151,7 +153,8 @@ func TestSeedAndPositionEachGiveFreshDraws(t *testing.T) {
 
 // manyLogits rise on the whole, so that the maximum and the top k keep changing.
 func manyLogits() []float32 {
-	random, logits := rand.New(rand.NewPCG(5, 6)), make([]float32, 5003)
+	random := rand.New(rand.NewPCG(5, 6))
+	logits := make([]float32, 5003)
 	for i := range logits {
 		logits[i] = float32(random.NormFloat64()) + float32(i)/1000
 	}
@@ -212,7 +215,8 @@ func TestAForcedDrawGivesItsTargetsProbability(t *testing.T) {
 func TestTopKOfManyTiles(t *testing.T) {
 	logits := manyLogits()
 	floor := slices.Sorted(slices.Values(logits))[len(logits)-30]
-	probs, sum := make([]float64, len(logits)), 0.0
+	probs := make([]float64, len(logits))
+	sum := 0.0
 	for i, x := range logits {
 		if x >= floor {
 			probs[i] = math.Exp(float64(x))

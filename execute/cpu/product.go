@@ -20,7 +20,8 @@ const taskOutputs = 512
 func strip(out device.Operand) int { return max(2*kernel.Panel, out.Grain()) }
 
 func planProduct(p *processor, key device.Key) plan {
-	block, strip := kernel.BlockFor(key.InType, key.Bucket, key.Depth), strip(key.OutType)
+	block := kernel.BlockFor(key.InType, key.Bucket, key.Depth)
+	strip := strip(key.OutType)
 	wide := ceilDiv(max(block.N, taskOutputs/key.Bucket), strip)
 	// With several bands there are tasks enough to even the threads out.
 	cuts := divide(ceilDiv(key.Width, strip), wide, p.threads, key.Bucket > 1 && key.Bucket < taskRows)
@@ -68,7 +69,8 @@ func productTasks(l *launch) int { return l.bands() * l.parts }
 type piece struct{ row, rows, column, columns int }
 
 func (l *launch) piece(task int) piece {
-	height, strip := l.set.Height(l.A.Type), strip(l.Out.Type)
+	height := l.set.Height(l.A.Type)
+	strip := strip(l.Out.Type)
 	row, rowEnd := share(ceilDiv(l.Rows, height), l.bands(), task/l.parts)
 	column, columnEnd := l.cuts[task%l.parts], l.cuts[task%l.parts+1]
 	row, column = row*height, column*strip
@@ -118,7 +120,8 @@ func gated(l *launch, task int, scratch []float32) {
 	width := device.Pad(p.columns)
 	gate := kernel.Rows{Data: scratch[l.block.Scratch(l.A.Type):], Stride: width}
 	up := kernel.Rows{Data: gate.Data[p.rows*width:], Stride: width}
-	both, activate := l.Weights[1].N > 0, activations[l.Activation]
+	both := l.Weights[1].N > 0
+	activate := activations[l.Activation]
 	if both {
 		l.project(gate, 0, p, l.columns(1, p).Data, scratch)
 		l.project(up, 1, p, l.following(task), scratch)

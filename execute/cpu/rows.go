@@ -114,7 +114,9 @@ func segment(l *launch, row, position int, s *device.Span, _ []float32) {
 
 func unzip(l *launch, task int, _ []float32) {
 	for row, end := share(l.Rows, rowTasks(l), task); row < end; row++ {
-		a, out, half := l.a.Row(row, l.Out.Width), l.out.Row(row, l.Out.Width), l.Group/2
+		a := l.a.Row(row, l.Out.Width)
+		out := l.out.Row(row, l.Out.Width)
+		half := l.Group / 2
 		for ; len(a) > 0; a, out = a[l.Group:], out[l.Group:] {
 			for i := range half {
 				out[i], out[half+i] = a[2*i], a[2*i+1]
@@ -133,7 +135,8 @@ func gather(l *launch, task int, _ []float32) {
 func scatterRows(l *launch, task int, _ []float32) {
 	for row, end := share(l.Rows, rowTasks(l), task); row < end; row++ {
 		route := l.routes[row]
-		a, out := l.a.Row(row, l.Out.Width), l.out.Row(int(route.Row), l.Out.Width)
+		a := l.a.Row(row, l.Out.Width)
+		out := l.out.Row(int(route.Row), l.Out.Width)
 		if route.First {
 			l.set.Scale(out, a, route.Weight)
 		} else {
@@ -155,7 +158,8 @@ func mul(l *launch, row int, out []float32) {
 }
 
 func angles(l *launch, row, position int, _ *device.Span, _ []float32) {
-	out, half := l.out.Row(row, l.Out.Width), l.Out.Width/2
+	out := l.out.Row(row, l.Out.Width)
+	half := l.Out.Width / 2
 	for i, frequency := range l.vectors[0] {
 		// transformers rounds the angle to float32, which matters at late positions.
 		sin, cos := math.Sincos(float64(float32(float32(position) * frequency)))
@@ -167,7 +171,8 @@ func rope(l *launch, row int, out []float32) {
 	if a := l.a.Row(row, len(out)); &a[0] != &out[0] {
 		copy(out, a)
 	}
-	turn, half := l.b.Row(row, l.B.Width), l.B.Width/2
+	turn := l.b.Row(row, l.B.Width)
+	half := l.B.Width / 2
 	for ; len(out) > 0; out = out[l.Group:] {
 		l.set.Rotate(out[:half], out[half:], turn[:half], turn[half:])
 	}

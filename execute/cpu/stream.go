@@ -118,7 +118,8 @@ func (s *stream) BeginRecording() { s.recording = &recording{} }
 
 func (s *stream) EndRecording() (device.Recording, error) {
 	r := s.recording
-	s.recording, r.launches = nil, slices.Clone(r.launches) // without the room that append left
+	s.recording = nil
+	r.launches = slices.Clone(r.launches) // without the room that append left
 	return r, nil
 }
 

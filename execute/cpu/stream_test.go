@@ -59,7 +59,8 @@ func TestWorkAndCallbacksRunInOrder(t *testing.T) {
 
 func TestAbortDropsWorkAndTellsEveryCallback(t *testing.T) {
 	eachCompletion(t, func(t *testing.T, r *rig) {
-		op, cause := r.doubling(), errors.New("first")
+		op := r.doubling()
+		cause := errors.New("first")
 		check(t, r.Finish())
 		release := hold(r)
 		check(t, r.Dispatch(op))
@@ -108,7 +109,9 @@ func TestCloseWaitsForCallbacks(t *testing.T) {
 
 func TestEventOrdersTwoStreams(t *testing.T) {
 	a, b := newRig(t, "go", 1, device.ByCallback), newRig(t, "go", 1, device.ByCallback)
-	e, shared, got := a.device.NewEvent(), a.alloc(1), []byte{0}
+	e := a.device.NewEvent()
+	shared := a.alloc(1)
+	got := []byte{0}
 	if !e.Done() || e.Sync() != nil {
 		t.Error("a new event is not complete")
 	}

@@ -39,9 +39,13 @@ func TestLargeChecks(t *testing.T) {
 
 // cuBLASLt chooses among many kernels, so a real card gets the depths of real models.
 func TestProductsKeepTheirBitsInEveryBucketAndCut(t *testing.T) {
-	depths, rows, columns := []int{100, 576, 1536, 4096, 14336}, 2304, 4096
+	depths := []int{100, 576, 1536, 4096, 14336}
+	rows := 2304
+	columns := 4096
 	if standsIn(open(t)) {
-		depths, rows, columns = []int{100, 576}, 70, 320
+		depths = []int{100, 576}
+		rows = 70
+		columns = 320
 	}
 	for _, depth := range depths {
 		for _, o := range []device.Operand{device.BFloat16, device.Float32} {
@@ -51,7 +55,8 @@ func TestProductsKeepTheirBitsInEveryBucketAndCut(t *testing.T) {
 }
 
 func productsKeepTheirBits(t *testing.T, o device.Operand, rows, columns, depth int) {
-	d, random := open(t), rand.New(rand.NewPCG(1, uint64(depth)))
+	d := open(t)
+	random := rand.New(rand.NewPCG(1, uint64(depth)))
 	stored, width, stride := map[device.Operand]dtype.Type{device.BFloat16: dtype.BF16, device.Float32: dtype.F32}[o], 4/o.PerWord(), device.Pad(
 		depth,
 	)
@@ -75,7 +80,8 @@ func productsKeepTheirBits(t *testing.T, o device.Operand, rows, columns, depth 
 		values, halves := make([]float32, b.Size/width), make([]uint16, b.Size/width)
 		for i := range values {
 			bits := (random.Uint32()&0x83ffffff | 0x3c000000) &^ (1<<(32-8*width) - 1)
-			values[i], halves[i] = math.Float32frombits(bits), uint16(bits>>16)
+			values[i] = math.Float32frombits(bits)
+			halves[i] = uint16(bits >> 16)
 		}
 		c.Upload(b, map[int][]byte{4: device.Bytes(values), 2: device.Bytes(halves)}[width])
 		return values
@@ -104,7 +110,10 @@ func productsKeepTheirBits(t *testing.T, o device.Operand, rows, columns, depth 
 
 	whole := multiply(0, rows, 0, columns)
 	for range 200 {
-		row, column, exact, scale := random.IntN(rows), random.IntN(columns), 0.0, 0.0
+		row := random.IntN(rows)
+		column := random.IntN(columns)
+		exact := 0.0
+		scale := 0.0
 		for k := range depth {
 			term := float64(inputs[row*stride+k]) * float64(weights[column*depth+k])
 			exact, scale = exact+term, scale+math.Abs(term)
@@ -136,7 +145,9 @@ func (c callback) Complete(err error) { c(err) }
 func TestEventsJoinStreamsAndCarryTheirFailures(t *testing.T) {
 	const size = 8 << 20
 	d := open(t)
-	sent, received, slot := own(t, d.AllocHost, size).Host(), own(t, d.AllocHost, size).Host(), own(t, d.Alloc, size)
+	sent := own(t, d.AllocHost, size).Host()
+	received := own(t, d.AllocHost, size).Host()
+	slot := own(t, d.Alloc, size)
 	up, down, ready, done := must(
 		d.NewStream(device.Bounds{}),
 	), must(
@@ -173,7 +184,8 @@ func TestEventsJoinStreamsAndCarryTheirFailures(t *testing.T) {
 
 func TestLaunchesReplaysAndEventsAllocateNothing(t *testing.T) {
 	d := open(t)
-	host, b := own(t, d.AllocHost, 1024).Host(), own(t, d.Alloc, 4096)
+	host := own(t, d.AllocHost, 1024).Host()
+	b := own(t, d.Alloc, 4096)
 	rows := func(at int) device.Tensor { return device.Tensor{Buffer: b.Slice(at, 1024), Width: 16, Stride: 16} }
 	ops := []device.Op{
 		{
@@ -185,7 +197,8 @@ func TestLaunchesReplaysAndEventsAllocateNothing(t *testing.T) {
 		},
 		{Kind: device.Add, Rows: 1, A: rows(0), B: rows(1024), Out: rows(0)},
 	}
-	c, wave := must(device.NewContext(d, device.Bounds{Tokens: 1}, 1<<30)), &device.Wave{}
+	c := must(device.NewContext(d, device.Bounds{Tokens: 1}, 1<<30))
+	wave := &device.Wave{}
 	defer func() { check(t, c.Close()) }()
 	launch := func() { check(t, errors.Join(c.Dispatch(&ops[0]), c.Dispatch(&ops[1]))) }
 	launch()
@@ -214,7 +227,9 @@ func TestAFullCardSaysSoAndGoesOn(t *testing.T) {
 	if _, err := d.Alloc(1 << 40); !errors.Is(err, device.ErrFull) {
 		t.Errorf("got %v", err)
 	}
-	got, b, s := bytes.Repeat([]byte{1}, 1000), own(t, d.Alloc, 1000), must(d.NewStream(device.Bounds{}))
+	got := bytes.Repeat([]byte{1}, 1000)
+	b := own(t, d.Alloc, 1000)
+	s := must(d.NewStream(device.Bounds{}))
 	defer s.Close()
 	s.Download(got, b)
 	if !bytes.Equal(got, make([]byte, 1000)) {

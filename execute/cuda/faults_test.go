@@ -134,11 +134,14 @@ func TestWarmPassesNeitherLaunchNorWaitForTheStream(t *testing.T) {
 	openStandIn(t, "")
 	for name, o := range map[string]sluice.Options{"resident": onGPU, "host": hosted(), "streamed": direct()} {
 		// With a plan of its own, a job makes no probe, whose launches would depend on the clock.
-		j, m := generation(t, dense(), 1), must(sluice.Open(t.Context(), dense(), o))
+		j := generation(t, dense(), 1)
+		m := must(sluice.Open(t.Context(), dense(), o))
 		j.Plan = must(m.Plan(t.Context(), j.Job, greedy(7)))
 		check(t, m.Close())
 		cost := func(tokens int) (launches, waits int) {
-			j.task, launches, waits = greedy(tokens), counted(eagerLaunches), counted(streamWaits)
+			j.task = greedy(tokens)
+			launches = counted(eagerLaunches)
+			waits = counted(streamWaits)
 			j.run(t, o)
 			return counted(eagerLaunches) - launches, counted(streamWaits) - waits
 		}

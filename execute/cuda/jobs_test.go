@@ -50,7 +50,8 @@ func greedy(tokens int) sluice.Generation {
 
 // generation has rows of token ids, with a common prefix and lengths on both sides of a page.
 func generation(t *testing.T, model string, rows int) job {
-	random, dir := rand.New(rand.NewPCG(1, 2)), t.TempDir()
+	random := rand.New(rand.NewPCG(1, 2))
+	dir := t.TempDir()
 	var lines []byte
 	for row := range rows {
 		ids := make([]int, []int{5, 35, 18, 3}[row%4]+row/4)
@@ -116,7 +117,8 @@ func family(t *testing.T, source string, rows int) job {
 	case strings.HasSuffix(name, "-classes"):
 		j.task = sluice.Classification{}
 	case strings.HasSuffix(name, "bert"), strings.HasSuffix(name, "berta"), strings.HasSuffix(name, "-base"):
-		j.task, j.model = sluice.Embedding{}, t.TempDir()
+		j.task = sluice.Embedding{}
+		j.model = t.TempDir()
 		check(t, os.CopyFS(j.model, os.DirFS(source)))
 		modules := `[{"path":"","type":"sentence_transformers.models.Transformer"},{"path":"1_Pooling","type":"sentence_transformers.models.Pooling"}]`
 		check(t, os.Mkdir(filepath.Join(j.model, "1_Pooling"), 0o700))
@@ -136,7 +138,8 @@ func family(t *testing.T, source string, rows int) job {
 // wantClose compares outputs: their text exactly, and their numbers within a share of their size, or of 1.
 func wantClose(t *testing.T, got, want string, tolerance float64) {
 	t.Helper()
-	a, b := json.NewDecoder(strings.NewReader(got)), json.NewDecoder(strings.NewReader(want))
+	a := json.NewDecoder(strings.NewReader(got))
+	b := json.NewDecoder(strings.NewReader(want))
 	for {
 		x, endOfGot := a.Token()
 		y, endOfWant := b.Token()
@@ -182,7 +185,9 @@ func TestEveryFamilyAgreesWithTheCPU(t *testing.T) {
 
 func TestAPenaltyAgreesWithTheCPU(t *testing.T) {
 	open(t)
-	j, g, exact := generation(t, filepath.Join(*testdata, "models", "gqa"), 2), greedy(8), onGPU
+	j := generation(t, filepath.Join(*testdata, "models", "gqa"), 2)
+	g := greedy(8)
+	exact := onGPU
 	exact.Precision = sluice.Float32
 	onCPU := sluice.Options{Precision: sluice.Float32, MaxContext: exact.MaxContext, Threads: 1}
 	j.task = g
@@ -199,7 +204,8 @@ func TestAPenaltyAgreesWithTheCPU(t *testing.T) {
 
 func TestSameBitsHoweverAJobRuns(t *testing.T) {
 	open(t)
-	sampled, g := generation(t, dense(), 4), greedy(5)
+	sampled := generation(t, dense(), 4)
+	g := greedy(5)
 	g.Temperature, g.TopK, g.TopP = 0.9, 40, 0.9
 	g.RepetitionPenalty = 1.3
 	sampled.task = g
@@ -228,7 +234,8 @@ func sameBitsEveryWay(t *testing.T, j job) {
 		t.Fatalf("the plain run was not plain: %s", must(json.Marshal(plain)))
 	}
 	alone, packed := j, j
-	alone.Limit, packed.model = 1, filepath.Join(t.TempDir(), "model.pack")
+	alone.Limit = 1
+	packed.model = filepath.Join(t.TempDir(), "model.pack")
 	m := must(sluice.Open(t.Context(), j.model, sluice.Options{}))
 	check(t, errors.Join(m.Pack(t.Context(), packed.model, sluice.PackOptions{}), m.Close()))
 

@@ -61,7 +61,8 @@ func (c *card) Limits(d time.Duration) (limits device.Limits, err error) {
 
 // noise is normal bf16 values, any two of which also make a float32.
 func noise(bytes int) []byte {
-	values, r := make([]uint16, bytes/2), rand.New(rand.NewPCG(0, 0))
+	values := make([]uint16, bytes/2)
+	r := rand.New(rand.NewPCG(0, 0))
 	for i := range values {
 		values[i] = uint16(math.Float32bits(float32(r.NormFloat64())) >> 16)
 	}

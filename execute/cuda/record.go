@@ -26,8 +26,11 @@ type recording struct {
 func (s *stream) BeginRecording() { s.recording = true }
 
 func (s *stream) EndRecording() (device.Recording, error) {
-	launches, r, culprit := s.kept, &recording{card: s.card}, -1
-	s.recording, s.kept = false, s.kept[:0]
+	launches := s.kept
+	r := &recording{card: s.card}
+	culprit := -1
+	s.recording = false
+	s.kept = s.kept[:0]
 	defer clear(launches)
 	err := s.card.do(func() (err error) {
 		if s.aside == cu.NoStream {

@@ -122,7 +122,8 @@ func (s *stream) launch(on cu.Stream, l launch) (err error) {
 	}
 	library := at.Workspace
 	if l.product != nil {
-		at.Workspace, err = at.Workspace+uint64(s.card.room), l.product.err
+		at.Workspace += uint64(s.card.room)
+		err = l.product.err
 	}
 	s.steps = kernel.Append(s.steps[:0], l.op, at)
 	for i := 0; i < len(s.steps) && err == nil; i++ {
@@ -136,7 +137,9 @@ func (s *stream) launch(on cu.Stream, l launch) (err error) {
 }
 
 func (s *stream) Call(c device.Callback) {
-	e, before, returned := s.card.NewEvent(), s.called, make(chan struct{})
+	e := s.card.NewEvent()
+	before := s.called
+	returned := make(chan struct{})
 	s.Record(e)
 	s.called = returned
 	go func() {

@@ -69,7 +69,9 @@ func NewContext(d Device, waves Bounds, workspace int) (*Context, error) {
 		room: workspace, completion: completion, finished: make(signal, 1),
 	}
 	if completion != ByCallback {
-		c.idle, c.pending, c.stopped = make(chan Event, pendingEvents), make(chan watched, pendingEvents), make(chan struct{})
+		c.idle = make(chan Event, pendingEvents)
+		c.pending = make(chan watched, pendingEvents)
+		c.stopped = make(chan struct{})
 		for range pendingEvents {
 			c.idle <- d.NewEvent()
 		}

@@ -26,7 +26,8 @@ type recording struct {
 }
 
 func (s *stream) Launch(op *device.Op, plan device.Plan, workspace device.Buffer) {
-	l, d := launch{op, *op, plan, workspace}, s.device
+	l := launch{op, *op, plan, workspace}
+	d := s.device
 	r := s.recording // only this goroutine changes it
 	if r == nil {
 		s.command("a launch", func() func() {
@@ -84,16 +85,20 @@ func (r *recording) Free() error {
 	if r.freed || r.replayed > d.known.at(r.stream) {
 		d.hazard("a recording was freed while in use, or twice")
 	}
-	r.freed, d.recordings = true, d.recordings-1
+	r.freed = true
+	d.recordings--
 	return nil
 }
 
 // check notes what launches use, and returns the function that runs them.
 func (s *stream) check(launches []launch) func() {
-	d, ready, sound := s.device, make([]launch, len(launches)), true
+	d := s.device
+	ready := make([]launch, len(launches))
+	sound := true
 	s.launched = s.clock.at(s)
 	for i, l := range launches {
-		op, by := &l.op, "a launch of "+string(l.op.Kind)
+		op := &l.op
+		by := "a launch of " + string(l.op.Kind)
 		if (op.Weights[0].Offset|op.Weights[1].Offset)%matrixAlignment != 0 || op.Weights[0].Arranged || op.Weights[1].Arranged {
 			d.hazard("%s has a matrix that is not aligned, or is arranged for the CPU", by)
 		}

@@ -107,7 +107,8 @@ func (m *memory) Free() error {
 		d.hazard("%s memory was freed twice", m.space.name)
 		return nil
 	}
-	m.freed, m.space.used = true, m.space.used-int64(len(m.bytes))
+	m.freed = true
+	m.space.used -= int64(len(m.bytes))
 	m.space.live = slices.DeleteFunc(m.space.live, func(l *memory) bool { return l == m })
 	for _, s := range d.streams {
 		if i := slices.IndexFunc(s.uses, func(u use) bool { return overlap(u.bytes, m.bytes) }); i >= 0 {

@@ -45,7 +45,8 @@ type use struct {
 }
 
 func overlap(a, b []byte) bool {
-	x, y := uintptr(unsafe.Pointer(unsafe.SliceData(a))), uintptr(unsafe.Pointer(unsafe.SliceData(b)))
+	x := uintptr(unsafe.Pointer(unsafe.SliceData(a)))
+	y := uintptr(unsafe.Pointer(unsafe.SliceData(b)))
 	return len(a) > 0 && len(b) > 0 && x < y+uintptr(len(b)) && y < x+uintptr(len(a))
 }
 

@@ -145,7 +145,8 @@ func (d *Device) Limits(time.Duration) (device.Limits, error) {
 // cross takes the time of a copy. The bus serves one at a time in each direction.
 func (d *Device) cross(direction, bytes int) {
 	d.mu.Lock()
-	takes, free := d.config.Latency+timeFor(bytes, d.config.Bandwidth), &d.busFree[direction]
+	takes := d.config.Latency + timeFor(bytes, d.config.Bandwidth)
+	free := &d.busFree[direction]
 	*free = slices.MaxFunc([]time.Time{*free, time.Now()}, time.Time.Compare).Add(takes)
 	d.stats.Copying += takes
 	done := *free

@@ -50,7 +50,9 @@ func (d *Device) NewStream(b device.Bounds) (device.Stream, error) {
 		return nil, err
 	}
 	s := &stream{device: d, id: d.opened, bounds: b, ended: make(chan struct{}), kernels: kernels, finished: make(signal, 1)}
-	s.queued.L, d.opened, d.streams = &d.mu, d.opened+1, append(d.streams, s)
+	s.queued.L = &d.mu
+	d.opened++
+	d.streams = append(d.streams, s)
 	go s.serve()
 	return s, nil
 }

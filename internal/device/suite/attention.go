@@ -53,19 +53,25 @@ func eachCache(prefix string, shapes []attention) (checks []Check) {
 }
 
 func (a attention) try(r *rig, stored dtype.Type) {
-	t, width, scale := newTrial(a.lengths...), a.heads*a.dim, float32(1.5/math.Sqrt(float64(a.dim)))
-	q, k, v := r.normal(len(t.tokens), a.group*width, 1), r.normal(len(t.tokens), width, 1), r.normal(len(t.tokens), width, 1)
+	t := newTrial(a.lengths...)
+	width := a.heads * a.dim
+	scale := float32(1.5 / math.Sqrt(float64(a.dim)))
+	q := r.normal(len(t.tokens), a.group*width, 1)
+	k := r.normal(len(t.tokens), width, 1)
+	v := r.normal(len(t.tokens), width, 1)
 	if a.overflow {
 		v[a.lengths[0]-5] = slices.Repeat([]float64{math.Inf(1)}, width)
 	}
-	t.in, t.whole = []sheet{filled(device.Float32, q), filled(device.Float32, k), filled(device.Float32, v)}, a.bidirectional
+	t.in = []sheet{filled(device.Float32, q), filled(device.Float32, k), filled(device.Float32, v)}
+	t.whole = a.bidirectional
 	t.ops = func(_ way, in, out []device.Tensor) []device.Op {
 		c := device.Cache{Type: stored, Heads: a.heads, HeadDim: a.dim, Causal: !a.bidirectional, Window: a.window, Context: max(chunk, slices.Max(a.lengths)), Chunk: chunk}
 		c.Buffer = r.upload(poison(t.pages() * c.Heads * c.HeadValues() * stored.Size())) // as a page's last user may leave it
 		return []device.Op{{Kind: device.Store, A: in[1], B: in[2], Cache: c}, {Kind: device.Attend, Out: out[0], A: in[0], Scalar: scale, Cache: c}}
 	}
 	// With a float16 cache, the queries and the weights may be rounded to that type too.
-	tolerance, outType := 5*rounding, device.Float32
+	tolerance := 5 * rounding
+	outType := device.Float32
 	if stored == dtype.F16 {
 		tolerance = 2e-3
 	}
@@ -82,7 +88,9 @@ func (a attention) try(r *rig, stored dtype.Type) {
 			begin = max(begin, end-a.window)
 		}
 		for head := range a.heads * a.group {
-			column, sum, total := head/a.group*a.dim, 0.0, make([]float64, a.dim)
+			column := head / a.group * a.dim
+			sum := 0.0
+			total := make([]float64, a.dim)
 			for seen := begin; seen < end; seen++ {
 				weight := math.Exp(float64(scale) * dot(q[id][head*a.dim:][:a.dim], k[seen][column:]))
 				sum += weight

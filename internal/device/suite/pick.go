@@ -48,7 +48,9 @@ func (r *rig) draw(id int, s device.Sampling, logits []float64) device.Sample {
 	case 1:
 		logits[r.IntN(n)] = math.Inf(-1)
 	case 2, 3: // the second target is one that the head leaves out
-		d.Sampling, d.Forced, d.Target = device.Sampling{}, true, int32(n-3+id)
+		d.Sampling = device.Sampling{}
+		d.Forced = true
+		d.Target = int32(n - 3 + id)
 	case 4, 5:
 		for i, x := range logits {
 			logits[i] = min(math.Round(x), 3) // ties
@@ -88,7 +90,8 @@ const noneAllowed = 19
 // adjustments changes the likeliest tokens, some others, the whole of the last
 // tile if that is short, and a token that the head leaves out.
 func (r *rig) adjustments(logits []float64) []device.Adjustment {
-	n, banned := len(logits), float32(math.Inf(-1))
+	n := len(logits)
+	banned := float32(math.Inf(-1))
 	ids := each(n, func(id int) int { return id })
 	slices.SortFunc(ids, func(a, b int) int { return cmp.Compare(logits[b], logits[a]) })
 	ids = slices.Concat(ids[:30], each(60, func(int) int { return r.IntN(n) }), each(8, func(i int) int { return n - i }))
@@ -119,7 +122,9 @@ func adjusted(d *device.Sample, logits []float64) []float64 {
 }
 
 func pick(r *rig, s device.Sampling, rows, vocabulary int) {
-	t, logits, room := newTrial(rows), r.normal(rows, vocabulary, 2), s.MaxCandidates(vocabulary)
+	t := newTrial(rows)
+	logits := r.normal(rows, vocabulary, 2)
+	room := s.MaxCandidates(vocabulary)
 	t.draws = each(rows, func(id int) device.Sample { return r.draw(id, s, logits[id]) })
 	choiceSize := device.SizeOf[device.Choice]()
 	t.in = []sheet{filled(device.Float32, logits)}
@@ -136,7 +141,9 @@ func pick(r *rig, s device.Sampling, rows, vocabulary int) {
 		return ops
 	}
 	t.verify = func(id int, out [][]byte) {
-		d, x, token := &t.draws[id], logits[id], int(device.View[int32](out[0])[0])
+		d := &t.draws[id]
+		x := logits[id]
+		token := int(device.View[int32](out[0])[0])
 		got := append(decode(out[0][4:], dtype.F32), decode(out[1], dtype.F32)...)
 		if token < 0 || token >= vocabulary {
 			fail("row %d chose token %d, of %d", id, token, vocabulary)
@@ -154,7 +161,8 @@ func pick(r *rig, s device.Sampling, rows, vocabulary int) {
 		if want := choose(d, adjusted(d, x)); token != want {
 			fail("row %d chose token %d, want %d", id, token, want)
 		}
-		sum, asked := 0.0, append([]int32{int32(token)}, d.Probes...)
+		sum := 0.0
+		asked := append([]int32{int32(token)}, d.Probes...)
 		for _, logit := range x {
 			sum += math.Exp(logit)
 		}

@@ -84,7 +84,8 @@ func (p product) try(r *rig) {
 
 // ops cuts the matrices as streaming does, and puts them at the addresses that files give them.
 func (p product) ops(r *rig, w way, a, out device.Tensor, stored [2][]byte, biases [2][]float64) (ops []device.Op) {
-	cuts, lead := []int{0, p.n}, [...]int{together: 0, apart: 8, replayed: 1}[w]
+	cuts := []int{0, p.n}
+	lead := [...]int{together: 0, apart: 8, replayed: 1}[w]
 	if r.device.Traits().Discrete {
 		lead = 0 // uploads align them
 	}
@@ -94,7 +95,8 @@ func (p product) ops(r *rig, w way, a, out device.Tensor, stored [2][]byte, bias
 	for c, lo := range cuts[:len(cuts)-1] {
 		hi, skip := cuts[c+1], 4*out.Type.Words(lo)
 		op := device.Op{Kind: device.Linear, A: a, Out: out, Activation: p.activation}
-		op.Out.Buffer, op.Out.Width = out.Slice(skip, out.Size-skip), hi-lo
+		op.Out.Buffer = out.Slice(skip, out.Size-skip)
+		op.Out.Width = hi - lo
 		if p.activation != "" {
 			op.Kind = device.Gated
 		}

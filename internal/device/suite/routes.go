@@ -17,9 +17,11 @@ func mean(r *rig) {
 	var recording device.Recording
 	results := make([][]byte, len(lengths))
 	for _, order := range [][]int{{0, 1, 2}, {2, 1}} {
-		wave, a := &device.Wave{Samples: make([]device.Sample, len(order))}, each(len(order), func(i int) []float64 { return values[order[i]][0] })
+		wave := &device.Wave{Samples: make([]device.Sample, len(order))}
+		a := each(len(order), func(i int) []float64 { return values[order[i]][0] })
 		for i, s := range order {
-			wave.Samples[i].Others.Row, wave.Samples[i].Others.Count = len(a), lengths[s]-1
+			wave.Samples[i].Others.Row = len(a)
+			wave.Samples[i].Others.Count = lengths[s] - 1
 			a = append(a, values[s][1:]...)
 		}
 		wave.Tokens = make([]int32, len(a))
@@ -64,10 +66,12 @@ func gather(r *rig) {
 // scatter takes five tokens through two of three experts each.
 func scatter(r *rig) {
 	const width, tokens = 37, 5
-	s, want := blank(device.Float32, width), make([][]float64, tokens)
+	s := blank(device.Float32, width)
+	want := make([][]float64, tokens)
 	out := r.tensor(s, tokens+1)
 	for _, visitors := range [][]int32{{0, 2, 4}, {4, 3, 1, 0}, {1, 2, 3}} {
-		a, routes := r.normal(len(visitors), width, 1), []device.Route(nil)
+		a := r.normal(len(visitors), width, 1)
+		routes := []device.Route(nil)
 		for i, row := range visitors {
 			route := device.Route{Row: row, Weight: r.Float32(), First: want[row] == nil}
 			routes = append(routes, route)

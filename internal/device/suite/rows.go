@@ -33,7 +33,8 @@ func rowChecks() (checks []Check) {
 	}
 	for _, kind := range append([]device.Kind{device.Add, device.Mul, device.Scale, device.Shift}, device.Activations...) {
 		checks = append(checks, check(string(kind), func(r *rig) {
-			op, widths := device.Op{Kind: kind, Scalar: scalar}, []int{70}
+			op := device.Op{Kind: kind, Scalar: scalar}
+			widths := []int{70}
 			if kind == device.Add || kind == device.Mul {
 				widths = append(widths, 70)
 			}
@@ -55,7 +56,8 @@ func rowChecks() (checks []Check) {
 		checks = append(checks, check("embed/"+string(t), func(r *rig) {
 			trial := newTrial(2, 7)
 			data, values := r.weights(t, len(trial.tokens), 301)
-			pitch, width := len(data)/len(values), len(values[0])
+			pitch := len(data) / len(values)
+			width := len(values[0])
 			trial.in = []sheet{{pitch: pitch, rows: slices.Collect(slices.Chunk(data, pitch))}}
 			trial.ops = func(_ way, in, out []device.Tensor) []device.Op {
 				return []device.Op{{Kind: device.Embed, Out: out[0], Weights: [2]device.Matrix{{Buffer: in[0].Buffer, Type: t, N: in[0].Size / pitch, K: width}}}}
@@ -71,7 +73,9 @@ func rowChecks() (checks []Check) {
 func (t *trial) alone(op device.Op) *trial {
 	t.ops = func(_ way, in, out []device.Tensor) []device.Op {
 		in = append(in, device.Tensor{}, device.Tensor{})
-		op.Out, op.A, op.B = out[0], in[0], in[1]
+		op.Out = out[0]
+		op.A = in[0]
+		op.B = in[1]
 		return []device.Op{op}
 	}
 	return t
@@ -83,7 +87,8 @@ func (r *rig) rowWise(op device.Op, widths []int, want func(a, b []float64) []fl
 		t := newTrial(1, 4, 9).alone(op)
 		in := each(len(widths), func(i int) [][]float64 { return r.normal(len(t.tokens), widths[i], 3/float64(1+5*i)) })
 		copy(in[0][0], []float64{0, 200, -200}) // exponentials of these overflow
-		t.in, t.inPlace = each(len(in), func(i int) sheet { return filled(device.Float32, in[i]) }), o == device.Float32
+		t.in = each(len(in), func(i int) sheet { return filled(device.Float32, in[i]) })
+		t.inPlace = o == device.Float32
 		t.expect(o, widths[0], rounding, func(id int) []float64 { return want(in[0][id], in[len(in)-1][id]) })
 		r.try(t)
 	}
@@ -98,7 +103,8 @@ func dot(a, b []float64) (sum float64) {
 
 func norm(r *rig, kind device.Kind, width, group int) {
 	const epsilon = 0.125
-	v, ones := r.normal(2, group, 1), slices.Repeat([]float64{1}, group)
+	v := r.normal(2, group, 1)
+	ones := slices.Repeat([]float64{1}, group)
 	op := device.Op{Kind: kind, Group: group, Scalar: epsilon, Vectors: [2]device.Buffer{r.vector(v[0])}}
 	if kind == device.LayerNorm {
 		op.Vectors[1] = r.vector(v[1])
@@ -123,7 +129,8 @@ func rope(r *rig, dim, turned int) {
 		for head := range slices.Chunk(out, dim) {
 			for i := range half {
 				z := complex(head[i], head[half+i]) * complex(turn[i], turn[half+i])
-				head[i], head[half+i] = real(z), imag(z)
+				head[i] = real(z)
+				head[half+i] = imag(z)
 			}
 		}
 		return out

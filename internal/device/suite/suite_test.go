@@ -80,7 +80,8 @@ func TestFaultsAreFound(t *testing.T) {
 		{"attend/window/F16", "want", func(op *device.Op, _ bool) { op.Cache.Window++ }},
 		{"unzip", "written past", func(op *device.Op, recording bool) {
 			if recording {
-				op.Covers, op.A.Stride = device.AllRows, 0
+				op.Covers = device.AllRows
+				op.A.Stride = 0
 			}
 		}},
 		{"scale", "other bits in small waves", func(op *device.Op, _ bool) {

@@ -60,7 +60,8 @@ func (t *trial) expect(o device.Operand, width int, tolerance float64, want func
 	out := blank(o, width)
 	t.out = []sheet{out}
 	t.verify = func(id int, rows [][]byte) {
-		got, what := out.values(rows[0]), fmt.Sprintf("%s of token %v", o, t.tokens[id])
+		got := out.values(rows[0])
+		what := fmt.Sprintf("%s of token %v", o, t.tokens[id])
 		compare(what, got, want(id), tolerance, o)
 		compare("the padding after the "+what, got[width:], make([]float64, len(got)-width), 0, o)
 	}
@@ -96,10 +97,12 @@ func (r *rig) schedule(t *trial, w way) (waves [][]part) {
 			} else if len(waves) == 0 {
 				count, room = 1, 1 // a product of one row is a case of its own
 			}
-			wave, room = append(wave, part{left[i].id, count}), room-count
+			wave = append(wave, part{left[i].id, count})
+			room -= count
 			left[i] = part{left[i].id + count, left[i].count - count}
 		}
-		waves, left = append(waves, wave), slices.DeleteFunc(left, func(p part) bool { return p.count == 0 })
+		waves = append(waves, wave)
+		left = slices.DeleteFunc(left, func(p part) bool { return p.count == 0 })
 	}
 	return waves
 }
@@ -109,11 +112,13 @@ func (r *rig) waves(t *trial, w way) (waves []*device.Wave, ids [][]int) {
 	free := r.Perm(t.pages())
 	take := func(tokens int) []int32 {
 		return each((tokens+device.PageTokens-1)/device.PageTokens, func(int) (page int32) {
-			page, free = int32(free[0]), free[1:]
+			page = int32(free[0])
+			free = free[1:]
 			return page
 		})
 	}
-	pages, spare := each(len(t.lengths), func(s int) []int32 { return take(t.lengths[s]) }), take(bystanders)
+	pages := each(len(t.lengths), func(s int) []int32 { return take(t.lengths[s]) })
+	spare := take(bystanders)
 	longest := [...]int{together: chunk, apart: 32, replayed: 21}[w]
 	for _, parts := range r.schedule(t, w) {
 		wave, list := &device.Wave{}, []int(nil)
@@ -125,14 +130,16 @@ func (r *rig) waves(t *trial, w way) (waves []*device.Wave, ids [][]int) {
 					Pages: pages[at.sequence], Length: t.lengths[at.sequence], Second: t.second(at.sequence),
 				})
 			}
-			list, wave.Samples = append(list, each(p.count, func(i int) int { return p.id + i })...), append(wave.Samples, t.draws[p.id:][:p.count]...)
+			list = append(list, each(p.count, func(i int) int { return p.id + i })...)
+			wave.Samples = append(wave.Samples, t.draws[p.id:][:p.count]...)
 		}
 		wave.Tokens = make([]int32, len(list))
 		if w == replayed {
 			wave.Spans = append(wave.Spans, device.Span{Row: len(list), Count: bystanders, Pages: spare, Length: bystanders})
 			wave.Tokens = make([]int32, len(list)+bystanders)
 		}
-		waves, ids = append(waves, wave), append(ids, list)
+		waves = append(waves, wave)
+		ids = append(ids, list)
 	}
 	return waves, ids
 }
@@ -155,16 +162,19 @@ func (r *rig) take(t *trial, w way) [][][]byte {
 	if t.inPlace && w != together {
 		out[0] = in[0]
 	}
-	ops, results := t.ops(w, in, out), make([][][]byte, len(t.tokens))
+	ops := t.ops(w, in, out)
+	results := make([][][]byte, len(t.tokens))
 	product := ops[0].Kind == device.Linear || ops[0].Kind == device.Gated
 	var recording device.Recording
 	for n, wave := range waves {
 		r.dispatch.SetWave(wave)
 		for i := range ops {
 			if op := &ops[i]; w != replayed {
-				op.Rows, op.Covers = r.device.Traits().Bucket(len(wave.Tokens), most), device.TokenRows
+				op.Rows = r.device.Traits().Bucket(len(wave.Tokens), most)
+				op.Covers = device.TokenRows
 			} else if n == 0 {
-				op.Rows, op.Covers = most, device.DrawRows
+				op.Rows = most
+				op.Covers = device.DrawRows
 			}
 		}
 		if w == replayed && n == 0 {

@@ -40,7 +40,8 @@ func (r *rig) pack(manner, elements int) packed {
 const manners = 5
 
 func (p packed) cut(from, to int) packed {
-	p.From, p.want = int64(from), p.want[from:to]
+	p.From = int64(from)
+	p.want = p.want[from:to]
 	return p
 }
 
@@ -89,14 +90,19 @@ func (r *rig) unpack(list []packed) {
 	blocks := each(len(list), func(i int) device.Block {
 		p := list[i]
 		want = append(want, make([]byte, 16-len(want)%16)...) // which must stay as it is
-		p.Body, p.Length, p.To, p.Count = int64(len(stored)), int64(len(p.body)), int64(len(want)), int64(len(p.want))
-		stored, want = append(stored, p.body...), append(want, p.want...)
+		p.Body = int64(len(stored))
+		p.Length = int64(len(p.body))
+		p.To = int64(len(want))
+		p.Count = int64(len(p.want))
+		stored = append(stored, p.body...)
+		want = append(want, p.want...)
 		return p.Block
 	})
 	tensor := func(data []byte) device.Tensor { return device.Tensor{Buffer: r.upload(data)} }
 	out := tensor(make([]byte, len(want)))
 	r.launch(device.Op{Kind: device.Unpack, Rows: len(blocks), Out: out, A: tensor(stored), B: tensor(device.Bytes(blocks))})
-	got, checked := r.download(out.Buffer), int64(0)
+	got := r.download(out.Buffer)
+	checked := int64(0)
 	for i, b := range blocks {
 		for ; checked < b.To+b.Count; checked++ {
 			if got[checked] != want[checked] {

@@ -107,7 +107,8 @@ func (r *rig) weights(t dtype.Type, n, k int) (data []byte, values [][]float64) 
 	}
 	blockValues, blockBytes := t.Block()
 	blocks := (k + blockValues - 1) / blockValues
-	data, k = r.bytes(n*blocks*blockBytes), blocks*blockValues
+	data = r.bytes(n * blocks * blockBytes)
+	k = blocks * blockValues
 	for block := range slices.Chunk(data, blockBytes) {
 		copy(block[f.scalesAt:], encode(each(len(f.scales), func(i int) float64 { return f.scales[i] * r.NormFloat64() }), dtype.F16))
 	}

@@ -40,7 +40,8 @@ var digests = map[string]uint32{
 // scattered makes values of either sign and below 2^top from bits alone, since
 // Go's own floating-point arithmetic differs between processors.
 func scattered(t *testing.T, seed uint64, n int, top, binades uint32) []float32 {
-	r, v := rand.New(rand.NewPCG(seed, 0)), device.View[float32](guarded(t, 4*n))
+	r := rand.New(rand.NewPCG(seed, 0))
+	v := device.View[float32](guarded(t, 4*n))
 	for i := range v {
 		v[i] = math.Float32frombits(r.Uint32()&0x807fffff | (126+top-r.Uint32N(binades))<<23)
 	}
@@ -109,7 +110,8 @@ func digestMatrices(t *testing.T, s *Set) {
 func digestInt8(t *testing.T, kernels *int8Kernels) {
 	const rows, blocks, panels, width = 120, 3, 3, 3 * Panel
 	const k = blocks * blockValues
-	lda, panelSize := device.Int8.Words(k), panelRows(device.Int8, k)*Panel
+	lda := device.Int8.Words(k)
+	panelSize := panelRows(device.Int8, k) * Panel
 	x, w := scattered(t, 11, rows*k, 2, 4), scattered(t, 12, k*width, 2, 4)
 	edges := []func(i int) float32{
 		func(int) float32 { return 0 },
@@ -120,7 +122,8 @@ func digestInt8(t *testing.T, kernels *int8Kernels) {
 	}
 	for e, edge := range edges {
 		for i := range blockValues {
-			x[e*k+i], w[i*Panel+e] = edge(i), edge(i)
+			x[e*k+i] = edge(i)
+			w[i*Panel+e] = edge(i)
 		}
 	}
 	a, b := scattered(t, 13, rows*lda, 0, 1), scattered(t, 14, panels*panelSize, 0, 1)
@@ -168,7 +171,8 @@ func digestInt8(t *testing.T, kernels *int8Kernels) {
 	for _, bad := range []float32{float32(math.NaN()), float32(math.Inf(-1))} {
 		for i := range blockValues {
 			x, w := slices.Clone(x[:blockValues]), slices.Clone(w[:blockValues*Panel])
-			x[i], w[i*Panel+i%Panel] = bad, bad
+			x[i] = bad
+			w[i*Panel+i%Panel] = bad
 			kernels.row(&a[0], &x[0], 1)
 			kernels.panel(&b[0], &w[0], 1)
 			if row, column := a[blockWords], b[blockWords*Panel+i%Panel]; row <= math.MaxFloat32 ||
@@ -207,7 +211,9 @@ func digestVectors(t *testing.T, s *Set) {
 		65520,
 		1 + 1.0/2048,
 	}
-	a, b, out := scattered(t, 6, n, 7, 32), scattered(t, 7, n, 2, 4), scattered(t, 8, n, 0, 1)
+	a := scattered(t, 6, n, 7, 32)
+	b := scattered(t, 7, n, 2, 4)
+	out := scattered(t, 8, n, 0, 1)
 	copy(a, edges)
 
 	s.add(&out[0], &a[0], &b[0], n)

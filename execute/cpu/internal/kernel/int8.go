@@ -49,14 +49,16 @@ func quantizeBlock(dst *rowBlock, src []float32) {
 }
 
 func quantizeRowGo(dst, src *float32, blocks int) {
-	to, from := unsafe.Slice((*rowBlock)(unsafe.Pointer(dst)), blocks), unsafe.Slice(src, blocks*blockValues)
+	to := unsafe.Slice((*rowBlock)(unsafe.Pointer(dst)), blocks)
+	from := unsafe.Slice(src, blocks*blockValues)
 	for b := range to {
 		quantizeBlock(&to[b], from[b*blockValues:][:blockValues])
 	}
 }
 
 func quantizePanelGo(dst, src *float32, blocks int) {
-	to, from := unsafe.Slice((*panelBlock)(unsafe.Pointer(dst)), blocks), unsafe.Slice(src, blocks*blockValues*Panel)
+	to := unsafe.Slice((*panelBlock)(unsafe.Pointer(dst)), blocks)
+	from := unsafe.Slice(src, blocks*blockValues*Panel)
 	for b := range to {
 		for j := range Panel {
 			column := from[b*blockValues*Panel:][j : blockValues*Panel]
@@ -66,7 +68,8 @@ func quantizePanelGo(dst, src *float32, blocks int) {
 }
 
 func tileInt8Go(a *float32, _ int, b *float32, _, panelStride int, c *float32, _, blocks, panels int, add bool, _ uintptr, _ int) {
-	row, out := unsafe.Slice((*rowBlock)(unsafe.Pointer(a)), blocks), unsafe.Slice(c, panels*Panel)
+	row := unsafe.Slice((*rowBlock)(unsafe.Pointer(a)), blocks)
+	out := unsafe.Slice(c, panels*Panel)
 	if !add {
 		clear(out)
 	}

@@ -81,7 +81,8 @@ func TestElementwise(t *testing.T) {
 
 			var wantSum, wantSquares float64
 			for i := range a {
-				wantSum, wantSquares = wantSum+float64(got[i]), wantSquares+float64(a[i])*float64(a[i])
+				wantSum += float64(got[i])
+				wantSquares += float64(a[i]) * float64(a[i])
 			}
 			if squares := s.SumSquares(
 				a,
@@ -96,7 +97,10 @@ func TestElementwise(t *testing.T) {
 				t.Fatalf("max of %d: %g, want %g", n, m, slices.Max(a))
 			}
 
-			lo, hi, cos, sin := slices.Clone(a), slices.Clone(b), normal(t, r, n, 1), normal(t, r, n, 1)
+			lo := slices.Clone(a)
+			hi := slices.Clone(b)
+			cos := normal(t, r, n, 1)
+			sin := normal(t, r, n, 1)
 			s.Rotate(lo, hi, cos, sin)
 			for i := range lo {
 				want := complex(float64(a[i]), float64(b[i])) * complex(float64(cos[i]), float64(sin[i]))
@@ -162,7 +166,9 @@ func TestExpAtTheEdges(t *testing.T) {
 func TestHalfPrecision(t *testing.T) {
 	eachSet(t, func(t *testing.T, s *Set, r *rand.Rand) {
 		for n := 1; n < 70; n++ {
-			a, back, stored := normal(t, r, n, math.Pow(10, float64(n%13-7))), normal(t, r, n, 1), guarded(t, 2*n)
+			a := normal(t, r, n, math.Pow(10, float64(n%13-7)))
+			back := normal(t, r, n, 1)
+			stored := guarded(t, 2*n)
 			s.Narrow(stored, a, F16)
 			s.Widen(back, stored, F16, nil)
 			for i := range a {

@@ -41,7 +41,8 @@ type Weights struct {
 // Slice returns the rows from lo up to hi. Packed weights divide only between panels.
 func (w Weights) Slice(lo, hi int) Weights {
 	row := cmp.Or(w.packed, w.Type.Bytes(w.K))
-	w.Data, w.N = w.Data[lo*row:hi*row], hi-lo
+	w.Data = w.Data[lo*row : hi*row]
+	w.N = hi - lo
 	return w
 }
 

@@ -76,7 +76,10 @@ func dot(a, b []float64) (sum, size float64) {
 func TestLinear(t *testing.T) {
 	eachOperand(t, func(t *testing.T, s *Set, o device.Operand, r *rand.Rand) {
 		for trial := range 60 {
-			rows, n, k, stored := 1+trial%30, 1+r.IntN(120), 1+r.IntN(300), Type(trial/2%3)
+			rows := 1 + trial%30
+			n := 1 + r.IntN(120)
+			k := 1 + r.IntN(300)
+			stored := Type(trial / 2 % 3)
 			if trial%5 == 0 {
 				k = packColumns * (1 + k/packColumns) // so that a row alone takes the direct kernels
 			}
@@ -122,7 +125,10 @@ func TestPackingInPlaceMovesNoBit(t *testing.T) {
 	eachOperand(t, func(t *testing.T, s *Set, o device.Operand, r *rand.Rand) {
 		changed := 0
 		for trial := range 60 {
-			rows, n, k, stored := 1+trial%30, 8*(1+r.IntN(12)), 1+r.IntN(300), Type(trial/2%3)
+			rows := 1 + trial%30
+			n := 8 * (1 + r.IntN(12))
+			k := 1 + r.IntN(300)
+			stored := Type(trial / 2 % 3)
 			if trial%2 == 0 {
 				k = device.Pad(k)
 			}
@@ -130,7 +136,8 @@ func TestPackingInPlaceMovesNoBit(t *testing.T) {
 				stored = BF16
 			}
 			w, _ := randomWeights(t, r, stored, n, k)
-			a, before := Rows{normal(t, r, rows*k, 1), k}, slices.Clone(w.Data)
+			a := Rows{normal(t, r, rows*k, 1), k}
+			before := slices.Clone(w.Data)
 			want := linear(t, s, o, a, rows, w, BlockFor(o, rows, k))
 			s.Pack(w, o)
 			if !slices.Equal(w.Data, before) {
@@ -166,8 +173,12 @@ func TestLinearAtTheEdges(t *testing.T) {
 		w, _ := randomWeights(t, r, BF16, n, k)
 		a := Rows{normal(t, r, 5*k, 1), k}
 		clear(a.Row(0, k))
-		nan, infinity := math.Float32frombits(0x7f800001), float32(math.Inf(1))
-		a.Row(1, k)[3], a.Row(2, k)[k-1], a.Row(3, k)[3], a.Row(4, k)[k-1] = nan, nan, infinity, infinity
+		nan := math.Float32frombits(0x7f800001)
+		infinity := float32(math.Inf(1))
+		a.Row(1, k)[3] = nan
+		a.Row(2, k)[k-1] = nan
+		a.Row(3, k)[3] = infinity
+		a.Row(4, k)[k-1] = infinity
 		c := linear(t, s, o, a, 5, w, BlockFor(o, 5, k))
 		for i := range 5 {
 			for _, x := range c.Row(i, n) {
@@ -199,7 +210,8 @@ func benchmarkLinear(b *testing.B, typ Type) {
 			}
 			for _, rows := range []int{1, 8, 64, 256, 576, 2048} {
 				b.Run(fmt.Sprintf("%s/%s/rows=%d", s.Name, o, rows), func(b *testing.B) {
-					stride, block := device.Pad(o.Words(k))|Panel, BlockFor(o, rows, k)
+					stride := device.Pad(o.Words(k)) | Panel
+					block := BlockFor(o, rows, k)
 					a := Rows{huge(b, normal(b, r, rows*stride, 1)), stride}
 					for i := 0; i < rows && o != device.Float32; i++ {
 						s.Round(a.From(i, 0).Data, normal(b, r, k, 1), o)

@@ -14,7 +14,8 @@ func panelRows(o device.Operand, depth int) int {
 // whole panels that fit where its rows were.
 func (w Weights) Packed(o device.Operand) Weights {
 	if row := 4 * panelRows(o, w.K); w.N%Panel == 0 && row <= w.Type.Bytes(w.K) {
-		w.Data, w.packed = w.Data[:w.N*row], row
+		w.Data = w.Data[:w.N*row]
+		w.packed = row
 	}
 	return w
 }
@@ -42,7 +43,8 @@ func (s *Set) packBlock(scratch []float32, o device.Operand, w Weights, k, depth
 	}
 	size := panelRows(o, depth) * Panel
 	for row := 0; row < w.N; row += Panel {
-		to, from := scratch[wideFloats+row/Panel*size:][:size], w.Slice(row, min(row+Panel, w.N))
+		to := scratch[wideFloats+row/Panel*size:][:size]
+		from := w.Slice(row, min(row+Panel, w.N))
 		if o != device.Int8 || w.Type.quantised() {
 			s.packPanel(to, o, from, k, depth, fetch)
 			continue
@@ -63,7 +65,8 @@ func (s *Set) packBlock(scratch []float32, o device.Operand, w Weights, k, depth
 // Only quantised weights go straight to int8.
 func (s *Set) packPanel(dst []float32, o device.Operand, w Weights, k, depth int, fetch *stream) {
 	t, done := w.Type, 0
-	stride, from := t.Bytes(w.K), w.Data[t.Bytes(k):]
+	stride := t.Bytes(w.K)
+	from := w.Data[t.Bytes(k):]
 	if whole := s.packFor(o, t); whole != nil && w.N == Panel && depth >= t.span() {
 		done = depth &^ (t.span() - 1)
 		ahead, step := fetch.take(Panel * t.Bytes(done) / 64)

@@ -14,8 +14,10 @@ func (s *Set) Peak(o device.Operand) (run func(), operations int) {
 		return func() { peak(count) }, 2 * count * Panel * o.PerWord()
 	}
 	const depth, panels, calls = 128, 2, 256
-	rows, size := s.Height(o), panelRows(o, depth)*Panel
-	a, c := Rows{make([]float32, rows*depth), depth}, Rows{make([]float32, rows*panels*Panel), panels * Panel}
+	rows := s.Height(o)
+	size := panelRows(o, depth) * Panel
+	a := Rows{make([]float32, rows*depth), depth}
+	c := Rows{make([]float32, rows*panels*Panel), panels * Panel}
 	b := Panels{make([]float32, panels*size), depth, panels, Panel, size}
 	return func() {
 		for range calls {

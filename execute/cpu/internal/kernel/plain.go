@@ -46,7 +46,14 @@ func tileGo(a *float32, _ int, b *float32, ldb, panelStride int, c *float32, _, 
 		if !add {
 			clear(out[:])
 		}
-		c0, c1, c2, c3, c4, c5, c6, c7 := out[0], out[1], out[2], out[3], out[4], out[5], out[6], out[7]
+		c0 := out[0]
+		c1 := out[1]
+		c2 := out[2]
+		c3 := out[3]
+		c4 := out[4]
+		c5 := out[5]
+		c6 := out[6]
+		c7 := out[7]
 		first := unsafe.Add(unsafe.Pointer(b), h/2*panelStride+h%2*half*4)
 		for i, x := range unsafe.Slice(a, k) {
 			w := (*[half]float32)(unsafe.Add(first, i*ldb))

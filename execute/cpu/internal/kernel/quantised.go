@@ -64,12 +64,16 @@ func decodeShort(block []group, src []byte, t Type) {
 // run of 32 values, a six-bit multiple of either; for Q5_K, 32 bytes with a bit for
 // each run; and 32 bytes of nibbles for each two runs.
 func decodeWithMinima(block []group, src []byte, fifthBit bool) {
-	scale, minimum, multiples, nibbles := half(src), half(src[2:]), src[4:16], src[len(src)-128:]
+	scale := half(src)
+	minimum := half(src[2:])
+	multiples := src[4:16]
+	nibbles := src[len(src)-128:]
 	for g := range block {
 		run, at := g/2, g%2*groupValues
 		a, b := multiples[run]&0x3f, multiples[run+4]&0x3f
 		if run >= 4 {
-			a, b = multiples[run+4]&0xf|multiples[run-4]>>6<<4, multiples[run+4]>>4|multiples[run]>>6<<4
+			a = multiples[run+4]&0xf | multiples[run-4]>>6<<4
+			b = multiples[run+4]>>4 | multiples[run]>>6<<4
 		}
 		block[g].scale, block[g].base = scale*float32(a), -minimum*float32(b)
 		var high codes
@@ -122,7 +126,8 @@ func (t Type) widenBlocks(dst []float32, gap int, src []byte, n int) {
 		groups := buffer[:min(longestBlock, n-done)/groupValues]
 		t.decode(groups, src[t.Bytes(done):])
 		for g := range groups {
-			from, to := &groups[g], dst[(done+g*groupValues)*gap:]
+			from := &groups[g]
+			to := dst[(done+g*groupValues)*gap:]
 			for i, code := range &from.codes {
 				to[i*gap] = from.scale*float32(code) + from.base
 			}

@@ -24,7 +24,9 @@ func recordedWeights(t testing.TB, r *rand.Rand, typ Type, n, k int) (Weights, [
 		t.Fatalf("the %s fixture has %d bytes, want %d", typeNames[typ], len(file), want)
 	}
 	unpacked := device.View[float32](slices.Clone(file[typ.Bytes(recorded):]))
-	data, values, block := guarded(t, typ.Bytes(n*k)), make([]float32, n*k), formats[typ].values
+	data := guarded(t, typ.Bytes(n*k))
+	values := make([]float32, n*k)
+	block := formats[typ].values
 	for i := 0; i < n*k; i += block {
 		from := r.IntN(recorded/block) * block
 		copy(data[typ.Bytes(i):], file[typ.Bytes(from):typ.Bytes(from+block)])
@@ -46,7 +48,9 @@ func multiplied(t testing.TB, s *Set, o device.Operand, w Weights) []float64 {
 	b := s.packBlock(spoilt(t, Block{device.Pad(w.N), w.K}.Scratch(o)), o, w, 0, w.K, &stream{})
 	values := make([]float64, w.N*w.K)
 	for i := range values {
-		panel, lane, k := b.Data[i/w.K/Panel*b.PanelStride:], i/w.K%Panel, i%w.K
+		panel := b.Data[i/w.K/Panel*b.PanelStride:]
+		lane := i / w.K % Panel
+		k := i % w.K
 		switch o {
 		case device.Int8:
 			block := &device.View[panelBlock](device.Bytes(panel))[k/blockValues]
@@ -77,7 +81,8 @@ func TestPanelsHoldTheValuesOfGGUF(t *testing.T) {
 	eachQuantised(t, func(t *testing.T, s *Set, o device.Operand, typ Type, r *rand.Rand) {
 		w, values := recordedWeights(t, r, typ, 2*Panel+3, max(2*formats[typ].values, blockValues*3))
 		w.Data = append(make([]byte, 1, 1+len(w.Data)), w.Data...)[1:] // at an odd address
-		got, want := multiplied(t, s, o, w), nearest(o, values)
+		got := multiplied(t, s, o, w)
+		want := nearest(o, values)
 		if o != device.Int8 {
 			if !slices.Equal(got, want) {
 				t.Fatal("the values differ")
@@ -90,7 +95,8 @@ func TestPanelsHoldTheValuesOfGGUF(t *testing.T) {
 		// The step comes from the scales, so it can be coarser than the values need.
 		var ours, best float64
 		for i, x := range values {
-			ours, best = ours+math.Pow(got[i]-float64(x), 2), best+math.Pow(want[i]-float64(x), 2)
+			ours += math.Pow(got[i]-float64(x), 2)
+			best += math.Pow(want[i]-float64(x), 2)
 		}
 		if ratio := math.Sqrt(ours / best); !(ratio <= 1.05) {
 			t.Errorf("%.3f times the error of rounding the unpacked values", ratio)
@@ -107,7 +113,8 @@ func TestQuantisedLinear(t *testing.T) {
 			}
 			w, _ := recordedWeights(t, r, typ, n, k)
 			a := Rows{normal(t, r, rows*k, 1), k}
-			c, right := linear(t, s, o, a, rows, w, BlockFor(o, rows, k)), multiplied(t, s, o, w)
+			c := linear(t, s, o, a, rows, w, BlockFor(o, rows, k))
+			right := multiplied(t, s, o, w)
 			for i := range rows {
 				left := nearest(o, a.Row(i, k))
 				for j, got := range c.Row(i, n) {
@@ -139,7 +146,8 @@ func TestPackingQuantisedWeightsMovesNoBit(t *testing.T) {
 	eachQuantised(t, func(t *testing.T, s *Set, o device.Operand, typ Type, r *rand.Rand) {
 		const n, k = 2 * Panel, longestBlock
 		w, _ := recordedWeights(t, r, typ, n, k)
-		a, before := Rows{normal(t, r, k, 1), k}, slices.Clone(w.Data)
+		a := Rows{normal(t, r, k, 1), k}
+		before := slices.Clone(w.Data)
 		want := linear(t, s, o, a, 1, w, BlockFor(o, 1, k))
 		s.Pack(w, o)
 		if changed, fits := !slices.Equal(w.Data, before), typ == Q80 && o == device.Int8; changed != fits {

@@ -26,7 +26,9 @@ func vectorSets() []*Set {
 		return sets
 	}
 	pairs := wide
-	pairs.Name, pairs.bf16, pairs.peaks[device.BFloat16] = "avx512bf16", bf16AVX512, peakBF16AVX512
+	pairs.Name = "avx512bf16"
+	pairs.bf16 = bf16AVX512
+	pairs.peaks[device.BFloat16] = peakBF16AVX512
 	// AMD's cores issue VDPBF16PS as often as a float32 multiply-add, which doubles
 	// the speed. On Intel's it has not been measured, and might round for no gain.
 	if cpu.VendorID == cpuid.AMD {

@@ -85,9 +85,11 @@ func (c command) and(arguments ...string) command { return append(c[:len(c):len(
 func (c *checker) run(ctx context.Context, most time.Duration, line command) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, most)
 	defer cancel()
-	process, start := exec.CommandContext(ctx, line[0], line[1:]...), time.Now()
+	process := exec.CommandContext(ctx, line[0], line[1:]...)
+	start := time.Now()
 	// A benchmark that was killed could not stop its own child.
-	process.Cancel, process.WaitDelay = func() error { return process.Process.Signal(os.Interrupt) }, 8*time.Second
+	process.Cancel = func() error { return process.Process.Signal(os.Interrupt) }
+	process.WaitDelay = 8 * time.Second
 	out, err := process.CombinedOutput()
 	if err != nil && ctx.Err() != nil {
 		err = ctx.Err()

@@ -105,7 +105,8 @@ func (c *checker) sanitise(ctx context.Context, tool string) {
 		c.note(what, "not run: "+c.either("it is not installed", "it needs a real driver"), false)
 		return
 	}
-	line, tests := command{program, "--tool", tool, "--error-exitcode", "1"}, "Suite|SameBits"
+	line := command{program, "--tool", tool, "--error-exitcode", "1"}
+	tests := "Suite|SameBits"
 	if tool != "memcheck" {
 		// These two are slow, and cuBLASLt's kernels are not ours to mend.
 		tests = "Suite"

@@ -91,7 +91,9 @@ func TestProductsCoverTheirColumnsWithinTheirWorkspace(t *testing.T) {
 	const weightsAt, workspaceAt = 1 << 40, 2 << 40
 	draw := between()
 	for range 200 {
-		n, k, o := draw(1, 2000)<<draw(0, 4), draw(1, 2000)<<draw(0, 4), device.Operand(draw(0, 1))
+		n := draw(1, 2000) << draw(0, 4)
+		k := draw(1, 2000) << draw(0, 4)
+		o := device.Operand(draw(0, 1))
 		op := device.Op{
 			Kind: []device.Kind{device.Linear, device.Gated}[draw(0, 1)],
 			Rows: draw(1, 70000),
@@ -111,7 +113,8 @@ func TestProductsCoverTheirColumnsWithinTheirWorkspace(t *testing.T) {
 		if op.Kind == device.Gated {
 			op.Weights[1] = op.Weights[0]
 		}
-		end, columns := uint64(workspaceAt+Workspace(op.Key())), 0
+		end := uint64(workspaceAt + Workspace(op.Key()))
+		columns := 0
 		for _, s := range Append(nil, &op, Places{Address: func(b device.Buffer) uint64 { return weightsAt + uint64(b.Offset) }, Workspace: workspaceAt}) {
 			p, size := s.Product, 4/o.PerWord()
 			if s.Kernel != "" {

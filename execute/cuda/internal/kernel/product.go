@@ -32,7 +32,8 @@ const (
 type slicing struct{ columns, staged, half int }
 
 func slice(key device.Key) slicing {
-	weights, half := 4*device.Pad(key.Depth)/key.InType.PerWord(), 0 // bytes for each column
+	weights := 4 * device.Pad(key.Depth) / key.InType.PerWord()
+	half := 0 // bytes for each column
 	if key.Kind == device.Gated {
 		half = 4 * key.Bucket
 	}
@@ -60,15 +61,20 @@ func ready(w device.Matrix, o device.Operand) bool {
 // appendProduct adds the steps of a Linear or a Gated. whole is the launch that
 // would finish all of its columns.
 func appendProduct(steps []Step, op *device.Op, whole Step, at Places) []Step {
-	cut, gated := slice(op.Key()), op.Kind == device.Gated
+	cut := slice(op.Key())
+	gated := op.Kind == device.Gated
 	if !gated && ready(op.Weights[0], op.A.Type) {
 		cut.columns = op.Out.Width
 	}
 	for first := 0; first < op.Out.Width; first += cut.columns {
-		finish, columns := whole, min(cut.columns, op.Out.Width-first)
+		finish := whole
+		columns := min(cut.columns, op.Out.Width-first)
 		f := &finish.Args
-		f.out.address, f.out.width = f.out.address+uint64(4*first/op.Out.Type.PerWord()), int32(columns)
-		f.a, f.b, f.variant = f.out, tensor{}, kinds[op.Activation].variant
+		f.out.address += uint64(4 * first / op.Out.Type.PerWord())
+		f.out.width = int32(columns)
+		f.a = f.out
+		f.b = tensor{}
+		f.variant = kinds[op.Activation].variant
 		for i, sums := range [...]*tensor{&f.a, &f.b} {
 			if op.Weights[i].N == 0 {
 				break
@@ -103,7 +109,8 @@ func appendSlice(steps []Step, op *device.Op, w device.Matrix, first int, sums t
 		staged := tensor{address: at.Workspace, width: int32(w.K), stride: int32(p.WeightStride / o.PerWord()), rounded: flag(o == device.BFloat16)}
 		widen := Step{Kernel: "widen", Args: Args{out: staged, data: p.Weights, rows: sums.width, variant: storedTypes[w.Type]}}
 		widen.byItem(quads(w.K))
-		steps, p.Weights = append(steps, widen), at.Workspace
+		steps = append(steps, widen)
+		p.Weights = at.Workspace
 	}
 	return append(steps, Step{Product: p})
 }

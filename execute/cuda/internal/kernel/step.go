@@ -89,7 +89,8 @@ func Append(steps []Step, op *device.Op, at Places) []Step {
 	case device.Linear, device.Gated:
 		return appendProduct(steps, op, s, at)
 	case device.Embed:
-		a.data, a.variant = at.address(op.Weights[0].Buffer), storedTypes[op.Weights[0].Type]
+		a.data = at.address(op.Weights[0].Buffer)
+		a.variant = storedTypes[op.Weights[0].Type]
 	case device.Segment:
 		a.room = int32(op.Vectors[0].Size / 4 / op.Out.Width)
 	case device.Angles:
@@ -98,7 +99,9 @@ func Append(steps []Step, op *device.Op, at Places) []Step {
 		s.byItem(op.Out.Width / op.Group * (quads(op.B.Width/2) + quads(op.Group-op.B.Width)))
 	case device.Gather:
 		words := op.Out.Type.Words(op.Out.Width)
-		a.data, a.out.width, a.out.rounded = at.address(op.Routes), int32(words), 0
+		a.data = at.address(op.Routes)
+		a.out.width = int32(words)
+		a.out.rounded = 0
 		s.byItem(quads(words))
 	case device.Scatter:
 		a.data = at.address(op.Routes)
@@ -114,8 +117,12 @@ func Append(steps []Step, op *device.Op, at Places) []Step {
 		s.attend(op)
 	case device.SampleLogits:
 		p := &op.Sampler
-		a.out, a.data, a.candidates = at.tensor(p.Probed), at.address(p.Choices), at.address(p.Candidates)
-		a.first, a.vocabulary, a.room = int32(p.First), int32(p.Vocabulary), int32(p.MaxCandidates)
+		a.out = at.tensor(p.Probed)
+		a.data = at.address(p.Choices)
+		a.candidates = at.address(p.Candidates)
+		a.first = int32(p.First)
+		a.vocabulary = int32(p.Vocabulary)
+		a.room = int32(p.MaxCandidates)
 		s.launch(ceilDiv(op.Rows, teamWarps), teamWarps*warp, pickShared)
 	case device.Unpack:
 		s.launch(op.Rows, teamWarps*warp, unpackShared)
@@ -124,7 +131,9 @@ func Append(steps []Step, op *device.Op, at Places) []Step {
 }
 
 func (s *Step) launch(blocks, threads, shared int) {
-	s.Grid, s.Block, s.Shared = [2]int{blocks, 1}, threads, shared
+	s.Grid = [2]int{blocks, 1}
+	s.Block = threads
+	s.Shared = shared
 }
 
 // byItem launches the given number of threads for each row.
@@ -144,14 +153,19 @@ func (s *Step) attend(op *device.Op) {
 		size := bits.Len(uint(c.HeadDim-1) / 64)
 		dim := 64 << size
 		// 64 rows each of keys, values and queries, the last two with 16 bytes between rows.
-		s.Kernel, shared = [...]string{"attend_64", "attend_128", "attend_256"}[size], 64*(3*2*dim+2*16)
+		s.Kernel = [...]string{"attend_64", "attend_128", "attend_256"}[size]
+		shared = 64 * (3*2*dim + 2*16)
 	}
 	s.launch(min(op.Rows*c.Heads, attentionBlocks), teamWarps*warp, shared)
 }
 
 func (a *Args) setCache(c device.Cache, at Places) {
-	a.data, a.variant = at.address(c.Buffer), storedTypes[c.Type]
-	a.heads, a.dim, a.causal, a.window = int32(c.Heads), int32(c.HeadDim), flag(c.Causal), int32(c.Window)
+	a.data = at.address(c.Buffer)
+	a.variant = storedTypes[c.Type]
+	a.heads = int32(c.Heads)
+	a.dim = int32(c.HeadDim)
+	a.causal = flag(c.Causal)
+	a.window = int32(c.Window)
 }
 
 func (at Places) address(b device.Buffer) uint64 {

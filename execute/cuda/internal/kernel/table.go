@@ -92,7 +92,8 @@ func (e *encoder) spans(h *header, w *device.Wave) {
 	var pagesAt uint32
 	for _, s := range w.Spans {
 		if &s.Pages[0] != listed {
-			listed, pagesAt = &s.Pages[0], put(e, s.Pages)
+			listed = &s.Pages[0]
+			pagesAt = put(e, s.Pages)
 		}
 		for i := range s.Count {
 			position := s.Position + i
@@ -119,7 +120,8 @@ func (e *encoder) draws(h *header, from []device.Sample) {
 			adjustmentsAt: put(e, d.Adjustments), adjustments: int32(len(d.Adjustments)),
 		}
 		if d.Mask != nil {
-			draws[i].maskAt, draws[i].maskWords = put(e, d.Mask), int32(len(d.Mask))
+			draws[i].maskAt = put(e, d.Mask)
+			draws[i].maskWords = int32(len(d.Mask))
 		}
 	}
 }

@@ -199,14 +199,18 @@ func (q quantizer) rounded(m Mem, by, x reg.VecPhysical) {
 // quantizePanel writes the kernel that turns blocks of a float32 panel into int8.
 func (s isa) quantizePanel() {
 	s.text("quantizePanel", "(dst, src *float32, blocks int)")
-	dst, src, q := arg("dst"), arg("src"), s.quantizer()
+	dst := arg("dst")
+	src := arg("src")
+	q := s.quantizer()
 	low := s.v(10)
 	s.splat(0xff, low)
 	while("block", arg("blocks"), 1, func() {
 		for lane := 0; lane < panel; lane += s.lanes {
 			from := func(row int) Mem { return Mem{Base: src, Disp: row*line + 4*lane} }
 			to := func(row int) Mem { return Mem{Base: dst, Disp: row*line + 4*lane} }
-			by, word, x := q.largest(blockValues, from), s.v(1), s.v(2)
+			by := q.largest(blockValues, from)
+			word := s.v(1)
+			x := s.v(2)
 			VMULPS(q.step, by, x)
 			VMOVUPS(x, to(blockWords))
 			VDIVPS(by, q.most, by)
@@ -231,9 +235,12 @@ func (s isa) quantizePanel() {
 // AVX2, and serves AVX-512 too: most of its time goes into folding lanes.
 func (s isa) quantizeRow() {
 	s.text("quantizeRow", "(dst, src *float32, blocks int)")
-	dst, src, q := arg("dst"), arg("src"), s.quantizer()
+	dst := arg("dst")
+	src := arg("src")
+	q := s.quantizer()
 	// Packing works within each half of a register, and this order undoes that.
-	order, indices := s.v(10), GLOBL("packedOrder", RODATA|NOPTR)
+	order := s.v(10)
+	indices := GLOBL("packedOrder", RODATA|NOPTR)
 	for i, from := range []U32{0, 4, 1, 5, 2, 6, 3, 7} {
 		DATA(4*i, from)
 	}
@@ -250,7 +257,8 @@ func (s isa) quantizeRow() {
 	}
 	from := func(i int) Mem { return Mem{Base: src, Disp: 32 * i} }
 	while("block", arg("blocks"), 1, func() {
-		by, sum := q.largest(blockValues/8, from), s.v(1)
+		by := q.largest(blockValues/8, from)
+		sum := s.v(1)
 		spread(VPMAXUD, by)
 		VMULPS(q.step, by, sum)
 		VMOVSS(s.part(1, 16), Mem{Base: dst, Disp: blockValues})

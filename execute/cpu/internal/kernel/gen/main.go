@@ -142,7 +142,8 @@ func newRows(first, stride reg.Register, n int) rows {
 func (r rows) at(row, offset int) Mem {
 	m := Mem{Base: r.bases[row/3], Disp: offset}
 	if row%3 > 0 {
-		m.Index, m.Scale = r.stride, uint8(row%3)
+		m.Index = r.stride
+		m.Scale = uint8(row % 3)
 	}
 	return m
 }

@@ -42,9 +42,13 @@ const (
 // evex encodes an AVX512-BF16 instruction on registers, which Go's assembler does
 // not know: EVEX.512.pp.0F38.W0, with the operands in Go's order. v may be nil.
 func evex(name string, pp, opcode byte, rm, v, dst reg.VecPhysical) {
-	m, r, second, text := byte(rm.PhysicalIndex()), byte(dst.PhysicalIndex()), byte(0), rm.Asm()
+	m := byte(rm.PhysicalIndex())
+	r := byte(dst.PhysicalIndex())
+	second := byte(0)
+	text := rm.Asm()
 	if v != nil {
-		second, text = byte(v.PhysicalIndex()), text+", "+v.Asm()
+		second = byte(v.PhysicalIndex())
+		text = text + ", " + v.Asm()
 	}
 	// The prefix holds the high bits of the registers' numbers, inverted.
 	prefix := []byte{0x62, ^(r&8<<4|m&16<<2|m&8<<2|r&16)&0xf0 | 0x02, ^second&15<<3 | 0x04 | pp, ^second&16>>1 | 0x40}

@@ -55,7 +55,9 @@ func (s isa) pack(stored string) {
 // a tile does, but a weight that is used once is not worth storing in a panel.
 func (s isa) direct(stored string) {
 	s.text("direct"+stored, "(c, a *float32, src *byte, stride, k int, ahead uintptr, step int)")
-	t, a, o := s.transposer(stored), arg("a"), f32
+	t := s.transposer(stored)
+	a := arg("a")
+	o := f32
 	if stored == "Pairs" {
 		o = bf16
 	}
@@ -109,7 +111,8 @@ func (t transposer) squares(inOrder bool, use func(first, word int, column reg.V
 // s.lanes, and gives use each column. Loads, shuffles and uses are mingled,
 // because a core overlaps only what lies close together.
 func (t transposer) square(first, offset int, inOrder bool, use func(word int, column reg.VecPhysical)) {
-	r, spare := make([]reg.VecPhysical, t.lanes), t.v(t.lanes)
+	r := make([]reg.VecPhysical, t.lanes)
+	spare := t.v(t.lanes)
 	// mix replaces two registers by their low and high mixes.
 	mix := func(i, j int, low, high func(...Op)) {
 		low(r[j], r[i], spare)

@@ -20,7 +20,8 @@ func (s isa) tile(o operand, height int) {
 	sweep, vectors := t.sweep, 2*panel/s.lanes
 	wide := height*vectors+min(height, vectors)+1 <= s.regs
 	if o == int8s {
-		sweep, wide = t.sweepBlocks, s.lanes == panel
+		sweep = t.sweepBlocks
+		wide = s.lanes == panel
 	}
 	if wide {
 		sweep("wide", 2)
@@ -49,7 +50,9 @@ func (t tiler) sweep(label string, panels int) {
 		b := copyOf(t.done)
 		IMULQ(stride, b)
 		ADDQ(arg("b"), b)
-		a, ldb, k := newRows(arg("a"), arg("lda"), t.height), arg("ldb"), arg("k")
+		a := newRows(arg("a"), arg("lda"), t.height)
+		ldb := arg("ldb")
+		k := arg("k")
 		steps := func(count int) {
 			for i := range count {
 				if i%2 == 1 || t.operand == halves && n*t.lanes > panel {
@@ -118,10 +121,16 @@ func (t tiler) multiply(vectors int, a rows, offset int, b, panelStride reg.Regi
 			PREFETCHT0(m)
 		}
 	}
-	held, hold, passed, pass := vectors, loadB, t.height, loadA
+	held := vectors
+	hold := loadB
+	passed := t.height
+	pass := loadA
 	acc := func(h, p int) int { return p*vectors + h }
 	if t.height < vectors {
-		held, hold, passed, pass = t.height, loadA, vectors, loadB
+		held = t.height
+		hold = loadA
+		passed = vectors
+		pass = loadB
 		acc = func(h, p int) int { return h*vectors + p }
 	}
 	first := t.height * vectors

@@ -36,7 +36,10 @@ func (s isa) unpack(f unpack.Format, o operand) {
 		MOVQ(U64(0x5555555555555555), evenBytes)
 		KMOVQ(evenBytes, reg.K1)
 	}
-	src, stride, first, left := arg("src"), arg("stride"), GP64(), GP64()
+	src := arg("src")
+	stride := arg("stride")
+	first := GP64()
+	left := GP64()
 	while("span", arg("k"), f.Values, func() {
 		MOVQ(src, first)
 		MOVQ(U32(panel), left)
@@ -62,7 +65,10 @@ var oneInstruction = map[unpack.Op]func(...Op){
 }
 
 func (t *translator) translate(s unpack.Step) {
-	to, a, b, spare := t.v(int(s.To)), t.v(int(s.A)), t.value(s.B), t.v(unpack.Registers)
+	to := t.v(int(s.To))
+	a := t.v(int(s.A))
+	b := t.value(s.B)
+	spare := t.v(unpack.Registers)
 	switch s.Op {
 	case unpack.Transpose:
 		t.transpose(s.Quad, s.N)

@@ -120,7 +120,11 @@ func (s isa) arithmetic() {
 func (s isa) gelu() {
 	const terms = 7
 	s.text("gelu", "(dst, a, series *float32, n int)")
-	x, t, root, zero, magnitude := s.v(terms), s.v(terms+1), s.v(terms+2), s.v(terms+3), s.v(terms+4)
+	x := s.v(terms)
+	t := s.v(terms + 1)
+	root := s.v(terms + 2)
+	zero := s.v(terms + 3)
+	magnitude := s.v(terms + 4)
 	series := arg("series")
 	for i := range terms {
 		VBROADCASTSS(Mem{Base: series, Disp: 4 * i}, s.v(i))

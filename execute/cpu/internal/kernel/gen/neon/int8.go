@@ -18,7 +18,9 @@ func tileInt8(height int) {
 	t := tiler{height: height, frame: text(fmt.Sprint("tile", height, "Int8"), tileParams, "")}
 	const width = panel / lanes
 	sums := span(0, height*width)
-	a, b, topBits := span(len(sums), height), span(len(sums)+height, width), v(regs-1)
+	a := span(len(sums), height)
+	b := span(len(sums)+height, width)
+	topBits := v(regs - 1)
 	emit("VMOVI $128, V%d.B16", topBits[0])
 	while("panel", t.arg["panels"], 1, func() {
 		emit("CBNZ %v, start", t.arg["add"])
@@ -92,7 +94,10 @@ func (q quantizer) rounded(to, from, by vectors) {
 func quantizePanel() {
 	q := quantize("quantizePanel", 128)
 	const row, left gp = 3, 4
-	dst, src, by, word := q.arg["dst"], q.arg["src"], span(12, 4), span(16, 4)
+	dst := q.arg["dst"]
+	src := q.arg["src"]
+	by := span(12, 4)
+	word := span(16, 4)
 	while("block", q.arg["blocks"], 1, func() {
 		move(z, q.least)
 		emit("MOVD %v, %v", src, row)

@@ -94,7 +94,8 @@ func framed(name, params, result string, locals int) frame {
 			load, width = "MOVBU", 1
 		}
 		offset := roundUp(size, width)
-		f.arg[name], size = gp(i), offset+width
+		f.arg[name] = gp(i)
+		size = offset + width
 		loads = append(loads, fmt.Sprintf("%s %s+%d(FP), %v", load, name, offset, gp(i)))
 	}
 	f.result = roundUp(size, 8)

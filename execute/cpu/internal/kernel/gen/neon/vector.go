@@ -24,7 +24,9 @@ func splatBits(bits uint32, to vectors) {
 }
 
 func conversions() {
-	even, odd, halves := vectors{x[0], x[2]}, vectors{x[1], x[3]}, y[:2]
+	even := vectors{x[0], x[2]}
+	odd := vectors{x[1], x[3]}
+	halves := y[:2]
 	f := text("widenF16", "dst *float32, src *byte, n int, ahead uintptr", "")
 	f.each(func() {
 		emit("PRFM (%v), PLDL1KEEP", f.arg["ahead"])
@@ -75,7 +77,10 @@ func arithmetic() {
 
 	f := text("rotate", "lo *float32, hi *float32, cos *float32, sin *float32, n int", "")
 	f.each(func() {
-		lo, hi, cos, sin := z, span(12, 4), span(16, 4), span(20, 4)
+		lo := z
+		hi := span(12, 4)
+		cos := span(16, 4)
+		sin := span(20, 4)
 		emit("VLD1 (%v), %v", f.arg["lo"], lo)
 		emit("VLD1 (%v), %v", f.arg["hi"], hi)
 		load(f.arg["cos"], cos)
@@ -105,7 +110,9 @@ func arithmetic() {
 // gelu is explained in package kernel's gelu.go.
 func gelu() {
 	f := text("gelu", "dst *float32, a *float32, series *float32, n int", "")
-	series, zeros, temporary := span(16, 7), v(23), []vectors{z, span(12, 4)}
+	series := span(16, 7)
+	zeros := v(23)
+	temporary := []vectors{z, span(12, 4)}
 	for _, r := range series {
 		emit("VLD1R.P 4(%v), %v", f.arg["series"], v(r))
 	}
@@ -212,7 +219,8 @@ func exponential() (exp func(), one vectors) {
 	return func() {
 		// The registers hold the temporaries of half a panel.
 		for _, x := range []vectors{x[:2], x[2:]} {
-			n, temporary := span(8, 2), []vectors{span(10, 2), span(12, 2)}
+			n := span(8, 2)
+			temporary := []vectors{span(10, 2), span(12, 2)}
 			fmax.on(x, x, low)
 			fmin.on(x, x, high)
 			move(n, round)

@@ -52,7 +52,8 @@ func (u *unpacker) prepare() {
 	}
 	runs := blockValues / u.run
 	for block := range u.Values / blockValues {
-		step, by := u.chooseStep(block), u.load(float(256))
+		step := u.chooseStep(block)
+		by := u.load(float(256))
 		u.do(Div, by, by, step)
 		fix := func(slot Slot, plus float32) {
 			x := u.load(float(3<<22 + plus)) // adding this leaves an integer in the low bits
@@ -115,7 +116,8 @@ func (u *unpacker) chooseStep(block int) Reg {
 // put stores a group in the panel. get must set a register to one word of its codes.
 func (u *unpacker) put(group int, get func(word int, to Reg)) {
 	run := group * groupValues / u.run
-	scale, base := u.load(u.scale(run)), u.take()
+	scale := u.load(u.scale(run))
+	base := u.take()
 	switch {
 	case u.zero == 0:
 		u.do(Load, base, base, u.base(run))
@@ -126,7 +128,8 @@ func (u *unpacker) put(group int, get func(word int, to Reg)) {
 		u.do(Mul, base, scale, float(float32(-u.zero)))
 	}
 	for i := range groupValues / 4 {
-		codes, word := u.take(), group*groupValues/4+i
+		codes := u.take()
+		word := group*groupValues/4 + i
 		get(i, codes)
 		if u.operand == Int8 {
 			u.putBytes(Line(word+word/blockWords), codes, scale, base)
