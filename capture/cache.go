@@ -12,30 +12,30 @@ import (
 const (
 	// OpHeap bounds the heap that a recorded operation takes, in the cache and in the device's recording.
 	OpHeap = 2560
-	// stale is the passes for which a stretch must go unused before it makes room.
+	// stale is the passes for which a group must go unused before it makes room.
 	// Passes are a cycle, so evicting one that is in use would only record it again.
 	stale = 16
 )
 
-// A Key names a stretch of a pass, in one of its bindings. Slots have fixed
-// addresses, so a unit finds its recording whenever it comes through the same one.
+// A Key names a group of operations that a runner queues at one go, in one of its bindings.
+// Slots have fixed addresses, so a unit finds its recording whenever it comes through the same one.
 type Key struct {
 	Stretch         int
-	Slot, Layer     device.Buffer // that hold its weights, and its part of a spilled KV cache
-	Tokens, Samples int           // the wave's buckets
+	Slot, Layer     device.Buffer // These hold the group's weights, and its part of a spilled KV cache.
+	Tokens, Samples int           // These are the wave's counts, rounded up to buckets.
 }
 
 // A Cache holds the recordings of one runner, and counts their replays and its seams.
 type Cache struct {
 	dispatch *device.Context
 	library  device.Library
-	capacity int // in operations
+	capacity int // The capacity, and what is held of it, count operations.
 	held     int
 
 	pass        int64
 	entries     map[Key]*list.Element
-	recent      list.List       // of *entry, last used first
-	warmed      map[shape]int64 // the pass in which each first ran
+	recent      list.List       // The elements are *entry values, with the last used first.
+	warmed      map[shape]int64 // Each shape has the pass in which it first ran.
 	quarantined map[device.Key]bool
 	counts      Counts
 }
@@ -49,7 +49,7 @@ type shape struct {
 
 type entry struct {
 	key   Key
-	ops   []device.Op // as they were recorded
+	ops   []device.Op // The operations are copies, as they were recorded.
 	steps []step
 	used  int64
 }
@@ -90,7 +90,8 @@ func (c *Cache) Attach(dispatch *device.Context, library device.Library) error {
 // A pass runs a key at most once.
 func (c *Cache) BeginPass() { c.pass++ }
 
-// Run queues ops, but for those with no rows. They must stay unchanged until the pass is done.
+// Run queues ops, by replay where it can, and leaves out those with no rows.
+// They must stay unchanged until the pass is done.
 func (c *Cache) Run(key Key, ops []device.Op) error {
 	e, err := c.find(key, ops)
 	if e == nil && err == nil && c.capacity > 0 && c.warm(ops) {
@@ -121,14 +122,18 @@ func (c *Cache) Run(key Key, ops []device.Op) error {
 
 // Seam counts a seam and, unless op is nil because it is the host's, queues it.
 func (c *Cache) Seam(op *device.Op, why Reason) error {
-	if c.capacity > 0 {
-		c.counts.Seams++
-		c.counts.ByReason[why]++
-	}
+	c.countSeam(why)
 	if op == nil {
 		return nil
 	}
 	return c.dispatch.Dispatch(op)
+}
+
+func (c *Cache) countSeam(why Reason) {
+	if c.capacity > 0 {
+		c.counts.Seams++
+		c.counts.ByReason[why]++
+	}
 }
 
 // find returns the key's entry, unless a binding, type or shape has changed since it was recorded.
@@ -157,7 +162,8 @@ func (c *Cache) warm(ops []device.Op) bool {
 			c.warmed[s] = c.pass
 		}
 		if c.warmed[s] == c.pass {
-			all, _ = false, c.Seam(nil, KernelNotWarmed)
+			all = false
+			c.countSeam(KernelNotWarmed)
 		}
 	}
 	return all
@@ -177,7 +183,8 @@ func (c *Cache) admit(key Key, ops []device.Op) (*entry, error) {
 		}
 	}
 	e := &entry{key: key, ops: slices.Clone(ops)}
-	c.entries[key], c.held = c.recent.PushFront(e), c.held+len(ops)
+	c.entries[key] = c.recent.PushFront(e)
+	c.held += len(ops)
 	return e, c.record(e)
 }
 

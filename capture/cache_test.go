@@ -27,7 +27,10 @@ type tape struct {
 	kinds string
 }
 
-func (t *tape) Free() error { t.by.live--; return nil }
+func (t *tape) Free() error {
+	t.by.live--
+	return nil
+}
 
 func (s *scribe) Traits() device.Traits                          { return device.Traits{} }
 func (s *scribe) NewStream(device.Bounds) (device.Stream, error) { return s, nil }
@@ -89,7 +92,7 @@ func opsOf(kinds string, rows int) (ops []device.Op) {
 	return ops
 }
 
-// wantPass runs one stretch as a whole pass.
+// wantPass runs one group as a whole pass.
 func (r rig) wantPass(key Key, ops []device.Op, want string) {
 	r.t.Helper()
 	r.ran = ""

@@ -6,7 +6,7 @@ import (
 	"github.com/sluice/sluice/internal/device"
 )
 
-// retries is how often a stretch is recorded again after a failure, before the rest of it stays eager.
+// retries is how often a group is recorded again after a failure, before the rest of it stays eager.
 const retries = 3
 
 // Reason says why a warm operation of a fixed shape is a seam, if it is one.

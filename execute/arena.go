@@ -9,14 +9,14 @@ import (
 
 // Needs is the memory that a pass takes besides its matrices, in bytes.
 type Needs struct {
-	Arena     int // the temporaries, and the input and output of a wave
-	Host      int // the host's side of that input and output
-	Workspace int // the kernels' scratch
-	Unpack    int // the scratch with which a discrete device unpacks weights
-	Vectors   int // norm weights and biases, which always stay on the device
-	Page      int // one page of the KV cache, over all layers
-	LayerPage int // the most of that page that is in one layer
-	Heap      int // the pass's own description, and its recordings
+	Arena     int // The device holds the temporaries, and the input and output of a wave.
+	Host      int // The host holds its side of that input and output.
+	Workspace int // The kernels share this scratch.
+	Unpack    int // A discrete device unpacks weights with this scratch.
+	Vectors   int // Norm weights and biases always stay on the device.
+	Page      int // One page of the KV cache takes this, over all layers.
+	LayerPage int // No one layer has more of a page than this.
+	Heap      int // The Go heap holds the description of the pass, and its recordings.
 }
 
 // pieceHeap bounds the heap that a launch takes, with its node and its parts.
@@ -53,7 +53,8 @@ func (p *Pass) Needs(s Shape) Needs {
 	}
 	longest := 0
 	for _, node := range p.nodes {
-		n.Page, n.LayerPage = n.Page+node.pageBytes(), max(n.LayerPage, node.pageBytes())
+		n.Page += node.pageBytes()
+		n.LayerPage = max(n.LayerPage, node.pageBytes())
 		for _, v := range node.vectors {
 			n.Vectors += v.vectorBytes()
 			longest = max(longest, v.vectorBytes())
@@ -62,10 +63,11 @@ func (p *Pass) Needs(s Shape) Needs {
 	if p.traits.Discrete {
 		// A vector is on the device twice while it is widened. On the CPU the arena is not yet resident then.
 		streams := sideStreams * p.library.WaveBytes(device.Bounds{})
-		n.Arena, n.Host = n.Arena+longest+streams, n.Host+streams
+		n.Arena += longest + streams
+		n.Host += streams
 	}
 	if p.whole {
-		n.Page = n.LayerPage // each layer is done with its keys and values before the next
+		n.Page = n.LayerPage // Each layer is done with its keys and values before the next.
 	}
 	return n
 }
@@ -77,7 +79,7 @@ func (l *Lane) bounds(s Shape) device.Bounds {
 	}
 }
 
-// valueStride is the floats in which each draw's values come back.
+// valueStride is the floats in which each sample's values come back.
 func (p *Pass) valueStride(s Shape) int {
 	if p.logits != nil {
 		return s.Probes
@@ -133,7 +135,7 @@ type block struct{ offset, size int }
 func (p *Pass) layOut(s Shape) (map[*node]block, int) {
 	blocks := map[*node]block{}
 	left := map[*node]int{}
-	var live []block // by offset
+	var live []block // These are in order of offset.
 	total := 0
 	for _, n := range p.nodes {
 		var dead []block

@@ -57,11 +57,14 @@ func (r *recorder) attention(unpack unpacker) (starlark.Value, error) {
 	var dim, window int
 	var scale number
 	causal := true
-	if err := unpack("q", &q, "k", &k, "v", &v, "head_dim", &dim, "scale??", &scale, "causal?", &causal, "window??", &window); err != nil {
+	err := unpack("q", &q, "k", &k, "v", &v, "head_dim", &dim,
+		"scale??", &scale, "causal?", &causal, "window??", &window)
+	if err != nil {
 		return nil, err
 	}
 	if dim < 1 || k.width != v.width || k.width%dim != 0 || q.width%k.width != 0 || scale < 0 {
-		return nil, fmt.Errorf("attention: q, k and v of widths %d, %d and %d are not whole groups of heads of %d, or the scale is negative",
+		return nil, fmt.Errorf("attention: q, k and v of widths %d, %d and %d are not whole groups of heads of %d, "+
+			"or the scale is negative",
 			q.width, k.width, v.width, dim)
 	}
 	if window < 0 {
@@ -69,16 +72,25 @@ func (r *recorder) attention(unpack unpacker) (starlark.Value, error) {
 	}
 	if !causal && window > 0 {
 		if window < r.context {
-			return nil, unsupported("a sliding window in attention that is not causal (is_causal): pass --max-context %d", window)
+			return nil, unsupported("a sliding window in attention that is not causal (is_causal): "+
+				"pass --max-context %d", window)
 		}
 		window = 0
 	}
 	if scale == 0 {
 		scale = number(1 / math.Sqrt(float64(dim)))
 	}
-	store := &node{kind: device.Store, in: [2]*node{k.node, v.node}, cache: device.Cache{Heads: k.width / dim, HeadDim: dim, Causal: causal, Window: window}}
+	cache := device.Cache{Heads: k.width / dim, HeadDim: dim, Causal: causal, Window: window}
+	store := &node{kind: device.Store, in: [2]*node{k.node, v.node}, cache: cache}
 	if _, err := r.add(store); err != nil {
 		return nil, err
 	}
-	return r.add(&node{kind: device.Attend, in: [2]*node{q.node}, width: q.width, scalar: float32(scale), cache: store.cache, store: store})
+	return r.add(&node{
+		kind:   device.Attend,
+		in:     [2]*node{q.node},
+		width:  q.width,
+		scalar: float32(scale),
+		cache:  store.cache,
+		store:  store,
+	})
 }

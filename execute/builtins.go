@@ -22,22 +22,37 @@ type recorder struct {
 	graph       *graph
 	thread      *starlark.Thread
 	predeclared starlark.StringDict
-	meter       meter
-	context     int // the most positions in a sequence
+	quota       quota
+	context     int // A sequence has at most this many positions.
 	expertCount int
-	branch      *GraphError // set if the file asked whether a tensor is true
+	branch      *GraphError // This is set if the file asked whether a tensor is true.
 }
 
 // unpacker reads a built-in's arguments, as starlark.UnpackArgs does.
 type unpacker func(namesAndPlaces ...any) error
 
+// A builtinCall is one call of a built-in by a step file.
+type builtinCall struct {
+	thread *starlark.Thread
+	args   starlark.Tuple
+	kwargs []starlark.Tuple
+}
+
+func newBuiltin(name string, f func(builtinCall) (starlark.Value, error)) *starlark.Builtin {
+	return starlark.NewBuiltin(name, func(
+		thread *starlark.Thread, _ *starlark.Builtin, args starlark.Tuple, kwargs []starlark.Tuple,
+	) (starlark.Value, error) {
+		return f(builtinCall{thread, args, kwargs})
+	})
+}
+
 func (r *recorder) builtins() starlark.StringDict {
-	all := r.meter.hooks()
+	all := r.quota.hooks()
 	all["math"] = starmath.Module
 	for name, v := range starlark.Universe {
 		// Left to the resolver, set is refused as not part of this dialect.
 		if b, ok := v.(*starlark.Builtin); ok && name != "set" {
-			all[name] = r.meter.wrap(b)
+			all[name] = r.quota.wrap(b)
 		}
 	}
 	own := map[string]func(unpacker) (starlark.Value, error){
@@ -50,8 +65,8 @@ func (r *recorder) builtins() starlark.StringDict {
 		own[string(kind)] = r.activation(kind)
 	}
 	for name, f := range own {
-		all[name] = r.meter.wrap(starlark.NewBuiltin(name, func(_ *starlark.Thread, _ *starlark.Builtin, args starlark.Tuple, kwargs []starlark.Tuple) (starlark.Value, error) {
-			return f(func(pairs ...any) error { return starlark.UnpackArgs(name, args, kwargs, pairs...) })
+		all[name] = r.quota.wrap(newBuiltin(name, func(c builtinCall) (starlark.Value, error) {
+			return f(func(pairs ...any) error { return starlark.UnpackArgs(name, c.args, c.kwargs, pairs...) })
 		}))
 	}
 	return all
@@ -65,7 +80,8 @@ func (r *recorder) add(n *node) (starlark.Value, error) {
 		switch {
 		case in == nil:
 		case in.pooling != "" && (n.kind == device.Mean || n.cache.Heads > 0), i > 0 && in.pooling != n.in[0].pooling:
-			return nil, fmt.Errorf("%s: a pooled tensor has a row for each sequence, so it cannot meet one that has a row for each token", n.kind)
+			return nil, fmt.Errorf("%s: a pooled tensor has a row for each sequence, "+
+				"so it cannot meet one that has a row for each token", n.kind)
 		case n.pooling == "":
 			n.pooling = in.pooling
 		}
@@ -131,7 +147,8 @@ func sliceRows(unpack unpacker) (starlark.Value, error) {
 // fits checks w against a shape in which 0 stands for any size.
 func (w weight) fits(shape ...int) error {
 	if !slices.EqualFunc(w.shape, shape, func(is, want int) bool { return want == 0 || is == want }) {
-		return fmt.Errorf("%v does not fit here: it needs %d dimensions, the last of size %d", w, len(shape), shape[len(shape)-1])
+		return fmt.Errorf("%v does not fit here: it needs %d dimensions, the last of size %d",
+			w, len(shape), shape[len(shape)-1])
 	}
 	return nil
 }
@@ -170,7 +187,12 @@ func (r *recorder) lookUp(kind device.Kind, table weight, offset int) (starlark.
 	if len(table.shape) != 2 || offset < 0 || offset >= table.shape[0] {
 		return nil, fmt.Errorf("%ss: %v is not a matrix of more than %d rows", kind, table, offset)
 	}
-	return r.add(&node{kind: kind, width: table.shape[1], vectors: [2]*constant{table.constant}, scalar: float32(offset)})
+	return r.add(&node{
+		kind:    kind,
+		width:   table.shape[1],
+		vectors: [2]*constant{table.constant},
+		scalar:  float32(offset),
+	})
 }
 
 func (r *recorder) linear(unpack unpacker) (starlark.Value, error) {
@@ -227,7 +249,14 @@ func (r *recorder) norm(kind device.Kind, x tensor, eps number, gain, bias *cons
 	if eps < 0 {
 		return nil, fmt.Errorf("%s: eps is %v, and cannot be negative", kind, eps)
 	}
-	return r.add(&node{kind: kind, in: [2]*node{x.node}, width: x.width, group: gain.shape[0], vectors: [2]*constant{gain, bias}, scalar: float32(eps)})
+	return r.add(&node{
+		kind:    kind,
+		in:      [2]*node{x.node},
+		width:   x.width,
+		group:   gain.shape[0],
+		vectors: [2]*constant{gain, bias},
+		scalar:  float32(eps),
+	})
 }
 
 func (r *recorder) activation(kind device.Kind) func(unpacker) (starlark.Value, error) {
@@ -254,7 +283,7 @@ func (r *recorder) pool(unpack unpacker) (starlark.Value, error) {
 	return withPadding(pooled, padding), err
 }
 
-// The first or the last token is the one that draws, so taking it is a copy of the rows that are left.
+// The first or the last token is the one that is sampled, so taking it is a copy of the rows that are left.
 func (r *recorder) pooled(x *node, how Pooling) (starlark.Value, error) {
 	n := &node{kind: device.Scale, in: [2]*node{x}, width: x.width, scalar: 1, pooling: how}
 	switch {

@@ -175,7 +175,7 @@ func TestFormatError(t *testing.T) {
 
 func TestNoKernelError(t *testing.T) {
 	lane := compile(t, "gqa", execute.Options{Step: body("x = attention(x, x, x, 12, causal=False)")})
-	_, err := lane.Cut(whole).NewRunner(t.Context(), newDevice(t, 1), roomy.shape, homes(1, true))
+	_, err := lane.Cut(whole).NewRunner(t.Context(), newDevice(t, 1), roomy.shape, placement(1, true))
 	mentions(t, as[*execute.NoKernelError](t, err).Error(), "operation 2", "causal")
 	for form, err := range map[string]error{"decode": lane.Decode(), "batch": lane.Batch(2)} {
 		why := "in the " + form + " form, attention that is not causal needs whole sequences"
@@ -204,7 +204,7 @@ func TestIOError(t *testing.T) {
 	d := newDevice(t, 2)
 	pass := must(execute.Compile(c, d, execute.Options{}))(t).Cut(whole)
 	check(t, os.Truncate(c.Paths()[0], 8192))
-	_, err := pass.NewRunner(t.Context(), d, roomy.shape, homes(1, true))
+	_, err := pass.NewRunner(t.Context(), d, roomy.shape, placement(1, true))
 	cause := as[*execute.IOError](t, err).Cause
 	mentions(t, cause.Error(), "model.layers.0.input_layernorm.weight", filepath.Base(c.Paths()[0]))
 	if !errors.Is(err, io.ErrUnexpectedEOF) {

@@ -26,7 +26,7 @@ func (l *Lane) headColumns() int {
 // A Pass is a lane whose weights have been cut into units.
 type Pass struct {
 	*Lane
-	Units []Unit // in the order of use
+	Units []Unit // The units are in the order of their use.
 
 	pieces []piece
 }
@@ -35,8 +35,8 @@ type Pass struct {
 // rows of a large one.
 type Unit struct {
 	Parts  []Part
-	Size   int // of the buffer that holds it
-	Stored int // bytes that are read for it
+	Size   int // The buffer that holds the unit has this many bytes.
+	Stored int // This many bytes are read from the checkpoint.
 	// Blocks, if not 0, says that it can cross to a discrete device as it is stored,
 	// to be unpacked there from this many blocks.
 	Blocks int
@@ -50,17 +50,17 @@ type Part struct {
 	Tensor       string
 	Row, Rows    int
 	Extent       loader.Extent
-	Offset       int // of the extent in the unit's buffer
-	StoredOffset int // of the extent among the bytes that are read
-	Bytes        int // of the rows themselves
+	Offset       int // The extent begins here in the unit's buffer.
+	StoredOffset int // The extent begins here among the bytes that are read.
+	Bytes        int // The rows themselves have this many bytes.
 
 	source  *constant
-	operand device.Operand // in which it is multiplied
+	operand device.Operand // The rows are multiplied in this type.
 }
 
-// Start is where the rows are in the unit's buffer, before or after [Lane.Repack].
-func (p *Part) Start(settled bool) int {
-	if settled {
+// Start is where the rows begin in the unit's buffer, before or after [Lane.Repack].
+func (p *Part) Start(repacked bool) int {
+	if repacked {
 		return p.Offset + p.Extent.Lead&^(alignment-1)
 	}
 	return p.Offset + p.Extent.Lead
@@ -69,7 +69,7 @@ func (p *Part) Start(settled bool) int {
 // Repack does once, for a unit that stays, what would slow every pass. It moves the
 // rows in the buffer to an aligned place, where a file seldom has them,
 // and lets the device arrange them. On a discrete device, the upload puts them there.
-func (l *Lane) Repack(u *Unit, buffer device.Buffer) {
+func (l *Lane) Repack(u *Unit, buffer Buffer) {
 	for _, part := range u.Parts {
 		m := l.matrix(&part, buffer, true)
 		copy(m.Host(), buffer.Host()[part.Start(false):])
@@ -81,10 +81,13 @@ func (l *Lane) Repack(u *Unit, buffer device.Buffer) {
 
 // matrix finds a part in its unit's buffer. A tied head is never arranged, because
 // embeddings are gathered from its rows.
-func (l *Lane) matrix(part *Part, buffer device.Buffer, settled bool) device.Matrix {
+func (l *Lane) matrix(part *Part, buffer device.Buffer, repacked bool) device.Matrix {
 	return device.Matrix{
-		Buffer: buffer.Slice(part.Start(settled), part.Bytes), Type: part.source.tensor.Type, N: part.Rows, K: part.source.shape[1],
-		Arranged: settled && !l.traits.Discrete && part.Tensor != l.table.tensor.Name,
+		Buffer:   buffer.Slice(part.Start(repacked), part.Bytes),
+		Type:     part.source.tensor.Type,
+		N:        part.Rows,
+		K:        part.source.shape[1],
+		Arranged: repacked && !l.traits.Discrete && part.Tensor != l.table.tensor.Name,
 	}
 }
 
@@ -100,8 +103,8 @@ func (u *Unit) String() string {
 type piece struct {
 	*node
 	lo, hi int
-	unit   int // -1 if it needs none
-	part   int // the first of its parts in that unit
+	unit   int // This is -1 if the piece needs no unit.
+	part   int // This is the first of the piece's parts in that unit.
 }
 
 // Cut divides the weights into units of about the given size. A size too small
@@ -128,7 +131,8 @@ func (l *Lane) Cut(unitBytes int) *Pass {
 			lo := grains * s / slices * grain
 			hi := min(grains*(s+1)/slices*grain, n.width)
 			bytes := (hi - lo) * n.rowBytes()
-			if len(p.Units) == 0 || filled+bytes > unitBytes || p.Units[len(p.Units)-1].Packed() != n.weights[0].extent(l.checkpoint, lo, 1).Packed {
+			packed := n.weights[0].extent(l.checkpoint, lo, 1).Packed
+			if len(p.Units) == 0 || filled+bytes > unitBytes || p.Units[len(p.Units)-1].Packed() != packed {
 				p.Units = append(p.Units, Unit{})
 				filled = 0
 			}
@@ -172,8 +176,19 @@ func (l *Lane) add(u *Unit, w *constant, row, rows int, operand device.Operand) 
 	} else {
 		u.Blocks = 0
 	}
-	u.Parts = append(u.Parts, Part{w.tensor.Name, w.first + row, rows, e, u.Size, u.Stored, rows * w.rowBytes(), w, operand})
-	u.Size, u.Stored = u.Size+e.Size, u.Stored+e.Stored
+	u.Parts = append(u.Parts, Part{
+		Tensor:       w.tensor.Name,
+		Row:          w.first + row,
+		Rows:         rows,
+		Extent:       e,
+		Offset:       u.Size,
+		StoredOffset: u.Stored,
+		Bytes:        rows * w.rowBytes(),
+		source:       w,
+		operand:      operand,
+	})
+	u.Size += e.Size
+	u.Stored += e.Stored
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }

@@ -57,7 +57,8 @@ type ShapeError struct {
 }
 
 func (e *ShapeError) Error() string {
-	return fmt.Sprintf("tensor %s has shape %v, but the model declares %v; check that config.json belongs to these weights",
+	return fmt.Sprintf("tensor %s has shape %v, but the model declares %v; "+
+		"check that config.json belongs to these weights",
 		e.Name, e.Bound, e.Declared)
 }
 
@@ -70,7 +71,7 @@ func (e *FormatError) Error() string {
 
 // A NoKernelError reports an operation that the device cannot run.
 type NoKernelError struct {
-	Op                int // its index in the graph
+	Op                int // This is the operation's index in the graph.
 	Kind, Output, Why string
 }
 
@@ -102,8 +103,9 @@ func (e *IOError) Unwrap() error { return e.Cause }
 // A MemoryError reports a budget that is too small even with every matrix streamed.
 type MemoryError struct {
 	Needed, Budget int64
-	Uses           []Use  // what Needed is made of
-	Flag           string // that sets the budget; empty if that is all that the device has
+	Uses           []Use // These add up to Needed.
+	// This flag sets the budget. It is empty if the budget is all that the device has.
+	Flag string
 }
 
 func (e *MemoryError) Error() string {
@@ -114,12 +116,14 @@ func (e *MemoryError) Error() string {
 		}
 	}
 	// The need is rounded up, so that it never reads the same as the budget.
+	needs := fmt.Sprintf("this job needs %s (%s)", size.Format(e.Needed+size.MiB/10), strings.Join(uses, ", "))
 	if e.Flag == "" {
-		return fmt.Sprintf("the device has %s to spare, and this job needs %s (%s); free some of its memory, or pass a smaller --max-context",
-			size.Format(e.Budget), size.Format(e.Needed+size.MiB/10), strings.Join(uses, ", "))
+		return fmt.Sprintf("the device has %s to spare, and %s; "+
+			"free some of its memory, or pass a smaller --max-context",
+			size.Format(e.Budget), needs)
 	}
-	return fmt.Sprintf("budget %s is too small: this job needs %s (%s); pass %s %s, or a smaller --max-context",
-		size.Format(e.Budget), size.Format(e.Needed+size.MiB/10), strings.Join(uses, ", "), e.Flag, size.Flag(e.Needed))
+	return fmt.Sprintf("budget %s is too small: %s; pass %s %s, or a smaller --max-context",
+		size.Format(e.Budget), needs, e.Flag, size.Flag(e.Needed))
 }
 
 // A ContextError reports a context that the model was not made for.
@@ -134,9 +138,9 @@ type Head string
 
 // The heads, by their keys in the dict that a step returns.
 const (
-	Logits  Head = "logits"  // of the next token, which the lane reduces to a choice
-	Hidden  Head = "hidden"  // each token's last state, which the lane pools
-	Classes Head = "classes" // a sequence's score for each of the model's labels
+	Logits  Head = "logits"  // The lane reduces the next token's logits to a choice.
+	Hidden  Head = "hidden"  // The lane pools each token's last state.
+	Classes Head = "classes" // The lane gives a sequence's score for each of the model's labels.
 )
 
 // A HeadError reports that a model does not give what a task needs.
@@ -146,11 +150,17 @@ type HeadError struct {
 }
 
 func (e *HeadError) Error() string {
-	lacks := map[Head]string{Logits: "does not predict text", Hidden: "gives no hidden states", Classes: "has no classification head"}
+	lacks := map[Head]string{
+		Logits:  "does not predict text",
+		Hidden:  "gives no hidden states",
+		Classes: "has no classification head",
+	}
 	uses := map[Head]string{Logits: "generate, score, classify --labels", Hidden: "embed", Classes: "classify, rerank"}
 	text := "it " + lacks[e.Head]
-	for i, head := range e.Has {
-		text += []string{"; it can run ", ", "}[min(i, 1)] + uses[head]
+	separator := "; it can run "
+	for _, head := range e.Has {
+		text += separator + uses[head]
+		separator = ", "
 	}
 	return text
 }

@@ -22,8 +22,8 @@ const (
 // A family is what transformers' config class says of a built-in model type.
 // Any other type has the zero family.
 type family struct {
-	Defaults map[string]any    // of every field of the class, nil ones too
-	Aliases  map[string]string // from another name for a field, which wins over the field's own
+	Defaults map[string]any    // Every field of the class has a default, which may be nil.
+	Aliases  map[string]string // These map other names to fields. An alias wins over the field's own name.
 }
 
 // familiesJSON is written by scripts/fixtures/family_defaults.py.
@@ -35,7 +35,7 @@ var families = sync.OnceValue(func() (all map[string]family) {
 	decoder := json.NewDecoder(strings.NewReader(familiesJSON))
 	decoder.UseNumber()
 	if err := decoder.Decode(&all); err != nil {
-		panic(err) // the file is part of the program
+		panic(err) // The file is part of the program.
 	}
 	return all
 })
@@ -140,8 +140,10 @@ func complete(config map[string]any, step *Step, saved bool) error {
 		return nil
 	}
 	kinds, listed := config["layer_types"].([]any)
-	if layers, ok := config["num_hidden_layers"].(json.Number); ok && listed && strconv.Itoa(len(kinds)) != string(layers) {
-		return unsupported("layer_types for %d layers in config.json, where num_hidden_layers is %.40s", len(kinds), layers)
+	layers, counted := config["num_hidden_layers"].(json.Number)
+	if listed && counted && strconv.Itoa(len(kinds)) != string(layers) {
+		return unsupported("layer_types for %d layers in config.json, where num_hidden_layers is %.40s",
+			len(kinds), layers)
 	}
 	return checkRope(rope)
 }

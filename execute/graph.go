@@ -10,8 +10,8 @@ import (
 // A graph is a step's operations, each after its inputs.
 type graph struct {
 	nodes  []*node
-	head   *node // what the lane gives for each draw
-	logits *node // the head, if that is a product whose logits are reduced to a choice
+	head   *node // The lane gives this for each sample.
+	logits *node // This is the head, if that is a product whose logits are reduced to a choice.
 }
 
 // A node is an operation and the tensor that it gives.
@@ -19,31 +19,31 @@ type node struct {
 	kind       device.Kind
 	in         [2]*node
 	width      int
-	operand    device.Operand // the type of its tensor
+	operand    device.Operand // The tensor has this type.
 	weights    [2]*constant
 	vectors    [2]*constant
 	scalar     float32
 	group      int
-	activation device.Kind  // of a Gated
-	pooling    Pooling      // if it has a row for each sequence, and not for each token
-	padding    *int         // the id of a token that it treats apart: see [Lane.Unpad]
-	cache      device.Cache // its geometry
-	store      *node        // what fills the cache that an Attend reads
+	activation device.Kind  // Only a Gated has an activation.
+	pooling    Pooling      // This is set if the tensor has a row for each sequence, and not for each token.
+	padding    *int         // The node treats the token with this id apart: see [Lane.Unpad].
+	cache      device.Cache // This is the cache's geometry, without a buffer.
+	store      *node        // This node fills the cache that an Attend reads.
 	mixture    *mixture
 	position   Position
 
 	uses       int
-	everyToken bool // false if only the tokens that need logits need this node
+	everyToken bool // This is false if only the tokens that need logits need the node.
 }
 
 // A constant is a tensor of the checkpoint, or numbers from the step file.
 type constant struct {
-	names      []string // the first that the checkpoint has is bound
-	whole      []int    // the tensor's shape, once it is transposed if need be
+	names      []string // The first name that the checkpoint has is bound.
+	whole      []int    // This is the tensor's shape, once it is transposed if need be.
 	transposed bool
-	first      int // the row at which this part of it begins
+	first      int // This part of the tensor begins at this row.
 	shape      []int
-	offset     float32 // added to a vector
+	offset     float32 // This is added to each value of a vector.
 	tensor     loader.Tensor
 	literal    []float32
 }
@@ -90,12 +90,15 @@ func (g *graph) fuse() {
 	for _, n := range g.nodes {
 		switch a, b := n.in[0], n.in[1]; {
 		case slices.Contains(device.Activations, n.kind) && only(a, device.Linear):
-			n.kind, n.activation, n.in, n.weights, n.vectors = device.Gated, n.kind, a.in, a.weights, a.vectors
+			n.activation = n.kind
+			n.kind = device.Gated
+			n.in, n.weights, n.vectors = a.in, a.weights, a.vectors
 		case n.kind == device.Mul:
 			if b.kind == device.Gated {
 				a, b = b, a
 			}
-			if only(a, device.Gated) && only(b, device.Linear) && a.in[0] == b.in[0] && a.weights[0].transposed == b.weights[0].transposed {
+			halves := only(a, device.Gated) && only(b, device.Linear) && a.in[0] == b.in[0]
+			if halves && a.weights[0].transposed == b.weights[0].transposed {
 				n.kind = device.Gated
 				n.activation = a.activation
 				n.in = a.in
@@ -135,7 +138,14 @@ func (g *graph) round(choose func(weights []*constant) device.Operand) {
 		case asked[r] == r.of.uses && r.of.writes(r.to):
 			r.of.operand = r.to
 		case copies[r] == nil:
-			copies[r] = &node{kind: device.Scale, in: [2]*node{r.of}, width: r.of.width, operand: r.to, scalar: 1, position: n.position}
+			copies[r] = &node{
+				kind:     device.Scale,
+				in:       [2]*node{r.of},
+				width:    r.of.width,
+				operand:  r.to,
+				scalar:   1,
+				position: n.position,
+			}
 			nodes = append(nodes, copies[r])
 			fallthrough
 		default:
@@ -183,7 +193,8 @@ func (c *constant) bind(from *loader.Checkpoint) error {
 		case !ok:
 			continue
 		case !t.Type.Readable():
-			return &FormatError{Tensor: name, Type: string(t.Type), Why: "only F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K and Q6_K can be read"}
+			const why = "only F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K and Q6_K can be read"
+			return &FormatError{Tensor: name, Type: string(t.Type), Why: why}
 		case !slices.Equal(t.Shape, stored):
 			return &ShapeError{Name: name, Declared: stored, Bound: t.Shape}
 		case c.transposed:

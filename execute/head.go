@@ -20,24 +20,37 @@ const (
 	Mean  Pooling = "mean"
 )
 
-// chooseHead takes what a step returned: a tensor of logits, or a dict of heads.
-func (r *recorder) chooseHead(result starlark.Value, o Options) error {
-	want := cmp.Or(o.Head, Logits)
-	heads := map[Head]*node{}
+// headsOf takes what a step returned: a tensor of logits, or a dict of heads.
+func headsOf(result starlark.Value) (map[Head]*node, error) {
 	if t, ok := result.(tensor); ok {
-		heads[Logits] = t.node
-	} else if dict, ok := result.(*starlark.Dict); !ok {
-		return fmt.Errorf("step returns a %s, not a tensor of logits or a dict of heads", result.Type())
-	} else {
-		for key, value := range dict.Entries() {
-			name, _ := starlark.AsString(key)
-			t, ok := value.(tensor)
-			if head := Head(name); !ok || head != Logits && head != Hidden && head != Classes || (t.pooling != "") != (head == Classes) {
-				return fmt.Errorf("step returns %.40s: its heads are the tensors %q and %q, and the pooled tensor %q", key, Logits, Hidden, Classes)
-			}
-			heads[Head(name)] = t.node
-		}
+		return map[Head]*node{Logits: t.node}, nil
 	}
+	dict, ok := result.(*starlark.Dict)
+	if !ok {
+		return nil, fmt.Errorf("step returns a %s, not a tensor of logits or a dict of heads", result.Type())
+	}
+	heads := map[Head]*node{}
+	for key, value := range dict.Entries() {
+		name, _ := starlark.AsString(key)
+		head := Head(name)
+		known := head == Logits || head == Hidden || head == Classes
+		t, ok := value.(tensor)
+		if !ok || !known || (t.pooling != "") != (head == Classes) {
+			return nil, fmt.Errorf("step returns %.40s: its heads are the tensors %q and %q, and the pooled tensor %q",
+				key, Logits, Hidden, Classes)
+		}
+		heads[head] = t.node
+	}
+	return heads, nil
+}
+
+// chooseHead ends the graph with the head that the options ask for.
+func (r *recorder) chooseHead(result starlark.Value, o Options) error {
+	heads, err := headsOf(result)
+	if err != nil {
+		return err
+	}
+	want := cmp.Or(o.Head, Logits)
 	g := r.graph
 	g.head = heads[want]
 	switch {
@@ -57,14 +70,14 @@ func (r *recorder) chooseHead(result starlark.Value, o Options) error {
 }
 
 // Whole reports whether a sequence must be in one wave, and so keeps no KV cache
-// between passes. If it must, first says whether its first token draws, or its last.
+// between passes. If it must, first says whether its first token is sampled, or its last.
 func (l *Lane) Whole() (whole, first bool) {
 	sees := slices.ContainsFunc(l.nodes, func(n *node) bool { return n.kind == device.Attend && !n.cache.Causal })
 	first = l.head.pooling == First || l.head.pooling == Mean
 	return l.logits == nil && (sees || first), first
 }
 
-// Values is how many numbers [Runner.Values] gives for a draw, unless the head is logits.
+// Values is how many numbers [Runner.Values] gives for a sample, unless the head is logits.
 func (l *Lane) Values() int {
 	if l.logits != nil {
 		return 0

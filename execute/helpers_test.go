@@ -131,7 +131,7 @@ type weights struct {
 	units    []device.Buffer
 	experts  []device.Buffer
 	routed   []int
-	settled  bool
+	repacked bool
 	lent     atomic.Int64 // units acquired and not yet given back
 }
 
@@ -168,7 +168,7 @@ func (w *weights) Gather(tokens []int32, dst []byte) error {
 
 func (w *weights) Acquire(unit int) (execute.Lease, error) {
 	w.lent.Add(1)
-	return execute.Lease{Buffer: w.units[unit], Repacked: w.settled, Done: w}, nil
+	return execute.Lease{Buffer: w.units[unit], Repacked: w.repacked, Done: w}, nil
 }
 
 func (w *weights) Route(experts []int) { w.routed = experts }
@@ -196,7 +196,7 @@ var (
 
 const cachePages = 64
 
-func homes(pages int, pinned bool) execute.Placement {
+func placement(pages int, pinned bool) execute.Placement {
 	return execute.Placement{Pages: pages, Pinned: func(int) bool { return pinned }}
 }
 
@@ -214,18 +214,18 @@ func newJob(t testing.TB, c *loader.Checkpoint, kernels string, o execute.Option
 	j := &job{weights: loadWeights(t, pass, d), setup: s, pass: pass}
 	// A whole model stays in memory, and a cut one is as if streamed.
 	if s.unitBytes == whole {
-		j.settle()
+		j.repack()
 	}
-	j.Runner = must(pass.NewRunner(t.Context(), d, s.shape, homes(cachePages, s.unitBytes == whole)))(t)
+	j.Runner = must(pass.NewRunner(t.Context(), d, s.shape, placement(cachePages, s.unitBytes == whole)))(t)
 	t.Cleanup(func() { check(t, j.Close()) })
 	return j
 }
 
-func (j *job) settle() {
+func (j *job) repack() {
 	for unit, buffer := range j.weights.units {
 		j.pass.Repack(&j.pass.Units[unit], buffer)
 	}
-	j.weights.settled = true
+	j.weights.repacked = true
 }
 
 // generate continues each case's prompt by as many tokens as the case has.
@@ -236,24 +236,17 @@ func (j *job) generate(t testing.TB, cases []answer, sampling device.Sampling) [
 	got := make([]answer, len(cases))
 	for i, c := range cases {
 		got[i].Prompt = c.Prompt
-		draw := device.Sample{Sampling: sampling, Seed: 1, Row: int64(i)}
-		s.Add(&schedule.Sequence[int]{Value: i, Tokens: slices.Clone(c.Prompt), MaxNew: len(c.Output), Sample: draw})
+		sample := device.Sample{Sampling: sampling, Seed: 1, Row: int64(i)}
+		s.Add(&schedule.Sequence[int]{Value: i, Tokens: slices.Clone(c.Prompt), MaxNew: len(c.Output), Sample: sample})
 	}
 	for !s.Idle() {
-		wave, drawing := s.Next()
+		wave, sampled := s.Next()
 		for i, choice := range must(j.Run(wave, j.weights))(t) {
-			q := drawing[i]
+			q := sampled[i]
 			a := &got[q.Value]
-			q.Tokens, a.Output, a.Logprobs = append(
-				q.Tokens,
-				choice.Token,
-			), append(
-				a.Output,
-				choice.Token,
-			), append(
-				a.Logprobs,
-				choice.Logprob,
-			)
+			q.Tokens = append(q.Tokens, choice.Token)
+			a.Output = append(a.Output, choice.Token)
+			a.Logprobs = append(a.Logprobs, choice.Logprob)
 			if len(a.Output) == q.MaxNew {
 				s.Finish(q)
 			}

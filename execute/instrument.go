@@ -19,20 +19,20 @@ const (
 const maxSyntaxDepth = 1000
 
 // hooks gives the built-ins that instrument calls.
-func (m *meter) hooks() starlark.StringDict {
+func (q *quota) hooks() starlark.StringDict {
 	return starlark.StringDict{
-		passName: starlark.NewBuiltin(passName, func(_ *starlark.Thread, _ *starlark.Builtin, args starlark.Tuple, _ []starlark.Tuple) (starlark.Value, error) {
-			return m.pass(args[0], nil)
+		passName: newBuiltin(passName, func(c builtinCall) (starlark.Value, error) {
+			return q.pass(c.args[0], nil)
 		}),
-		operandName: starlark.NewBuiltin(operandName, func(_ *starlark.Thread, _ *starlark.Builtin, args starlark.Tuple, _ []starlark.Tuple) (starlark.Value, error) {
-			op, err := starlark.AsInt32(args[0])
-			return operand{meter: m, op: syntax.Token(op), y: args[1]}, err
+		operandName: newBuiltin(operandName, func(c builtinCall) (starlark.Value, error) {
+			op, err := starlark.AsInt32(c.args[0])
+			return operand{quota: q, op: syntax.Token(op), y: c.args[1]}, err
 		}),
 	}
 }
 
 // instrument rewrites a syntax tree so that whatever may take time or memory
-// in proportion to a value goes through the meter. The interpreter has no hook
+// in proportion to a value goes through the quota. The interpreter has no hook
 // for that, and syntax.Walk cannot replace a node.
 func instrument(v reflect.Value, depth int) error {
 	if v.Kind() == reflect.Slice {
@@ -48,7 +48,8 @@ func instrument(v reflect.Value, depth int) error {
 		return nil
 	}
 	if depth == maxSyntaxDepth {
-		return syntax.Error{Pos: syntax.Start(n), Msg: fmt.Sprintf("the code is nested more than %d deep", maxSyntaxDepth)}
+		message := fmt.Sprintf("the code is nested more than %d deep", maxSyntaxDepth)
+		return syntax.Error{Pos: syntax.Start(n), Msg: message}
 	}
 	for field, child := range reflect.ValueOf(n).Elem().Fields() {
 		if field.IsExported() {
@@ -68,11 +69,13 @@ func rewrite(n syntax.Node) syntax.Expr {
 	switch n := n.(type) {
 	case *syntax.BinaryExpr:
 		if n.Op != syntax.AND && n.Op != syntax.OR && n.Op != syntax.EQ { // EQ names an argument
-			n.Op, n.Y = syntax.CIRCUMFLEX, operandOf(n.OpPos, n.Op, n.Y)
+			n.Y = operandOf(n.OpPos, n.Op, n.Y)
+			n.Op = syntax.CIRCUMFLEX
 		}
 	case *syntax.AssignStmt:
 		if n.Op != syntax.EQ {
-			n.Op, n.RHS = syntax.CIRCUMFLEX_EQ, operandOf(n.OpPos, n.Op, n.RHS)
+			n.RHS = operandOf(n.OpPos, n.Op, n.RHS)
+			n.Op = syntax.CIRCUMFLEX_EQ
 		}
 	case *syntax.CallExpr:
 		for _, arg := range n.Args {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"math/bits"
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
@@ -19,12 +18,19 @@ const (
 
 // Options says how to compile a lane. The zero value suits most uses.
 type Options struct {
-	Step      *Step     // nil for the built-in step file of the model's family
-	Precision Precision // empty for Auto
-	Context   int       // the most positions in a sequence; 0 for 2,048, or the model's if that is fewer
-	Usual     int       // if set, a Context of 0 is no more than this
-	Head      Head      // empty for Logits
-	Pooling   Pooling   // of the Hidden head
+	// Step is the step file. If it is nil, the model's family has its built-in one.
+	Step *Step
+	// Precision is [Auto] if it is empty.
+	Precision Precision
+	// Context is the most positions in a sequence. With 0 it is 2,048, or the model's
+	// own limit or Usual where one of those is fewer.
+	Context int
+	// Usual, unless it is 0, bounds the context that a Context of 0 gives.
+	Usual int
+	// Head is what the lane gives. It is [Logits] if it is empty.
+	Head Head
+	// Pooling says how the [Hidden] head makes one row of a sequence.
+	Pooling Pooling
 	// Legacy is for continuing a job with a record of version 1, whose rows must all get the
 	// same arithmetic. The config gets no defaults of its family, and padding is a token like any other.
 	Legacy bool
@@ -36,12 +42,12 @@ type Lane struct {
 	checkpoint *loader.Checkpoint
 	library    device.Library
 	traits     device.Traits
-	table      *constant // of embeddings
-	last       *node     // the last product
-	padded     []*node   // those that treat the padding token apart
+	table      *constant // This is the table of embeddings.
+	last       *node     // This is the last product.
+	padded     []*node   // These nodes treat the padding token apart.
 	experts    []Unit
 	whole      bool
-	unpacks    bool // the device is discrete, and decodes a pack's blocks
+	unpacks    bool // The device is discrete, and decodes a pack's blocks.
 	rowBuffer  int
 	context    int
 }
@@ -154,7 +160,7 @@ func (l *Lane) operandOf(weights []*constant, p Precision) device.Operand {
 // the checkpoint mixes types.
 func (l *Lane) Operand() device.Operand { return l.last.in[0].operand }
 
-// Traits is those of the lane's device.
+// Traits describes the lane's device.
 func (l *Lane) Traits() device.Traits { return l.traits }
 
 // findEnds checks that the graph starts from one table of embeddings, and that
@@ -171,7 +177,8 @@ func (l *Lane) findEnds() error {
 			l.table = n.weights[0]
 		}
 	}
-	if l.table == nil || l.last == nil || l.logits != nil && (l.logits.kind != device.Linear || l.logits.width > l.table.shape[0]) {
+	if l.table == nil || l.last == nil ||
+		l.logits != nil && (l.logits.kind != device.Linear || l.logits.width > l.table.shape[0]) {
 		return &NotYetError{Feature: "a step that does not run from an embed to a linear over its vocabulary"}
 	}
 	return nil
@@ -181,11 +188,11 @@ func chooseContext(config map[string]any, asked, usual int) (int, error) {
 	longest := maxContext
 	if given := textConfig(config)["max_position_embeddings"]; given != nil {
 		n, _ := given.(json.Number)
-		if positions, _ := n.Float64(); positions >= 1 {
-			longest = int(min(positions, maxContext))
-		} else {
-			return 0, &NotYetError{Feature: fmt.Sprintf("a max_position_embeddings of %.40s in config.json", fmt.Sprint(given))}
+		positions, _ := n.Float64()
+		if !(positions >= 1) {
+			return 0, unsupported("a max_position_embeddings of %.40s in config.json", fmt.Sprint(given))
 		}
+		longest = int(min(positions, maxContext))
 	}
 	switch {
 	case asked == 0:
@@ -216,35 +223,16 @@ func (l *Lane) Compressed() bool { return l.table.extent(l.checkpoint, 0, 1).Pac
 // Checkpoint is where the lane's weights are.
 func (l *Lane) Checkpoint() *loader.Checkpoint { return l.checkpoint }
 
-// validateBatch validates the form that takes one token each of several sequences.
-func (l *Lane) validateBatch(sequences int) error {
-	if sequences < 2 {
-		return &BatchError{Batch: sequences}
-	}
-	return l.validate(device.Batch)
-}
-
-// Prefill validates the form that takes prompts in chunks of at most rows tokens.
-func (l *Lane) Prefill(rows int) error {
-	if rows < 1 || bits.OnesCount(uint(rows)) != 1 || rows > min(maxChunk, l.context) {
-		return &ChunkError{Rows: rows, Most: maxChunk, Context: l.context}
-	}
-	return l.validate(device.Prefill)
-}
-
-func (l *Lane) validate(form device.Form) error {
-	for i, n := range l.nodes {
-		op := l.op(n, 0, n.width)
-		if err := l.library.Supports(&op, form); err != nil {
-			return &NoKernelError{Op: i, Kind: string(n.kind), Output: n.name(), Why: fmt.Sprintf("in the %s form, %v", form, err)}
-		}
-	}
-	return nil
-}
-
 // op describes columns lo to hi of a node, without the buffers.
 func (l *Lane) op(n *node, lo, hi int) device.Op {
-	op := device.Op{Kind: n.kind, Scalar: n.scalar, Group: n.group, Activation: n.activation, Cache: n.cache, Out: l.tensorOf(n.operand, n.width)}
+	op := device.Op{
+		Kind:       n.kind,
+		Scalar:     n.scalar,
+		Group:      n.group,
+		Activation: n.activation,
+		Cache:      n.cache,
+		Out:        l.tensorOf(n.operand, n.width),
+	}
 	op.Out.Width = hi - lo
 	for i, to := range []*device.Tensor{&op.A, &op.B} {
 		if in := n.in[i]; in != nil {

@@ -24,15 +24,28 @@ func (p *Pass) ops(s Shape) iter.Seq2[*piece, device.Op] {
 			op := p.op(at.node, at.lo, at.hi)
 			op.Rows = at.rows(s)
 			op.Out.Stride = p.stride(at.operand, p.held(at.node))
-			op.Covers = device.DrawRows
+			op.Covers = device.SampleRows
 			if at.everyToken {
 				op.Covers = device.TokenRows
 			}
 			if op.Cache.Heads > 0 {
 				op.Cache.Chunk = s.Chunk
 			}
-			picker := device.Sampler{First: at.lo, Vocabulary: at.width, MaxCandidates: s.Candidates}
-			if !yield(at, op) || at.node == p.logits && !yield(at, device.Op{Kind: device.SampleLogits, Rows: op.Rows, Covers: op.Covers, A: op.Out, Sampler: picker}) {
+			if !yield(at, op) {
+				return
+			}
+			if at.node != p.logits {
+				continue
+			}
+			sampler := device.Sampler{First: at.lo, Vocabulary: at.width, MaxCandidates: s.Candidates}
+			sample := device.Op{
+				Kind:    device.SampleLogits,
+				Rows:    op.Rows,
+				Covers:  op.Covers,
+				A:       op.Out,
+				Sampler: sampler,
+			}
+			if !yield(at, sample) {
 				return
 			}
 		}
@@ -53,26 +66,26 @@ func (p Placement) pinned(unit int) bool { return p.Pinned != nil && p.Pinned(un
 // A launch is the place of an operation in a pass.
 type launch struct {
 	*piece
-	takes, returns bool // it is the first to use its unit, or the last
-	// begins says that a stretch begins with it. A stretch is queued at one go, so
+	takes, returns bool // The launch is the first to use its unit, or the last.
+	// begins says that it is the first of a group of launches. A group is queued at one go, so
 	// one ends wherever the host may have to wait: for a slot, a layer or a router.
 	begins bool
 }
 
 // launches lists the operations of a pass, without buffers.
-func (p *Pass) launches(s Shape, h Placement) (launches []launch, ops []device.Op) {
+func (p *Pass) launches(s Shape, placement Placement) (launches []launch, ops []device.Op) {
 	for range p.ops(s) {
 		launches = append(launches, launch{})
 	}
 	ops = make([]device.Op, 0, len(launches))
-	var user *launch // the last so far to use a unit
+	var user *launch // This is the last launch so far to use a unit.
 	for at, op := range p.ops(s) {
 		i := len(ops)
 		l := &launches[i]
 		*l = launch{piece: at, begins: i == 0}
 		ops = append(ops, op)
 		if i > 0 {
-			spilled := h.Pages == 0 && (op.Kind == device.Store || ops[i-1].Kind == device.Attend)
+			spilled := placement.Pages == 0 && (op.Kind == device.Store || ops[i-1].Kind == device.Attend)
 			l.begins = spilled || at.mixture != launches[i-1].mixture
 		}
 		if at.unit < 0 || op.Kind == device.SampleLogits {
@@ -80,7 +93,8 @@ func (p *Pass) launches(s Shape, h Placement) (launches []launch, ops []device.O
 		}
 		l.takes = user == nil || user.unit != at.unit
 		if l.takes {
-			l.begins = l.begins || !h.pinned(at.unit) || user != nil && !h.pinned(user.unit)
+			mayWait := !placement.pinned(at.unit) || user != nil && !placement.pinned(user.unit)
+			l.begins = l.begins || mayWait
 		} else {
 			user.returns = false
 		}

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	maxExperts = 1 << 16 // in all layers
+	maxExperts = 1 << 16 // This counts the experts of all layers.
 	// expertHeap bounds the heap that describes an expert, its tensors in the checkpoint included.
 	expertHeap = 4096
 )
@@ -23,21 +23,23 @@ const (
 // A mixture is a layer of gated feed-forward blocks, of which each token takes a few.
 // Its node is a Scatter of the tokens A, by the router's scores B.
 type mixture struct {
-	patterns   [3]*constant // the gate, up and down matrices, with {} for an expert's number
+	patterns   [3]*constant // These are the gate, up and down matrices, with {} for an expert's number.
 	count, top int
 	normalize  bool
 	activation device.Kind
 
-	matrices [][3]*constant // once bound
-	first    int            // its first expert among the lane's
-	inner    device.Operand // of the down product
+	matrices [][3]*constant // Binding fills these in, for each expert.
+	first    int            // This is the place of its first expert among the lane's.
+	inner    device.Operand // The down product multiplies in this type.
 }
 
 func (r *recorder) experts(unpack unpacker) (starlark.Value, error) {
 	var x, scores tensor
 	var gate, up, down weight
 	m := &mixture{activation: device.SiLU}
-	if err := unpack("x", &x, "scores", &scores, "gate", &gate, "up", &up, "down", &down, "top", &m.top, "normalize", &m.normalize); err != nil {
+	err := unpack("x", &x, "scores", &scores, "gate", &gate, "up", &up, "down", &down,
+		"top", &m.top, "normalize", &m.normalize)
+	if err != nil {
 		return nil, err
 	}
 	m.patterns = [3]*constant{gate.constant, up.constant, down.constant}
@@ -50,7 +52,8 @@ func (r *recorder) experts(unpack unpacker) (starlark.Value, error) {
 	}
 	r.expertCount += m.count
 	if m.top < 1 || m.top > m.count || r.expertCount > maxExperts {
-		return nil, fmt.Errorf("experts: cannot take the top %d of %d, or the step has more than %d", m.top, m.count, maxExperts)
+		return nil, fmt.Errorf("experts: cannot take the top %d of %d, or the step has more than %d",
+			m.top, m.count, maxExperts)
 	}
 	if slices.ContainsFunc(m.patterns[:], func(c *constant) bool { return c.transposed }) {
 		return nil, errors.New("experts: a matrix cannot be transposed")
@@ -73,7 +76,8 @@ func (m *mixture) bind(from *loader.Checkpoint) error {
 			c.names = nil
 			m.matrices[e][i] = &c
 			if c.tensor.Type != m.matrices[0][i].tensor.Type {
-				return &FormatError{Tensor: c.tensor.Name, Type: string(c.tensor.Type), Why: "the experts of a layer must be stored alike"}
+				const why = "the experts of a layer must be stored alike"
+				return &FormatError{Tensor: c.tensor.Name, Type: string(c.tensor.Type), Why: why}
 			}
 		}
 	}
@@ -87,7 +91,8 @@ func (l *Lane) listExperts(p Precision) {
 		if m == nil {
 			continue
 		}
-		m.first, m.inner = len(l.experts), l.operandOf(m.matrices[0][2:], p)
+		m.first = len(l.experts)
+		m.inner = l.operandOf(m.matrices[0][2:], p)
 		for _, matrices := range m.matrices {
 			u := Unit{EveryToken: n.everyToken}
 			for i, w := range matrices {
@@ -133,9 +138,10 @@ func (l *Lane) expertOps(n *node, rows int) (ops [expertOps]device.Op) {
 	for i, c := range m.matrices[0] {
 		w[i] = device.Matrix{Type: c.tensor.Type, N: c.shape[0], K: c.shape[1]}
 	}
+	gateAndUp := [2]device.Matrix{w[0], w[1]}
 	return [...]device.Op{
 		gatherOp:  {Kind: device.Gather, Rows: rows, A: x, Out: x},
-		gatedOp:   {Kind: device.Gated, Rows: rows, A: x, Out: inner, Weights: [2]device.Matrix{w[0], w[1]}, Activation: m.activation},
+		gatedOp:   {Kind: device.Gated, Rows: rows, A: x, Out: inner, Weights: gateAndUp, Activation: m.activation},
 		downOp:    {Kind: device.Linear, Rows: rows, A: inner, Out: out, Weights: [2]device.Matrix{w[2]}},
 		scatterOp: {Kind: device.Scatter, Rows: rows, A: out, Out: out},
 	}
@@ -143,9 +149,9 @@ func (l *Lane) expertOps(n *node, rows int) (ops [expertOps]device.Op) {
 
 // mixing is the sizes that suffice for any one of a lane's mixtures.
 type mixing struct {
-	passed          [3]int // the bytes of the tensors between an expert's operations
+	passed          [3]int // These are the bytes of the tensors between an expert's operations.
 	experts, routes int
-	scores          int // floats
+	scores          int // This counts floats.
 }
 
 func (l *Lane) mixing(s Shape) (most mixing) {
@@ -168,5 +174,7 @@ func (m mixing) routeBytes() int { return m.routes * device.SizeOf[device.Route]
 func (m mixing) deviceBytes() int { return m.passed[0] + m.passed[1] + m.passed[2] + m.routeBytes() }
 
 func (m mixing) hostBytes() int {
-	return 4*m.scores + m.routeBytes() + m.routes*device.SizeOf[choice]() + m.experts*expertOps*device.SizeOf[device.Op]()
+	choices := m.routes * device.SizeOf[choice]()
+	ops := m.experts * expertOps * device.SizeOf[device.Op]()
+	return 4*m.scores + m.routeBytes() + choices + ops
 }

@@ -16,21 +16,9 @@ var inInt8 = execute.Options{Precision: execute.Int8}
 
 func TestInt8GivesTheSameBitsInAnyBlocks(t *testing.T) {
 	c, cases := wideModel(t), expected(t, "gqa")
-	sameBits(
-		t,
-		newJob(
-			t,
-			c,
-			fastest,
-			inInt8,
-			setup{0, 3, execute.Shape{Tokens: 23, Sequences: 3, Chunk: 4}, false},
-		).generate(
-			t,
-			cases,
-			device.Sampling{},
-		),
-		newJob(t, c, fastest, inInt8, roomy).generate(t, cases, device.Sampling{}),
-	)
+	small := setup{0, 3, execute.Shape{Tokens: 23, Sequences: 3, Chunk: 4}, false}
+	got := newJob(t, c, fastest, inInt8, small).generate(t, cases, device.Sampling{})
+	sameBits(t, got, newJob(t, c, fastest, inInt8, roomy).generate(t, cases, device.Sampling{}))
 }
 
 // The largest of 64 normal values is about 2.6 deviations, and rounding errs by
@@ -95,17 +83,8 @@ func TestSharedInputOfAProductIsRoundedInACopy(t *testing.T) {
 		for _, p := range []execute.Precision{execute.Auto, execute.Int8} {
 			t.Run(string(p)+"/"+kernels, func(t *testing.T) {
 				run := func(other string, s setup) []answer {
-					return newJob(
-						t,
-						c,
-						kernels,
-						execute.Options{Step: step(other), Precision: p},
-						s,
-					).generate(
-						t,
-						cases,
-						device.Sampling{},
-					)
+					j := newJob(t, c, kernels, execute.Options{Step: step(other), Precision: p}, s)
+					return j.generate(t, cases, device.Sampling{})
 				}
 				want := run("norm()", roomy)
 				sameBits(t, run("h", roomy), want)

@@ -10,7 +10,7 @@ import (
 
 // Probe times the lane's kind of product on one row and on many, for about the
 // given time, in at most the given bytes or in 1 MiB.
-func (l *Lane) Probe(d device.Device, memory int, duration time.Duration) (_ Speed, err error) {
+func (l *Lane) Probe(d Device, memory int, duration time.Duration) (_ Speed, err error) {
 	w := l.last.weights[0]
 	rows := 192
 	depth := 512
@@ -54,10 +54,8 @@ func (l *Lane) Probe(d device.Device, memory int, duration time.Duration) (_ Spe
 	ops := make([]device.Op, (buffer.Size-2*activations)/matrix)
 	perWeight := func(n int) (float64, error) {
 		for i := range ops {
-			ops[i] = device.Op{
-				Kind: device.Linear, Rows: n, A: a, Out: out,
-				Weights: [2]device.Matrix{{Buffer: buffer.Slice(2*activations+i*matrix, matrix), Type: t, N: width, K: depth}},
-			}
+			weights := device.Matrix{Buffer: buffer.Slice(2*activations+i*matrix, matrix), Type: t, N: width, K: depth}
+			ops[i] = device.Op{Kind: device.Linear, Rows: n, A: a, Out: out, Weights: [2]device.Matrix{weights}}
 		}
 		return timeOps(dispatch, ops, duration/2)
 	}

@@ -12,17 +12,8 @@ import (
 func TestFloat32AgreesWithTransformers(t *testing.T) {
 	eachModel(t, func(t *testing.T, model, kernels string) {
 		want := expected(t, model)
-		got := newJob(
-			t,
-			openModel(t, model),
-			kernels,
-			execute.Options{Precision: execute.Float32},
-			roomy,
-		).generate(
-			t,
-			want,
-			device.Sampling{},
-		)
+		j := newJob(t, openModel(t, model), kernels, execute.Options{Precision: execute.Float32}, roomy)
+		got := j.generate(t, want, device.Sampling{})
 		worst := 0.0
 		for i := range want {
 			if !slices.Equal(got[i].Output, want[i].Output) {
@@ -101,17 +92,8 @@ func TestSameBits(t *testing.T) {
 		cases := expected(t, model)
 		for _, precision := range []execute.Precision{execute.Auto, execute.Int8} {
 			generate := func(t *testing.T, s setup, cases []answer) []answer {
-				return newJob(
-					t,
-					c,
-					kernels,
-					execute.Options{Precision: precision},
-					s,
-				).generate(
-					t,
-					cases,
-					device.Sampling{},
-				)
+				j := newJob(t, c, kernels, execute.Options{Precision: precision}, s)
+				return j.generate(t, cases, device.Sampling{})
 			}
 			want := generate(t, roomy, cases)
 			for name, s := range setups {

@@ -94,7 +94,8 @@ func (g *graph) checkAttention(config map[string]any, step *Step, context int) e
 	for i, layer := range layers {
 		for _, part := range []map[string]any{config, text} {
 			if causal, given := part["is_causal"].(bool); given && causal != layer.Causal {
-				return unsupported(`"is_causal": %t in config.json, which this model's step file does not follow`, causal)
+				return unsupported(`"is_causal": %t in config.json, which this model's step file does not follow`,
+					causal)
 			}
 			if part["use_bidirectional_attention"] == true && layer.Causal {
 				return unsupported(`use_bidirectional_attention in config.json, for a model whose attention is causal`)
@@ -129,7 +130,8 @@ func (f family) cacheWindow(config map[string]any, layer int) (key string, windo
 	case layer < len(kinds) && slices.Contains([]any{fullAttention, "attention"}, kinds[layer]):
 		return key, 0, nil
 	case layer < len(kinds) && kinds[layer] != slidingAttention:
-		return "layer_types", 0, unsupported("the kind of layer %.40q, in the layer_types of config.json", fmt.Sprint(kinds[layer]))
+		return "layer_types", 0, unsupported("the kind of layer %.40q, in the layer_types of config.json",
+			fmt.Sprint(kinds[layer]))
 	case f.has("use_sliding_window") && config["use_sliding_window"] != true:
 		config = map[string]any{"attention_chunk_size": config["attention_chunk_size"]}
 	}

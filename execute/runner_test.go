@@ -28,7 +28,12 @@ func TestRunAllocatesNothing(t *testing.T) {
 	for _, s := range []setup{roomy, thin, eager} {
 		s.shape.Candidates = 523
 		j := newJob(t, openModel(t, "gqa"), fastest, execute.Options{}, s)
-		for _, sampling := range []device.Sampling{{}, {Temperature: 1}, {Temperature: 1, TopK: 5}, {Temperature: 1, TopP: 0.9}} {
+		for _, sampling := range []device.Sampling{
+			{},
+			{Temperature: 1},
+			{Temperature: 1, TopK: 5},
+			{Temperature: 1, TopP: 0.9},
+		} {
 			wave := mixedWave(sampling)
 			var err error
 			must(j.Run(wave, j.weights))(t) // this warms up, and the run that AllocsPerRun does not count records
@@ -58,9 +63,9 @@ func (h hooked) Acquire(unit int) (execute.Lease, error) {
 // A store with one slot hands over a unit only when it has the last one back.
 func TestEveryUnitIsTakenInTurnAndGivenBack(t *testing.T) {
 	j := newJob(t, openModel(t, "gqa"), fastest, execute.Options{}, thin)
-	noDraws := mixedWave(device.Sampling{})
-	noDraws.Samples = nil
-	for _, wave := range []*device.Wave{mixedWave(device.Sampling{}), noDraws} {
+	noSamples := mixedWave(device.Sampling{})
+	noSamples.Samples = nil
+	for _, wave := range []*device.Wave{mixedWave(device.Sampling{}), noSamples} {
 		next := 0
 		deadline := time.Now().Add(time.Minute)
 		must(j.Run(wave, hooked{j.weights, func(unit int) error {
@@ -83,7 +88,10 @@ func TestFailedRunGivesBackItsUnits(t *testing.T) {
 	cause := errors.New("stop")
 	for name, fail := range map[string]func(*job) error{
 		"a failed read": func(*job) error { return cause },
-		"an abort":      func(j *job) error { j.Abort(cause); return nil },
+		"an abort": func(j *job) error {
+			j.Abort(cause)
+			return nil
+		},
 	} {
 		j := newJob(t, openModel(t, "gqa"), fastest, execute.Options{}, thin)
 		_, err := j.Run(mixedWave(device.Sampling{}), hooked{j.weights, func(unit int) error {
@@ -130,7 +138,7 @@ func TestRunnerTakesWhatNeedsSays(t *testing.T) {
 	d := &counting{Device: newDevice(t, 2)}
 	pass := must(execute.Compile(openModel(t, "llama3"), d, execute.Options{}))(t).Cut(0)
 	shape := execute.Shape{Tokens: 100, Sequences: 7, Chunk: 16, Candidates: 30}
-	r := must(pass.NewRunner(t.Context(), d, shape, homes(5, false)))(t)
+	r := must(pass.NewRunner(t.Context(), d, shape, placement(5, false)))(t)
 	n := pass.Needs(shape)
 	must(r.Run(mixedWave(device.Sampling{}), loadWeights(t, pass, d.Device)))(t)
 	if want := n.Arena + n.Host + n.Workspace + n.Vectors + 5*n.Page; d.live != want {
@@ -173,7 +181,7 @@ func wideModel(t *testing.T) *loader.Checkpoint {
 }
 
 // Cut thin, most slices are whole panels, which is what the CPU can pack in place.
-func TestSettledSlicesGiveTheSameBits(t *testing.T) {
+func TestRepackedSlicesGiveTheSameBits(t *testing.T) {
 	if testing.Short() {
 		t.Skip("slow under the race detector")
 	}
@@ -183,7 +191,7 @@ func TestSettledSlicesGiveTheSameBits(t *testing.T) {
 				j := newJob(t, c, kernels, o, thin)
 				cases := expected(t, "gqa")[:2]
 				want := j.generate(t, cases, device.Sampling{})
-				j.settle()
+				j.repack()
 				sameBits(t, j.generate(t, cases, device.Sampling{}), want)
 			}
 		}

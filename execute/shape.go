@@ -9,19 +9,19 @@ const (
 	// Auto keeps a 16-bit checkpoint's KV cache in 16 bits, and the inputs of its
 	// products too where the device is faster for that.
 	Auto    Precision = "auto"
-	Float32 Precision = "f32"  // keeps everything in float32
-	Int8    Precision = "int8" // is Auto, with both sides of each product rounded to 8 bits
+	Float32 Precision = "f32"  // Float32 keeps everything in float32.
+	Int8    Precision = "int8" // Int8 is Auto, with both sides of each product rounded to 8 bits.
 )
 
 // A Shape sizes the buffers of a job. The live counts of a wave may be smaller.
 type Shape struct {
-	Tokens     int `json:"tokens"`           // the most in a wave
-	Sequences  int `json:"sequences"`        // the most of those that need logits
-	Chunk      int `json:"chunk"`            // the most tokens of one prompt that attention takes together
-	Candidates int `json:"candidates"`       // that sampling holds for each sequence
-	Probes     int `json:"probes,omitempty"` // the most tokens whose log-probabilities one draw asks for
-	Recorded   int `json:"recorded"`         // the most operations in recordings; with none, all run eagerly
-	// Adjustments is the most tokens whose logits one draw penalises, biases or bans.
+	Tokens     int `json:"tokens"`           // A wave has at most this many tokens.
+	Sequences  int `json:"sequences"`        // At most this many of them need logits.
+	Chunk      int `json:"chunk"`            // A span has at most this many tokens. It is a power of two.
+	Candidates int `json:"candidates"`       // Top-k and top-p sampling hold this many tokens for each sample.
+	Probes     int `json:"probes,omitempty"` // A sample asks for at most this many more log-probabilities.
+	Recorded   int `json:"recorded"`         // Recordings hold at most this many operations. With 0, all are eager.
+	// Adjustments is the most tokens whose logits one sample penalises, biases or bans.
 	Adjustments int `json:"adjustments,omitempty"`
 }
 

@@ -29,14 +29,14 @@ const MaxStepBytes = 64 << 10
 const (
 	// maxSteps ends a step file that loops. Llama takes about 600 steps a layer.
 	maxSteps = 2_000_000
-	// maxTime is for what neither steps nor the meter count, such as keys that
+	// maxTime is for what neither steps nor the quota count, such as keys that
 	// are chosen to collide in a dict. A real file takes milliseconds.
 	maxTime = 20 * time.Second
 )
 
 // A Step is the source of a step file.
 type Step struct {
-	Name   string // for error messages
+	Name   string // Error messages call the file by this name.
 	Source []byte
 	// MemoryLimit, unless it is 0, is the memory that the budget has for the file's own values.
 	MemoryLimit int64
@@ -54,15 +54,17 @@ func builtInStep(config map[string]any) (Step, error) {
 			return Step{Name: path.Base(file), Source: source}, err
 		}
 	}
-	return Step{}, &NotYetError{Feature: fmt.Sprintf("the model type %q (built in: %s; --step FILE supplies another)", family, strings.Join(known, ", "))}
+	return Step{}, unsupported("the model type %q (built in: %s; --step FILE supplies another)",
+		family, strings.Join(known, ", "))
 }
 
 // lift runs a step file once and returns the graph that it records.
 func lift(step Step, config map[string]any, context int, o Options) (*graph, error) {
 	if len(step.Source) > MaxStepBytes {
-		return nil, &ParseError{File: step.Name, Line: 1, Column: 1, Message: fmt.Sprintf("the file is over the limit of %d KiB", MaxStepBytes>>10)}
+		message := fmt.Sprintf("the file is over the limit of %d KiB", MaxStepBytes>>10)
+		return nil, &ParseError{File: step.Name, Line: 1, Column: 1, Message: message}
 	}
-	r := &recorder{graph: &graph{}, context: context, meter: meter{room: step.MemoryLimit}}
+	r := &recorder{graph: &graph{}, context: context, quota: quota{memoryLimit: step.MemoryLimit}}
 	r.predeclared = r.builtins()
 	r.thread = &starlark.Thread{Load: r.load, Print: func(*starlark.Thread, string) {}}
 	r.thread.SetMaxExecutionSteps(maxSteps)
@@ -73,7 +75,10 @@ func lift(step Step, config map[string]any, context int, o Options) (*graph, err
 	}
 	entry, ok := globals["step"].(*starlark.Function)
 	if !ok {
-		return nil, &GraphError{Position: Position{File: step.Name, Line: 1, Column: 1}, Cause: errors.New("the file defines no function step(config, tokens)")}
+		return nil, &GraphError{
+			Position: Position{File: step.Name, Line: 1, Column: 1},
+			Cause:    errors.New("the file defines no function step(config, tokens)"),
+		}
 	}
 	result, err := starlark.Call(r.thread, entry, starlark.Tuple{toStarlark(config), tokens{context: context}}, nil)
 	if err != nil || r.branch != nil {

@@ -12,7 +12,8 @@ import (
 
 // Each pair says one thing in two ways that the compiler treats differently.
 func TestEquivalentStepsGiveTheSameBits(t *testing.T) {
-	const mlp = `gate, up, down = [weight("model.layers.0.mlp.%s_proj.weight" % n, r, c) for n, r, c in [("gate", 136, 72), ("up", 136, 72), ("down", 72, 136)]]`
+	const mlp = `gate, up, down = [weight("model.layers.0.mlp.%s_proj.weight" % n, r, c) ` +
+		`for n, r, c in [("gate", 136, 72), ("up", 136, 72), ("down", 72, 136)]]`
 	c := openModel(t, "gqa")
 	cases := expected(t, "gqa")
 	for name, pair := range map[string][2]*execute.Step{
@@ -52,14 +53,18 @@ func FuzzStep(f *testing.F) {
 		body(
 			"g = weight('model.norm.weight', 72)",
 			"x = layer_norm(gelu(x) + positions(tokens, table, 2) + segments(tokens, table), g, g, 1e-5)",
-			"x = rms_norm(attention(rope(x, angles(tokens, [1, 0.5]), 4, True), relu(x), tanh(x), 12, window=3), rows(g, 4, 12), 1e-5, 1)",
+			"x = rms_norm(attention(rope(x, angles(tokens, [1, 0.5]), 4, True), relu(x), tanh(x), 12, window=3), "+
+				"rows(g, 4, 12), 1e-5, 1)",
 		).Source,
 	)
 	f.Add(
 		body(
-			"g, d = weight('model.layers.{}.mlp.up_proj.weight', 136, 72), weight('model.layers.{}.mlp.down_proj.weight', 72, 136)",
-			"x = linear(linear(x, weight('model.layers.0.mlp.down_proj.weight', 136, 72, transposed=True)), weight('model.layers.1.mlp.down_proj.weight', 72, 136))",
-			"return {'logits': linear(experts(x, linear(x, rows(table, 1, 3)), g, g, d, 2, True), table), 'hidden': x, 'classes': pool(x, 'mean')}",
+			"g, d = weight('model.layers.{}.mlp.up_proj.weight', 136, 72), "+
+				"weight('model.layers.{}.mlp.down_proj.weight', 72, 136)",
+			"x = linear(linear(x, weight('model.layers.0.mlp.down_proj.weight', 136, 72, transposed=True)), "+
+				"weight('model.layers.1.mlp.down_proj.weight', 72, 136))",
+			"return {'logits': linear(experts(x, linear(x, rows(table, 1, 3)), g, g, d, 2, True), table), "+
+				"'hidden': x, 'classes': pool(x, 'mean')}",
 		).Source,
 	)
 	f.Add(body("x = attention(x, x, x, 1) * 1e38 * 1e38").Source)
@@ -67,7 +72,8 @@ func FuzzStep(f *testing.F) {
 	f.Add(body("n = weight(['a', 'model.norm.weight'], 72)", "x = rms_norm(x, n, 0) if x.width > 3 else x").Source)
 	f.Add(
 		body(
-			"return linear(x, weight('model.layers.0.self_attn.q_proj.weight', 72, 72), weight('model.norm.weight', 72))",
+			"return linear(x, weight('model.layers.0.self_attn.q_proj.weight', 72, 72), " +
+				"weight('model.norm.weight', 72))",
 		).Source,
 	)
 	f.Add(
@@ -98,13 +104,11 @@ func FuzzStep(f *testing.F) {
 			t.Fatalf("%T is no lane error: %v", err, err)
 		}
 		small := setup{0, 2, execute.Shape{Tokens: 4, Sequences: 1, Chunk: 2}, false}
-		got := newJob(t, c, fastest, o, small).generate(t, []answer{{Prompt: []int32{1, 2, 3}, Output: make([]int32, 1)}}, device.Sampling{})[0]
-		if id, logprob := int(
-			got.Output[0],
-		), float64(
-			got.Logprobs[0],
-		); id < 0 || id >= lane.Vocabulary() || logprob > 0 ||
-			math.IsInf(logprob, 0) {
+		cases := []answer{{Prompt: []int32{1, 2, 3}, Output: make([]int32, 1)}}
+		got := newJob(t, c, fastest, o, small).generate(t, cases, device.Sampling{})[0]
+		id := int(got.Output[0])
+		logprob := float64(got.Logprobs[0])
+		if id < 0 || id >= lane.Vocabulary() || logprob > 0 || math.IsInf(logprob, 0) {
 			t.Fatalf("got token %d with a log-probability of %v", id, logprob)
 		}
 	})

@@ -1,8 +1,6 @@
 package execute
 
-import (
-	"slices"
-)
+import "slices"
 
 // A Tensor describes one of a job's tensors, for a plan.
 type Tensor struct {
@@ -43,10 +41,12 @@ func (p *Pass) Tensors(s Shape, pages int) []Tensor {
 		if at.width > 0 {
 			list = append(list, Tensor{Name: at.name(), Role: Activation, Bytes: int64(blocks[at.node].size)})
 		} else {
-			list = append(list, Tensor{Name: "cache of " + at.name(), Role: State, Bytes: int64(pages * at.pageBytes())})
+			bytes := int64(pages * at.pageBytes())
+			list = append(list, Tensor{Name: "cache of " + at.name(), Role: State, Bytes: bytes})
 		}
 	}
-	return append(list, Tensor{Name: "choices", Role: Output, Bytes: int64(choiceBytes(s) + candidateBytes(s) + p.valueBytes(s))})
+	output := choiceBytes(s) + candidateBytes(s) + p.valueBytes(s)
+	return append(list, Tensor{Name: "choices", Role: Output, Bytes: int64(output)})
 }
 
 // AttentionValues is how many values a token multiplies and adds for each
@@ -62,7 +62,7 @@ func (l *Lane) AttentionValues() (values int) {
 
 // MatrixValues is how many weights every token is multiplied by, and how many
 // more a token that needs logits is.
-func (l *Lane) MatrixValues() (everyToken, drawing int64) {
+func (l *Lane) MatrixValues() (everyToken, sampled int64) {
 	for _, n := range l.nodes {
 		weights := n.matrices()
 		if n.mixture != nil {
@@ -72,9 +72,9 @@ func (l *Lane) MatrixValues() (everyToken, drawing int64) {
 			if values := int64(w.shape[0]) * int64(w.shape[1]); n.everyToken {
 				everyToken += values
 			} else {
-				drawing += values
+				sampled += values
 			}
 		}
 	}
-	return everyToken, drawing
+	return everyToken, sampled
 }

@@ -59,7 +59,10 @@ func (t tensor) String() string { return fmt.Sprintf("tensor(width=%d)", t.width
 // Truth has no way to fail, so it stops the interpreter instead.
 func (t tensor) Truth() starlark.Bool {
 	if r := t.recorder; r.branch == nil {
-		r.branch = &GraphError{Position: innermost(r.thread.CallStack()), Cause: errors.New("the step branches on a tensor's value")}
+		r.branch = &GraphError{
+			Position: innermost(r.thread.CallStack()),
+			Cause:    errors.New("the step branches on a tensor's value"),
+		}
 		r.thread.Cancel("branch on a tensor")
 	}
 	return true

@@ -74,12 +74,12 @@ type attention struct {
 	*launch
 	span             device.Span
 	kvHead           int
-	nextPages        []int32 // with nextHead, what this worker is likely to read next
+	nextPages        []int32 // This worker is likely to read nextHead of these pages next.
 	nextHead         int
 	group, dim, rows int
-	begin, end       int // of the positions that the span sees; a window begins at a whole block
+	begin, end       int // The span sees these positions. A window begins at a whole block.
 	wide             []float32
-	vector           kernel.Rows // each row's query, and later its result
+	vector           kernel.Rows // Each row holds its query, and later its result.
 	scores           kernel.Rows
 }
 
@@ -92,7 +92,8 @@ func attend(l *launch, task int, scratch []float32) {
 		a.nextHead = next / len(spans)
 	}
 	a.group = l.A.Width / (l.Cache.Heads * a.dim)
-	a.rows, a.end = a.span.Count*a.group, a.span.Position+a.span.Count
+	a.rows = a.span.Count * a.group
+	a.end = a.span.Position + a.span.Count
 	a.begin = a.firstSeen(0) &^ (blockPages*page - 1)
 	if !l.Cache.Causal {
 		a.end = a.span.Length
@@ -187,13 +188,20 @@ func (a *attention) scoreInPlace() {
 func (a *attention) weighInPlace() {
 	for first := a.begin; first < a.end; first += page {
 		src, next := a.half(first/page, values)
-		a.set.MultiplyHalves(a.vector, a.scores.From(0, first), a.rows, src, min(page, a.end-first), a.vector.Stride/kernel.Panel, first > a.begin, next)
+		depth, panels := min(page, a.end-first), a.vector.Stride/kernel.Panel
+		a.set.MultiplyHalves(a.vector, a.scores.From(0, first), a.rows, src, depth, panels, first > a.begin, next)
 	}
 }
 
 func (a *attention) score() {
 	for first := a.begin; first < a.end; first += blockPages * page {
-		block := kernel.Panels{Data: a.wide, Depth: a.dim, Count: a.widen(first, keys), RowStride: page, PanelStride: a.dim * page}
+		block := kernel.Panels{
+			Data:        a.wide,
+			Depth:       a.dim,
+			Count:       a.widen(first, keys),
+			RowStride:   page,
+			PanelStride: a.dim * page,
+		}
 		a.set.Multiply(a.scores.From(0, first), a.vector, a.rows, block, false)
 	}
 }

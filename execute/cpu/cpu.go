@@ -53,10 +53,10 @@ type operation struct {
 }
 
 type plan struct {
-	scratch int // float32 values for each worker
+	scratch int // Each worker has this many float32 values.
 	block   kernel.Block
-	parts   int   // into which the columns of a product, or the rows of anything else, are divided
-	cuts    []int // the bounds of a product's parts, in strips
+	parts   int   // The columns of a product, or the rows of anything else, are in this many parts.
+	cuts    []int // These are the bounds of a product's parts, in strips.
 }
 
 var operations = map[device.Kind]*operation{
@@ -79,7 +79,7 @@ var operations = map[device.Kind]*operation{
 	device.Angles:       bySpan(angles),
 	device.Store:        bySpan(store),
 	device.Attend:       {planAttention, attentionTasks, attend},
-	device.SampleLogits: {planPick, rowTasks, pick},
+	device.SampleLogits: {planSampling, rowTasks, sampleLogits},
 	device.Unpack:       {planRows, func(l *launch) int { return l.Rows }, unpack},
 }
 
@@ -96,7 +96,8 @@ func init() {
 
 var storedTypes = map[dtype.Type]kernel.Type{
 	dtype.F32: kernel.F32, dtype.F16: kernel.F16, dtype.BF16: kernel.BF16,
-	dtype.Q80: kernel.Q80, dtype.Q40: kernel.Q40, dtype.Q50: kernel.Q50, dtype.Q4K: kernel.Q4K, dtype.Q5K: kernel.Q5K, dtype.Q6K: kernel.Q6K,
+	dtype.Q80: kernel.Q80, dtype.Q40: kernel.Q40, dtype.Q50: kernel.Q50,
+	dtype.Q4K: kernel.Q4K, dtype.Q5K: kernel.Q5K, dtype.Q6K: kernel.Q6K,
 }
 
 func (p *processor) Traits() device.Traits {

@@ -25,7 +25,7 @@ type launch struct {
 	cacheType kernel.Type
 	workspace []float32
 
-	keyBytes, valueBytes int // of one head in a page
+	keyBytes, valueBytes int // These are the sizes of one head in a page.
 }
 
 func (l *launch) bind(op *device.Op, p *plan, workspace device.Buffer) {

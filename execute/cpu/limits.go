@@ -30,7 +30,7 @@ func (p *processor) Limits(d time.Duration) (device.Limits, error) {
 	if err != nil {
 		return device.Limits{}, err
 	}
-	clear(memory) // untouched pages are all one page of zeros
+	clear(memory) // Untouched pages are all one page of zeros.
 	limits.Memory = bestRate(threads, d, func(thread int) (func(), int) {
 		return reader(set, memory[size/threads*thread&^63:][:size/threads])
 	})

@@ -32,14 +32,14 @@ type pool struct {
 	failure atomic.Pointer[error]
 	closed  atomic.Bool
 	ended   sync.WaitGroup
-	crowded bool // the runtime has no processor besides the workers'
+	crowded bool // The runtime has no processor besides the workers'.
 }
 
 type worker struct {
-	tasks  atomic.Uint64 // the first unclaimed task in the low half, and the end in the high
+	tasks  atomic.Uint64 // The low half is the first unclaimed task, and the high half is the end.
 	asleep atomic.Bool
 	alarm  chan struct{}
-	_      [104]byte // keeps workers out of each other's cache lines
+	_      [104]byte // This keeps workers out of each other's cache lines.
 }
 
 func newPool(threads int, do func(task, worker int)) *pool {

@@ -14,7 +14,7 @@ const taskValues = 8192
 func planRows(p *processor, key device.Key) plan {
 	chosen := plan{parts: max(1, min(4*p.threads, key.Bucket*max(key.Width, key.Depth)/taskValues))}
 	if key.OutType != device.Float32 {
-		chosen.scratch = key.Width // for a row that is yet to be rounded
+		chosen.scratch = key.Width // A row waits here to be rounded.
 	}
 	return chosen
 }

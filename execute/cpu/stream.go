@@ -18,7 +18,7 @@ type stream struct {
 	failure atomic.Pointer[error]
 
 	processor *processor
-	recording *recording // while one is being made
+	recording *recording // This is set while a recording is being made.
 }
 
 // A recording is launches with their buffers, plans and kernels resolved.
@@ -36,7 +36,7 @@ type command struct {
 	dst, src  []byte
 	record    *event
 	wait      *event
-	recording uint64 // of wait
+	recording uint64 // A wait is for this recording of its event.
 	callback  device.Callback
 }
 
@@ -58,7 +58,9 @@ func (s *stream) serve() {
 	workers := newPool(s.processor.threads, func(task, worker int) { running.do(task, worker) })
 	defer workers.close()
 	run := func(l *launch) error {
-		running, l.Wave, l.Rows = l, wave, l.Live(wave)
+		running = l
+		l.Wave = wave
+		l.Rows = l.Live(wave)
 		return workers.run(l.kind.tasks(l))
 	}
 	for c := range s.queue {
@@ -119,7 +121,7 @@ func (s *stream) BeginRecording() { s.recording = &recording{} }
 func (s *stream) EndRecording() (device.Recording, error) {
 	r := s.recording
 	s.recording = nil
-	r.launches = slices.Clone(r.launches) // without the room that append left
+	r.launches = slices.Clone(r.launches) // The clone lacks the spare room that append left.
 	return r, nil
 }
 

@@ -24,7 +24,11 @@ func hold(s *rig) (release func()) {
 }
 
 func eachCompletion(t *testing.T, f func(*testing.T, *rig)) {
-	for name, c := range map[string]device.Completion{"callback": device.ByCallback, "polling": device.ByPolling, "blocking": device.ByBlocking} {
+	for name, c := range map[string]device.Completion{
+		"callback": device.ByCallback,
+		"polling":  device.ByPolling,
+		"blocking": device.ByBlocking,
+	} {
 		t.Run(name, func(t *testing.T) { f(t, newRig(t, KernelSets()[0], 3, c)) })
 	}
 }

@@ -110,7 +110,8 @@ func loadModule() (module, error) {
 }
 
 func (m module) launch(on cu.Stream, s *kernel.Step) error {
-	return check(C.launch(m[s.Kernel], C.uint(s.Grid[0]), C.uint(s.Grid[1]), C.uint(s.Block), C.uint(s.Shared), handle(on), unsafe.Pointer(&s.Args)))
+	x, y := C.uint(s.Grid[0]), C.uint(s.Grid[1])
+	return check(C.launch(m[s.Kernel], x, y, C.uint(s.Block), C.uint(s.Shared), handle(on), unsafe.Pointer(&s.Args)))
 }
 
 // A graph is launches that the driver has made ready to run.
@@ -145,12 +146,14 @@ func loadLt(driver int) (version int, err error) {
 			C.free(unsafe.Pointer(file))
 			if complaint == nil {
 				return int(C.lt_version()), checkLt(C.lt_create())
-			} else if folder == "" {
+			}
+			if folder == "" {
 				complaints = append(complaints, errors.New(C.GoString(complaint)))
 			}
 		}
 	}
-	return 0, fmt.Errorf("cuBLASLt is missing: install CUDA's libraries, or put their folder in LD_LIBRARY_PATH\n%w", errors.Join(complaints...))
+	return 0, fmt.Errorf("cuBLASLt is missing: install CUDA's libraries, or put their folder in LD_LIBRARY_PATH\n%w",
+		errors.Join(complaints...))
 }
 
 // An algorithm is one of cuBLASLt's kernels, with its tiles.

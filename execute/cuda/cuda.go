@@ -24,14 +24,14 @@ const overhead = 1 << 30
 
 // A card is the device.
 type card struct {
-	context  cu.CUContext
-	kernels  module
-	chores   cu.Stream // zeroes new memory
-	name     string
-	numerics string
-	room     int // bytes at the start of a product's workspace that are cuBLASLt's
+	context      cu.CUContext
+	kernels      module
+	chores       cu.Stream // This stream zeroes new memory.
+	name         string
+	numerics     string
+	libraryBytes int // cuBLASLt has this much of the start of a product's workspace.
 
-	algorithms sync.Map // of *product, by depth
+	algorithms sync.Map // This maps a depth to its *product.
 	pins       pins
 }
 
@@ -40,36 +40,43 @@ func init() { device.OpenCUDA = sync.OnceValues(open) }
 func open() (device.Device, error) {
 	switch err := started(); {
 	case errors.Is(err, errStub):
-		return nil, errors.New("no NVIDIA driver: the libcuda.so.1 that was found is only the toolkit's stub, so install the driver, and take the stubs out of LD_LIBRARY_PATH")
+		return nil, errors.New("no NVIDIA driver: the libcuda.so.1 that was found is only the toolkit's stub, " +
+			"so install the driver, and take the stubs out of LD_LIBRARY_PATH")
 	case errors.Is(err, errNoCard):
-		return nil, errors.New("the NVIDIA driver sees no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES, and that a container was given one")
+		return nil, errors.New("the NVIDIA driver sees no GPU: " +
+			"check nvidia-smi and CUDA_VISIBLE_DEVICES, and that a container was given one")
 	case err != nil:
 		return nil, fmt.Errorf("the NVIDIA driver cannot start, so check nvidia-smi: %w", err)
 	}
 	driver := cu.Version()
 	supports := fmt.Sprintf("CUDA %d.%d", driver/1000, driver%1000/10)
 	if driver < 1000*oldestCUDA {
-		return nil, fmt.Errorf("the NVIDIA driver is for %s, and Sluice needs %d or later: update the driver", supports, oldestCUDA)
+		return nil, fmt.Errorf("the NVIDIA driver is for %s, and Sluice needs %d or later: update the driver",
+			supports, oldestCUDA)
 	}
 	found, err := identify()
 	if err != nil {
 		return nil, fmt.Errorf("ask about the GPU: %w", asResult(err))
 	}
 	if found.major < 8 {
-		return nil, fmt.Errorf("%s has compute capability %d.%d, and Sluice needs 8.0 or later: use --device cpu", found.name, found.major, found.minor)
+		return nil, fmt.Errorf("%s has compute capability %d.%d, and Sluice needs 8.0 or later: use --device cpu",
+			found.name, found.major, found.minor)
 	}
-	c := &card{room: libraryRoom(found.major)}
+	c := &card{libraryBytes: libraryWorkspace(found.major)}
 	// cuBLASLt works through the runtime API, whose context is the primary one.
 	c.context, err = found.RetainPrimaryCtx()
 	if err != nil {
-		return nil, fmt.Errorf("open %s, which another process may have filled or reserved: %w", found.name, asResult(err))
+		return nil, fmt.Errorf("open %s, which another process may have filled or reserved: %w",
+			found.name, asResult(err))
 	}
 	var library int
 	err = c.do(func() (err error) {
 		c.kernels, err = loadModule()
 		if errors.Is(err, errNewerPTX) {
-			return fmt.Errorf("the NVIDIA driver is for %s, which is too old for Sluice's kernels: update the driver", supports)
-		} else if err != nil {
+			return fmt.Errorf("the NVIDIA driver is for %s, which is too old for Sluice's kernels: update the driver",
+				supports)
+		}
+		if err != nil {
 			return fmt.Errorf("load the kernels: %w", err)
 		}
 		library, err = loadLt(driver)
@@ -81,9 +88,11 @@ func open() (device.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.name = fmt.Sprintf("%s (sm_%d%d, driver for %s, cuBLASLt %d)", found.name, found.major, found.minor, supports, library)
+	c.name = fmt.Sprintf("%s (sm_%d%d, driver for %s, cuBLASLt %d)",
+		found.name, found.major, found.minor, supports, library)
 	// cuBLAS repeats its bits for one version, architecture and number of multiprocessors.
-	c.numerics = fmt.Sprintf("sm_%d%dx%d/cublasLt%d/%s", found.major, found.minor, found.multiprocessors, library, kernel.Numerics)
+	c.numerics = fmt.Sprintf("sm_%d%dx%d/cublasLt%d/%s",
+		found.major, found.minor, found.multiprocessors, library, kernel.Numerics)
 	return c, nil
 }
 
@@ -99,7 +108,9 @@ func identify() (id identity, err error) {
 		id.name, err = id.Name()
 	}
 	for attribute, to := range map[cu.DeviceAttribute]*int{
-		cu.ComputeCapabilityMajor: &id.major, cu.ComputeCapabilityMinor: &id.minor, cu.MultiprocessorCount: &id.multiprocessors,
+		cu.ComputeCapabilityMajor: &id.major,
+		cu.ComputeCapabilityMinor: &id.minor,
+		cu.MultiprocessorCount:    &id.multiprocessors,
 	} {
 		if err == nil {
 			*to, err = id.Attribute(attribute)
@@ -125,7 +136,14 @@ func (c *card) String() string { return c.name }
 
 func (c *card) Traits() device.Traits {
 	// The driver's own callbacks hold up their stream, and are not called after a fault.
-	return device.Traits{Name: "cuda", Numerics: c.numerics, Discrete: true, Completion: device.ByBlocking, Fineness: 3, Overhead: overhead}
+	return device.Traits{
+		Name:       "cuda",
+		Numerics:   c.numerics,
+		Discrete:   true,
+		Completion: device.ByBlocking,
+		Fineness:   3,
+		Overhead:   overhead,
+	}
 }
 
 func (c *card) Supports(op *device.Op, form device.Form) error { return kernel.Supports(op, form) }
@@ -134,13 +152,13 @@ func (c *card) Operand(weights dtype.Type) device.Operand      { return kernel.O
 func (c *card) Arrange(device.Matrix, device.Operand)          {}
 func (c *card) WaveBytes(b device.Bounds) int                  { return kernel.TableBytes(b) }
 
-// libraryRoom is the workspace that cuBLAS's manual recommends for a compute capability.
+// libraryWorkspace is the workspace that cuBLAS's manual recommends for a compute capability.
 // Given less, it may pass over its fastest kernels without a word.
-func libraryRoom(major int) int {
+func libraryWorkspace(major int) int {
 	if major < 9 {
 		return 4 << 20
 	}
-	return kernel.MaxLibraryRoom
+	return kernel.MaxLibraryWorkspace
 }
 
 // A depth is all that a product's order of summation may depend on: buckets change
@@ -153,7 +171,7 @@ type depth struct {
 // A product is the plan of all the products of one depth.
 type product struct {
 	algorithm *algorithm
-	err       error // is reported by a launch
+	err       error // A launch reports this.
 }
 
 func (c *card) Plan(key device.Key) device.Plan {
@@ -165,7 +183,7 @@ func (c *card) Plan(key device.Key) device.Plan {
 	if !ok {
 		chosen, _ = c.algorithms.LoadOrStore(d, c.choose(d))
 	}
-	return device.Plan{Workspace: c.room + kernel.Workspace(key), Detail: chosen}
+	return device.Plan{Workspace: c.libraryBytes + kernel.Workspace(key), Detail: chosen}
 }
 
 // choose takes the algorithm for a typical product: a full wave, through weights that
@@ -174,9 +192,17 @@ func (c *card) choose(d depth) *product {
 	const rows, mostColumns = 2048, 4096
 	stride := device.Pad(d.k)
 	columns := min(stride, mostColumns)
-	typical := kernel.Product{M: rows, N: columns, K: d.k, OutStride: columns, AStride: stride, WeightStride: stride, Type: d.operand}
+	typical := kernel.Product{
+		M:            rows,
+		N:            columns,
+		K:            d.k,
+		OutStride:    columns,
+		AStride:      stride,
+		WeightStride: stride,
+		Type:         d.operand,
+	}
 	p := &product{algorithm: new(algorithm)}
-	if err := c.do(func() error { return p.algorithm.choose(&typical, c.room) }); err != nil {
+	if err := c.do(func() error { return p.algorithm.choose(&typical, c.libraryBytes) }); err != nil {
 		p.err = fmt.Errorf("find an algorithm that sums %d products of %s in one sequence: %w", d.k, d.operand, err)
 	}
 	return p

@@ -57,22 +57,11 @@ func TestProductsKeepTheirBitsInEveryBucketAndCut(t *testing.T) {
 func productsKeepTheirBits(t *testing.T, o device.Operand, rows, columns, depth int) {
 	d := open(t)
 	random := rand.New(rand.NewPCG(1, uint64(depth)))
-	stored, width, stride := map[device.Operand]dtype.Type{device.BFloat16: dtype.BF16, device.Float32: dtype.F32}[o], 4/o.PerWord(), device.Pad(
-		depth,
-	)
-	a, w, out := own(
-		t,
-		d.Alloc,
-		rows*stride*width,
-	), own(
-		t,
-		d.Alloc,
-		columns*depth*width,
-	), own(
-		t,
-		d.Alloc,
-		4*rows*columns,
-	)
+	stored := map[device.Operand]dtype.Type{device.BFloat16: dtype.BF16, device.Float32: dtype.F32}[o]
+	width, stride := 4/o.PerWord(), device.Pad(depth)
+	a := own(t, d.Alloc, rows*stride*width)
+	w := own(t, d.Alloc, columns*depth*width)
+	out := own(t, d.Alloc, 4*rows*columns)
 	c := must(device.NewContext(d, device.Bounds{}, 1<<30))
 	defer func() { check(t, c.Close()) }()
 	// fill gives values of many sizes, so that every order of summation rounds differently.
@@ -127,10 +116,8 @@ func productsKeepTheirBits(t *testing.T, o device.Operand, rows, columns, depth 
 		for _, n := range []int{16, 192, columns - 64, columns} {
 			firstRow, firstColumn := rows-m, columns-n
 			for i, got := range slices.Collect(slices.Chunk(multiply(firstRow, m, firstColumn, n), n)) {
-				if want := whole[(firstRow+i)*columns+firstColumn:][:n]; !bytes.Equal(
-					device.Bytes(got),
-					device.Bytes(want),
-				) {
+				want := whole[(firstRow+i)*columns+firstColumn:][:n]
+				if !bytes.Equal(device.Bytes(got), device.Bytes(want)) {
 					t.Fatalf("row %d has other bits in a product of %d by %d", firstRow+i, m, n)
 				}
 			}
@@ -148,11 +135,10 @@ func TestEventsJoinStreamsAndCarryTheirFailures(t *testing.T) {
 	sent := own(t, d.AllocHost, size).Host()
 	received := own(t, d.AllocHost, size).Host()
 	slot := own(t, d.Alloc, size)
-	up, down, ready, done := must(
-		d.NewStream(device.Bounds{}),
-	), must(
-		d.NewStream(device.Bounds{}),
-	), d.NewEvent(), d.NewEvent()
+	up := must(d.NewStream(device.Bounds{}))
+	down := must(d.NewStream(device.Bounds{}))
+	ready := d.NewEvent()
+	done := d.NewEvent()
 	if !done.Done() || done.Sync() != nil {
 		t.Error("an event that was never recorded is not complete")
 	}

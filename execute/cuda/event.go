@@ -26,7 +26,7 @@ type event struct {
 type mark struct {
 	handle  cu.Event
 	made    bool
-	failure error // the stream's, at that time
+	failure error // The stream had this failure at that time.
 }
 
 func (c *card) NewEvent() device.Event { return &event{card: c} }

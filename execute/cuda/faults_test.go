@@ -167,7 +167,9 @@ func TestTheStandInRefusesMisuse(t *testing.T) {
 			_ = cu.SetCurrentContext(cu.CUContext{})
 			_, _ = cu.MemAlloc(1)
 		},
-		"not_within_an_allocation": func(s cu.Stream, p cu.DevicePtr, host unsafe.Pointer) { _ = cu.MemcpyHtoDAsync(p+1, host, 64, s) },
+		"not_within_an_allocation": func(s cu.Stream, p cu.DevicePtr, host unsafe.Pointer) {
+			_ = cu.MemcpyHtoDAsync(p+1, host, 64, s)
+		},
 		"being_freed": func(s cu.Stream, p cu.DevicePtr, host unsafe.Pointer) {
 			_ = cu.MemcpyHtoDAsync(p, host, 64, s)
 			_ = cu.MemFree(p)

@@ -120,7 +120,8 @@ func family(t *testing.T, source string, rows int) job {
 		j.task = sluice.Embedding{}
 		j.model = t.TempDir()
 		check(t, os.CopyFS(j.model, os.DirFS(source)))
-		modules := `[{"path":"","type":"sentence_transformers.models.Transformer"},{"path":"1_Pooling","type":"sentence_transformers.models.Pooling"}]`
+		modules := `[{"path":"","type":"sentence_transformers.models.Transformer"},` +
+			`{"path":"1_Pooling","type":"sentence_transformers.models.Pooling"}]`
 		check(t, os.Mkdir(filepath.Join(j.model, "1_Pooling"), 0o700))
 		check(t, os.WriteFile(filepath.Join(j.model, "modules.json"), []byte(modules), 0o600))
 		check(
@@ -211,15 +212,8 @@ func TestSameBitsHoweverAJobRuns(t *testing.T) {
 	sampled.task = g
 	jobs := map[string]job{"dense": sampled}
 	if *model == "" {
-		jobs["mixture"], jobs["encoder"] = family(
-			t,
-			filepath.Join(*testdata, "families", "mixtral"),
-			3,
-		), family(
-			t,
-			filepath.Join(*testdata, "families", "roberta"),
-			3,
-		)
+		jobs["mixture"] = family(t, filepath.Join(*testdata, "families", "mixtral"), 3)
+		jobs["encoder"] = family(t, filepath.Join(*testdata, "families", "roberta"), 3)
 	}
 	for name, j := range jobs {
 		t.Run(name, func(t *testing.T) { sameBitsEveryWay(t, j) })

@@ -24,11 +24,11 @@ func (c *card) Limits(d time.Duration) (limits device.Limits, err error) {
 		return limits, err
 	}
 	side := limitSide
-	for side > 256 && int64(12*side*side+c.room) > spare/2 {
+	for side > 256 && int64(12*side*side+c.libraryBytes) > spare/2 {
 		side /= 2
 	}
 	matrix := 4 * side * side
-	b, err := c.Alloc(c.room + 3*matrix)
+	b, err := c.Alloc(c.libraryBytes + 3*matrix)
 	if err != nil {
 		return limits, err
 	}
@@ -41,15 +41,15 @@ func (c *card) Limits(d time.Duration) (limits device.Limits, err error) {
 	defer s.Close()
 	// Zeros take less power, and so would run at a higher clock.
 	for values, at := noise(min(matrix, 4<<20)), 0; at < 2*matrix; at += len(values) {
-		s.Upload(b.Slice(c.room+at, len(values)), values)
+		s.Upload(b.Slice(c.libraryBytes+at, len(values)), values)
 	}
-	first := address(b) + uint64(c.room)
+	first := address(b) + uint64(c.libraryBytes)
 	p := kernel.Product{A: first, Weights: first + uint64(matrix), Out: first + uint64(2*matrix)}
 	limits.Arithmetic = map[string]float64{}
 	for _, p.Type = range []device.Operand{device.BFloat16, device.Float32} {
 		limits.Arithmetic[p.Type.String()] = s.bestRate(d/3, side, func(n int) (int, error) {
 			p.M, p.N, p.K, p.OutStride, p.AStride, p.WeightStride = n, n, n, n, n, n
-			return 2 * n * n * n, (*algorithm)(nil).multiply(s.handle, &p, address(b), c.room)
+			return 2 * n * n * n, (*algorithm)(nil).multiply(s.handle, &p, address(b), c.libraryBytes)
 		})
 	}
 	limits.Memory = s.bestRate(d/3, side, func(n int) (int, error) {

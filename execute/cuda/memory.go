@@ -42,7 +42,8 @@ func (c *card) Alloc(bytes int) (device.Buffer, error) {
 		return c.chores.Synchronize()
 	})
 	if err != nil {
-		return device.Buffer{}, errors.Join(fmt.Errorf("allocate %s on the GPU: %w", size.Format(int64(bytes)), err), m.Free())
+		err = fmt.Errorf("allocate %s on the GPU: %w", size.Format(int64(bytes)), err)
+		return device.Buffer{}, errors.Join(err, m.Free())
 	}
 	return device.Buffer{Memory: m, Size: bytes}, nil
 }

@@ -18,7 +18,7 @@ type stream struct {
 	card    *card
 	handle  cu.Stream
 	failure atomic.Pointer[error]
-	called  chan struct{} // is closed once the latest callback has returned
+	called  chan struct{} // This is closed once the latest callback has returned.
 
 	// Kernels read the wave from a table at one address, so a graph serves every wave.
 	table, encoded device.Buffer
@@ -78,7 +78,10 @@ func (s *stream) Download(dst []byte, src device.Buffer) {
 	})
 }
 
-func (s *stream) transfer(what string, b device.Buffer, host []byte, move func(cu.DevicePtr, unsafe.Pointer, int64, cu.Stream) error) {
+// A copyFunc queues a copy between the card and the host, in one direction.
+type copyFunc func(onCard cu.DevicePtr, host unsafe.Pointer, bytes int64, on cu.Stream) error
+
+func (s *stream) transfer(what string, b device.Buffer, host []byte, move copyFunc) {
 	if len(host) == 0 {
 		return
 	}
@@ -101,7 +104,7 @@ func (s *stream) SetWave(w *device.Wave) {
 // A launch is an operation with what the dispatch context gave it.
 type launch struct {
 	op        *device.Op
-	product   *product // if it is one
+	product   *product // This is nil unless the operation is a product.
 	workspace device.Buffer
 }
 
@@ -122,7 +125,7 @@ func (s *stream) launch(on cu.Stream, l launch) (err error) {
 	}
 	library := at.Workspace
 	if l.product != nil {
-		at.Workspace += uint64(s.card.room)
+		at.Workspace += uint64(s.card.libraryBytes)
 		err = l.product.err
 	}
 	s.steps = kernel.Append(s.steps[:0], l.op, at)
@@ -130,7 +133,7 @@ func (s *stream) launch(on cu.Stream, l launch) (err error) {
 		if step := &s.steps[i]; step.Kernel != "" {
 			err = s.card.kernels.launch(on, step)
 		} else {
-			err = l.product.algorithm.multiply(on, &step.Product, library, s.card.room)
+			err = l.product.algorithm.multiply(on, &step.Product, library, s.card.libraryBytes)
 		}
 	}
 	return err
@@ -159,5 +162,6 @@ func (s *stream) Close() {
 		return s.handle.Destroy()
 	})
 	<-s.called
-	_, _ = s.table.Free(), s.encoded.Free()
+	_ = s.table.Free()
+	_ = s.encoded.Free()
 }

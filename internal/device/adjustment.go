@@ -5,17 +5,17 @@ import (
 	"slices"
 )
 
-// An Adjustment changes one token's logit before a draw. Every penalty, bias and
+// An Adjustment changes one token's logit before sampling. Every penalty, bias and
 // ban is a list of these. The order of the three steps is that of transformers
 // and vLLM: a logit bias, the repetition penalty, then the additive penalties.
 type Adjustment struct {
 	Token   int32
-	Bias    float32 // is added first; -∞ bans the token
-	Penalty float32 // then divides a positive logit, or multiplies a negative one; 1 for none
-	Offset  float32 // is added last; -∞ bans the token
+	Bias    float32 // This is added first. -∞ bans the token.
+	Penalty float32 // This then divides a positive logit, or multiplies a negative one. 1 changes nothing.
+	Offset  float32 // This is added last. -∞ bans the token.
 
 	// Original is scratch, where the device may keep the model's own logit from one
-	// slice of the head to the next. So two draws of a wave never share a list.
+	// slice of the head to the next. So two samples of a wave never share a list.
 	Original float32
 }
 

@@ -38,12 +38,12 @@ type Library interface {
 
 // Traits is what a lane must know of a device, besides its kernels.
 type Traits struct {
-	Name string // as --device has it
+	Name string // The flag --device has the same name for it.
 	// Numerics names its arithmetic. Devices with equal names give equal bits.
 	Numerics string
 	// Discrete says that its memory is its own, and the host cannot address it.
 	Discrete   bool
-	Completion Completion // the one that suits it
+	Completion Completion // This strategy suits the device.
 	// Fineness is the logarithm of the number of buckets in each doubling of rows.
 	// It is above zero where a kernel computes the whole bucket, live or not.
 	Fineness int
@@ -63,8 +63,8 @@ var ErrFull = errors.New("out of memory")
 
 // A Plan is a library's choice for one [Key].
 type Plan struct {
-	Workspace int // bytes of scratch that a launch needs
-	Detail    any // the library's own
+	Workspace int // A launch needs this many bytes of scratch.
+	Detail    any // This is the library's own.
 }
 
 // A Device has memory and runs operations.
@@ -90,7 +90,7 @@ type Limits struct {
 	// Arithmetic counts multiplications and additions, by the type of their
 	// operands: f32, int8, and bf16 where it has that.
 	Arithmetic map[string]float64
-	Memory     float64 // bytes read
+	Memory     float64 // This counts bytes read.
 }
 
 // A Stream does its work in order, after the call that queued it has returned.
@@ -136,7 +136,7 @@ type Recording interface{ Free() error }
 
 // A RecordingError reports that a recording was abandoned.
 type RecordingError struct {
-	Launch int // which of its launches was at fault, from 0; or -1 if that is not known
+	Launch int // This launch was at fault, counted from 0. It is -1 if that is not known.
 	Cause  error
 }
 

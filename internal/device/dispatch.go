@@ -12,9 +12,9 @@ type Completion int
 
 // The completion strategies.
 const (
-	ByCallback Completion = iota // the stream calls back
-	ByPolling                    // a goroutine asks an event at intervals
-	ByBlocking                   // a goroutine waits on an event
+	ByCallback Completion = iota // The stream calls back.
+	ByPolling                    // A goroutine asks an event at intervals.
+	ByBlocking                   // A goroutine waits on an event.
 )
 
 const (
@@ -27,14 +27,14 @@ const (
 // lends workspace, and reports completion.
 type Context struct {
 	Stream
-	PeakWorkspace int // the most that a dispatched operation has needed
+	PeakWorkspace int // No dispatched operation has needed more scratch than this.
 
 	device Device
 	plans  map[Key]*list.Element
-	recent list.List // of *cachedPlan, last used first
+	recent list.List // The elements are *cachedPlan values, with the last used first.
 
-	workspaces []Buffer
-	room       int // bytes of workspace that may still be allocated
+	workspaces    []Buffer
+	workspaceLeft int // This many bytes may still be allocated for workspaces.
 
 	completion Completion
 	idle       chan Event
@@ -66,7 +66,7 @@ func NewContext(d Device, waves Bounds, workspace int) (*Context, error) {
 	completion := d.Traits().Completion
 	c := &Context{
 		Stream: stream, device: d, plans: map[Key]*list.Element{},
-		room: workspace, completion: completion, finished: make(signal, 1),
+		workspaceLeft: workspace, completion: completion, finished: make(signal, 1),
 	}
 	if completion != ByCallback {
 		c.idle = make(chan Event, pendingEvents)
@@ -122,14 +122,15 @@ func (c *Context) Workspace(size int) (Buffer, error) {
 		}
 	}
 	class := WorkspaceClass(size)
-	if class > c.room {
-		return Buffer{}, fmt.Errorf("a workspace of %d bytes exceeds the %d left for workspaces", class, c.room)
+	if class > c.workspaceLeft {
+		return Buffer{}, fmt.Errorf("a workspace of %d bytes exceeds the %d left for workspaces",
+			class, c.workspaceLeft)
 	}
 	b, err := c.device.Alloc(class)
 	if err != nil {
 		return Buffer{}, err
 	}
-	c.room -= class
+	c.workspaceLeft -= class
 	c.workspaces = append(c.workspaces, b)
 	return b, nil
 }

@@ -39,7 +39,11 @@ func (l *ledger) Traits() Traits                         { return Traits{} }
 func (l *ledger) Launch(_ *Op, _ Plan, workspace Buffer) { l.lent = workspace }
 func (l *ledger) Close()                                 {}
 func (l *ledger) Host() []byte                           { return nil }
-func (l *ledger) Free() error                            { l.freed++; return nil }
+
+func (l *ledger) Free() error {
+	l.freed++
+	return nil
+}
 
 func (l *ledger) context(workspace int) *Context {
 	c, _ := NewContext(l, Bounds{}, workspace)
@@ -102,10 +106,8 @@ func TestWorkspacesComeInClassesWithinTheBound(t *testing.T) {
 			t.Errorf("for %d bytes: got %d (%v), want %d", step[0], l.lent.Size, err, step[1])
 		}
 	}
-	if err := need(
-		1025,
-	); err == nil ||
-		!strings.Contains(err.Error(), "linear: a workspace of 2048 bytes exceeds the 2047") {
+	err := need(1025)
+	if err == nil || !strings.Contains(err.Error(), "linear: a workspace of 2048 bytes exceeds the 2047") {
 		t.Errorf("over the bound: got %v", err)
 	}
 	if err := c.Close(); err != nil || !slices.Equal(l.allocated, []int{128, 1024}) || l.freed != 2 {

@@ -27,11 +27,11 @@ const (
 	Unzip        Kind = "unzip"      // Out = each Group of A, with its even values before its odd ones
 	Store        Kind = "store"      // writes the keys A and values B to Cache
 	Attend       Kind = "attend"     // Out = softmax(Scalar × A × keysᵀ) × values, over Cache
-	Mean         Kind = "mean"       // Out = the mean of A over the tokens of a draw's sequence
+	Mean         Kind = "mean"       // Out = the mean of A over the tokens of a sample's sequence
 	Gather       Kind = "gather"     // Out = the row of A that each of Routes names, as it is stored
 	Scatter      Kind = "scatter"    // adds Weight × each row of A to the row of Out that its route names, and spoils A
 	SampleLogits Kind = "pick"       // folds the logits A into Sampler's choices
-	Unpack       Kind = "unpack"     // decodes from the bytes A to the bytes Out, by the [Block] that B has for each of Rows
+	Unpack       Kind = "unpack"     // Out = the bytes A, decoded by the [Block] that B has for each of Rows
 
 	SiLU     Kind = "silu"      // Out = A / (1 + e^-A)
 	GELU     Kind = "gelu"      // Out = A × the normal distribution's function at A
@@ -48,9 +48,9 @@ type Form string
 
 // The forms of a lane.
 const (
-	Decode  Form = "decode"  // one token of one sequence
-	Batch   Form = "batch"   // one token each of several sequences
-	Prefill Form = "prefill" // chunks of consecutive tokens
+	Decode  Form = "decode"  // A wave has one token of one sequence.
+	Batch   Form = "batch"   // A wave has one token each of several sequences.
+	Prefill Form = "prefill" // A wave has chunks of consecutive tokens.
 )
 
 // A Cover says which of an operation's rows are live.
@@ -58,27 +58,27 @@ type Cover uint8
 
 // The covers. A wave's count is launch data, so that a recording serves a whole bucket.
 const (
-	AllRows   Cover = iota
-	TokenRows       // one for each of the wave's tokens
-	DrawRows        // one for each of its draws, whose tokens come first
+	AllRows    Cover = iota
+	TokenRows        // There is a live row for each of the wave's tokens.
+	SampleRows       // There is a live row for each of its samples, whose tokens come first.
 )
 
 // An Op is one operation, as plain data that can be compared. Out may be the same memory as A or B
 // in those that work row by row and keep the width.
 type Op struct {
 	Kind       Kind
-	Rows       int // that its tensors have room for; a product may write them all
+	Rows       int // The tensors have room for this many rows, and a product may write them all.
 	Covers     Cover
 	Out, A, B  Tensor
 	Weights    [2]Matrix
-	Ahead      Matrix    // the next product's first matrix, if it is on the device: a hint for caches
-	Vectors    [2]Buffer // float32; a bias may be empty
+	Ahead      Matrix    // The next product's first matrix, if it is on the device, is a hint for caches.
+	Vectors    [2]Buffer // Vectors are float32. A bias may be empty.
 	Scalar     float32
-	Group      int // the values that go together in a row, such as a head's
+	Group      int // This many values go together in a row, such as a head's.
 	Activation Kind
 	Cache      Cache
 	Sampler    Sampler
-	Routes     Buffer // a [Route] for each of Rows
+	Routes     Buffer // This holds a [Route] for each of Rows.
 }
 
 // Live is the number of rows, from the first, that op must compute. It is never more than Rows.
@@ -86,7 +86,7 @@ func (op *Op) Live(w *Wave) int {
 	switch op.Covers {
 	case TokenRows:
 		return len(w.Tokens)
-	case DrawRows:
+	case SampleRows:
 		return len(w.Samples)
 	}
 	return op.Rows
@@ -95,8 +95,9 @@ func (op *Op) Live(w *Wave) int {
 // A Block is one of a pack's blocks, whose checksum the host has verified. One that
 // is malformed all the same gives bytes of 0xff, which are NaN in every type.
 type Block struct {
-	Body, Length int64 // where its body is in A, and how long
-	Size, Width  int64 // its bytes once decoded, and an element's; 0 for a type that is not compressed
+	Body, Length int64 // These say where the body is in A, and how long.
+	// These are the bytes of the decoded block, and of an element (0 if the type is not compressed).
+	Size, Width int64
 	// Count of those bytes, from From on, go to To in Out. The range begins with a
 	// group of eight elements, and ends with one or with the block.
 	From, Count, To int64
@@ -106,7 +107,7 @@ type Block struct {
 type Route struct {
 	Row    int32
 	Weight float32
-	First  bool // the token has visited no other, so its row of a Scatter's Out starts from zero
+	First  bool // The token has visited no other expert, so its row of a Scatter's Out starts from zero.
 }
 
 // A Tensor is rows of Width values that start Stride 32-bit words apart. Each
@@ -145,8 +146,8 @@ type Cache struct {
 	Type           dtype.Type
 	Heads, HeadDim int
 	Causal         bool
-	Window         int // if not 0, the positions that a token sees, its own included
-	Context, Chunk int // the most positions in a sequence, and tokens in a span
+	Window         int // Unless this is 0, a token sees this many positions, its own included.
+	Context, Chunk int // These bound the positions in a sequence, and the tokens in a span.
 }
 
 // HeadValues is the number of values that one head has in one page.
@@ -159,34 +160,35 @@ const SampleTile = 256
 
 // A Sampler says which logits a SampleLogits holds, and where each row's state is.
 type Sampler struct {
-	First, Vocabulary int    // the id of the first logit, and the number of ids
-	Choices           Buffer // a [Choice] for each row
-	Candidates        Buffer // MaxCandidates [Candidate] values for each row
+	First, Vocabulary int    // These are the id of the first logit, and the number of ids.
+	Choices           Buffer // This holds a [Choice] for each row.
+	Candidates        Buffer // This holds MaxCandidates [Candidate] values for each row.
 	MaxCandidates     int
-	Probed            Tensor // for each row, the log-probabilities of its draw's Probes
+	Probed            Tensor // Each row gets the log-probabilities of its sample's Probes.
 }
 
 // A Key is everything about an operation that a plan may depend on.
 type Key struct {
 	Kind                Kind
-	Bucket              int // Rows, rounded up to a power of two
-	Width, Depth        int // of Out and of A
+	Bucket              int // This is Rows, rounded up to a power of two.
+	Width, Depth        int // These are the widths of Out and of A.
 	OutStride, InStride int
 	OutType, InType     Operand
-	Type                dtype.Type // of the weights
-	Alignment           int        // of the weights, in bytes, up to 64
-	Cache               Cache      // without its buffer
+	Type                dtype.Type // The weights are stored in this type.
+	Alignment           int        // The weights are aligned to this many bytes, up to 64.
+	Cache               Cache      // The cache's buffer is left out.
 }
 
 // Key returns the key of op's plan.
 func (op *Op) Key() Key {
 	cache := op.Cache
 	cache.Buffer = Buffer{}
+	offsets := uint(op.Weights[0].Offset | op.Weights[1].Offset | 64)
 	return Key{
 		Kind: op.Kind, Bucket: powerOfTwo(op.Rows),
 		Width: op.Out.Width, Depth: op.A.Width, OutStride: op.Out.Stride, InStride: op.A.Stride,
 		OutType: op.Out.Type, InType: op.A.Type,
-		Type: op.Weights[0].Type, Alignment: 1 << bits.TrailingZeros(uint(op.Weights[0].Offset|op.Weights[1].Offset|64)),
+		Type: op.Weights[0].Type, Alignment: 1 << bits.TrailingZeros(offsets),
 		Cache: cache,
 	}
 }

@@ -11,7 +11,7 @@ const (
 	// Int8 rows are blocks of [Int8Block] signed bytes, each followed by its float32
 	// scale and by -128 times its sum, as an int32.
 	Int8
-	Operands // how many there are
+	Operands // There are this many types.
 )
 
 // Int8Block is the number of values that share a scale. With one scale for a

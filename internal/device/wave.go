@@ -7,8 +7,8 @@ import "unsafe"
 // simply covers fewer rows.
 type Wave struct {
 	Tokens  []int32
-	Spans   []Span   // in the order of Tokens
-	Samples []Sample // one for each token that needs logits
+	Spans   []Span   // The spans are in the order of Tokens.
+	Samples []Sample // Each token that needs logits has one.
 }
 
 // Bounds is the most that a wave may have.
@@ -16,29 +16,29 @@ type Bounds struct {
 	Tokens int
 	// Samples also bounds the sequences, whose spans share one slice of Pages.
 	Samples     int
-	Context     int // positions in a sequence
-	Vocabulary  int // bits of a mask; at most [MaxMasks] draws have one
-	Probes      int // of one draw
-	Adjustments int // of one draw
+	Context     int // This bounds the positions in a sequence.
+	Vocabulary  int // A mask has this many bits. At most [MaxMasks] samples have one.
+	Probes      int // This bounds the probes of one sample.
+	Adjustments int // This bounds the adjustments of one sample.
 }
 
-// MaxMasks is the most draws in a wave that have a mask.
+// MaxMasks is the most samples in a wave that have a mask.
 const MaxMasks = 512
 
 // A Span is consecutive tokens of one sequence.
 type Span struct {
-	Row, Count int     // where they are in the wave
-	Position   int     // of the first, in its sequence
-	Pages      []int32 // the sequence's pages of the KV cache
-	Length     int     // of the sequence so far, which is what attention sees if it is not causal
-	Second     int     // the position at which the second text of a pair begins, or 0
+	Row, Count int     // These say where the tokens are in the wave.
+	Position   int     // The first token has this place in its sequence.
+	Pages      []int32 // The sequence has these pages of the KV cache.
+	Length     int     // The sequence is this long so far. Attention that is not causal sees it all.
+	Second     int     // The second text of a pair begins at this position, unless it is 0.
 }
 
 // Sampling says how a token is chosen from logits. The zero value is greedy.
 type Sampling struct {
 	Temperature float32
-	TopK        int     // 0 for no limit
-	TopP        float32 // 0 for no limit
+	TopK        int     // 0 sets no limit.
+	TopP        float32 // 0 sets no limit.
 }
 
 // MaxCandidates is the number of candidates that a row must be able to hold.
@@ -71,7 +71,7 @@ type Sample struct {
 	Mask []uint64
 	// Adjustments change the logits that the choice is made from, and no
 	// log-probability. They are in order of token, with each token at most once.
-	// A forced draw has none.
+	// A forced sample has none.
 	Adjustments []Adjustment
 	// Probes lists tokens whose log-probabilities are wanted, besides the choice.
 	Probes []int32
@@ -83,22 +83,23 @@ type Sample struct {
 // A Choice is the result of a [Sample]. While the head runs it also holds the
 // state that passes from one slice of the vocabulary to the next.
 type Choice struct {
-	Token   int32
-	Logprob float32 // under the model's own distribution; NaN if a logit was not finite, -∞ if no token was allowed
+	Token int32
+	// This is the model's own. It is NaN if a logit was not finite, and -∞ if no token was allowed.
+	Logprob float32
 
-	Logit     float32 // of Token
-	Max       float32 // the largest logit so far
-	Best      float32 // the largest that the mask allows, once adjusted
-	Sum       float64 // of e^(logit - Max)
-	ScaledSum float64 // of e^(logit - Best) at the draw's temperature, over the allowed ones
-	Floor     float32 // smaller logits cannot be drawn
-	Kept      int32   // candidates
+	Logit     float32 // This is the logit of Token.
+	Max       float32 // This is the largest logit so far.
+	Best      float32 // This is the largest that the mask allows, once adjusted.
+	Sum       float64 // This sums e^(logit - Max).
+	ScaledSum float64 // This sums e^(logit - Best) at the sample's temperature, over the allowed tokens.
+	Floor     float32 // Smaller logits cannot be sampled.
+	Kept      int32   // This counts the candidates.
 }
 
-// A Candidate is a token that top-k or top-p sampling may still draw.
+// A Candidate is a token that top-k or top-p sampling may still choose.
 type Candidate struct {
 	Token int32
-	Logit float32 // once adjusted
+	Logit float32 // The logit has been adjusted.
 }
 
 // View reads aligned bytes as values of a type that holds no pointers.

@@ -21,7 +21,7 @@ type recording struct {
 	stream   *stream
 	launches []launch
 	failure  *device.RecordingError
-	replayed int // the tick of its last replay
+	replayed int // The last replay was at this tick.
 	freed    bool
 }
 
@@ -99,7 +99,8 @@ func (s *stream) check(launches []launch) func() {
 	for i, l := range launches {
 		op := &l.op
 		by := "a launch of " + string(l.op.Kind)
-		if (op.Weights[0].Offset|op.Weights[1].Offset)%matrixAlignment != 0 || op.Weights[0].Arranged || op.Weights[1].Arranged {
+		aligned := (op.Weights[0].Offset|op.Weights[1].Offset)%matrixAlignment == 0
+		if !aligned || op.Weights[0].Arranged || op.Weights[1].Arranged {
 			d.hazard("%s has a matrix that is not aligned, or is arranged for the CPU", by)
 		}
 		uses := func(writes bool, buffers ...*device.Buffer) {
@@ -110,7 +111,8 @@ func (s *stream) check(launches []launch) func() {
 				}
 			}
 		}
-		uses(false, &op.B.Buffer, &op.Weights[0].Buffer, &op.Weights[1].Buffer, &op.Ahead.Buffer, &op.Vectors[0], &op.Vectors[1], &op.Routes)
+		uses(false, &op.B.Buffer, &op.Weights[0].Buffer, &op.Weights[1].Buffer, &op.Ahead.Buffer)
+		uses(false, &op.Vectors[0], &op.Vectors[1], &op.Routes)
 		uses(op.Kind == device.Scatter, &op.A.Buffer)
 		uses(op.Kind == device.Store, &op.Cache.Buffer)
 		uses(true, &op.Out.Buffer, &op.Sampler.Choices, &op.Sampler.Candidates, &op.Sampler.Probed.Buffer, &l.workspace)

@@ -118,12 +118,12 @@ type mark struct {
 	stream  *stream
 	point   clock
 	reached chan struct{}
-	failure error // may be read once it is reached
+	failure error // This may be read once the mark is reached.
 }
 
 type event struct {
 	device *Device
-	last   *mark // under the device's lock
+	last   *mark // The device's lock guards this.
 }
 
 // NewEvent implements [device.Device].

@@ -26,28 +26,29 @@ var ErrInjected = errors.New("an injected fault")
 // A Config describes a device. The zero value has 1 GiB of each memory, takes no
 // time but that of its kernels, and has no fault.
 type Config struct {
-	Memory, Pinned int64 // bytes of its own, and of the host's that it can pin
+	Memory, Pinned int64 // It has this many bytes of its own, and can pin this many of the host's.
 	Completion     device.Completion
 
-	Bandwidth  float64       // bytes a second, in each direction, for all streams together
-	Latency    time.Duration // of each copy
-	Launch     time.Duration // that a launch takes, or a whole replay
-	Arithmetic float64       // multiplications and additions a second, in products
+	Bandwidth  float64       // All streams together copy this many bytes a second, in each direction.
+	Latency    time.Duration // Each copy takes this much longer.
+	Launch     time.Duration // A launch, or a whole replay, takes this long.
+	Arithmetic float64       // Products do this many multiplications and additions a second.
 
 	// The call with this number fails, from 1. FailAlloc counts Alloc, AllocHost and NewStream.
 	FailAlloc, FailCopy int
-	Aborts              device.Kind // abandons any recording that it is in
-	Blameless           bool        // such a recording's error does not say which launch it was
+	Aborts              device.Kind // This kind abandons any recording that it is in.
+	Blameless           bool        // Such a recording's error does not say which launch it was.
 	Unrecordable        device.Kind
 }
 
 // Stats is what a device has done.
 type Stats struct {
-	Allocs, Copies     int
-	Launches, Replays  int   // a replay's launches are not counted
-	Uploaded, Pageable int64 // bytes; Pageable is those copied to or from memory that is not pinned
+	Allocs, Copies    int
+	Launches, Replays int // A replay's launches are not counted.
+	// These count bytes. Pageable ones came from or went to memory that is not pinned.
+	Uploaded, Pageable int64
 	Peak, PinnedPeak   int64
-	Computing, Copying time.Duration // as set by the Config
+	Computing, Copying time.Duration // These follow from the speeds in the Config.
 }
 
 // A Test is the part of testing.TB that a device reports to.
@@ -65,28 +66,30 @@ type Device struct {
 	mu         sync.Mutex
 	stats      Stats
 	own, host  space
-	streams    []*stream // those that are open
+	streams    []*stream // Only open streams are listed.
 	opened     int
-	known      clock // what the host knows to be done
+	known      clock // The host knows the work up to here to be done.
 	recordings int
-	busFree    [2]time.Time // for uploads, and for downloads
+	busFree    [2]time.Time // The bus is next free at these times, for uploads and for downloads.
 	reported   int
 }
 
 // New returns a device that fails t on a hazard, or if anything of its own outlives t.
 func New(t Test, c Config) *Device {
 	// A second worker would spin while it waits, and so keep virtual time from passing.
-	processor, err := cpu.New(cpu.KernelSets()[0], 1)
+	processor, err := cpu.New("auto", 1)
 	if err != nil {
 		panic(err)
 	}
 	d := &Device{config: c, test: t, cpu: processor}
-	d.own, d.host = newSpace("device", c.Memory, &d.stats.Peak), newSpace("pinned host", c.Pinned, &d.stats.PinnedPeak)
+	d.own = newSpace("device", c.Memory, &d.stats.Peak)
+	d.host = newSpace("pinned host", c.Pinned, &d.stats.PinnedPeak)
 	t.Cleanup(func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		if d.own.used+d.host.used > 0 || len(d.streams)+d.recordings > 0 {
-			d.hazard("a leak of %d bytes on the device, %d pinned bytes, %d streams and %d recordings", d.own.used, d.host.used, len(d.streams), d.recordings)
+			d.hazard("a leak of %d bytes on the device, %d pinned bytes, %d streams and %d recordings",
+				d.own.used, d.host.used, len(d.streams), d.recordings)
 		}
 	})
 	return d
@@ -94,7 +97,7 @@ func New(t Test, c Config) *Device {
 
 // hazard needs the lock.
 func (d *Device) hazard(format string, args ...any) {
-	const enough = 5 // one mistake repeats on every pass
+	const enough = 5 // One mistake repeats on every pass.
 	d.reported++
 	if d.reported <= enough {
 		d.test.Errorf("simulated device: %s", fmt.Sprintf(format, args...))
@@ -110,7 +113,13 @@ func (d *Device) Stats() Stats {
 
 // Traits has the CPU's numerics, and buckets as fine as CUDA's.
 func (d *Device) Traits() device.Traits {
-	return device.Traits{Name: "sim", Numerics: d.cpu.Traits().Numerics, Discrete: true, Completion: d.config.Completion, Fineness: 3}
+	return device.Traits{
+		Name:       "sim",
+		Numerics:   d.cpu.Traits().Numerics,
+		Discrete:   true,
+		Completion: d.config.Completion,
+		Fineness:   3,
+	}
 }
 
 // Supports is as on the CPU.
@@ -142,8 +151,8 @@ func (d *Device) Limits(time.Duration) (device.Limits, error) {
 	return device.Limits{Arithmetic: map[string]float64{device.Float32.String(): d.config.Arithmetic}}, nil
 }
 
-// cross takes the time of a copy. The bus serves one at a time in each direction.
-func (d *Device) cross(direction, bytes int) {
+// transfer takes the time of a copy. The bus serves one at a time in each direction.
+func (d *Device) transfer(direction, bytes int) {
 	d.mu.Lock()
 	takes := d.config.Latency + timeFor(bytes, d.config.Bandwidth)
 	free := &d.busFree[direction]

@@ -47,18 +47,12 @@ func withRig(t *testing.T, c Config, f func(*rig)) string {
 	synctest.Test(t, func(*testing.T) {
 		const bytes = 4 * side * side
 		r.Device = New(r, c)
-		r.compute, r.copier = must(
-			device.NewContext(r, device.Bounds{Tokens: side}, 1<<20),
-		), must(
-			device.NewContext(r, device.Bounds{}, 0),
-		)
-		r.host, r.slot, r.out, r.ready = must(
-			r.AllocHost(bytes),
-		), must(
-			r.Alloc(2*bytes),
-		), must(
-			r.Alloc(2*bytes),
-		), r.NewEvent()
+		r.compute = must(device.NewContext(r, device.Bounds{Tokens: side}, 1<<20))
+		r.copier = must(device.NewContext(r, device.Bounds{}, 0))
+		r.host = must(r.AllocHost(bytes))
+		r.slot = must(r.Alloc(2 * bytes))
+		r.out = must(r.Alloc(2 * bytes))
+		r.ready = r.NewEvent()
 		for i := range side * side {
 			device.View[float32](r.host.Host())[i] = 2
 		}
@@ -95,29 +89,91 @@ func (r *rig) record(also func()) device.Recording {
 func TestEachHazardIsReported(t *testing.T) {
 	later := func() { time.Sleep(time.Hour) }
 	for want, f := range map[string]func(*rig){
-		"a launch of linear does not wait for an upload":       func(r *rig) { r.upload(); later(); r.launch() },
-		"an upload overwrites memory that is in use by a laun": func(r *rig) { r.launch(); later(); r.upload() },
-		"changed a buffer while its upload was pending":        func(r *rig) { r.upload(); later(); r.host.Host()[5]++ },
-		"device memory was freed while in use by a launch":     func(r *rig) { r.launch(); later(); _ = r.slot.Free() },
-		"pinned host memory was freed while in use":            func(r *rig) { r.upload(); later(); _ = r.host.Free() },
-		"memory that has been freed":                           func(r *rig) { _ = r.slot.Free(); r.launch() },
-		"freed twice":                                          func(r *rig) { _ = r.out.Free() },
-		"memory that is not the device's":                      func(r *rig) { r.product.A.Buffer = r.host; r.launch() },
-		"not aligned":                                          func(r *rig) { r.product.Weights[0].Offset += 8; r.launch() },
-		"operation was changed":                                func(r *rig) { r.launch(); r.product.Rows-- },
-		"a synchronise during a recording":                     func(r *rig) { _ = r.record(func() { _ = r.compute.Finish() }).Free() },
-		"an allocation during a recording":                     func(r *rig) { _ = r.record(func() { must(r.Alloc(1)) }).Free() },
-		"an upload during a recording":                         func(r *rig) { _ = r.record(func() { r.compute.Upload(r.slot, nil) }).Free() },
-		"a recording was freed while in use":                   func(r *rig) { g := r.record(later); r.compute.Replay(g); later(); _ = g.Free() },
-		"a replay of a recording that was freed":               func(r *rig) { g := r.record(later); _ = g.Free(); r.compute.Replay(g) },
-		"linear does not wait for an upload on another":        func(r *rig) { g := r.record(later); r.upload(); later(); r.compute.Replay(g) },
-		"recorded again before it was complete":                func(r *rig) { r.upload(); later(); r.upload() },
-		"never recorded":                                       func(r *rig) { r.compute.Wait(r.ready) },
-		"while the one before is in use":                       func(r *rig) { r.launch(); later(); r.compute.SetWave(&device.Wave{}) },
-		"outside the bounds":                                   func(r *rig) { r.compute.SetWave(&device.Wave{Tokens: make([]int32, side+1)}) },
-		"asked to arrange":                                     func(r *rig) { r.Arrange(r.product.Weights[0], device.Float32) },
-		"a leak of 7 bytes on the device":                      func(r *rig) { must(r.Alloc(7)) },
-		"and 1 recordings":                                     func(r *rig) { r.record(later) },
+		"a launch of linear does not wait for an upload": func(r *rig) {
+			r.upload()
+			later()
+			r.launch()
+		},
+		"an upload overwrites memory that is in use by a laun": func(r *rig) {
+			r.launch()
+			later()
+			r.upload()
+		},
+		"changed a buffer while its upload was pending": func(r *rig) {
+			r.upload()
+			later()
+			r.host.Host()[5]++
+		},
+		"device memory was freed while in use by a launch": func(r *rig) {
+			r.launch()
+			later()
+			_ = r.slot.Free()
+		},
+		"pinned host memory was freed while in use": func(r *rig) {
+			r.upload()
+			later()
+			_ = r.host.Free()
+		},
+		"memory that has been freed": func(r *rig) {
+			_ = r.slot.Free()
+			r.launch()
+		},
+		"freed twice": func(r *rig) { _ = r.out.Free() },
+		"memory that is not the device's": func(r *rig) {
+			r.product.A.Buffer = r.host
+			r.launch()
+		},
+		"not aligned": func(r *rig) {
+			r.product.Weights[0].Offset += 8
+			r.launch()
+		},
+		"operation was changed": func(r *rig) {
+			r.launch()
+			r.product.Rows--
+		},
+		"a synchronise during a recording": func(r *rig) {
+			_ = r.record(func() { _ = r.compute.Finish() }).Free()
+		},
+		"an allocation during a recording": func(r *rig) {
+			_ = r.record(func() { must(r.Alloc(1)) }).Free()
+		},
+		"an upload during a recording": func(r *rig) {
+			_ = r.record(func() { r.compute.Upload(r.slot, nil) }).Free()
+		},
+		"a recording was freed while in use": func(r *rig) {
+			g := r.record(later)
+			r.compute.Replay(g)
+			later()
+			_ = g.Free()
+		},
+		"a replay of a recording that was freed": func(r *rig) {
+			g := r.record(later)
+			_ = g.Free()
+			r.compute.Replay(g)
+		},
+		"linear does not wait for an upload on another": func(r *rig) {
+			g := r.record(later)
+			r.upload()
+			later()
+			r.compute.Replay(g)
+		},
+		"recorded again before it was complete": func(r *rig) {
+			r.upload()
+			later()
+			r.upload()
+		},
+		"never recorded": func(r *rig) { r.compute.Wait(r.ready) },
+		"while the one before is in use": func(r *rig) {
+			r.launch()
+			later()
+			r.compute.SetWave(&device.Wave{})
+		},
+		"outside the bounds": func(r *rig) {
+			r.compute.SetWave(&device.Wave{Tokens: make([]int32, side+1)})
+		},
+		"asked to arrange":                func(r *rig) { r.Arrange(r.product.Weights[0], device.Float32) },
+		"a leak of 7 bytes on the device": func(r *rig) { must(r.Alloc(7)) },
+		"and 1 recordings":                func(r *rig) { r.record(later) },
 	} {
 		if got := withRig(t, Config{Launch: time.Second}, f); !strings.Contains(got, want) {
 			t.Errorf("got %q, want %q", got, want)
@@ -163,19 +219,26 @@ func TestStreamsOverlapAndShareTheBus(t *testing.T) {
 			took := func(want time.Duration, queue func()) {
 				start := time.Now()
 				queue()
-				if err := errors.Join(
-					r.compute.Finish(),
-					r.copier.Finish(),
-				); err != nil ||
-					time.Since(start) != want*time.Second {
+				err := errors.Join(r.compute.Finish(), r.copier.Finish())
+				if err != nil || time.Since(start) != want*time.Second {
 					t.Errorf("took %v, want %d s: %v", time.Since(start), want, err)
 				}
 			}
 			took(2, r.upload)
 			took(3, r.launch)
-			took(3, func() { r.launch(); r.copier.Upload(r.slot.Slice(r.host.Size, r.host.Size), r.host.Host()) })
-			took(5, func() { r.upload(); r.compute.Wait(r.ready); r.launch() })
-			took(4, func() { r.upload(); r.compute.Upload(r.out, r.host.Host()) })
+			took(3, func() {
+				r.launch()
+				r.copier.Upload(r.slot.Slice(r.host.Size, r.host.Size), r.host.Host())
+			})
+			took(5, func() {
+				r.upload()
+				r.compute.Wait(r.ready)
+				r.launch()
+			})
+			took(4, func() {
+				r.upload()
+				r.compute.Upload(r.out, r.host.Host())
+			})
 		},
 	)
 }
@@ -202,10 +265,8 @@ func TestFaults(t *testing.T) {
 			_ = r.compute.Dispatch(&device.Op{Kind: device.Scale, Rows: 1, A: r.product.A, Out: r.product.A})
 			r.launch()
 			_, err := r.compute.EndRecording()
-			if e, ok := errors.AsType[*device.RecordingError](
-				err,
-			); !ok || e.Launch != blamed || r.Recordable(&device.Op{Kind: device.Mul}) ||
-				!r.Recordable(&r.product) {
+			e, ok := errors.AsType[*device.RecordingError](err)
+			if !ok || e.Launch != blamed || r.Recordable(&device.Op{Kind: device.Mul}) || !r.Recordable(&r.product) {
 				t.Errorf("got %v, want launch %d", err, blamed)
 			}
 			r.launch()

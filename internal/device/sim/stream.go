@@ -21,7 +21,7 @@ type stream struct {
 	queued    sync.Cond
 	clock     clock
 	uses      []use
-	launched  int // the tick of the last launch
+	launched  int // The last launch was at this tick.
 	recording *recording
 
 	// The rest belongs to the goroutine that runs the commands.
@@ -49,7 +49,14 @@ func (d *Device) NewStream(b device.Bounds) (device.Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &stream{device: d, id: d.opened, bounds: b, ended: make(chan struct{}), kernels: kernels, finished: make(signal, 1)}
+	s := &stream{
+		device:   d,
+		id:       d.opened,
+		bounds:   b,
+		ended:    make(chan struct{}),
+		kernels:  kernels,
+		finished: make(signal, 1),
+	}
 	s.queued.L = &d.mu
 	d.opened++
 	d.streams = append(d.streams, s)
@@ -119,7 +126,8 @@ func (s *stream) copy(what string, direction int, own device.Buffer, host []byte
 		}
 		dst, src := host, own.Host()
 		if !down {
-			dst, src, d.stats.Uploaded = src, dst, d.stats.Uploaded+int64(len(host))
+			dst, src = src, dst
+			d.stats.Uploaded += int64(len(host))
 		}
 		d.stats.Copies++
 		if d.stats.Copies == d.config.FailCopy {
@@ -127,7 +135,7 @@ func (s *stream) copy(what string, direction int, own device.Buffer, host []byte
 		}
 		return func() {
 			if s.failed() == nil {
-				d.cross(direction, len(host))
+				d.transfer(direction, len(host))
 				copy(dst, src)
 			}
 		}
@@ -137,11 +145,12 @@ func (s *stream) copy(what string, direction int, own device.Buffer, host []byte
 func (s *stream) SetWave(w *device.Wave) {
 	s.command("a new wave", func() func() {
 		if len(w.Tokens) > s.bounds.Tokens || len(w.Samples) > s.bounds.Samples {
-			s.device.hazard("a wave of %d tokens and %d draws is outside the bounds %+v", len(w.Tokens), len(w.Samples), s.bounds)
+			s.device.hazard("a wave of %d tokens and %d samples is outside the bounds %+v",
+				len(w.Tokens), len(w.Samples), s.bounds)
 		}
 		for i := range w.Samples {
 			if count := len(w.Samples[i].Adjustments); count > s.bounds.Adjustments {
-				s.device.hazard("a draw with %d adjustments is outside the bounds %+v", count, s.bounds)
+				s.device.hazard("a sample with %d adjustments is outside the bounds %+v", count, s.bounds)
 			}
 		}
 		if s.launched > s.device.known.at(s) {
@@ -207,5 +216,6 @@ func (s *stream) Close() {
 	defer d.mu.Unlock()
 	d.learn(s.clock)
 	d.streams = slices.DeleteFunc(d.streams, func(open *stream) bool { return open == s })
-	d.own.used, d.host.used = d.own.used-int64(d.WaveBytes(s.bounds)), d.host.used-int64(d.WaveBytes(s.bounds))
+	d.own.used -= int64(d.WaveBytes(s.bounds))
+	d.host.used -= int64(d.WaveBytes(s.bounds))
 }

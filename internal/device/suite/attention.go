@@ -12,7 +12,7 @@ import (
 // An attention is the shape of a Store and the Attend that follows it.
 type attention struct {
 	name              string
-	heads, group, dim int // group is the query heads for each head of the cache
+	heads, group, dim int // A group is the query heads that share a head of the cache.
 	window            int
 	bidirectional     bool
 	// overflow gives a token in the first sequence infinite values, which must
@@ -65,9 +65,21 @@ func (a attention) try(r *rig, stored dtype.Type) {
 	t.in = []sheet{filled(device.Float32, q), filled(device.Float32, k), filled(device.Float32, v)}
 	t.whole = a.bidirectional
 	t.ops = func(_ way, in, out []device.Tensor) []device.Op {
-		c := device.Cache{Type: stored, Heads: a.heads, HeadDim: a.dim, Causal: !a.bidirectional, Window: a.window, Context: max(chunk, slices.Max(a.lengths)), Chunk: chunk}
-		c.Buffer = r.upload(poison(t.pages() * c.Heads * c.HeadValues() * stored.Size())) // as a page's last user may leave it
-		return []device.Op{{Kind: device.Store, A: in[1], B: in[2], Cache: c}, {Kind: device.Attend, Out: out[0], A: in[0], Scalar: scale, Cache: c}}
+		c := device.Cache{
+			Type:    stored,
+			Heads:   a.heads,
+			HeadDim: a.dim,
+			Causal:  !a.bidirectional,
+			Window:  a.window,
+			Context: max(chunk, slices.Max(a.lengths)),
+			Chunk:   chunk,
+		}
+		// A page's last user may leave anything in it.
+		c.Buffer = r.upload(poison(t.pages() * c.Heads * c.HeadValues() * stored.Size()))
+		return []device.Op{
+			{Kind: device.Store, A: in[1], B: in[2], Cache: c},
+			{Kind: device.Attend, Out: out[0], A: in[0], Scalar: scale, Cache: c},
+		}
 	}
 	// With a float16 cache, the queries and the weights may be rounded to that type too.
 	tolerance := 5 * rounding

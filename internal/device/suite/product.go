@@ -15,7 +15,7 @@ type product struct {
 	matrices     int
 	biased       bool
 	activation   device.Kind
-	tokens, step int // every step-th token is compared with the reference
+	tokens, step int // Every step-th token is compared with the reference.
 }
 
 func productChecks() (checks []Check) {
@@ -28,17 +28,29 @@ func productChecks() (checks []Check) {
 	}
 	add("linear/ragged", product{weights: dtype.BF16, n: 75, k: 37, matrices: 1, biased: true})
 	add("gated/both", product{weights: dtype.BF16, n: 80, k: 48, matrices: 2, activation: device.SiLU})
-	add("gated/ragged", product{weights: dtype.Q80, n: 75, k: 32, matrices: 2, biased: true, activation: device.GELUTanh})
+	add("gated/ragged", product{
+		weights:    dtype.Q80,
+		n:          75,
+		k:          32,
+		matrices:   2,
+		biased:     true,
+		activation: device.GELUTanh,
+	})
 	add("gated/single", product{weights: dtype.F16, n: 70, k: 21, matrices: 1, biased: true, activation: device.GELU})
 	return checks
 }
 
 func largeProductChecks() []Check {
+	const bf16, q4k, silu = dtype.BF16, dtype.Q4K, device.SiLU
+	tall := product{weights: bf16, n: 576, k: 1536, matrices: 1, tokens: 1500, step: 50}
+	deep := product{weights: bf16, n: 256, k: 14336, matrices: 1, tokens: 300, step: 30}
+	wide := product{weights: q4k, n: 4200, k: 4096, matrices: 1, biased: true, tokens: 4, step: 1}
+	gated := product{weights: bf16, n: 4352, k: 4096, matrices: 2, biased: true, activation: silu, tokens: 4, step: 1}
 	return []Check{
-		check("large/linear/tall", product{weights: dtype.BF16, n: 576, k: 1536, matrices: 1, tokens: 1500, step: 50}.try),
-		check("large/linear/deep", product{weights: dtype.BF16, n: 256, k: 14336, matrices: 1, tokens: 300, step: 30}.try),
-		check("large/linear/wide", product{weights: dtype.Q4K, n: 4200, k: 4096, matrices: 1, biased: true, tokens: 4, step: 1}.try),
-		check("large/gated/wide", product{weights: dtype.BF16, n: 4352, k: 4096, matrices: 2, biased: true, activation: device.SiLU, tokens: 4, step: 1}.try),
+		check("large/linear/tall", tall.try),
+		check("large/linear/deep", deep.try),
+		check("large/linear/wide", wide.try),
+		check("large/gated/wide", gated.try),
 	}
 }
 
@@ -87,7 +99,7 @@ func (p product) ops(r *rig, w way, a, out device.Tensor, stored [2][]byte, bias
 	cuts := []int{0, p.n}
 	lead := [...]int{together: 0, apart: 8, replayed: 1}[w]
 	if r.device.Traits().Discrete {
-		lead = 0 // uploads align them
+		lead = 0 // Uploads align them.
 	}
 	if w == apart {
 		cuts = []int{0, 64, p.n}
@@ -102,7 +114,8 @@ func (p product) ops(r *rig, w way, a, out device.Tensor, stored [2][]byte, bias
 		}
 		for i := range p.matrices {
 			rows := stored[i][len(stored[i])/p.n*lo : len(stored[i])/p.n*hi]
-			op.Weights[i] = device.Matrix{Buffer: r.upload(append(poison(lead), rows...)).Slice(lead, len(rows)), Type: p.weights, N: hi - lo, K: p.k}
+			buffer := r.upload(append(poison(lead), rows...)).Slice(lead, len(rows))
+			op.Weights[i] = device.Matrix{Buffer: buffer, Type: p.weights, N: hi - lo, K: p.k}
 			if p.biased {
 				op.Vectors[i] = r.vector(biases[i][lo:hi])
 			}

@@ -13,7 +13,13 @@ func mean(r *rig) {
 	lengths := []int{1, 2, 40}
 	values := each(len(lengths), func(s int) [][]float64 { return r.normal(lengths[s], width, 1) })
 	out := blank(device.Float32, width)
-	ops := []device.Op{{Kind: device.Mean, Rows: len(lengths) + 1, Covers: device.DrawRows, A: r.tensor(out, rows), Out: r.tensor(out, len(lengths)+1)}}
+	ops := []device.Op{{
+		Kind:   device.Mean,
+		Rows:   len(lengths) + 1,
+		Covers: device.SampleRows,
+		A:      r.tensor(out, rows),
+		Out:    r.tensor(out, len(lengths)+1),
+	}}
 	var recording device.Recording
 	results := make([][]byte, len(lengths))
 	for _, order := range [][]int{{0, 1, 2}, {2, 1}} {
@@ -54,7 +60,13 @@ func gather(r *rig) {
 	for _, o := range r.operands() {
 		a := filled(o, r.normal(9, 37, 1))
 		out := r.tensor(blank(o, a.Width), len(routes)+1)
-		r.launch(device.Op{Kind: device.Gather, Rows: len(routes), Out: out, A: r.tensor(a, len(a.rows)), Routes: r.upload(device.Bytes(routes))})
+		r.launch(device.Op{
+			Kind:   device.Gather,
+			Rows:   len(routes),
+			Out:    out,
+			A:      r.tensor(a, len(a.rows)),
+			Routes: r.upload(device.Bytes(routes)),
+		})
 		for i, row := range r.results(a, out.Buffer, len(routes), false) {
 			if !bytes.Equal(row, a.rows[routes[i].Row]) {
 				fail("%s row %d is not a copy of row %d", o, i, routes[i].Row)
@@ -83,7 +95,11 @@ func scatter(r *rig) {
 			}
 		}
 		r.launch(device.Op{
-			Kind: device.Scatter, Rows: len(routes), Out: out, A: r.tensor(filled(device.Float32, a), len(a)), Routes: r.upload(device.Bytes(routes)),
+			Kind:   device.Scatter,
+			Rows:   len(routes),
+			Out:    out,
+			A:      r.tensor(filled(device.Float32, a), len(a)),
+			Routes: r.upload(device.Bytes(routes)),
 		})
 	}
 	for i, row := range r.results(s, out.Buffer, tokens, false) {

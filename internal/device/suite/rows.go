@@ -25,13 +25,16 @@ var activations = map[device.Kind]func(x float64) float64{
 func rowChecks() (checks []Check) {
 	const scalar = 0.75
 	functions := map[device.Kind]func(x, y float64) float64{
-		device.Add: func(x, y float64) float64 { return x + y }, device.Scale: func(x, _ float64) float64 { return x * scalar },
-		device.Mul: func(x, y float64) float64 { return x * y }, device.Shift: func(x, _ float64) float64 { return x + scalar },
+		device.Add:   func(x, y float64) float64 { return x + y },
+		device.Scale: func(x, _ float64) float64 { return x * scalar },
+		device.Mul:   func(x, y float64) float64 { return x * y },
+		device.Shift: func(x, _ float64) float64 { return x + scalar },
 	}
 	for kind, f := range activations {
 		functions[kind] = func(x, _ float64) float64 { return f(x) }
 	}
-	for _, kind := range append([]device.Kind{device.Add, device.Mul, device.Scale, device.Shift}, device.Activations...) {
+	arithmetic := []device.Kind{device.Add, device.Mul, device.Scale, device.Shift}
+	for _, kind := range append(arithmetic, device.Activations...) {
 		checks = append(checks, check(string(kind), func(r *rig) {
 			op := device.Op{Kind: kind, Scalar: scalar}
 			widths := []int{70}
@@ -44,13 +47,19 @@ func rowChecks() (checks []Check) {
 		}))
 	}
 	for _, shape := range [][2]int{{70, 70}, {1100, 1100}, {96, 32}, {30, 6}} {
-		checks = append(checks, check(fmt.Sprint("rms_norm/", shape[0], "by", shape[1]), func(r *rig) { norm(r, device.RMSNorm, shape[0], shape[1]) }))
+		checks = append(checks, check(fmt.Sprint("rms_norm/", shape[0], "by", shape[1]), func(r *rig) {
+			norm(r, device.RMSNorm, shape[0], shape[1])
+		}))
 	}
 	for _, width := range []int{7, 1100} {
-		checks = append(checks, check(fmt.Sprint("layer_norm/", width), func(r *rig) { norm(r, device.LayerNorm, width, width) }))
+		checks = append(checks, check(fmt.Sprint("layer_norm/", width), func(r *rig) {
+			norm(r, device.LayerNorm, width, width)
+		}))
 	}
 	for _, shape := range [][2]int{{64, 64}, {6, 6}, {23, 10}} {
-		checks = append(checks, check(fmt.Sprint("rope/", shape[1], "of", shape[0]), func(r *rig) { rope(r, shape[0], shape[1]) }))
+		checks = append(checks, check(fmt.Sprint("rope/", shape[1], "of", shape[0]), func(r *rig) {
+			rope(r, shape[0], shape[1])
+		}))
 	}
 	for _, t := range dtype.Computed {
 		checks = append(checks, check("embed/"+string(t), func(r *rig) {
@@ -60,13 +69,15 @@ func rowChecks() (checks []Check) {
 			width := len(values[0])
 			trial.in = []sheet{{pitch: pitch, rows: slices.Collect(slices.Chunk(data, pitch))}}
 			trial.ops = func(_ way, in, out []device.Tensor) []device.Op {
-				return []device.Op{{Kind: device.Embed, Out: out[0], Weights: [2]device.Matrix{{Buffer: in[0].Buffer, Type: t, N: in[0].Size / pitch, K: width}}}}
+				table := device.Matrix{Buffer: in[0].Buffer, Type: t, N: in[0].Size / pitch, K: width}
+				return []device.Op{{Kind: device.Embed, Out: out[0], Weights: [2]device.Matrix{table}}}
 			}
 			trial.expect(device.Float32, width, 0, func(id int) []float64 { return values[id] })
 			r.try(trial)
 		}))
 	}
-	return append(checks, check("unzip", unzip), check("position", position), check("segment", segment), check("angles", angles))
+	return append(checks,
+		check("unzip", unzip), check("position", position), check("segment", segment), check("angles", angles))
 }
 
 // alone makes op the whole of a trial.
@@ -86,7 +97,7 @@ func (r *rig) rowWise(op device.Op, widths []int, want func(a, b []float64) []fl
 	for _, o := range r.operands() {
 		t := newTrial(1, 4, 9).alone(op)
 		in := each(len(widths), func(i int) [][]float64 { return r.normal(len(t.tokens), widths[i], 3/float64(1+5*i)) })
-		copy(in[0][0], []float64{0, 200, -200}) // exponentials of these overflow
+		copy(in[0][0], []float64{0, 200, -200}) // Exponentials of these overflow.
 		t.in = each(len(in), func(i int) sheet { return filled(device.Float32, in[i]) })
 		t.inPlace = o == device.Float32
 		t.expect(o, widths[0], rounding, func(id int) []float64 { return want(in[0][id], in[len(in)-1][id]) })
@@ -155,7 +166,8 @@ func unzip(r *rig) {
 func position(r *rig) {
 	const offset, width = 2, 22
 	table := r.normal(offset+40, width, 1)
-	t := newTrial(40, 5).alone(device.Op{Kind: device.Position, Scalar: offset, Vectors: [2]device.Buffer{r.vector(table...)}})
+	op := device.Op{Kind: device.Position, Scalar: offset, Vectors: [2]device.Buffer{r.vector(table...)}}
+	t := newTrial(40, 5).alone(op)
 	t.expect(device.Float32, width, 0, func(id int) []float64 { return table[offset+t.tokens[id].position] })
 	r.try(t)
 }
@@ -178,7 +190,8 @@ func angles(r *rig) {
 	const gain = 1.25
 	// The largest stands for late positions, where a hasty sine is far off.
 	frequencies := append(r.normal(1, 6, 0.5)[0], 1e4)
-	t := newTrial(50, 3).alone(device.Op{Kind: device.Angles, Scalar: gain, Vectors: [2]device.Buffer{r.vector(frequencies)}})
+	op := device.Op{Kind: device.Angles, Scalar: gain, Vectors: [2]device.Buffer{r.vector(frequencies)}}
+	t := newTrial(50, 3).alone(op)
 	t.expect(device.Float32, 2*len(frequencies), rounding, func(id int) (out []float64) {
 		for _, f := range []func(float64) float64{math.Cos, math.Sin} {
 			for _, frequency := range frequencies {

@@ -25,7 +25,7 @@ type Check struct {
 
 // Checks lists the checks that are small enough for an emulated device.
 func Checks() []Check {
-	return slices.Concat(rowChecks(), productChecks(), attentionChecks(), pickChecks(), []Check{
+	return slices.Concat(rowChecks(), productChecks(), attentionChecks(), samplingChecks(), []Check{
 		check("mean", mean), check("gather", gather), check("scatter", scatter),
 		check("unpack", unpack), check("unpack/malformed", func(r *rig) { unpackMalformed(r, 60) }),
 		check("streams", streams),
@@ -35,7 +35,7 @@ func Checks() []Check {
 // Large lists further checks, at the sizes of real models. There a library picks other
 // algorithms, and work is divided in other ways.
 func Large() []Check {
-	return slices.Concat(largeProductChecks(), largeAttentionChecks(), largePickChecks(), []Check{
+	return slices.Concat(largeProductChecks(), largeAttentionChecks(), largeSamplingChecks(), []Check{
 		check("large/unpack/malformed", func(r *rig) { unpackMalformed(r, 5000) }),
 	})
 }
@@ -43,11 +43,18 @@ func Large() []Check {
 // mostWorkspace only bounds what a check may allocate.
 const mostWorkspace = 1 << 30
 
-var bounds = device.Bounds{Tokens: 4096, Samples: 4096, Context: 2048, Vocabulary: 1 << 17, Probes: 40, Adjustments: 128}
+var bounds = device.Bounds{
+	Tokens:      4096,
+	Samples:     4096,
+	Context:     2048,
+	Vocabulary:  1 << 17,
+	Probes:      40,
+	Adjustments: 128,
+}
 
 // A rig is one check's use of a device. Its methods panic with a failure.
 type rig struct {
-	*rand.Rand // seeded by the check's name
+	*rand.Rand // The check's name is the seed.
 	device     device.Device
 	dispatch   *device.Context
 	cleanups   []func() error

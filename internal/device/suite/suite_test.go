@@ -63,7 +63,10 @@ func (f faulty) NewStream(b device.Bounds) (device.Stream, error) {
 	return &faultyStream{Stream: s, change: f.change}, err
 }
 
-func (s *faultyStream) BeginRecording() { s.recording = true; s.Stream.BeginRecording() }
+func (s *faultyStream) BeginRecording() {
+	s.recording = true
+	s.Stream.BeginRecording()
+}
 
 func (s *faultyStream) Launch(op *device.Op, plan device.Plan, workspace device.Buffer) {
 	changed := *op
@@ -96,10 +99,8 @@ func TestFaultsAreFound(t *testing.T) {
 		}},
 	} {
 		at := slices.IndexFunc(Checks(), func(check Check) bool { return check.Name == c.check })
-		if err := Checks()[at].Run(
-			faulty{processor(t, "go"), c.change},
-		); err == nil ||
-			!strings.Contains(err.Error(), c.message) {
+		err := Checks()[at].Run(faulty{processor(t, "go"), c.change})
+		if err == nil || !strings.Contains(err.Error(), c.message) {
 			t.Errorf("%s: got %v, want a failure with %q", c.check, err, c.message)
 		}
 	}

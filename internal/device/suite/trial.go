@@ -23,9 +23,9 @@ const (
 func (w way) String() string { return [...]string{"in one wave", "in small waves", "replayed"}[w] }
 
 const (
-	chunk      = 128 // the most tokens in a span
+	chunk      = 128 // A span has at most this many tokens.
 	smallWave  = 70
-	bystanders = 3 // the tokens that do not draw, in a replayed wave
+	bystanders = 3 // A replayed wave has this many tokens that are not sampled.
 )
 
 type token struct{ sequence, position int }
@@ -33,12 +33,12 @@ type token struct{ sequence, position int }
 // A trial is operations that give each token of some sequences a result. That must be
 // right, and have the same bits in every way.
 type trial struct {
-	lengths []int   // of the sequences
-	tokens  []token // in the order of the sheets' rows
-	whole   bool    // a sequence must be in one wave
-	draws   []device.Sample
+	lengths []int   // The sequences have these lengths.
+	tokens  []token // The tokens are in the order of the sheets' rows.
+	whole   bool    // A sequence must be in one wave.
+	samples []device.Sample
 	in, out []sheet
-	inPlace bool // the first output is the first input
+	inPlace bool // The first output is the first input.
 	// ops leaves Rows and Covers unset. It may cut its work differently for each way.
 	ops    func(w way, in, out []device.Tensor) []device.Op
 	verify func(id int, out [][]byte)
@@ -51,7 +51,7 @@ func newTrial(lengths ...int) *trial {
 			t.tokens = append(t.tokens, token{sequence, position})
 		}
 	}
-	t.draws = make([]device.Sample, len(t.tokens))
+	t.samples = make([]device.Sample, len(t.tokens))
 	return t
 }
 
@@ -107,7 +107,7 @@ func (r *rig) schedule(t *trial, w way) (waves [][]part) {
 	return waves
 }
 
-// waves returns the waves of a way, and the id of each of their tokens that draws.
+// waves returns the waves of a way, and the id of each of their sampled tokens.
 func (r *rig) waves(t *trial, w way) (waves []*device.Wave, ids [][]int) {
 	free := r.Perm(t.pages())
 	take := func(tokens int) []int32 {
@@ -131,11 +131,12 @@ func (r *rig) waves(t *trial, w way) (waves []*device.Wave, ids [][]int) {
 				})
 			}
 			list = append(list, each(p.count, func(i int) int { return p.id + i })...)
-			wave.Samples = append(wave.Samples, t.draws[p.id:][:p.count]...)
+			wave.Samples = append(wave.Samples, t.samples[p.id:][:p.count]...)
 		}
 		wave.Tokens = make([]int32, len(list))
 		if w == replayed {
-			wave.Spans = append(wave.Spans, device.Span{Row: len(list), Count: bystanders, Pages: spare, Length: bystanders})
+			span := device.Span{Row: len(list), Count: bystanders, Pages: spare, Length: bystanders}
+			wave.Spans = append(wave.Spans, span)
 			wave.Tokens = make([]int32, len(list)+bystanders)
 		}
 		waves = append(waves, wave)
@@ -174,7 +175,7 @@ func (r *rig) take(t *trial, w way) [][][]byte {
 				op.Covers = device.TokenRows
 			} else if n == 0 {
 				op.Rows = most
-				op.Covers = device.DrawRows
+				op.Covers = device.SampleRows
 			}
 		}
 		if w == replayed && n == 0 {
@@ -184,7 +185,8 @@ func (r *rig) take(t *trial, w way) [][][]byte {
 			r.dispatch.Upload(out[i].Buffer, poison(out[i].Size))
 		}
 		for i, s := range t.in {
-			r.dispatch.Upload(in[i].Buffer, s.image(most, each(len(ids[n]), func(row int) []byte { return s.rows[ids[n][row]] })))
+			rows := each(len(ids[n]), func(row int) []byte { return s.rows[ids[n][row]] })
+			r.dispatch.Upload(in[i].Buffer, s.image(most, rows))
 		}
 		if w == replayed {
 			r.dispatch.Replay(recording)

@@ -12,7 +12,7 @@ import (
 
 // A packed is the body of a block, and what some of that block must decode to.
 type packed struct {
-	device.Block // without its places
+	device.Block // Its places are left unset.
 	body, want   []byte
 }
 
@@ -53,7 +53,8 @@ func unpack(r *rig) {
 		// The streams part within a group, and a few elements are left over.
 		p := r.pack(manner, 4104+manner)
 		group := codec.Group * int(p.Width)
-		blocks = append(blocks, p, p.cut(3*group, 200*group), p.cut(300*group, len(p.want)), p.cut(len(p.want)/group*group, len(p.want)))
+		end := len(p.want)
+		blocks = append(blocks, p, p.cut(3*group, 200*group), p.cut(300*group, end), p.cut(end/group*group, end))
 	}
 	r.unpack(blocks)
 }
@@ -89,7 +90,7 @@ func (r *rig) unpack(list []packed) {
 	var stored, want []byte
 	blocks := each(len(list), func(i int) device.Block {
 		p := list[i]
-		want = append(want, make([]byte, 16-len(want)%16)...) // which must stay as it is
+		want = append(want, make([]byte, 16-len(want)%16)...) // This gap must stay as it is.
 		p.Body = int64(len(stored))
 		p.Length = int64(len(p.body))
 		p.To = int64(len(want))
@@ -100,7 +101,13 @@ func (r *rig) unpack(list []packed) {
 	})
 	tensor := func(data []byte) device.Tensor { return device.Tensor{Buffer: r.upload(data)} }
 	out := tensor(make([]byte, len(want)))
-	r.launch(device.Op{Kind: device.Unpack, Rows: len(blocks), Out: out, A: tensor(stored), B: tensor(device.Bytes(blocks))})
+	r.launch(device.Op{
+		Kind: device.Unpack,
+		Rows: len(blocks),
+		Out:  out,
+		A:    tensor(stored),
+		B:    tensor(device.Bytes(blocks)),
+	})
 	got := r.download(out.Buffer)
 	checked := int64(0)
 	for i, b := range blocks {

@@ -110,13 +110,15 @@ func (r *rig) weights(t dtype.Type, n, k int) (data []byte, values [][]float64) 
 	data = r.bytes(n * blocks * blockBytes)
 	k = blocks * blockValues
 	for block := range slices.Chunk(data, blockBytes) {
-		copy(block[f.scalesAt:], encode(each(len(f.scales), func(i int) float64 { return f.scales[i] * r.NormFloat64() }), dtype.F16))
+		scales := each(len(f.scales), func(i int) float64 { return f.scales[i] * r.NormFloat64() })
+		copy(block[f.scalesAt:], encode(scales, dtype.F16))
 	}
 	plain, err := cpu.New("go", 1)
 	must(err)
 	must(check("", func(r *rig) {
 		out := device.Tensor{Buffer: r.upload(poison(4 * n * k)), Width: k, Stride: k}
-		r.launch(device.Op{Kind: device.Embed, Rows: n, Out: out, Weights: [2]device.Matrix{{Buffer: r.upload(data), Type: t, N: n, K: k}}})
+		table := device.Matrix{Buffer: r.upload(data), Type: t, N: n, K: k}
+		r.launch(device.Op{Kind: device.Embed, Rows: n, Out: out, Weights: [2]device.Matrix{table}})
 		values = slices.Collect(slices.Chunk(decode(r.download(out.Buffer), dtype.F32), k))
 	}).Run(plain))
 	return data, values
@@ -138,8 +140,8 @@ func compare(what string, got, want []float64, tolerance float64, o device.Opera
 
 // A sheet is rows of bytes on the host, with their layout on the device.
 type sheet struct {
-	device.Tensor     // without its buffer
-	pitch         int // bytes from one row to the next
+	device.Tensor     // Its buffer is left unset.
+	pitch         int // Rows are this many bytes apart.
 	// Of an output's row, size bytes are the result, and no more than room may be written.
 	size, room int
 	rows       [][]byte

@@ -45,7 +45,10 @@ func quantize(src []float32, gap int, put func(i, value int)) float32 {
 // quantizeBlock fills a block from up to a block's values, and then with zeros.
 func quantizeBlock(dst *rowBlock, src []float32) {
 	*dst = rowBlock{}
-	dst.scale = quantize(src, 1, func(i, value int) { dst.values[i], dst.offset = int8(value), dst.offset-128*int32(value) })
+	dst.scale = quantize(src, 1, func(i, value int) {
+		dst.values[i] = int8(value)
+		dst.offset -= 128 * int32(value)
+	})
 }
 
 func quantizeRowGo(dst, src *float32, blocks int) {
@@ -62,12 +65,17 @@ func quantizePanelGo(dst, src *float32, blocks int) {
 	for b := range to {
 		for j := range Panel {
 			column := from[b*blockValues*Panel:][j : blockValues*Panel]
-			to[b].scales[j] = quantize(column, Panel, func(i, value int) { to[b].values[i/4][j][i%4] = uint8(value + 128) })
+			to[b].scales[j] = quantize(column, Panel, func(i, value int) {
+				to[b].values[i/4][j][i%4] = uint8(value + 128)
+			})
 		}
 	}
 }
 
-func tileInt8Go(a *float32, _ int, b *float32, _, panelStride int, c *float32, _, blocks, panels int, add bool, _ uintptr, _ int) {
+func tileInt8Go(
+	a *float32, _ int, b *float32, _, panelStride int, c *float32, _, blocks, panels int,
+	add bool, _ uintptr, _ int,
+) {
 	row := unsafe.Slice((*rowBlock)(unsafe.Pointer(a)), blocks)
 	out := unsafe.Slice(c, panels*Panel)
 	if !add {
@@ -81,7 +89,8 @@ func tileInt8Go(a *float32, _ int, b *float32, _, panelStride int, c *float32, _
 				sum := x.offset
 				for i := range blockWords {
 					v, u := x.values[4*i:][:4], &w.values[i][j]
-					sum += int32(v[0])*int32(u[0]) + int32(v[1])*int32(u[1]) + int32(v[2])*int32(u[2]) + int32(v[3])*int32(u[3])
+					sum += int32(v[0])*int32(u[0]) + int32(v[1])*int32(u[1]) +
+						int32(v[2])*int32(u[2]) + int32(v[3])*int32(u[3])
 				}
 				out[p*Panel+j] += float32(sum) * w.scales[j] * x.scale
 			}

@@ -56,10 +56,8 @@ func TestElementwise(t *testing.T) {
 			check := func(name string, tolerance float64, want func(a, b float64) float64) {
 				t.Helper()
 				for i := range got {
-					if w := want(
-						float64(a[i]),
-						float64(b[i]),
-					); !(math.Abs(float64(got[i])-w) <= tolerance*math.Abs(w)) {
+					w := want(float64(a[i]), float64(b[i]))
+					if !(math.Abs(float64(got[i])-w) <= tolerance*math.Abs(w)) {
 						t.Fatalf("%s, %d of %d: got %g, want %g", name, i, n, got[i], w)
 					}
 				}
@@ -84,10 +82,8 @@ func TestElementwise(t *testing.T) {
 				wantSum += float64(got[i])
 				wantSquares += float64(a[i]) * float64(a[i])
 			}
-			if squares := s.SumSquares(
-				a,
-			); math.Abs(float64(sum)/wantSum-1) > 5e-7 ||
-				math.Abs(float64(squares)/wantSquares-1) > 5e-7 {
+			squares := s.SumSquares(a)
+			if math.Abs(float64(sum)/wantSum-1) > 5e-7 || math.Abs(float64(squares)/wantSquares-1) > 5e-7 {
 				t.Fatalf("sums of %d: %g and %g, want %g and %g", n, sum, squares, wantSum, wantSquares)
 			}
 			if total := s.Sum(got); total != sum {
@@ -104,13 +100,8 @@ func TestElementwise(t *testing.T) {
 			s.Rotate(lo, hi, cos, sin)
 			for i := range lo {
 				want := complex(float64(a[i]), float64(b[i])) * complex(float64(cos[i]), float64(sin[i]))
-				if math.Hypot(
-					float64(lo[i])-real(want),
-					float64(hi[i])-imag(want),
-				) > 3e-7*math.Hypot(
-					real(want),
-					imag(want),
-				) {
+				distance := math.Hypot(float64(lo[i])-real(want), float64(hi[i])-imag(want))
+				if distance > 3e-7*math.Hypot(real(want), imag(want)) {
 					t.Fatalf("rotate, %d of %d: got (%g, %g), want %v", i, n, lo[i], hi[i], want)
 				}
 			}

@@ -141,7 +141,8 @@ func (s *Set) oneRow(c, a []float32, o device.Operand, w Weights, next []byte, s
 			ahead = group
 		}
 		for i := range apart {
-			run(&scratch[:Panel][0], &a[0], &group[i*rowBytes], apart*rowBytes, w.K, address(ahead)+uintptr(i*Panel*rowBytes), 64)
+			run(&scratch[:Panel][0], &a[0], &group[i*rowBytes], apart*rowBytes, w.K,
+				address(ahead)+uintptr(i*Panel*rowBytes), 64)
 			for lane, sum := range scratch[:Panel] {
 				c[done+lane*apart+i] = sum
 			}

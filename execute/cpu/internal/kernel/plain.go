@@ -39,21 +39,18 @@ var plain = &Set{
 
 // tileGo takes half a panel at a time, which is as many accumulators as the
 // compiler keeps in registers.
-func tileGo(a *float32, _ int, b *float32, ldb, panelStride int, c *float32, _, k, panels int, add bool, _ uintptr, _ int) {
+func tileGo(
+	a *float32, _ int, b *float32, ldb, panelStride int, c *float32, _, k, panels int,
+	add bool, _ uintptr, _ int,
+) {
 	const half = Panel / 2
 	for h := range 2 * panels {
 		out := (*[half]float32)(unsafe.Add(unsafe.Pointer(c), h*half*4))
 		if !add {
 			clear(out[:])
 		}
-		c0 := out[0]
-		c1 := out[1]
-		c2 := out[2]
-		c3 := out[3]
-		c4 := out[4]
-		c5 := out[5]
-		c6 := out[6]
-		c7 := out[7]
+		c0, c1, c2, c3 := out[0], out[1], out[2], out[3]
+		c4, c5, c6, c7 := out[4], out[5], out[6], out[7]
 		first := unsafe.Add(unsafe.Pointer(b), h/2*panelStride+h%2*half*4)
 		for i, x := range unsafe.Slice(a, k) {
 			w := (*[half]float32)(unsafe.Add(first, i*ldb))

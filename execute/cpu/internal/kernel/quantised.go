@@ -102,7 +102,10 @@ const everyByte = 0x0101010101010101
 
 // field takes the same bits from each of 16 bytes.
 func field(src []byte, shift int, mask uint64) codes {
-	return codes{binary.LittleEndian.Uint64(src) >> shift & (mask * everyByte), binary.LittleEndian.Uint64(src[8:]) >> shift & (mask * everyByte)}
+	return codes{
+		binary.LittleEndian.Uint64(src) >> shift & (mask * everyByte),
+		binary.LittleEndian.Uint64(src[8:]) >> shift & (mask * everyByte),
+	}
 }
 
 // spread gives each bit a byte of its own.
@@ -167,7 +170,7 @@ func rescale(dst *panelBlock, lane int, groups []group, f *format) {
 	by := float64(256 / step)
 	fixed := func(x float32) uint16 { return uint16(int32(math.RoundToEven(float64(x) * by))) }
 	for g := range groups {
-		const middle = 128<<8 + 1<<7 // the panel's offset, and a half for rounding
+		const middle = 128<<8 + 1<<7 // This is the panel's offset, and a half for rounding.
 		slope := fixed(groups[g].scale)
 		start := middle - slope*uint16(f.zero) // so that zero stays exact
 		if f.zero == 0 {

@@ -22,12 +22,12 @@ const Panel = device.Lanes
 type Set struct {
 	Name string
 
-	tiles  []tile            // tallest first, ending with a height of one
-	pack   [types]packFunc   // may be nil, here and below
-	direct [types]directFunc // may be nil
+	tiles  []tile            // The tallest is first, and the last has a height of one.
+	pack   [types]packFunc   // Any packFunc may be nil, here and below.
+	direct [types]directFunc // Any of these may be nil.
 	// halfTiles read a b of F16, and prefetch once for each 64 bytes of it. May be nil.
 	halfTiles []tile
-	bf16      *bf16Kernels // nil if the set has none
+	bf16      *bf16Kernels // This is nil if the set has no such kernels.
 	int8      *int8Kernels
 	// peaks do n multiply-adds, each a panel wide, and touch no memory. Any may be nil.
 	peaks [device.Operands]func(n int)
@@ -46,15 +46,15 @@ type Set struct {
 
 type bf16Kernels struct {
 	tiles  []tile
-	pack   [types]packFunc // keeps two values in a word
+	pack   [types]packFunc // These keep two values in a word.
 	direct directFunc
 	round  func(dst, src *float32, n int)
 }
 
 type int8Kernels struct {
 	tiles      []tile
-	row, panel func(dst, src *float32, blocks int) // quantise
-	pack       [types]packFunc                     // for quantised types
+	row, panel func(dst, src *float32, blocks int) // These quantise a row and a panel.
+	pack       [types]packFunc                     // Only quantised types have these.
 }
 
 func (s *Set) tilesFor(o device.Operand) []tile {
@@ -83,8 +83,11 @@ func (s *Set) packFor(o device.Operand, t Type) packFunc {
 // of each sweep.
 type tile struct {
 	height int
-	sweep  int // panels taken at a time
-	run    func(a *float32, lda int, b *float32, ldb, panelStride int, c *float32, ldc, k, panels int, add bool, ahead uintptr, step int)
+	sweep  int // It takes this many panels at a time.
+	run    func(
+		a *float32, lda int, b *float32, ldb, panelStride int, c *float32, ldc, k, panels int,
+		add bool, ahead uintptr, step int,
+	)
 }
 
 // A packFunc turns [Panel] stored rows of k values, k a multiple of their type's

@@ -8,8 +8,8 @@ func vectorSets() []*Set { return []*Set{neon} }
 var neon = &Set{
 	Name: "neon",
 	tiles: []tile{
-		{height: 6, sweep: 1, run: tile6NEON}, {height: 5, sweep: 1, run: tile5NEON}, {height: 4, sweep: 1, run: tile4NEON},
-		{height: 3, sweep: 2, run: tile3NEON}, {height: 2, sweep: 2, run: tile2NEON}, {height: 1, sweep: 2, run: tile1NEON},
+		{6, 1, tile6NEON}, {5, 1, tile5NEON}, {4, 1, tile4NEON},
+		{3, 2, tile3NEON}, {2, 2, tile2NEON}, {1, 2, tile1NEON},
 	},
 	pack: [types]packFunc{
 		F32: packF32NEON, F16: packF16NEON, BF16: packBF16NEON,
@@ -28,7 +28,10 @@ var neon = &Set{
 func int8NEON(dotProduct bool) *int8Kernels {
 	tiles := plain.int8.tiles
 	if dotProduct {
-		tiles = []tile{{5, 1, tile5Int8NEON}, {4, 1, tile4Int8NEON}, {3, 1, tile3Int8NEON}, {2, 1, tile2Int8NEON}, {1, 1, tile1Int8NEON}}
+		tiles = []tile{
+			{5, 1, tile5Int8NEON}, {4, 1, tile4Int8NEON},
+			{3, 1, tile3Int8NEON}, {2, 1, tile2Int8NEON}, {1, 1, tile1Int8NEON},
+		}
 	}
 	return &int8Kernels{tiles: tiles, row: quantizeRowNEON, panel: quantizePanelNEON, pack: [types]packFunc{
 		Q80: packQ80Int8NEON, Q40: packQ40Int8NEON, Q50: packQ50Int8NEON,

@@ -30,7 +30,7 @@ const (
 )
 
 type format struct {
-	values, bytes int // of a block
+	values, bytes int // These are the sizes of a block.
 	// A quantised type has codes from 0 to top, of which zero stands for 0. If the
 	// blocks store minima instead, zero is 0.
 	zero, top int

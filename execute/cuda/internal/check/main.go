@@ -100,7 +100,9 @@ func (c *checker) run(ctx context.Context, most time.Duration, line command) (st
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	const mostLogged = 1 << 18
-	fmt.Fprintf(&c.logs, "\n````text\n$ %s\n%s(%.0f s)\n````\n", strings.Join(line, " "), out[max(0, len(out)-mostLogged):], time.Since(start).Seconds())
+	tail := out[max(0, len(out)-mostLogged):]
+	seconds := time.Since(start).Seconds()
+	fmt.Fprintf(&c.logs, "\n````text\n$ %s\n%s(%.0f s)\n````\n", strings.Join(line, " "), tail, seconds)
 	return string(out), err
 }
 
@@ -125,6 +127,7 @@ func (c *checker) judge(what string, err error) bool {
 }
 
 func (c *checker) save() error {
-	text := "# Sluice on a GPU\n\n| Check | Result |\n|---|---|\n" + c.summary.String() + "\n## What ran\n" + c.logs.String()
+	text := "# Sluice on a GPU\n\n| Check | Result |\n|---|---|\n" + c.summary.String() +
+		"\n## What ran\n" + c.logs.String()
 	return os.WriteFile(c.output, []byte(text), 0o666)
 }

@@ -21,7 +21,8 @@ func (c *checker) sluice(arguments ...string) command {
 }
 
 func (c *checker) tests(arguments ...string) command {
-	return command{filepath.Join(c.bundle, "cuda.test"), "-test.v", "-testdata", filepath.Join(c.bundle, "testdata")}.and(arguments...)
+	line := command{filepath.Join(c.bundle, "cuda.test"), "-test.v", "-testdata", filepath.Join(c.bundle, "testdata")}
+	return line.and(arguments...)
 }
 
 // steps does what is not timed side by side, and then each benchmark alone.
@@ -30,7 +31,8 @@ func (c *checker) steps(ctx context.Context) {
 	if c.rehearsal {
 		c.note("A rehearsal", "a tiny model plays both 135m and 8b, so no figure here means anything", false)
 	}
-	limits, err := c.run(ctx, time.Minute, c.sluice("bench", "limits", "--device", "cuda", "--probe-time", c.either("2s", "10ms")))
+	measure := c.sluice("bench", "limits", "--device", "cuda", "--probe-time", c.either("2s", "10ms"))
+	limits, err := c.run(ctx, time.Minute, measure)
 	limits = strings.Join(strings.Fields(limits), " ")
 	if err != nil {
 		c.note("The card", "FAILED: "+cmp.Or(limits, err.Error()), true)
@@ -50,7 +52,8 @@ func (c *checker) steps(ctx context.Context) {
 		_, err := c.run(ctx, 2*time.Minute, c.tests("-test.run", "SameBits", "-model", small))
 		c.judge("The same bits on 135m", err)
 		// A benchmark refuses a run that goes over its budget.
-		_, err = c.bench(ctx, small, "--memory", "1200MiB", "--device-memory", "1GiB", "--rows", c.either("64", "1"), "--max-tokens", c.either("32", "2"), "--repeats", "1", "--peers", "none")
+		_, err = c.bench(ctx, small, "--memory", "1200MiB", "--device-memory", "1GiB",
+			"--rows", c.either("64", "1"), "--max-tokens", c.either("32", "2"), "--repeats", "1", "--peers", "none")
 		c.judge("135m within --memory 1200MiB", err)
 	})
 	for _, tool := range []string{"memcheck", "racecheck", "synccheck"} {
@@ -72,7 +75,8 @@ func (c *checker) either(real, rehearsed string) string {
 
 // findLibraries lets Sluice use the cuBLASLt that came with PyTorch, which may be the machine's only one.
 func (c *checker) findLibraries(ctx context.Context) {
-	site, err := exec.CommandContext(ctx, c.python, "-c", "import sysconfig; print(sysconfig.get_path('platlib'))").Output()
+	const printSite = "import sysconfig; print(sysconfig.get_path('platlib'))"
+	site, err := exec.CommandContext(ctx, c.python, "-c", printSite).Output()
 	if err != nil {
 		return
 	}
@@ -138,7 +142,8 @@ func (c *checker) bench(ctx context.Context, model string, flags ...string) (ent
 	if err != nil {
 		return nil, err
 	}
-	line := c.sluice("bench", "--device", "cuda", "-m", model, "-o", folder, "--scratch-dir", c.scratch, "--python", c.python, "--probe-time", c.either("1s", "1ms"))
+	line := c.sluice("bench", "--device", "cuda", "-m", model, "-o", folder,
+		"--scratch-dir", c.scratch, "--python", c.python, "--probe-time", c.either("1s", "1ms"))
 	if c.rehearsal {
 		line = line.and("--prompt-tokens", "4")
 	}
@@ -167,13 +172,17 @@ func (c *checker) aim(what string, e entry, ratio, target float64) {
 	if ratio < target {
 		verdict = "MISSED"
 	}
-	outcome := fmt.Sprintf("%s: %.2f, at %.0f tokens/s; the target is %.2f", c.either(verdict, "rehearsed"), ratio, e.Rate.Median, target)
+	outcome := fmt.Sprintf("%s: %.2f, at %.0f tokens/s; the target is %.2f",
+		c.either(verdict, "rehearsed"), ratio, e.Rate.Median, target)
 	c.note(what, outcome, ratio < target && !c.rehearsal)
 }
 
 func (c *checker) decode(ctx context.Context, model string) {
 	const what = "135m, one row: captured over eager"
-	flags := command{"--workload", "write", "--rows", "1", "--max-tokens", c.either("1024", "4"), "--repeats", c.either("2", "1"), "--peers", "none"}
+	flags := command{
+		"--workload", "write", "--rows", "1", "--max-tokens", c.either("1024", "4"),
+		"--repeats", c.either("2", "1"), "--peers", "none",
+	}
 	captured, err := c.bench(ctx, model, flags...)
 	eager, errEager := c.bench(ctx, model, flags.and("--", "--capture", "off")...)
 	err = cmp.Or(err, errEager)
@@ -186,8 +195,8 @@ func (c *checker) decode(ctx context.Context, model string) {
 
 func (c *checker) score(ctx context.Context, model string) {
 	// A quarter of a tiny model would not hold a workspace.
-	e, err := c.bench(ctx, model, "--workload", "score", "--rows", c.either("2048", "2"), "--repeats", "1", "--peers", "none",
-		"--device-memory", c.either("auto,1/4", "auto,32MiB"))
+	e, err := c.bench(ctx, model, "--workload", "score", "--rows", c.either("2048", "2"), "--repeats", "1",
+		"--peers", "none", "--device-memory", c.either("auto,1/4", "auto,32MiB"))
 	if err != nil {
 		c.judge("8b, score", err)
 		return
@@ -198,13 +207,14 @@ func (c *checker) score(ctx context.Context, model string) {
 
 func (c *checker) extract(ctx context.Context, model string) {
 	const what = "8b, extract: over transformers"
-	e, err := c.bench(ctx, model, "--workload", "extract", "--rows", c.either("2048", "2"), "--max-tokens", c.either("32", "2"), "--repeats", "1",
-		"--peers", "transformers-bf16", "--batch-sizes", "256,512,1024")
+	e, err := c.bench(ctx, model, "--workload", "extract", "--rows", c.either("2048", "2"), "--repeats", "1",
+		"--max-tokens", c.either("32", "2"), "--peers", "transformers-bf16", "--batch-sizes", "256,512,1024")
 	switch {
 	case err != nil:
 		c.judge(what, err)
 	case e[0].Peer == nil:
-		c.note(what, fmt.Sprintf("not run: %s has no transformers for the GPU. Sluice ran at %.0f tokens/s", c.python, e[0].Rate.Median), false)
+		c.note(what, fmt.Sprintf("not run: %s has no transformers for the GPU. Sluice ran at %.0f tokens/s",
+			c.python, e[0].Rate.Median), false)
 	default:
 		c.aim(what, e[0], e[0].Peer.Median, 2)
 	}

@@ -47,7 +47,8 @@ func Supports(op *device.Op, form device.Form) error {
 	case op.A.Type == device.Int8 || op.Out.Type == device.Int8:
 		return errors.New("CUDA has no int8 kernels: use --precision auto, or --device cpu")
 	case op.Cache.HeadDim > maxHeadDim:
-		return fmt.Errorf("CUDA takes heads of up to %d values, and these have %d: use --device cpu", maxHeadDim, op.Cache.HeadDim)
+		return fmt.Errorf("CUDA takes heads of up to %d values, and these have %d: use --device cpu",
+			maxHeadDim, op.Cache.HeadDim)
 	case op.Kind == device.Attend && !op.Cache.Causal && form != device.Prefill:
 		return errors.New("attention that is not causal needs whole sequences")
 	}

@@ -16,7 +16,8 @@ import (
 
 func TestThePTXHasTheKernelsAndTheirParameter(t *testing.T) {
 	var names []string
-	for _, entry := range regexp.MustCompile(`\.entry (\w+)\(\s*\.param \.align 8 \.b8 \w+\[(\d+)\]\s*\)`).FindAllStringSubmatch(PTX, -1) {
+	entries := regexp.MustCompile(`\.entry (\w+)\(\s*\.param \.align 8 \.b8 \w+\[(\d+)\]\s*\)`)
+	for _, entry := range entries.FindAllStringSubmatch(PTX, -1) {
 		names = append(names, entry[1])
 		if entry[2] != fmt.Sprint(device.SizeOf[Args]()) {
 			t.Errorf("%s takes %s bytes, and Args has %d", entry[1], entry[2], device.SizeOf[Args]())
@@ -42,17 +43,22 @@ func TestRefusalsSayWhy(t *testing.T) {
 	}
 }
 
-func between() func(lo, hi int) int {
+func newDice() func(lo, hi int) int {
 	r := rand.New(rand.NewPCG(1, 2))
 	return func(lo, hi int) int { return lo + r.IntN(hi-lo+1) }
 }
 
 func TestTheFullestWaveFitsItsTable(t *testing.T) {
-	draw := between()
+	between := newDice()
 	for range 200 {
-		b := device.Bounds{Samples: draw(1, 600), Context: draw(4, 300), Vocabulary: draw(1, 999), Probes: draw(0, 5)}
-		b.Tokens = b.Samples * draw(1, 4)
-		b.Adjustments = draw(0, 30)
+		b := device.Bounds{
+			Samples:    between(1, 600),
+			Context:    between(4, 300),
+			Vocabulary: between(1, 999),
+			Probes:     between(0, 5),
+		}
+		b.Tokens = b.Samples * between(1, 4)
+		b.Adjustments = between(0, 30)
 		w := device.Wave{Tokens: make([]int32, b.Tokens)}
 		var sequences [][]int32
 		for row := range b.Samples {
@@ -61,13 +67,8 @@ func TestTheFullestWaveFitsItsTable(t *testing.T) {
 				d.Mask = make([]uint64, ceilDiv(b.Vocabulary, 64))
 			}
 			sequences = append(sequences, make([]int32, ceilDiv(b.Context, device.PageTokens)))
-			w.Samples, w.Spans = append(
-				w.Samples,
-				d,
-			), append(
-				w.Spans,
-				device.Span{Row: row, Count: 1, Position: b.Context - 1, Pages: sequences[row]},
-			)
+			w.Samples = append(w.Samples, d)
+			w.Spans = append(w.Spans, device.Span{Row: row, Count: 1, Position: b.Context - 1, Pages: sequences[row]})
 		}
 		for row, each := b.Samples, b.Tokens/b.Samples-1; row < b.Tokens; row++ {
 			w.Spans = append(
@@ -89,14 +90,14 @@ func TestTheFullestWaveFitsItsTable(t *testing.T) {
 // Products of real sizes are too slow to emulate, so this checks where their steps reach.
 func TestProductsCoverTheirColumnsWithinTheirWorkspace(t *testing.T) {
 	const weightsAt, workspaceAt = 1 << 40, 2 << 40
-	draw := between()
+	between := newDice()
 	for range 200 {
-		n := draw(1, 2000) << draw(0, 4)
-		k := draw(1, 2000) << draw(0, 4)
-		o := device.Operand(draw(0, 1))
+		n := between(1, 2000) << between(0, 4)
+		k := between(1, 2000) << between(0, 4)
+		o := device.Operand(between(0, 1))
 		op := device.Op{
-			Kind: []device.Kind{device.Linear, device.Gated}[draw(0, 1)],
-			Rows: draw(1, 70000),
+			Kind: []device.Kind{device.Linear, device.Gated}[between(0, 1)],
+			Rows: between(1, 70000),
 			A: device.Tensor{
 				Type:   o,
 				Width:  k,
@@ -105,7 +106,7 @@ func TestProductsCoverTheirColumnsWithinTheirWorkspace(t *testing.T) {
 			Out: device.Tensor{Width: n, Stride: device.Pad(n)},
 		}
 		op.Weights[0] = device.Matrix{
-			Buffer: device.Buffer{Offset: 8 * draw(0, 2), Size: 2 * n * k},
+			Buffer: device.Buffer{Offset: 8 * between(0, 2), Size: 2 * n * k},
 			Type:   dtype.BF16,
 			N:      n,
 			K:      k,
@@ -115,7 +116,8 @@ func TestProductsCoverTheirColumnsWithinTheirWorkspace(t *testing.T) {
 		}
 		end := uint64(workspaceAt + Workspace(op.Key()))
 		columns := 0
-		for _, s := range Append(nil, &op, Places{Address: func(b device.Buffer) uint64 { return weightsAt + uint64(b.Offset) }, Workspace: workspaceAt}) {
+		address := func(b device.Buffer) uint64 { return weightsAt + uint64(b.Offset) }
+		for _, s := range Append(nil, &op, Places{Address: address, Workspace: workspaceAt}) {
 			p, size := s.Product, 4/o.PerWord()
 			if s.Kernel != "" {
 				continue
@@ -127,7 +129,8 @@ func TestProductsCoverTheirColumnsWithinTheirWorkspace(t *testing.T) {
 				t.Fatalf("%+v is not aligned", p)
 			case p.N > p.OutStride || p.Out+uint64(4*p.M*p.OutStride) > end || weightsEnd > end:
 				t.Fatalf("%+v passes its rows, or the workspace's end at %d", p, end)
-			case p.Weights < workspaceAt && weightsEnd > weightsAt+uint64(op.Weights[0].Offset+2*n*k) || p.Out >= workspaceAt && p.Out < weightsEnd:
+			case p.Weights < workspaceAt && weightsEnd > weightsAt+uint64(op.Weights[0].Offset+2*n*k) ||
+				p.Out >= workspaceAt && p.Out < weightsEnd:
 				t.Fatalf("%+v reads past its weights, or writes over them", p)
 			}
 		}
@@ -147,7 +150,7 @@ func TestTheWorkspaceOfALargeModelStaysInItsClass(t *testing.T) {
 				Width:  7 * depth / 2,
 				InType: device.BFloat16,
 			}
-			if class := device.WorkspaceClass(MaxLibraryRoom + Workspace(key)); class > 256<<20 {
+			if class := device.WorkspaceClass(MaxLibraryWorkspace + Workspace(key)); class > 256<<20 {
 				t.Errorf("%d rows of depth %d take %d MiB", rows, depth, class>>20)
 			}
 		}

@@ -12,19 +12,19 @@ import (
 type Product struct {
 	Out, A, Weights                  uint64
 	M, N, K                          int
-	OutStride, AStride, WeightStride int            // in values
-	Type                             device.Operand // of A and Weights
+	OutStride, AStride, WeightStride int            // The strides count values.
+	Type                             device.Operand // Both A and Weights have this type.
 }
 
 const (
-	// MaxLibraryRoom is the most that a device adds to a product's [Workspace], for cuBLASLt.
-	MaxLibraryRoom = 32 << 20
+	// MaxLibraryWorkspace is the most that a device adds to a product's [Workspace], for cuBLASLt.
+	MaxLibraryWorkspace = 32 << 20
 	// stagedBytes of widened weights are still in an H100's L2 cache for their product.
 	stagedBytes = 32 << 20
 	// mostWorkspace is passed only where one grain of columns needs more. With
 	// cuBLASLt's part it fills one of the pool's sizes, which are powers of two.
-	mostWorkspace = 256<<20 - MaxLibraryRoom
-	sliceGrain    = 256 // columns: the widest tile of a matrix kernel
+	mostWorkspace = 256<<20 - MaxLibraryWorkspace
+	sliceGrain    = 256 // The widest tile of a matrix kernel has this many columns.
 )
 
 // A slicing is how a product uses its workspace, for some columns at a time: first
@@ -80,7 +80,8 @@ func appendProduct(steps []Step, op *device.Op, whole Step, at Places) []Step {
 				break
 			}
 			if gated {
-				*sums = tensor{address: at.Workspace + uint64(cut.staged+i*cut.half), width: int32(columns), stride: int32(cut.columns)}
+				address := at.Workspace + uint64(cut.staged+i*cut.half)
+				*sums = tensor{address: address, width: int32(columns), stride: int32(cut.columns)}
 			}
 			if f.vectors[i] != 0 {
 				f.vectors[i] += uint64(4 * first)
@@ -106,8 +107,14 @@ func appendSlice(steps []Step, op *device.Op, w device.Matrix, first int, sums t
 	}
 	if !ready(w, o) {
 		p.WeightStride = device.Pad(w.K)
-		staged := tensor{address: at.Workspace, width: int32(w.K), stride: int32(p.WeightStride / o.PerWord()), rounded: flag(o == device.BFloat16)}
-		widen := Step{Kernel: "widen", Args: Args{out: staged, data: p.Weights, rows: sums.width, variant: storedTypes[w.Type]}}
+		staged := tensor{
+			address: at.Workspace,
+			width:   int32(w.K),
+			stride:  int32(p.WeightStride / o.PerWord()),
+			rounded: flag(o == device.BFloat16),
+		}
+		args := Args{out: staged, data: p.Weights, rows: sums.width, variant: storedTypes[w.Type]}
+		widen := Step{Kernel: "widen", Args: args}
 		widen.byItem(quads(w.K))
 		steps = append(steps, widen)
 		p.Weights = at.Workspace

@@ -12,14 +12,14 @@ import (
 type Step struct {
 	Kernel        string
 	Grid          [2]int
-	Block, Shared int  // threads, and bytes
-	Args          Args // the kernel's one parameter
+	Block, Shared int  // A block has this many threads, and bytes of shared memory.
+	Args          Args // This is the kernel's one parameter.
 	Product       Product
 }
 
 // Places says where things are on the device.
 type Places struct {
-	Address          func(device.Buffer) uint64 // is never given an empty buffer
+	Address          func(device.Buffer) uint64 // It is never given an empty buffer.
 	Table, Workspace uint64
 }
 
@@ -47,26 +47,52 @@ var kinds = map[device.Kind]struct {
 	kernel  string
 	variant int32
 }{
-	device.Add: {"arithmetic", 0}, device.Mul: {"arithmetic", 1}, device.Scale: {"arithmetic", 2}, device.Shift: {"arithmetic", 3},
-	device.Linear: {"activate", 0}, device.Gated: {"activate", 0}, device.SiLU: {"activate", 1}, device.GELU: {"activate", 2},
-	device.GELUTanh: {"activate", 3}, device.ReLU: {"activate", 4}, device.Tanh: {"activate", 5},
-	device.RMSNorm: {"normalise", 0}, device.LayerNorm: {"normalise", 1},
-	device.Position: {"look_up", 0}, device.Segment: {"look_up", 1},
-	device.Embed: {"widen", 0}, device.Angles: {"angles", 0}, device.Rope: {"rope", 0}, device.Unzip: {"unzip", 0},
-	device.Mean: {"mean", 0}, device.Gather: {"gather", 0}, device.Scatter: {"scatter", 0},
-	device.Store: {"store", 0}, device.Attend: {"attend_f32", 0}, device.SampleLogits: {"pick", 0}, device.Unpack: {"unpack", 0},
+	device.Add:          {"arithmetic", 0},
+	device.Mul:          {"arithmetic", 1},
+	device.Scale:        {"arithmetic", 2},
+	device.Shift:        {"arithmetic", 3},
+	device.Linear:       {"activate", 0},
+	device.Gated:        {"activate", 0},
+	device.SiLU:         {"activate", 1},
+	device.GELU:         {"activate", 2},
+	device.GELUTanh:     {"activate", 3},
+	device.ReLU:         {"activate", 4},
+	device.Tanh:         {"activate", 5},
+	device.RMSNorm:      {"normalise", 0},
+	device.LayerNorm:    {"normalise", 1},
+	device.Position:     {"look_up", 0},
+	device.Segment:      {"look_up", 1},
+	device.Embed:        {"widen", 0},
+	device.Angles:       {"angles", 0},
+	device.Rope:         {"rope", 0},
+	device.Unzip:        {"unzip", 0},
+	device.Mean:         {"mean", 0},
+	device.Gather:       {"gather", 0},
+	device.Scatter:      {"scatter", 0},
+	device.Store:        {"store", 0},
+	device.Attend:       {"attend_f32", 0},
+	device.SampleLogits: {"pick", 0},
+	device.Unpack:       {"unpack", 0},
 }
 
 // storedTypes numbers the types as src/args.cuh does.
 var storedTypes = map[dtype.Type]int32{
-	dtype.F32: 0, dtype.F16: 1, dtype.BF16: 2, dtype.Q80: 3, dtype.Q40: 4, dtype.Q50: 5, dtype.Q4K: 6, dtype.Q5K: 7, dtype.Q6K: 8,
+	dtype.F32:  0,
+	dtype.F16:  1,
+	dtype.BF16: 2,
+	dtype.Q80:  3,
+	dtype.Q40:  4,
+	dtype.Q50:  5,
+	dtype.Q4K:  6,
+	dtype.Q5K:  7,
+	dtype.Q6K:  8,
 }
 
 // These sizes are also in src, where the host build faults if they are too small.
 const (
 	warp         = 32
 	blockThreads = 256
-	teamWarps    = 4 // in a block of attention, SampleLogits or Unpack
+	teamWarps    = 4 // A block of attention, SampleLogits or Unpack has this many warps.
 	pickShared   = teamWarps * 16 * warp * 8
 	unpackShared = 6 << 10
 	// attentionBlocks fills a large card several times over. Each takes tiles in turn.
@@ -79,9 +105,16 @@ func Append(steps []Step, op *device.Op, at Places) []Step {
 		return steps
 	}
 	s := Step{Kernel: kinds[op.Kind].kernel, Args: Args{
-		out: at.tensor(op.Out), a: at.tensor(op.A), b: at.tensor(op.B), table: at.Table,
+		out:     at.tensor(op.Out),
+		a:       at.tensor(op.A),
+		b:       at.tensor(op.B),
+		table:   at.Table,
 		vectors: [2]uint64{at.address(op.Vectors[0]), at.address(op.Vectors[1])},
-		rows:    int32(op.Rows), cover: int32(op.Covers), variant: kinds[op.Kind].variant, group: int32(op.Group), scalar: op.Scalar,
+		rows:    int32(op.Rows),
+		cover:   int32(op.Covers),
+		variant: kinds[op.Kind].variant,
+		group:   int32(op.Group),
+		scalar:  op.Scalar,
 	}}
 	a := &s.Args
 	s.byItem(quads(op.Out.Width))
@@ -107,11 +140,13 @@ func Append(steps []Step, op *device.Op, at Places) []Step {
 		a.data = at.address(op.Routes)
 	case device.RMSNorm, device.LayerNorm:
 		// The threads fix the order of the sums, so their number follows from the group alone.
-		s.launch(op.Rows*(op.Out.Width/op.Group), min(blockThreads, ceilDiv(quads(op.Group), warp)*warp), 2*4*blockThreads/warp)
+		threads := min(blockThreads, ceilDiv(quads(op.Group), warp)*warp)
+		s.launch(op.Rows*(op.Out.Width/op.Group), threads, 2*4*blockThreads/warp)
 	case device.Store:
 		a.setCache(op.Cache, at)
 		a.items = int32(op.Cache.Heads * quads(op.Cache.HeadDim))
-		s.launch(ceilDiv(ceilDiv(op.Rows, device.PageTokens)*device.PageTokens*int(a.items), blockThreads), blockThreads, 0)
+		wholePages := ceilDiv(op.Rows, device.PageTokens) * device.PageTokens
+		s.launch(ceilDiv(wholePages*int(a.items), blockThreads), blockThreads, 0)
 	case device.Attend:
 		a.setCache(op.Cache, at)
 		s.attend(op)
@@ -176,7 +211,12 @@ func (at Places) address(b device.Buffer) uint64 {
 }
 
 func (at Places) tensor(t device.Tensor) tensor {
-	return tensor{address: at.address(t.Buffer), width: int32(t.Width), stride: int32(t.Stride), rounded: flag(t.Type == device.BFloat16)}
+	return tensor{
+		address: at.address(t.Buffer),
+		width:   int32(t.Width),
+		stride:  int32(t.Stride),
+		rounded: flag(t.Type == device.BFloat16),
+	}
 }
 
 func flag(b bool) int32 {

@@ -42,7 +42,7 @@ const pieceTokens = 64
 
 // TableBytes is the size of the table of any wave within the bounds.
 func TableBytes(b device.Bounds) int {
-	// A sequence's pages are listed for its tokens that draw, and again for the rest.
+	// A sequence's pages are listed for its sampled tokens, and again for the rest.
 	lists := min(2*b.Samples, b.Tokens) * words[int32](ceilDiv(b.Context, device.PageTokens))
 	masks := min(b.Samples, device.MaxMasks) * ceilDiv(b.Vocabulary, 64)
 	draws := words[draw](b.Samples) + b.Samples*(words[int32](b.Probes)+words[device.Adjustment](b.Adjustments))
@@ -54,7 +54,7 @@ func words[T any](n int) int { return ceilDiv(n*device.SizeOf[T](), 8) }
 
 type encoder struct {
 	table []byte
-	used  int // words
+	used  int // This counts 64-bit words.
 }
 
 func take[T any](e *encoder, n int) (values []T, at uint32) {
@@ -97,9 +97,19 @@ func (e *encoder) spans(h *header, w *device.Wave) {
 		}
 		for i := range s.Count {
 			position := s.Position + i
-			tokens[s.Row+i] = token{position: int32(position), page: s.Pages[position/device.PageTokens], second: flag(s.Second > 0 && position >= s.Second)}
+			tokens[s.Row+i] = token{
+				position: int32(position),
+				page:     s.Pages[position/device.PageTokens],
+				second:   flag(s.Second > 0 && position >= s.Second),
+			}
 			if i%pieceTokens == 0 {
-				pieces[0] = piece{row: int32(s.Row + i), count: int32(min(pieceTokens, s.Count-i)), position: int32(position), length: int32(s.Length), pagesAt: pagesAt}
+				pieces[0] = piece{
+					row:      int32(s.Row + i),
+					count:    int32(min(pieceTokens, s.Count-i)),
+					position: int32(position),
+					length:   int32(s.Length),
+					pagesAt:  pagesAt,
+				}
 				pieces = pieces[1:]
 			}
 		}
@@ -114,10 +124,21 @@ func (e *encoder) draws(h *header, from []device.Sample) {
 	for i := range from {
 		d := &from[i]
 		draws[i] = draw{
-			seed: d.Seed, row: d.Row, position: int64(d.Position), temperature: d.Temperature, topP: d.TopP,
-			topK: int32(min(d.TopK, manyTokens)), room: int32(d.MaxCandidates(manyTokens)), forced: flag(d.Forced), target: d.Target,
-			probesAt: put(e, d.Probes), probes: int32(len(d.Probes)), othersRow: int32(d.Others.Row), othersCount: int32(d.Others.Count),
-			adjustmentsAt: put(e, d.Adjustments), adjustments: int32(len(d.Adjustments)),
+			seed:          d.Seed,
+			row:           d.Row,
+			position:      int64(d.Position),
+			temperature:   d.Temperature,
+			topP:          d.TopP,
+			topK:          int32(min(d.TopK, manyTokens)),
+			room:          int32(d.MaxCandidates(manyTokens)),
+			forced:        flag(d.Forced),
+			target:        d.Target,
+			probesAt:      put(e, d.Probes),
+			probes:        int32(len(d.Probes)),
+			othersRow:     int32(d.Others.Row),
+			othersCount:   int32(d.Others.Count),
+			adjustmentsAt: put(e, d.Adjustments),
+			adjustments:   int32(len(d.Adjustments)),
 		}
 		if d.Mask != nil {
 			draws[i].maskAt = put(e, d.Mask)

@@ -12,7 +12,7 @@ import (
 const (
 	blockValues = 64
 	blockWords  = blockValues / 4
-	line        = panel * 4 // bytes
+	line        = panel * 4 // A row of a panel has this many bytes.
 	// Adding 2^23 + 128 rounds to an integer, and leaves that plus 128 in the low byte.
 	roundToByte = 1<<23 + 128
 )
@@ -117,7 +117,7 @@ func (t tiler) blockVNNI(n int, a rows, atB func(j, row int) Mem) {
 func (t tiler) blockAVX2(n int, a rows, atB func(j, row int) Mem) {
 	first := t.height * n
 	x, y := t.v(first+n), t.v(first+n+1)
-	Attributes(0) // the frame is too large for NOSPLIT
+	Attributes(0) // The frame is too large for NOSPLIT.
 	wide := GP64()
 	LEAQ(AllocLocal(t.height*2*blockValues+32).Offset(31), wide)
 	ANDQ(I8(-32), wide)

@@ -19,9 +19,9 @@ const panel = 16
 // An isa is a vector instruction set.
 type isa struct {
 	name  string
-	lanes int   // float32 values in a register
-	regs  int   // vector registers
-	tiles []int // heights of the matrix tiles
+	lanes int   // A register holds this many float32 values.
+	regs  int   // There are this many vector registers.
+	tiles []int // The matrix tiles have these heights.
 }
 
 func main() {

@@ -54,7 +54,8 @@ func evex(name string, pp, opcode byte, rm, v, dst reg.VecPhysical) {
 	prefix := []byte{0x62, ^(r&8<<4|m&16<<2|m&8<<2|r&16)&0xf0 | 0x02, ^second&15<<3 | 0x04 | pp, ^second&16>>1 | 0x40}
 	Comment(fmt.Sprintf("%s %s, %s", name, text, dst.Asm()))
 	Instruction(&ir.Instruction{Opcode: "LONG", Operands: []Op{U32(binary.LittleEndian.Uint32(prefix))}})
-	Instruction(&ir.Instruction{Opcode: "WORD", Operands: []Op{U16(binary.LittleEndian.Uint16([]byte{opcode, 0xc0 | r&7<<3 | m&7}))}})
+	rest := []byte{opcode, 0xc0 | r&7<<3 | m&7}
+	Instruction(&ir.Instruction{Opcode: "WORD", Operands: []Op{U16(binary.LittleEndian.Uint16(rest))}})
 }
 
 func (s isa) roundBF16() {
@@ -70,7 +71,7 @@ func (s isa) roundBF16() {
 // peak writes a loop that does nothing but n vectors' worth of independent
 // multiply-adds, each a panel wide, to measure the processor's limit.
 func (s isa) peak(o operand) {
-	const chains = 12 // more than any processor's latency times its throughput
+	const chains = 12 // This is more than any processor's latency times its throughput.
 	s.text("peak"+string(o), "(n int)")
 	for i := range chains + 2 {
 		s.splat(0x3c3c3c3c, s.v(i))

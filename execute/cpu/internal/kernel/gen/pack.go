@@ -13,14 +13,22 @@ import (
 type transposer struct {
 	isa
 	stored      string
-	columns     int // in a square
-	bytes       int // of each row in a square
+	columns     int // A square has this many columns.
+	bytes       int // Each row of a square has this many bytes.
 	from        rows
 	ahead, step reg.Register
 }
 
 func (s isa) transposer(stored string) transposer {
-	t := transposer{s, stored, s.lanes, 4 * s.lanes, newRows(arg("src"), arg("stride"), panel), arg("ahead"), arg("step")}
+	t := transposer{
+		isa:     s,
+		stored:  stored,
+		columns: s.lanes,
+		bytes:   4 * s.lanes,
+		from:    newRows(arg("src"), arg("stride"), panel),
+		ahead:   arg("ahead"),
+		step:    arg("step"),
+	}
 	switch stored {
 	case "F16":
 		t.bytes /= 2
@@ -84,7 +92,9 @@ func (s isa) direct(stored string) {
 // eight ways. So where a square is eight rows, the upper eight run a line ahead.
 func (t transposer) squares(inOrder bool, use func(first, word int, column reg.VecPhysical), advance func()) {
 	square := func(first, nth int) {
-		t.square(first, nth*t.bytes, inOrder, func(word int, column reg.VecPhysical) { use(first, nth*t.words()+word, column) })
+		t.square(first, nth*t.bytes, inOrder, func(word int, column reg.VecPhysical) {
+			use(first, nth*t.words()+word, column)
+		})
 	}
 	k, lead := arg("k"), 0
 	if t.lanes < panel {

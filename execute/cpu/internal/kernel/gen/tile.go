@@ -13,8 +13,17 @@ import (
 // k counts 32-bit words of a, or for int8 its blocks.
 func (s isa) tile(o operand, height int) {
 	s.text(fmt.Sprint("tile", height, string(o)),
-		"(a *float32, lda int, b *float32, ldb, panelStride int, c *float32, ldc, k, panels int, add bool, ahead uintptr, step int)")
-	t := tiler{isa: s, operand: o, height: height, ahead: arg("ahead"), step: arg("step"), left: arg("panels"), done: GP64()}
+		"(a *float32, lda int, b *float32, ldb, panelStride int, c *float32, ldc, k, panels int, add bool, "+
+			"ahead uintptr, step int)")
+	t := tiler{
+		isa:     s,
+		operand: o,
+		height:  height,
+		ahead:   arg("ahead"),
+		step:    arg("step"),
+		left:    arg("panels"),
+		done:    GP64(),
+	}
 	XORQ(t.done, t.done)
 	// Two panels at a time where the accumulators, and the operands they share, fit.
 	sweep, vectors := t.sweep, 2*panel/s.lanes
@@ -35,7 +44,7 @@ type tiler struct {
 	operand     operand
 	height      int
 	ahead, step reg.Register
-	left, done  reg.Register // panels
+	left, done  reg.Register // These count panels.
 }
 
 func (t tiler) vectors(panels int) int { return panels * panel / t.lanes }
@@ -89,7 +98,7 @@ func (t tiler) start(label string, vectors int, sum func(acc reg.VecPhysical) re
 // outputs visits each accumulator with its place in c.
 func (t tiler) outputs(vectors int, visit func(Mem, reg.VecPhysical)) {
 	c := copyOf(t.done)
-	SHLQ(U8(6), c) // a panel's 64 bytes
+	SHLQ(U8(6), c) // A panel is 64 bytes wide.
 	ADDQ(arg("c"), c)
 	ldc := arg("ldc")
 	for r := range t.height {

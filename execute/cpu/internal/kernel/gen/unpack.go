@@ -16,7 +16,7 @@ type translator struct {
 	from        rows
 	dst, frame  reg.Register
 	ahead, step reg.Register
-	unfetched   int // lines that the program has yet to prefetch
+	unfetched   int // The program has yet to prefetch this many lines.
 	held        map[string]reg.VecPhysical
 }
 
@@ -24,7 +24,7 @@ type translator struct {
 func (s isa) unpack(f unpack.Format, o operand) {
 	program := f.To(unpack.Operand(o))
 	s.text("pack"+f.Name+string(o), "(dst *float32, src *byte, stride, k int, ahead uintptr, step int)")
-	Attributes(0) // the frame is too large for NOSPLIT
+	Attributes(0) // The frame is too large for NOSPLIT.
 	t := &translator{
 		isa: s, dst: arg("dst"), frame: GP64(), ahead: arg("ahead"), step: arg("step"),
 		unfetched: (s.lanes*f.Bytes + line - 1) / line, held: map[string]reg.VecPhysical{},

@@ -56,7 +56,7 @@ func (s isa) conversions() {
 	s.text("narrowF16", "(dst *byte, src *float32, n int)")
 	s.each([]string{"dst", "src"}, func(_ int, at address) {
 		VMOVUPS(at("src", 4), x)
-		VCVTPS2PH(U8(0), x, at("dst", 2)) // to nearest, ties to even
+		VCVTPS2PH(U8(0), x, at("dst", 2)) // It rounds to nearest, with ties to even.
 	})
 	ret()
 }
@@ -173,7 +173,7 @@ func (s isa) reductions() {
 	VMOVUPS(acc(0), acc(1))
 	s.each([]string{"a"}, func(part int, at address) {
 		VMOVUPS(at("a", 4), x)
-		VMAXPS(acc(part), x, acc(part)) // keeps acc when x is NaN
+		VMAXPS(acc(part), x, acc(part)) // This keeps acc when x is NaN.
 	})
 	s.fold(VMAXPS)
 

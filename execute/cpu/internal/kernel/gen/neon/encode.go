@@ -35,8 +35,8 @@ func (v vectors) String() string {
 // An instruction is a vector operation that is encoded here, since Go's
 // assembler lacks most of them. Its operands are in Arm's order: Rd, Rn, Rm.
 type instruction struct {
-	bits   uint32 // with every register zero
-	syntax string // Arm's, for the comment
+	bits   uint32 // This is the encoding with every register zero.
+	syntax string // This is Arm's syntax, for a comment in the output.
 }
 
 var (
@@ -112,7 +112,8 @@ func sli(by int) instruction {
 func zip(half, size int) instruction {
 	code := map[int]int{2: 1, 4: 2, 8: 3}[size]
 	operand := "v%d." + map[int]string{2: "8h", 4: "4s", 8: "2d"}[size]
-	return instruction{0x4e003800 | uint32(code<<22|half<<14), fmt.Sprintf("zip%d %[2]s, %[2]s, %[2]s", half+1, operand)}
+	syntax := fmt.Sprintf("zip%d %[2]s, %[2]s, %[2]s", half+1, operand)
+	return instruction{0x4e003800 | uint32(code<<22|half<<14), syntax}
 }
 
 // ext takes 16 bytes of Rn followed by Rm, from the given one on.

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	panel = 16 // float32 values in a packed weight panel, and in every reduction
-	lanes = 4  // float32 values in a register
+	panel = 16 // A packed weight panel, and every reduction, is this many float32 values wide.
+	lanes = 4  // A register holds this many float32 values.
 	regs  = 32
 )
 
@@ -53,7 +53,8 @@ func main() {
 	write := func(name string, text []byte) error {
 		return os.WriteFile(filepath.Join(os.Args[1], name), text, 0o666)
 	}
-	if err := errors.Join(write("kernel_arm64.s", assembly.Bytes()), write("stubs_arm64.go", stubs.Bytes())); err != nil {
+	err := errors.Join(write("kernel_arm64.s", assembly.Bytes()), write("stubs_arm64.go", stubs.Bytes()))
+	if err != nil {
 		log.Fatal(err)
 	}
 }
@@ -71,7 +72,7 @@ func (r gp) String() string { return fmt.Sprint("R", int(r)) }
 // A frame gives the register that holds each parameter of a kernel.
 type frame struct {
 	arg    map[string]gp
-	result int // its offset from FP
+	result int // The result is at this offset from FP.
 }
 
 // text starts a kernel, and loads its parameters into R0 onwards. Each is a

@@ -1,5 +1,7 @@
 package main
 
+const packParams = "dst *float32, src *byte, stride int, k int, ahead uintptr, step int"
+
 // pack writes the kernel that turns 16 stored rows of k values into a float32
 // panel of k rows of 16. A 16-bit type is transposed as it is, at half the
 // shuffles, and widen then gives each register's low and high column.
@@ -7,7 +9,7 @@ package main
 // Four rows are read a whole cache line at a time. Sixteen rows that lie a
 // power of two apart would evict each other's lines before they were used up.
 func pack(stored string, widen []instruction) {
-	f := text("pack"+stored, "dst *float32, src *byte, stride int, k int, ahead uintptr, step int", "")
+	f := text("pack"+stored, packParams, "")
 	const row, out, left gp = 6, 7, 8
 	const line = 64
 	size := 4
@@ -55,7 +57,8 @@ func transpose(rows vectors, size int) vectors {
 		zip(half, size).on(pairs[2*half:][:2], vectors{rows[0], rows[2]}, vectors{rows[1], rows[3]})
 	}
 	for half := range 2 {
-		zip(half, 2*size).on(vectors{columns[half], columns[2+half]}, vectors{pairs[0], pairs[2]}, vectors{pairs[1], pairs[3]})
+		to := vectors{columns[half], columns[2+half]}
+		zip(half, 2*size).on(to, vectors{pairs[0], pairs[2]}, vectors{pairs[1], pairs[3]})
 	}
 	return columns
 }

@@ -2,7 +2,8 @@ package main
 
 import "fmt"
 
-const tileParams = "a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int"
+const tileParams = "a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, " +
+	"panels int, add bool, ahead uintptr, step int"
 
 // tile writes the matrix kernel for height rows of a. Each output has one
 // accumulator, fed in order of k.
@@ -27,10 +28,10 @@ type tiler struct {
 
 // A tile's registers, after its parameters.
 const (
-	bRow  gp = 12 // and one more for a second panel
+	bRow  gp = 12 // A second panel has the register after it.
 	kLeft gp = 14
 	cRow  gp = 15
-	aRow  gp = 19 // and one more for each further row
+	aRow  gp = 19 // Each further row has the next register.
 )
 
 // sweep computes the tile across the given number of panels at a time.

@@ -10,7 +10,7 @@ import (
 type translator struct {
 	frame
 	held      map[unpack.Const]vectors
-	unfetched int // lines that the program has yet to prefetch
+	unfetched int // The program has yet to prefetch this many lines.
 }
 
 // firstRow and the three registers after it point to the rows that are being unpacked.
@@ -23,7 +23,7 @@ func packQuantised(f unpack.Format, o unpack.Operand) {
 	const line, left = 4 * panel, firstRow + lanes
 	program := f.To(o)
 	t := &translator{held: map[unpack.Const]vectors{}, unfetched: (lanes*f.Bytes + line - 1) / line}
-	t.frame = framed("pack"+f.Name+string(o), "dst *float32, src *byte, stride int, k int, ahead uintptr, step int", "", slotOffset(program.Slots))
+	t.frame = framed("pack"+f.Name+string(o), packParams, "", slotOffset(program.Slots))
 	t.hold(unpack.Const(0xff))
 	for _, step := range program.Steps {
 		t.hold(step.B)

@@ -4,9 +4,9 @@ package unpack
 // describes. It is read a span at a time: a block, or two if they are short.
 type Format struct {
 	Name          string
-	Values, Bytes int // of a span
-	run           int // values that share a scale
-	zero, top     int // codes: that of zero, or 0 if there are bases; and the largest
+	Values, Bytes int // These are the sizes of a span.
+	run           int // This many values share a scale.
+	zero, top     int // These are the code of zero (0 if there are bases), and the largest code.
 	// read stores every scale and base, calls unpacker.prepare, and puts every code.
 	read func(u *unpacker)
 }

@@ -11,8 +11,8 @@ import "math"
 // A Program has no branches, and unpacks one span of as many rows as there are lanes.
 type Program struct {
 	Steps []Step
-	Slots int // of [Slot], that it uses
-	Lines int // of [Line], that it fills
+	Slots int // It uses this many of [Slot].
+	Lines int // It fills this many of [Line].
 }
 
 // Registers is the most that a program uses. Every set has two more, for a step's own needs.
@@ -62,7 +62,7 @@ const (
 	MulWords
 
 	Byte       // To = byte N of A, as a float32
-	SignedByte // likewise
+	SignedByte // To = signed byte N of A, as a float32
 	Half       // To = the F16 that is half N of A, as a float32
 	Add
 	Mul

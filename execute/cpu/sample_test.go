@@ -30,7 +30,7 @@ func eachSet(t *testing.T, f func(*testing.T, *rig)) {
 	}
 }
 
-func draws(s device.Sampling, n int) []device.Sample {
+func samples(s device.Sampling, n int) []device.Sample {
 	list := make([]device.Sample, n)
 	for i := range list {
 		list[i] = device.Sample{Sampling: s, Seed: 1, Row: int64(i)}
@@ -38,26 +38,26 @@ func draws(s device.Sampling, n int) []device.Sample {
 	return list
 }
 
-// pick makes each draw from the same logits, which arrive in slices of the given width.
-func (r *rig) pick(logits []float32, slice int, draws []device.Sample) []device.Choice {
-	room := draws[0].MaxCandidates(len(logits))
-	chosen := make([]device.Choice, len(draws))
+// sampleLogits makes each choice from the same logits, which arrive in slices of the given width.
+func (r *rig) sampleLogits(logits []float32, slice int, samples []device.Sample) []device.Choice {
+	maxCandidates := samples[0].MaxCandidates(len(logits))
+	chosen := make([]device.Choice, len(samples))
 	in, choices := r.alloc(4*len(logits)), r.alloc(len(device.Bytes(chosen)))
-	candidates := r.alloc(len(draws) * room * device.SizeOf[device.Candidate]())
+	candidates := r.alloc(len(samples) * maxCandidates * device.SizeOf[device.Candidate]())
 	r.Upload(in, device.Bytes(logits))
-	r.SetWave(&device.Wave{Samples: draws})
+	r.SetWave(&device.Wave{Samples: samples})
 	for first := 0; first < len(logits); first += slice {
 		width := min(slice, len(logits)-first)
 		check(r.t, r.Dispatch(&device.Op{
 			Kind: device.SampleLogits,
-			Rows: len(draws),
+			Rows: len(samples),
 			A:    device.Tensor{Buffer: in.Slice(4*first, 4*width), Width: width, Stride: 0},
 			Sampler: device.Sampler{
 				First:         first,
 				Vocabulary:    len(logits),
 				Choices:       choices,
 				Candidates:    candidates,
-				MaxCandidates: room,
+				MaxCandidates: maxCandidates,
 			},
 		}))
 	}
@@ -132,13 +132,13 @@ func TestFrequenciesAreTransformers(t *testing.T) {
 				n = 4000 // these have few outcomes, and cost more
 			}
 			t.Run(fmt.Sprint(s), func(t *testing.T) {
-				checkFrequencies(t, r.pick(logits, device.SampleTile, draws(s, n)), d.Probs)
+				checkFrequencies(t, r.sampleLogits(logits, device.SampleTile, samples(s, n)), d.Probs)
 			})
 		}
 	})
 }
 
-func TestSeedAndPositionEachGiveFreshDraws(t *testing.T) {
+func TestSeedAndPositionEachGiveFreshSamples(t *testing.T) {
 	all, logits := reference(t)
 	r := newRig(t, KernelSets()[0], 2, device.ByCallback)
 	bySeed, byPosition := make([]device.Sample, 10_000), make([]device.Sample, 10_000)
@@ -147,8 +147,8 @@ func TestSeedAndPositionEachGiveFreshDraws(t *testing.T) {
 		bySeed[i] = device.Sample{Sampling: s, Seed: uint64(i)}
 		byPosition[i] = device.Sample{Sampling: s, Position: i}
 	}
-	checkFrequencies(t, r.pick(logits, len(logits), bySeed), all[0].Probs)
-	checkFrequencies(t, r.pick(logits, len(logits), byPosition), all[0].Probs)
+	checkFrequencies(t, r.sampleLogits(logits, len(logits), bySeed), all[0].Probs)
+	checkFrequencies(t, r.sampleLogits(logits, len(logits), byPosition), all[0].Probs)
 }
 
 // manyLogits rise on the whole, so that the maximum and the top k keep changing.
@@ -161,17 +161,18 @@ func manyLogits() []float32 {
 	return logits
 }
 
-func TestDrawIgnoresCutsAndBatchMates(t *testing.T) {
+func TestSamplingIgnoresCutsAndBatchMates(t *testing.T) {
 	logits, sum := manyLogits(), 0.0
 	for _, x := range logits {
 		sum += math.Exp(float64(x))
 	}
 	eachSet(t, func(t *testing.T, r *rig) {
 		for _, s := range samplings {
-			list := draws(s, 12)
-			want := r.pick(logits, len(logits), list)
+			list := samples(s, 12)
+			want := r.sampleLogits(logits, len(logits), list)
 			for tiles := 1; tiles <= 7; tiles += 3 {
-				if got := r.pick(logits, tiles*device.SampleTile, list[tiles:]); !slices.Equal(got, want[tiles:]) {
+				got := r.sampleLogits(logits, tiles*device.SampleTile, list[tiles:])
+				if !slices.Equal(got, want[tiles:]) {
 					t.Errorf("%+v in slices of %d tiles:\ngot  %v\nwant %v", s, tiles, got, want[tiles:])
 				}
 			}
@@ -184,7 +185,7 @@ func TestDrawIgnoresCutsAndBatchMates(t *testing.T) {
 	})
 }
 
-func TestAForcedDrawGivesItsTargetsProbability(t *testing.T) {
+func TestAForcedSampleGivesItsTargetsProbability(t *testing.T) {
 	logits, sum := manyLogits(), 0.0
 	for _, x := range logits {
 		sum += math.Exp(float64(x))
@@ -194,19 +195,14 @@ func TestAForcedDrawGivesItsTargetsProbability(t *testing.T) {
 		list = append(list, device.Sample{Forced: true, Target: target})
 	}
 	eachSet(t, func(t *testing.T, r *rig) {
-		for i, c := range r.pick(logits, 2*device.SampleTile, list) {
-			if want := float64(
-				logits[list[i].Target],
-			) - math.Log(
-				sum,
-			); c.Token != list[i].Target ||
-				!(math.Abs(float64(c.Logprob)-want) < 1e-5) {
+		for i, c := range r.sampleLogits(logits, 2*device.SampleTile, list) {
+			want := float64(logits[list[i].Target]) - math.Log(sum)
+			if c.Token != list[i].Target || !(math.Abs(float64(c.Logprob)-want) < 1e-5) {
 				t.Errorf("%+v gave %+v, want the log-probability %v", list[i], c, want)
 			}
 		}
-		if c := r.pick(logits, len(logits), []device.Sample{{Forced: true, Target: 5003}})[0]; !math.IsNaN(
-			float64(c.Logprob),
-		) {
+		c := r.sampleLogits(logits, len(logits), []device.Sample{{Forced: true, Target: 5003}})[0]
+		if !math.IsNaN(float64(c.Logprob)) {
 			t.Errorf("a target past the vocabulary gave %+v", c)
 		}
 	})
@@ -227,7 +223,7 @@ func TestTopKOfManyTiles(t *testing.T) {
 		probs[i] /= sum
 	}
 	r := newRig(t, KernelSets()[0], 2, device.ByCallback)
-	checkFrequencies(t, r.pick(logits, 2048, draws(device.Sampling{Temperature: 1, TopK: 30}, 1500)), probs)
+	checkFrequencies(t, r.sampleLogits(logits, 2048, samples(device.Sampling{Temperature: 1, TopK: 30}, 1500)), probs)
 }
 
 func TestLimitsOfSamplingAreGreedy(t *testing.T) {
@@ -235,10 +231,16 @@ func TestLimitsOfSamplingAreGreedy(t *testing.T) {
 	best := int32(slices.Index(logits, slices.Max(logits)))
 	eachSet(t, func(t *testing.T, r *rig) {
 		for _, s := range []device.Sampling{
-			{}, {TopK: 9, TopP: 0.9}, {Temperature: 5, TopK: 1}, {Temperature: 5, TopP: 1e-9},
-			{Temperature: 1e-6}, {Temperature: 1e-42}, {Temperature: 1e-42, TopP: 0.9}, {Temperature: 1e-42, TopK: math.MaxInt},
+			{},
+			{TopK: 9, TopP: 0.9},
+			{Temperature: 5, TopK: 1},
+			{Temperature: 5, TopP: 1e-9},
+			{Temperature: 1e-6},
+			{Temperature: 1e-42},
+			{Temperature: 1e-42, TopP: 0.9},
+			{Temperature: 1e-42, TopK: math.MaxInt},
 		} {
-			for _, c := range r.pick(logits, 1024, draws(s, 5)) {
+			for _, c := range r.sampleLogits(logits, 1024, samples(s, 5)) {
 				if c.Token != best {
 					t.Errorf("%+v: got token %d, want %d", s, c.Token, best)
 				}
@@ -246,7 +248,7 @@ func TestLimitsOfSamplingAreGreedy(t *testing.T) {
 		}
 		tied := make([]float32, 1000)
 		tied[300], tied[301], tied[900] = 1, 1, 1
-		if got := r.pick(tied, 512, draws(device.Sampling{}, 1))[0].Token; got != 300 {
+		if got := r.sampleLogits(tied, 512, samples(device.Sampling{}, 1))[0].Token; got != 300 {
 			t.Errorf("got token %d, want the first of a tie, as torch.argmax gives", got)
 		}
 	})
@@ -262,8 +264,8 @@ func TestLogitThatIsNotFiniteGivesNaN(t *testing.T) {
 					logits[i] = float32(bad)
 				}
 				for _, s := range samplings {
-					if c := r.pick(logits, 512, draws(s, 1))[0]; !math.IsNaN(float64(c.Logprob)) || c.Token < 0 ||
-						c.Token >= n {
+					c := r.sampleLogits(logits, 512, samples(s, 1))[0]
+					if !math.IsNaN(float64(c.Logprob)) || c.Token < 0 || c.Token >= n {
 						t.Errorf("%v at %v, %+v: got %+v", bad, at, s, c)
 					}
 				}

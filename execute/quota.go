@@ -12,9 +12,9 @@ import (
 
 // Limits on a step file's own values. Llama handles about 6 KiB a layer.
 const (
-	maxValue   = 1 << 20  // bytes in one value, with all that it holds
-	maxHandled = 32 << 20 // bytes in all the operands and results of a run
-	maxString  = 64 << 10 // int takes quadratic time to parse one
+	maxValue   = 1 << 20  // This bounds the bytes of one value, with all that it holds.
+	maxHandled = 32 << 20 // This bounds the bytes of all the operands and results of a run.
+	maxString  = 64 << 10 // The built-in int takes quadratic time to parse a string.
 	maxNesting = 100
 	maxIntBits = 1024
 
@@ -25,17 +25,17 @@ const (
 )
 
 var (
-	errValue   = fmt.Errorf("a value takes more than %d MiB", maxValue>>20)
-	errHandled = fmt.Errorf("the step handles more than %d MiB of values", maxHandled>>20)
-	errRoom    = errors.New("the step's values do not fit the budget: pass a larger --memory")
+	errValue       = fmt.Errorf("a value takes more than %d MiB", maxValue>>20)
+	errHandled     = fmt.Errorf("the step handles more than %d MiB of values", maxHandled>>20)
+	errMemoryLimit = errors.New("the step's values do not fit the budget: pass a larger --memory")
 )
 
-// A meter bounds the memory and time that the interpreter's count of steps does
+// A quota bounds the memory and time that the interpreter's count of steps does
 // not: one step may repeat, join, print, hash or compare values of any size.
 // Each such operation pays for its operands before it runs, and its result after.
-type meter struct {
-	handled int
-	room    int64 // See [Step].
+type quota struct {
+	handled     int
+	memoryLimit int64 // See [Step].
 }
 
 // sizeOf counts a shared item each time that it is reached, as printing and
@@ -69,10 +69,11 @@ func sizeOf(v starlark.Value, depth int) (int, error) {
 		}
 		for item := range items {
 			n, err := sizeOf(item, depth+1)
-			size += n
 			if err != nil {
 				return 0, err
-			} else if size > maxValue {
+			}
+			size += n
+			if size > maxValue {
 				break
 			}
 		}
@@ -84,19 +85,19 @@ func sizeOf(v starlark.Value, depth int) (int, error) {
 }
 
 // charge pays for values, and returns their size.
-func (m *meter) charge(values ...starlark.Value) (total int, err error) {
+func (q *quota) charge(values ...starlark.Value) (total int, err error) {
 	for _, v := range values {
 		size, err := sizeOf(v, 0)
 		if err != nil {
 			return 0, err
 		}
 		total += size
-		m.handled += size
-		if m.handled > maxHandled {
+		q.handled += size
+		if q.handled > maxHandled {
 			return 0, errHandled
 		}
-		if m.room > 0 && int64(m.handled)*heapFactor > m.room {
-			return 0, errRoom
+		if q.memoryLimit > 0 && int64(q.handled)*heapFactor > q.memoryLimit {
+			return 0, errMemoryLimit
 		}
 	}
 	return total, nil
@@ -104,30 +105,30 @@ func (m *meter) charge(values ...starlark.Value) (total int, err error) {
 
 // pass charges for a result. A built-in comes out metered, so that a step file
 // never holds one that is not.
-func (m *meter) pass(v starlark.Value, err error) (starlark.Value, error) {
+func (q *quota) pass(v starlark.Value, err error) (starlark.Value, error) {
 	if err != nil {
 		return nil, err
 	}
 	if b, ok := v.(*starlark.Builtin); ok && b.Receiver() != metered {
-		return m.wrap(b), nil
+		return q.wrap(b), nil
 	}
-	_, err = m.charge(v)
+	_, err = q.charge(v)
 	return v, err
 }
 
 // metered is the receiver that marks what wrap returns.
 const metered = starlark.None
 
-func (m *meter) wrap(b *starlark.Builtin) *starlark.Builtin {
-	return starlark.NewBuiltin(b.Name(), func(thread *starlark.Thread, _ *starlark.Builtin, args starlark.Tuple, kwargs []starlark.Tuple) (starlark.Value, error) {
-		if err := m.chargeCall(b, args, kwargs); err != nil {
+func (q *quota) wrap(b *starlark.Builtin) *starlark.Builtin {
+	return newBuiltin(b.Name(), func(c builtinCall) (starlark.Value, error) {
+		if err := q.chargeCall(b, c.args, c.kwargs); err != nil {
 			return nil, fmt.Errorf("%s: %w", b.Name(), err)
 		}
-		v, err := starlark.Call(thread, b, args, kwargs)
+		v, err := starlark.Call(c.thread, b, c.args, c.kwargs)
 		if err != nil {
 			return nil, err
 		}
-		v, err = m.pass(v, nil)
+		v, err = q.pass(v, nil)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", b.Name(), err)
 		}
@@ -135,13 +136,13 @@ func (m *meter) wrap(b *starlark.Builtin) *starlark.Builtin {
 	}).BindReceiver(metered)
 }
 
-func (m *meter) chargeCall(b *starlark.Builtin, args starlark.Tuple, kwargs []starlark.Tuple) error {
-	given, err := m.charge(args, slices.Concat(kwargs...))
+func (q *quota) chargeCall(b *starlark.Builtin, args starlark.Tuple, kwargs []starlark.Tuple) error {
+	given, err := q.charge(args, slices.Concat(kwargs...))
 	// These two do not look through their receiver, and are called in loops.
 	if err != nil || b.Receiver() == nil || b.Name() == "get" || b.Name() == "append" {
 		return err
 	}
-	own, err := m.charge(b.Receiver())
+	own, err := q.charge(b.Receiver())
 	if _, text := b.Receiver().(starlark.String); text && err == nil {
 		return copies(float64(own), given) // as join, replace and format may make
 	}
@@ -162,7 +163,7 @@ func copies(n float64, size int) error {
 // gets both sides. A plain call could not stand for x[f()] += y.
 type operand struct {
 	opaque
-	meter *meter
+	quota *quota
 	op    syntax.Token
 	y     starlark.Value
 }
@@ -171,9 +172,9 @@ func (operand) Type() string   { return "operand" }
 func (operand) String() string { return "operand" }
 
 func (o operand) Binary(_ syntax.Token, x starlark.Value, _ starlark.Side) (starlark.Value, error) {
-	m, op, y := o.meter, o.op, o.y
+	q, op, y := o.quota, o.op, o.y
 	if method := inPlace(op, x, y); method != nil {
-		if _, err := m.charge(y); err != nil {
+		if _, err := q.charge(y); err != nil {
 			return nil, err
 		}
 		_, err := starlark.Call(new(starlark.Thread), method, starlark.Tuple{y}, nil)
@@ -182,14 +183,14 @@ func (o operand) Binary(_ syntax.Token, x starlark.Value, _ starlark.Side) (star
 	if op >= syntax.PLUS_EQ && op <= syntax.GTGT_EQ {
 		op += syntax.PLUS - syntax.PLUS_EQ
 	}
-	if err := cmp.Or(m.chargeOperator(op, x, y), refuseEquality(op, x, y)); err != nil {
+	if err := cmp.Or(q.chargeOperator(op, x, y), refuseEquality(op, x, y)); err != nil {
 		return nil, err
 	}
 	if op >= syntax.LT && op <= syntax.NEQ {
 		is, err := starlark.Compare(op, x, y)
 		return starlark.Bool(is), err
 	}
-	return m.pass(starlark.Binary(op, x, y))
+	return q.pass(starlark.Binary(op, x, y))
 }
 
 // inPlace finds the method that an assignment stands for, if it changes x itself.
@@ -207,16 +208,19 @@ func inPlace(op syntax.Token, x, y starlark.Value) (method starlark.Value) {
 	return method
 }
 
-func (m *meter) chargeOperator(op syntax.Token, x, y starlark.Value) error {
+func (q *quota) chargeOperator(op syntax.Token, x, y starlark.Value) error {
 	if _, dict := y.(*starlark.Dict); dict && (op == syntax.IN || op == syntax.NOT_IN) {
-		y = starlark.None // it is not searched
+		y = starlark.None // A dict is not searched.
 	}
-	left, err := m.charge(x)
+	left, err := q.charge(x)
 	if err != nil {
 		return err
 	}
-	right, err := m.charge(y)
-	count := func(v starlark.Value) float64 { n, _ := starlark.AsFloat(v); return n }
+	right, err := q.charge(y)
+	count := func(v starlark.Value) float64 {
+		n, _ := starlark.AsFloat(v)
+		return n
+	}
 	switch {
 	case err != nil:
 		return err

@@ -63,21 +63,34 @@ func TestGreedyStepsAreStopped(t *testing.T) {
 	}
 }
 
-func TestMeteringKeepsTheLanguage(t *testing.T) {
+func TestTheQuotaKeepsTheLanguage(t *testing.T) {
 	c := openModel(t, "gqa")
-	for code, want := range map[string]string{
-		"r = [7 + 2, 7 - 2, 7 * 2, 7 / 2, 7 // 2, 7 % 2, 7 & 2, 7 | 8, 7 ^ 2, 7 << 2, 7 >> 2, -7]":         "[9, 5, 14, 3.5, 3, 1, 2, 15, 5, 28, 1, -7]",
-		"r = [1 < 2, 1 > 2, 1 <= 1, 1 >= 2, 1 == 1.0, 1 != 1, 1 in [1], 'a' not in {'a': 1}]":              "[True, False, True, False, True, False, True, False]",
-		"r = 7; r += 2; r -= 1; r *= 4; r //= 3; r %= 6; r |= 3; r &= 6; r ^= 3; r <<= 2; r >>= 1; r /= 4": "2.5",
-		"r = [1]; alias = r; alias += (2,); alias = alias + [3]":                                           "[1, 2]",
-		"r = {1: 2}; alias = r; alias |= {3: 4}":                                                           "{1: 2, 3: 4}",
-		"r = [0, 0]; keys = [0, 1]; r[keys.pop()] += 5; r += keys":                                         "[0, 5, 0]",
-		"r = [0 and fail(), 1 or fail(), x == None, None != x, x.width]":                                   "[0, 1, False, True, 72]",
-		"r = (lambda a, b=2, *c, **d: (a, b, c, d))(e=5, *[1, 3, 4][:], **{'f': 6})":                       `(1, 3, (4,), {"e": 5, "f": 6})`,
-		"r = {k: '%s.%d' % (k, len(k)) for k in sorted('bb a'.split(' '), key=len)}":                       `{"a": "a.1", "bb": "bb.2"}`,
+	for _, test := range []struct{ code, want string }{
+		{
+			"r = [7 + 2, 7 - 2, 7 * 2, 7 / 2, 7 // 2, 7 % 2, 7 & 2, 7 | 8, 7 ^ 2, 7 << 2, 7 >> 2, -7]",
+			"[9, 5, 14, 3.5, 3, 1, 2, 15, 5, 28, 1, -7]",
+		},
+		{
+			"r = [1 < 2, 1 > 2, 1 <= 1, 1 >= 2, 1 == 1.0, 1 != 1, 1 in [1], 'a' not in {'a': 1}]",
+			"[True, False, True, False, True, False, True, False]",
+		},
+		{"r = 7; r += 2; r -= 1; r *= 4; r //= 3; r %= 6; r |= 3; r &= 6; r ^= 3; r <<= 2; r >>= 1; r /= 4", "2.5"},
+		{"r = [1]; alias = r; alias += (2,); alias = alias + [3]", "[1, 2]"},
+		{"r = {1: 2}; alias = r; alias |= {3: 4}", "{1: 2, 3: 4}"},
+		{"r = [0, 0]; keys = [0, 1]; r[keys.pop()] += 5; r += keys", "[0, 5, 0]"},
+		{"r = [0 and fail(), 1 or fail(), x == None, None != x, x.width]", "[0, 1, False, True, 72]"},
+		{
+			"r = (lambda a, b=2, *c, **d: (a, b, c, d))(e=5, *[1, 3, 4][:], **{'f': 6})",
+			`(1, 3, (4,), {"e": 5, "f": 6})`,
+		},
+		{
+			"r = {k: '%s.%d' % (k, len(k)) for k in sorted('bb a'.split(' '), key=len)}",
+			`{"a": "a.1", "bb": "bb.2"}`,
+		},
 	} {
-		if got := as[*execute.NotYetError](t, compileError(t, c, body(code, "not_yet(str(r))"))).Feature; got != want {
-			t.Errorf("%s: got %s, want %s", code, got, want)
+		got := as[*execute.NotYetError](t, compileError(t, c, body(test.code, "not_yet(str(r))"))).Feature
+		if got != test.want {
+			t.Errorf("%s: got %s, want %s", test.code, got, test.want)
 		}
 	}
 }

@@ -1,0 +1,154 @@
+package execute
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/sluice/sluice/capture"
+	"github.com/sluice/sluice/internal/device"
+)
+
+// NewRunner allocates what [Pass.Needs] says for the shape, with the KV cache that the
+// placement asks for, and reads the vectors. The device must be the one that the lane
+// was compiled for, or one like it.
+func (p *Pass) NewRunner(ctx context.Context, d Device, s Shape, placement Placement) (_ *Runner, err error) {
+	if err := cmp.Or(p.validateForms(s), p.checkDevice(d), checkSizes(s, placement)); err != nil {
+		return nil, err
+	}
+	needs := p.Needs(s)
+	r := &Runner{pass: p, shape: s, device: d}
+	r.monitor.passing = make(chan struct{}, 1)
+	r.dispatch, err = device.NewContext(d, p.bounds(s), needs.Workspace)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.UseCache(capture.NewCache(s.Recorded)); err != nil {
+		return nil, errors.Join(err, r.dispatch.Close())
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, r.Close())
+		}
+	}()
+	memory, err := r.allocate(needs, placement.Pages)
+	if err != nil {
+		return nil, err
+	}
+	vectors, err := r.uploadVectors(ctx, memory.vectors)
+	if err != nil {
+		return nil, err
+	}
+	if p.logits == nil {
+		r.values.Buffer = memory.tensor(p.head, 0)
+	}
+	r.launches, r.ops = p.launches(s, placement)
+	for i, at := range r.launches {
+		r.bindBuffers(&r.ops[i], at, memory, vectors)
+		if at.begins {
+			r.stretches = append(r.stretches, stretch{first: i})
+		}
+		r.stretches[len(r.stretches)-1].end = i + 1
+	}
+	return r, nil
+}
+
+// fixedMemory is the buffers that a runner's operations use in every wave.
+type fixedMemory struct {
+	arena  device.Buffer
+	blocks map[*node]block         // Each node's tensor is a block of the arena.
+	layers map[*node]device.Buffer // Each Store has its layer of the KV cache.
+
+	vectors, candidates device.Buffer
+	// These pass an expert's tokens from one of its operations to the next.
+	gathered, inner, results device.Buffer
+}
+
+// tensor is a node's block of the arena, from one of its words on.
+func (m *fixedMemory) tensor(n *node, word int) device.Buffer {
+	b := m.blocks[n]
+	return m.arena.Slice(b.offset+4*word, b.size-4*word)
+}
+
+// allocate makes all of the runner's buffers. Close frees them, even after a failure.
+func (r *Runner) allocate(needs Needs, pages int) (*fixedMemory, error) {
+	p, s := r.pass, r.shape
+	_, err := r.dispatch.Workspace(needs.Workspace)
+	own := func(alloc func(int) (device.Buffer, error), size int) (b device.Buffer) {
+		if err == nil {
+			b, err = alloc(size)
+			r.owned = append(r.owned, b)
+		}
+		return b
+	}
+	alloc := func(size int) device.Buffer { return own(r.device.Alloc, size) }
+	host := func(size int) []byte { return own(r.device.AllocHost, size).Host() }
+
+	blocks, arenaBytes := p.layOut(s)
+	m := &fixedMemory{arena: alloc(arenaBytes), blocks: blocks, layers: map[*node]device.Buffer{}}
+	kvCache := alloc(pages * needs.Page)
+	m.vectors = alloc(needs.Vectors)
+	m.candidates = alloc(candidateBytes(s))
+	mixing := p.mixing(s)
+	m.gathered = alloc(mixing.passed[0])
+	m.inner = alloc(mixing.passed[1])
+	m.results = alloc(mixing.passed[2])
+	r.router = newRouter(mixing, host, alloc)
+	r.input = alloc(p.inputBytes(s))
+	r.gathered = host(p.inputBytes(s))
+	r.choices = alloc(choiceBytes(s))
+	r.chosen = device.View[device.Choice](host(choiceBytes(s)))
+	r.values = device.Tensor{Width: cmp.Or(p.Values(), s.Probes), Stride: p.valueStride(s)}
+	r.received = device.View[float32](host(p.valueBytes(s)))
+	if p.logits != nil {
+		r.values.Buffer = alloc(p.valueBytes(s))
+	}
+	if err != nil {
+		return nil, err
+	}
+	used := 0
+	for _, n := range p.nodes {
+		m.layers[n] = kvCache.Slice(used, pages*n.pageBytes())
+		if !p.whole {
+			used += m.layers[n].Size
+		}
+	}
+	return m, nil
+}
+
+// bindBuffers gives an operation the buffers that never change. Its weights come with each pass.
+func (r *Runner) bindBuffers(op *device.Op, at launch, m *fixedMemory, vectors map[*constant]device.Buffer) {
+	op.Out.Buffer = m.tensor(at.node, 0)
+	op.A.Buffer = m.tensor(at.in[0], 0)
+	op.B.Buffer = m.tensor(at.in[1], 0)
+	for i, v := range at.vectors {
+		if v != nil {
+			op.Vectors[i] = vectors[v].Slice(4*at.lo, vectors[v].Size-4*at.lo)
+		}
+	}
+	switch {
+	case op.Kind == device.Gather:
+		op.Out.Buffer = m.gathered
+		op.B.Stride = r.pass.stride(device.Float32, at.in[1].width)
+	case op.Kind == device.Scatter:
+		op.A.Buffer = m.results
+	case at.mixture != nil && op.Kind == device.Gated:
+		op.A.Buffer, op.Out.Buffer = m.gathered, m.inner
+	case at.mixture != nil:
+		op.A.Buffer, op.Out.Buffer = m.inner, m.results
+	case op.Kind == device.Embed:
+		op.Weights[0].Buffer = r.input
+		op.Weights[0].N = r.shape.Tokens
+	case op.Kind == device.Store:
+		op.Cache.Buffer = m.layers[at.node]
+	case op.Kind == device.Attend:
+		op.Cache.Buffer = m.layers[at.store]
+	case op.Kind == device.SampleLogits:
+		op.A.Buffer = op.Out.Buffer
+		op.Sampler.Choices = r.choices
+		op.Sampler.Candidates = m.candidates
+		op.Sampler.Probed = r.values
+	case at.node != r.pass.logits:
+		op.Out.Buffer = m.tensor(at.node, at.operand.Words(at.lo))
+	}
+}
