@@ -18,6 +18,10 @@
 // takes a table's files to an output that survives a crash. All give a row the
 // same bits, and any number of them may share a [Model].
 //
+// This package is the usual thing in a few lines. It is built on the packages pipeline, loader, prefetch,
+// execute, capture, stages and sinks, which a program can also put together in another way.
+// Most of its types are aliases: follow one to read its fields.
+//
 // The package installs no signal handler, changes no setting of the runtime, and
 // writes nothing to the standard streams or the default logger.
 //
@@ -29,18 +33,10 @@ package sluice
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"strings"
-	"sync"
-	"time"
 
 	"github.com/sluice/sluice/execute"
-	"github.com/sluice/sluice/internal/parsecost"
-	"github.com/sluice/sluice/internal/tokenizer"
-	"github.com/sluice/sluice/loader"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/usage"
 )
 
 // A Model is a checkpoint and the engine that runs it. It is safe for concurrent
@@ -49,122 +45,58 @@ import (
 //
 // The first call plans the memory and loads the weights, which stay until Close.
 // A call that the plan does not suit has another made, for all that are running.
-// It is refused if they do not fit the budget together, or need different heads
-// of the model, as an [Embedding] and a [Generation] do.
-type Model struct {
-	settings
-	name      string
-	small     *loader.Checkpoint   // its config and tokenizer files, without the weights
-	tokenizer *tokenizer.Tokenizer // nil if it has none
-	opening   time.Duration
-	close     func() error
+// It is refused if they do not fit the budget together.
+type Model struct{ engine *engine.Model }
 
-	tokenizerBytes int64
-	parsed         parsecost.Counter // It has the small files and the tokenizer.
-}
+// Options says how a model runs. The zero value suits most uses.
+type Options = engine.Options
+
+// A Precision is the arithmetic that a model runs in.
+type Precision = execute.Precision
+
+// The precisions.
+const (
+	Auto    = execute.Auto    // It is 16 bits where the checkpoint has them and that is faster.
+	Float32 = execute.Float32 // Everything is float32.
+	Int8    = execute.Int8    // It is lossy: both sides of each product are rounded to 8 bits.
+)
+
+// A Budget is one bound on memory for several models. Give it to each as Options.Budget.
+type Budget = engine.Budget
+
+// NewBudget returns a budget of so many bytes. Zero is what the machine or container has to spare.
+func NewBudget(bytes int64) *Budget { return engine.NewBudget(bytes) }
+
+// Stats is what a model has done for all its callers since it was opened.
+type Stats = engine.Stats
+
+// A UsageError reports a call that was refused before any work: a setting, a
+// model, an input or an output that cannot be used as it was given.
+type UsageError = usage.Error
+
+// ErrClosed is wrapped by the error of a call that [Model.Close] stopped or came before.
+var ErrClosed = engine.ErrClosed
 
 // Open opens a folder, a GGUF file, a pack, or a hub model given as name or name@revision.
 // Weights are not downloaded or read until a call needs them.
 func Open(ctx context.Context, name string, o Options) (*Model, error) {
-	s, err := o.resolve()
+	m, err := engine.Open(ctx, name, o)
 	if err != nil {
-		return nil, &UsageError{err}
+		return nil, err
 	}
-	s.engine = newEngine()
-	return s.open(ctx, name)
-}
-
-func (s settings) open(ctx context.Context, name string) (*Model, error) {
-	start := time.Now()
-	small, err := loader.Open(ctx, name, loader.Options{
-		Progress: s.options.Download, Waiting: s.options.HubWait, SkipWeights: true, Parsed: parsecost.Counter{Limit: s.parsingLimit()},
-	})
-	if err != nil {
-		return nil, refusal(err)
-	}
-	m := &Model{settings: s, name: name, small: small, parsed: small.Parsed()}
-	err = m.loadTokenizer()
-	m.limitStep()
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		// A family that has no step is the real cause, whatever its tokenizer is like.
-		if _, absent := fs.Stat(small.Files(), "config.json"); absent == nil {
-			if _, family := execute.Compile(small, s.device, execute.Options{Step: m.step}); is[*execute.NotYetError](family) {
-				err = family
-			}
-		}
-		return nil, errors.Join(m.blame(err), small.Close())
-	}
-	m.close = sync.OnceValue(func() error { return errors.Join(m.engine.close(), small.Close()) })
-	m.opening = time.Since(start)
-	s.options.Logger.DebugContext(ctx, "model opened", "model", name, "revision", small.Revision())
-	return m, nil
+	return &Model{m}, nil
 }
 
 // Close frees the model's memory and ends its goroutines. Calls that are running end
 // with [ErrClosed], and it does not wait for them. It may be called at any time, and again,
-// but not by the Download, HubWait, Hashing, Logger or Reclaim of its [Options], which it waits for.
-func (m *Model) Close() error { return m.close() }
+// but not by the Download, HubWait, Hashing, Logger or Reclaim of a model in its budget, which it waits for.
+func (m *Model) Close() error { return m.engine.Close() }
 
-// compile opens the weights, downloading them if need be, and builds their lane.
-// The caller closes the lane's checkpoint.
-func (m *Model) compile(ctx context.Context, o execute.Options) (*execute.Lane, error) {
-	o.Step, o.Precision, o.Context = m.step, m.options.Precision, m.options.MaxContext
-	// With no weights nothing can bind, but what is refused before that saves a download.
-	if m.small.Revision() != "" && m.small.Config() != nil {
-		if _, err := execute.Compile(m.small, m.device, o); !is[*execute.UnboundError](err) {
-			return nil, m.blame(err)
-		}
-	}
-	weights, err := m.openWeights(ctx)
-	if err != nil {
-		return nil, err
-	}
-	lane, err := execute.Compile(weights, m.device, o)
-	if err != nil {
-		return nil, errors.Join(m.blame(err), weights.Close())
-	}
-	return lane, nil
+// PackOptions adjusts [Model.Pack].
+type PackOptions = engine.PackOptions
+
+// Pack writes the model, with its config and tokenizer, as one losslessly
+// compressed file that [Open] takes. Its weights are in the order of a pass.
+func (m *Model) Pack(ctx context.Context, path string, o PackOptions) error {
+	return m.engine.Pack(ctx, path, o)
 }
-
-// lacks returns the error for a head that the model does not have, or nil. It needs no weights.
-func (m *Model) lacks(o execute.Options) error {
-	o.Step = m.step
-	o.Legacy = m.legacy
-	if _, err := execute.Compile(m.small, m.device, o); is[*execute.HeadError](err) {
-		return err
-	}
-	return nil
-}
-
-func (m *Model) openWeights(ctx context.Context) (*loader.Checkpoint, error) {
-	name := m.name
-	if repo, _ := m.hubName(); repo != "" {
-		name = repo + "@" + m.small.Revision() // the branch may have moved since Open
-	}
-	weights, err := loader.Open(ctx, name, loader.Options{
-		Progress: m.options.Download, Waiting: m.options.HubWait, Hashing: m.options.Hashing,
-		ReadLimit: m.options.ReadLimit, Parsed: m.parsed,
-	})
-	if err != nil {
-		return nil, refusal(err)
-	}
-	// Prompts come from the small files as Open found them, and the model's hash from these.
-	if err := weights.Matches(m.small); err != nil {
-		return nil, errors.Join(err, weights.Close())
-	}
-	return weights, nil
-}
-
-// hubName splits the name of a model that was opened from the hub. For any other, both are "".
-func (m *Model) hubName() (name, branch string) {
-	if _, err := os.Stat(m.name); err == nil || m.small.Revision() == "" {
-		return "", ""
-	}
-	_, branch, _ = strings.Cut(m.name, "@")
-	return m.small.Name(), branch
-}
-
-func (m *Model) blame(err error) error { return refusal(fmt.Errorf("model %s: %w", m.name, err)) }
-
-// unsuited refuses a model whose files rule out a task.
-func (m *Model) unsuited(err error) error { return usagef("model %s: %w", m.name, err) }

@@ -1,23 +1,23 @@
 package sluice
 
 import (
-	"cmp"
 	"context"
 	"iter"
+	"sync"
+	"time"
 
+	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/pipeline"
-	"github.com/sluice/sluice/stages"
 )
 
-// A Result is what came of one of the caller's values.
-type Result[T, R any] struct {
-	Input  T
-	Output R
-	// Err says why this row has no output. The rows after it go on.
-	Err error
+// A StreamOption adjusts a [Stream] of inputs of type T.
+type StreamOption[T any] func(*ledger[T])
 
-	PromptTokens int
-	Truncated    bool // see Prompt.Truncate
+// OnUnanswered has f called for each input that a stream has taken and has yielded no result for, in order,
+// before a loop that stops early has ended. The exception is a sequence that stays blocked as the loop
+// stops: if that yields once more, f is called then, on the sequence's goroutine.
+func OnUnanswered[T any](f func(T)) StreamOption[T] {
+	return func(l *ledger[T]) { l.unanswered = f }
 }
 
 // Stream does a task with each of the inputs, and yields the results in their order.
@@ -26,59 +26,142 @@ type Result[T, R any] struct {
 // The error beside a result is nil, unless the stream itself has failed, been
 // cancelled or been closed; that pair is the last. A row's own error is in its Result.
 //
-// Inputs are taken ahead of the loop, on another goroutine, and only a few waves
-// ahead. A loop that ends early does not wait for inputs that are blocked: their
-// goroutine ends when they next yield or return.
-func Stream[T, R any](ctx context.Context, m *Model, task TaskOf[R], inputs iter.Seq[T], prompt func(T) Prompt) iter.Seq2[Result[T, R], error] {
+// Inputs are taken ahead of the loop, on another goroutine, and only a few waves ahead.
+// If the loop stops early, [OnUnanswered] says which those were, and each that is a [pipeline.Releaser]
+// is released. It does not wait for inputs that are blocked: their goroutine ends when they next yield or return.
+func Stream[T, R any](
+	ctx context.Context, m *Model, task TaskOf[R], inputs iter.Seq[T], prompt func(T) Prompt,
+	options ...StreamOption[T],
+) iter.Seq2[Result[T, R], error] {
 	return func(yield func(Result[T, R], error) bool) {
-		ctx, cancel := context.WithCancel(ctx)
-		p, results := pipeline.New(), make(chan Result[T, R])
-		pipeline.Sink(p, "yield", Stage(p, m, task, pull(p, inputs), prompt), func(ctx context.Context, r Result[T, R]) error {
+		taken := &ledger[T]{}
+		for _, set := range options {
+			set(taken)
+		}
+		p := pipeline.New()
+		promptOf := func(input entry[T]) Prompt { return prompt(input.value) }
+		outputs := Stage(p, m, task, pull(p, inputs, taken), promptOf)
+		results := make(chan Result[entry[T], R])
+		pipeline.Sink(p, "yield", outputs, func(ctx context.Context, r Result[entry[T], R]) error {
 			return send(ctx, results, r)
 		})
+
+		ctx, cancel := context.WithCancel(ctx)
 		var err error
 		go func() {
 			defer close(results)
 			err = p.Run(ctx)
 		}()
-		defer func() {
+		stop := sync.OnceFunc(func() {
 			cancel()
-			for range results { // until the run has ended
+			for range results { // This lasts until the run has ended.
 			}
-		}()
+			taken.close()
+		})
+		defer stop()
 		for r := range results {
-			if !yield(r, nil) {
+			result := Result[T, R]{
+				Input: taken.answer(), Output: r.Output, Err: r.Err, PromptTokens: r.PromptTokens, Truncated: r.Truncated,
+			}
+			if !yield(result, nil) {
 				return
 			}
 		}
+		stop()
 		if err != nil {
-			yield(Result[T, R]{}, unstaged(err))
+			yield(Result[T, R]{}, engine.Unstaged(err))
 		}
 	}
 }
 
+// An entry is an input on its way through the stages. They do not release it, because the ledger does.
+type entry[T any] struct{ value T }
+
+func (e entry[T]) Failure() error            { return pipeline.FailureOf(e.value) }
+func (e entry[T]) ItemNumber() (int64, bool) { return pipeline.NumberOf(e.value) }
+
+// A ledger holds the inputs that a stream has taken, in order, until each is answered.
+type ledger[T any] struct {
+	unanswered func(T)       // It may be nil.
+	pulling    chan struct{} // It is closed when the sequence has returned, and is nil until that is called.
+
+	mu      sync.Mutex
+	pending []T
+	closed  bool
+}
+
+func (l *ledger[T]) add(input T) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.pending = append(l.pending, input)
+	if l.closed {
+		l.dropPending()
+	}
+}
+
+func (l *ledger[T]) answer() T {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	first := l.pending[0]
+	clear(l.pending[:1])
+	l.pending = l.pending[1:]
+	return first
+}
+
+func (l *ledger[T]) close() {
+	// A sequence that is not blocked may be about to yield, and the caller must hear of that input too.
+	const grace = 250 * time.Millisecond
+	if l.unanswered != nil && l.pulling != nil {
+		select {
+		case <-l.pulling:
+		case <-time.After(grace):
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+	l.dropPending()
+}
+
+func (l *ledger[T]) dropPending() {
+	for _, input := range l.pending {
+		if l.unanswered != nil {
+			l.unanswered(input)
+		}
+		pipeline.Release(input)
+	}
+	l.pending = nil
+}
+
 // pull adds a source that can be stopped while its sequence is blocked.
-func pull[T any](p *pipeline.Pipeline, inputs iter.Seq[T]) *pipeline.Chan[T] {
-	return pipeline.Source(p, "inputs", 0, func(s *pipeline.Stage, emit func(T) error) error {
-		ctx, values, ended := s.Context(), make(chan T), make(chan error, 1)
-		apart := pipeline.New() // which makes an error of a panic
-		apart.Go("the sequence", func(*pipeline.Stage) (err error) {
-			for v := range inputs {
-				if err = send(ctx, values, v); err != nil {
-					break
-				}
-			}
-			return err
-		})
-		go func() { ended <- apart.Run(ctx) }()
-		for {
-			select {
-			case v := <-values:
-				if err := emit(v); err != nil {
+func pull[T any](p *pipeline.Pipeline, inputs iter.Seq[T], taken *ledger[T]) *pipeline.Chan[entry[T]] {
+	return pipeline.Source(p, "inputs", 0, func(s *pipeline.Stage, emit func(entry[T]) error) error {
+		ctx := s.Context()
+		entries := make(chan entry[T])
+		apart := pipeline.New() // It makes an error of a panic.
+		apart.Go("the sequence", func(*pipeline.Stage) error {
+			for input := range inputs {
+				taken.add(input)
+				if err := send(ctx, entries, entry[T]{input}); err != nil {
 					return err
 				}
-			case err := <-ended:
-				return stopped(err)
+			}
+			return nil
+		})
+		var err error
+		taken.pulling = make(chan struct{})
+		go func() {
+			defer close(taken.pulling)
+			err = apart.Run(ctx)
+		}()
+		for {
+			select {
+			case next := <-entries:
+				if err := emit(next); err != nil {
+					return err
+				}
+			case <-taken.pulling:
+				return engine.Stopped(err)
 			case <-ctx.Done():
 				return context.Cause(ctx)
 			}
@@ -93,92 +176,4 @@ func send[T any](ctx context.Context, to chan<- T, v T) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-}
-
-// Stage adds a task to a pipeline, and returns a channel of its results in the order
-// of the inputs. The function prompt says what the model is fed for each, and is
-// called for one at a time.
-//
-// When results are not taken, the stage stops taking inputs, a few waves ahead.
-// A row's own error is in its Result; any other ends the pipeline's run. The inputs
-// that are under way then are let go, without a call of [pipeline.Releaser].
-func Stage[T, R any](p *pipeline.Pipeline, m *Model, task TaskOf[R], inputs *pipeline.Chan[T], prompt func(T) Prompt) *pipeline.Chan[Result[T, R]] {
-	if task == nil {
-		return refuse[Result[T, R]](p, errNoTask)
-	}
-	r, output, err := task.prepare(m)
-	if err != nil {
-		return refuse[Result[T, R]](p, cmp.Or(context.Cause(m.engine.life), err))
-	}
-	c, joined := &call{model: m, recipe: r}, make(chan struct{})
-	drafts := pipeline.Source(p, r.name+" render", 16, func(s *pipeline.Stage, emit func(*stages.Row) error) error {
-		select {
-		case <-joined:
-		case <-s.Context().Done():
-			return context.Cause(s.Context())
-		}
-		drafter := newDrafter(m, r)
-		for number := int64(0); ; number++ {
-			v, ok, err := inputs.Recv(s)
-			if !ok {
-				return err
-			}
-			fed := prompt(v)
-			row, err := c.input.Admit(s, &c.client, number, fed.size())
-			if err != nil {
-				return err
-			}
-			if row.Err == nil {
-				row.Draft, row.Err = drafter.draft(fed)
-			}
-			row.Value = &v
-			if err := emit(row); err != nil {
-				return err
-			}
-		}
-	})
-	c.client.Submit(p, r.name+" submit", c.input.Tokenize(p, r.name+" tokenize", drafts, m.tokenizers()))
-	finished := pipeline.Source(p, r.name, 16, func(s *pipeline.Stage, emit func(*stages.Row) error) error {
-		defer m.tellStats()()
-		if err := c.joinAsStream(s.Context()); err != nil {
-			return stopped(err)
-		}
-		defer m.engine.leave(c)
-		close(joined)
-		return c.client.Collect(s, func(row *stages.Row) error {
-			m.engine.meter.done.add(row)
-			return emit(row)
-		})
-	})
-	ordered := pipeline.Reorder(p, r.name+" reorder", finished, 0, (*stages.Row).Number)
-	return pipeline.Map(p, r.name+" results", ordered, 1, 0, func(_ context.Context, row *stages.Row) (Result[T, R], error) {
-		defer row.Release()
-		result := Result[T, R]{Input: *row.Value.(*T), Err: row.Err, PromptTokens: len(row.Prompt), Truncated: row.Truncated}
-		if row.Err == nil {
-			result.Output = output(row)
-		}
-		return result, nil
-	})
-}
-
-// refuse adds a stage that fails at once.
-func refuse[T any](p *pipeline.Pipeline, err error) *pipeline.Chan[T] {
-	return pipeline.Source(p, "sluice", 0, func(*pipeline.Stage, func(T) error) error { return stopped(err) })
-}
-
-// joinAsStream joins the engine with rows that cannot be surveyed.
-func (c *call) joinAsStream(ctx context.Context) (err error) {
-	e := c.model.engine
-	ctx, release := e.within(ctx)
-	defer release(&err)
-	if err := c.compile(ctx); err != nil {
-		return err
-	}
-	c.input.Tokenizer = c.model.tokenizer
-	c.client.Enlarge = c.enlarge
-	c.found = c.input.Guess(manyRows)
-	c.found.Work.Heap *= 2 // The queue gives a stream only half of the room for rows.
-	c.demand(c.fixedUses(1))
-	_, err = e.join(ctx, c, nil)
-	return err
 }

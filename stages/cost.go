@@ -4,7 +4,6 @@ import (
 	"cmp"
 
 	"github.com/sluice/sluice/internal/prompt"
-	"github.com/sluice/sluice/internal/table"
 )
 
 const (
@@ -28,34 +27,39 @@ const (
 
 // A Size is what is known of a row before it is rendered.
 type Size struct {
-	Row      int  // in bytes
-	Text     int  // at least the bytes of text in its prompt
-	Messages bool // it may be a list of messages
-}
-
-func (in *Input) sizeOf(row table.Row) Size {
-	size := Size{Row: row.Size(), Messages: !in.OnlyText}
-	if len(in.TextSizes) == 0 {
-		size.Text = size.Row
-	}
-	for _, text := range in.TextSizes {
-		size.Text += text(row)
-	}
-	return size
+	Row      int  // The input takes so many bytes.
+	Text     int  // Its prompt has at most so many bytes of text.
+	Messages bool // It may be a list of messages.
+	IDs      bool // It is token ids, which need no tokenizer.
+	Truncate bool // It will be shortened if it is over the context.
 }
 
 // pendingCost bounds the heap of a row that is not yet tokenized.
-func (in *Input) pendingCost(size Size) int64 {
-	tokenized := in.cost(size.Row, cmp.Or(in.Context, size.Text), in.Reserve) + in.partsCost(in.Parts, size.Text)
-	return tokenized + int64((copies-1)*size.Text+in.Rules.Bytes(in.Context)) + in.tokenizingCost(size)
+func (c *Client) pendingCost(size Size) int64 {
+	needs := &c.spec.Needs
+	tokenized := c.cost(size.Row, cmp.Or(c.context, size.Text), c.newTokens) + c.partsCost(needs.Parts, size.Text)
+	return tokenized + int64((copies-1)*size.Text+needs.rules.Bytes(c.context)) + c.tokenizingCost(size)
+}
+
+// ownCost is what a row's own settings add to its pending cost.
+func (c *Client) ownCost(row *Row) int64 {
+	method := row.method
+	if method == &c.spec.Method {
+		return 0
+	}
+	newTokens := min(method.NewTokens, c.context)
+	if newTokens == Rest {
+		newTokens = c.context
+	}
+	return c.cost(0, 0, max(newTokens-c.newTokens, 0)) + methodCost(method, 0)
 }
 
 // tokenizingCost bounds what a text takes only while it is rendered and tokenized.
-func (in *Input) tokenizingCost(size Size) int64 {
-	if in.Tokenizer == nil {
+func (c *Client) tokenizingCost(size Size) int64 {
+	if size.IDs || !c.model.HasTokenizer() {
 		return 0
 	}
-	bytes := prompt.Heap(in.Tokenizer, size.Text, in.Context) + templateCopies*int64(size.Text)
+	bytes := prompt.Heap(c.model.tokenizer, size.Text, c.context) + templateCopies*int64(size.Text)
 	if size.Messages {
 		bytes += min(messageFactor*int64(size.Text), allMessages)
 	}
@@ -63,35 +67,47 @@ func (in *Input) tokenizingCost(size Size) int64 {
 }
 
 // excess returns what a row needs besides leastBytes, if it passes alone.
-func (in *Input) excess(size Size) int64 {
+func (c *Client) excess(size Size) int64 {
 	written := heapFactor * int64(size.Row-ordinaryRow)
-	if in.Context == 0 && in.Tokenizer != nil { // its ids are its result, and each byte may be one
+	// Without a context the ids are the result, and each byte may be one.
+	if c.context == 0 && !size.IDs && c.model.HasTokenizer() {
 		written += writtenToken * int64(size.Text)
 	}
-	return max(written, int64(slack*float64(in.pendingCost(size)))-in.leastBytes(), 0)
+	// Another such row may have been read, and be waiting behind the one that waits for room.
+	waiting := int64(max(size.Row-ordinaryRow, 0))
+	return waiting + max(written, int64(slack*float64(c.pendingCost(size)))-c.leastBytes(), 0)
 }
 
-// cost bounds the heap of a tokenized row. A token of output is an id, a
-// log-probability and its text, as bytes and as a string.
-func (in *Input) cost(size, tokens, reserve int) int64 {
-	return int64(rowOverhead + size + 5*tokens + 32*reserve + 5*in.Values)
+// tokenizedCost bounds the heap of a row that has its tokens.
+func (c *Client) tokenizedCost(row *Row) int64 {
+	tokens := len(row.Tokens)
+	own := c.cost(row.size, tokens, row.NewTokens) + methodCost(row.method, tokens+row.NewTokens)
+	return own + c.partsCost(len(row.Parts), tokens)
 }
 
-// generationCost is what a tokenized row's adjustments, and its own stop strings, add to its cost.
-func (in *Input) generationCost(r *Row) int64 {
-	if r.Generation != nil {
-		return int64(r.Generation.Footprint(len(r.Prompt) + r.Reserve))
+// cost bounds the heap of a tokenized row, apart from its method and parts. A token of output is
+// an id, a log-probability and its text, as bytes and as a string.
+func (c *Client) cost(size, tokens, newTokens int) int64 {
+	return int64(rowOverhead + size + 5*tokens + 32*newTokens + 5*c.values)
+}
+
+func methodCost(method *Method, tokens int) int64 {
+	if method.heap == nil {
+		return 0
 	}
-	return int64(in.Rules.Bytes(len(r.Prompt) + r.Reserve))
+	return int64(method.heap(tokens))
 }
 
-// partsCost is what parts, with so many tokens in all, add to that.
-func (in *Input) partsCost(parts, tokens int) int64 {
-	return int64(parts)*in.cost(0, 0, 0) + int64(10*min(tokens, parts*in.Context))
+// partsCost is what parts, with so many tokens in all, add to a row's cost.
+func (c *Client) partsCost(parts, tokens int) int64 {
+	return int64(parts)*c.cost(0, 0, 0) + int64(10*min(tokens, parts*c.context))
 }
 
-func (in *Input) leastBytes() int64 {
+// leastBytes is the room for one ordinary row.
+func (c *Client) leastBytes() int64 {
+	needs := &c.spec.Needs
 	// A row has let go of its adjustments by the time that it is written.
-	row := int64(max(heapFactor*ordinaryRow, copies*ordinaryRow+in.Rules.Bytes(in.Context)))
-	return int64(slack * float64(row+in.cost(0, in.Context, in.Reserve)+in.partsCost(in.Parts, ordinaryRow)))
+	row := int64(max(heapFactor*ordinaryRow, copies*ordinaryRow+needs.rules.Bytes(c.context)))
+	row += c.cost(0, c.context, c.newTokens) + c.partsCost(needs.Parts, ordinaryRow)
+	return int64(slack * float64(row))
 }

@@ -1,81 +1,174 @@
 package stages
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"unicode/utf8"
 
-// Labels puts in [Row.Values] the log-probability that the prompt goes on with
-// each of some lists of tokens.
-//
-// The lists are a tree, and a row visits each fork in turn, depth first. At the
-// root, the prompt's logits give every first token. Any other fork costs one
-// token, which takes the place in the KV cache of those that the row is done with.
-type Labels struct {
-	count int
-	forks []fork // in the order of the visits
+	"github.com/sluice/sluice/internal/usage"
+)
+
+const (
+	maxLabels     = 1024
+	maxLabelBytes = 256
+)
+
+// byLabels scores each label as the start of a language model's answer.
+func (c Classification) byLabels(m *Model) (*Spec, error) {
+	lists, err := tokenizeLabels(m, c.Labels)
+	if err != nil {
+		return nil, err
+	}
+	tree := newLabelTree(lists)
+	longer := extensions(lists)
+	finish := func(logprobs []float32) any { return c.class(exclusive(softmax(logprobs), longer)) }
+	start := func(row *Row, q *Sequence) (Computation, error) {
+		q.Sample.Probes = tree[0].next
+		sums := valueTaker{values: make([]float32, len(lists)), finish: finish}
+		return &labelScorer{valueTaker: sums, forks: tree, prompt: row.Tokens}, nil
+	}
+	spec := &Spec{
+		Needs:  Needs{Samples: len(tree), RowValues: len(lists), LimitName: "a label of length"},
+		Method: Method{Repeatable: true, Start: start},
+	}
+	for _, f := range tree {
+		spec.Needs.Probes = max(spec.Needs.Probes, len(f.next))
+		spec.Method.NewTokens = max(spec.Method.NewTokens, len(f.path)+1)
+	}
+	return spec, nil
 }
+
+func tokenizeLabels(m *Model, labels []string) (lists [][]int32, _ error) {
+	if !m.HasTokenizer() || len(labels) < 2 || len(labels) > maxLabels {
+		return nil, usage.Errorf("--labels needs a model with a tokenizer, and 2 to %d labels", maxLabels)
+	}
+	for _, label := range labels {
+		if strings.TrimSpace(label) == "" || len(label) > maxLabelBytes || !utf8.ValidString(label) {
+			return nil, usage.Errorf("--labels: %.40q is not UTF-8 text of 1 to %d bytes", label, maxLabelBytes)
+		}
+		ids, err := labelTokens(m, label)
+		same := func(other []int32) bool { return slices.Equal(other, ids) }
+		if err != nil || len(ids) == 0 || slices.ContainsFunc(lists, same) {
+			return nil, cmp.Or(err, usage.Errorf("--labels: the model cannot tell %q from another label", label))
+		}
+		lists = append(lists, ids)
+	}
+	return lists, nil
+}
+
+// labelTokens tokenizes a label as plain text. One that goes on from a raw prompt
+// with a space is put after a word, since some tokenizers add a space to a text's start.
+func labelTokens(m *Model, label string) ([]int32, error) {
+	if strings.HasPrefix(label, " ") {
+		word, _ := m.Tokenize("a")
+		both, err := m.Tokenize("a" + label)
+		if err == nil && isProperPrefix(word, both) {
+			return both[len(word):], nil
+		}
+	}
+	return m.Tokenize(label)
+}
+
+func isProperPrefix(start, whole []int32) bool {
+	return len(start) < len(whole) && slices.Equal(start, whole[:len(start)])
+}
+
+// extensions lists, for each list of tokens, the others of which it is the longest prefix.
+func extensions(lists [][]int32) [][]int {
+	longer := make([][]int, len(lists))
+	for i, list := range lists {
+		parent := -1
+		for j, start := range lists {
+			if isProperPrefix(start, list) && (parent < 0 || len(start) > len(lists[parent])) {
+				parent = j
+			}
+		}
+		if parent >= 0 {
+			longer[parent] = append(longer[parent], i)
+		}
+	}
+	return longer
+}
+
+// exclusive takes from each label the share of those that extend it, and scales the rest to sum to 1.
+// An answer that goes on to be a longer label is not the shorter one.
+func exclusive(whole []float32, longer [][]int) []float32 {
+	probs := slices.Clone(whole)
+	var sum float32
+	for i := range probs {
+		for _, j := range longer[i] {
+			probs[i] = max(probs[i]-whole[j], 0)
+		}
+		sum += probs[i]
+	}
+	for i := range probs {
+		probs[i] /= sum
+	}
+	return probs
+}
+
+// A labelTree is the labels' tokens as a tree, whose forks a row visits in turn, depth first.
+// At the root, the prompt's logits give every first token. Any other fork costs one token,
+// which takes the place in the KV cache of those that the row is done with.
+type labelTree []fork
 
 type fork struct {
-	path   []int32 // the tokens after the prompt
-	next   []int32 // those that follow in some label
-	labels [][]int // for each of next, the labels that have it
+	path   []int32 // These tokens come after the prompt.
+	next   []int32 // Each of these follows in some label.
+	labels [][]int // For each of next, these labels have it.
 }
 
-// NewLabels takes lists that are not empty.
-func NewLabels(labels [][]int32) *Labels {
-	l, all := &Labels{count: len(labels)}, make([]int, len(labels))
+func newLabelTree(labels [][]int32) (tree labelTree) {
+	all := make([]int, len(labels))
 	for i := range all {
 		all[i] = i
 	}
-	l.grow(labels, all, nil)
-	return l
+	tree.grow(labels, all, nil)
+	return tree
 }
 
-func (l *Labels) grow(labels [][]int32, among []int, path []int32) {
+func (t *labelTree) grow(labels [][]int32, among []int, path []int32) {
 	f := fork{path: path}
 	for _, i := range among {
 		if len(labels[i]) == len(path) {
 			continue
 		}
-		at := slices.Index(f.next, labels[i][len(path)])
+		token := labels[i][len(path)]
+		at := slices.Index(f.next, token)
 		if at < 0 {
-			at, f.next, f.labels = len(f.next), append(f.next, labels[i][len(path)]), append(f.labels, nil)
+			at = len(f.next)
+			f.next = append(f.next, token)
+			f.labels = append(f.labels, nil)
 		}
 		f.labels[at] = append(f.labels[at], i)
 	}
 	if len(f.next) > 0 {
-		l.forks = append(l.forks, f)
+		*t = append(*t, f)
 	}
 	for _, below := range f.labels {
-		l.grow(labels, below, labels[below[0]][:len(path)+1])
+		t.grow(labels, below, labels[below[0]][:len(path)+1])
 	}
 }
 
-// Needs returns how many draws a row takes, and the most probes in one.
-func (l *Labels) Needs() (draws, probes int) {
-	for _, f := range l.forks {
-		probes = max(probes, len(f.next))
-	}
-	return len(l.forks), probes
+// A labelScorer adds up the log-probability that a prompt goes on with each label.
+type labelScorer struct {
+	valueTaker
+	forks  labelTree // These have yet to be visited.
+	prompt []int32
 }
 
-func (*Labels) repeatable() bool { return true }
-func (*Labels) decode(r *Row)    { Values{}.decode(r) }
-
-func (l *Labels) begin(r *Row, q *sequence) error {
-	q.Tokens, q.MaxNew, q.Sample.Probes = r.Prompt, r.Reserve, l.forks[0].next
-	r.Values = make([]float32, l.count)
-	return nil
-}
-
-func (l *Labels) take(r *Row, q *sequence, o outcome) (ended bool) {
-	for i, labels := range l.forks[r.node].labels {
+func (l *labelScorer) Take(q *Sequence, o Outcome) (ended bool, err error) {
+	for i, labels := range l.forks[0].labels {
 		for _, label := range labels {
-			r.Values[label] += o.values[i]
+			l.values[label] += o.Values[i]
 		}
 	}
-	if r.node++; r.node == len(l.forks) {
-		return true
+	l.forks = l.forks[1:]
+	if len(l.forks) == 0 {
+		return true, nil
 	}
-	f := &l.forks[r.node]
-	q.Tokens, q.Sample.Probes = append(r.Prompt, f.path...), f.next
-	return false
+	q.Tokens = append(l.prompt, l.forks[0].path...)
+	q.Sample.Probes = l.forks[0].next
+	return false, nil
 }

@@ -18,6 +18,41 @@ const (
 	overtaking = 4
 )
 
+// A lease is a row's room in its client's queue.
+type lease struct {
+	client *Client
+	size   int // The row was made from so many bytes.
+	// These two are under the queue's lock.
+	phase phase
+	held  int64
+}
+
+// A phase is how far a row has come.
+type phase int8
+
+const (
+	arriving phase = iota
+	computing
+	leaving
+	released
+)
+
+// releaseRoom does nothing for a row that has none.
+func (r *Row) releaseRoom() {
+	if c := r.client; c != nil {
+		c.queue.mu.Lock()
+		defer c.queue.mu.Unlock()
+		c.move(r, released, 0)
+	}
+}
+
+// keep gives back what the row holds beyond the given bytes.
+func (r *Row) keep(bytes int64) {
+	r.client.queue.mu.Lock()
+	defer r.client.queue.mu.Unlock()
+	r.client.move(r, r.phase, bytes)
+}
+
 // Resize gives the rows in flight so many bytes, for waves of up to so many rows.
 // Spare is what the budget has left after that.
 func (q *Queue) Resize(bytes, spare int64, rows int) {
@@ -25,7 +60,16 @@ func (q *Queue) Resize(bytes, spare int64, rows int) {
 	defer q.mu.Unlock()
 	q.bytes = int64(float64(bytes) / slack)
 	q.spare = int64(float64(spare) / slack)
-	q.rows = rows
+	q.waveRows = rows
+}
+
+func (q *Queue) sizeOnce(bytes int64, rows int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.waveRows == 0 {
+		q.bytes = int64(float64(bytes) / slack)
+		q.waveRows = rows
+	}
 }
 
 // Held returns how many of the bytes from Resize the rows in flight have.
@@ -58,7 +102,9 @@ func (c *Client) reserve(s *pipeline.Stage, r *Row, bytes int64) error {
 			err = s.Block(func() error { return c.Enlarge(s.Context(), int64(slack*float64(bytes+1))+1) })
 		}
 		if short, ok := errors.AsType[*execute.MemoryError](err); ok {
-			r.Err = fmt.Errorf("the row needs a budget of %s: shorten it, or raise --memory", size.Flag(short.Needed))
+			const advice = "the row needs a budget of %s: shorten it, or raise --memory"
+			r.fail(ErrOverBudget, fmt.Errorf(advice, size.Flag(short.Needed)))
+			r.method = &c.spec.Method
 			bytes = rowOverhead
 		} else if err != nil {
 			return err
@@ -70,7 +116,8 @@ func (c *Client) tryReserve(r *Row, bytes int64) verdict {
 	q := c.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if c.gone.Load() || c.count[arriving] >= q.rows+spareRows || c.count[leaving] >= overtaking*q.rows+spareRows {
+	tooMany := c.inPhase[arriving] >= q.waveRows+spareRows || c.inPhase[leaving] >= overtaking*q.waveRows+spareRows
+	if c.gone.Load() || tooMany {
 		return mustWait
 	}
 	// Rows cannot be taken back from a caller that has stalled. So each takes at most half
@@ -95,7 +142,7 @@ func (c *Client) tryReserve(r *Row, bytes int64) verdict {
 	r.held = bytes
 	c.held += bytes
 	q.held += bytes
-	c.count[arriving]++
+	c.inPhase[arriving]++
 	return reserved
 }
 
@@ -104,9 +151,9 @@ func (c *Client) move(r *Row, to phase, bytes int64) {
 	if r.phase == released || c.gone.Load() {
 		return
 	}
-	c.count[r.phase]--
+	c.inPhase[r.phase]--
 	if to != released {
-		c.count[to]++
+		c.inPhase[to]++
 	}
 	freed := max(r.held-bytes, 0)
 	r.phase = to

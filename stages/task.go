@@ -3,33 +3,213 @@ package stages
 import (
 	"errors"
 
+	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/internal/decoding"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/schedule"
+	"github.com/sluice/sluice/internal/sentence"
+	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/sinks"
 )
 
-// A Task is what an [Engine] does with each row: a [*Generation], [PerRow], a
-// [Scoring], [*Labels] or [Values].
+// A Task is what a model does with each row. A program may define its own, as examples/task does.
 type Task interface {
-	// repeatable reports whether equal prompts give equal results.
-	repeatable() bool
-	// begin gives q the tokens and draws of r, or says why r cannot run.
-	begin(r *Row, q *sequence) error
-	// take gives r the outcome of a draw, and reports whether that ends it. If not,
-	// it gives q what is to be computed next.
-	take(r *Row, q *sequence, o outcome) (ended bool)
-	// decode completes a row that has ended without an error, off the scheduler's goroutine.
-	decode(r *Row)
+	// Prepare checks the task's settings against a model. Each call returns a new spec.
+	Prepare(*Model) (*Spec, error)
 }
 
-// An outcome is what the model gave for a draw.
-type outcome struct {
-	device.Choice
-	position int
-	values   []float32 // see [lanes.Runner.Values]
+// A TaskOf is a task whose outputs are of type R, which a stream needs to know.
+type TaskOf[R any] interface {
+	Task
+	// Output returns the [Row.Output] of a row that has not failed.
+	Output(*Row) R
 }
 
-type sequence = schedule.Sequence[*group]
+// A Spec is a task, made ready for one model and one [Client].
+type Spec struct {
+	// Name is the task's name in messages, and in a job's record.
+	Name string
+	// Settings is all else that decides the results. It goes in a job's record as a JSON object,
+	// so that a job with other settings does not continue this one.
+	Settings any
 
-func finite(x float32) bool { return x-x == 0 }
+	Text  TextForm
+	Needs Needs
+	// Method computes the rows that have no settings of their own.
+	Method Method
+	// MethodFor, if set, gives the method of a row that has them. It may be called concurrently.
+	MethodFor func(*Prompt) (*Method, error)
+	// Columns is what a job writes for each row.
+	Columns []Column
 
-var errNotFinite = errors.New("the model's results are not finite; if its weights are sound, its keys or values overflow 16 bits: try --precision f32")
+	scaling scaling
+}
+
+// A TextForm says how a row's text becomes tokens.
+type TextForm struct {
+	// Bare takes the text as it stands, without the chat template.
+	Bare bool
+	// Whole frames and cuts the text as an encoder model's tokenizer does.
+	Whole bool
+	// Paired says that a row has a query too. In a table, that is in QueryColumn.
+	Paired      bool
+	QueryColumn string
+
+	// input is what an embedder's or a reranker's own files do to a text.
+	input sentence.Input
+}
+
+// Raw reports whether no row gets the chat template. An embedder's files may ask for it even for bare text.
+func (f TextForm) Raw() bool { return f.Bare && !f.input.Chat }
+
+// Tokens says which of a row's tokens a head is applied to.
+type Tokens string
+
+// The head of logits takes Last or All, and that of hidden states takes Last, First or Mean.
+const (
+	Last  Tokens = "last"
+	First Tokens = "first"
+	Mean  Tokens = "mean"
+	All   Tokens = "all"
+)
+
+// Needs is what a task asks of the model and of the plan. The zero value is the logits of the last token.
+type Needs struct {
+	Head execute.Head
+	// Tokens is Last if it is empty. A classification head chooses for itself.
+	Tokens Tokens
+	// Context, if set, is the most positions that a row gets by default.
+	Context int
+	// Values, if set, is the number of values that the head must give.
+	Values int
+	// Samples is how many samples a row takes, if that is not one for each token that it generates.
+	Samples int
+	// Probes is the most tokens whose log-probabilities one sample asks for.
+	Probes int
+	// Sampling is the most demanding that a sample may have.
+	Sampling device.Sampling
+	// Parts is the most parts that a row may have. See [Several].
+	Parts int
+	// RowValues is how many float32 values a row's computation keeps, besides the head's.
+	RowValues int
+	// Memory is what the task itself holds.
+	Memory []execute.Use
+	// LimitName is what messages call [Method.NewTokens]. The default is --max-tokens.
+	LimitName string
+
+	// rules is the most demanding penalties, biases and bans that a row may have.
+	rules decoding.Rules
+}
+
+func (n Needs) lane(o execute.Options) execute.Options {
+	o.Usual = n.Context
+	if n.Head != execute.Logits {
+		o.Head = n.Head
+	}
+	if n.Head == execute.Hidden {
+		o.Pooling = execute.Pooling(Last)
+		if n.Tokens != "" {
+			o.Pooling = execute.Pooling(n.Tokens)
+		}
+	}
+	return o
+}
+
+func (n Needs) check() error {
+	switch head := n.lane(execute.Options{}).Head; {
+	case n.Tokens == "":
+	case head == "" && (n.Tokens == Last || n.Tokens == All):
+	case head == execute.Hidden && (n.Tokens == Last || n.Tokens == First || n.Tokens == Mean):
+	default:
+		return errors.New("logits are for the last token or for all, hidden states for the last, " +
+			"the first or the mean, and a classification head chooses for itself")
+	}
+	return nil
+}
+
+// Rest, as a number of new tokens, is whatever the prompt leaves of the context.
+const Rest = -1
+
+// A Method says how a row is computed.
+type Method struct {
+	// NewTokens is the most tokens that may be appended to a row's prompt, or [Rest].
+	NewTokens int
+	// Repeatable says that the result follows from the prompt's tokens alone, so equal rows are computed once.
+	Repeatable bool
+	// Start begins a row. The sequence has the row's tokens, and asks for the last one's sample unless
+	// Start changes that. An error fails the row. Start is nil for a task that runs no model.
+	// It must not use the row's Input, which may be released at any time.
+	Start func(*Row, *Sequence) (Computation, error)
+
+	// heap, if set, bounds what a row of so many tokens in all holds for this method.
+	heap func(tokens int) int
+	// masked says that its samples have masks, of which a wave holds only so many.
+	masked bool
+}
+
+// A Sequence is the tokens that the model is to read for a row, and the samples that are wanted of them.
+type Sequence = schedule.Request
+
+// A Computation follows one row through the model. Its error fails that row alone.
+// Start and Take run on the scheduler's goroutine, and every row waits for them.
+type Computation interface {
+	// Take is given the outcome of each sample, once and in order, and reports whether that ends the row.
+	// If it does not, and the sequence has no targets left, Take must give the sequence a new last token.
+	Take(*Sequence, Outcome) (ended bool, err error)
+	// Output returns the result of a row that has ended. It is called on another goroutine, and once
+	// for each of the equal rows that share the computation, so the results must share no memory.
+	Output(*Row) (any, error)
+}
+
+// An Outcome is what the model gave for a sample.
+type Outcome struct {
+	// Token is the one that was chosen or forced. It stands at Position, counted from 0.
+	Token    int32
+	Position int
+	// Logprob is the token's log-probability. It is NaN if a logit was not finite.
+	Logprob float32
+	// Values is what the head gave or, for logits, the log-probabilities of the sample's probes.
+	// It is valid only during the call.
+	Values []float32
+}
+
+// A Column is one of a task's results, as a table holds it.
+type Column struct {
+	Name string
+	Kind sinks.Kind
+	// Value returns the cell of a row that has not failed: a value of the kind's Go type, or nil.
+	Value func(*Row) any
+
+	jsonType *table.Type
+}
+
+// Fields describes the columns to a sink.
+func (s *Spec) Fields() []sinks.Field {
+	fields := make([]sinks.Field, len(s.Columns))
+	for i, c := range s.Columns {
+		fields[i] = sinks.Field{Name: c.Name, Kind: c.Kind, Type: c.jsonType}
+	}
+	return fields
+}
+
+// Values returns a cell for each column, or nil for a row that has failed.
+func (s *Spec) Values(row *Row) []any {
+	if row.Err != nil {
+		return nil
+	}
+	values := make([]any, len(s.Columns), len(s.Columns)+1)
+	for i, c := range s.Columns {
+		values[i] = c.Value(row)
+	}
+	return values
+}
+
+// column makes a column from outputs of type R.
+func column[R any](name string, kind sinks.Kind, value func(R) any) Column {
+	return Column{Name: name, Kind: kind, Value: func(row *Row) any { return value(row.Output.(R)) }}
+}
+
+var promptTokensColumn = Column{
+	Name: "prompt_tokens", Kind: sinks.Int32,
+	Value: func(row *Row) any { return int32(len(row.Tokens)) },
+}

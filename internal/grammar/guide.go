@@ -8,16 +8,15 @@ import (
 	"github.com/zeebo/xxh3"
 )
 
-// MaxHeld is how many states, the start aside, may be held at once. A Guide
-// keeps that many, and reuses those that nobody holds.
+// MaxHeld is how many states a guide keeps if it is for many texts at once.
 const MaxHeld = 512
 
 // A Guide leads texts through a grammar, a token at a time.
 type Guide struct {
 	stepper
-	*tokens
-	stops []int32
-	width int
+	*Tokens
+	width    int
+	capacity int // So many states, the start aside, may be held at once.
 
 	start  State
 	states []*State
@@ -42,9 +41,9 @@ func (s *State) Mask() []uint64 { return s.mask }
 // Final reports whether the text is a whole value that cannot go on.
 func (s *State) Final() bool { return len(s.threads) == 1 && s.threads[0].node == finished }
 
-// Guide refuses a vocabulary with which a value could be begun and not finished.
-func (g *Grammar) Guide(v Vocabulary) (*Guide, error) {
-	t := arrange(v)
+// Guide returns a guide that lets so many states be held at once, and reuses those that nobody holds.
+// It refuses a vocabulary with which a value could be begun and not finished.
+func (g *Grammar) Guide(t *Tokens, capacity int) (*Guide, error) {
 	for c, needed := range g.needed {
 		if needed && !t.single[c] {
 			return nil, fmt.Errorf("the model has no token for the byte %+q alone, so it cannot spell every value", []byte{byte(c)})
@@ -52,24 +51,19 @@ func (g *Grammar) Guide(v Vocabulary) (*Guide, error) {
 	}
 	guide := &Guide{
 		stepper: stepper{automaton: g.automaton, steps: 1, reached: make([]uint64, len(g.nodes))},
-		tokens:  t, width: g.width, known: make(map[xxh3.Uint128]*State, MaxHeld),
-		stops: slices.DeleteFunc(slices.Clone(v.Stops), func(id int32) bool { return id < 0 || int(id) >= v.Size }),
+		Tokens:  t, width: g.width, capacity: capacity, known: make(map[xxh3.Uint128]*State, capacity),
 	}
 	guide.fill(&guide.start, guide.spread(nil, thread{node: g.start}))
 	return guide, nil
 }
 
-// Footprint bounds the heap that g and its grammar hold.
+// Footprint bounds the heap that g and its grammar hold, apart from its [Tokens].
 func (g *Guide) Footprint() int64 {
-	const perState, fixed = 256, 64 << 10
-	threads := 2 * g.width * int(unsafe.Sizeof(thread{})) // with room to grow
-	maskBytes := 9*len(g.start.mask) + 16                 // the allocator rounds up by an eighth
-	if maskBytes > 32<<10 {
-		maskBytes += 4 << 10 // or to whole pages
-	}
-	return int64(fixed + (MaxHeld+1)*(perState+maskBytes+threads) + len(g.plainUpTo)*maskBytes + (g.longest+2)*threads +
-		(len(g.plain)+len(g.others))*int(unsafe.Sizeof(branch{})) +
-		cap(g.nodes)*int(unsafe.Sizeof(node{})+8) + cap(g.edges)*int(unsafe.Sizeof(edge{})))
+	const perState, fixed = 384, 1 << 10
+	threads := 2 * g.width * int(unsafe.Sizeof(thread{})) // They have room to grow.
+	states := (g.capacity + 1) * (perState + g.maskBytes() + threads)
+	automaton := cap(g.nodes)*int(unsafe.Sizeof(node{})+8) + cap(g.edges)*int(unsafe.Sizeof(edge{}))
+	return int64(fixed + states + (g.longest+2)*threads + automaton)
 }
 
 // Start is the state before any text. It need not be released.
@@ -104,19 +98,19 @@ func (g *Guide) Release(s *State) { s.holders-- }
 // vacant spares the states that come up often, so that a long string, whose
 // every length is a state of its own, does not push them out.
 func (g *Guide) vacant() *State {
-	if len(g.states) < MaxHeld {
+	if len(g.states) < g.capacity {
 		g.states = append(g.states, &State{})
 		return g.states[len(g.states)-1]
 	}
-	for range 2 * MaxHeld {
+	for range 2 * g.capacity {
 		s := g.states[g.hand]
-		if g.hand = (g.hand + 1) % MaxHeld; s.holders == 0 && !s.used {
+		if g.hand = (g.hand + 1) % g.capacity; s.holders == 0 && !s.used {
 			delete(g.known, s.key)
 			return s
 		}
 		s.used = false
 	}
-	panic("grammar: more than MaxHeld states are held")
+	panic("grammar: more states are held than the guide has room for")
 }
 
 // fill makes s the state of the given threads.

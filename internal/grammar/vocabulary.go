@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"unicode/utf8"
+	"unsafe"
 )
 
 // A Vocabulary is a model's tokens.
@@ -27,12 +28,13 @@ type mask []uint64
 
 func (m mask) allow(id int32) { m[id/64] |= 1 << (id % 64) }
 
-// tokens is a vocabulary, arranged for making masks.
+// Tokens is a vocabulary, arranged for making masks. It never changes, so guides may share it.
 //
 // Nearly every token is plain: whole characters that need no escape. Inside a
 // string, where a walk could rule out almost nothing, only their length matters.
 // So they have masks ready, and the walk is left with the few others.
-type tokens struct {
+type Tokens struct {
+	stops         []int32
 	plain, others trie
 	plainUpTo     [longestPlain + 1]mask // by number of characters
 	longest       int                    // in bytes
@@ -48,8 +50,25 @@ type branch struct {
 	after    int32 // the first branch that is not below this one
 }
 
-func arrange(v Vocabulary) *tokens {
-	t := &tokens{}
+// Footprint bounds the heap that t holds.
+func (t *Tokens) Footprint() int64 {
+	const rounding = 16 << 10
+	return int64(rounding + len(t.plainUpTo)*t.maskBytes() + (len(t.plain)+len(t.others))*int(unsafe.Sizeof(branch{})))
+}
+
+// maskBytes allows for the allocator, which rounds up by an eighth or to whole pages.
+func (t *Tokens) maskBytes() int {
+	bytes := 9*len(t.plainUpTo[0]) + 16
+	if bytes > 32<<10 {
+		bytes += 4 << 10
+	}
+	return bytes
+}
+
+// Arrange prepares a vocabulary for guides.
+func Arrange(v Vocabulary) *Tokens {
+	outside := func(id int32) bool { return id < 0 || int(id) >= v.Size }
+	t := &Tokens{stops: slices.DeleteFunc(slices.Clone(v.Stops), outside)}
 	for i := range t.plainUpTo {
 		t.plainUpTo[i] = make(mask, (v.Size+63)/64)
 	}

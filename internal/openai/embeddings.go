@@ -27,7 +27,8 @@ func (r *Request) setForEmbeddings(name string, v jsontext.Value) (err error) {
 		err = r.setInputs(v)
 	case "encoding_format":
 		format, _ := text(v)
-		if r.base64 = format == "base64"; !r.base64 && format != "float" {
+		r.base64 = format == "base64"
+		if !r.base64 && format != "float" {
 			err = want(`"float" or "base64"`)
 		}
 	case "add_special_tokens":
@@ -97,7 +98,8 @@ func (r *Request) Embeddings(model string, embeddings [][]float32, tokens int) [
 	}
 	out.Object, out.Model, out.Usage.Prompt, out.Usage.Total = "list", model, tokens, tokens
 	for i, embedding := range embeddings {
-		if out.Data = append(out.Data, item{"embedding", i, embedding}); r.base64 {
+		out.Data = append(out.Data, item{"embedding", i, embedding})
+		if r.base64 {
 			data, _ := binary.Append(nil, binary.LittleEndian, embedding) // it takes any list of numbers
 			out.Data[i].Embedding = base64.StdEncoding.EncodeToString(data)
 		}

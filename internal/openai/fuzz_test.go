@@ -29,7 +29,8 @@ func FuzzLine(f *testing.F) {
 		var response []byte
 		if failure == nil {
 			checkRequest(t, r, body)
-			if response = r.Body("1", r.Model, 0, result); r.Inputs != nil && !json.Valid(r.Embeddings(r.Model, [][]float32{{1}}, 1)) {
+			response = r.Body("1", r.Model, 0, result)
+			if r.Inputs != nil && !json.Valid(r.Embeddings(r.Model, [][]float32{{1}}, 1)) {
 				t.Fatalf("the embeddings for %q are not JSON", body)
 			}
 		}

@@ -97,12 +97,14 @@ func (r *Request) set(name string, v jsontext.Value) (err error) {
 		err = r.setMaxTokens(v)
 	case "temperature":
 		t, ok := number(v)
-		if r.Temperature = math.Abs(t); !ok || t != 0 && (t < coldest || t > hottest) {
+		r.Temperature = math.Abs(t)
+		if !ok || t != 0 && (t < coldest || t > hottest) {
 			err = want("0 or a number from 1e-6 to 1e6")
 		}
 	case "top_p":
 		p, ok := number(v)
-		if r.TopP = p; !ok || p <= 0 || p > 1 {
+		r.TopP = p
+		if !ok || p <= 0 || p > 1 {
 			err = want("a number above 0 and up to 1")
 		}
 	case "top_k":
@@ -157,7 +159,8 @@ func (r *Request) setPrompt(v jsontext.Value) (err error) {
 	if r.Chat {
 		return fmt.Errorf("needs the url %s", completionURL)
 	}
-	if v, err = solePrompt(v); err != nil {
+	v, err = solePrompt(v)
+	if err != nil {
 		return err
 	}
 	input, err := readInput(v)

@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sluice/sluice/internal/excerpt"
+	"github.com/sluice/sluice/stages"
 )
 
 const (
@@ -41,13 +42,10 @@ type Request struct {
 	Inputs []Input
 	base64 bool
 
-	MaxTokens           int // 0 for as many as the context has room for
-	Temperature, TopP   float64
-	TopK                int     // 0 for none
-	RepetitionPenalty   float64 // 0 for the model's own
-	Seed                *uint64 // a negative seed keeps its bits
-	Stop                []string
-	IgnoreEOS, Logprobs bool
+	// Generation has a MaxTokens of 0 for as many as the context has room for.
+	stages.Generation
+	// Seed is the request's own, or nil. A negative one keeps its bits.
+	Seed *uint64
 }
 
 // Parse checks a line. Its error names each parameter that is wrong or not
@@ -94,7 +92,7 @@ func parseBody(body jsontext.Value, url string) (*Request, error) {
 		return nil, fmt.Errorf("body %w", err)
 	}
 
-	r := &Request{Chat: url == chatURL, Temperature: 1, TopP: 1}
+	r := &Request{Chat: url == chatURL, Generation: stages.Generation{Temperature: 1, TopP: 1}}
 	set, input := r.set, map[string]string{chatURL: "messages", completionURL: "prompt", embeddingsURL: "input"}[url]
 	if url == embeddingsURL {
 		set = r.setForEmbeddings

@@ -19,12 +19,12 @@ type Result struct {
 }
 
 type completion struct {
-	ID      string    `json:"id"`
-	Object  string    `json:"object"`
-	Created int64     `json:"created"`
-	Model   string    `json:"model"`
-	Choices [1]choice `json:"choices"`
-	Usage   usage     `json:"usage"`
+	ID      string     `json:"id"`
+	Object  string     `json:"object"`
+	Created int64      `json:"created"`
+	Model   string     `json:"model"`
+	Choices [1]choice  `json:"choices"`
+	Usage   tokenUsage `json:"usage"`
 }
 
 type choice struct {
@@ -41,7 +41,7 @@ type message struct {
 	Refusal *string `json:"refusal"`
 }
 
-type usage struct {
+type tokenUsage struct {
 	Prompt     int `json:"prompt_tokens"`
 	Completion int `json:"completion_tokens"`
 	Total      int `json:"total_tokens"`
@@ -52,10 +52,11 @@ type usage struct {
 func (r *Request) Body(id, model string, created int64, result Result) []byte {
 	c := completion{
 		Created: created, Model: model,
-		Usage: usage{result.PromptTokens, result.OutputTokens, result.PromptTokens + result.OutputTokens},
+		Usage: tokenUsage{result.PromptTokens, result.OutputTokens, result.PromptTokens + result.OutputTokens},
 	}
 	sole := &c.Choices[0]
-	if sole.FinishReason = "length"; result.Stopped {
+	sole.FinishReason = "length"
+	if result.Stopped {
 		sole.FinishReason = "stop"
 	}
 	logprobs := completionLogprobs

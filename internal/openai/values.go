@@ -29,7 +29,8 @@ func wellFormed(v jsontext.Value) error {
 	d := jsontext.NewDecoder(bytes.NewBuffer(v))
 	err := d.SkipValue()
 	if err == nil {
-		if _, err = d.ReadToken(); errors.Is(err, io.EOF) {
+		_, err = d.ReadToken()
+		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		return errors.New("is not valid JSON: text follows its end")
@@ -50,7 +51,8 @@ func members(object jsontext.Value) iter.Seq2[string, jsontext.Value] {
 	return func(yield func(string, jsontext.Value) bool) {
 		name, named := "", false
 		for v := range children(object) {
-			if named = !named; named {
+			named = !named
+			if named {
 				name, _ = text(v) // a well-formed name is a string
 			} else if !yield(name, v) {
 				return

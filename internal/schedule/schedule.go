@@ -24,17 +24,25 @@ type Limits struct {
 	Whole, First bool
 }
 
-// A Sequence is a prompt and what has been generated from it.
-type Sequence[T any] struct {
-	Value  T
-	Tokens []int32       // the caller appends each chosen token, or goes back among those and appends another
-	MaxNew int           // the most tokens that the caller will append
-	Sample device.Sample // the scheduler fills in its Position and Target
-	Second int           // see [device.Span]
-	// Targets, if set, is the token that follows each of the last few Tokens. Each
-	// is a forced draw, and the caller appends nothing. After a preemption they are
-	// drawn again from the first.
+// A Request is the part of a sequence that its caller decides.
+type Request struct {
+	// Tokens is what the model reads. After a sample, the caller appends one token,
+	// or goes back among those that it has appended and then appends one.
+	Tokens []int32
+	// Sample says how the next token is chosen. The scheduler fills in its Position and Target.
+	Sample device.Sample
+	// Targets, if set, is the token that follows each of the last few Tokens. Each is a forced
+	// sample, which gives its log-probability, and the caller appends nothing.
 	Targets []int32
+}
+
+// A Sequence is a prompt and what has been generated from it.
+// After a preemption, its targets are sampled again from the first.
+type Sequence[T any] struct {
+	Request
+	Value  T
+	MaxNew int // It is the most tokens that the caller will append.
+	Second int // It is as in [device.Span].
 
 	prompt   int
 	computed int // tokens whose keys and values are in the cache, or in the current wave

@@ -1,0 +1,177 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/excerpt"
+	"github.com/sluice/sluice/internal/openai"
+	"github.com/sluice/sluice/internal/trace"
+	"github.com/sluice/sluice/sinks"
+	"github.com/sluice/sluice/stages"
+)
+
+// ErrEveryRowFailed is wrapped by the error of a job in which no row had a result.
+var ErrEveryRowFailed = errors.New("every row failed")
+
+// ErrTooManyErrors is wrapped by the error of a job that went past Job.MaxErrors.
+var ErrTooManyErrors = errors.New("too many rows failed")
+
+// An UnfinishedError is the error of a job that stopped with some of its rows
+// saved. The same job, run again, computes only the others.
+type UnfinishedError struct {
+	Rows, Total int64
+	// Err is why it stopped.
+	Err error
+}
+
+func (e *UnfinishedError) Error() string {
+	return fmt.Sprintf("%v (%d of %d rows are saved)", e.Err, e.Rows, e.Total)
+}
+
+func (e *UnfinishedError) Unwrap() error { return e.Err }
+
+// lastCommit is how long a job that is stopping may spend on the parts in a folder.
+const lastCommit = 2 * time.Second
+
+// An output is a job's claim on its path, which a job that is only planned lacks, and its columns.
+type output struct {
+	*sinks.Output
+	layout sinks.Layout
+}
+
+func claim(ctx context.Context, job *Job) (*sinks.Output, error) {
+	err := cmp.Or(
+		sinks.CheckNotInput(ctx, "output", job.Output, job.Inputs, job.tableOptions()),
+		sinks.CheckNotInput(ctx, "--trace", job.Trace, job.Inputs, job.tableOptions()),
+	)
+	if err != nil {
+		return nil, err
+	}
+	return sinks.Claim(ctx, job.Output, job.WorkDir)
+}
+
+// layOut decides the output's columns.
+func (r *run) layOut() error {
+	table := r.input.table
+	layout := sinks.Layout{
+		Source: table, Rows: r.input.count, Keep: r.Keep, RowNumber: r.RowNumber,
+		Results: r.spec.Fields(), Prefix: r.OutputPrefix,
+		// Another limit would move a shard's rows, and so makes another job.
+		Limited: r.Shard == (Shard{}) && r.input.count < table.Total(),
+	}
+	if r.Truncate {
+		layout.Results = append(layout.Results, sinks.Field{Name: "truncated", Kind: sinks.Bool})
+	}
+	if r.isBatch() {
+		layout.Line = openai.LineWriter(table, &r.history.record.InputDigest)
+	}
+	r.output.layout = layout
+	if r.Trace != "" && r.output.Output != nil {
+		return trace.Check(r.Trace, r.Output)
+	}
+	return nil
+}
+
+// checkErrors stops a job in which too many rows have failed, those of earlier runs included.
+func (j *Job) checkErrors(failed int64, example string) error {
+	if j.MaxErrors == nil || failed <= *j.MaxErrors {
+		return nil
+	}
+	const tooMany = "%w: more than --max-errors %d, which can be raised to continue; one of them: %s"
+	return engine.Stopped(fmt.Errorf(tooMany, ErrTooManyErrors, *j.MaxErrors, example))
+}
+
+// counter returns a function that tells from a row's results whether it was cut off
+// or shortened. It is nil for a job whose rows can be neither.
+func (r *run) counter() func(results []any) sinks.Counts {
+	isFinishReason := func(f sinks.Field) bool { return f.Name == "finish_reason" }
+	finishReason := slices.IndexFunc(r.output.layout.Results, isFinishReason)
+	isResponse := r.isBatch()
+	if finishReason < 0 && !isResponse && !r.Truncate {
+		return nil
+	}
+	return func(results []any) (counts sinks.Counts) {
+		// Text in a response has its quotes escaped, so it cannot spell this.
+		if isResponse && strings.Contains(results[0].(string), `"finish_reason":"length"`) {
+			counts.CutOff = 1
+		}
+		if finishReason >= 0 && results[finishReason] == "length" {
+			counts.CutOff = 1
+		}
+		if r.Truncate && results[len(results)-1] == true {
+			counts.Truncated = 1
+		}
+		return counts
+	}
+}
+
+// A sink is the job's output, as the stages see it.
+type sink struct {
+	run        *run
+	done       engine.RowCounter
+	firstError atomic.Pointer[string]
+	all        sinks.Tally // It is set once the output is finished.
+}
+
+func newSink(r *run) *sink {
+	s := &sink{run: r}
+	s.firstError.Store(&r.history.resumed.FirstError)
+	return s
+}
+
+func (s *sink) Write(row *stages.Row) error {
+	r := s.run
+	results := r.spec.Values(row)
+	if r.Truncate && row.Err == nil {
+		results = append(results, row.Truncated)
+	}
+	if err := r.output.Write(row.Number, results, row.Err); err != nil {
+		return engine.Stopped(err)
+	}
+	r.model.Count(row)
+	s.done.Add(row)
+	if row.Err == nil {
+		return nil
+	}
+	cause := excerpt.Remove(row.Err.Error())
+	if *s.firstError.Load() == "" {
+		s.firstError.Store(&cause)
+		r.model.Options.Logger.Warn("a row failed", "output", r.Output, "error", cause)
+	}
+	return r.checkErrors(r.history.resumed.Errors+s.done.Failed.Load(), cause)
+}
+
+func (s *sink) Commit(ctx context.Context) error { return engine.Stopped(s.run.output.Commit(ctx)) }
+
+func (s *sink) Finish(ctx context.Context) (err error) {
+	if err := s.run.checkpoint().Unchanged(ctx); err != nil {
+		return engine.Stopped(err)
+	}
+	s.all, err = s.run.output.Finish(ctx)
+	return engine.Stopped(err)
+}
+
+// save commits what a job that has stopped for the given cause has done.
+func (s *sink) save(ctx context.Context, cause error) error {
+	cause = engine.Unstaged(cause)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastCommit)
+	defer cancel()
+	rows := s.run.history.resumed.Rows + s.done.Rows.Load()
+	err := s.run.output.Commit(ctx)
+	failed := err != nil && ctx.Err() == nil
+	switch {
+	case failed && err.Error() != cause.Error():
+		return errors.Join(cause, err)
+	case failed || rows == 0:
+		return cause
+	}
+	return &UnfinishedError{Rows: rows, Total: s.run.input.count, Err: cause}
+}

@@ -1,0 +1,90 @@
+package stages
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/internal/usage"
+)
+
+// A Client is one caller's rows for one task: their limits, and their place in a [Queue].
+// Set its fields before its stages are added.
+type Client struct {
+	// Prefix goes before the names of its stages.
+	Prefix string
+	// Workers is how many goroutines render, and how many tokenize. Zero is one.
+	Workers int
+	// Enlarge is set if its rows have not been surveyed. They may then be of any size, and the
+	// caller may stop taking them for any time. It has the queue resized to at least so many
+	// bytes, or returns an [execute.MemoryError].
+	Enlarge func(ctx context.Context, bytes int64) error
+
+	model   *Model
+	spec    *Spec
+	started time.Time
+	limits
+	membership
+
+	formatsMu sync.Mutex
+	formats   map[formatKey]*Format
+
+	tokens atomic.Int64
+}
+
+// limits bounds a client's rows. A zero vocabulary or context is no limit.
+type limits struct {
+	lane       *execute.Lane // It is nil if no model runs.
+	vocabulary int
+	context    int // It bounds a prompt and its new tokens together.
+	newTokens  int // It is what an ordinary row may generate.
+	values     int // A row keeps so many float32 values.
+}
+
+// NewClient returns a client for a task that runs no model. For any other, call [Client.Bind] next.
+func NewClient(m *Model, spec *Spec) *Client {
+	return &Client{
+		model: m, spec: spec, started: time.Now(), formats: map[formatKey]*Format{},
+		limits: limits{context: m.Options.Context},
+		membership: membership{
+			joined: make(chan struct{}), room: make(chan struct{}, 1), ready: make(chan struct{}, 1),
+			submitted: map[*Row]bool{},
+		},
+	}
+}
+
+// Bind gives the client the limits of the lane that its rows will run on, before it joins a queue.
+// The lane must have been compiled with [Model.LaneOptions].
+func (c *Client) Bind(lane *execute.Lane) error {
+	spec := c.spec
+	newTokens := spec.Method.NewTokens
+	if err := spec.Needs.check(); err != nil {
+		return usage.Errorf("the task %s: %w", spec.Name, err)
+	}
+	switch values := spec.Needs.Values; {
+	case spec.Method.Start == nil || newTokens < Rest:
+		return usage.Errorf("the task %s needs a method that has a Start, and no negative NewTokens", spec.Name)
+	case newTokens >= lane.Context():
+		const noRoom = "%s %d leaves no room for a prompt in a context of %d: lower it, or raise --max-context"
+		return usage.Errorf(noRoom, c.limitName(), newTokens, lane.Context())
+	case values > 0 && lane.Values() != values:
+		const mismatch = "model %s gives %d scores for a row, and %s needs %d"
+		return usage.Errorf(mismatch, c.model.Name, lane.Values(), spec.Name, values)
+	case newTokens == Rest:
+		newTokens = lane.Context()
+	}
+	c.limits = limits{
+		lane: lane, vocabulary: lane.Vocabulary(), context: lane.Context(),
+		newTokens: newTokens, values: lane.Values() + spec.Needs.RowValues,
+	}
+	return nil
+}
+
+// Tokens counts the client's prompts and outputs so far, whether they were computed or shared.
+func (c *Client) Tokens() int64 { return c.tokens.Load() }
+
+func (c *Client) workers() int      { return max(c.Workers, 1) }
+func (c *Client) limitName() string { return cmp.Or(c.spec.Needs.LimitName, "--max-tokens") }

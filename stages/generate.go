@@ -1,0 +1,182 @@
+package stages
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"math"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/sluice/sluice/internal/decoding"
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/usage"
+	"github.com/sluice/sluice/sinks"
+)
+
+// A Generation says how text is generated. The zero value is greedy, with up to 256 tokens.
+// A job writes the columns output, finish_reason, prompt_tokens and output_tokens.
+//
+// The model's generation_config.json applies as it does in transformers, but that
+// MaxTokens, Temperature, TopK and TopP always replace what it says of them.
+//
+// It is the one list of sampling settings: the command's flags and the lines of a batch file fill it in too.
+type Generation struct {
+	MaxTokens int `json:"max_tokens"`
+	// Temperature is 0 for greedy. Above that, tokens are drawn from the
+	// distribution at that temperature, cut to TopK and then to TopP where those
+	// are not zero. A row's draws follow from Seed and its number in the input.
+	Temperature float64 `json:"temperature"`
+	TopK        int     `json:"top_k"`
+	TopP        float64 `json:"top_p"`
+	Seed        uint64  `json:"seed"`
+	// RepetitionPenalty, above 1, makes the tokens of the prompt and of the output
+	// so far less likely. 0 takes the model's own, and 1 is none.
+	RepetitionPenalty float64 `json:"repetition_penalty,omitempty"`
+	// IgnoreSettings names settings of the model's generation_config.json to run
+	// without, as in "num_beams,min_p".
+	IgnoreSettings string `json:"ignore_settings,omitempty"`
+	// Stop lists strings that end a row, in place of the model's own. The output leaves out the one that did.
+	Stop      []string `json:"stop"`
+	IgnoreEOS bool     `json:"ignore_eos"`
+	// Schema, if not nil, is a JSON Schema that each output is held to. It adds
+	// the column parsed, which is null for a row that MaxTokens cut off. The model
+	// does not see it: the prompt should say what to write.
+	Schema json.RawMessage `json:"schema,omitempty"`
+
+	// TokenIDs and Logprobs make a job add the columns output_ids and output_logprobs.
+	TokenIDs bool `json:"token_ids"`
+	Logprobs bool `json:"logprobs"`
+}
+
+const (
+	defaultMaxTokens = 256
+	// Outside these, a temperature or its inverse overflows the kernels' float32.
+	minTemperature, maxTemperature = 1e-6, 1e6
+)
+
+// A Completion is the output of a [Generation].
+type Completion struct {
+	// Text is empty if the model has no tokenizer. With a schema it is JSON, and whole if Stopped.
+	Text string
+	// Stopped says that the output ended of itself or at a stop string, and not at MaxTokens.
+	Stopped bool
+	Tokens  []int32
+	// Logprobs has one entry for each of Tokens.
+	Logprobs []float32
+}
+
+// Output implements [TaskOf].
+func (Generation) Output(row *Row) Completion { return row.Output.(Completion) }
+
+// Prepare implements [Task].
+func (g Generation) Prepare(m *Model) (*Spec, error) {
+	g = g.normalised()
+	g.TokenIDs = g.TokenIDs || !m.HasTokenizer() // There is no other way to show the output.
+	if err := g.check(m, false); err != nil {
+		return nil, err
+	}
+	config, err := m.generationConfig(&g.IgnoreSettings)
+	if err != nil {
+		return nil, err
+	}
+	decoder, err := g.sharedDecoder(m, config, nil)
+	if err != nil {
+		return nil, err
+	}
+	// A record holds the penalty that applies, whoever chose it, and nothing for none.
+	g.RepetitionPenalty = decoder.rules.RepetitionPenalty
+	if g.RepetitionPenalty == 1 {
+		g.RepetitionPenalty = 0
+	}
+	spec := &Spec{
+		Name: "generate", Settings: g, Method: decoder.method(), Columns: g.columns(m, decoder),
+		Needs: Needs{Sampling: decoder.sampling, rules: decoder.rules, Memory: schemaMemory(decoder.guide, nil)},
+	}
+	spec.MethodFor = func(p *Prompt) (*Method, error) {
+		if p.Generation != nil {
+			return nil, errors.New("Prompt.Generation needs the task PerRowGeneration, whose plan has room for it")
+		}
+		return new(decoder.withSeed(p.Seed).method()), nil
+	}
+	return spec, nil
+}
+
+// normalised returns settings that are equal whenever they mean the same, and that the caller cannot change.
+func (g Generation) normalised() Generation {
+	g.MaxTokens = cmp.Or(g.MaxTokens, defaultMaxTokens)
+	g.Stop = append([]string(nil), g.Stop...)
+	g.Schema = withoutByteOrderMark(g.Schema)
+	return g
+}
+
+// check refuses settings that no model could take, or that this one lacks the tokenizer for.
+func (g Generation) check(m *Model, allowRest bool) error {
+	outside := func(x, least, most float64) bool { return x != 0 && !(x >= least && x <= most) }
+	badStop := func(s string) bool { return s == "" || !utf8.ValidString(s) }
+	switch {
+	case g.TopK < 0 || g.MaxTokens < 0 && (!allowRest || g.MaxTokens != Rest):
+		return usage.Errorf("--max-tokens and --top-k cannot be negative")
+	case outside(g.Temperature, minTemperature, maxTemperature):
+		const advice = "--temperature %v: pass 0 for greedy, or %v to %v"
+		return usage.Errorf(advice, g.Temperature, minTemperature, maxTemperature)
+	case outside(g.TopP, 0, 1):
+		return usage.Errorf("--top-p %v: pass a share above 0 and up to 1", g.TopP)
+	case outside(g.RepetitionPenalty, decoding.MinPenalty, decoding.MaxPenalty):
+		const advice = "--repetition-penalty %v: pass 1 for none, or %v to %v"
+		return usage.Errorf(advice, g.RepetitionPenalty, decoding.MinPenalty, decoding.MaxPenalty)
+	case slices.ContainsFunc(g.Stop, badStop):
+		return usage.Errorf("--stop needs text that is UTF-8 and not empty")
+	case len(g.Stop) > 0 && !m.HasTokenizer():
+		return usage.Errorf("--stop needs a tokenizer, and model %s has no tokenizer.json", m.Name)
+	case g.Schema != nil && (len(g.Stop) > 0 || g.IgnoreEOS):
+		return usage.Errorf("--schema ends a row when its value is complete, " +
+			"so it takes neither --stop nor --ignore-eos")
+	case g.Schema != nil && !m.HasTokenizer():
+		return usage.Errorf("--schema needs a tokenizer, and model %s has no tokenizer.json", m.Name)
+	}
+	return nil
+}
+
+func (g Generation) sampling() device.Sampling {
+	if g.Temperature == 0 {
+		return device.Sampling{}
+	}
+	s := device.Sampling{Temperature: float32(g.Temperature), TopK: g.TopK}
+	if top := float32(g.TopP); g.TopP > 0 && top < 1 {
+		s.TopP = max(top, math.SmallestNonzeroFloat32)
+	}
+	return s
+}
+
+func (g Generation) columns(m *Model, d *decoder) []Column {
+	text := func(c Completion) any {
+		if !m.HasTokenizer() {
+			return nil
+		}
+		return c.Text
+	}
+	finishReason := func(c Completion) any {
+		if c.Stopped {
+			return "stop"
+		}
+		return "length"
+	}
+	columns := []Column{
+		column("output", sinks.String, text),
+		column("finish_reason", sinks.String, finishReason),
+		promptTokensColumn,
+		column("output_tokens", sinks.Int32, func(c Completion) any { return int32(len(c.Tokens)) }),
+	}
+	if g.TokenIDs {
+		columns = append(columns, column("output_ids", sinks.Int32List, func(c Completion) any { return c.Tokens }))
+	}
+	if g.Logprobs {
+		logprobs := func(c Completion) any { return c.Logprobs }
+		columns = append(columns, column("output_logprobs", sinks.Float32List, logprobs))
+	}
+	if d.grammar != nil {
+		columns = append(columns, parsedColumn(d.grammar))
+	}
+	return columns
+}

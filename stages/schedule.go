@@ -1,0 +1,326 @@
+package stages
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/grammar"
+	"github.com/sluice/sluice/internal/schedule"
+	"github.com/sluice/sluice/pipeline"
+	"github.com/sluice/sluice/prefetch"
+)
+
+// Before it starts a wave that is not full, an idle scheduler waits this many milliseconds for
+// one more row, and for them all. A busy one never waits: the rows have had a whole pass in which to arrive.
+const batchWait, totalBatchWait = 5, 250
+
+// maxMasked is the most rows that follow a grammar at once. Each holds a state, so
+// that its mask lasts until its next sample.
+const maxMasked = min(grammar.MaxHeld, device.MaxMasks)
+
+// A Scheduler is the stage that batches a queue's rows into waves.
+type Scheduler struct {
+	// Waves is for [execute.Run].
+	Waves execute.Waves
+
+	queue    *Queue
+	shape    execute.Shape
+	share    bool
+	policy   *schedule.Scheduler[*group]
+	byPrompt map[groupKey]*group // It has the groups of repeatable methods.
+	masked   int                 // So many of the groups have masks.
+	stage    *pipeline.Stage
+
+	draining                        atomic.Bool
+	shared, preemptions, duplicates atomic.Int64
+}
+
+// A group is the rows in flight that must have one result. They share the first one's computation.
+type group struct {
+	rows    []*Row
+	key     groupKey
+	counted int // The progress includes so many of its tokens.
+	taken   int // The computation has seen the targets up to this position.
+}
+
+type groupKey struct {
+	client *Client
+	hash   uint64
+}
+
+// ScheduleOptions adjusts [Schedule].
+type ScheduleOptions struct {
+	// NoSharing computes common prefixes and repeated rows every time.
+	NoSharing bool
+}
+
+// Schedule adds the stage "schedule". It runs until it is drained, or until the queue is closed
+// and has no rows left. A queue that has no size yet gets the plan's.
+func Schedule(p *pipeline.Pipeline, q *Queue, plan *prefetch.Plan, o ScheduleOptions) *Scheduler {
+	shape := plan.Shape
+	q.sizeOnce(plan.RowBytes, shape.Sequences)
+	whole, first := plan.Pass().Whole()
+	limits := schedule.Limits{
+		Tokens: shape.Tokens, Sequences: shape.Sequences, Chunk: shape.Chunk, Pages: plan.Pages,
+		Share: !o.NoSharing && !whole, Whole: whole, First: first,
+	}
+	s := &Scheduler{
+		Waves: execute.NewWaves(p), queue: q, shape: shape, share: !o.NoSharing,
+		policy: schedule.New[*group](limits), byPrompt: map[groupKey]*group{},
+	}
+	p.Go("schedule", s.run)
+	return s
+}
+
+// Drain makes the scheduler take no more rows, and end once those that it has are finished.
+func (s *Scheduler) Drain() {
+	s.draining.Store(true)
+	signal(s.queue.wake)
+}
+
+// Counts is the work that a scheduler has saved and wasted.
+type Counts struct {
+	SharedTokens int64 // These were already in the KV cache.
+	Duplicates   int64 // These rows took an equal row's result.
+	Preemptions  int64 // So many times, a row gave up its pages and began again.
+}
+
+// Counts may be called at any time.
+func (s *Scheduler) Counts() Counts {
+	return Counts{SharedTokens: s.shared.Load(), Duplicates: s.duplicates.Load(), Preemptions: s.preemptions.Load()}
+}
+
+func (s *Scheduler) run(stage *pipeline.Stage) (err error) {
+	s.stage = stage
+	for err == nil {
+		if s.queue.someoneLeft.Swap(false) {
+			s.policy.Drop(s.abandoned)
+		}
+		s.admit()
+		switch {
+		case !s.policy.Idle():
+			err = s.pass()
+		case s.draining.Load() || s.queue.exhausted():
+			s.Waves.Pending.Close()
+			return nil
+		default:
+			err = stage.Idle(func() error { return await(stage.Context(), s.queue.wake) })
+		}
+	}
+	return err
+}
+
+// abandoned forgets a group if its client has left.
+func (s *Scheduler) abandoned(g *group) bool {
+	gone := g.key.client.gone.Load()
+	if gone {
+		s.forget(g)
+	}
+	return gone
+}
+
+func (s *Scheduler) forget(g *group) {
+	if s.byPrompt[g.key] == g {
+		delete(s.byPrompt, g.key)
+	}
+	if g.rows[0].method.masked {
+		s.masked--
+	}
+}
+
+// admit takes the rows that might get into the next wave.
+func (s *Scheduler) admit() {
+	wasIdle := s.policy.Idle()
+	accept := func(row *Row) bool { return s.masked < maxMasked || !row.method.masked }
+	waited, total := 0, 0
+	for !s.draining.Load() && s.policy.Hungry() {
+		row, more := s.queue.take(accept)
+		if row != nil {
+			waited = 0
+			s.add(row)
+			continue
+		}
+		worthWaiting := more && wasIdle && !s.policy.Idle() && s.masked < maxMasked
+		if !worthWaiting || waited == batchWait || total == totalBatchWait {
+			return
+		}
+		waited++
+		total++
+		_ = s.stage.Idle(func() error {
+			time.Sleep(time.Millisecond)
+			return nil
+		})
+	}
+}
+
+func (s *Scheduler) add(row *Row) {
+	if row.Parts != nil {
+		for _, part := range row.Parts {
+			s.add(part)
+		}
+		return
+	}
+	g := &group{rows: []*Row{row}, key: groupKey{client: row.client}}
+	// Only the task's own method is the same for many rows, and a row's data may change its result.
+	repeatable := s.share && row.method.Repeatable && row.method == &row.client.spec.Method && row.Data == nil
+	if row.Err == nil && repeatable {
+		g.key.hash = xxh3.Hash(device.Bytes(row.Tokens))
+		if twin := s.byPrompt[g.key]; twin != nil && samePrompt(twin.rows[0], row) {
+			twin.rows = append(twin.rows, row)
+			return
+		}
+	}
+	q := &schedule.Sequence[*group]{Value: g, MaxNew: row.NewTokens, Second: row.secondText}
+	if row.Err == nil {
+		if err := s.start(row, &q.Request); err != nil {
+			row.fail(ErrBadPrompt, err)
+		}
+	}
+	if row.Err != nil {
+		s.send(row)
+		return
+	}
+	if repeatable && s.byPrompt[g.key] == nil {
+		s.byPrompt[g.key] = g
+	}
+	if row.method.masked {
+		s.masked++
+	}
+	s.policy.Add(q)
+}
+
+func samePrompt(a, b *Row) bool {
+	return slices.Equal(a.Tokens, b.Tokens) && a.secondText == b.secondText && a.Raw == b.Raw
+}
+
+// start begins a row's computation.
+func (s *Scheduler) start(row *Row, q *Sequence) (err error) {
+	defer containPanic(&err)
+	q.Tokens = row.Tokens
+	row.computation, err = row.method.Start(row, q)
+	switch {
+	case err != nil:
+		return err
+	case len(q.Tokens) == 0:
+		return errors.New("the text has no tokens")
+	case len(q.Tokens) > len(row.Tokens):
+		return errors.New("the task began with more tokens than the row's prompt has")
+	case len(q.Targets) > len(q.Tokens) || len(q.Targets) > 1 && row.client.spec.Needs.Tokens != All:
+		return errors.New("the task has more targets than tokens, or has several and does not ask for all tokens")
+	}
+	return errors.Join(s.checkSample(row, q), row.client.checkIDs(q.Tokens), row.client.checkIDs(q.Targets))
+}
+
+// checkSample refuses what the plan has no room for, since a device takes a wave on trust.
+func (s *Scheduler) checkSample(row *Row, q *Sequence) error {
+	c := row.client
+	sample := &q.Sample
+	switch {
+	case len(sample.Probes) > c.spec.Needs.Probes || sample.MaxCandidates(c.vocabulary) > s.shape.Candidates:
+		return errors.New("the task's sample has more probes or candidates than its Needs say")
+	case len(sample.Adjustments) > s.shape.Adjustments || sample.Mask != nil && !row.method.masked:
+		return errors.New("the task's sample has adjustments or a mask that the plan has no room for")
+	case len(q.Targets) > 0 && (sample.Temperature != 0 || len(sample.Adjustments) > 0):
+		return errors.New("the task has targets, so its sample must be greedy")
+	}
+	return c.checkIDs(sample.Probes)
+}
+
+// containPanic makes a task's panic the error of its row, since the scheduler serves other clients too.
+func containPanic(err *error) {
+	if value := recover(); value != nil {
+		*err = &pipeline.PanicError{Stage: "the task", Value: value, Stack: debug.Stack()}
+	}
+}
+
+// pass has one wave executed, and gives each row its outcomes.
+func (s *Scheduler) pass() error {
+	wave, sampled := s.policy.Next()
+	s.shared.Store(s.policy.Shared)
+	s.preemptions.Store(s.policy.Preempted)
+	if err := s.Waves.Pending.Send(s.stage, wave); err != nil {
+		return err
+	}
+	outcome, ok, err := s.Waves.Done.Recv(s.stage)
+	if !ok {
+		return err // The channel is never closed, so this is a cancel.
+	}
+	for i, q := range sampled {
+		g := q.Value
+		sample := &wave.Samples[i]
+		// A row may have ended at an earlier target in this wave. After a preemption, its targets come again.
+		if g.rows == nil || sample.Forced && sample.Position <= g.taken {
+			continue
+		}
+		g.taken = sample.Position
+		if reached := max(sample.Position, sample.Others.Count); reached >= g.counted {
+			g.key.client.tokens.Add(int64(reached + 1 - g.counted))
+			g.counted = reached + 1
+		}
+		choice := &outcome.Choices[i]
+		o := Outcome{Token: choice.Token, Position: sample.Position, Logprob: choice.Logprob, Values: outcome.Values(i)}
+		if ended, err := s.take(g.rows[0], &q.Request, o); ended || err != nil {
+			s.policy.Finish(q)
+			s.finish(g, err)
+		}
+	}
+	return nil
+}
+
+// take gives a computation an outcome, and checks what it asks for next.
+func (s *Scheduler) take(row *Row, q *Sequence, o Outcome) (ended bool, err error) {
+	defer containPanic(&err)
+	before, targets := len(q.Tokens), len(q.Targets)
+	ended, err = row.computation.Take(q, o)
+	if ended || err != nil {
+		return true, err
+	}
+	length := len(q.Tokens)
+	switch prompt := len(row.Tokens); {
+	case targets > 0 && o.Position < before && length == before && len(q.Targets) == targets:
+		return false, nil
+	case targets > 0 || len(q.Targets) > 0 || row.client.lane.Values() > 0:
+		return true, errors.New("the task went on after its last sample, or changed its targets")
+	case length <= prompt || length > before+1 || length > prompt+row.NewTokens:
+		const stuck = "the task must end the row, or add one token after the prompt and at most %d in all"
+		return true, fmt.Errorf(stuck, row.NewTokens)
+	}
+	return false, errors.Join(s.checkSample(row, q), row.client.checkIDs(q.Tokens[length-1:]))
+}
+
+func (s *Scheduler) finish(g *group, err error) {
+	s.forget(g)
+	rows := g.rows
+	g.rows = nil
+	for _, twin := range rows[1:] {
+		twin.computation = rows[0].computation
+		s.duplicates.Add(1)
+		twin.client.tokens.Add(int64(g.counted))
+	}
+	for _, row := range rows {
+		if err != nil {
+			row.fail(ErrNoResult, err)
+		}
+		s.send(row)
+	}
+}
+
+// send hands back a row that has ended or, if that is a part, the row that it completes.
+func (s *Scheduler) send(row *Row) {
+	if whole := row.whole; whole != nil {
+		whole.unfinished--
+		if whole.unfinished > 0 {
+			return
+		}
+		row = whole
+	}
+	row.client.give(row)
+}

@@ -1,0 +1,75 @@
+package stages
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+
+	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/internal/chat"
+	"github.com/sluice/sluice/internal/grammar"
+	"github.com/sluice/sluice/sinks"
+)
+
+// withoutByteOrderMark takes off what some editors write.
+func withoutByteOrderMark(schema json.RawMessage) json.RawMessage {
+	return bytes.TrimPrefix(schema, []byte("\uFEFF"))
+}
+
+// constrain holds the decoder's outputs to a schema, for up to so many rows at once.
+func (d *decoder) constrain(schema json.RawMessage, vocabulary *grammar.Tokens, rows int) (err error) {
+	d.grammar, err = grammar.Compile(schema)
+	if err == nil {
+		d.guide, err = d.grammar.Guide(vocabulary, rows)
+	}
+	if err != nil {
+		return fmt.Errorf("--schema: %w", err)
+	}
+	return nil
+}
+
+// schemaMemory is that of a task's guide and vocabulary. Either may be nil.
+func schemaMemory(guide *grammar.Guide, vocabulary *grammar.Tokens) []execute.Use {
+	var bytes int64
+	switch {
+	case guide != nil:
+		bytes = guide.Footprint() + guide.Tokens.Footprint()
+	case vocabulary != nil:
+		bytes = vocabulary.Footprint()
+	}
+	return []execute.Use{{Name: "schema", Bytes: int64(slack * float64(bytes))}}
+}
+
+func parsedColumn(g *grammar.Grammar) Column {
+	parsed := column("parsed", sinks.JSON, func(c Completion) any {
+		var value bytes.Buffer
+		// A row that has a schema of its own, or none, need not fit the column.
+		if !c.Stopped || json.Compact(&value, []byte(c.Text)) != nil {
+			return nil
+		}
+		return json.RawMessage(value.Bytes())
+	})
+	parsed.jsonType = g.Type()
+	return parsed
+}
+
+// vocabulary leaves out the control tokens: the special ones, which have no
+// text, and those that give the chat template its structure.
+func (m *Model) vocabulary(ends []int32) *grammar.Tokens {
+	tok := m.tokenizer
+	control := map[string]bool{}
+	if template, err := chat.Load(m.Checkpoint.Files(), chat.Options{Tokens: tok.NamedTokens()}); err == nil {
+		tok.WithControl(func(added string) bool {
+			control[added] = template.IsControl(added)
+			return control[added]
+		})
+	}
+	spell := func(dst []byte, id int32) []byte {
+		longer := tok.AppendToken(dst, id)
+		if control[string(longer[len(dst):])] {
+			return dst
+		}
+		return longer
+	}
+	return grammar.Arrange(grammar.Vocabulary{Size: tok.Size(), Stops: ends, Append: spell})
+}
