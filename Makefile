@@ -16,8 +16,8 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/golangci-cache
 GENERATOR := execute/cpu/internal/kernel/gen
 # The race detector is slow, so it gets the packages whose code or tests start goroutines. A test that
 # only puts other numbers through the same goroutines shortens or skips itself under -short.
-CONCURRENT := . ./pipeline ./loader ./loader/internal/hub ./prefetch ./execute ./execute/cpu ./stages ./sinks \
-	$(addprefix ./internal/,device trace prompt table/... tokenizer)
+CONCURRENT := ./pipeline ./loader ./loader/internal/hub ./prefetch ./execute ./execute/cpu ./stages ./sinks \
+	$(addprefix ./internal/,e2e device trace prompt table/... tokenizer)
 # prompt_cases.py comes last because it reads what tokenizer_cases.py writes.
 FIXTURES := $(filter-out %/prompt_cases.py,$(wildcard scripts/fixtures/*.py)) scripts/fixtures/prompt_cases.py
 

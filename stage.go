@@ -81,7 +81,7 @@ func resultOf[T, R any](task TaskOf[R], row *stages.Row) Result[T, R] {
 	defer row.Release()
 	result := Result[T, R]{Err: row.Err, PromptTokens: len(row.Tokens), Truncated: row.Truncated}
 	if row.Err == nil {
-		result.Output = task.Output(row)
+		result.Output = task.OutputOf(row)
 	}
 	result.Input, _ = row.Input.(T) // It fails only for an interface that is nil.
 	row.Input = nil

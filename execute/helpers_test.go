@@ -237,7 +237,8 @@ func (j *job) generate(t testing.TB, cases []answer, sampling device.Sampling) [
 	for i, c := range cases {
 		got[i].Prompt = c.Prompt
 		sample := device.Sample{Sampling: sampling, Seed: 1, Row: int64(i)}
-		s.Add(&schedule.Sequence[int]{Value: i, Tokens: slices.Clone(c.Prompt), MaxNew: len(c.Output), Sample: sample})
+		request := schedule.Request{Tokens: slices.Clone(c.Prompt), Sample: sample}
+		s.Add(&schedule.Sequence[int]{Request: request, Value: i, MaxNew: len(c.Output)})
 	}
 	for !s.Idle() {
 		wave, sampled := s.Next()

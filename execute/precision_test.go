@@ -46,12 +46,8 @@ func TestInt8StaysNearTransformers(t *testing.T) {
 					Pages:     cachePages,
 				},
 			)
-			s.Add(
-				&schedule.Sequence[int]{
-					Tokens:  slices.Concat(want.Prompt, want.Output[:len(want.Output)-1]),
-					Targets: want.Output,
-				},
-			)
+			tokens := slices.Concat(want.Prompt, want.Output[:len(want.Output)-1])
+			s.Add(&schedule.Sequence[int]{Request: schedule.Request{Tokens: tokens, Targets: want.Output}})
 			wave, _ := s.Next()
 			chosen := must(j.Run(wave, j.weights))(t)
 			for i, logprob := range want.Logprobs {

@@ -32,8 +32,8 @@ type Class struct {
 	Labels []string
 }
 
-// Output implements [TaskOf].
-func (Classification) Output(row *Row) Class { return row.Output.(Class) }
+// OutputOf implements [TaskOf].
+func (Classification) OutputOf(row *Row) Class { return row.Output.(Class) }
 
 // Prepare implements [Task].
 func (c Classification) Prepare(m *Model) (spec *Spec, err error) {

@@ -19,8 +19,8 @@ type Embedding struct {
 	PromptName string `json:"prompt_name"`
 }
 
-// Output implements [TaskOf].
-func (Embedding) Output(row *Row) []float32 { return row.Output.([]float32) }
+// OutputOf implements [TaskOf].
+func (Embedding) OutputOf(row *Row) []float32 { return row.Output.([]float32) }
 
 // Prepare implements [Task].
 func (e Embedding) Prepare(m *Model) (*Spec, error) {

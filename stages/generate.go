@@ -66,8 +66,8 @@ type Completion struct {
 	Logprobs []float32
 }
 
-// Output implements [TaskOf].
-func (Generation) Output(row *Row) Completion { return row.Output.(Completion) }
+// OutputOf implements [TaskOf].
+func (Generation) OutputOf(row *Row) Completion { return row.Output.(Completion) }
 
 // Prepare implements [Task].
 func (g Generation) Prepare(m *Model) (*Spec, error) {

@@ -25,8 +25,8 @@ type PerRowGeneration struct {
 // rowGuideStates is how many states the guide of one row's own schema keeps.
 const rowGuideStates = 4
 
-// Output implements [TaskOf].
-func (PerRowGeneration) Output(row *Row) Completion { return row.Output.(Completion) }
+// OutputOf implements [TaskOf].
+func (PerRowGeneration) OutputOf(row *Row) Completion { return row.Output.(Completion) }
 
 // Prepare implements [Task].
 func (t PerRowGeneration) Prepare(m *Model) (*Spec, error) {

@@ -14,8 +14,8 @@ type Reranking struct {
 	QueryColumn string `json:"query_column"`
 }
 
-// Output implements [TaskOf].
-func (Reranking) Output(row *Row) float32 { return row.Output.(float32) }
+// OutputOf implements [TaskOf].
+func (Reranking) OutputOf(row *Row) float32 { return row.Output.(float32) }
 
 // Prepare implements [Task].
 func (r Reranking) Prepare(m *Model) (*Spec, error) {

@@ -5,8 +5,12 @@ import (
 	"testing"
 )
 
+func surveyed() *Client { return NewClient(&Model{}, &Spec{}) }
+
 func unsurveyed() *Client {
-	return &Client{Enlarge: func(context.Context, int64) error { return nil }}
+	c := surveyed()
+	c.Enlarge = func(context.Context, int64) error { return nil }
+	return c
 }
 
 // fill takes rows of the given cost until the client has no more room, and holds them.
@@ -25,7 +29,7 @@ func TestCallersThatStallStayWithinTheRoomTogether(t *testing.T) {
 	total := 0
 	for i := range 8 {
 		c := unsurveyed()
-		q.Join(c, nil)
+		q.Join(c)
 		rows := len(fill(c, cost))
 		total += rows
 		if rows < 2 || slack*float64(total*cost) > room || q.Held() != int64(slack*float64(total*cost)) {
@@ -35,11 +39,11 @@ func TestCallersThatStallStayWithinTheRoomTogether(t *testing.T) {
 }
 
 func TestAJobHasAllTheRoomUntilAnotherComes(t *testing.T) {
-	q, job, later := NewQueue(), new(Client), new(Client)
+	q, job, later := NewQueue(), surveyed(), surveyed()
 	q.Resize(150_000, 0, 10_000)
-	q.Join(job, nil)
+	q.Join(job)
 	rows := fill(job, 1000)
-	q.Join(later, nil)
+	q.Join(later)
 	if first := fill(later, 1000); len(rows) != 100 || len(first) != 1 {
 		t.Fatalf("the first has %d rows and the later %d, want 100 and 1", len(rows), len(first))
 	}
@@ -55,8 +59,8 @@ func TestRowsOverTheirShareAreTokenizedInTurn(t *testing.T) {
 	q := NewQueue()
 	q.Resize(1500, 15_000, 10)
 	a, b := unsurveyed(), unsurveyed()
-	q.Join(a, nil)
-	q.Join(b, nil)
+	q.Join(a)
+	q.Join(b)
 	first, second := new(Row), new(Row)
 	if a.tryReserve(first, 9000) != reserved || b.tryReserve(second, 9000) != mustWait {
 		t.Fatal("want the first row alone")

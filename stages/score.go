@@ -19,8 +19,8 @@ type Likelihood struct {
 	Perplexity float64
 }
 
-// Output implements [TaskOf].
-func (Scoring) Output(row *Row) Likelihood { return row.Output.(Likelihood) }
+// OutputOf implements [TaskOf].
+func (Scoring) OutputOf(row *Row) Likelihood { return row.Output.(Likelihood) }
 
 // Prepare implements [Task].
 func (s Scoring) Prepare(*Model) (*Spec, error) {

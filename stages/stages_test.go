@@ -62,7 +62,7 @@ func (s hookedStream) Launch(op *device.Op, plan device.Plan, workspace device.B
 
 type hookedSink struct{ write func(row int64) error }
 
-func (s hookedSink) Write(r *Row) error         { return s.write(r.Number()) }
+func (s hookedSink) Write(r *Row) error         { return s.write(r.Number) }
 func (hookedSink) Commit(context.Context) error { return nil }
 func (hookedSink) Finish(context.Context) error { return nil }
 
@@ -70,10 +70,12 @@ func (hookedSink) Finish(context.Context) error { return nil }
 type rig struct {
 	weights, rows string // paths
 	device        *hookedDevice
-	input         Input
-	engine        Engine
-	task          Task
-	client        Client
+	table         *Table
+	prompt        func(TableRow) Prompt
+	client        *Client
+	plan          *prefetch.Plan
+	store         *prefetch.Store
+	runner        *execute.Runner
 	sink          hookedSink
 	pipeline      *pipeline.Pipeline
 	written       atomic.Int64
@@ -91,7 +93,7 @@ func newRig(t *testing.T, o rigOptions) *rig {
 	dir := t.TempDir()
 	r := &rig{
 		weights: filepath.Join(dir, "model.safetensors"), rows: filepath.Join(dir, "rows.jsonl"),
-		device: &hookedDevice{Device: must(cpu.New(cpu.KernelSets()[0], 2))}, task: new(Generation), pipeline: pipeline.New(),
+		device: &hookedDevice{Device: must(cpu.New(cpu.KernelSets()[0], 2))}, pipeline: pipeline.New(),
 	}
 	var lines []byte
 	for i := range rigRows {
@@ -117,27 +119,40 @@ func newRig(t *testing.T, o rigOptions) *rig {
 	}
 	reader := must(table.Open(t.Context(), []string{r.rows}, table.Options{}))
 	t.Cleanup(func() { _, _ = c.Close(), reader.Close() })
-	r.input = Input{Reader: reader, Count: rigRows, Left: rigRows, Context: 256, Reserve: 3, Render: func(row table.Row) (Draft, error) {
-		ids, err := reader.Schema().Columns()[0].Ints(row)
-		return Draft{IDs: ids, Reserve: 3}, err
-	}}
-
-	job := prefetch.Demands{
-		Lane: must(execute.Compile(c, r.device, execute.Options{Context: 256})), Threads: 2, Budget: 1 << 30,
-		Policy: must(prefetch.NewPolicy(prefetch.WithLookahead(o.lookahead))), Shape: execute.Shape{Chunk: 16, Sequences: o.sequences},
+	r.table = reader
+	r.prompt = func(row TableRow) (p Prompt) {
+		if err := row.Scan("ids", &p.Tokens); err != nil {
+			return Fail(err)
+		}
+		return p
 	}
+	model := must(NewModel(c, r.device, execute.Options{Context: 256}))
+	spec := must(PerRowGeneration{Default: Generation{MaxTokens: 3, IgnoreEOS: true}, NoSchemas: true}.Prepare(model))
+	r.client = NewClient(model, spec)
+	r.client.Workers = 2
+	if err := r.client.Bind(must(execute.Compile(c, r.device, model.LaneOptions(spec)))); err != nil {
+		t.Fatal(err)
+	}
+
+	job := r.client.Demands(must(r.client.Survey(t.Context(), reader, rigRows, r.prompt)))
+	job.Threads = 2
+	job.Budget = 1 << 30
+	job.Policy = must(prefetch.NewPolicy(prefetch.WithLookahead(o.lookahead)))
+	job.Shape = execute.Shape{Chunk: 16, Sequences: o.sequences}
 	if o.spill {
 		job.ScratchDir = dir
 	}
-	survey := must(r.input.Survey(t.Context()))
-	job.RowBytes, job.Rows = survey.RowBytes, survey.Rows
 	job.Budget = must(job.Minimum())
 	plan := must(prefetch.Choose(job))
 	if plan.Spill != o.spill || plan.Mode != prefetch.Stream {
 		t.Fatalf("the plan is %+v", plan)
 	}
-	r.engine = Engine{Queue: NewQueue(), Plan: plan, Threads: 2, Store: must(prefetch.NewStore(t.Context(), r.device, plan))}
-	r.engine.Runner = must(plan.NewRunner(t.Context(), r.device))
+	r.plan = plan
+	var err error
+	r.store, r.runner, err = prefetch.Start(t.Context(), r.device, plan, func() {})
+	if err != nil {
+		t.Fatal(err)
+	}
 	seen := map[int64]bool{}
 	r.sink.write = func(row int64) error {
 		if seen[row] {
@@ -152,22 +167,24 @@ func newRig(t *testing.T, o rigOptions) *rig {
 
 // build adds the stages, with room for the given bytes of rows.
 func (r *rig) build(rowBytes int64) {
-	r.engine.Queue.Resize(rowBytes, 0, 64)
-	r.engine.Queue.Join(&r.client, r.task)
-	r.engine.Run(r.pipeline)
-	r.client.Submit(r.pipeline, "submit", r.input.Prompts(r.pipeline, &r.client, 2))
-	decoded := pipeline.Source(r.pipeline, "decode", 64, func(s *pipeline.Stage, emit func(*Row) error) error {
-		defer r.engine.Drain()
-		return r.client.Collect(s, emit)
-	})
-	sinks.Write(r.pipeline, decoded, r.sink, time.Millisecond)
+	p, store, client := r.pipeline, r.store, r.client
+	queue := NewQueue()
+	queue.Resize(rowBytes, 0, 64)
+	queue.Join(client)
+	queue.Close()
+	loaded := prefetch.Load(p, store, prefetch.Request(p, store))
+	weights := prefetch.Upload(p, store, prefetch.Decompress(p, store, loaded))
+	execute.Run(p, r.runner, weights, Schedule(p, queue, r.plan, ScheduleOptions{}).Waves)
+	rendered := Render(p, client, ReadTable(p, r.table, ReadOptions{}), r.prompt)
+	decoded := Decode(p, client, Tokenize(p, client, rendered))
+	sinks.Write(p, decoded, r.sink, time.Millisecond)
 }
 
 // run checks that, however the job ends, it leaves no slot and no goroutine.
 func (r *rig) run(ctx context.Context, t *testing.T) error {
 	t.Helper()
 	err := r.pipeline.Run(ctx)
-	if err := errors.Join(r.engine.Runner.Close(), r.engine.Store.Close()); err != nil {
+	if err := errors.Join(r.runner.Close(), r.store.Close()); err != nil {
 		t.Error(err)
 	}
 	return err
@@ -202,7 +219,7 @@ func TestAHeldExecutorHoldsLoadingToTheLookahead(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
 			r := newRig(t, rigOptions{lookahead: lookahead})
-			if units := len(r.engine.Plan.Units); units <= 2*lookahead {
+			if units := len(r.plan.Units); units <= 2*lookahead {
 				t.Fatalf("%d units cannot show a lookahead of %d", units, lookahead)
 			}
 			products, holds := 0, 0
@@ -212,7 +229,7 @@ func TestAHeldExecutorHoldsLoadingToTheLookahead(t *testing.T) {
 					return
 				}
 				holds++
-				finished := r.engine.Store.Counts().Evictions
+				finished := r.store.Counts().Evictions
 				r.settle(ctx, "request", finished+int64(lookahead))
 				r.settle(ctx, "request", 0)
 				for _, name := range []string{"request", "load"} {
@@ -238,8 +255,9 @@ func TestAHeldSinkHoldsTheReader(t *testing.T) {
 	write := r.sink.write
 	r.sink.write = func(row int64) error {
 		if row == 0 {
-			r.settle(ctx, "read", 1)
-			if read := r.stage("read").Items; read > 10 {
+			r.settle(ctx, "admit", 1)
+			// One row waits for room, and the reader holds the next.
+			if read := r.stage("read").Items; read > 10+1 {
 				t.Errorf("%d rows were read into the room for fewer than 10", read)
 			}
 		}
@@ -254,13 +272,14 @@ func TestAHeldSinkHoldsTheReader(t *testing.T) {
 func TestOneSlowRowHoldsNoOtherBack(t *testing.T) {
 	defer goleak.VerifyNone(t)
 	r := newRig(t, rigOptions{lookahead: 2, sequences: 2})
-	render, write := r.input.Render, r.sink.write
-	r.input.Render = func(row table.Row) (Draft, error) {
-		d, err := render(row)
-		if d.Reserve = 1; row.Number == 0 {
-			d.Reserve = 200
+	prompt, write := r.prompt, r.sink.write
+	r.prompt = func(row TableRow) Prompt {
+		p := prompt(row)
+		p.Generation = &Generation{MaxTokens: 1, IgnoreEOS: true}
+		if row.Number == 0 {
+			p.Generation.MaxTokens = 200
 		}
-		return d, err
+		return p
 	}
 	r.sink.write = func(row int64) error {
 		if before := r.written.Load(); row == 0 && before != rigRows-1 {
@@ -268,7 +287,8 @@ func TestOneSlowRowHoldsNoOtherBack(t *testing.T) {
 		}
 		return write(row)
 	}
-	r.build(int64(slack * float64(r.input.cost(0, 0, 200)+5*r.input.pendingCost(Size{Row: 200, Text: 200})))) // the slow row and a few others
+	// There is room for the slow row and a few others.
+	r.build(int64(slack * float64(r.client.cost(0, 0, 200)+5*r.client.pendingCost(Size{Row: 200, Text: 200}))))
 	if err := r.run(t.Context(), t); err != nil || r.written.Load() != rigRows {
 		t.Errorf("%v, after %d rows", err, r.written.Load())
 	}
@@ -290,16 +310,20 @@ func TestAFailureInAnyStageLeavesNothingBehind(t *testing.T) {
 		spoil         func(*rig) error
 	}{
 		{name: "read", want: "read: ", spoil: func(r *rig) error { return os.Truncate(r.rows, 100) }},
+		{name: "admit", want: "admit: panic", spoil: func(r *rig) error {
+			r.prompt = nil
+			return nil
+		}},
 		{name: "render", want: "render: panic", spoil: func(r *rig) error {
-			r.input.Render = nil
+			r.prompt = func(TableRow) Prompt { return Later(Size{}, nil) }
 			return nil
 		}},
 		{name: "tokenize", want: "tokenize: panic", spoil: func(r *rig) error {
-			r.input.Render = func(table.Row) (Draft, error) { return Draft{IDs: []int32{1}, Reserve: -100}, nil }
+			r.client.spec.Method.NewTokens = -100
 			return nil
 		}},
-		{name: "schedule", want: "schedule: panic", spoil: func(r *rig) error {
-			r.task = PerRow{}
+		{name: "decode", want: "decode: panic", spoil: func(r *rig) error {
+			r.client.spec.Method = HeadValues[int](nil)
 			return nil
 		}},
 		{name: "load", want: "shrunk", spoil: func(r *rig) error {

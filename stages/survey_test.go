@@ -22,11 +22,13 @@ func TestTheSurveyDoesNotRenderALongRow(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = reader.Close() })
 	var rendered []int64
-	in := Input{Reader: reader, Count: 2, Left: 2, Render: func(row table.Row) (Draft, error) {
-		rendered = append(rendered, row.Number)
-		return Draft{IDs: []int32{1}}, nil
-	}}
-	found, err := in.Survey(t.Context())
+	prompt := func(row TableRow) Prompt {
+		return Later(Size{Row: row.Size(), Text: row.Size()}, func() Prompt {
+			rendered = append(rendered, row.Number)
+			return Prompt{Tokens: []int32{1}}
+		})
+	}
+	found, err := surveyed().Survey(t.Context(), reader, 2, prompt)
 	if err != nil || len(rendered) != 1 || rendered[0] != 1 {
 		t.Errorf("it rendered the rows %v, and gave %v", rendered, err)
 	}

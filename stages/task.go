@@ -21,8 +21,8 @@ type Task interface {
 // A TaskOf is a task whose outputs are of type R, which a stream needs to know.
 type TaskOf[R any] interface {
 	Task
-	// Output returns the [Row.Output] of a row that has not failed.
-	Output(*Row) R
+	// OutputOf returns the [Row.Output] of a row that has not failed.
+	OutputOf(*Row) R
 }
 
 // A Spec is a task, made ready for one model and one [Client].

@@ -26,7 +26,9 @@ func eachHome(t *testing.T, f func(t *testing.T, mode prefetch.Mode, open func(n
 					}
 					if on == "sim" {
 						d := sim.New(t, sim.Config{}) // made first, so that it looks for leaks last
-						return open(t, name, o).On(d)
+						o := o
+						o.On = d
+						return open(t, name, o)
 					}
 					return open(t, name, o)
 				})
@@ -73,7 +75,7 @@ func TestSteadyDenseDecodeOnlyReplays(t *testing.T) {
 	var stats []sim.Stats
 	for _, tokens := range []int{30, 60} {
 		d := sim.New(t, sim.Config{})
-		generate(t, open(t, tiny, sluice.Options{}).On(d), job, sluice.Generation{MaxTokens: tokens, IgnoreEOS: true})
+		generate(t, open(t, tiny, sluice.Options{On: d}), job, sluice.Generation{MaxTokens: tokens, IgnoreEOS: true})
 		stats = append(stats, d.Stats())
 	}
 	if a, b := stats[0], stats[1]; b.Allocs != a.Allocs || b.Replays != a.Replays+30 {
@@ -116,7 +118,7 @@ func TestAKernelThatCannotBeRecordedLeavesTheResultUnchanged(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := sim.New(t, c.Config)
-			got, r := generate(t, open(t, tiny, sluice.Options{}).On(d), job, g)
+			got, r := generate(t, open(t, tiny, sluice.Options{On: d}), job, g)
 			sameBits(t, got, want)
 			seams := seamsOf(r.Capture.Regions, c.why)
 			if r.Capture.ByReason[c.why] == 0 || (r.Capture.Failures > 0) != c.failed || r.Capture.Failures > 8 || (r.Capture.Replays > 0) != c.listed || (len(seams) > 0) != c.listed {

@@ -41,7 +41,8 @@ func newTrial(t *testing.T, model string, task sluice.Task, prompts [][]int32) t
 
 func (c trial) open(t *testing.T, d device.Device, o sluice.Options) *sluice.Model {
 	o.Threads, o.MaxContext = 1, 96
-	return open(t, c.model, o).On(d)
+	o.On = d
+	return open(t, c.model, o)
 }
 
 // run demands the CPU's bytes of a job that ends well.
@@ -68,7 +69,7 @@ func (c trial) least(t *testing.T, controls ...prefetch.Option) int64 {
 func (c trial) thin(t *testing.T, placements ...prefetch.Placement) trial {
 	t.Helper()
 	o := sluice.Options{Policy: policy(prefetch.WithDeviceBudget(c.least(t)))}
-	p := must(sluice.BoundPlan(c.open(t, sim.New(t, sim.Config{}), o), t.Context(), c.job, c.task))
+	p := must(c.open(t, sim.New(t, sim.Config{}), o).Plan(t.Context(), c.job, c.task))
 	for i := range p.Units {
 		p.Units[i].Placement = placements[i%len(placements)]
 	}

@@ -183,7 +183,7 @@ func TestACallThatCannotJoinIsRefusedAndTheOthersGoOn(t *testing.T) {
 		check(t, errors.Join(err, r.Err))
 		if results++; results == 1 {
 			_, err = callerOf(sluice.Embedding{})(t.Context(), m, prompts)
-			wantUsage(t, err, "is running generate, with which embed cannot share passes")
+			wantUsage(t, err, "too small", "other models and heads")
 			_, err = m.Run(t.Context(), jobOf(t, "a"), g)
 			wantUsage(t, err, "too small", "writer")
 			results -= int(taken.Load()) // so that the rest are computed after the refusals

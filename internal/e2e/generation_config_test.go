@@ -284,7 +284,7 @@ func TestAPreemptedRowKeepsItsAdjustments(t *testing.T) {
 // The simulated device reports a list that is longer than its stream has room for.
 func TestADiscreteDeviceHasRoomForTheAdjustments(t *testing.T) {
 	device := sim.New(t, sim.Config{})
-	m := open(t, tinyWith(t, everyRule), sluice.Options{MaxContext: 128}).On(device)
+	m := open(t, tinyWith(t, everyRule), sluice.Options{MaxContext: 128, On: device})
 	job := jobOf(t, randomPrompts(4, 523)...)
 	used := func(g sluice.Generation) int64 {
 		plan := must(m.Plan(t.Context(), job, g))

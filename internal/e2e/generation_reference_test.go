@@ -14,6 +14,8 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/decoding"
+	"github.com/sluice/sluice/loader"
 )
 
 // jsonObject keeps each value as its file spells it.
@@ -138,10 +140,7 @@ func (f *sweptFolder) generate(g sluice.Generation) (outputs [][]int32, err erro
 		return nil, err
 	}
 	defer func() { check(f.T, m.Close()) }()
-	var key string
-	if own, err := sluice.GenerationConfig(m, new(g.IgnoreSettings)); err == nil {
-		key = fmt.Sprint(own.Rules, own.StopStrings, own.NoSampling, g.Temperature, f.other)
-	}
+	key := f.keyOf(g)
 	if kept, ok := f.outputs[key]; ok && key != "" {
 		return kept, nil
 	}
@@ -154,6 +153,19 @@ func (f *sweptFolder) generate(g sluice.Generation) (outputs [][]int32, err erro
 	}
 	f.outputs[key] = outputs
 	return outputs, nil
+}
+
+// keyOf is the same for two generations that ask the same of the model. It is empty for one that is refused.
+func (f *sweptFolder) keyOf(g sluice.Generation) string {
+	small := must(loader.Open(f.Context(), f.dir, loader.Options{SkipWeights: true}))
+	defer func() { check(f.T, small.Close()) }()
+	settings, file, unreadable := small.GenerationConfig()
+	ignored, unknown := decoding.ParseIgnored(g.IgnoreSettings)
+	own, err := decoding.Read(settings, file, ignored)
+	if errors.Join(unreadable, unknown, err) != nil {
+		return ""
+	}
+	return fmt.Sprint(own.Rules, own.StopStrings, own.NoSampling, g.Temperature, f.other)
 }
 
 // wantRefused also follows the refusal's advice, which must give the output without the field.

@@ -21,6 +21,10 @@ import (
 const tiny = "testdata/models/gqa"
 
 func TestMain(m *testing.M) {
+	// The tests name their files from the root of the repository.
+	if err := os.Chdir("../.."); err != nil {
+		panic(err)
+	}
 	_ = os.Setenv(filehash.CacheVariable, os.DevNull) // The tests leave nothing in the user's cache.
 	// The hub client's idle connections outlive a download.
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"),

@@ -195,7 +195,7 @@ func FuzzCompile(f *testing.F) {
 	f.Fuzz(func(t *testing.T, schema string, seed uint64) {
 		g, err := Compile([]byte(schema))
 		if err == nil {
-			_, err = g.Guide(vocabulary)
+			_, err = g.Guide(Arrange(vocabulary), MaxHeld)
 		}
 		if err != nil {
 			return

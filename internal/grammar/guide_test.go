@@ -31,13 +31,13 @@ func TestHeldStatesKeepTheirMasks(t *testing.T) {
 }
 
 func TestMissingBytesAreRefused(t *testing.T) {
-	_, err := must(Compile([]byte(`{"const":"\ud8c0\udc00"}`))).Guide(vocabulary)
+	_, err := must(Compile([]byte(`{"const":"\ud8c0\udc00"}`))).Guide(Arrange(vocabulary), MaxHeld)
 	if err == nil || !strings.Contains(err.Error(), `"\xf1"`) {
 		t.Errorf("a constant that cannot be spelled gave %v", err)
 	}
 	stopped := vocabulary
 	stopped.Stops = []int32{int32(slices.Index(spellings, "}"))}
-	if _, err = must(Compile([]byte(pets))).Guide(stopped); err == nil || !strings.Contains(err.Error(), `"}"`) {
+	if _, err = must(Compile([]byte(pets))).Guide(Arrange(stopped), MaxHeld); err == nil || !strings.Contains(err.Error(), `"}"`) {
 		t.Errorf("a brace that ends the text gave %v", err)
 	}
 }
@@ -51,17 +51,18 @@ func TestFootprint(t *testing.T) {
 	}
 	for _, size := range []int{49_152, 262_145} {
 		before := heap()
-		g := must(must(Compile([]byte(`{"type":"string","maxLength":9999}`))).Guide(Vocabulary{Size: size, Append: func(dst []byte, id int32) []byte {
+		tokens := Arrange(Vocabulary{Size: size, Append: func(dst []byte, id int32) []byte {
 			if int(id) < len(spellings) {
 				return append(dst, spellings[id]...)
 			}
 			return strconv.AppendInt(dst, int64(id)*997, 36)
-		}}))
+		}})
+		g := must(must(Compile([]byte(`{"type":"string","maxLength":9999}`))).Guide(tokens, MaxHeld))
 		s := g.Next(g.Start(), []byte(`"`))
 		for range 2 * MaxHeld {
 			s = g.Next(s, []byte("a"))
 		}
-		if used, most := heap()-before, g.Footprint(); used > most || used < most*2/3 {
+		if used, most := heap()-before, g.Footprint()+tokens.Footprint(); used > most || used < most*2/3 {
 			t.Errorf("%d tokens take %d bytes, and the footprint is %d", size, used, most)
 		}
 	}

@@ -48,7 +48,7 @@ func guideOf(t testing.TB, schema string) *Guide {
 	if err != nil {
 		t.Fatalf("%s: %v", schema, err)
 	}
-	return must(g.Guide(vocabulary))
+	return must(g.Guide(Arrange(vocabulary), MaxHeld))
 }
 
 // reference returns another implementation's validator. It loads nothing but the schema.
@@ -136,7 +136,7 @@ func wander(t testing.TB, g *Guide, random *rand.Rand) (_ string, ended bool) {
 func checkWalks(t testing.TB, schema string, validate func(string) error, random *rand.Rand, walks int) (ended int) {
 	t.Helper()
 	compiled := must(Compile([]byte(schema)))
-	g, shred := must(compiled.Guide(vocabulary)), must(compiled.Type().Shredder())
+	g, shred := must(compiled.Guide(Arrange(vocabulary), MaxHeld)), must(compiled.Type().Shredder())
 	for range walks {
 		text, ok := wander(t, g, random)
 		if !ok {

@@ -263,7 +263,8 @@ func (r *Report) explain() string {
 func (r *Report) slowestStage() string {
 	slowest := r.Stages[0]
 	for _, s := range r.Stages {
-		if s.BusySeconds > slowest.BusySeconds {
+		// Preloading is part of the start, and not of the job's Seconds.
+		if s.Name != "preload" && s.BusySeconds > slowest.BusySeconds {
 			slowest = s
 		}
 	}

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -242,7 +243,7 @@ func (r *run) prompts(p *pipeline.Pipeline) *pipeline.Chan[*stages.Row] {
 // write adds the stages that store the rows, runs the pipeline, and finishes the output.
 func (r *run) write(ctx context.Context, p *pipeline.Pipeline, rows *pipeline.Chan[*stages.Row]) (_ *Report, err error) {
 	sink := newSink(r)
-	sinks.Write(p, rows, sink, r.CommitEvery)
+	sinks.Write(p, rows, sink, cmp.Or(r.CommitEvery, 30*time.Second))
 	watcher, err := r.watch(p, sink)
 	if err != nil {
 		return nil, err

@@ -7,7 +7,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/stages"
 )
+
+var withLogprobs = stages.Generation{Logprobs: true}
 
 func tokens(spelled ...string) (out [][]byte) {
 	for _, s := range spelled {
@@ -36,11 +40,11 @@ func TestBodies(t *testing.T) {
 		{Request{}, result, text + `"text":"é\n","logprobs":null` + three},
 		{Request{Chat: true}, Result{}, chat + `"content":"","refusal":null},"logprobs":null` + none},
 		{Request{}, Result{}, text + `"text":"","logprobs":null` + none},
-		{Request{Chat: true, Logprobs: true}, result, chat + `"content":"é\n","refusal":null},"logprobs":{"content":[` +
+		{Request{Chat: true, Generation: withLogprobs}, result, chat + `"content":"é\n","refusal":null},"logprobs":{"content":[` +
 			`{"token":"�","logprob":-0.1,"bytes":[195],"top_logprobs":[]},` +
 			`{"token":"�\n","logprob":-9999,"bytes":[169,10],"top_logprobs":[]},` +
 			`{"token":"","logprob":0,"bytes":[],"top_logprobs":[]}],"refusal":null}` + three},
-		{Request{Logprobs: true}, result, text + `"text":"é\n","logprobs":{"tokens":["�","�\n",""],"token_logprobs":[-0.1,-9999,0],` +
+		{Request{Generation: withLogprobs}, result, text + `"text":"é\n","logprobs":{"tokens":["�","�\n",""],"token_logprobs":[-0.1,-9999,0],` +
 			`"top_logprobs":[{"�":-0.1},{"�\n":-9999},{"":0}],"text_offset":[0,0,2]}` + three},
 	} {
 		if got := c.request.Body("7", "m", 9, c.result); string(got) != c.want {

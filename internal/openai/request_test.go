@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/excerpt"
+	"github.com/sluice/sluice/stages"
 )
 
 const hello = `[{"role": "user", "content": "Hi"}]`
@@ -66,9 +67,9 @@ var accepted = []struct {
 
 func TestAcceptedLines(t *testing.T) {
 	for _, c := range accepted {
-		want := &Request{Prompt: "Hi", MaxTokens: 16, Temperature: 1, TopP: 1}
+		want := &Request{Prompt: "Hi", Generation: stages.Generation{MaxTokens: 16, Temperature: 1, TopP: 1}}
 		if strings.Contains(string(c.line.URL), "chat") {
-			want = &Request{Chat: true, Messages: []byte(hello), Temperature: 1, TopP: 1}
+			want = &Request{Chat: true, Messages: []byte(hello), Generation: stages.Generation{Temperature: 1, TopP: 1}}
 		}
 		if c.set != nil {
 			c.set(want)

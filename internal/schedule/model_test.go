@@ -76,7 +76,9 @@ func (m *machine) run() {
 		}
 		for ; len(m.pending) > 0 && m.Hungry(); m.pending = m.pending[1:] {
 			r := m.pending[0]
-			q := &Sequence[*row]{Value: r, Tokens: slices.Clone(r.prompt), MaxNew: r.maxNew, Sample: device.Sample{Row: int64(len(rows) - len(m.pending))}}
+			q := &Sequence[*row]{Value: r, MaxNew: r.maxNew}
+			q.Tokens = slices.Clone(r.prompt)
+			q.Sample.Row = int64(len(rows) - len(m.pending))
 			for at := len(q.Tokens) - r.forced; at < len(q.Tokens); at++ {
 				q.Targets = append(q.Targets, int32(at+1)) // its own position
 			}
