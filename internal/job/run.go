@@ -1,7 +1,6 @@
 package job
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -243,7 +242,7 @@ func (r *run) prompts(p *pipeline.Pipeline) *pipeline.Chan[*stages.Row] {
 // write adds the stages that store the rows, runs the pipeline, and finishes the output.
 func (r *run) write(ctx context.Context, p *pipeline.Pipeline, rows *pipeline.Chan[*stages.Row]) (_ *Report, err error) {
 	sink := newSink(r)
-	sinks.Write(p, rows, sink, cmp.Or(r.CommitEvery, 30*time.Second))
+	sinks.Write(p, rows, sink, r.CommitEvery)
 	watcher, err := r.watch(p, sink)
 	if err != nil {
 		return nil, err
