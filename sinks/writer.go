@@ -146,6 +146,10 @@ func (w *Writer) Next() int64 {
 	return max(w.saved, w.least)
 }
 
+// Done reports whether a row needs no work: its number is below Next, or the output is finished.
+// It never fails, and has the form that stages.ReadOptions takes.
+func (w *Writer) Done(number int64) (bool, error) { return w.Finished() || number < w.Next(), nil }
+
 // Finished reports whether the output is whole, so that there is nothing left to compute.
 func (w *Writer) Finished() bool {
 	w.mu.Lock()

@@ -123,6 +123,11 @@ func testFilteredTable(t *testing.T, path string) {
 	if w.Next() != 2 || w.Finished() {
 		t.Errorf("the next row is %d, and finished is %v", w.Next(), w.Finished())
 	}
+	for number, want := range []bool{true, true, false} {
+		if done, err := w.Done(int64(number)); done != want || err != nil {
+			t.Errorf("row %d is done: %v, %v", number, done, err)
+		}
+	}
 	wantError(t, w.Write(record(6)), "the number 6, and the rows' numbers go from 0 to 5")
 	check(t, errors.Join(w.Write(record(3)), w.Write(record(4)), w.Finish(t.Context()), w.Close()))
 	wantLines(t, path, "id row output error", `"b" 1 "answer 1" null`, `"d" 3 "answer 3" null`, `"e" 4 "answer 4" null`)
