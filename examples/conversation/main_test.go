@@ -98,3 +98,34 @@ func TestThreeThousandConversations(t *testing.T) {
 		t.Errorf("there are only %d different last answers, too few to show a mix-up", len(answers))
 	}
 }
+
+// The limit changes the order in which turns reach the model, and must change no draw.
+func TestSampledConversationsDoNotDependOnTheLimit(t *testing.T) {
+	model := openTiny(t)
+	task := sluice.Generation{MaxTokens: 4, Temperature: 2, Seed: 7}
+	rows := slices.Repeat([][]string{{"Hello.", "so", "and"}}, 24)
+	want := transcripts(t, model, task, 2, rows)
+	openings := map[string]bool{}
+	for i, got := range transcripts(t, model, task, 100, rows) {
+		if got.Error != "" || !slices.Equal(got.Messages, want[i].Messages) {
+			t.Fatalf("row %d is %+v, and with another limit %+v", i, got, want[i])
+		}
+		openings[got.Messages[1].Content] = true
+	}
+	if len(openings) < len(rows)/2 {
+		t.Errorf("%d equal rows have only %d different first answers", len(rows), len(openings))
+	}
+}
+
+func TestAFailedTurnEndsItsConversationAlone(t *testing.T) {
+	model := openTiny(t)
+	tooLong := strings.Repeat("so and ", 1000)
+	rows := [][]string{{"Hello.", tooLong, "and"}, {"Hello.", "so", "and"}}
+	got := transcripts(t, model, sluice.Generation{MaxTokens: 2}, 2, rows)
+	if got[0].Error == "" || len(got[0].Messages) != 3 {
+		t.Errorf("too long a second turn gives %d messages and the error %q", len(got[0].Messages), got[0].Error)
+	}
+	if got[1].Error != "" || len(got[1].Messages) != 6 {
+		t.Errorf("the row after it is %+v", got[1])
+	}
+}
