@@ -20,7 +20,7 @@ const (
 // A Key names a group of operations that a runner queues at one go, in one of its bindings.
 // Slots have fixed addresses, so a unit finds its recording whenever it comes through the same one.
 type Key struct {
-	Stretch         int
+	Group           int
 	Slot, Layer     device.Buffer // These hold the group's weights, and its part of a spilled KV cache.
 	Tokens, Samples int           // These are the wave's counts, rounded up to buckets.
 }

@@ -164,15 +164,15 @@ func TestAChangeInvalidates(t *testing.T) {
 func TestOnlyStaleRecordingsMakeRoom(t *testing.T) {
 	r, ops := newRig(t, 4), opsOf("ab", 1)
 	r.wantPass(Key{}, ops, "ab")
-	r.wantPass(Key{Stretch: 1}, ops, "[ab]")
-	r.wantPass(Key{Stretch: 2}, ops, "[ab]")
-	r.wantPass(Key{Stretch: 1}, ops, "[ab]")
+	r.wantPass(Key{Group: 1}, ops, "[ab]")
+	r.wantPass(Key{Group: 2}, ops, "[ab]")
+	r.wantPass(Key{Group: 1}, ops, "[ab]")
 	for range stale - 2 {
-		r.wantPass(Key{Stretch: 3}, ops, "ab")
+		r.wantPass(Key{Group: 3}, ops, "ab")
 	}
-	r.wantPass(Key{Stretch: 3}, ops, "[ab]")
-	r.wantPass(Key{Stretch: 1}, ops, "[ab]")
-	r.wantPass(Key{Stretch: 4}, opsOf("ababa", 1), "ababa")
+	r.wantPass(Key{Group: 3}, ops, "[ab]")
+	r.wantPass(Key{Group: 1}, ops, "[ab]")
+	r.wantPass(Key{Group: 4}, opsOf("ababa", 1), "ababa")
 	if n := r.Counts(); n.Captures != 3 || n.Evictions != 1 || n.Overflows != stale-1 || r.live != 2 {
 		t.Errorf("%+v, with %d recordings", n, r.live)
 	}

@@ -17,7 +17,8 @@ func (p *Pass) NewRunner(ctx context.Context, d Device, s Shape, placement Place
 		return nil, err
 	}
 	needs := p.Needs(s)
-	r := &Runner{pass: p, shape: s, device: d}
+	r := &Runner{pass: p, shape: s, device: d, pages: placement.Pages}
+	r.spills = placement.Pages == 0 && needs.Page > 0
 	r.monitor.passing = make(chan struct{}, 1)
 	r.dispatch, err = device.NewContext(d, p.bounds(s), needs.Workspace)
 	if err != nil {
@@ -31,7 +32,7 @@ func (p *Pass) NewRunner(ctx context.Context, d Device, s Shape, placement Place
 			err = errors.Join(err, r.Close())
 		}
 	}()
-	memory, err := r.allocate(needs, placement.Pages)
+	memory, err := r.allocate(needs)
 	if err != nil {
 		return nil, err
 	}
@@ -46,9 +47,9 @@ func (p *Pass) NewRunner(ctx context.Context, d Device, s Shape, placement Place
 	for i, at := range r.launches {
 		r.bindBuffers(&r.ops[i], at, memory, vectors)
 		if at.begins {
-			r.stretches = append(r.stretches, stretch{first: i})
+			r.groups = append(r.groups, launchGroup{first: i})
 		}
-		r.stretches[len(r.stretches)-1].end = i + 1
+		r.groups[len(r.groups)-1].end = i + 1
 	}
 	return r, nil
 }
@@ -71,7 +72,7 @@ func (m *fixedMemory) tensor(n *node, word int) device.Buffer {
 }
 
 // allocate makes all of the runner's buffers. Close frees them, even after a failure.
-func (r *Runner) allocate(needs Needs, pages int) (*fixedMemory, error) {
+func (r *Runner) allocate(needs Needs) (*fixedMemory, error) {
 	p, s := r.pass, r.shape
 	_, err := r.dispatch.Workspace(needs.Workspace)
 	own := func(alloc func(int) (device.Buffer, error), size int) (b device.Buffer) {
@@ -86,7 +87,7 @@ func (r *Runner) allocate(needs Needs, pages int) (*fixedMemory, error) {
 
 	blocks, arenaBytes := p.layOut(s)
 	m := &fixedMemory{arena: alloc(arenaBytes), blocks: blocks, layers: map[*node]device.Buffer{}}
-	kvCache := alloc(pages * needs.Page)
+	kvCache := alloc(r.pages * needs.Page)
 	m.vectors = alloc(needs.Vectors)
 	m.candidates = alloc(candidateBytes(s))
 	mixing := p.mixing(s)
@@ -108,7 +109,7 @@ func (r *Runner) allocate(needs Needs, pages int) (*fixedMemory, error) {
 	}
 	used := 0
 	for _, n := range p.nodes {
-		m.layers[n] = kvCache.Slice(used, pages*n.pageBytes())
+		m.layers[n] = kvCache.Slice(used, r.pages*n.pageBytes())
 		if !p.whole {
 			used += m.layers[n].Size
 		}

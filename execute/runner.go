@@ -3,8 +3,6 @@ package execute
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"slices"
 
 	"github.com/sluice/sluice/capture"
 	"github.com/sluice/sluice/internal/device"
@@ -47,13 +45,14 @@ type Runner struct {
 	dispatch   *device.Context
 	recordings *capture.Cache
 	owned      []device.Buffer
-	spills     bool // It has no KV cache of its own.
+	pages      int  // Its own KV cache has this many pages.
+	spills     bool // It needs a KV cache, and has none of its own.
 	router
 	monitor monitor
 
 	launches    []launch
 	ops         []device.Op // There is one for each launch.
-	stretches   []stretch
+	groups      []launchGroup
 	unit, layer Lease // These are the latest leases. Their Done is nil once a group has it.
 
 	// Each of these pairs is the host's side and the device's side of a transfer.
@@ -65,29 +64,30 @@ type Runner struct {
 	values   device.Tensor
 }
 
-// A stretch is a range of launches that are queued at one go.
-type stretch struct {
+// A launchGroup is a range of launches that are queued at one go.
+type launchGroup struct {
 	first, end int
-	returned   []device.Callback // These are of the leases that it is the last to use.
+	returned   []device.Callback // These end the leases that the group is the last to use.
 }
 
-func (s *stretch) Complete(err error) {
-	for _, done := range s.returned {
+func (g *launchGroup) Complete(err error) {
+	for _, done := range g.returned {
 		done.Complete(err)
 	}
 }
 
-// giveBack ends a lease with the stretch.
-func (s *stretch) giveBack(lease *Lease) {
+// giveBack ends a lease with the group.
+func (g *launchGroup) giveBack(lease *Lease) {
 	if lease.Done != nil {
-		s.returned = append(s.returned, lease.Done)
+		g.returned = append(g.returned, lease.Done)
 		lease.Done = nil
 	}
 }
 
 // Run takes a wave through the pass, and returns a choice for each of its samples,
 // valid until the next call. When it returns, even with an error, the device is
-// done with every lease. After an error, or a cancel, the Runner can only be closed.
+// done with every lease. A wave that does not fit the shape is refused, and changes nothing.
+// After any other error, or a cancel, the Runner can only be closed.
 func (r *Runner) Run(wave *Wave, weights Weights) ([]Choice, error) {
 	if err := cmp.Or(r.checkWave(wave), r.checkWeights(weights)); err != nil {
 		return nil, err
@@ -107,33 +107,6 @@ func (r *Runner) Values(sample int) []float32 {
 	return r.received[sample*r.values.Stride:][:r.values.Width]
 }
 
-func (r *Runner) checkWave(wave *Wave) error {
-	if len(wave.Tokens) > r.shape.Tokens || len(wave.Samples) > r.shape.Sequences {
-		return fmt.Errorf("a wave has %d tokens and %d samples, and the runner's shape has room for %d and %d",
-			len(wave.Tokens), len(wave.Samples), r.shape.Tokens, r.shape.Sequences)
-	}
-	vocabulary := r.pass.Vocabulary()
-	for _, token := range wave.Tokens {
-		if token < 0 || int(token) >= vocabulary {
-			return fmt.Errorf("a wave has the token %d, which is not in the vocabulary of %d", token, vocabulary)
-		}
-	}
-	return nil
-}
-
-func (r *Runner) checkWeights(weights Weights) error {
-	if i := slices.IndexFunc(r.ops, func(op device.Op) bool { return op.Cache.Heads > 0 }); i >= 0 {
-		r.spills = r.spills || r.ops[i].Cache.Size == 0
-	}
-	if _, ok := weights.(Bank); !ok && len(r.pass.experts) > 0 {
-		return fmt.Errorf("the lane has experts, and the weights (%T) are not an execute.Bank", weights)
-	}
-	if _, ok := weights.(Spill); !ok && r.spills {
-		return fmt.Errorf("the runner has no pages of KV cache, and the weights (%T) are not an execute.Spill", weights)
-	}
-	return nil
-}
-
 func (r *Runner) launch(wave *device.Wave, weights Weights) (err error) {
 	rows := r.gathered[:len(wave.Tokens)*r.pass.table.rowBytes()]
 	if err := weights.Gather(wave.Tokens, rows); err != nil {
@@ -147,24 +120,24 @@ func (r *Runner) launch(wave *device.Wave, weights Weights) (err error) {
 		Tokens:  r.pass.traits.Bucket(len(wave.Tokens), r.shape.Tokens),
 		Samples: r.pass.traits.Bucket(len(wave.Samples), r.shape.Sequences),
 	}
-	for ; key.Stretch < len(r.stretches) && err == nil; key.Stretch++ {
-		s := &r.stretches[key.Stretch]
-		s.returned = s.returned[:0]
-		err = r.queue(s, key, wave, weights)
+	for ; key.Group < len(r.groups) && err == nil; key.Group++ {
+		g := &r.groups[key.Group]
+		g.returned = g.returned[:0]
+		err = r.queue(g, key, wave, weights)
 		if err != nil {
-			s.giveBack(&r.unit)
-			s.giveBack(&r.layer)
+			g.giveBack(&r.unit)
+			g.giveBack(&r.layer)
 		}
-		if len(s.returned) > 0 {
-			r.dispatch.Then(s)
+		if len(g.returned) > 0 {
+			r.dispatch.Then(g)
 		}
 	}
 	return err
 }
 
-func (r *Runner) queue(s *stretch, key capture.Key, wave *device.Wave, weights Weights) error {
-	ops := r.ops[s.first:s.end]
-	if at := r.launches[s.first]; at.mixture != nil {
+func (r *Runner) queue(g *launchGroup, key capture.Key, wave *device.Wave, weights Weights) error {
+	ops := r.ops[g.first:g.end]
+	if at := r.launches[g.first]; at.mixture != nil {
 		rows := len(wave.Samples)
 		if at.everyToken {
 			rows = len(wave.Tokens)
@@ -172,19 +145,19 @@ func (r *Runner) queue(s *stretch, key capture.Key, wave *device.Wave, weights W
 		return r.mix(at.mixture, ops, rows, weights.(Bank))
 	}
 	for i := range ops {
-		op, at := &ops[i], &r.launches[s.first+i]
+		op, at := &ops[i], &r.launches[g.first+i]
 		op.Rows = key.Samples
 		if at.everyToken {
 			op.Rows = key.Tokens
 		}
 		if op.Weights[0].N > 0 && at.unit >= 0 {
-			if err := r.bindUnit(s, op, at, weights); err != nil {
+			if err := r.bindUnit(g, op, at, weights); err != nil {
 				return err
 			}
 			key.Slot = r.unit.Buffer
 		}
 		if r.spills && op.Cache.Heads > 0 {
-			if err := r.bindLayer(s, op, weights.(Spill)); err != nil {
+			if err := r.bindLayer(g, op, weights.(Spill)); err != nil {
 				return err
 			}
 			key.Layer = r.layer.Buffer
@@ -193,7 +166,7 @@ func (r *Runner) queue(s *stretch, key capture.Key, wave *device.Wave, weights W
 	return r.recordings.Run(key, ops)
 }
 
-func (r *Runner) bindUnit(s *stretch, op *device.Op, at *launch, weights Weights) (err error) {
+func (r *Runner) bindUnit(g *launchGroup, op *device.Op, at *launch, weights Weights) (err error) {
 	if at.takes {
 		r.unit, err = r.await(weights.Acquire(at.unit))
 		if err != nil {
@@ -209,17 +182,17 @@ func (r *Runner) bindUnit(s *stretch, op *device.Op, at *launch, weights Weights
 		op.Ahead = r.pass.matrix(&parts[0], r.unit.Buffer, r.unit.Repacked)
 	}
 	if at.returns {
-		s.giveBack(&r.unit)
+		g.giveBack(&r.unit)
 	}
 	return nil
 }
 
 // bindLayer gives a Store, or the Attend that follows it, its part of a spilled cache.
-func (r *Runner) bindLayer(s *stretch, op *device.Op, spill Spill) (err error) {
+func (r *Runner) bindLayer(g *launchGroup, op *device.Op, spill Spill) (err error) {
 	if op.Kind == device.Store {
 		r.layer, err = r.await(spill.Layer(r.dispatch.Finish))
 	} else {
-		s.giveBack(&r.layer)
+		g.giveBack(&r.layer)
 	}
 	op.Cache.Buffer = r.layer.Buffer
 	return err

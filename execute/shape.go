@@ -22,6 +22,7 @@ type Shape struct {
 	Probes     int `json:"probes,omitempty"` // A sample asks for at most this many more log-probabilities.
 	Recorded   int `json:"recorded"`         // Recordings hold at most this many operations. With 0, all are eager.
 	// Adjustments is the most tokens whose logits one sample penalises, biases or bans.
+	// Only a discrete device needs memory for them, so only there is it a limit.
 	Adjustments int `json:"adjustments,omitempty"`
 }
 

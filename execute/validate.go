@@ -1,6 +1,7 @@
 package execute
 
 import (
+	"errors"
 	"fmt"
 	"math/bits"
 
@@ -64,6 +65,90 @@ func checkSizes(s Shape, placement Placement) error {
 	if s.Tokens < 1 || min(s.Sequences, s.Candidates, s.Probes, s.Recorded, s.Adjustments, placement.Pages) < 0 {
 		return fmt.Errorf("a runner needs a shape with at least one token, and no negative size: got %+v, and %d pages",
 			s, placement.Pages)
+	}
+	return nil
+}
+
+// checkWave refuses a wave that would take a kernel outside the runner's memory.
+func (r *Runner) checkWave(wave *Wave) error {
+	if len(wave.Tokens) > r.shape.Tokens || len(wave.Samples) > r.shape.Sequences {
+		return fmt.Errorf("a wave has %d tokens and %d samples, and the runner's shape has room for %d and %d",
+			len(wave.Tokens), len(wave.Samples), r.shape.Tokens, r.shape.Sequences)
+	}
+	vocabulary := r.pass.Vocabulary()
+	for _, token := range wave.Tokens {
+		if token < 0 || int(token) >= vocabulary {
+			return fmt.Errorf("a wave has the token %d, which is not in the vocabulary of %d", token, vocabulary)
+		}
+	}
+	row := 0
+	for i := range wave.Spans {
+		if err := r.checkSpan(&wave.Spans[i], row, len(wave.Samples)); err != nil {
+			return fmt.Errorf("span %d of a wave %w", i, err)
+		}
+		row += wave.Spans[i].Count
+	}
+	if row != len(wave.Tokens) || row < len(wave.Samples) {
+		return fmt.Errorf("a wave has %d tokens and %d samples, and its spans have %d tokens",
+			len(wave.Tokens), len(wave.Samples), row)
+	}
+	for i := range wave.Samples {
+		if err := r.checkSample(&wave.Samples[i]); err != nil {
+			return fmt.Errorf("sample %d of a wave %w", i, err)
+		}
+	}
+	return nil
+}
+
+// checkSpan takes the row at which a span must begin, and the number of rows that need logits.
+func (r *Runner) checkSpan(s *Span, row, sampled int) error {
+	end := s.Position + s.Count
+	if r.pass.whole {
+		end = max(end, s.Length)
+	}
+	pages := ceilDiv(end, PageTokens)
+	switch {
+	case s.Row != row:
+		return fmt.Errorf("begins at row %d, and those before it end at row %d", s.Row, row)
+	case s.Count < 1 || s.Count > r.shape.Chunk:
+		return fmt.Errorf("has %d tokens, and the shape's Chunk allows 1 to %d", s.Count, r.shape.Chunk)
+	case row < sampled && row+s.Count > sampled:
+		return errors.New("has both tokens that need logits and tokens that do not")
+	case s.Position < 0 || end > r.pass.context:
+		return fmt.Errorf("has positions %d to %d, outside the context of %d", s.Position, end-1, r.pass.context)
+	case len(s.Pages) < pages:
+		return fmt.Errorf("has %d pages, and its sequence needs %d", len(s.Pages), pages)
+	}
+	for _, page := range s.Pages[:pages] {
+		// A runner with no pages of its own cannot tell how many its Spill has.
+		if page < 0 || r.pages > 0 && int(page) >= r.pages {
+			return fmt.Errorf("has page %d, and the KV cache has %d pages", page, r.pages)
+		}
+	}
+	return nil
+}
+
+func (r *Runner) checkSample(s *Sample) error {
+	if r.pass.logits == nil {
+		return nil
+	}
+	switch candidates := s.MaxCandidates(r.pass.logits.width); {
+	case candidates > r.shape.Candidates:
+		return fmt.Errorf("needs %d candidates, and the shape has room for %d", candidates, r.shape.Candidates)
+	case len(s.Probes) > r.shape.Probes:
+		return fmt.Errorf("has %d probes, and the shape has room for %d", len(s.Probes), r.shape.Probes)
+	case len(s.Adjustments) > r.shape.Adjustments && r.pass.traits.Discrete:
+		return fmt.Errorf("has %d adjustments, and the shape has room for %d", len(s.Adjustments), r.shape.Adjustments)
+	}
+	return nil
+}
+
+func (r *Runner) checkWeights(weights Weights) error {
+	if _, ok := weights.(Bank); !ok && len(r.pass.experts) > 0 {
+		return fmt.Errorf("the lane has experts, and the weights (%T) are not an execute.Bank", weights)
+	}
+	if _, ok := weights.(Spill); !ok && r.spills {
+		return fmt.Errorf("the runner has no pages of KV cache, and the weights (%T) are not an execute.Spill", weights)
 	}
 	return nil
 }
