@@ -65,7 +65,7 @@ func awaitIdle(s *pipeline.Stage, c <-chan struct{}) error {
 // Begin holds the first pass back until preloading has ended. That wait is no stall.
 func (f *feed) Begin(s *pipeline.Stage, r *execute.Runner, wave *execute.Wave) error {
 	if f.stage == nil {
-		if f.store.runner != nil && r != f.store.runner {
+		if r != f.store.runner {
 			return errors.New("the runner and the store are not from one call of prefetch.Start")
 		}
 		if err := awaitIdle(s, f.store.preloaded); err != nil {

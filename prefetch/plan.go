@@ -2,7 +2,6 @@ package prefetch
 
 import (
 	"cmp"
-	"context"
 
 	"github.com/sluice/sluice/capture"
 	"github.com/sluice/sluice/execute"
@@ -64,11 +63,6 @@ func (p *Plan) DiskBytes() int64 { return execute.Total(p.Disk) }
 
 // Pass is the lane, cut into the plan's units. It is nil unless the plan is from [Choose] or [Adopt].
 func (p *Plan) Pass() *execute.Pass { return p.pass }
-
-// NewRunner allocates the plan's arena and, unless it spills, its KV cache.
-func (p *Plan) NewRunner(ctx context.Context, d execute.Device) (*execute.Runner, error) {
-	return p.pass.NewRunner(ctx, d, p.Shape, p.placement())
-}
 
 // placement tells a runner what stays on the device.
 func (p *Plan) placement() execute.Placement {

@@ -23,10 +23,10 @@ func Start(ctx context.Context, d execute.Device, plan *Plan, loaded func()) (*S
 		return nil, nil, errors.New("prefetch: the plan is not bound to a lane: get it from Choose or Adopt")
 	}
 	for {
-		store, err := NewStore(ctx, d, plan)
+		store, err := newStore(d, plan)
 		if err == nil {
 			store.onLoaded = loaded
-			store.runner, err = plan.NewRunner(ctx, store.device)
+			store.runner, err = plan.pass.NewRunner(ctx, store.device, plan.Shape, plan.placement())
 			if err == nil {
 				return store, store.runner, nil
 			}

@@ -1,7 +1,6 @@
 package prefetch
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -68,8 +67,8 @@ func (r *region) take(size int) device.Buffer {
 	return r.Slice(r.used-size, size)
 }
 
-// NewStore allocates the memory that a plan gives to weights.
-func NewStore(_ context.Context, d device.Device, plan *Plan) (*Store, error) {
+// newStore allocates the memory that a plan gives to weights.
+func newStore(d device.Device, plan *Plan) (*Store, error) {
 	s := &Store{
 		plan:          plan,
 		device:        pinErrorDevice{d},
