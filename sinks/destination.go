@@ -144,11 +144,6 @@ func Exists(path string) (bool, error) {
 	return len(files) > 0, blame(path, err)
 }
 
-// CheckApart is [CheckNotInput] for an output, where the inputs are only names.
-func CheckApart(output string, inputs []string) error {
-	return CheckNotInput(context.Background(), "output", output, inputs, table.Options{})
-}
-
 // CheckNotInput refuses to write to a path that is one of the inputs, or would be the next time
 // that they were read. The path is an output, a trace or a report, and what says which.
 func CheckNotInput(ctx context.Context, what, path string, inputs []string, o table.Options) error {

@@ -138,7 +138,7 @@ func TestAJobWhoseWorkspaceIsGoneCannotChangeTheOutput(t *testing.T) {
 			path := root + "/" + name
 			paused, next := filepath.Join(root, "paused"), filepath.Join(root, "next")
 			start := func(work string) (*Output, Tally) {
-				o, err := Claim(t.Context(), path, work)
+				o, err := Claim(t.Context(), path, ClaimOptions{WorkDir: work})
 				check(t, err)
 				done, _, err := o.Prepare(t.Context(), l, true, sameAs("1"))
 				check(t, err)

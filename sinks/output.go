@@ -59,14 +59,9 @@ type ClaimOptions struct {
 	Publisher Publisher
 }
 
-// Claim is ClaimWith for a local output.
-func Claim(ctx context.Context, path, workDir string) (*Output, error) {
-	return ClaimWith(ctx, path, ClaimOptions{WorkDir: workDir})
-}
-
-// ClaimWith locks the output at path, and reads what an earlier job left of its work.
+// Claim locks the output at path, and reads what an earlier job left of its work.
 // The path is a .parquet or .jsonl file, or a folder.
-func ClaimWith(ctx context.Context, path string, options ClaimOptions) (*Output, error) {
+func Claim(ctx context.Context, path string, options ClaimOptions) (*Output, error) {
 	return claim(ctx, disk.System{}, path, options, pqfile.GroupRows)
 }
 

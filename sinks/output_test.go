@@ -309,7 +309,7 @@ func testInputIsNeverReplaced(t *testing.T, path string) {
 
 func testTwoJobs(t *testing.T, path string) {
 	first := begin(t, path, twoRows(t), "{}", false)
-	_, err := Claim(t.Context(), strings.TrimSuffix(path, "/"), "")
+	_, err := Claim(t.Context(), strings.TrimSuffix(path, "/"), ClaimOptions{})
 	wantError(t, err, "another job")
 	finish(t, first, "first")
 	wantLines(t, path, "id output error", `"1" "first" null`, `"2" "first" null`)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/prefetch"
+	"github.com/sluice/sluice/sinks"
 )
 
 // A Job says where rows come from, how each becomes a prompt, and where the results go.
@@ -61,6 +62,9 @@ type Job struct {
 	// The output changes only by renames from and to it, so taking the parent
 	// away shuts out a job that cannot be stopped.
 	WorkDir string
+	// Publisher, if set, takes the output's files in place of the local file system. Output is then
+	// a name in it, which ends in a slash for a folder. WorkDir must be set, and may be on any local disk.
+	Publisher sinks.Publisher
 	// Overwrite replaces a finished output, and the unfinished work of a different job.
 	Overwrite bool
 	// CommitEvery is how often finished rows are made durable. Zero is 30 seconds.

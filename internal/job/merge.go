@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/internal/table"
 	"github.com/sluice/sluice/internal/usage"
 	"github.com/sluice/sluice/sinks"
 )
@@ -28,10 +29,10 @@ type MergeOptions struct {
 // Merge joins the outputs of all the shards of a job into the output that one machine would have written.
 func Merge(ctx context.Context, shards []string, output string, o MergeOptions) (_ *Report, err error) {
 	start := time.Now()
-	if err := sinks.CheckApart(output, shards); err != nil {
+	if err := sinks.CheckNotInput(ctx, "output", output, shards, table.Options{}); err != nil {
 		return nil, &usage.Error{Err: err}
 	}
-	out, err := sinks.Claim(ctx, output, o.WorkDir)
+	out, err := sinks.Claim(ctx, output, sinks.ClaimOptions{WorkDir: o.WorkDir})
 	if err != nil {
 		return nil, usage.Wrap(ctx, err)
 	}

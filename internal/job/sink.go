@@ -1,14 +1,12 @@
 package job
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/excerpt"
@@ -38,9 +36,6 @@ func (e *UnfinishedError) Error() string {
 
 func (e *UnfinishedError) Unwrap() error { return e.Err }
 
-// lastCommit is how long a job that is stopping may spend on the parts in a folder.
-const lastCommit = 2 * time.Second
-
 // An output is a job's claim on its path, which a job that is only planned lacks, and its columns.
 type output struct {
 	*sinks.Output
@@ -48,14 +43,15 @@ type output struct {
 }
 
 func claim(ctx context.Context, job *Job) (*sinks.Output, error) {
-	err := cmp.Or(
-		sinks.CheckNotInput(ctx, "output", job.Output, job.Inputs, job.tableOptions()),
-		sinks.CheckNotInput(ctx, "--trace", job.Trace, job.Inputs, job.tableOptions()),
-	)
-	if err != nil {
+	if job.Publisher == nil {
+		if err := sinks.CheckNotInput(ctx, "output", job.Output, job.Inputs, job.tableOptions()); err != nil {
+			return nil, err
+		}
+	}
+	if err := sinks.CheckNotInput(ctx, "--trace", job.Trace, job.Inputs, job.tableOptions()); err != nil {
 		return nil, err
 	}
-	return sinks.Claim(ctx, job.Output, job.WorkDir)
+	return sinks.Claim(ctx, job.Output, sinks.ClaimOptions{WorkDir: job.WorkDir, Publisher: job.Publisher})
 }
 
 // layOut decides the output's columns.
@@ -159,14 +155,16 @@ func (s *sink) Finish(ctx context.Context) (err error) {
 	return engine.Stopped(err)
 }
 
-// save commits what a job that has stopped for the given cause has done.
+// save returns the error of a job that has stopped for the given cause, and says how many rows are saved.
 func (s *sink) save(ctx context.Context, cause error) error {
 	cause = engine.Unstaged(cause)
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastCommit)
-	defer cancel()
+	// The sink's stage has made the last commit. This one only asks how that went, and has no time for parts.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	cancel()
 	rows := s.run.history.resumed.Rows + s.done.Rows.Load()
 	err := s.run.output.Commit(ctx)
-	failed := err != nil && ctx.Err() == nil
+	cutShort := errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, cause)
+	failed := err != nil && !cutShort
 	switch {
 	case failed && err.Error() != cause.Error():
 		return errors.Join(cause, err)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/cli"
+	"github.com/sluice/sluice/internal/table"
 	"github.com/sluice/sluice/sinks"
 	"github.com/sluice/sluice/temporal/internal/flow"
 	"github.com/sluice/sluice/temporal/internal/folder"
@@ -94,7 +95,7 @@ func (c *submitCommand) start(ctx context.Context, handle flow.Handle, job sluic
 		cli.Say("the job is running already")
 		return nil
 	}
-	if err := checkOutput(job, shared); err != nil {
+	if err := checkOutput(ctx, job, shared); err != nil {
 		return &sluice.UsageError{Err: err}
 	}
 	if err := cmp.Or(shared.Save(spec), sinks.Restrict(string(shared), job.Output)); err != nil {
@@ -110,8 +111,8 @@ func (c *submitCommand) start(ctx context.Context, handle flow.Handle, job sluic
 }
 
 // checkOutput finds now what the merge would refuse after all the work.
-func checkOutput(job sluice.Job, shared folder.Folder) error {
-	if err := sinks.CheckApart(job.Output, job.Inputs); err != nil {
+func checkOutput(ctx context.Context, job sluice.Job, shared folder.Folder) error {
+	if err := sinks.CheckNotInput(ctx, "output", job.Output, job.Inputs, table.Options{}); err != nil {
 		return err
 	}
 	exists, err := sinks.Exists(job.Output)

@@ -45,7 +45,8 @@ func at(second int) time.Time { return time.Unix(int64(second), 0) }
 // begin starts an attempt at a shard of three rows, and says how many it took over.
 func begin(t *testing.T, f Folder, started time.Time) (*sinks.Output, int64) {
 	rows := must(table.Open(t.Context(), []string{"-"}, table.Options{Stdin: strings.NewReader("id\n0\n1\n2\n"), Format: "csv", SpoolDir: t.TempDir()}))
-	o := must(sinks.Claim(t.Context(), f.Shard(shard, "out.jsonl"), must(f.Take(shard, started))))
+	options := sinks.ClaimOptions{WorkDir: must(f.Take(shard, started))}
+	o := must(sinks.Claim(t.Context(), f.Shard(shard, "out.jsonl"), options))
 	t.Cleanup(func() { check(t, errors.Join(o.Close(), rows.Close())) })
 	layout := sinks.Layout{Source: rows, Rows: 3, Keep: []string{}, Results: []sinks.Field{{Name: "by", Kind: sinks.String}}}
 	// With overwrite, nothing but the fence is in an attempt's way.
