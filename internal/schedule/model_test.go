@@ -13,13 +13,13 @@ import (
 
 // A row is a sequence's part in a test.
 type row struct {
-	name   string
-	prompt []int32
-	maxNew int
-	stops  int // after this many tokens, at most maxNew
-	drawn  int
-	leaves int // if set, it is dropped once it has seen this many waves
-	forced int // if set, it draws this many targets and appends nothing
+	name    string
+	prompt  []int32
+	maxNew  int
+	stops   int // after this many tokens, at most maxNew
+	sampled int
+	leaves  int // if set, it is dropped once it has seen this many waves
+	forced  int // if set, it samples this many targets and appends nothing
 }
 
 // A cell stands for the key and value at one position. Like them, it depends
@@ -46,7 +46,7 @@ type machine struct {
 	cache   [][device.PageTokens]cell
 	pending []*row
 	live    []*Sequence[*row]
-	// each, if set, sees every wave before its draws are answered.
+	// each, if set, sees every wave before its samples are answered.
 	each func(w *device.Wave)
 }
 
@@ -60,7 +60,10 @@ func (m *machine) at(s device.Span, position int) *cell {
 
 // owner finds the sequence whose own list of pages a span was given.
 func (m *machine) owner(s device.Span) *Sequence[*row] {
-	i := slices.IndexFunc(m.live, func(q *Sequence[*row]) bool { return len(q.pages) > 0 && &q.pages[0] == &s.Pages[0] })
+	i := slices.IndexFunc(
+		m.live,
+		func(q *Sequence[*row]) bool { return len(q.pages) > 0 && &q.pages[0] == &s.Pages[0] },
+	)
 	if i < 0 {
 		m.t.Fatalf("span %+v belongs to no sequence", s)
 	}
@@ -85,34 +88,36 @@ func (m *machine) run() {
 			m.live = append(m.live, q)
 			m.Add(q)
 		}
-		if m.Drop(m.drop); m.Idle() {
+		m.Drop(m.drop)
+		if m.Idle() {
 			continue
 		}
-		w, drawing := m.Next()
-		m.checkShape(w, drawing)
+		w, sampled := m.Next()
+		m.checkShape(w, sampled)
 		m.store(w)
 		m.attend(w)
 		if m.each != nil {
 			m.each(w)
 		}
-		for i, q := range drawing {
+		for i, q := range sampled {
 			if r := q.Value; r.forced == 0 {
 				// So few kinds of token that an output often matches another row's prompt.
 				q.Tokens = append(q.Tokens, int32(cellOf(q.Tokens)%2))
 			} else if before := w.Samples[i].Position - 1 - (len(q.Tokens) - r.forced); before == 0 {
-				r.drawn = 0 // it may have been preempted
-			} else if before != r.drawn {
-				m.t.Fatalf("target %d follows %d others", before, r.drawn)
+				r.sampled = 0 // it may have been preempted
+			} else if before != r.sampled {
+				m.t.Fatalf("target %d follows %d others", before, r.sampled)
 			}
-			if q.Value.drawn++; q.Value.drawn == q.Value.stops {
+			q.Value.sampled++
+			if q.Value.sampled == q.Value.stops {
 				m.Finish(q)
 				m.live = slices.DeleteFunc(m.live, func(other *Sequence[*row]) bool { return other == q })
 			}
 		}
 	}
 	for i, r := range rows {
-		if r.drawn != r.stops && r.leaves >= 0 {
-			m.t.Fatalf("row %d drew %d tokens, not %d", i, r.drawn, r.stops)
+		if r.sampled != r.stops && r.leaves >= 0 {
+			m.t.Fatalf("row %d sampled %d tokens, not %d", i, r.sampled, r.stops)
 		}
 	}
 	m.checkAllPagesAreBack()
@@ -121,17 +126,20 @@ func (m *machine) run() {
 // drop counts a row's waves down to -1, at which it is gone.
 func (m *machine) drop(r *row) bool {
 	if r.leaves == 1 {
-		r.leaves, m.live = -1, slices.DeleteFunc(m.live, func(q *Sequence[*row]) bool { return q.Value == r })
+		r.leaves = -1
+		m.live = slices.DeleteFunc(m.live, func(q *Sequence[*row]) bool { return q.Value == r })
 	} else if r.leaves > 1 {
 		r.leaves--
 	}
 	return r.leaves < 0
 }
 
-func (m *machine) checkShape(w *device.Wave, drawing []*Sequence[*row]) {
+func (m *machine) checkShape(w *device.Wave, sampled []*Sequence[*row]) {
 	l := m.limits
-	if len(w.Tokens) == 0 || len(w.Tokens) > l.Tokens || max(len(m.running), len(w.Samples)) > l.Sequences || len(drawing) != len(w.Samples) {
-		m.t.Fatalf("a wave of %d tokens, %d sequences and %d draws for %d, under %+v", len(w.Tokens), len(m.running), len(w.Samples), len(drawing), l)
+	if len(w.Tokens) == 0 || len(w.Tokens) > l.Tokens || max(len(m.running), len(w.Samples)) > l.Sequences ||
+		len(sampled) != len(w.Samples) {
+		m.t.Fatalf("a wave of %d tokens, %d sequences and %d samples for %d, under %+v",
+			len(w.Tokens), len(m.running), len(w.Samples), len(sampled), l)
 	}
 	next := 0
 	for _, s := range w.Spans {
@@ -146,14 +154,18 @@ func (m *machine) checkShape(w *device.Wave, drawing []*Sequence[*row]) {
 	if next != len(w.Tokens) {
 		m.t.Fatalf("the spans cover %d of %d tokens", next, len(w.Tokens))
 	}
-	for i, q := range drawing {
+	for i, q := range sampled {
 		s := w.Spans[slices.IndexFunc(w.Spans, func(s device.Span) bool { return i < s.Row+s.Count })]
-		follows, want := s.Position+i-s.Row+1, device.Sample{Row: q.Sample.Row, Position: len(q.Tokens)}
+		follows := s.Position + i - s.Row + 1
+		want := device.Sample{Row: q.Sample.Row, Position: len(q.Tokens)}
 		if q.Value.forced > 0 {
-			want.Position, want.Forced, want.Target = follows, true, int32(follows)
+			want.Position = follows
+			want.Forced = true
+			want.Target = int32(follows)
 		}
-		if m.owner(s) != q || s.Row+s.Count > len(drawing) || follows != want.Position || !reflect.DeepEqual(w.Samples[i], want) {
-			m.t.Fatalf("draw %d is %+v from span %+v, not %+v", i, w.Samples[i], s, want)
+		if m.owner(s) != q || s.Row+s.Count > len(sampled) || follows != want.Position ||
+			!reflect.DeepEqual(w.Samples[i], want) {
+			m.t.Fatalf("sample %d is %+v from span %+v, not %+v", i, w.Samples[i], s, want)
 		}
 	}
 }
@@ -169,7 +181,8 @@ func (m *machine) store(w *device.Wave) {
 				m.t.Fatalf("span %+v writes a cell that the wave has already written", s)
 			}
 			c = c.then(token)
-			*to, written[to] = c, true
+			*to = c
+			written[to] = true
 		}
 	}
 }
@@ -179,10 +192,12 @@ func (m *machine) store(w *device.Wave) {
 func (m *machine) attend(w *device.Wave) {
 	present := map[*Sequence[*row]]bool{}
 	for _, s := range w.Spans {
-		q, c := m.owner(s), cell(0)
+		q := m.owner(s)
+		c := cell(0)
 		present[q] = true
 		for position, token := range q.Tokens[:s.Position+s.Count] {
-			if c = c.then(token); *m.at(s, position) != c {
+			c = c.then(token)
+			if *m.at(s, position) != c {
 				m.t.Fatalf("span %+v reads something else at position %d", s, position)
 			}
 		}
@@ -219,22 +234,30 @@ func randomJob(seed uint64) (Limits, []*row) {
 	}
 	stems := [][]int32{tokens(80), tokens(80), nil}
 	stems[2] = append(slices.Clone(stems[0][:32]), stems[1][32:]...) // the same pages after another start
-	rows, longest, output := make([]*row, 1+r.IntN(40)), 0, 1+r.IntN(80)
+	rows := make([]*row, 1+r.IntN(40))
+	longest := 0
+	output := 1 + r.IntN(80)
 	for i := range rows {
 		stem := stems[r.IntN(len(stems))][:max(1, 8*r.IntN(11))]
 		maxNew := 1 + r.IntN(output)
-		rows[i] = &row{prompt: slices.Concat(stem, tokens(r.IntN(2)*r.IntN(40))), maxNew: maxNew, stops: 1 + r.IntN(min(maxNew, 3))}
+		rows[i] = &row{
+			prompt: slices.Concat(stem, tokens(r.IntN(2)*r.IntN(40))),
+			maxNew: maxNew,
+			stops:  1 + r.IntN(min(maxNew, 3)),
+		}
 		if i > len(rows)/2 && r.IntN(4) > 0 {
 			rows[i].stops = maxNew // far more than the scheduler has learned to expect
 		}
 		longest = max(longest, len(rows[i].prompt)+maxNew-1)
 		if row := rows[i]; i%7 == 6 {
 			row.forced = 1 + r.IntN(len(row.prompt))
-			row.maxNew, row.stops = 0, row.forced
+			row.maxNew = 0
+			row.stops = row.forced
 		}
 	}
 	l := Limits{Tokens: 1 + r.IntN(4<<r.IntN(7)), Chunk: 1 << r.IntN(7), Share: r.IntN(3) > 0}
-	l.Sequences, l.Pages = 1+r.IntN(l.Tokens), pagesFor(longest)+r.IntN(1<<r.IntN(7))
+	l.Sequences = 1 + r.IntN(l.Tokens)
+	l.Pages = pagesFor(longest) + r.IntN(1<<r.IntN(7))
 	return l, rows
 }
 
@@ -258,7 +281,8 @@ func TestRandomJobsKeepTheRules(t *testing.T) {
 				t.Errorf("computed %d tokens of %d, with %+v, under %+v", computed, needed, m.Counts, l)
 			}
 			if l.Share {
-				total.Shared, total.Preempted = total.Shared+m.Shared, total.Preempted+m.Preempted
+				total.Shared += m.Shared
+				total.Preempted += m.Preempted
 			}
 		})
 	}
@@ -276,7 +300,7 @@ func TestDroppedRowsLeaveTheOthersWhole(t *testing.T) {
 		}
 		newMachine(t, l, rows).run()
 		for _, r := range rows {
-			if r.leaves < 0 && r.drawn > 0 {
+			if r.leaves < 0 && r.sampled > 0 {
 				begun++
 			}
 		}
@@ -295,12 +319,14 @@ func TestPageHeapBoundsTheHeap(t *testing.T) {
 	}
 	// A map's share of empty entries depends on its size.
 	for _, limit := range []int{7000, 7400, 10000, 14800} {
-		before, p := heap(), newPages(limit)
+		before := heap()
+		p := newPages(limit)
 		held := make([]int32, limit)
 		tokens := make([]int32, device.PageTokens)
 		for round := range 3 {
 			for i := range held {
-				held[i], tokens[0] = p.take(), int32(round*limit+i)
+				held[i] = p.take()
+				tokens[0] = int32(round*limit + i)
 				p.publish(held[i:i+1], tokens)
 			}
 			for _, id := range held {

@@ -12,14 +12,14 @@ const idleReserve = 128
 
 // A prefix names the contents of a full page: its tokens, and all before them.
 type prefix struct {
-	before uint64 // the serial of the previous page's contents, or 0
+	before uint64 // This is the serial of the previous page's contents, or 0 for a first page.
 	tokens [device.PageTokens]int32
 }
 
 type page struct {
 	users      int32
-	prev, next int32  // in the ring of idle pages, whose head is at index 0
-	serial     uint64 // of its contents if they have a prefix, else 0
+	prev, next int32  // These link the ring of idle pages, whose head is at index 0.
+	serial     uint64 // This numbers the contents if they have a prefix, and is otherwise 0.
 	prefix     prefix
 }
 
@@ -59,7 +59,8 @@ func (p *pages) take() int32 {
 
 func (p *pages) use(id int32) {
 	g := p.at(id)
-	if g.users++; g.users == 1 {
+	g.users++
+	if g.users == 1 {
 		p.table[g.prev].next, p.table[g.next].prev = g.next, g.prev
 		p.idle--
 	}
@@ -69,7 +70,8 @@ func (p *pages) use(id int32) {
 // can find it again, first.
 func (p *pages) release(id int32) {
 	g := p.at(id)
-	if g.users--; g.users > 0 {
+	g.users--
+	if g.users > 0 {
 		return
 	}
 	g.prev, g.next = p.table[0].prev, 0
@@ -112,5 +114,6 @@ func (p *pages) publish(held []int32, tokens []int32) {
 		return
 	}
 	p.serials++
-	g.serial, p.holder[g.prefix] = p.serials, id
+	g.serial = p.serials
+	p.holder[g.prefix] = id
 }

@@ -22,7 +22,7 @@ func newRow(name string, output int, prompt ...[]int32) *row {
 	return &row{name: name, prompt: slices.Concat(prompt...), maxNew: output, stops: output}
 }
 
-// describe writes "a5?" for a token that draws, and "a0-4" for tokens that only fill the cache.
+// describe writes "a5?" for a token that gives a sample, and "a0-4" for tokens that only fill the cache.
 func (m *machine) describe(w *device.Wave) string {
 	var spans []string
 	for i, s := range w.Spans {
@@ -56,7 +56,9 @@ func TestWaves(t *testing.T) {
 	}, {
 		name:   "the whole pages of a prefix are computed once, even within a wave",
 		limits: Limits{Tokens: 64, Sequences: 2, Chunk: 64, Pages: 8, Share: true},
-		rows:   []*row{newRow("a", 1, stem, count(10, 2)), newRow("b", 1, stem, count(20, 3)), newRow("c", 1, stem[:20])},
+		rows: []*row{
+			newRow("a", 1, stem, count(10, 2)), newRow("b", 1, stem, count(20, 3)), newRow("c", 1, stem[:20]),
+		},
 		waves: []string{
 			"a41? b42? a0-40 b32-41",
 			"c19? c16-18",
@@ -80,7 +82,8 @@ func TestWaves(t *testing.T) {
 			m.each = func(w *device.Wave) { waves = append(waves, m.describe(w)) }
 			m.run()
 			if !slices.Equal(waves, c.waves) || m.Counts != c.counts {
-				t.Errorf("got %+v and\n%s\nwant %+v and\n%s", m.Counts, strings.Join(waves, "\n"), c.counts, strings.Join(c.waves, "\n"))
+				t.Errorf("got %+v and\n%s\nwant %+v and\n%s",
+					m.Counts, strings.Join(waves, "\n"), c.counts, strings.Join(c.waves, "\n"))
 			}
 		})
 	}
@@ -107,7 +110,11 @@ func TestWavesAreFullWhileRowsRemain(t *testing.T) {
 	for _, c := range []struct {
 		name           string
 		shared, output int
-	}{{"unshared", 0, 32}, {"shared", 256, 1}, {"a prefix longer than the idle reserve", 2 * idleReserve * device.PageTokens, 1}} {
+	}{
+		{"unshared", 0, 32},
+		{"shared", 256, 1},
+		{"a prefix longer than the idle reserve", 2 * idleReserve * device.PageTokens, 1},
+	} {
 		t.Run(c.name, func(t *testing.T) {
 			var rows []*row
 			own := 0
@@ -116,9 +123,11 @@ func TestWavesAreFullWhileRowsRemain(t *testing.T) {
 				own += 16 + i%97 + c.output - 1
 			}
 			l := Limits{Tokens: 256, Sequences: 128, Chunk: 64, Pages: 2000, Share: true}
-			m, computed := newMachine(t, l, rows), 0
+			m := newMachine(t, l, rows)
+			computed := 0
 			m.each = func(w *device.Wave) {
-				if computed += len(w.Tokens); len(w.Tokens) < l.Tokens && len(m.pending)+len(m.waiting) > 0 {
+				computed += len(w.Tokens)
+				if len(w.Tokens) < l.Tokens && len(m.pending)+len(m.waiting) > 0 {
 					t.Fatalf("a wave of %d tokens with %d rows left", len(w.Tokens), len(m.pending)+len(m.waiting))
 				}
 			}
