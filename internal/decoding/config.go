@@ -43,8 +43,8 @@ var applied = map[string]func(*Config, any) error{
 
 // An unsupported setting changes the tokens that transformers gives, unless it is null or idle.
 type unsupported struct {
-	idle         func(any) bool // nil if only null is
-	samplingOnly bool           // greedy decoding takes no notice of it
+	idle         func(any) bool // This reports whether a value asks for nothing. If it is nil, only null does.
+	samplingOnly bool           // Greedy decoding takes no notice of the setting.
 }
 
 var refused = map[string]unsupported{
@@ -166,7 +166,7 @@ func (c *Config) readBadWords(v any) error {
 			return errors.New("must be a list of lists of token ids")
 		case len(word) > 1:
 			c.Biases = append(c.Biases, Bias{word, banned})
-		case !slices.Contains(c.Ends, word[0]): // transformers never bans an end token this way
+		case !slices.Contains(c.Ends, word[0]): // In transformers, an end token is never banned this way.
 			c.Suppress = append(c.Suppress, word[0])
 		}
 	}

@@ -39,8 +39,11 @@ func TestMalformedSettingsAreRefusedByName(t *testing.T) {
 }
 
 func TestIdleValuesAskForNothing(t *testing.T) {
-	c, err := readText([]byte(`{"min_p": 0.0, "guidance_scale": 1, "penalty_alpha": 0, "token_healing": false, "stop_strings": [],
-		"suppress_tokens": [], "bad_words_ids": [], "min_length": 9, "min_new_tokens": 0, "eos_token_id": 2, "presence_penalty": 1.5}`))
+	c, err := readText(
+		[]byte(`{"min_p": 0.0, "guidance_scale": 1, "penalty_alpha": 0, "token_healing": false, "stop_strings": [],
+		"suppress_tokens": [], "bad_words_ids": [], "min_length": 9, "min_new_tokens": 0,
+		"eos_token_id": 2, "presence_penalty": 1.5}`),
+	)
 	if err != nil || c.NoSampling != nil || c.MaxAdjustments(1) > 0 || c.StopStrings != nil {
 		t.Errorf("got %+v, %v", c, err)
 	}
@@ -48,7 +51,12 @@ func TestIdleValuesAskForNothing(t *testing.T) {
 
 // FuzzRead checks that whatever is accepted makes a list within its bound, and no logit that is NaN or +∞.
 func FuzzRead(f *testing.F) {
-	f.Add([]byte(`{"repetition_penalty": 1e-6, "sequence_bias": [[[1, 2], 1e20]], "bad_words_ids": [[2], [1, 3]], "min_length": 4}`))
+	f.Add(
+		[]byte(
+			`{"repetition_penalty": 1e-6, "sequence_bias": [[[1, 2], 1e20]], ` +
+				`"bad_words_ids": [[2], [1, 3]], "min_length": 4}`,
+		),
+	)
 	for name, values := range malformed {
 		f.Add([]byte(`{"` + name + `": ` + values[0] + `}`))
 	}

@@ -25,11 +25,11 @@ var banned = float32(math.Inf(-1))
 // Rules are the penalties, biases and bans of a generation. The zero value has none.
 // As in transformers, they see the prompt and the output as one sequence.
 type Rules struct {
-	RepetitionPenalty float64 // on each token of the sequence; 0 or 1 for none
-	NoRepeatNGram     int     // no run of so many tokens comes twice; 0 for none
+	RepetitionPenalty float64 // Each token of the sequence is penalised by this, unless it is 0 or 1.
+	NoRepeatNGram     int     // No run of this many tokens comes twice, unless it is 0.
 
-	Suppress      []int32 // are never chosen
-	SuppressFirst []int32 // are not the first of the output
+	Suppress      []int32 // These tokens are never chosen.
+	SuppressFirst []int32 // The output does not begin with one of these tokens.
 	Biases        []Bias
 
 	// Ends are not chosen until the sequence has MinLength tokens, and the output MinNewTokens.
@@ -91,7 +91,7 @@ func (r *Rules) Next(adjustments []device.Adjustment, tokens []int32, generated 
 	return l
 }
 
-// setBiases applies the rules that hold for one draw only. Those that last are in the other two fields.
+// setBiases applies the rules that hold for one sample only. Those that last are in Penalty and Offset.
 func (r *Rules) setBiases(l *list, tokens []int32, generated int) {
 	for i := range *l {
 		(*l)[i].Bias = 0

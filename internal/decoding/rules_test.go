@@ -48,8 +48,16 @@ func TestTheListFollowsASequenceAsItGrows(t *testing.T) {
 	}
 	for range 500 {
 		r := &Rules{
-			RepetitionPenalty: []float64{0, 1, 0.5, 2}[random.IntN(4)], NoRepeatNGram: random.IntN(4),
-			Suppress: some(0, 2), SuppressFirst: some(0, 2), Ends: some(0, 2), MinLength: random.IntN(6), MinNewTokens: random.IntN(3),
+			RepetitionPenalty: []float64{0, 1, 0.5, 2}[random.IntN(4)],
+			NoRepeatNGram:     random.IntN(4),
+			Suppress: some(
+				0,
+				2,
+			),
+			SuppressFirst: some(0, 2),
+			Ends:          some(0, 2),
+			MinLength:     random.IntN(6),
+			MinNewTokens:  random.IntN(3),
 		}
 		for range random.IntN(3) {
 			r.Biases = append(r.Biases, Bias{some(1, 3), float32(random.IntN(9) - 4)})

@@ -9,18 +9,18 @@ type automaton struct {
 
 const (
 	nowhere  = -1
-	finished = 0 // the node that follows a whole value
+	finished = 0 // This node follows a whole value.
 )
 
 // A node has edges[first:skips], of which at most one takes any given byte, and
 // edges[skips:end], which take none.
 type node struct {
 	first, skips, end int32
-	characters        int32 // if this is between the characters of a string, the most that it may have
+	characters        int32 // A node between the characters of a string has the string's greatest length here.
 }
 
 type edge struct {
-	low, high byte // the bytes that it takes: none if low is the greater
+	low, high byte // The edge takes the bytes in this range, or none if low is the greater.
 	action
 	to int32
 }
@@ -35,10 +35,10 @@ type action struct {
 type verb uint8
 
 const (
-	pass  verb = iota
-	count      // add one; the edge is closed at the limit
-	tally      // add one, unless at the limit
-	leave      // reset; the edge is closed below the limit
+	pass     verb = iota
+	count         // Add one. The edge is closed at the limit.
+	saturate      // Add one, unless the counter is at the limit.
+	leave         // Reset the counter. The edge is closed below the limit.
 )
 
 // A thread is one way to read the text so far. Counter 0 is for the string or
@@ -62,7 +62,7 @@ func (t *thread) take(e *edge) bool {
 	case *n < e.limit:
 		*n++
 	default:
-		return e.verb == tally
+		return e.verb == saturate
 	}
 	return true
 }
@@ -71,7 +71,7 @@ func (t *thread) take(e *edge) bool {
 type stepper struct {
 	automaton
 	steps   uint64
-	reached []uint64 // by node, the last step that did
+	reached []uint64 // Each node has here the last step that reached it.
 }
 
 // step appends the threads that come of giving a byte to those of from.

@@ -16,16 +16,23 @@ type numbers struct {
 	anyNegative, anyPositive bool
 }
 
+var boundKeywords = [...]struct {
+	keyword          string
+	lower, exclusive bool
+}{
+	{keyword: "minimum", lower: true},
+	{keyword: "exclusiveMinimum", lower: true, exclusive: true},
+	{keyword: "maximum"},
+	{keyword: "exclusiveMaximum", exclusive: true},
+}
+
 func readNumbers(s *value, p place, integer bool) (numbers, error) {
 	n := numbers{low: big.NewInt(math.MinInt64), high: big.NewInt(math.MaxInt64)}
 	if !integer {
 		most := new(big.Int).Sub(powerOfTen(2*maxDigits), big.NewInt(1))
 		n = numbers{low: new(big.Int).Neg(most), high: most, places: maxDigits, anyNegative: true, anyPositive: true}
 	}
-	for _, b := range [...]struct {
-		keyword          string
-		lower, exclusive bool
-	}{{"minimum", true, false}, {"exclusiveMinimum", true, true}, {"maximum", false, false}, {"exclusiveMaximum", false, true}} {
+	for _, b := range boundKeywords {
 		v := s.members[b.keyword]
 		if v == nil {
 			continue
@@ -40,7 +47,8 @@ func readNumbers(s *value, p place, integer bool) (numbers, error) {
 		}
 	}
 	if n.low.Cmp(n.high) > 0 {
-		return n, p.errorf("the bounds allow no value: an integer must fit int64, and a bounded number has at most %d digits on each side of its point", maxDigits)
+		return n, p.errorf("the bounds allow no value: an integer must fit int64, "+
+			"and a bounded number has at most %d digits on each side of its point", maxDigits)
 	}
 	return n, nil
 }
@@ -51,8 +59,10 @@ func (n numbers) negated() numbers {
 	return numbers{new(big.Int).Neg(n.high), new(big.Int).Neg(n.low), n.places, n.anyPositive, n.anyNegative}
 }
 
+// below returns those of the numbers that are within an upper bound.
 func (n numbers) below(bound *big.Rat, exclusive bool) numbers {
-	n.anyPositive, n.anyNegative = false, n.anyNegative && bound.Sign() >= 0
+	n.anyPositive = false
+	n.anyNegative = n.anyNegative && bound.Sign() >= 0
 	if exclusive && n.places > 0 {
 		// A reader would round a decimal just under the bound to the bound itself.
 		rounded, _ := bound.Float64()
@@ -62,7 +72,8 @@ func (n numbers) below(bound *big.Rat, exclusive bool) numbers {
 	if exclusive && n.places == 0 {
 		high.Sub(high, big.NewInt(1))
 	}
-	if high.Div(high, bound.Denom()); high.Cmp(n.high) < 0 { // Div rounds down
+	high.Div(high, bound.Denom()) // Div rounds down.
+	if high.Cmp(n.high) < 0 {
 		n.high = high
 	}
 	return n

@@ -15,13 +15,14 @@ const indent = 4
 type builder struct {
 	*Grammar
 	nesting int32
-	counted uint8 // the arrays around this point that have a counter
+	counted uint8 // This many of the arrays around this point have a counter.
 }
 
 func build(root *rule) (*Grammar, error) {
 	b := &builder{Grammar: &Grammar{automaton: automaton{nodes: []node{finished: {}}}, width: root.width() + 2}}
 	if b.width > maxWidth {
-		return nil, fmt.Errorf("the schema is too wide: about %d fields of one object, or a third as many branches of one union, are the most", maxWidth)
+		return nil, fmt.Errorf("the schema is too wide: about %d fields of one object, "+
+			"or a third as many branches of one union, are the most", maxWidth)
 	}
 	for c := range b.needed {
 		b.needed[c] = ' ' <= c && c <= '~' || 0x80 <= c && c <= 0xBF
@@ -29,9 +30,12 @@ func build(root *rule) (*Grammar, error) {
 	// Many tokenizers begin a text with a space.
 	b.start = b.spaced(b.value(root, finished))
 	if len(b.nodes) > maxNodes {
-		return nil, fmt.Errorf("the schema is too large: it needs more than %d states, at one for each byte of a name or constant and over 100 for a number", maxNodes)
+		return nil, fmt.Errorf("the schema is too large: it needs more than %d states, "+
+			"at one for each byte of a name or constant and over 100 for a number", maxNodes)
 	}
-	b.nodes, b.edges = slices.Clone(b.nodes), slices.Clone(b.edges) // without spare capacity
+	// The copies have no spare capacity.
+	b.nodes = slices.Clone(b.nodes)
+	b.edges = slices.Clone(b.edges)
 	return b.Grammar, nil
 }
 
@@ -71,12 +75,13 @@ func (b *builder) define(id int32, edges ...edge) {
 	}
 	n := &b.nodes[id]
 	n.first = int32(len(b.edges))
-	n.skips, n.end = add(false), add(true)
+	n.skips = add(false)
+	n.end = add(true)
 }
 
 func (b *builder) value(r *rule, next int32) int32 {
 	if len(b.nodes) > maxNodes {
-		return next // build refuses the schema
+		return next // The schema will be refused as too large.
 	}
 	switch r.kind {
 	case literalKind:
@@ -102,22 +107,26 @@ func (b *builder) value(r *rule, next int32) int32 {
 
 // literals spells what is left of sorted texts that share their first bytes.
 func (b *builder) literals(texts []string, shared int, next int32) int32 {
-	first, last, fork := texts[0], texts[len(texts)-1], shared
+	first, last := texts[0], texts[len(texts)-1]
+	fork := shared
 	for fork < len(first) && first[fork] == last[fork] {
 		fork++
 	}
 	if len(texts) > 1 {
 		var edges []edge
 		if fork == len(first) {
-			edges, texts = append(edges, skip(next)), texts[1:]
+			edges = append(edges, skip(next))
+			texts = texts[1:]
 		}
 		for len(texts) > 0 {
-			c, n := texts[0][fork], 1
+			c := texts[0][fork]
+			n := 1
 			for n < len(texts) && texts[n][fork] == c {
 				n++
 			}
 			b.needed[c] = true
-			edges, texts = append(edges, on(c, b.literals(texts[:n], fork+1, next))), texts[n:]
+			edges = append(edges, on(c, b.literals(texts[:n], fork+1, next)))
+			texts = texts[n:]
 		}
 		next = b.node(edges...)
 	}
@@ -126,18 +135,20 @@ func (b *builder) literals(texts []string, shared int, next int32) int32 {
 
 func (b *builder) text(text string, next int32) int32 {
 	for _, c := range slices.Backward([]byte(text)) {
-		b.needed[c], next = true, b.node(on(c, next))
+		b.needed[c] = true
+		next = b.node(on(c, next))
 	}
 	return next
 }
 
 // counting returns the actions for one more character or item, and for the end.
 func (r *rule) counting(counter uint8) (more, end action) {
-	switch end = (action{leave, counter, r.least}); {
+	end = action{leave, counter, r.least}
+	switch {
 	case !r.counted():
 		return action{}, action{}
 	case r.most == unlimited:
-		return action{tally, counter, r.least}, end
+		return action{saturate, counter, r.least}, end
 	}
 	return action{count, counter, r.most}, end
 }
@@ -175,7 +186,12 @@ func (b *builder) escape(next int32) int32 {
 	secondHalf := b.text(`\u`, b.node(letters('d', 'd', b.node(letters('c', 'f', last2)...))...))
 	firstHalf := hex(hex(secondHalf))
 	afterD := b.node(append(letters('a', 'b', firstHalf), span('8', '9', firstHalf), span('0', '7', last2))...)
-	code := b.node(slices.Concat(letters('d', 'd', afterD), letters('a', 'c', last3), letters('e', 'f', last3), []edge{span('0', '9', last3)})...)
+	code := b.node(slices.Concat(
+		letters('d', 'd', afterD),
+		letters('a', 'c', last3),
+		letters('e', 'f', last3),
+		[]edge{span('0', '9', last3)},
+	)...)
 	edges := []edge{on('u', code)}
 	for _, c := range []byte(`"\/bfnrt`) {
 		edges = append(edges, on(c, next))
@@ -188,18 +204,21 @@ func (b *builder) spaced(next int32) int32 { return b.node(on(' ', next), skip(n
 // gap is nothing, a space, or a new line and its indentation. That lets a model
 // keep its usual layout, and does not let it fill a row with white space.
 func (b *builder) gap(next int32) int32 {
-	line, more := b.reserve(), action{count, 0, indent * b.nesting}
+	line := b.reserve()
+	more := action{count, 0, indent * b.nesting}
 	b.define(line, on(' ', line).with(more), on('\t', line).with(more), skip(next).with(action{verb: leave}))
 	return b.node(on(' ', next), on('\n', line), skip(next))
 }
 
 func (b *builder) array(r *rule, next int32) int32 {
 	defer func(outer builder) { *b = outer }(*b)
-	if b.nesting++; r.counted() {
+	b.nesting++
+	if r.counted() {
 		b.counted++
 	}
 	more, end := r.counting(b.counted)
-	closing, after := b.node(on(']', next)), b.reserve()
+	closing := b.node(on(']', next))
+	after := b.reserve()
 	item := b.value(r.parts[0], after)
 	b.define(after, on(',', b.gap(item)).with(more), skip(b.gap(closing)).with(end))
 	return b.node(on('[', b.gap(b.node(skip(item).with(more), skip(closing).with(end)))))
@@ -208,8 +227,10 @@ func (b *builder) array(r *rule, next int32) int32 {
 func (b *builder) object(r *rule, next int32) int32 {
 	defer func(outer builder) { *b = outer }(*b)
 	b.nesting++
-	// Going backwards: the fields that may come next, and the end if it may.
-	fields, closing := int32(nowhere), b.node(on('}', next))
+	// The loop goes backwards. At each point, fields begins those that may come next,
+	// and closing and ending are nowhere if a required one is still to come.
+	fields := int32(nowhere)
+	closing := b.node(on('}', next))
 	ending := b.gap(closing)
 	for _, field := range slices.Backward(r.parts) {
 		after := ending
@@ -219,7 +240,8 @@ func (b *builder) object(r *rule, next int32) int32 {
 		key := table.AppendJSONString(nil, []byte(field.name))
 		this := b.text(string(key)+":", b.spaced(b.value(field, after)))
 		if field.required {
-			fields, closing, ending = this, nowhere, nowhere
+			fields = this
+			closing, ending = nowhere, nowhere
 		} else {
 			fields = b.node(skip(this), skip(fields))
 		}

@@ -22,8 +22,8 @@ const MaxBytes = 256 << 10
 // small file cannot ask for a large automaton.
 const (
 	maxRules   = 2048
-	maxNesting = 16 // of objects and arrays
-	maxCounted = 6  // arrays with a limit on their length, one inside another
+	maxNesting = 16 // Objects and arrays may be nested this deep.
+	maxCounted = 6  // Arrays with a limit on their length may be nested this deep.
 	maxWidth   = 1024
 	maxNodes   = 1 << 18
 )
@@ -32,8 +32,8 @@ const (
 type Grammar struct {
 	automaton
 	start  int32
-	width  int       // bounds the threads of a state
-	needed [256]bool // bytes without which a value could be begun and not finished
+	width  int       // No state has more threads than this.
+	needed [256]bool // Without one of these bytes, a value could be begun and not finished.
 	typ    *table.Type
 }
 

@@ -10,8 +10,10 @@ import (
 )
 
 const pets = `{"$defs":{
-	"Cat":{"type":"object","properties":{"name":{"type":"string","maxLength":3},"kind":{"const":"cat","type":"string"}},"required":["name","kind"]},
-	"a/b c":{"type":"object","properties":{"name":{"type":"string"},"kind":{"enum":["dog","pup"]},"age":{"type":"integer"}},"required":["name","kind"]}},
+	"Cat":{"type":"object","properties":{"name":{"type":"string","maxLength":3},"kind":{"const":"cat","type":"string"}},
+		"required":["name","kind"]},
+	"a/b c":{"type":"object","properties":{"name":{"type":"string"},"kind":{"enum":["dog","pup"]},
+		"age":{"type":"integer"}},"required":["name","kind"]}},
 	"title":"Pets","type":"array","maxItems":3,"items":{"discriminator":{"propertyName":"kind"},
 	"oneOf":[{"$ref":"#/$defs/Cat","description":"x"},{"allOf":[{"$ref":"#/$defs/a~1b%20c"}]},{"type":"null"}]}}`
 
@@ -20,7 +22,8 @@ var written = []string{
 	`{"enum":[[1,{"a":"b"}],{"a":[]},{"a":[2.5]},-0,1e3]}`,
 	`{"type":["integer","string"],"enum":[1,1.5,2.0,"x",null]}`,
 	`{"type":"number","exclusiveMinimum":-1e-3,"maximum":12.5}`,
-	`{"type":"array","minItems":2,"items":{"type":"array","maxItems":2,"items":{"type":"string","minLength":33,"maxLength":40}}}`,
+	`{"type":"array","minItems":2,"items":{"type":"array","maxItems":2,` +
+		`"items":{"type":"string","minLength":33,"maxLength":40}}}`,
 	`{"anyOf":[{"type":"string","maxLength":1},{"const":"hello world"},{"type":"string","minLength":3,"maxLength":4}]}`,
 }
 
@@ -46,7 +49,8 @@ func TestAcceptsWhatIsValid(t *testing.T) {
 	seen := map[bool]int{}
 	for range 400 {
 		s := randomSample(random, 3)
-		g, validate := guideOf(t, s.schema), must(reference(s.schema))
+		g := guideOf(t, s.schema)
+		validate := must(reference(s.schema))
 		for range 20 {
 			document := s.document()
 			err := validate(document)
@@ -72,17 +76,22 @@ func TestBounds(t *testing.T) {
 			}
 			return s
 		}
-		x, _ := new(big.Rat).SetString([]string{"", "-"}[random.IntN(2)] + digits(1+random.IntN(3)) + "." + digits(places) + "0")
+		sign := []string{"", "-"}[random.IntN(2)]
+		x, _ := new(big.Rat).SetString(sign + digits(1+random.IntN(3)) + "." + digits(places) + "0")
 		return x.FloatString(places)
 	}
 	for i := range 300 {
-		low, high, places := decimal(random.IntN(3)), decimal(random.IntN(3)), i%2*3
+		low := decimal(random.IntN(3))
+		high := decimal(random.IntN(3))
+		places := i % 2 * 3
 		if must(strconv.ParseFloat(low, 64))+2 > must(strconv.ParseFloat(high, 64)) {
 			continue
 		}
-		schema := fmt.Sprintf(`{"type":%q,%q:%s,%q:%s}`, []string{"integer", "number"}[i%2],
-			[]string{"minimum", "exclusiveMinimum"}[random.IntN(2)], low, []string{"maximum", "exclusiveMaximum"}[random.IntN(2)], high)
-		g, validate := guideOf(t, schema), must(reference(schema))
+		schema := fmt.Sprintf(`{"type":%q,%q:%s,%q:%s}`,
+			[]string{"integer", "number"}[i%2], []string{"minimum", "exclusiveMinimum"}[random.IntN(2)], low,
+			[]string{"maximum", "exclusiveMaximum"}[random.IntN(2)], high)
+		g := guideOf(t, schema)
+		validate := must(reference(schema))
 		checkWalks(t, schema, validate, random, 10)
 		for j := range 100 {
 			x, _ := new(big.Rat).SetString([]string{low, high, decimal(places)}[min(j%4, 2)])
@@ -101,14 +110,35 @@ func TestSpellings(t *testing.T) {
 		schema    string
 		good, bad []string
 	}{
-		{`{"type":"integer"}`, []string{"9223372036854775807", "-9223372036854775808"}, []string{"9223372036854775808", "-9223372036854775809", "01", "-0", "1.0", "1e1", "-", "1 "}},
-		{`{"type":"number"}`, []string{"-1.5E+99", "1e-07", "0"}, []string{"1e309", "1.", ".5", "1e", "NaN", strings.Repeat("9", 21), "0." + strings.Repeat("3", 21)}},
+		{
+			`{"type":"integer"}`,
+			[]string{"9223372036854775807", "-9223372036854775808"},
+			[]string{"9223372036854775808", "-9223372036854775809", "01", "-0", "1.0", "1e1", "-", "1 "},
+		},
+		{
+			`{"type":"number"}`,
+			[]string{"-1.5E+99", "1e-07", "0"},
+			[]string{"1e309", "1.", ".5", "1e", "NaN", strings.Repeat("9", 21), "0." + strings.Repeat("3", 21)},
+		},
 		{`{"type":"number","exclusiveMinimum":0}`, []string{"6.02e23", "1e-99"}, []string{"0", "0e1", "0.0", "-1e1"}},
-		{`{"type":"number","exclusiveMaximum":1}`, []string{"0.999999999999999", "-1e5"}, []string{"0.99999999999999999", "1e5"}},
+		{
+			`{"type":"number","exclusiveMaximum":1}`,
+			[]string{"0.999999999999999", "-1e5"},
+			[]string{"0.99999999999999999", "1e5"},
+		},
 		{`{"type":"string"}`, []string{`"\uD83D\uDE42\ud7ff\ue000\/"`, "\"\U0010FFFF\x7f\""},
-			[]string{`"\ud83d"`, `"\ude42"`, `"\ud83d\u0041"`, `"\a"`, "\"\n\"", "\"\xc0\x80\"", "\"\xed\xa0\x80\"", "\"\xf4\x90\x80\x80\"", "\"\xe6\x97\""}},
-		{`{"type":"array","items":{"type":"null"}}`, []string{" [ null, null ]", "[\n    null\n]"}, []string{"  []", "[  ]", "[\n\n]", "[\n     null]", "[null ,null]", "[null,]", "[]\n"}},
-		{pets, []string{`[{"name":"Tom","kind":"cat"},{"name":"Rover","kind":"dog","age":3}]`}, []string{`[{"kind":"cat","name":"Tom"}]`, `[{"name":"Rover","kind":"cat"}]`}},
+			[]string{`"\ud83d"`, `"\ude42"`, `"\ud83d\u0041"`, `"\a"`, "\"\n\"",
+				"\"\xc0\x80\"", "\"\xed\xa0\x80\"", "\"\xf4\x90\x80\x80\"", "\"\xe6\x97\""}},
+		{
+			`{"type":"array","items":{"type":"null"}}`,
+			[]string{" [ null, null ]", "[\n    null\n]"},
+			[]string{"  []", "[  ]", "[\n\n]", "[\n     null]", "[null ,null]", "[null,]", "[]\n"},
+		},
+		{
+			pets,
+			[]string{`[{"name":"Tom","kind":"cat"},{"name":"Rover","kind":"dog","age":3}]`},
+			[]string{`[{"kind":"cat","name":"Tom"}]`, `[{"name":"Rover","kind":"cat"}]`},
+		},
 	} {
 		g := guideOf(t, c.schema)
 		for i, text := range append(c.good, c.bad...) {
@@ -135,9 +165,12 @@ func TestRefusals(t *testing.T) {
 		return `{"type":"object","properties":{` + repeat(n, `"%d-%d":`+schema) + `}}`
 	}
 	for _, c := range [][2]string{
-		{`{"type":"object","properties":{"a/b":{"type":"string","pattern":"x"}}}`, `#/properties/a~1b/pattern: the keyword "pattern" is not supported`},
-		{`{"$defs":{"D":{"type":"string","format":"date"}},"$ref":"#/$defs/D"}`, `#/$defs/D/format: the keyword "format"`},
-		{`{"anyOf":[{"type":"null"},{"type":"integer","multipleOf":2}]}`, `#/anyOf/1/multipleOf: the keyword "multipleOf"`},
+		{`{"type":"object","properties":{"a/b":{"type":"string","pattern":"x"}}}`,
+			`#/properties/a~1b/pattern: the keyword "pattern" is not supported`},
+		{`{"$defs":{"D":{"type":"string","format":"date"}},"$ref":"#/$defs/D"}`,
+			`#/$defs/D/format: the keyword "format"`},
+		{`{"anyOf":[{"type":"null"},{"type":"integer","multipleOf":2}]}`,
+			`#/anyOf/1/multipleOf: the keyword "multipleOf"`},
 		{`{"type":"array","items":{"$id":"x","type":"null"}}`, `#/items/$id:`},
 		{`{"enum":["a","bc"],"maxLength":1}`, `#/maxLength: the keyword "maxLength" is not supported beside "enum"`},
 		{`{"anyOf":[{"type":"null"}],"type":"string"}`, `"type" is not supported beside "anyOf"`},
@@ -147,7 +180,9 @@ func TestRefusals(t *testing.T) {
 		{`{"oneOf":[{"type":"integer"},{"type":"number"}]}`, "#/oneOf: oneOf is supported only"},
 		{`{"oneOf":[{"const":1},{"const":1.0}]}`, "oneOf is supported only"},
 		{`{"oneOf":[{"type":"string"},{"const":"a"}]}`, "oneOf is supported only"},
-		{`{"oneOf":[{"type":"object","properties":{"a":{"const":1}}},{"type":"object","properties":{"a":{"const":2}}}]}`, "oneOf is supported only"},
+		{`{"oneOf":[{"type":"object","properties":{"a":{"const":1}}},` +
+			`{"type":"object","properties":{"a":{"const":2}}}]}`,
+			"oneOf is supported only"},
 		{`{"allOf":[{"type":"null"},{"type":"null"}]}`, "allOf is supported only"},
 		{`{"anyOf":[]}`, "at least one"},
 		{`{"type":"object","additionalProperties":{"type":"integer"}}`, "#/additionalProperties:"},
@@ -172,15 +207,21 @@ func TestRefusals(t *testing.T) {
 		{nest(maxNesting+1, ""), "at most 16 deep"},
 		{nest(maxCounted+1, `"maxItems":2,`), "at most 6 deep"},
 		{fields(maxWidth, `{"const":1}`), "too wide"},
-		{`{"$defs":{"A":` + fields(100, `{"type":"number","minimum":-1234567891234567891.1234567891234567891,"maximum":1234567891234567891.1234567891234567891}`) + "}," + fields(20, `{"$ref":"#/$defs/A"}`)[1:], "states"},
-		{`{"$ref":"#/$defs/0","$defs":{"60":{"type":"null"},` + repeat(60, `"%d":{"anyOf":[{"$ref":"#/$defs/%[2]d"},{"$ref":"#/$defs/%[2]d"}]}`) + `}}`, "too large"},
-		{`{"$defs":{"E":{"enum":[` + repeat(5000, `"%d-%d"`) + `]}},"anyOf":[` + repeat(9, `{"title":"%d %d","$ref":"#/$defs/E"}`) + `]}`, "too large"},
+		{`{"$defs":{"A":` + fields(100, `{"type":"number","minimum":-1234567891234567891.1234567891234567891,`+
+			`"maximum":1234567891234567891.1234567891234567891}`) + "}," +
+			fields(20, `{"$ref":"#/$defs/A"}`)[1:], "states"},
+		{`{"$ref":"#/$defs/0","$defs":{"60":{"type":"null"},` +
+			repeat(60, `"%d":{"anyOf":[{"$ref":"#/$defs/%[2]d"},{"$ref":"#/$defs/%[2]d"}]}`) + `}}`, "too large"},
+		{`{"$defs":{"E":{"enum":[` + repeat(5000, `"%d-%d"`) + `]}},"anyOf":[` +
+			repeat(9, `{"title":"%d %d","$ref":"#/$defs/E"}`) + `]}`, "too large"},
 	} {
 		if _, err := Compile([]byte(c[0])); err == nil || !strings.Contains(err.Error(), c[1]) {
 			t.Errorf("%.200s: got %v, want %q", c[0], err, c[1])
 		}
 	}
-	for _, largest := range []string{nest(maxNesting, ""), nest(maxCounted, `"maxItems":2,`), fields(1000, `{"const":1}`)} {
+	for _, largest := range []string{
+		nest(maxNesting, ""), nest(maxCounted, `"maxItems":2,`), fields(1000, `{"const":1}`),
+	} {
 		checkWalks(t, largest, must(reference(largest)), rand.New(rand.NewPCG(4, 4)), 3)
 	}
 }

@@ -20,8 +20,8 @@ type Guide struct {
 
 	start  State
 	states []*State
-	known  map[xxh3.Uint128]*State // by a hash of their threads
-	hand   int                     // where the search for a state to reuse goes on
+	known  map[xxh3.Uint128]*State // The key is a hash of the state's threads.
+	hand   int                     // The clock search for a state to reuse goes on from this index.
 	stack  []thread
 }
 
@@ -31,7 +31,7 @@ type State struct {
 	mask    mask
 	key     xxh3.Uint128
 	holders int
-	used    bool // again, since the hand last passed
+	used    bool // The state has come up again since the clock's hand last passed it.
 }
 
 // Mask has bit id%64 of word id/64 set for each token that may come next. There
@@ -46,12 +46,16 @@ func (s *State) Final() bool { return len(s.threads) == 1 && s.threads[0].node =
 func (g *Grammar) Guide(t *Tokens, capacity int) (*Guide, error) {
 	for c, needed := range g.needed {
 		if needed && !t.single[c] {
-			return nil, fmt.Errorf("the model has no token for the byte %+q alone, so it cannot spell every value", []byte{byte(c)})
+			return nil, fmt.Errorf("the model has no token for the byte %+q alone, "+
+				"so it cannot spell every value", []byte{byte(c)})
 		}
 	}
 	guide := &Guide{
-		stepper: stepper{automaton: g.automaton, steps: 1, reached: make([]uint64, len(g.nodes))},
-		Tokens:  t, width: g.width, capacity: capacity, known: make(map[xxh3.Uint128]*State, capacity),
+		stepper:  stepper{automaton: g.automaton, steps: 1, reached: make([]uint64, len(g.nodes))},
+		Tokens:   t,
+		width:    g.width,
+		capacity: capacity,
+		known:    make(map[xxh3.Uint128]*State, capacity),
 	}
 	guide.fill(&guide.start, guide.spread(nil, thread{node: g.start}))
 	return guide, nil
@@ -85,18 +89,20 @@ func (g *Guide) Next(s *State, text []byte) *State {
 	next, known := g.known[key]
 	if !known {
 		next = g.vacant()
-		next.key, g.known[key] = key, next
+		next.key = key
+		g.known[key] = next
 		g.fill(next, g.stack)
 	}
-	next.holders, next.used = next.holders+1, known
+	next.holders++
+	next.used = known
 	return next
 }
 
 // Release lets go of a state that Next returned.
 func (g *Guide) Release(s *State) { s.holders-- }
 
-// vacant spares the states that come up often, so that a long string, whose
-// every length is a state of its own, does not push them out.
+// vacant returns a state to fill. It spares those that come up often, so that a long
+// string, whose every length is a state of its own, does not push them out.
 func (g *Guide) vacant() *State {
 	if len(g.states) < g.capacity {
 		g.states = append(g.states, &State{})
@@ -104,7 +110,8 @@ func (g *Guide) vacant() *State {
 	}
 	for range 2 * g.capacity {
 		s := g.states[g.hand]
-		if g.hand = (g.hand + 1) % g.capacity; s.holders == 0 && !s.used {
+		g.hand = (g.hand + 1) % g.capacity
+		if s.holders == 0 && !s.used {
 			delete(g.known, s.key)
 			return s
 		}
@@ -115,7 +122,8 @@ func (g *Guide) vacant() *State {
 
 // fill makes s the state of the given threads.
 func (g *Guide) fill(s *State, threads []thread) {
-	s.threads, g.stack = append(s.threads[:0], threads...), g.stack[:0]
+	s.threads = append(s.threads[:0], threads...)
+	g.stack = g.stack[:0]
 	room := int32(0)
 	for _, t := range s.threads {
 		if most := g.nodes[t.node].characters; most > 0 {
@@ -143,11 +151,13 @@ func (g *Guide) walk(t trie, m mask) {
 		b := &t[i]
 		d := int(b.depth)
 		g.stack = g.step(g.stack[:ends[d+1]], g.stack[ends[d]:ends[d+1]], b.c)
-		if ends[d+2] = len(g.stack); ends[d+2] == ends[d+1] {
+		ends[d+2] = len(g.stack)
+		if ends[d+2] == ends[d+1] {
 			i = b.after
 			continue
 		}
-		if i++; b.token != nowhere {
+		i++
+		if b.token != nowhere {
 			m.allow(b.token)
 		}
 	}

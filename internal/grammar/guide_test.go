@@ -15,16 +15,19 @@ func TestHeldStatesKeepTheirMasks(t *testing.T) {
 	var masks [][]uint64
 	for n := range MaxHeld - 1 {
 		s := g.Next(g.Start(), []byte(`"`+strings.Repeat("a", longest-n)))
-		held, masks = append(held, s), append(masks, slices.Clone(s.Mask()))
+		held = append(held, s)
+		masks = append(masks, slices.Clone(s.Mask()))
 	}
 	// One place is left for all the states of this text.
-	s, letter := g.Next(g.Start(), []byte(`"`)), []byte("a")
+	s := g.Next(g.Start(), []byte(`"`))
+	letter := []byte("a")
 	allocations := testing.AllocsPerRun(longest-1, func() { s = g.Next(s, letter) })
 	if s != held[0] || allocations > 0 {
 		t.Errorf("the end of the string is state %p, not %p, with %v allocations a token", s, held[0], allocations)
 	}
 	for i, s := range held {
-		if checkMask(t, g, s, nil); !slices.Equal(s.Mask(), masks[i]) {
+		checkMask(t, g, s, nil)
+		if !slices.Equal(s.Mask(), masks[i]) {
 			t.Fatalf("the mask of state %d has changed", i)
 		}
 	}
@@ -37,7 +40,8 @@ func TestMissingBytesAreRefused(t *testing.T) {
 	}
 	stopped := vocabulary
 	stopped.Stops = []int32{int32(slices.Index(spellings, "}"))}
-	if _, err = must(Compile([]byte(pets))).Guide(Arrange(stopped), MaxHeld); err == nil || !strings.Contains(err.Error(), `"}"`) {
+	_, err = must(Compile([]byte(pets))).Guide(Arrange(stopped), MaxHeld)
+	if err == nil || !strings.Contains(err.Error(), `"}"`) {
 		t.Errorf("a brace that ends the text gave %v", err)
 	}
 }

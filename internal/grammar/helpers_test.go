@@ -24,10 +24,76 @@ var spellings = func() []string {
 			all = append(all, string([]byte{byte(c)}))
 		}
 	}
-	return append(all, `"`, `{"`, `":`, `":"`, `": "`, `","`, `", "`, `"}`, `"]`, `"},{"`, `[]`, `]]`, `}}`, `},`, `],[`, `""`, `"a"`, `a"`, `ab","ab`,
-		",\n", "\n  ", "\n\t", "    ", "\n\n", " {", "}\n", "true", "false", "null", "nu", "12", "000", "999", "9999999", "0.", ".5", "-1", "e+", "1,2,3", "1]",
-		"ab", "ab", "abc", "hello", " world", "é", "日本", "\xe6\x97", "\xa5\xe6\x9c\xac", "\xf0\x9f", "\x99\x82", "\xa9\"", "\xed\xa0", "\xf1\x80", "\xc0\x80",
-		`\n`, `\"`, `\\`, `\u`, `\ud8`, `\ud83d`, `\ude42`, `\u00`, `\x`, strings.Repeat("a", 32), strings.Repeat("é", 33), strings.Repeat("a", 255))
+	return append(
+		all,
+		`"`,
+		`{"`,
+		`":`,
+		`":"`,
+		`": "`,
+		`","`,
+		`", "`,
+		`"}`,
+		`"]`,
+		`"},{"`,
+		`[]`,
+		`]]`,
+		`}}`,
+		`},`,
+		`],[`,
+		`""`,
+		`"a"`,
+		`a"`,
+		`ab","ab`,
+		",\n",
+		"\n  ",
+		"\n\t",
+		"    ",
+		"\n\n",
+		" {",
+		"}\n",
+		"true",
+		"false",
+		"null",
+		"nu",
+		"12",
+		"000",
+		"999",
+		"9999999",
+		"0.",
+		".5",
+		"-1",
+		"e+",
+		"1,2,3",
+		"1]",
+		"ab",
+		"ab",
+		"abc",
+		"hello",
+		" world",
+		"é",
+		"日本",
+		"\xe6\x97",
+		"\xa5\xe6\x9c\xac",
+		"\xf0\x9f",
+		"\x99\x82",
+		"\xa9\"",
+		"\xed\xa0",
+		"\xf1\x80",
+		"\xc0\x80",
+		`\n`,
+		`\"`,
+		`\\`,
+		`\u`,
+		`\ud8`,
+		`\ud83d`,
+		`\ude42`,
+		`\u00`,
+		`\x`,
+		strings.Repeat("a", 32),
+		strings.Repeat("é", 33),
+		strings.Repeat("a", 255),
+	)
 }()
 
 var vocabulary = Vocabulary{
@@ -112,7 +178,8 @@ func wander(t testing.TB, g *Guide, random *rand.Rand) (_ string, ended bool) {
 		for id, spelling := range spellings {
 			// Single bytes are so many that they would crowd the rest out.
 			if allows(s, id) {
-				if allowed = append(allowed, id); len(spelling) > 1 {
+				allowed = append(allowed, id)
+				if len(spelling) > 1 {
 					allowed = append(allowed, id, id, id, id, id)
 				}
 			}
@@ -127,7 +194,8 @@ func wander(t testing.TB, g *Guide, random *rand.Rand) (_ string, ended bool) {
 		if id == stop {
 			return string(text), true
 		}
-		text, s = append(text, spellings[id]...), g.Next(s, []byte(spellings[id]))
+		text = append(text, spellings[id]...)
+		s = g.Next(s, []byte(spellings[id]))
 	}
 	return string(text), false
 }
@@ -136,7 +204,8 @@ func wander(t testing.TB, g *Guide, random *rand.Rand) (_ string, ended bool) {
 func checkWalks(t testing.TB, schema string, validate func(string) error, random *rand.Rand, walks int) (ended int) {
 	t.Helper()
 	compiled := must(Compile([]byte(schema)))
-	g, shred := must(compiled.Guide(Arrange(vocabulary), MaxHeld)), must(compiled.Type().Shredder())
+	g := must(compiled.Guide(Arrange(vocabulary), MaxHeld))
+	shred := must(compiled.Type().Shredder())
 	for range walks {
 		text, ok := wander(t, g, random)
 		if !ok {
@@ -146,7 +215,8 @@ func checkWalks(t testing.TB, schema string, validate func(string) error, random
 		if err := validate(text); err != nil || !jsontext.Value(text).IsValid() {
 			t.Fatalf("under %s, %q is not valid: %v", schema, text, err)
 		}
-		if ended++; !shred(bytes.TrimSpace([]byte(text)), func(int, byte, byte, []byte) {}) {
+		ended++
+		if !shred(bytes.TrimSpace([]byte(text)), func(int, byte, byte, []byte) {}) {
 			t.Fatalf("under %s, %q does not fit the column", schema, text)
 		}
 	}
@@ -173,11 +243,18 @@ func randomSample(random *rand.Rand, depth int) sample {
 	}
 	switch k := random.IntN(4 + 5*min(depth, 1)); k {
 	case 0:
-		return sample{`{"type":` + pick(`"string"`, `["null","string"]`) + limits("minLength", "maxLength") + `}`, func() string {
-			return `"` + strings.Join(several(func() string { return pick("a", "é", "日", "🙂", `\n`, `\"`, `\u00E9`, `\ud83d\ude42`) }), "") + `"`
-		}}
+		return sample{
+			`{"type":` + pick(`"string"`, `["null","string"]`) + limits("minLength", "maxLength") + `}`,
+			func() string {
+				character := func() string {
+					return pick("a", "é", "日", "🙂", `\n`, `\"`, `\u00E9`, `\ud83d\ude42`)
+				}
+				return `"` + strings.Join(several(character), "") + `"`
+			},
+		}
 	case 1:
-		bounds := pick("", `,"minimum":-12`, `,"exclusiveMinimum":0`, `,"minimum":0.5`) + pick("", `,"maximum":1`, `,"exclusiveMaximum":120`)
+		bounds := pick("", `,"minimum":-12`, `,"exclusiveMinimum":0`, `,"minimum":0.5`) +
+			pick("", `,"maximum":1`, `,"exclusiveMaximum":120`)
 		return sample{`{"type":` + pick(`"integer"`, `"number"`) + bounds + `}`, func() string {
 			return pick("0", "1", "-12", "-13", "0.5", "0.49", "-0.25", "119", "120", "1.001", "null")
 		}}
@@ -185,7 +262,10 @@ func randomSample(random *rand.Rand, depth int) sample {
 		values := []string{`"a"`, `"ab"`, `"é\n"`, `""`, "1", "12", "1.5", "null", "true"}
 		listed := slices.Clone(values)
 		random.Shuffle(len(listed), func(i, j int) { listed[i], listed[j] = listed[j], listed[i] })
-		return sample{`{"enum":[` + strings.Join(listed[:1+random.IntN(5)], ",") + `]}`, func() string { return pick(values...) }}
+		return sample{
+			`{"enum":[` + strings.Join(listed[:1+random.IntN(5)], ",") + `]}`,
+			func() string { return pick(values...) },
+		}
 	case 3:
 		return sample{`{"type":["boolean","null"]}`, func() string { return pick("true", "false", "null", "0") }}
 	case 4, 5:
@@ -195,14 +275,19 @@ func randomSample(random *rand.Rand, depth int) sample {
 		}}
 	case 6:
 		a, b := randomSample(random, depth-1), randomSample(random, depth-1)
-		return sample{`{"anyOf":[` + a.schema + "," + b.schema + `]}`, func() string { return pick(a.document(), b.document()) }}
+		return sample{
+			`{"anyOf":[` + a.schema + "," + b.schema + `]}`,
+			func() string { return pick(a.document(), b.document()) },
+		}
 	}
 	names := []string{`"ab"`, `"a"`, `"\"é"`, `"b"`}[:random.IntN(5)]
 	var fields []sample
 	var properties, required []string
 	for _, name := range names {
 		field := randomSample(random, depth-1)
-		if fields, properties = append(fields, field), append(properties, name+":"+field.schema); random.IntN(2) == 0 {
+		fields = append(fields, field)
+		properties = append(properties, name+":"+field.schema)
+		if random.IntN(2) == 0 {
 			required = append(required, name)
 		}
 	}

@@ -17,11 +17,11 @@ import (
 // A value is JSON that keeps the order of its members and the spelling of its numbers.
 type value struct {
 	kind    jsontext.Kind
-	text    string // a string's contents, or another scalar's spelling
+	text    string // This is a string's contents, or another scalar's spelling.
 	keys    []string
 	members map[string]*value
 	items   []*value
-	size    int // about that of its text
+	size    int // The value's text has about this many bytes.
 }
 
 func parseJSON(text []byte) (*value, error) {
@@ -39,16 +39,17 @@ func parseJSON(text []byte) (*value, error) {
 }
 
 func parseValue(d *jsontext.Decoder) (*value, error) {
-	const deepest = 200
-	if d.StackDepth() > deepest {
-		return nil, fmt.Errorf("it is nested deeper than %d levels", deepest)
+	const maxDepth = 200
+	if d.StackDepth() > maxDepth {
+		return nil, fmt.Errorf("it is nested deeper than %d levels", maxDepth)
 	}
 	token, err := d.ReadToken()
 	if err != nil {
 		return nil, err
 	}
 	v := &value{kind: token.Kind(), text: token.String()}
-	if v.size = len(v.text) + 1; v.kind != '{' && v.kind != '[' {
+	v.size = len(v.text) + 1
+	if v.kind != '{' && v.kind != '[' {
 		return v, nil
 	}
 	for d.PeekKind() != '}' && d.PeekKind() != ']' {
@@ -56,12 +57,15 @@ func parseValue(d *jsontext.Decoder) (*value, error) {
 		if err != nil {
 			return nil, err
 		}
-		v.items, v.size = append(v.items, item), v.size+item.size
+		v.items = append(v.items, item)
+		v.size += item.size
 	}
 	if v.kind == '{' {
 		v.members = map[string]*value{}
 		for i := 0; i+1 < len(v.items); i += 2 {
-			v.keys, v.members[v.items[i].text] = append(v.keys, v.items[i].text), v.items[i+1]
+			key := v.items[i].text
+			v.keys = append(v.keys, key)
+			v.members[key] = v.items[i+1]
 		}
 		v.items = nil
 	}
@@ -79,7 +83,10 @@ func (v *value) find(pointer string) *value {
 	for _, step := range strings.Split(pointer, "/")[1:] {
 		if i, err := strconv.Atoi(step); err == nil && i >= 0 && i < len(v.items) {
 			v = v.items[i]
-		} else if v = v.members[unescaper.Replace(step)]; v == nil {
+		} else {
+			v = v.members[unescaper.Replace(step)]
+		}
+		if v == nil {
 			return nil
 		}
 	}
@@ -90,7 +97,8 @@ func (v *value) find(pointer string) *value {
 func (v *value) number() *big.Rat {
 	// An exact 1e-999999 would take a long time to work out.
 	_, exponent, _ := strings.Cut(strings.ToLower(v.text), "e")
-	if _, err := strconv.ParseFloat(v.text, 64); v.kind != '0' || err != nil || len(v.text) > 400 || len(exponent) > len("-308") {
+	_, err := strconv.ParseFloat(v.text, 64)
+	if v.kind != '0' || err != nil || len(v.text) > 400 || len(exponent) > len("-308") {
 		return nil
 	}
 	x, _ := new(big.Rat).SetString(v.text)

@@ -7,7 +7,7 @@ import (
 )
 
 func (b *builder) number(n numbers, next int32) int32 {
-	negative := b.magnitudes(n.negated(), 1, next) // there is no -0
+	negative := b.magnitudes(n.negated(), 1, next) // There is no -0.
 	return b.node(on('-', negative), skip(b.magnitudes(n, 0, next)))
 }
 
@@ -26,7 +26,13 @@ func (b *builder) magnitudes(n numbers, least int64, next int32) int32 {
 		exponent := b.node(on('+', signed), on('-', signed), first)
 		next = b.node(on('e', exponent), on('E', exponent), skip(next))
 	}
-	m := numeral{builder: b, low: cutDecimal(n.low, n.places), high: cutDecimal(n.high, n.places), next: next, made: map[progress]int32{}}
+	m := numeral{
+		builder: b,
+		low:     cutDecimal(n.low, n.places),
+		high:    cutDecimal(n.high, n.places),
+		next:    next,
+		made:    map[progress]int32{},
+	}
 	return m.whole(progress{})
 }
 
@@ -84,7 +90,9 @@ func (m *numeral) fraction(p progress) int32 {
 		return nowhere
 	}
 	return m.once(p, func() []edge {
-		edges := m.digits(p, m.low.fraction, m.high.fraction, func(_ byte, then progress) int32 { return m.fraction(then) })
+		edges := m.digits(p, m.low.fraction, m.high.fraction, func(_ byte, then progress) int32 {
+			return m.fraction(then)
+		})
 		if p.digits == 0 {
 			edges = []edge{on('.', m.node(edges...))}
 		}
@@ -95,6 +103,7 @@ func (m *numeral) fraction(p progress) int32 {
 	})
 }
 
+// once returns the node for p, and builds it only the first time.
 func (m *numeral) once(p progress, edges func() []edge) int32 {
 	id, ok := m.made[p]
 	if !ok {
@@ -108,12 +117,17 @@ func (m *numeral) once(p progress, edges func() []edge) int32 {
 func (m *numeral) digits(p progress, low, high string, target func(byte, progress) int32) (edges []edge) {
 	compare := func(soFar int, digit byte, bound string) int {
 		if p.digits >= len(bound) {
-			return 1 // the longer number is the greater
+			return 1 // The longer number is the greater.
 		}
 		return cmp.Or(soFar, cmp.Compare(digit, bound[p.digits]))
 	}
 	for digit := byte('0'); digit <= '9'; digit++ {
-		to := target(digit, progress{p.fraction, p.digits + 1, compare(p.low, digit, low), compare(p.high, digit, high)})
+		to := target(digit, progress{
+			fraction: p.fraction,
+			digits:   p.digits + 1,
+			low:      compare(p.low, digit, low),
+			high:     compare(p.high, digit, high),
+		})
 		if last := len(edges) - 1; last >= 0 && edges[last].to == to {
 			edges[last].high = digit
 		} else {

@@ -24,12 +24,12 @@ const unlimited = math.MaxInt32
 // A rule is a schema with its references followed. Some value always fits it.
 type rule struct {
 	kind        kind
-	literals    []string // spelled as JSON, and sorted
-	least, most int32    // a string's characters, or an array's items
+	literals    []string // The literals are spelled as JSON, and sorted.
+	least, most int32    // These bound a string's characters, or an array's items.
 	numbers     numbers
-	parts       []*rule // an array's item, an object's fields, or a union's branches
+	parts       []*rule // The parts are an array's item, an object's fields, or a union's branches.
 
-	// Of a field:
+	// Only an object's field has these.
 	name     string
 	required bool
 }
@@ -60,7 +60,8 @@ func (r *rule) columnType() *table.Type {
 	var names []string
 	var types []*table.Type
 	for _, part := range r.parts {
-		names, types = append(names, part.name), append(types, part.columnType())
+		names = append(names, part.name)
+		types = append(types, part.columnType())
 	}
 	for _, literal := range r.literals {
 		types = append(types, table.TypeOf(literal))
@@ -80,18 +81,20 @@ func (r *rule) columnType() *table.Type {
 	return table.Either(types...)
 }
 
-// apart reports whether it is plain that no value fits both a and b.
-func apart(a, b *rule) bool {
+// disjoint reports whether it is plain that no value fits both a and b.
+func disjoint(a, b *rule) bool {
 	switch {
 	case a.kind == unionKind:
-		return !slices.ContainsFunc(a.parts, func(branch *rule) bool { return !apart(branch, b) })
+		return !slices.ContainsFunc(a.parts, func(branch *rule) bool { return !disjoint(branch, b) })
 	case b.kind == unionKind || b.kind == literalKind && a.kind != literalKind:
-		return apart(b, a)
+		return disjoint(b, a)
 	case a.kind == literalKind:
 		return !slices.ContainsFunc(a.literals, b.mayAllow)
 	case a.kind == objectKind && b.kind == objectKind:
 		return slices.ContainsFunc(a.parts, func(x *rule) bool {
-			return x.required && slices.ContainsFunc(b.parts, func(y *rule) bool { return y.required && x.name == y.name && apart(x, y) })
+			return x.required && slices.ContainsFunc(b.parts, func(y *rule) bool {
+				return y.required && x.name == y.name && disjoint(x, y)
+			})
 		})
 	}
 	return a.kind != b.kind
@@ -109,7 +112,8 @@ func (r *rule) mayAllow(literal string) bool {
 	}
 	// Only integers are sure to differ when their spellings do.
 	return slices.ContainsFunc(r.literals, func(other string) bool {
-		return other == literal || kindOf(other) == k && (k != numberKind || strings.ContainsAny(other, ".eE") || strings.ContainsAny(literal, ".eE"))
+		integers := k == numberKind && !strings.ContainsAny(other, ".eE") && !strings.ContainsAny(literal, ".eE")
+		return other == literal || kindOf(other) == k && !integers
 	})
 }
 

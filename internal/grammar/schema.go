@@ -14,7 +14,7 @@ var (
 		"discriminator", "$comment", "$schema", "$defs", "definitions",
 	}
 	// Each of these says all that there is to say about a value.
-	whole = []string{"$ref", "anyOf", "oneOf", "allOf", "enum", "const"}
+	standalone = []string{"$ref", "anyOf", "oneOf", "allOf", "enum", "const"}
 	// These narrow the values of one type.
 	narrowing = []string{
 		"type", "properties", "required", "additionalProperties", "items", "minItems", "maxItems",
@@ -26,8 +26,8 @@ var (
 // A reader turns a schema into rules.
 type reader struct {
 	root         *value
-	open         []*value // the schemas that are being read, outermost first
-	rules, bytes int      // so far
+	open         []*value // These schemas are being read, outermost first.
+	rules, bytes int      // These count towards the limits on a schema's size.
 }
 
 // A place is where a schema stands, in the file and in the value.
@@ -36,24 +36,27 @@ type place struct {
 	nesting, counted int
 }
 
-const longestPointer = 500 // in a message
+// maxPointer is the most of a JSON pointer that a message shows.
+const maxPointer = 500
 
 func (p place) at(key string) place {
-	if len(p.pointer) < longestPointer {
+	if len(p.pointer) < maxPointer {
 		p.pointer += "/" + escaper.Replace(key)
 	}
 	return p
 }
 
 func (p place) errorf(format string, args ...any) error {
-	return fmt.Errorf("%.*s: %s", longestPointer, p.pointer, fmt.Sprintf(format, args...))
+	return fmt.Errorf("%.*s: %s", maxPointer, p.pointer, fmt.Sprintf(format, args...))
 }
 
 // spend counts towards the limits on a schema's size.
 func (r *reader) spend(p place, rules, bytes int) error {
-	r.rules, r.bytes = r.rules+rules, r.bytes+bytes
+	r.rules += rules
+	r.bytes += bytes
 	if r.rules > maxRules || r.bytes > MaxBytes {
-		return p.errorf("the schema is too large: with each $ref written out, it may have %d parts and %d bytes of names and values", maxRules, MaxBytes)
+		return p.errorf("the schema is too large: with each $ref written out, "+
+			"it may have %d parts and %d bytes of names and values", maxRules, MaxBytes)
 	}
 	return nil
 }
@@ -94,18 +97,21 @@ func (r *reader) rule(s *value, p place) (*rule, error) {
 	return union, nil
 }
 
-// mainKeyword returns the one of whole that s has, if any. It refuses every keyword that would go unenforced.
+// mainKeyword returns the standalone keyword that s has, if any.
+// It refuses every keyword that would go unenforced.
 func (r *reader) mainKeyword(s *value, p place) (main string, err error) {
-	if at := slices.IndexFunc(s.keys, func(key string) bool { return slices.Contains(whole, key) }); at >= 0 {
+	at := slices.IndexFunc(s.keys, func(key string) bool { return slices.Contains(standalone, key) })
+	if at >= 0 {
 		main = s.keys[at]
 	}
 	for _, key := range s.keys {
 		switch {
 		case key == main || slices.Contains(annotations, key):
-		case key == "$id" && s == r.root: // elsewhere it would change what a $ref means
+		case key == "$id" && s == r.root: // Elsewhere it would change what a $ref means.
 		case key == "type" && (main == "enum" || main == "const"):
-		case !slices.Contains(narrowing, key) && !slices.Contains(whole, key):
-			return "", p.at(key).errorf("the keyword %.80q is not supported: remove it, and check the output for it afterwards", key)
+		case !slices.Contains(narrowing, key) && !slices.Contains(standalone, key):
+			return "", p.at(key).errorf("the keyword %.80q is not supported: "+
+				"remove it, and check the output for it afterwards", key)
 		case main != "":
 			return "", p.at(key).errorf("the keyword %q is not supported beside %q", key, main)
 		}
@@ -119,14 +125,16 @@ func (r *reader) follow(ref *value, p place) (*rule, error) {
 	}
 	pointer, err := url.PathUnescape(ref.text)
 	if ref.kind != '"' || err != nil || ref.text != "#" && !strings.HasPrefix(ref.text, "#/") {
-		return nil, p.at("$ref").errorf("$ref %.200q is not supported: it must point into this file, as #/$defs/Name does", ref.text)
+		return nil, p.at("$ref").errorf("$ref %.200q is not supported: "+
+			"it must point into this file, as #/$defs/Name does", ref.text)
 	}
 	target := r.root.find(pointer)
 	switch {
 	case target == nil:
 		return nil, p.at("$ref").errorf("$ref %.200q points to nothing", ref.text)
 	case slices.Contains(r.open, target):
-		return nil, p.at("$ref").errorf("the recursive $ref %.200q is not supported, because a column's type cannot hold itself: write out the levels that you need", ref.text)
+		return nil, p.at("$ref").errorf("the recursive $ref %.200q is not supported, "+
+			"because a column's type cannot hold itself: write out the levels that you need", ref.text)
 	}
 	p.pointer = pointer
 	return r.rule(target, p)
@@ -145,8 +153,9 @@ func (r *reader) union(keyword string, list *value, p place) (*rule, error) {
 		if err != nil {
 			return nil, err
 		}
-		if keyword == "oneOf" && !apart(union, branch) {
-			return nil, p.errorf("oneOf is supported only where its schemas differ in type or in a required constant: use anyOf")
+		if keyword == "oneOf" && !disjoint(union, branch) {
+			return nil, p.errorf("oneOf is supported only where its schemas " +
+				"differ in type or in a required constant: use anyOf")
 		}
 		union.parts = append(union.parts, branch)
 	}
@@ -177,7 +186,8 @@ func (r *reader) literals(keyword string, s *value, p place) (*rule, error) {
 	if err != nil {
 		return nil, err
 	}
-	v, p := s.members[keyword], p.at(keyword)
+	v := s.members[keyword]
+	p = p.at(keyword)
 	if err := r.spend(p, 0, v.size); err != nil {
 		return nil, err
 	}

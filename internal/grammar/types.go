@@ -13,7 +13,8 @@ func (r *reader) typed(name string, s *value, p place) (_ *rule, err error) {
 		n, err := readNumbers(s, p, name == "integer")
 		return &rule{kind: numberKind, numbers: n}, err
 	}
-	if p.nesting++; p.nesting > maxNesting {
+	p.nesting++
+	if p.nesting > maxNesting {
 		return nil, p.errorf("objects and arrays may be nested at most %d deep", maxNesting)
 	}
 	if name == "array" {
@@ -22,8 +23,10 @@ func (r *reader) typed(name string, s *value, p place) (_ *rule, err error) {
 	return r.object(s, p)
 }
 
+// sized returns a rule whose length is bounded by the two named keywords.
 func sized(k kind, s *value, p place, least, most string) (*rule, error) {
-	keywords, limits := [...]string{least, most}, [...]int32{0, unlimited}
+	keywords := [...]string{least, most}
+	limits := [...]int32{0, unlimited}
 	for i, keyword := range keywords {
 		if v := s.members[keyword]; v != nil {
 			n := v.number()
@@ -45,7 +48,8 @@ func (r *reader) array(s *value, p place) (*rule, error) {
 		return nil, err
 	}
 	if array.counted() {
-		if p.counted++; p.counted > maxCounted {
+		p.counted++
+		if p.counted > maxCounted {
 			return nil, p.errorf("arrays with minItems or maxItems may be nested at most %d deep", maxCounted)
 		}
 	}
@@ -58,14 +62,17 @@ func (r *reader) array(s *value, p place) (*rule, error) {
 }
 
 func (r *reader) object(s *value, p place) (*rule, error) {
-	properties, others := s.members["properties"], s.members["additionalProperties"]
+	properties := s.members["properties"]
+	others := s.members["additionalProperties"]
 	switch {
 	case others != nil && others.kind != 't' && others.kind != 'f':
-		return nil, p.at("additionalProperties").errorf("additionalProperties is supported only as true or false: for a dictionary, use an array of objects with a key and a value")
+		return nil, p.at("additionalProperties").errorf("additionalProperties is supported only as true or false: " +
+			"for a dictionary, use an array of objects with a key and a value")
 	case properties == nil || properties.kind != '{':
 		return nil, p.errorf("an object with any keys is not supported: give it properties")
 	}
-	object, fields := &rule{kind: objectKind}, map[string]*rule{}
+	object := &rule{kind: objectKind}
+	fields := map[string]*rule{}
 	for _, name := range properties.keys {
 		if err := r.spend(p, 0, len(name)); err != nil {
 			return nil, err
@@ -74,9 +81,12 @@ func (r *reader) object(s *value, p place) (*rule, error) {
 		if err != nil {
 			return nil, err
 		}
-		field.name, fields[name], object.parts = name, field, append(object.parts, field)
+		field.name = name
+		fields[name] = field
+		object.parts = append(object.parts, field)
 	}
-	required, p := s.members["required"], p.at("required")
+	required := s.members["required"]
+	p = p.at("required")
 	if required == nil {
 		return object, nil
 	}

@@ -19,8 +19,8 @@ type Vocabulary struct {
 }
 
 const (
-	longestToken = math.MaxUint8 // longer ones are never allowed
-	longestPlain = 32            // characters
+	longestToken = math.MaxUint8 // A token of more bytes is never allowed.
+	longestPlain = 32            // A token of more characters does not count as plain.
 )
 
 // A mask has bit id%64 of word id/64 set for each token that it allows.
@@ -36,9 +36,9 @@ func (m mask) allow(id int32) { m[id/64] |= 1 << (id % 64) }
 type Tokens struct {
 	stops         []int32
 	plain, others trie
-	plainUpTo     [longestPlain + 1]mask // by number of characters
-	longest       int                    // in bytes
-	single        [256]bool              // the bytes that are a token
+	plainUpTo     [longestPlain + 1]mask // Mask n allows the plain tokens of up to n characters.
+	longest       int                    // The longest token has this many bytes.
+	single        [256]bool              // These bytes are each a token alone.
 }
 
 // A trie lists its branches depth first. Tokens with equal bytes are siblings.
@@ -46,8 +46,8 @@ type trie []branch
 
 type branch struct {
 	c, depth byte
-	token    int32 // that ends here, or nowhere
-	after    int32 // the first branch that is not below this one
+	token    int32 // This is the token that ends here, or nowhere.
+	after    int32 // This is the index of the next branch that is not below this one.
 }
 
 // Footprint bounds the heap that t holds.
@@ -83,11 +83,12 @@ func Arrange(v Vocabulary) *Tokens {
 		if len(text) == 0 || len(text) > longestToken || slices.Contains(v.Stops, id) {
 			continue
 		}
-		if t.longest = max(t.longest, len(text)); len(text) == 1 {
+		t.longest = max(t.longest, len(text))
+		if len(text) == 1 {
 			t.single[text[0]] = true
 		}
 		n := utf8.RuneCount(text)
-		if n > longestPlain || !utf8.Valid(text) || slices.ContainsFunc(text, func(c byte) bool { return c < ' ' || c == '"' || c == '\\' }) {
+		if n > longestPlain || !utf8.Valid(text) || slices.ContainsFunc(text, needsEscape) {
 			others = append(others, id)
 			continue
 		}
@@ -96,16 +97,20 @@ func Arrange(v Vocabulary) *Tokens {
 			m.allow(id)
 		}
 	}
-	t.plain, t.others = newTrie(plain, spelling), newTrie(others, spelling)
+	t.plain = newTrie(plain, spelling)
+	t.others = newTrie(others, spelling)
 	return t
 }
+
+func needsEscape(c byte) bool { return c < ' ' || c == '"' || c == '\\' }
 
 func newTrie(ids []int32, spelling func(int32) []byte) trie {
 	slices.SortFunc(ids, func(a, b int32) int { return cmp.Or(bytes.Compare(spelling(a), spelling(b)), int(a-b)) })
 	// shared counts the branches that a token takes over from the one before. Its last is always its own.
 	shared := func(i int) (n int) {
 		if i > 0 {
-			for a, b := spelling(ids[i-1]), spelling(ids[i]); n < len(a) && n < len(b)-1 && a[n] == b[n]; {
+			a, b := spelling(ids[i-1]), spelling(ids[i])
+			for n < len(a) && n < len(b)-1 && a[n] == b[n] {
 				n++
 			}
 		}
