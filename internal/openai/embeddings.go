@@ -96,11 +96,14 @@ func (r *Request) Embeddings(model string, embeddings [][]float32, tokens int) [
 			Total  int `json:"total_tokens"`
 		} `json:"usage"`
 	}
-	out.Object, out.Model, out.Usage.Prompt, out.Usage.Total = "list", model, tokens, tokens
+	out.Object = "list"
+	out.Model = model
+	out.Usage.Prompt = tokens
+	out.Usage.Total = tokens
 	for i, embedding := range embeddings {
 		out.Data = append(out.Data, item{"embedding", i, embedding})
 		if r.base64 {
-			data, _ := binary.Append(nil, binary.LittleEndian, embedding) // it takes any list of numbers
+			data, _ := binary.Append(nil, binary.LittleEndian, embedding) // A list of numbers cannot fail.
 			out.Data[i].Embedding = base64.StdEncoding.EncodeToString(data)
 		}
 	}

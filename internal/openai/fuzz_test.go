@@ -25,7 +25,8 @@ func FuzzLine(f *testing.F) {
 			t.Fatalf("Parse changed the body to %q", body)
 		}
 		result := Result{Tokens: bytes.Split(output, []byte("|"))}
-		result.Text, result.Logprobs = string(bytes.Join(result.Tokens, nil)), slices.Repeat([]float32{logprob}, len(result.Tokens))
+		result.Text = string(bytes.Join(result.Tokens, nil))
+		result.Logprobs = slices.Repeat([]float32{logprob}, len(result.Tokens))
 		var response []byte
 		if failure == nil {
 			checkRequest(t, r, body)
@@ -49,7 +50,8 @@ func FuzzLine(f *testing.F) {
 			}
 			Error *struct{ Message string }
 		}
-		if err := json.Unmarshal(out, &got); err != nil || !utf8.Valid(out) || bytes.IndexAny(out, "\r\n") != len(out)-1 {
+		err := json.Unmarshal(out, &got)
+		if err != nil || !utf8.Valid(out) || bytes.IndexAny(out, "\r\n") != len(out)-1 {
 			t.Fatalf("%q is not one line of JSON: %v", out, err)
 		}
 		if failure != nil {
@@ -76,8 +78,9 @@ func checkRequest(t *testing.T, r *Request, body []byte) {
 		t.Fatalf("accepted %q: %v", body, err)
 	}
 	for rule, holds := range map[string]bool{
-		"messages":    r.Chat == (r.Messages != nil) && (!r.Chat || bytes.Equal(r.Messages, fields["messages"])),
-		"prompt":      r.PromptIDs == nil || !r.Chat && r.Prompt == "" && len(r.PromptIDs) > 0 && slices.Min(r.PromptIDs) >= 0,
+		"messages": r.Chat == (r.Messages != nil) && (!r.Chat || bytes.Equal(r.Messages, fields["messages"])),
+		"prompt": r.PromptIDs == nil ||
+			!r.Chat && r.Prompt == "" && len(r.PromptIDs) > 0 && slices.Min(r.PromptIDs) >= 0,
 		"max_tokens":  r.MaxTokens > 0 || (r.Chat || r.Inputs != nil) && r.MaxTokens == 0,
 		"temperature": r.Temperature == 0 || r.Temperature >= 1e-6 && r.Temperature <= 1e6,
 		"input":       len(r.Inputs) <= MostInputs && (r.Inputs == nil || !r.Chat),

@@ -37,14 +37,17 @@ func AppendLine(dst []byte, id string, customID, body []byte, failure error) []b
 		line.CustomID = v
 	}
 	line.Response.RequestID = "req_" + id
-	if failure == nil && !jsontext.Value(body).IsValid() { // it may have been on disk since Body made it
+	// The body may have been on disk since it was made.
+	if failure == nil && !jsontext.Value(body).IsValid() {
 		failure = errors.New("the stored response is damaged: run this request again")
 	}
 	if failure == nil {
-		line.Response.StatusCode, line.Response.Body = 200, jsontext.Value(body)
+		line.Response.StatusCode = 200
+		line.Response.Body = jsontext.Value(body)
 	} else {
 		line.Error = &fault{Message: failure.Error(), Type: "invalid_request_error", Code: "invalid_request"}
-		line.Response.StatusCode, line.Response.Body = 400, map[string]*fault{"error": line.Error}
+		line.Response.StatusCode = 400
+		line.Response.Body = map[string]*fault{"error": line.Error}
 	}
 	return append(appendJSON(dst, line), '\n')
 }
@@ -53,7 +56,7 @@ func AppendLine(dst []byte, id string, customID, body []byte, failure error) []b
 func appendJSON(dst []byte, v any) []byte {
 	out, err := json.Marshal(v, jsontext.AllowInvalidUTF8(true))
 	if err != nil {
-		panic("openai: " + err.Error()) // this package's types always have a JSON form
+		panic("openai: " + err.Error()) // This package's types always have a JSON form.
 	}
 	return append(dst, out...)
 }

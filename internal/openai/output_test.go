@@ -26,7 +26,8 @@ func TestBodies(t *testing.T) {
 		Tokens: tokens("\xc3", "\xa9\n", ""), Logprobs: []float32{-0.1, float32(math.Inf(-1)), 0},
 	}
 	const (
-		chat  = `{"id":"chatcmpl-7","object":"chat.completion","created":9,"model":"m","choices":[{"index":0,"message":{"role":"assistant",`
+		chat = `{"id":"chatcmpl-7","object":"chat.completion","created":9,"model":"m",` +
+			`"choices":[{"index":0,"message":{"role":"assistant",`
 		text  = `{"id":"cmpl-7","object":"text_completion","created":9,"model":"m","choices":[{"index":0,`
 		three = `,"finish_reason":"stop"}],"usage":{"prompt_tokens":5,"completion_tokens":3,"total_tokens":8}}`
 		none  = `,"finish_reason":"length"}],"usage":{"prompt_tokens":0,"completion_tokens":0,"total_tokens":0}}`
@@ -36,16 +37,19 @@ func TestBodies(t *testing.T) {
 		result  Result
 		want    string
 	}{
-		{Request{Chat: true, Model: "other"}, result, chat + `"content":"é\n","refusal":null},"logprobs":null` + three},
+		{Request{Chat: true, Model: "other"}, result,
+			chat + `"content":"é\n","refusal":null},"logprobs":null` + three},
 		{Request{}, result, text + `"text":"é\n","logprobs":null` + three},
 		{Request{Chat: true}, Result{}, chat + `"content":"","refusal":null},"logprobs":null` + none},
 		{Request{}, Result{}, text + `"text":"","logprobs":null` + none},
-		{Request{Chat: true, Generation: withLogprobs}, result, chat + `"content":"é\n","refusal":null},"logprobs":{"content":[` +
-			`{"token":"�","logprob":-0.1,"bytes":[195],"top_logprobs":[]},` +
-			`{"token":"�\n","logprob":-9999,"bytes":[169,10],"top_logprobs":[]},` +
-			`{"token":"","logprob":0,"bytes":[],"top_logprobs":[]}],"refusal":null}` + three},
-		{Request{Generation: withLogprobs}, result, text + `"text":"é\n","logprobs":{"tokens":["�","�\n",""],"token_logprobs":[-0.1,-9999,0],` +
-			`"top_logprobs":[{"�":-0.1},{"�\n":-9999},{"":0}],"text_offset":[0,0,2]}` + three},
+		{Request{Chat: true, Generation: withLogprobs}, result,
+			chat + `"content":"é\n","refusal":null},"logprobs":{"content":[` +
+				`{"token":"�","logprob":-0.1,"bytes":[195],"top_logprobs":[]},` +
+				`{"token":"�\n","logprob":-9999,"bytes":[169,10],"top_logprobs":[]},` +
+				`{"token":"","logprob":0,"bytes":[],"top_logprobs":[]}],"refusal":null}` + three},
+		{Request{Generation: withLogprobs}, result,
+			text + `"text":"é\n","logprobs":{"tokens":["�","�\n",""],"token_logprobs":[-0.1,-9999,0],` +
+				`"top_logprobs":[{"�":-0.1},{"�\n":-9999},{"":0}],"text_offset":[0,0,2]}` + three},
 	} {
 		if got := c.request.Body("7", "m", 9, c.result); string(got) != c.want {
 			t.Errorf("\n got %s\nwant %s", got, c.want)
@@ -74,10 +78,13 @@ func TestOffsets(t *testing.T) {
 func TestLines(t *testing.T) {
 	got := AppendLine([]byte("before\n"), "1", []byte(`"a"`), []byte(`{"k":1}`), nil)
 	got = AppendLine(got, "2", []byte(`"b"`), nil, errors.New("in\xff.jsonl line 2:\n\"no\""))
-	const fault = `{"message":"in�.jsonl line 2:\n\"no\"","type":"invalid_request_error","param":null,"code":"invalid_request"}`
+	const fault = `{"message":"in�.jsonl line 2:\n\"no\"","type":"invalid_request_error",` +
+		`"param":null,"code":"invalid_request"}`
 	want := "before\n" +
-		`{"id":"batch_req_1","custom_id":"a","response":{"status_code":200,"request_id":"req_1","body":{"k":1}},"error":null}` + "\n" +
-		`{"id":"batch_req_2","custom_id":"b","response":{"status_code":400,"request_id":"req_2","body":{"error":` + fault + `}},"error":` + fault + "}\n"
+		`{"id":"batch_req_1","custom_id":"a",` +
+		`"response":{"status_code":200,"request_id":"req_1","body":{"k":1}},"error":null}` + "\n" +
+		`{"id":"batch_req_2","custom_id":"b",` +
+		`"response":{"status_code":400,"request_id":"req_2","body":{"error":` + fault + `}},"error":` + fault + "}\n"
 	if string(got) != want {
 		t.Errorf("\n got %s\nwant %s", got, want)
 	}
@@ -85,10 +92,12 @@ func TestLines(t *testing.T) {
 
 func TestCustomIDOfAnErrorLine(t *testing.T) {
 	for id, want := range map[string]string{
-		``: `null`, `null`: `null`, `NaN`: `null`, `-Infinity`: `null`, "\"\xff\"": `null`, `"\ud800"`: `null`, `{"a": 1}`: `null`,
+		``: `null`, `null`: `null`, `NaN`: `null`, `-Infinity`: `null`,
+		"\"\xff\"": `null`, `"\ud800"`: `null`, `{"a": 1}`: `null`,
 		`12345678901234567890123`: `12345678901234567890123`, "\n\"é\" ": `"é"`,
 	} {
-		if got := AppendLine(nil, "1", []byte(id), nil, errors.New("no")); !strings.Contains(string(got), `"custom_id":`+want+`,`) {
+		got := AppendLine(nil, "1", []byte(id), nil, errors.New("no"))
+		if !strings.Contains(string(got), `"custom_id":`+want+`,`) {
 			t.Errorf("%q gives %s, want the custom_id %s", id, got, want)
 		}
 	}
@@ -96,7 +105,8 @@ func TestCustomIDOfAnErrorLine(t *testing.T) {
 
 func TestADamagedBodyIsAnErrorLine(t *testing.T) {
 	for _, body := range []string{``, `{"id":`} {
-		if got := AppendLine(nil, "1", []byte(`"a"`), []byte(body), nil); !bytes.Contains(got, []byte(`"error":{"message":"the stored response is damaged`)) {
+		got := AppendLine(nil, "1", []byte(`"a"`), []byte(body), nil)
+		if !bytes.Contains(got, []byte(`"error":{"message":"the stored response is damaged`)) {
 			t.Errorf("%q gives %s", body, got)
 		}
 	}

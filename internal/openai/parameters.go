@@ -15,9 +15,10 @@ import (
 
 const (
 	// Outside these, a temperature or its inverse overflows the kernels' float32.
-	coldest, hottest = 1e-6, 1e6
+	minTemperature = 1e-6
+	maxTemperature = 1e6
 	// Every output token is searched for every stop string.
-	mostStops = 256
+	maxStops = 256
 )
 
 // bookkeeping lists the parameters that have no bearing on the result, whatever they hold.
@@ -98,7 +99,7 @@ func (r *Request) set(name string, v jsontext.Value) (err error) {
 	case "temperature":
 		t, ok := number(v)
 		r.Temperature = math.Abs(t)
-		if !ok || t != 0 && (t < coldest || t > hottest) {
+		if !ok || t != 0 && (t < minTemperature || t > maxTemperature) {
 			err = want("0 or a number from 1e-6 to 1e6")
 		}
 	case "top_p":
@@ -108,8 +109,9 @@ func (r *Request) set(name string, v jsontext.Value) (err error) {
 			err = want("a number above 0 and up to 1")
 		}
 	case "top_k":
-		k, errK := integer(v, -1, math.MaxInt32)
-		r.TopK, err = int(max(k, 0)), errK
+		var k int64
+		k, err = integer(v, -1, math.MaxInt32)
+		r.TopK = int(max(k, 0))
 	case "repetition_penalty":
 		p, ok := number(v)
 		r.RepetitionPenalty = p
@@ -124,7 +126,7 @@ func (r *Request) set(name string, v jsontext.Value) (err error) {
 		r.IgnoreEOS, err = boolean(v)
 	case "logprobs":
 		err = r.setLogprobs(v)
-	case "add_special_tokens": // a chat template writes its own
+	case "add_special_tokens": // A chat template writes its own special tokens.
 		err = only(v, []string{strconv.FormatBool(!r.Chat)})
 	default:
 		if !slices.Contains(bookkeeping, name) {
@@ -164,13 +166,15 @@ func (r *Request) setPrompt(v jsontext.Value) (err error) {
 		return err
 	}
 	input, err := readInput(v)
-	r.Prompt, r.PromptIDs = input.Text, input.IDs
+	r.Prompt = input.Text
+	r.PromptIDs = input.IDs
 	return err
 }
 
 // solePrompt unwraps a list of one prompt. Any other prompt comes back as it is.
 func solePrompt(v jsontext.Value) (jsontext.Value, error) {
-	prompt, found := v, false
+	prompt := v
+	found := false
 	for element := range elements(v) {
 		if kind := element.Kind(); kind != '"' && kind != '[' {
 			return v, nil
@@ -178,7 +182,8 @@ func solePrompt(v jsontext.Value) (jsontext.Value, error) {
 		if found {
 			return nil, errors.New("is not supported as a list of several prompts: give each a line of its own")
 		}
-		prompt, found = element, true
+		prompt = element
+		found = true
 	}
 	return prompt, nil
 }
@@ -219,8 +224,8 @@ func (r *Request) setStop(v jsontext.Value) error {
 			return want("a string or a list of strings")
 		case stop == "":
 			return errors.New("cannot hold an empty string")
-		case len(r.Stop) == mostStops:
-			return fmt.Errorf("cannot hold more than %d strings", mostStops)
+		case len(r.Stop) == maxStops:
+			return fmt.Errorf("cannot hold more than %d strings", maxStops)
 		default:
 			r.Stop = append(r.Stop, stop)
 		}

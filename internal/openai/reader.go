@@ -37,7 +37,10 @@ type Reader struct {
 // NewReader takes the spec that [Requests.Prepare] gave.
 func NewReader(m *stages.Model, spec *stages.Spec, t *stages.Table, batch Batch) (r *Reader, err error) {
 	r = &Reader{
-		batch: batch, model: m, seed: spec.Settings.(Requests).Seed, embeds: spec.Needs.Parts > 0,
+		batch:  batch,
+		model:  m,
+		seed:   spec.Settings.(Requests).Seed,
+		embeds: spec.Needs.Parts > 0,
 		others: t.Schema().Columns(),
 	}
 	r.customID = r.field(t, "custom_id")

@@ -21,8 +21,8 @@ const (
 	completionURL = "/v1/completions"
 	embeddingsURL = "/v1/embeddings"
 
-	completionMaxTokens = 16 // the default, in OpenAI's API and in vLLM
-	mostFaults          = 8  // named in one error
+	completionMaxTokens = 16 // This is the default in OpenAI's API and in vLLM.
+	maxFaults           = 8  // One error names at most this many parameters.
 )
 
 // A Line is the top-level fields of one input line, as raw JSON: "null" or nil where absent.
@@ -31,14 +31,14 @@ type Line struct{ CustomID, Method, URL, Body []byte }
 // A Request is what one line asks for, with the defaults filled in. It shares no memory with the line.
 type Request struct {
 	Chat  bool
-	Model string // as the line names it
+	Model string // This is the name that the line gives.
 
-	// For chat: an array whose elements are not checked here, and an object or nil.
+	// A chat has Messages, an array whose elements are not checked here, and TemplateArgs, an object or nil.
 	Messages, TemplateArgs json.RawMessage
-	// For completions: text or, if PromptIDs is not nil, token ids.
+	// A completion's prompt is text or, if PromptIDs is not nil, token ids.
 	Prompt    string
 	PromptIDs []int32
-	// For embeddings, which take none of the settings below: one or more.
+	// A request for embeddings has one or more Inputs, and none of the settings below.
 	Inputs []Input
 	base64 bool
 
@@ -64,7 +64,8 @@ func Parse(l Line) (*Request, error) {
 	case err != nil:
 		return nil, err
 	case url != chatURL && url != completionURL && url != embeddingsURL:
-		return nil, excerpt.Add(fmt.Errorf("the url is not supported: use %s, %s or %s", chatURL, completionURL, embeddingsURL), clip(url))
+		err = fmt.Errorf("the url is not supported: use %s, %s or %s", chatURL, completionURL, embeddingsURL)
+		return nil, excerpt.Add(err, clip(url))
 	default:
 		return parseBody(l.Body, url)
 	}
@@ -93,7 +94,8 @@ func parseBody(body jsontext.Value, url string) (*Request, error) {
 	}
 
 	r := &Request{Chat: url == chatURL, Generation: stages.Generation{Temperature: 1, TopP: 1}}
-	set, input := r.set, map[string]string{chatURL: "messages", completionURL: "prompt", embeddingsURL: "input"}[url]
+	input := map[string]string{chatURL: "messages", completionURL: "prompt", embeddingsURL: "input"}[url]
+	set := r.set
 	if url == embeddingsURL {
 		set = r.setForEmbeddings
 	}
@@ -104,7 +106,7 @@ func parseBody(body jsontext.Value, url string) (*Request, error) {
 			continue
 		}
 		hasInput = hasInput || name == input
-		if len(faults) == mostFaults {
+		if len(faults) == maxFaults {
 			continue
 		}
 		if err := set(name, v); err != nil {

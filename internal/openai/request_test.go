@@ -30,7 +30,10 @@ var accepted = []struct {
 	{textLine(``), nil},
 	{line(`\/v1\/completions`, ` { "pr\u006fmpt" : "Hi" } `), nil},
 	{chatLine(`, "model": "gpt-4o"`), func(r *Request) { r.Model = "gpt-4o" }},
-	{chatLine(`, "chat_template_kwargs": {"b": 1.0, "a": false}`), func(r *Request) { r.TemplateArgs = []byte(`{"b": 1.0, "a": false}`) }},
+	{
+		chatLine(`, "chat_template_kwargs": {"b": 1.0, "a": false}`),
+		func(r *Request) { r.TemplateArgs = []byte(`{"b": 1.0, "a": false}`) },
+	},
 	{promptLine(`"\u00e9\n\ud83d\ude00"`), func(r *Request) { r.Prompt = "é\n😀" }},
 	{promptLine(`""`), func(r *Request) { r.Prompt = "" }},
 	{promptLine(`["Hi"]`), nil},
@@ -59,7 +62,10 @@ var accepted = []struct {
 	{chatLine(`, "logprobs": false, "ignore_eos": false, "add_special_tokens": false`), nil},
 	{textLine(`, "logprobs": 0, "add_special_tokens": true`), func(r *Request) { r.Logprobs = true }},
 	{textLine(`, "logprobs": null, "max_tokens": null, "seed": null, "messages": null, "unheard_of": null`), nil},
-	{chatLine(`, "n": 1.0, "stream": false, "frequency_penalty": -0.0, "presence_penalty": 0e0, "logit_bias": { }`), nil},
+	{
+		chatLine(`, "n": 1.0, "stream": false, "frequency_penalty": -0.0, "presence_penalty": 0e0, "logit_bias": { }`),
+		nil,
+	},
 	{chatLine(`, "tools": [ ], "tool_choice": "auto", "response_format": { "type": "text" }, "store": false`), nil},
 	{chatLine(`, "repetition_penalty": 1.1`), func(r *Request) { r.RepetitionPenalty = 1.1 }},
 	{chatLine(`, "user": "u", "metadata": {"k": "v"}, "service_tier": "flex"`), nil},
@@ -96,8 +102,15 @@ var refused = []struct {
 	{with(func(l *Line) { l.Method = nil }), `method is missing`},
 	{with(func(l *Line) { l.Method = []byte(`"GET"`) }), `method must be "POST"`},
 	{with(func(l *Line) { l.URL = nil }), `url is missing`},
-	{line("/v1/embeddings", `{"input": ["a", []], "n": 1}`), `parameter "input" must be a string or a list of one or more token ids; parameter "n" is not supported: remove it`},
-	{line("/v1/responses", `{"input": "a"}`), `the url is not supported: use /v1/chat/completions, /v1/completions or /v1/embeddings`},
+	{
+		line("/v1/embeddings", `{"input": ["a", []], "n": 1}`),
+		`parameter "input" must be a string or a list of one or more token ids; ` +
+			`parameter "n" is not supported: remove it`,
+	},
+	{
+		line("/v1/responses", `{"input": "a"}`),
+		`the url is not supported: use /v1/chat/completions, /v1/completions or /v1/embeddings`,
+	},
 	{line(chatURL, `null`), `body is missing`},
 	{line(chatURL, `"{}"`), `body must be an object`},
 	{line(chatURL, `{} {}`), `body is not valid JSON: text follows its end`},
@@ -107,16 +120,31 @@ var refused = []struct {
 	{promptLine("\"\xff\""), `body is not valid JSON`},
 	{line(chatURL, `{"messages": null}`), `parameter "messages" is missing`},
 	{line(chatURL, `{"messages": "Hi"}`), `parameter "messages" must be a list`},
-	{line(chatURL, `{"prompt": "Hi"}`), `parameter "prompt" needs the url /v1/completions; parameter "messages" is missing`},
-	{line(completionURL, `{"messages": []}`), `parameter "messages" needs the url /v1/chat/completions; parameter "prompt" is missing`},
-	{textLine(`, "chat_template_kwargs": {"a": 1}`), `parameter "chat_template_kwargs" needs the url /v1/chat/completions`},
+	{
+		line(chatURL, `{"prompt": "Hi"}`),
+		`parameter "prompt" needs the url /v1/completions; parameter "messages" is missing`,
+	},
+	{
+		line(completionURL, `{"messages": []}`),
+		`parameter "messages" needs the url /v1/chat/completions; parameter "prompt" is missing`,
+	},
+	{
+		textLine(`, "chat_template_kwargs": {"a": 1}`),
+		`parameter "chat_template_kwargs" needs the url /v1/chat/completions`,
+	},
 	{chatLine(`, "chat_template_kwargs": []`), `parameter "chat_template_kwargs" must be an object`},
 	{promptLine(`7`), `parameter "prompt" must be a string or a list of one or more token ids`},
 	{promptLine(`{"a": 1}`), `parameter "prompt" must be a string or a list of one or more token ids`},
 	{promptLine(`[]`), `parameter "prompt" must be a string or a list of one or more token ids`},
 	{promptLine(`[[]]`), `parameter "prompt" must be a string or a list of one or more token ids`},
-	{promptLine(`["a", "b"]`), `parameter "prompt" is not supported as a list of several prompts: give each a line of its own`},
-	{promptLine(`[[1], [2]]`), `parameter "prompt" is not supported as a list of several prompts: give each a line of its own`},
+	{
+		promptLine(`["a", "b"]`),
+		`parameter "prompt" is not supported as a list of several prompts: give each a line of its own`,
+	},
+	{
+		promptLine(`[[1], [2]]`),
+		`parameter "prompt" is not supported as a list of several prompts: give each a line of its own`,
+	},
 	{promptLine(`["a", 1]`), `parameter "prompt" has a token id that must be an integer from 0 to 2147483647`},
 	{promptLine(`[1, -1]`), `parameter "prompt" has a token id that must be an integer from 0 to 2147483647`},
 	{promptLine(`[4294967297]`), `parameter "prompt" has a token id that must be an integer from 0 to 2147483647`},
@@ -124,7 +152,11 @@ var refused = []struct {
 	{chatLine(`, "max_tokens": 0`), `parameter "max_tokens" must be an integer from 1 to 2147483647`},
 	{chatLine(`, "max_tokens": 1.5`), `parameter "max_tokens" must be an integer from 1 to 2147483647`},
 	{chatLine(`, "max_tokens": "8"`), `parameter "max_tokens" must be an integer from 1 to 2147483647`},
-	{chatLine(`, "max_tokens": 8, "max_completion_tokens": 9`), `parameter "max_completion_tokens" differs from the line's other limit: keep one of max_tokens and max_completion_tokens`},
+	{
+		chatLine(`, "max_tokens": 8, "max_completion_tokens": 9`),
+		`parameter "max_completion_tokens" differs from the line's other limit: ` +
+			`keep one of max_tokens and max_completion_tokens`,
+	},
 	{chatLine(`, "temperature": -1`), `parameter "temperature" must be 0 or a number from 1e-6 to 1e6`},
 	{chatLine(`, "temperature": 9e-7`), `parameter "temperature" must be 0 or a number from 1e-6 to 1e6`},
 	{chatLine(`, "temperature": 1000001`), `parameter "temperature" must be 0 or a number from 1e-6 to 1e6`},
@@ -137,16 +169,38 @@ var refused = []struct {
 	{chatLine(`, "stop": ""`), `parameter "stop" cannot hold an empty string`},
 	{chatLine(`, "stop": ["a", ""]`), `parameter "stop" cannot hold an empty string`},
 	{chatLine(`, "stop": ["a", null]`), `parameter "stop" must be a string or a list of strings`},
-	{chatLine(`, "stop": [` + strings.Repeat(`"a",`, mostStops) + `"a"]`), `parameter "stop" cannot hold more than 256 strings`},
+	{
+		chatLine(`, "stop": [` + strings.Repeat(`"a",`, maxStops) + `"a"]`),
+		`parameter "stop" cannot hold more than 256 strings`,
+	},
 	{chatLine(`, "ignore_eos": 1`), `parameter "ignore_eos" must be true or false`},
 	{chatLine(`, "logprobs": 0`), `parameter "logprobs" must be true or false`},
 	{textLine(`, "logprobs": true`), `parameter "logprobs" must be 0 or null for /v1/completions`},
-	{textLine(`, "logprobs": 1`), `parameter "logprobs" is not supported above 0: pass 0, which gives the chosen tokens without alternatives`},
-	{chatLine(`, "logprobs": true, "top_logprobs": 5`), `parameter "top_logprobs" is not supported with this value: remove it, or pass 0`},
-	{chatLine(`, "n": 2, "store": true`), `parameter "n" is not supported with this value: remove it, or pass 1; parameter "store" is not supported with this value: remove it, or pass false`},
-	{chatLine(`, "response_format": {"type": "json_object"}`), `parameter "response_format" is not supported with this value: remove it, or pass {"type":"text"}`},
-	{chatLine(`, "add_special_tokens": true`), `parameter "add_special_tokens" is not supported with this value: remove it, or pass false`},
-	{textLine(`, "add_special_tokens": false`), `parameter "add_special_tokens" is not supported with this value: remove it, or pass true`},
+	{
+		textLine(`, "logprobs": 1`),
+		`parameter "logprobs" is not supported above 0: pass 0, which gives the chosen tokens without alternatives`,
+	},
+	{
+		chatLine(`, "logprobs": true, "top_logprobs": 5`),
+		`parameter "top_logprobs" is not supported with this value: remove it, or pass 0`,
+	},
+	{
+		chatLine(`, "n": 2, "store": true`),
+		`parameter "n" is not supported with this value: remove it, or pass 1; ` +
+			`parameter "store" is not supported with this value: remove it, or pass false`,
+	},
+	{
+		chatLine(`, "response_format": {"type": "json_object"}`),
+		`parameter "response_format" is not supported with this value: remove it, or pass {"type":"text"}`,
+	},
+	{
+		chatLine(`, "add_special_tokens": true`),
+		`parameter "add_special_tokens" is not supported with this value: remove it, or pass false`,
+	},
+	{
+		textLine(`, "add_special_tokens": false`),
+		`parameter "add_special_tokens" is not supported with this value: remove it, or pass true`,
+	},
 	{chatLine(`, "allowed_token_ids": []`), `parameter "allowed_token_ids" is not supported: remove it`},
 	{chatLine(`, "Temperature": 0`), `a parameter is not known for this url: remove it`},
 	{chatLine(`, "repetition_penalty": 0`), `parameter "repetition_penalty" must be a number from 1e-6 to 1e6`},
@@ -172,12 +226,15 @@ func TestALinesTextIsOnlyInTheExcerpt(t *testing.T) {
 		chatLine(`, "metadata": {"secret": NaN}`),
 		chatLine(`, "n": 2, "tools": ["secret"]`),
 	}
-	for _, name := range []string{"model", "max_tokens", "temperature", "top_k", "top_p", "seed", "stop", "logprobs", "audio"} {
+	for _, name := range []string{
+		"model", "max_tokens", "temperature", "top_k", "top_p", "seed", "stop", "logprobs", "audio",
+	} {
 		lines = append(lines, textLine(`, "`+name+`": {"a": "secret"}`))
 	}
 	for _, l := range lines {
 		_, err := Parse(l)
-		if err == nil || !strings.Contains(err.Error(), "secret") || strings.Contains(excerpt.Remove(err.Error()), "secret") {
+		if err == nil || !strings.Contains(err.Error(), "secret") ||
+			strings.Contains(excerpt.Remove(err.Error()), "secret") {
 			t.Errorf("%s: %v", l, err)
 		}
 	}
@@ -191,7 +248,8 @@ func TestIdleValuesChangeNothing(t *testing.T) {
 				t.Errorf("%s: %s gives %+v, %v", name, v, got, err)
 			}
 		}
-		if _, err := Parse(chatLine(`, "` + name + `": [7]`)); err == nil || !strings.Contains(err.Error(), `"`+name+`"`) {
+		_, err := Parse(chatLine(`, "` + name + `": [7]`))
+		if err == nil || !strings.Contains(err.Error(), `"`+name+`"`) {
 			t.Errorf("%s: [7] gives %v", name, err)
 		}
 	}
@@ -204,7 +262,8 @@ func TestAnErrorStaysShort(t *testing.T) {
 		more += `, "` + strings.Repeat("x", i) + long + `": 1`
 	}
 	_, err := Parse(chatLine(more))
-	if err == nil || strings.Count(err.Error(), "parameter") != mostFaults || len(err.Error()) > 1000 || strings.Contains(err.Error(), "\uFFFD") {
+	if err == nil || strings.Count(err.Error(), "parameter") != maxFaults || len(err.Error()) > 1000 ||
+		strings.Contains(err.Error(), "\uFFFD") {
 		t.Errorf("got %.2000v", err)
 	}
 }

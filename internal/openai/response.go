@@ -5,15 +5,15 @@ import (
 	"unicode/utf8"
 )
 
-// unlikely is OpenAI's stand-in for the logarithm of zero, which JSON cannot spell.
-const unlikely = -9999
+// minLogprob is OpenAI's stand-in for the logarithm of zero, which JSON cannot spell.
+const minLogprob = -9999
 
 // A Result is what the model made of a request.
 type Result struct {
 	Text                       string
-	Stopped                    bool // by an end token or a stop string, not by the limit on tokens
+	Stopped                    bool // An end token or a stop string ended the text, and not the limit on tokens.
 	PromptTokens, OutputTokens int
-	// Each output token's bytes and log probability, if the request has Logprobs.
+	// If the request has Logprobs, these give each output token's bytes and log probability.
 	Tokens   [][]byte
 	Logprobs []float32
 }
@@ -51,8 +51,9 @@ type tokenUsage struct {
 // created is in Unix seconds.
 func (r *Request) Body(id, model string, created int64, result Result) []byte {
 	c := completion{
-		Created: created, Model: model,
-		Usage: tokenUsage{result.PromptTokens, result.OutputTokens, result.PromptTokens + result.OutputTokens},
+		Created: created,
+		Model:   model,
+		Usage:   tokenUsage{result.PromptTokens, result.OutputTokens, result.PromptTokens + result.OutputTokens},
 	}
 	sole := &c.Choices[0]
 	sole.FinishReason = "length"
@@ -61,10 +62,14 @@ func (r *Request) Body(id, model string, created int64, result Result) []byte {
 	}
 	logprobs := completionLogprobs
 	if r.Chat {
-		c.ID, c.Object, logprobs = "chatcmpl-"+id, "chat.completion", chatLogprobs
+		c.ID = "chatcmpl-" + id
+		c.Object = "chat.completion"
+		logprobs = chatLogprobs
 		sole.Message = &message{Role: "assistant", Content: result.Text}
 	} else {
-		c.ID, c.Object, sole.Text = "cmpl-"+id, "text_completion", &result.Text
+		c.ID = "cmpl-" + id
+		c.Object = "text_completion"
+		sole.Text = &result.Text
 	}
 	if r.Logprobs {
 		sole.Logprobs = logprobs(result)
@@ -76,7 +81,7 @@ func chatLogprobs(result Result) any {
 	type entry struct {
 		Token   string  `json:"token"`
 		Logprob float32 `json:"logprob"`
-		Bytes   []int   `json:"bytes"` // a []byte would be written as base64
+		Bytes   []int   `json:"bytes"` // A []byte would be written as base64.
 		Top     []entry `json:"top_logprobs"`
 	}
 	var out struct {
@@ -97,12 +102,14 @@ func completionLogprobs(result Result) any {
 	out := struct {
 		Tokens   []string             `json:"tokens"`
 		Logprobs []float32            `json:"token_logprobs"`
-		Top      []map[string]float32 `json:"top_logprobs"` // always includes the chosen token
+		Top      []map[string]float32 `json:"top_logprobs"` // The chosen token is always among these.
 		Offsets  []int                `json:"text_offset"`
 	}{Offsets: offsets(result.Tokens, result.Text)}
 	for i, spelled := range result.Tokens {
-		token, logprob := string(spelled), finite(result.Logprobs[i])
-		out.Tokens, out.Logprobs = append(out.Tokens, token), append(out.Logprobs, logprob)
+		token := string(spelled)
+		logprob := finite(result.Logprobs[i])
+		out.Tokens = append(out.Tokens, token)
+		out.Logprobs = append(out.Logprobs, logprob)
 		out.Top = append(out.Top, map[string]float32{token: logprob})
 	}
 	return out
@@ -112,7 +119,8 @@ func completionLogprobs(result Result) any {
 // the tokens' bytes less what a stop string cut off, and may have fewer U+FFFD
 // than they have broken bytes, so only the characters found in both are counted.
 func offsets(tokens [][]byte, text string) []int {
-	out, joined := make([]int, len(tokens)), bytes.Join(tokens, nil)
+	out := make([]int, len(tokens))
+	joined := bytes.Join(tokens, nil)
 	start, at, characters := 0, 0, 0
 	for i, token := range tokens {
 		for at < start {
@@ -122,17 +130,19 @@ func offsets(tokens [][]byte, text string) []int {
 			}
 			at += size
 			if next, size := utf8.DecodeRuneInString(text); size > 0 && next == r {
-				text, characters = text[size:], characters+1
+				text = text[size:]
+				characters++
 			}
 		}
-		out[i], start = characters, start+len(token)
+		out[i] = characters
+		start += len(token)
 	}
 	return out
 }
 
 func finite(logprob float32) float32 {
-	if logprob > unlikely {
+	if logprob > minLogprob {
 		return min(logprob, 0)
 	}
-	return unlikely
+	return minLogprob
 }

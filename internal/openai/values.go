@@ -19,7 +19,8 @@ import (
 // The errors in this file read on from the name of the value. They do not quote
 // it, since a line's text may be only in an excerpt.
 
-const mostShown = 60 // bytes of a name or value in an excerpt
+// maxShown is how many bytes of a name or value an excerpt shows.
+const maxShown = 60
 
 func absent(v jsontext.Value) bool { return len(v) == 0 || string(v) == "null" }
 
@@ -49,11 +50,12 @@ func wellFormed(v jsontext.Value) error {
 // members yields the fields of a well-formed object.
 func members(object jsontext.Value) iter.Seq2[string, jsontext.Value] {
 	return func(yield func(string, jsontext.Value) bool) {
-		name, named := "", false
+		name := ""
+		named := false
 		for v := range children(object) {
 			named = !named
 			if named {
-				name, _ = text(v) // a well-formed name is a string
+				name, _ = text(v) // A well-formed name is a string.
 			} else if !yield(name, v) {
 				return
 			}
@@ -115,7 +117,8 @@ func integer(v jsontext.Value, least, most int64) (int64, error) {
 	ok := err == nil
 	if !ok {
 		f, isNumber := number(v)
-		n, ok = int64(f), isNumber && f == math.Trunc(f) && math.Abs(f) < 1<<53
+		n = int64(f)
+		ok = isNumber && f == math.Trunc(f) && math.Abs(f) < 1<<53
 	}
 	if !ok || n < least || n > most {
 		return 0, want(fmt.Sprintf("an integer from %d to %d", least, most))
@@ -125,12 +128,12 @@ func integer(v jsontext.Value, least, most int64) (int64, error) {
 
 func want(what string) error { return errors.New("must be " + what) }
 
-func show(v jsontext.Value) string { return clip(string(v[:min(len(v), mostShown+1)])) }
+func show(v jsontext.Value) string { return clip(string(v[:min(len(v), maxShown+1)])) }
 
 // clip keeps an error short however long the line is.
 func clip(s string) string {
-	if len(s) > mostShown {
-		return strings.ToValidUTF8(s[:mostShown], "") + "…"
+	if len(s) > maxShown {
+		return strings.ToValidUTF8(s[:maxShown], "") + "…"
 	}
 	return strings.ToValidUTF8(s, "\uFFFD")
 }
