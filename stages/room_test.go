@@ -39,7 +39,9 @@ func TestCallersThatStallStayWithinTheRoomTogether(t *testing.T) {
 }
 
 func TestAJobHasAllTheRoomUntilAnotherComes(t *testing.T) {
-	q, job, later := NewQueue(), surveyed(), surveyed()
+	q := NewQueue()
+	job := surveyed()
+	later := surveyed()
 	q.Resize(150_000, 0, 10_000)
 	q.Join(job)
 	rows := fill(job, 1000)

@@ -99,7 +99,8 @@ func newRig(t *testing.T, o rigOptions) *rig {
 	for i := range rigRows {
 		lines = fmt.Appendf(lines, `{"ids": [%d, 7, 8, 9]}`+"\n", i)
 	}
-	if err := errors.Join(os.CopyFS(dir, os.DirFS("../testdata/models/gqa")), os.WriteFile(r.rows, lines, 0o600)); err != nil {
+	tiny := os.DirFS("../testdata/models/gqa")
+	if err := errors.Join(os.CopyFS(dir, tiny), os.WriteFile(r.rows, lines, 0o600)); err != nil {
 		t.Fatal(err)
 	}
 	c := must(loader.Open(t.Context(), dir, loader.Options{ReadLimit: o.readLimit}))
@@ -167,7 +168,9 @@ func newRig(t *testing.T, o rigOptions) *rig {
 
 // build adds the stages, with room for the given bytes of rows.
 func (r *rig) build(rowBytes int64) {
-	p, store, client := r.pipeline, r.store, r.client
+	p := r.pipeline
+	store := r.store
+	client := r.client
 	queue := NewQueue()
 	queue.Resize(rowBytes, 0, 64)
 	queue.Join(client)
@@ -222,10 +225,12 @@ func TestAHeldExecutorHoldsLoadingToTheLookahead(t *testing.T) {
 			if units := len(r.plan.Units); units <= 2*lookahead {
 				t.Fatalf("%d units cannot show a lookahead of %d", units, lookahead)
 			}
-			products, holds := 0, 0
+			products := 0
+			holds := 0
 			r.device.hook = func(device.Stream) {
 				// Hold at the start, in the middle of a pass, and in a later pass.
-				if products++; products != 1 && products != 9 && products != 100 {
+				products++
+				if products != 1 && products != 9 && products != 100 {
 					return
 				}
 				holds++
@@ -233,7 +238,8 @@ func TestAHeldExecutorHoldsLoadingToTheLookahead(t *testing.T) {
 				r.settle(ctx, "request", finished+int64(lookahead))
 				r.settle(ctx, "request", 0)
 				for _, name := range []string{"request", "load"} {
-					if ahead := r.stage(name).Items - finished; ahead > int64(lookahead) || name == "request" && ahead < int64(lookahead) {
+					ahead := r.stage(name).Items - finished
+					if ahead > int64(lookahead) || name == "request" && ahead < int64(lookahead) {
 						t.Errorf("%s is %d units ahead of the device, with a lookahead of %d", name, ahead, lookahead)
 					}
 				}
@@ -272,7 +278,8 @@ func TestAHeldSinkHoldsTheReader(t *testing.T) {
 func TestOneSlowRowHoldsNoOtherBack(t *testing.T) {
 	defer goleak.VerifyNone(t)
 	r := newRig(t, rigOptions{lookahead: 2, sequences: 2})
-	prompt, write := r.prompt, r.sink.write
+	prompt := r.prompt
+	write := r.sink.write
 	r.prompt = func(row TableRow) Prompt {
 		p := prompt(row)
 		p.Generation = &Generation{MaxTokens: 1, IgnoreEOS: true}
@@ -299,7 +306,8 @@ func TestAFailureInAnyStageLeavesNothingBehind(t *testing.T) {
 	// at calls f before the nth product.
 	at := func(r *rig, n int, f func(device.Stream)) {
 		r.device.hook = func(s device.Stream) {
-			if n--; n == 0 {
+			n--
+			if n == 0 {
 				f(s)
 			}
 		}
@@ -370,7 +378,8 @@ func TestACancelAtAnyMomentLeavesNothingBehind(t *testing.T) {
 			r := newRig(t, rigOptions{lookahead: 1 + moment%4, packed: moment%3 == 1, spill: moment%3 == 2})
 			left := moment * moment
 			r.device.hook = func(device.Stream) {
-				if left--; left == 0 {
+				left--
+				if left == 0 {
 					cancel()
 				}
 			}

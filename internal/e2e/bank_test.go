@@ -17,8 +17,11 @@ import (
 const mixtral, expertBytes = "testdata/families/mixtral", 3 * 2 * 4096
 
 func TestTheBankReadsOnlyRoutedExpertsWithinItsLimits(t *testing.T) {
-	job, g := jobOf(t, randomPrompts(12, 131)...), sluice.Generation{MaxTokens: 6, IgnoreEOS: true}
-	bank := func(job sluice.Job, g sluice.Generation, options ...prefetch.Option) ([]result, *sluice.Report, *prefetch.BankStats) {
+	job := jobOf(t, randomPrompts(12, 131)...)
+	g := sluice.Generation{MaxTokens: 6, IgnoreEOS: true}
+	bank := func(
+		job sluice.Job, g sluice.Generation, options ...prefetch.Option,
+	) ([]result, *sluice.Report, *prefetch.BankStats) {
 		rows, report := generate(t, open(t, mixtral, sluice.Options{Policy: policy(options...)}), job, g)
 		return rows, report, report.Residency.Bank
 	}
@@ -26,16 +29,27 @@ func TestTheBankReadsOnlyRoutedExpertsWithinItsLimits(t *testing.T) {
 	if whole.Misses != 0 || whole.HitRate != 1 {
 		t.Errorf("with room for every expert: %+v", whole)
 	}
-	if _, _, one := bank(jobOf(t, []int32{7}), sluice.Generation{MaxTokens: 1}, prefetch.WithHostBudget(0)); one.Misses != 4 || one.Hits != 0 {
+	_, _, one := bank(jobOf(t, []int32{7}), sluice.Generation{MaxTokens: 1}, prefetch.WithHostBudget(0))
+	if one.Misses != 4 || one.Hits != 0 {
 		t.Errorf("for one token: %+v", one)
 	}
 	hits := map[prefetch.Eviction]int64{}
 	for _, eviction := range []prefetch.Eviction{prefetch.LFU, prefetch.LRU} {
 		for scratch := int64(1); scratch <= 3; scratch++ {
-			rows, report, stats := bank(job, g, prefetch.WithBankEviction(eviction), prefetch.WithBankBudget(6*expertBytes),
-				prefetch.WithBankScratchLimit(scratch*expertBytes), prefetch.WithBankPrefillTarget(min(scratch, 2)*expertBytes))
-			if fmt.Sprint(rows) != fmt.Sprint(want) || stats.HeldPeak > int(scratch) || stats.Evictions == 0 || stats.Hits+stats.Misses > 10*report.Passes {
-				t.Errorf("%s with a scratch of %d: %+v in %d passes, or other results", eviction, scratch, stats, report.Passes)
+			rows, report, stats := bank(
+				job,
+				g,
+				prefetch.WithBankEviction(eviction),
+				prefetch.WithBankBudget(6*expertBytes),
+				prefetch.WithBankScratchLimit(
+					scratch*expertBytes,
+				),
+				prefetch.WithBankPrefillTarget(min(scratch, 2)*expertBytes),
+			)
+			if fmt.Sprint(rows) != fmt.Sprint(want) || stats.HeldPeak > int(scratch) || stats.Evictions == 0 ||
+				stats.Hits+stats.Misses > 10*report.Passes {
+				t.Errorf("%s with a scratch of %d: %+v in %d passes, or other results",
+					eviction, scratch, stats, report.Passes)
 			}
 			hits[eviction] += stats.Hits
 		}
@@ -64,7 +78,8 @@ func TestABankStopsOnACancelOrAFailedRead(t *testing.T) {
 		}
 		m := open(t, dir, sluice.Options{Policy: policy(prefetch.WithBankBudget(3 * expertBytes))})
 		_, err := m.Run(ctx, job, sluice.Generation{MaxTokens: 100, IgnoreEOS: true})
-		if cancel(); err == nil || !strings.Contains(err.Error(), want) {
+		cancel()
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -44,12 +44,30 @@ func TestSameBitsHoweverAJobRuns(t *testing.T) {
 		tight       bool
 		shows       func(*sluice.Report) bool
 	}{
-		{"shared prefixes", tiny, sluice.Options{Threads: 1}, false, func(r *sluice.Report) bool { return r.SharedTokens > 0 }},
-		{"three threads", tiny, sluice.Options{Threads: 3}, false, func(r *sluice.Report) bool { return r.Threads == 3 }},
+		{
+			"shared prefixes",
+			tiny,
+			sluice.Options{Threads: 1},
+			false,
+			func(r *sluice.Report) bool { return r.SharedTokens > 0 },
+		},
+		{
+			"three threads",
+			tiny,
+			sluice.Options{Threads: 3},
+			false,
+			func(r *sluice.Report) bool { return r.Threads == 3 },
+		},
 		{"the minimum", tiny, sluice.Options{}, true, streams},
 		{"direct", tiny, sluice.Options{Policy: policy(prefetch.WithHostBudget(0))}, false, streams},
 		{"one slot", tiny, sluice.Options{Policy: policy(prefetch.WithLookahead(1))}, true, streams},
-		{"a short queue", tiny, sluice.Options{Policy: policy(prefetch.WithLookahead(3), prefetch.WithQueueCapacity(1))}, true, streams},
+		{
+			"a short queue",
+			tiny,
+			sluice.Options{Policy: policy(prefetch.WithLookahead(3), prefetch.WithQueueCapacity(1))},
+			true,
+			streams,
+		},
 		{"a streamed pack", pack, sluice.Options{}, true, moved(prefetch.Unpack)},
 		{"a pack in memory", pack, sluice.Options{Policy: policy(prefetch.WithMode(prefetch.Host))}, false, streams},
 		{"spilled", tiny, sluice.Options{ScratchDir: t.TempDir()}, true, moved(prefetch.ScratchToHost)},
@@ -67,11 +85,14 @@ func TestSameBitsHoweverAJobRuns(t *testing.T) {
 		}
 		for _, way := range ways {
 			t.Run(name+"/"+way.name, func(t *testing.T) {
-				o, job := way.options, job
-				if job.Limit = int64(rows); way.tight {
+				o := way.options
+				job := job
+				job.Limit = int64(rows)
+				if way.tight {
 					job.Limit = 12 // the smallest plan takes one row at a time
 				}
-				if o.MaxContext = 128; way.tight {
+				o.MaxContext = 128
+				if way.tight {
 					o.Memory = minimum(t, way.model, o, job, g)
 				}
 				got, report := generate(t, open(t, way.model, o), job, g)
@@ -85,7 +106,9 @@ func TestSameBitsHoweverAJobRuns(t *testing.T) {
 }
 
 func TestARowAloneHasTheBitsThatItHasAmongOthers(t *testing.T) {
-	m, prompts, g := open(t, tiny, sluice.Options{}), randomPrompts(200, 523), sluice.Generation{MaxTokens: 20}
+	m := open(t, tiny, sluice.Options{})
+	prompts := randomPrompts(200, 523)
+	g := sluice.Generation{MaxTokens: 20}
 	among, _ := generate(t, m, jobOf(t, prompts...), g)
 	for i := 0; i < len(prompts); i += 33 {
 		alone, _ := generate(t, m, jobOf(t, prompts[i]), g)
@@ -95,15 +118,18 @@ func TestARowAloneHasTheBitsThatItHasAmongOthers(t *testing.T) {
 
 func TestEqualRowsAreComputedOnceUnlessSampled(t *testing.T) {
 	prompt := []int32{5, 6, 7}
-	m, job := open(t, tiny, sluice.Options{}), jobOf(t, prompt, prompt, prompt, prompt, prompt, prompt)
+	m := open(t, tiny, sluice.Options{})
+	job := jobOf(t, prompt, prompt, prompt, prompt, prompt, prompt)
 	g := sluice.Generation{MaxTokens: 200, IgnoreEOS: true}
 	rows, report := generate(t, m, job, g)
 	sameBits(t, rows[1:], rows[:5])
-	if report.DuplicateRows == 0 || report.ComputedTokens != (6-report.DuplicateRows)*202 || report.OutputTokens != 6*200 {
+	if report.DuplicateRows == 0 || report.ComputedTokens != (6-report.DuplicateRows)*202 ||
+		report.OutputTokens != 6*200 {
 		t.Errorf("%+v", report)
 	}
 	g.Temperature = 1
-	if rows, report = generate(t, m, job, g); report.DuplicateRows > 0 || reflect.DeepEqual(rows[0], rows[1]) {
+	rows, report = generate(t, m, job, g)
+	if report.DuplicateRows > 0 || reflect.DeepEqual(rows[0], rows[1]) {
 		t.Errorf("two sampled rows are the same: %+v", rows[0])
 	}
 	g.Seed++
@@ -113,7 +139,8 @@ func TestEqualRowsAreComputedOnceUnlessSampled(t *testing.T) {
 }
 
 func TestAStoredPlanRunsAgain(t *testing.T) {
-	job, g := jobOf(t, randomPrompts(20, 523)...), sluice.Generation{MaxTokens: 4, TokenIDs: true, Logprobs: true}
+	job := jobOf(t, randomPrompts(20, 523)...)
+	g := sluice.Generation{MaxTokens: 4, TokenIDs: true, Logprobs: true}
 	tight := open(t, tiny, sluice.Options{Memory: minimum(t, tiny, sluice.Options{}, job, g)})
 	roomy := open(t, tiny, sluice.Options{})
 	want, _ := generate(t, roomy, job, g)
@@ -132,11 +159,13 @@ func TestAStoredPlanRunsAgain(t *testing.T) {
 // keep the idle pages that a later prompt shares.
 func TestACrowdedCacheGivesTheSameBits(t *testing.T) {
 	m := open(t, tiny, sluice.Options{MaxContext: 128, ScratchDir: t.TempDir()})
-	job, g := jobOf(t, randomPrompts(60, 523)...), sluice.Generation{MaxTokens: 50, Stop: []string{"e", "a"}, TokenIDs: true, Logprobs: true}
+	job := jobOf(t, randomPrompts(60, 523)...)
+	g := sluice.Generation{MaxTokens: 50, Stop: []string{"e", "a"}, TokenIDs: true, Logprobs: true}
 	want, _ := generate(t, m, job, g)
 	job.Plan = must(m.Plan(t.Context(), job, g))
 	for _, spill := range []bool{false, true} {
-		job.Plan.Pages, job.Plan.Spill = 24, spill
+		job.Plan.Pages = 24
+		job.Plan.Spill = spill
 		got, r := generate(t, m, job, g)
 		sameBits(t, got, want)
 		if r.SharedTokens == 0 || (r.Residency.Transfers[prefetch.HostToScratch].Bytes > 0) != spill {

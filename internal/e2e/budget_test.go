@@ -48,7 +48,8 @@ func TestOtherWorkIsRefusedWhereARunningCallLeavesNoRoom(t *testing.T) {
 			}
 			left = taken.Load() + 1 // So some rows are computed after the refusals.
 		}
-		if left--; left == 0 {
+		left--
+		if left == 0 {
 			break
 		}
 	}
@@ -79,7 +80,11 @@ func TestOtherWorkHasTheModelLoadedAgainInLess(t *testing.T) {
 			check(t, work())
 		}
 		got := must(callerOf(g)(t.Context(), m.Model, source))
-		if !slices.EqualFunc(got, want, func(a, b any) bool { return a.(sluice.Completion).Text == b.(sluice.Completion).Text }) {
+		if !slices.EqualFunc(
+			got,
+			want,
+			func(a, b any) bool { return a.(sluice.Completion).Text == b.(sluice.Completion).Text },
+		) {
 			t.Errorf("running %v: the results differ", running)
 		}
 		if s := m.stats.Load(); s.Loads < 2 {
@@ -130,7 +135,8 @@ func TestOtherWorkFailsNoRowOfAStream(t *testing.T) {
 }
 
 func TestOtherWorkLeavesALoadThatHasRoom(t *testing.T) {
-	m, g := watch(t, tiny, sluice.Options{}), sluice.Generation{MaxTokens: 2}
+	m := watch(t, tiny, sluice.Options{})
+	g := sluice.Generation{MaxTokens: 2}
 	stream(t, m.Model, g)
 	for _, work := range otherWork(t, m.Model) {
 		check(t, work())
@@ -144,8 +150,16 @@ func TestOtherWorkLeavesALoadThatHasRoom(t *testing.T) {
 func TestAStreamsRowThatIsOverTheBudgetIsAnErrorRow(t *testing.T) {
 	g := sluice.Generation{MaxTokens: 2}
 	long := sluice.Prompt{Text: strings.Repeat("the gate ", 500_000), Truncate: true}
-	got := stream(t, open(t, tiny, sluice.Options{Memory: streamMinimum(t, g)}), g, sluice.Text("a"), long, sluice.Text("a"))
-	if got[0].Err != nil || got[2].Err != nil || got[1].Err == nil || !strings.Contains(got[1].Err.Error(), "raise --memory") {
+	got := stream(
+		t,
+		open(t, tiny, sluice.Options{Memory: streamMinimum(t, g)}),
+		g,
+		sluice.Text("a"),
+		long,
+		sluice.Text("a"),
+	)
+	if got[0].Err != nil || got[2].Err != nil || got[1].Err == nil ||
+		!strings.Contains(got[1].Err.Error(), "raise --memory") {
 		t.Errorf("got %v, %v and %v", got[0].Err, got[1].Err, got[2].Err)
 	}
 	// At the smallest of these the KV cache has taken the room, and must give it back.

@@ -15,7 +15,10 @@ import (
 )
 
 // eachHome runs f on the CPU and on the simulated device, resident and streamed.
-func eachHome(t *testing.T, f func(t *testing.T, mode prefetch.Mode, open func(name string, eager bool) *sluice.Model)) {
+func eachHome(
+	t *testing.T,
+	f func(t *testing.T, mode prefetch.Mode, open func(name string, eager bool) *sluice.Model),
+) {
 	for _, on := range []string{"cpu", "sim"} {
 		for _, mode := range []prefetch.Mode{prefetch.Resident, prefetch.Stream} {
 			t.Run(fmt.Sprint(on, "/", mode), func(t *testing.T) {
@@ -42,14 +45,16 @@ func seamsOf(regions []capture.Region, why capture.Reason) []capture.Region {
 }
 
 func TestCapturedAndEagerRunsGiveTheSameBits(t *testing.T) {
-	job, g := jobOf(t, randomPrompts(9, 131)...), sluice.Generation{MaxTokens: 12, Temperature: 0.9, TopK: 20}
+	job := jobOf(t, randomPrompts(9, 131)...)
+	g := sluice.Generation{MaxTokens: 12, Temperature: 0.9, TopK: 20}
 	for _, name := range []string{tiny, mixtral} {
 		want, _ := generate(t, open(t, name, sluice.Options{NoCapture: true}), job, g)
 		t.Run(filepath.Base(name), func(t *testing.T) {
 			eachHome(t, func(t *testing.T, mode prefetch.Mode, open func(string, bool) *sluice.Model) {
 				for _, eager := range []bool{true, false} {
 					got, r := generate(t, open(name, eager), job, g)
-					if sameBits(t, got, want); r.Residency.Mode != mode || (r.Capture.Replays == 0) != eager {
+					sameBits(t, got, want)
+					if r.Residency.Mode != mode || (r.Capture.Replays == 0) != eager {
 						t.Errorf("eager %v: ran as %s, with %+v", eager, r.Residency.Mode, r.Capture)
 					}
 				}
@@ -64,8 +69,12 @@ func TestSteadyDenseDecodeOnlyReplays(t *testing.T) {
 	eachHome(t, func(t *testing.T, mode prefetch.Mode, open func(string, bool) *sluice.Model) {
 		_, short := generate(t, open(tiny, false), job, sluice.Generation{MaxTokens: 30, IgnoreEOS: true})
 		_, long := generate(t, open(tiny, false), job, sluice.Generation{MaxTokens: 60, IgnoreEOS: true})
-		a, b, segments := short.Capture, long.Capture, len(seamsOf(long.Capture.Regions, ""))
-		if b.Seams != a.Seams || b.Seams != b.ByReason[capture.KernelNotWarmed] || b.Replays-a.Replays != int64(30*segments) || b.Invalidations > 0 {
+		a := short.Capture
+		b := long.Capture
+		segments := len(seamsOf(long.Capture.Regions, ""))
+		if b.Seams != a.Seams || b.Seams != b.ByReason[capture.KernelNotWarmed] ||
+			b.Replays-a.Replays != int64(30*segments) ||
+			b.Invalidations > 0 {
 			t.Errorf("from %+v to %+v", a, b)
 		}
 		if segments != len(b.Regions) || (segments == 1) != (mode == prefetch.Resident) {
@@ -85,7 +94,8 @@ func TestSteadyDenseDecodeOnlyReplays(t *testing.T) {
 
 func TestAMixtureHasAHostSeamAtEachRouter(t *testing.T) {
 	const routers = 2
-	job, g := jobOf(t, []int32{5, 6, 7}), sluice.Generation{MaxTokens: 10, IgnoreEOS: true}
+	job := jobOf(t, []int32{5, 6, 7})
+	g := sluice.Generation{MaxTokens: 10, IgnoreEOS: true}
 	eachHome(t, func(t *testing.T, _ prefetch.Mode, open func(string, bool) *sluice.Model) {
 		_, r := generate(t, open(mixtral, false), job, g)
 		if got := r.Capture.ByReason[capture.HostControlFlowOrSequence]; got != routers*r.Passes {
@@ -97,7 +107,9 @@ func TestAMixtureHasAHostSeamAtEachRouter(t *testing.T) {
 			{Reason: capture.UnresolvedInputShape, Path: "eager-device-seam", Operation: "gated("},
 		} {
 			seams := seamsOf(r.Capture.Regions, want.Reason)
-			if len(seams) < routers || seams[0].Path != want.Path || !strings.HasPrefix(seams[0].Operation, want.Operation) || r.Capture.ByReason[want.Reason] == 0 {
+			if len(seams) < routers || seams[0].Path != want.Path ||
+				!strings.HasPrefix(seams[0].Operation, want.Operation) ||
+				r.Capture.ByReason[want.Reason] == 0 {
 				t.Errorf("want %+v, and got %+v with %v", want, seams, r.Capture.ByReason)
 			}
 		}
@@ -105,23 +117,30 @@ func TestAMixtureHasAHostSeamAtEachRouter(t *testing.T) {
 }
 
 func TestAKernelThatCannotBeRecordedLeavesTheResultUnchanged(t *testing.T) {
-	job, g := jobOf(t, randomPrompts(5, 523)...), sluice.Generation{MaxTokens: 20, IgnoreEOS: true}
+	job := jobOf(t, randomPrompts(5, 523)...)
+	g := sluice.Generation{MaxTokens: 20, IgnoreEOS: true}
 	want, _ := generate(t, open(t, tiny, sluice.Options{}), job, g)
 	for name, c := range map[string]struct {
 		sim.Config
 		why            capture.Reason
 		listed, failed bool
 	}{
-		"it opts out":            {sim.Config{Unrecordable: device.Attend}, capture.KernelCaptureUnsupported, true, false},
-		"it aborts":              {sim.Config{Aborts: device.Attend}, capture.CaptureRecordingFailed, true, true},
-		"it aborts, and unnamed": {sim.Config{Aborts: device.Attend, Blameless: true}, capture.CaptureRecordingFailed, false, true},
+		"it opts out": {
+			sim.Config{Unrecordable: device.Attend}, capture.KernelCaptureUnsupported, true, false,
+		},
+		"it aborts": {sim.Config{Aborts: device.Attend}, capture.CaptureRecordingFailed, true, true},
+		"it aborts, and unnamed": {
+			sim.Config{Aborts: device.Attend, Blameless: true}, capture.CaptureRecordingFailed, false, true,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := sim.New(t, c.Config)
 			got, r := generate(t, open(t, tiny, sluice.Options{On: d}), job, g)
 			sameBits(t, got, want)
 			seams := seamsOf(r.Capture.Regions, c.why)
-			if r.Capture.ByReason[c.why] == 0 || (r.Capture.Failures > 0) != c.failed || r.Capture.Failures > 8 || (r.Capture.Replays > 0) != c.listed || (len(seams) > 0) != c.listed {
+			if r.Capture.ByReason[c.why] == 0 || (r.Capture.Failures > 0) != c.failed || r.Capture.Failures > 8 ||
+				(r.Capture.Replays > 0) != c.listed ||
+				(len(seams) > 0) != c.listed {
 				t.Errorf("%+v", r.Capture)
 			}
 			for _, seam := range seams {

@@ -38,7 +38,8 @@ func wantPrompts(t *testing.T, m *sluice.Model, job sluice.Job, rows ...[]string
 		texts = append(texts, text+"<|im_start|>assistant\n")
 	}
 	raw := jobOf(t, texts...)
-	raw.Raw, raw.ControlTokens = true, true
+	raw.Raw = true
+	raw.ControlTokens = true
 	got := tokenized(t, m, job)
 	for i, want := range tokenized(t, m, raw) {
 		if !slices.Equal(got[i].TokenIDs, want.TokenIDs) {
@@ -50,7 +51,9 @@ func wantPrompts(t *testing.T, m *sluice.Model, job sluice.Job, rows ...[]string
 func TestASystemMessageHasPlaces(t *testing.T) {
 	m := open(t, tiny, sluice.Options{})
 	job := jobOver(t, "in.jsonl", `{"tone": "dry", "text": "Hi", "chat": [{"role": "user", "content": "Ho"}]}`)
-	job.Column, job.System, job.Keep = "text", "Be {{tone}}.", []string{}
+	job.Column = "text"
+	job.System = "Be {{tone}}."
+	job.Keep = []string{}
 	wantPrompts(t, m, job, []string{"system: Be dry.", "user: Hi"})
 	job.Column = "chat"
 	wantPrompts(t, m, job, []string{"system: Be dry.", "user: Ho"})
@@ -64,11 +67,14 @@ func TestASystemMessageHasPlaces(t *testing.T) {
 
 func TestJinjaInAPromptIsRefused(t *testing.T) {
 	const jinja = "{% if in %}Yes{% endif %}"
-	m, job := open(t, tiny, sluice.Options{}), jobOf(t, "Hi")
+	m := open(t, tiny, sluice.Options{})
+	job := jobOf(t, "Hi")
 	job.System = jinja
 	_, err := m.Run(t.Context(), job, sluice.Tokenization{})
 	wantUsage(t, err, "--system", "{% if in %}")
-	job.Column, job.System, job.Prompt = "", "", jinja+"{{in}}"
+	job.Column = ""
+	job.System = ""
+	job.Prompt = jinja + "{{in}}"
 	_, err = m.Run(t.Context(), job, sluice.Tokenization{})
 	wantUsage(t, err, "Jinja", "{% if in %}")
 	job.Legacy = true
@@ -95,7 +101,8 @@ func TestChatsWrittenOutAsTextAreRefused(t *testing.T) {
 	m := open(t, tiny, sluice.Options{})
 	for _, input := range []string{"chat_jsonstr.csv", "chat_jsonstr.parquet"} {
 		job := jobOf[string](t)
-		job.Inputs, job.Column = []string{"testdata/chats/" + input}, "messages"
+		job.Inputs = []string{"testdata/chats/" + input}
+		job.Column = "messages"
 		_, err := m.Run(t.Context(), job, sluice.Tokenization{})
 		wantUsage(t, err, "JSON text", "--prompt '{{messages}}'", "json.loads")
 	}
@@ -106,7 +113,9 @@ func TestChatsWrittenOutAsTextAreRefused(t *testing.T) {
 	wantUsage(t, err, "--prompt '{{in}}'", "ast.literal_eval")
 	job.Legacy = true
 	wantPrompts(t, m, job, []string{"user: " + python})
-	job.Column, job.Prompt, job.Legacy = "", "{{in}}", false
+	job.Column = ""
+	job.Prompt = "{{in}}"
+	job.Legacy = false
 	wantPrompts(t, m, job, []string{"user: " + python})
 
 	// One such cell among texts is a text.
@@ -114,7 +123,8 @@ func TestChatsWrittenOutAsTextAreRefused(t *testing.T) {
 }
 
 func TestNullsDoNotHideAColumnOfChats(t *testing.T) {
-	m, nulls := open(t, tiny, sluice.Options{}), strings.Repeat(`{"chat": null}`+"\n", 150)
+	m := open(t, tiny, sluice.Options{})
+	nulls := strings.Repeat(`{"chat": null}`+"\n", 150)
 	job := jobOver(t, "in.jsonl", nulls+`{"chat": [{"from": "human", "value": "Hi"}]}`+"\n"+`{"chat": 7}`)
 	job.Column = "chat"
 	want := tokenized(t, m, jobOf(t, "Hi"))[0].TokenIDs
@@ -130,7 +140,8 @@ func TestNullsDoNotHideAColumnOfChats(t *testing.T) {
 
 func TestWholePromptsAreNotTakenForPlainText(t *testing.T) {
 	const whole = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
-	m, job := open(t, tiny, sluice.Options{}), jobOf(t, whole)
+	m := open(t, tiny, sluice.Options{})
+	job := jobOf(t, whole)
 	for _, job.Raw = range []bool{false, true} {
 		_, err := m.Run(t.Context(), job, sluice.Tokenization{})
 		wantUsage(t, err, "--raw --control-tokens", "--prompt '{{in}}'")
@@ -139,9 +150,12 @@ func TestWholePromptsAreNotTakenForPlainText(t *testing.T) {
 	wantPrompts(t, m, job, []string{"user: Hi"})
 	asTokens := results(t, job)[0].TokenIDs
 
-	job.ControlTokens, job.Legacy = false, true
+	job.ControlTokens = false
+	job.Legacy = true
 	old := tokenized(t, m, job)[0].TokenIDs
-	job.Column, job.Prompt, job.Legacy = "", "{{in}}", false
+	job.Column = ""
+	job.Prompt = "{{in}}"
+	job.Legacy = false
 	if plain := tokenized(t, m, job)[0].TokenIDs; !slices.Equal(plain, old) || len(plain) <= len(asTokens) {
 		t.Errorf("plain text gave %v, and an old job %v", plain, old)
 	}
@@ -154,7 +168,11 @@ func TestWholePromptsAreNotTakenForPlainText(t *testing.T) {
 		t.Errorf("a stream gave %+v", got)
 	}
 
-	job = jobOver(t, "in.jsonl", `{"custom_id": "a", "method": "POST", "url": "/v1/completions", "body": {"prompt": "<|im_start|>user"}}`)
+	job = jobOver(
+		t,
+		"in.jsonl",
+		`{"custom_id": "a", "method": "POST", "url": "/v1/completions", "body": {"prompt": "<|im_start|>user"}}`,
+	)
 	_, err := m.Run(t.Context(), job, sluice.Requests{})
 	if err == nil || !strings.Contains(err.Error(), "pass --control-tokens") {
 		t.Errorf("a batch gave %v", err)
@@ -164,13 +182,16 @@ func TestWholePromptsAreNotTakenForPlainText(t *testing.T) {
 }
 
 func TestAPromptWithOnlySingleBracesIsRefused(t *testing.T) {
-	m, job := open(t, tiny, sluice.Options{}), jobOf(t, "Hi")
-	job.Column, job.Prompt = "", "Say {in}"
+	m := open(t, tiny, sluice.Options{})
+	job := jobOf(t, "Hi")
+	job.Column = ""
+	job.Prompt = "Say {in}"
 	_, err := m.Run(t.Context(), job, sluice.Tokenization{})
 	wantUsage(t, err, "write {in} as {{in}}")
 	job.Legacy = true
 	wantPrompts(t, m, job, []string{"user: Say {in}"})
-	job.Prompt, job.Legacy = "Say {{in}} as {word}", false
+	job.Prompt = "Say {{in}} as {word}"
+	job.Legacy = false
 	wantPrompts(t, m, job, []string{"user: Say Hi as {word}"})
 }
 
@@ -178,7 +199,8 @@ func TestAMissingColumnOfTheSystemMessageNamesItsFlag(t *testing.T) {
 	m := open(t, tiny, sluice.Options{})
 	for name, text := range map[string]string{"in.jsonl": `{"in": "Hi"}`, "in.csv": "in\nHi\n"} {
 		job := jobOver(t, name, text)
-		job.Column, job.System = "in", "Return JSON like {{'label': 'x'}}"
+		job.Column = "in"
+		job.System = "Return JSON like {{'label': 'x'}}"
 		_, err := m.Run(t.Context(), job, sluice.Tokenization{})
 		wantUsage(t, err, "--system takes {{'label': 'x'}}", "single braces")
 		job.System = "Return JSON like {'label': 'x'}"
@@ -193,7 +215,8 @@ func TestARowOfEmptyCellsIsAnError(t *testing.T) {
 		"in.jsonl": `{"text":"fine","query":""}` + "\n" + `{"text":"","query":""}` + "\n" + `{"text":"","query":"why"}`,
 	} {
 		job := jobOver(t, name, text)
-		job.Column, job.Raw = "text", true
+		job.Column = "text"
+		job.Raw = true
 		wantFailed := func(task sluice.Task, want ...bool) {
 			t.Helper()
 			must(m.Run(t.Context(), job, task))
@@ -207,7 +230,8 @@ func TestARowOfEmptyCellsIsAnError(t *testing.T) {
 			wantFailed(task, false, true, true)
 		}
 		wantFailed(sluice.Reranking{QueryColumn: "query"}, false, true, false)
-		job.Column, job.Prompt = "", "{{query}}: {{text}}"
+		job.Column = ""
+		job.Prompt = "{{query}}: {{text}}"
 		wantFailed(sluice.Embedding{}, false, true, false)
 		job.Legacy = true
 		wantFailed(sluice.Embedding{}, false, false, false)
@@ -218,23 +242,30 @@ func TestABatchLinesMessagesAllReachThePrompt(t *testing.T) {
 	const template = "{% for m in messages if m.role in ['system', 'user'] %}{{ m.role }}: {{ m.content }} {% endfor %}"
 	dir := copyTiny(t, t.TempDir())
 	check(t, os.WriteFile(filepath.Join(dir, "chat_template.jinja"), []byte(template), 0o666))
-	m, lines := open(t, dir, sluice.Options{}), ""
+	m := open(t, dir, sluice.Options{})
+	lines := ""
 	for _, role := range []string{"system", "developer", "sytsem"} {
-		lines += `{"custom_id": "` + role + `", "method": "POST", "url": "/v1/chat/completions", "body": {"max_tokens": 4, ` +
-			`"temperature": 0, "messages": [{"role": "` + role + `", "content": "Be dry."}, {"role": "user", "content": "Hi"}]}}` + "\n"
+		lines += `{"custom_id": "` + role + `", "method": "POST", "url": "/v1/chat/completions", ` +
+			`"body": {"max_tokens": 4, ` +
+			`"temperature": 0, "messages": [{"role": "` + role + `", "content": "Be dry."}, ` +
+			`{"role": "user", "content": "Hi"}]}}` + "\n"
 	}
 	job := jobOver(t, "in.jsonl", lines)
 	must(m.Run(t.Context(), job, sluice.Requests{}))
 	got := strings.Split(string(must(os.ReadFile(job.Output))), "\n")
 	_, system, _ := strings.Cut(got[0], `"choices"`)
-	if system == "" || !strings.HasSuffix(got[1], system) || !strings.Contains(got[2], "message 1: the chat template has no place") {
+	if system == "" || !strings.HasSuffix(got[1], system) ||
+		!strings.Contains(got[2], "message 1: the chat template has no place") {
 		t.Errorf("got %q", got)
 	}
 
 	mistyped := func(role string) sluice.Prompt {
-		return sluice.Prompt{Messages: []sluice.Message{{Role: role, Content: "Be dry."}, {Role: "user", Content: "Hi"}}}
+		return sluice.Prompt{
+			Messages: []sluice.Message{{Role: role, Content: "Be dry."}, {Role: "user", Content: "Hi"}},
+		}
 	}
-	for r, err := range sluice.Stream(t.Context(), m, sluice.Generation{MaxTokens: 1}, slices.Values([]string{"developer", "sytsem"}), mistyped) {
+	roles := slices.Values([]string{"developer", "sytsem"})
+	for r, err := range sluice.Stream(t.Context(), m, sluice.Generation{MaxTokens: 1}, roles, mistyped) {
 		if err != nil || (r.Err != nil) != (r.Input == "sytsem") {
 			t.Errorf("a stream's %s message gave %v and %v", r.Input, r.Err, err)
 		}
@@ -244,14 +275,18 @@ func TestABatchLinesMessagesAllReachThePrompt(t *testing.T) {
 func TestAnOldJobKeepsItsEmbeddersText(t *testing.T) {
 	embed := func(c sentenceCase, legacy bool, text string) []float32 {
 		job := jobOf(t, text)
-		job.Legacy, job.Truncate = legacy, true
+		job.Legacy = legacy
+		job.Truncate = true
 		must(open(t, c.write(t), sluice.Options{}).Run(t.Context(), job, sluice.Embedding{}))
 		return results(t, job)[0].Embedding
 	}
 	long := strings.Repeat("the mill and ", 30)
 	unread := sentenceCase{Base: "llama", Files: map[string]any{
-		"sentence_bert_config.json": map[string]any{"do_lower_case": true, "config_args": map[string]any{"hidden_act": "relu"}},
-		"tokenizer_config.json":     map[string]any{"truncation_side": "left"},
+		"sentence_bert_config.json": map[string]any{
+			"do_lower_case": true,
+			"config_args":   map[string]any{"hidden_act": "relu"},
+		},
+		"tokenizer_config.json": map[string]any{"truncation_side": "left"},
 	}}
 	plain := sentenceCase{Base: "llama", Files: map[string]any{"chat_template.jinja": nil}}
 	wantNear(t, "the embedding", embed(unread, true, "The "+long), embed(plain, false, "the "+long), 0)

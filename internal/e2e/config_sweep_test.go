@@ -49,7 +49,8 @@ func (e configEdits) applyTo(text []byte) []byte {
 	decodeExactly(text, &config)
 	decodeExactly(must(json.Marshal(e)), &edits)
 	for _, path := range slices.Sorted(maps.Keys(edits)) {
-		inner, keys := config, strings.Split(path, ".")
+		inner := config
+		keys := strings.Split(path, ".")
 		for _, parent := range keys[:len(keys)-1] {
 			inner = inner[parent].(map[string]any)
 		}
@@ -88,7 +89,8 @@ type sweepAnswer struct {
 func (a sweepAnswer) matches(want sweepAnswer) bool {
 	const tolerance = 1e-4
 	near := func(x, y float32) bool { return math.Abs(float64(x-y)) <= tolerance }
-	return slices.Equal(a.IDs, want.IDs) && slices.Equal(a.Labels, want.Labels) && slices.EqualFunc(a.Values, want.Values, near)
+	return slices.Equal(a.IDs, want.IDs) && slices.Equal(a.Labels, want.Labels) &&
+		slices.EqualFunc(a.Values, want.Values, near)
 }
 
 func readSweep(name string) (sweep configSweep, groups []sweepGroup) {
@@ -152,7 +154,11 @@ func (s configSweep) context() int { return len(s.row()) + 16 }
 // answer runs the sweep's row. The error is the model's refusal, or the row's.
 func (s configSweep) answer(t *testing.T, dir string) (got sweepAnswer, err error) {
 	ids := s.row()
-	m, err := sluice.Open(t.Context(), dir, sluice.Options{Precision: sluice.Float32, Threads: 1, MaxContext: s.context()})
+	m, err := sluice.Open(
+		t.Context(),
+		dir,
+		sluice.Options{Precision: sluice.Float32, Threads: 1, MaxContext: s.context()},
+	)
 	if err != nil {
 		return got, err
 	}
@@ -172,7 +178,8 @@ func (s configSweep) answer(t *testing.T, dir string) (got sweepAnswer, err erro
 func oneRow[R any](t *testing.T, m *sluice.Model, task sluice.TaskOf[R], ids []int32) (out R, err error) {
 	prompt := func(ids []int32) sluice.Prompt { return sluice.Prompt{Tokens: ids} }
 	for result, failure := range sluice.Stream(t.Context(), m, task, slices.Values([][]int32{ids}), prompt) {
-		out, err = result.Output, errors.Join(failure, result.Err)
+		out = result.Output
+		err = errors.Join(failure, result.Err)
 	}
 	return out, err
 }

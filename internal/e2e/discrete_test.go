@@ -29,7 +29,14 @@ type trial struct {
 	pass  *execute.Pass // of the job's plan
 }
 
-var sampled = sluice.Generation{MaxTokens: 5, IgnoreEOS: true, Temperature: 0.9, TopK: 20, TokenIDs: true, Logprobs: true}
+var sampled = sluice.Generation{
+	MaxTokens:   5,
+	IgnoreEOS:   true,
+	Temperature: 0.9,
+	TopK:        20,
+	TokenIDs:    true,
+	Logprobs:    true,
+}
 
 func newTrial(t *testing.T, model string, task sluice.Task, prompts [][]int32) trial {
 	t.Helper()
@@ -40,7 +47,8 @@ func newTrial(t *testing.T, model string, task sluice.Task, prompts [][]int32) t
 }
 
 func (c trial) open(t *testing.T, d device.Device, o sluice.Options) *sluice.Model {
-	o.Threads, o.MaxContext = 1, 96
+	o.Threads = 1
+	o.MaxContext = 96
 	o.On = d
 	return open(t, c.model, o)
 }
@@ -60,7 +68,11 @@ func (c trial) run(t *testing.T, d device.Device, o sluice.Options) (*sluice.Rep
 // least is the smallest device budget, as the refusal of a smaller one states it.
 func (c trial) least(t *testing.T, controls ...prefetch.Option) int64 {
 	t.Helper()
-	_, err := c.run(t, sim.New(t, sim.Config{}), sluice.Options{Policy: policy(append(controls, prefetch.WithDeviceBudget(1))...)})
+	_, err := c.run(
+		t,
+		sim.New(t, sim.Config{}),
+		sluice.Options{Policy: policy(append(controls, prefetch.WithDeviceBudget(1))...)},
+	)
 	wantUsage(t, err, "--device-memory")
 	return needed(t, err)
 }
@@ -73,12 +85,21 @@ func (c trial) thin(t *testing.T, placements ...prefetch.Placement) trial {
 	for i := range p.Units {
 		p.Units[i].Placement = placements[i%len(placements)]
 	}
-	p.Mode, p.Shape.Tokens, p.Shape.Sequences, p.Pages = prefetch.Stream, max(64, p.Shape.Tokens), 64, 64
-	p.Spill, p.SpillToHost, p.TableRows, p.Shape.Recorded = false, false, p.Pass().Vocabulary(), 4096
+	p.Mode = prefetch.Stream
+	p.Shape.Tokens = max(64, p.Shape.Tokens)
+	p.Shape.Sequences = 64
+	p.Pages = 64
+	p.Spill = false
+	p.SpillToHost = false
+	p.TableRows = p.Pass().Vocabulary()
+	p.Shape.Recorded = 4096
 	if p.Bank != nil {
-		p.Bank.Slots, p.Bank.Scratch, p.Bank.Cached = 4, 3, 5
+		p.Bank.Slots = 4
+		p.Bank.Scratch = 3
+		p.Bank.Cached = 5
 	}
-	c.job.Plan, c.pass = p, p.Pass()
+	c.job.Plan = p
+	c.pass = p.Pass()
 	return c
 }
 
@@ -110,7 +131,8 @@ func TestEachModeOfADiscreteDeviceGivesTheBitsOfTheCPU(t *testing.T) {
 		{"transposed pack", packed(t, "testdata/families/gpt2"), sampled},
 	} {
 		all := newTrial(t, c.model, c.task, randomPrompts(5, 100))
-		least, host := all.least(t), prefetch.WithMode(prefetch.Host)
+		least := all.least(t)
+		host := prefetch.WithMode(prefetch.Host)
 		tight := prefetch.WithDeviceBudget(least)
 		for _, way := range []struct {
 			name     string
@@ -121,7 +143,8 @@ func TestEachModeOfADiscreteDeviceGivesTheBitsOfTheCPU(t *testing.T) {
 			{"resident", all, nil, prefetch.Resident},
 			{"host", all, []prefetch.Option{host, tight}, prefetch.Host},
 			{"direct", all, []prefetch.Option{prefetch.WithHostBudget(0)}, prefetch.Stream},
-			{"one slot each", all, []prefetch.Option{prefetch.WithHostBudget(1), prefetch.WithLookahead(1), prefetch.WithDeviceDepth(1),
+			{"one slot each", all, []prefetch.Option{prefetch.WithHostBudget(1), prefetch.WithLookahead(1),
+				prefetch.WithDeviceDepth(1),
 				prefetch.WithDeviceBudget(all.least(t, prefetch.WithDeviceDepth(1)))}, prefetch.Stream},
 			{"every placement", all.thin(t, prefetch.Streamed, prefetch.Cached, prefetch.Pinned), nil, prefetch.Stream},
 		} {
@@ -130,9 +153,12 @@ func TestEachModeOfADiscreteDeviceGivesTheBitsOfTheCPU(t *testing.T) {
 				d := sim.New(t, sim.Config{Completion: device.Completion(turn % 3)})
 				report, err := way.trial.run(t, d, sluice.Options{Policy: policy(way.controls...)})
 				check(t, err)
-				r, did := report.Residency, d.Stats()
-				read, hbm := r.Transfers[prefetch.DiskToHost].Bytes, r.Spaces[prefetch.HBM]
-				if r.Mode != way.mode || (r.Evictions == 0) != (r.Mode == prefetch.Resident) || r.Mode == prefetch.Stream && read == 0 {
+				r := report.Residency
+				did := d.Stats()
+				read := r.Transfers[prefetch.DiskToHost].Bytes
+				hbm := r.Spaces[prefetch.HBM]
+				if r.Mode != way.mode || (r.Evictions == 0) != (r.Mode == prefetch.Resident) ||
+					r.Mode == prefetch.Stream && read == 0 {
 					t.Errorf("the job did not run that way: %s", must(json.Marshal(r)))
 				}
 				if hbm.PeakBytes == 0 || hbm.PeakBytes > hbm.PlannedBytes || hbm.PlannedBytes > r.DeviceBudgetBytes {
@@ -171,7 +197,11 @@ func TestEveryFamilyAndTaskRunsOnADiscreteDevice(t *testing.T) {
 		}
 		t.Run(name, func(t *testing.T) {
 			c := build(t)
-			_, err := c.run(t, sim.New(t, sim.Config{}), sluice.Options{Policy: policy(prefetch.WithDeviceBudget(c.least(t) + 100<<10))})
+			_, err := c.run(
+				t,
+				sim.New(t, sim.Config{}),
+				sluice.Options{Policy: policy(prefetch.WithDeviceBudget(c.least(t) + 100<<10))},
+			)
 			check(t, err)
 		})
 	}
@@ -189,10 +219,17 @@ func TestAPackCrossesTheBusCompressed(t *testing.T) {
 func TestADiscreteDeviceSpillsItsCache(t *testing.T) {
 	c := newTrial(t, tiny, sampled, randomPrompts(12, 523)).thin(t, prefetch.Pinned, prefetch.Cached)
 	for i, toHost := range []bool{true, false, true} {
-		c.job.Plan.Spill, c.job.Plan.SpillToHost, c.job.Plan.Pages = true, toHost, 16
-		report, err := c.run(t, sim.New(t, sim.Config{Completion: device.Completion(i)}), sluice.Options{ScratchDir: t.TempDir()})
+		c.job.Plan.Spill = true
+		c.job.Plan.SpillToHost = toHost
+		c.job.Plan.Pages = 16
+		report, err := c.run(
+			t,
+			sim.New(t, sim.Config{Completion: device.Completion(i)}),
+			sluice.Options{ScratchDir: t.TempDir()},
+		)
 		check(t, err)
-		if moved := report.Residency.Transfers; moved[prefetch.DeviceToHost].Bytes == 0 || (moved[prefetch.HostToScratch].Bytes == 0) != toHost {
+		if moved := report.Residency.Transfers; moved[prefetch.DeviceToHost].Bytes == 0 ||
+			(moved[prefetch.HostToScratch].Bytes == 0) != toHost {
 			t.Errorf("to the host %v: %+v", toHost, moved)
 		}
 	}
@@ -208,7 +245,8 @@ func TestUploadsHideBehindComputing(t *testing.T) {
 		}
 	}
 	c := newTrial(t, tiny, sluice.Scoring{}, prompts).thin(t, prefetch.Streamed)
-	plan, table := c.job.Plan, c.pass.Table()
+	plan := c.job.Plan
+	table := c.pass.Table()
 	uploaded := wave * int(table.Bytes) / table.Shape[0] // a pass cannot begin without its embeddings
 	for _, u := range c.pass.Units {
 		for _, part := range u.Parts {
@@ -217,11 +255,15 @@ func TestUploadsHideBehindComputing(t *testing.T) {
 	}
 	const pass = 10 * time.Millisecond
 	body, head := c.pass.MatrixValues()
-	config := sim.Config{Arithmetic: float64(2*wave*(body+head)) / pass.Seconds(), Bandwidth: float64(uploaded) / (0.8 * pass.Seconds())}
+	config := sim.Config{
+		Arithmetic: float64(2*wave*(body+head)) / pass.Seconds(),
+		Bandwidth:  float64(uploaded) / (0.8 * pass.Seconds()),
+	}
 	o := sluice.Options{ReadLimit: int64(float64(plan.ReadBytes) / (0.8 * pass.Seconds()))}
 	slowdown := func(completion device.Completion, depth int) (ratio float64, limit string) {
 		synctest.Test(t, func(t *testing.T) {
-			config.Completion, plan.DeviceDepth = completion, depth
+			config.Completion = completion
+			plan.DeviceDepth = depth
 			d := sim.New(t, config)
 			report, err := c.run(t, d, o)
 			check(t, err)
@@ -229,9 +271,17 @@ func TestUploadsHideBehindComputing(t *testing.T) {
 			if share := did.Copying.Seconds() / did.Computing.Seconds(); share < 0.8 {
 				t.Errorf("copies took only %.3f of the time that products did", share)
 			}
-			ratio, limit = report.Seconds/did.Computing.Seconds(), report.Limit
-			t.Logf("completion %d, %d device slots: %d passes took %.4f times their %v of computing, with %v of copying",
-				completion, depth, report.Passes, ratio, did.Computing.Round(time.Microsecond), did.Copying.Round(time.Microsecond))
+			ratio = report.Seconds / did.Computing.Seconds()
+			limit = report.Limit
+			t.Logf(
+				"completion %d, %d device slots: %d passes took %.4f times their %v of computing, with %v of copying",
+				completion,
+				depth,
+				report.Passes,
+				ratio,
+				did.Computing.Round(time.Microsecond),
+				did.Copying.Round(time.Microsecond),
+			)
 		})
 		return ratio, limit
 	}
@@ -264,7 +314,8 @@ func TestAFullDeviceGivesASmallerPlanOrAClearError(t *testing.T) {
 	c := newTrial(t, tiny, sampled, randomPrompts(8, 523))
 	roomy := sim.New(t, sim.Config{})
 	must(c.run(t, roomy, sluice.Options{}))
-	took, least := roomy.Stats(), c.least(t)
+	took := roomy.Stats()
+	least := c.least(t)
 	for name, d := range map[string]device.Device{
 		"a small device":       sim.New(t, sim.Config{Memory: least * 10 / 8}),
 		"a device that fills":  boastful{sim.New(t, sim.Config{Memory: least})},
@@ -293,21 +344,26 @@ func TestAFullDeviceGivesASmallerPlanOrAClearError(t *testing.T) {
 // The device's own cleanup finds what a failure leaks.
 func TestAFaultOnADiscreteDeviceStopsTheJobAndSpoilsNothing(t *testing.T) {
 	for name, model := range map[string]string{"spilled": tiny, "mixture": packed(t, mixtral)} {
-		c := newTrial(t, model, sampled, randomPrompts(2, 100)).thin(t, prefetch.Streamed, prefetch.Cached, prefetch.Pinned)
-		c.job.Plan.Spill, c.job.Plan.SpillToHost = model == tiny, model == tiny
+		c := newTrial(t, model, sampled, randomPrompts(2, 100)).
+			thin(t, prefetch.Streamed, prefetch.Cached, prefetch.Pinned)
+		c.job.Plan.Spill = model == tiny
+		c.job.Plan.SpillToHost = model == tiny
 		sound := sim.New(t, sim.Config{Aborts: device.Rope})
 		if report := must(c.run(t, sound, sluice.Options{})); report.Capture.Failures == 0 {
 			t.Errorf("%s: no recording failed", name)
 		}
 		did := sound.Stats()
 		for n := 1; n <= did.Allocs; n += 1 + n/density(12) {
-			if _, err := c.run(t, sim.New(t, sim.Config{FailAlloc: n}), sluice.Options{}); !errors.Is(err, device.ErrFull) || !strings.Contains(err.Error(), "the stored plan needs") {
+			_, err := c.run(t, sim.New(t, sim.Config{FailAlloc: n}), sluice.Options{})
+			if !errors.Is(err, device.ErrFull) || !strings.Contains(err.Error(), "the stored plan needs") {
 				t.Errorf("%s: allocation %d gave %v", name, n, err)
 			}
 		}
 		// The last copies may be for a pass that never comes.
 		for n := 1; n < did.Copies*3/4; n += 1 + n/density(4) {
-			if _, err := c.run(t, sim.New(t, sim.Config{FailCopy: n, Completion: device.Completion(n % 3)}), sluice.Options{}); !errors.Is(err, sim.ErrInjected) {
+			faulty := sim.New(t, sim.Config{FailCopy: n, Completion: device.Completion(n % 3)})
+			_, err := c.run(t, faulty, sluice.Options{})
+			if !errors.Is(err, sim.ErrInjected) {
 				t.Errorf("%s: copy %d of %d gave %v", name, n, did.Copies, err)
 			}
 		}
@@ -316,7 +372,11 @@ func TestAFaultOnADiscreteDeviceStopsTheJobAndSpoilsNothing(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					ctx, cancel := context.WithTimeout(t.Context(), time.Duration(n)*time.Millisecond)
 					defer cancel()
-					m := c.open(t, sim.New(t, sim.Config{Latency: time.Millisecond, Completion: device.Completion(n % 2 * 2)}), sluice.Options{})
+					m := c.open(
+						t,
+						sim.New(t, sim.Config{Latency: time.Millisecond, Completion: device.Completion(n % 2 * 2)}),
+						sluice.Options{},
+					)
 					if _, err := m.Run(ctx, c.job, c.task); !errors.Is(err, context.DeadlineExceeded) {
 						t.Errorf("got %v", err)
 					}

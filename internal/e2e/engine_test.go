@@ -44,7 +44,8 @@ func callerOf[R any](task sluice.TaskOf[R]) caller {
 	return func(ctx context.Context, m *sluice.Model, prompts iter.Seq[[]int32]) (outputs []any, _ error) {
 		all, err := gather(sluice.Stream(ctx, m, task, prompts, tokens))
 		for _, r := range all {
-			outputs, err = append(outputs, r.Output), errors.Join(err, r.Err)
+			outputs = append(outputs, r.Output)
+			err = errors.Join(err, r.Err)
 		}
 		return outputs, err
 	}
@@ -72,7 +73,8 @@ func TestEightCallersGetTheBitsThatEachWouldAlone(t *testing.T) {
 	}
 	all := slices.DeleteFunc(randomPrompts(40, 523), func(ids []int32) bool { return len(ids) < 2 })
 	promptsOf := func(i int) [][]int32 { return all[3*max(i, 1):][:10] }
-	want, passesAlone := make([][]any, len(callers)), int64(0)
+	want := make([][]any, len(callers))
+	passesAlone := int64(0)
 	for i, call := range callers {
 		m := watch(t, tiny, sluice.Options{MaxContext: 128})
 		want[i] = must(call(t.Context(), m.Model, slices.Values(promptsOf(i))))
@@ -111,7 +113,8 @@ func TestEightCallersGetTheBitsThatEachWouldAlone(t *testing.T) {
 						got, err := call(ctx, m.Model, prompts)
 						if i == cancelled {
 							close(stopped)
-							if !errors.Is(err, context.Canceled) || len(got) > 7 || len(got) > 0 && !reflect.DeepEqual(got, want[i][:len(got)]) {
+							if !errors.Is(err, context.Canceled) || len(got) > 7 ||
+								len(got) > 0 && !reflect.DeepEqual(got, want[i][:len(got)]) {
 								t.Errorf("the cancelled caller got %v, %v", got, err)
 							}
 						} else if err != nil || !reflect.DeepEqual(got, want[i]) {
@@ -129,12 +132,14 @@ func TestEightCallersGetTheBitsThatEachWouldAlone(t *testing.T) {
 }
 
 func TestAStalledConsumerHoldsItsSourceAndNobodyElse(t *testing.T) {
-	m, g := watch(t, tiny, sluice.Options{MaxContext: 64, Memory: 40 << 20, Threads: 2}), sluice.Generation{MaxTokens: 1}
+	m := watch(t, tiny, sluice.Options{MaxContext: 64, Memory: 40 << 20, Threads: 2})
+	g := sluice.Generation{MaxTokens: 1}
 	var taken atomic.Int64
 	for _, err := range sluice.Stream(t.Context(), m.Model, g, endless(&taken), tokens) {
 		check(t, err)
 		for before := int64(-1); before != taken.Load(); time.Sleep(200 * time.Millisecond) {
-			if before = taken.Load(); before > 5000 {
+			before = taken.Load()
+			if before > 5000 {
 				t.Fatalf("%d prompts were taken while the first result was not", before)
 			}
 		}
@@ -142,7 +147,8 @@ func TestAStalledConsumerHoldsItsSourceAndNobodyElse(t *testing.T) {
 		if _, report := generate(t, m.Model, job, g); report.Rows != 8 {
 			t.Errorf("a job beside it gave %+v", report)
 		}
-		if got := must(callerOf(g)(t.Context(), m.Model, slices.Values(slices.Repeat([][]int32{{1, 2}}, 3000)))); len(got) != 3000 {
+		got := must(callerOf(g)(t.Context(), m.Model, slices.Values(slices.Repeat([][]int32{{1, 2}}, 3000))))
+		if len(got) != 3000 {
 			t.Errorf("a stream beside it gave %d results", len(got))
 		}
 		break
@@ -152,36 +158,48 @@ func TestAStalledConsumerHoldsItsSourceAndNobodyElse(t *testing.T) {
 func TestJobsReuseALoadUntilItDoesNotSuit(t *testing.T) {
 	var log bytes.Buffer
 	m := watch(t, tiny, sluice.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
-	prompts, g := randomPrompts(30, 523), sluice.Generation{MaxTokens: 3}
+	prompts := randomPrompts(30, 523)
+	g := sluice.Generation{MaxTokens: 3}
 	_, first := generate(t, m.Model, jobOf(t, prompts[:5]...), g)
 	ctx, cancel := context.WithCancel(t.Context())
 	stopped := jobOf(t, prompts[:8]...)
 	stopped.Progress = func(sluice.Progress) { cancel() }
 	_, _ = m.Run(ctx, stopped, g) // it may finish first
 	_, again := generate(t, m.Model, jobOf(t, []int32{1, 2, 3}), sluice.Generation{MaxTokens: 1})
-	if s := m.stats.Load(); s.Loads != 1 || first.WeightBytesRead == 0 || again.WeightBytesRead != 0 || again.Passes != 1 || again.ComputedTokens != 3 {
+	if s := m.stats.Load(); s.Loads != 1 || first.WeightBytesRead == 0 || again.WeightBytesRead != 0 ||
+		again.Passes != 1 ||
+		again.ComputedTokens != 3 {
 		t.Errorf("after %+v, the last job reports %+v", s, again)
 	}
 	// More rows want a wider wave, and top-p more room. Then both are there to stay.
-	for i, task := range []sluice.Task{g, sluice.Generation{MaxTokens: 3, Temperature: 1, TopP: 0.5}, sluice.Classification{Labels: []string{"a", "b"}}} {
-		if must(m.Run(t.Context(), jobOf(t, prompts...), task)); m.stats.Load().Loads != i+2 {
+	for i, task := range []sluice.Task{
+		g,
+		sluice.Generation{MaxTokens: 3, Temperature: 1, TopP: 0.5},
+		sluice.Classification{Labels: []string{"a", "b"}},
+	} {
+		must(m.Run(t.Context(), jobOf(t, prompts...), task))
+		if m.stats.Load().Loads != i+2 {
 			t.Errorf("after %+v: %+v", task, m.stats.Load())
 		}
 	}
 	must(m.Run(t.Context(), jobOf(t, prompts...), sluice.Generation{MaxTokens: 3, Temperature: 1, TopP: 0.5}))
-	if check(t, m.Close()); strings.Count(log.String(), `msg="model loaded"`) != 4 || !strings.Contains(log.String(), `msg="job finished"`) {
+	check(t, m.Close())
+	if strings.Count(log.String(), `msg="model loaded"`) != 4 || !strings.Contains(log.String(), `msg="job finished"`) {
 		t.Errorf("the log is\n%s", &log)
 	}
 }
 
 func TestACallThatCannotJoinIsRefusedAndTheOthersGoOn(t *testing.T) {
-	g, prompts := sluice.Generation{MaxTokens: 2}, slices.Values(randomPrompts(20, 523))
+	g := sluice.Generation{MaxTokens: 2}
+	prompts := slices.Values(randomPrompts(20, 523))
 	_, err := callerOf(g)(t.Context(), open(t, tiny, sluice.Options{Memory: 1}), prompts)
-	m, results := open(t, tiny, sluice.Options{Memory: needed(t, err)}), 0
+	m := open(t, tiny, sluice.Options{Memory: needed(t, err)})
+	results := 0
 	var taken atomic.Int64
 	for r, err := range sluice.Stream(t.Context(), m, g, endless(&taken), tokens) {
 		check(t, errors.Join(err, r.Err))
-		if results++; results == 1 {
+		results++
+		if results == 1 {
 			_, err = callerOf(sluice.Embedding{})(t.Context(), m, prompts)
 			wantUsage(t, err, "too small", "other models and heads")
 			_, err = m.Run(t.Context(), jobOf(t, "a"), g)
@@ -196,9 +214,13 @@ func TestACallThatCannotJoinIsRefusedAndTheOthersGoOn(t *testing.T) {
 
 func TestAFailedLoadFailsItsCallsAndNotTheModel(t *testing.T) {
 	dir := copyTiny(t, t.TempDir())
-	m, weights := open(t, dir, sluice.Options{Policy: policy(prefetch.WithHostBudget(0))}), filepath.Join(dir, "model.safetensors")
-	call, prompts := callerOf(sluice.Generation{MaxTokens: 3}), slices.Values(randomPrompts(3, 523))
-	want, whole, info := must(call(t.Context(), m, prompts)), must(os.ReadFile(weights)), must(os.Stat(weights))
+	m := open(t, dir, sluice.Options{Policy: policy(prefetch.WithHostBudget(0))})
+	weights := filepath.Join(dir, "model.safetensors")
+	call := callerOf(sluice.Generation{MaxTokens: 3})
+	prompts := slices.Values(randomPrompts(3, 523))
+	want := must(call(t.Context(), m, prompts))
+	whole := must(os.ReadFile(weights))
+	info := must(os.Stat(weights))
 	check(t, os.Truncate(weights, 1000))
 	if _, err := call(t.Context(), m, prompts); err == nil || !strings.Contains(err.Error(), "model.safetensors") {
 		t.Errorf("with the weights cut short: %v", err)
@@ -263,7 +285,8 @@ func TestEveryCallOnAClosedPackSaysThatItIsClosed(t *testing.T) {
 }
 
 func TestAJobWithAPlanHasTheModelToItself(t *testing.T) {
-	m, g := watch(t, tiny, sluice.Options{MaxContext: 96}), sluice.Generation{MaxTokens: 2}
+	m := watch(t, tiny, sluice.Options{MaxContext: 96})
+	g := sluice.Generation{MaxTokens: 2}
 	job := jobOf(t, randomPrompts(4, 523)...)
 	job.Plan = must(m.Plan(t.Context(), job, g))
 	for _, err := range sluice.Stream(t.Context(), m.Model, g, endless(new(atomic.Int64)), tokens) {
@@ -276,7 +299,8 @@ func TestAJobWithAPlanHasTheModelToItself(t *testing.T) {
 		_, err := callerOf(g)(t.Context(), m.Model, slices.Values([][]int32{{1}}))
 		wantUsage(t, err, "a job with a stored plan runs alone")
 	}
-	if must(m.Run(t.Context(), job, g)); m.stats.Load().Loads != 2 {
+	must(m.Run(t.Context(), job, g))
+	if m.stats.Load().Loads != 2 {
 		t.Errorf("the job's plan was replaced: %+v", m.stats.Load())
 	}
 }

@@ -18,7 +18,8 @@ import (
 )
 
 func TestBadRowsGetErrorsAndTheRestGoOn(t *testing.T) {
-	m, g := open(t, tiny, sluice.Options{MaxContext: 40}), sluice.Generation{MaxTokens: 8}
+	m := open(t, tiny, sluice.Options{MaxContext: 40})
+	g := sluice.Generation{MaxTokens: 8}
 	for name, c := range map[string]struct {
 		cells []any
 		want  []string
@@ -26,7 +27,10 @@ func TestBadRowsGetErrorsAndTheRestGoOn(t *testing.T) {
 		"text": {[]any{"a", nil, strings.Repeat("long words ", 50), "b"}, []string{"", "null", "--max-context 40", ""}},
 		"ids": {
 			[]any{make([]int, 32), make([]int, 33), []int{}, []int{1, 523}, []int{-1}, nil},
-			[]string{"", "has 33 tokens, which with --max-tokens 8 is over --max-context 40", "empty", "vocabulary of 523", "negative", "null"},
+			[]string{
+				"", "has 33 tokens, which with --max-tokens 8 is over --max-context 40",
+				"empty", "vocabulary of 523", "negative", "null",
+			},
 		},
 	} {
 		rows, report := generate(t, m, jobOf(t, c.cells...), g)
@@ -35,7 +39,9 @@ func TestBadRowsGetErrorsAndTheRestGoOn(t *testing.T) {
 			r := rows[i]
 			if want != "" {
 				failed++
-				if !strings.Contains(r.Error, want) || !strings.Contains(r.Error, fmt.Sprint("line ", i+1)) || r.Output != nil || r.OutputIDs != nil {
+				if !strings.Contains(r.Error, want) || !strings.Contains(r.Error, fmt.Sprint("line ", i+1)) ||
+					r.Output != nil ||
+					r.OutputIDs != nil {
 					t.Errorf("%s row %d: %+v, want an error with %q and its line", name, i, r, want)
 				}
 			} else if r.Error != "" || r.Output == nil {
@@ -51,7 +57,8 @@ func TestBadRowsGetErrorsAndTheRestGoOn(t *testing.T) {
 func TestAJobInWhichEveryRowFailsSaysSo(t *testing.T) {
 	job := jobOf(t, []int{999}, []int{998})
 	report, err := open(t, tiny, sluice.Options{}).Run(t.Context(), job, sluice.Generation{})
-	if !errors.Is(err, sluice.ErrEveryRowFailed) || !strings.HasSuffix(err.Error(), "vocabulary of 523") || report.RowErrors != 2 {
+	if !errors.Is(err, sluice.ErrEveryRowFailed) || !strings.HasSuffix(err.Error(), "vocabulary of 523") ||
+		report.RowErrors != 2 {
 		t.Errorf("%v, %+v", err, report)
 	}
 	if rows := results(t, job); len(rows) != 2 || !strings.Contains(rows[0].Error, "999") {
@@ -72,7 +79,9 @@ func TestWeightsThatAreNotFiniteFailTheRow(t *testing.T) {
 	}
 	job := jobOf(t, "a", "a")
 	_, err := open(t, dir, sluice.Options{}).Run(t.Context(), job, sluice.Generation{})
-	if rows := results(t, job); !errors.Is(err, sluice.ErrEveryRowFailed) || !strings.Contains(rows[1].Error, "line 2: the model's results are not finite") {
+	rows := results(t, job)
+	if !errors.Is(err, sluice.ErrEveryRowFailed) ||
+		!strings.Contains(rows[1].Error, "line 2: the model's results are not finite") {
 		t.Errorf("%v, %+v", err, rows)
 	}
 }
@@ -80,10 +89,12 @@ func TestWeightsThatAreNotFiniteFailTheRow(t *testing.T) {
 // Every piece of an output, wherever its ends fall among the tokens, cuts the
 // output before its first occurrence.
 func TestStopStrings(t *testing.T) {
-	m, job := open(t, tiny, sluice.Options{}), jobOf(t, "Où est le café ?")
+	m := open(t, tiny, sluice.Options{})
+	job := jobOf(t, "Où est le café ?")
 	g := sluice.Generation{MaxTokens: 16, IgnoreEOS: true}
 	rows, _ := generate(t, m, job, g)
-	whole, tried := *rows[0].Output, 0
+	whole := *rows[0].Output
+	tried := 0
 	for from := range whole {
 		for _, length := range []int{1, 2, 5} {
 			stop := whole[from:min(from+length, len(whole))]
@@ -94,7 +105,8 @@ func TestStopStrings(t *testing.T) {
 			g.Stop = []string{"never in the output", stop}
 			got, _ := generate(t, m, job, g)
 			want, _, _ := strings.Cut(whole, stop)
-			if *got[0].Output != want || got[0].FinishReason != "stop" || !slices.Equal(got[0].OutputIDs, rows[0].OutputIDs[:got[0].OutputTokens]) {
+			if *got[0].Output != want || got[0].FinishReason != "stop" ||
+				!slices.Equal(got[0].OutputIDs, rows[0].OutputIDs[:got[0].OutputTokens]) {
 				t.Errorf("stop %q in %q: %q (%s), want %q", stop, whole, *got[0].Output, got[0].FinishReason, want)
 			}
 		}
@@ -136,7 +148,8 @@ func TestWrongCallsAreRefusedBeforeAnyWork(t *testing.T) {
 }
 
 func TestOneByteUnderTheMinimumIsRefused(t *testing.T) {
-	job, g := jobOf(t, "a"), sluice.Generation{MaxTokens: 2, TokenIDs: true, Logprobs: true}
+	job := jobOf(t, "a")
+	g := sluice.Generation{MaxTokens: 2, TokenIDs: true, Logprobs: true}
 	least := minimum(t, tiny, sluice.Options{}, job, g)
 	_, err := open(t, tiny, sluice.Options{Memory: least - 1}).Run(t.Context(), job, g)
 	if short, ok := errors.AsType[*execute.MemoryError](err); !ok || short.Needed != least {
@@ -163,10 +176,16 @@ func TestACancelledJobLeavesNoOutput(t *testing.T) {
 func TestProgressEndsAtTheReport(t *testing.T) {
 	var last sluice.Progress
 	job := jobOf[any](t, "a", nil, "a", "b", "past the limit")
-	job.Limit, job.Progress = 4, func(p sluice.Progress) { last = p }
+	job.Limit = 4
+	job.Progress = func(p sluice.Progress) { last = p }
 	_, r := generate(t, open(t, tiny, sluice.Options{}), job, sluice.Generation{MaxTokens: 3})
 	want := sluice.Progress{
-		Rows: 4, Total: 4, RowErrors: 1, FirstRowError: r.FirstRowError, Tokens: r.PromptTokens + r.OutputTokens, Elapsed: last.Elapsed,
+		Rows:          4,
+		Total:         4,
+		RowErrors:     1,
+		FirstRowError: r.FirstRowError,
+		Tokens:        r.PromptTokens + r.OutputTokens,
+		Elapsed:       last.Elapsed,
 	}
 	if last != want {
 		t.Errorf("got %+v, want %+v", last, want)
@@ -192,7 +211,14 @@ func TestPackReplacesOnlyWhatItMay(t *testing.T) {
 
 func TestAnUnsupportedTokenizerIsTheCallersToMend(t *testing.T) {
 	model := t.TempDir()
-	check(t, os.WriteFile(filepath.Join(model, "tokenizer.json"), []byte(`{"model": {"type": "WordLevel", "vocab": {"a": 0}}}`), 0o666))
+	check(
+		t,
+		os.WriteFile(
+			filepath.Join(model, "tokenizer.json"),
+			[]byte(`{"model": {"type": "WordLevel", "vocab": {"a": 0}}}`),
+			0o666,
+		),
+	)
 	_, err := sluice.Open(t.Context(), model, sluice.Options{})
 	wantUsage(t, err, `"WordLevel" is not supported`)
 

@@ -29,7 +29,8 @@ func tinyWith(t *testing.T, generationConfig string) string {
 
 // everyRule has the tiny model's own end tokens.
 const everyRule = `{"eos_token_id": [3, 0], "repetition_penalty": 1.4, "no_repeat_ngram_size": 2, "min_new_tokens": 6,
-	"suppress_tokens": [203, 522], "begin_suppress_tokens": [84], "bad_words_ids": [[300, 300]], "sequence_bias": [[[7], 2.0]]}`
+	"suppress_tokens": [203, 522], "begin_suppress_tokens": [84],
+	"bad_words_ids": [[300, 300]], "sequence_bias": [[[7], 2.0]]}`
 
 // A batchAnswer is a line of the output of [sluice.Requests] for a completion.
 type batchAnswer struct {
@@ -55,7 +56,12 @@ func completionJob(t *testing.T, bodies ...string) sluice.Job {
 	t.Helper()
 	var lines []byte
 	for i, body := range bodies {
-		lines = fmt.Appendf(lines, `{"custom_id": "%d", "method": "POST", "url": "/v1/completions", "body": {%s}}`+"\n", i, body)
+		lines = fmt.Appendf(
+			lines,
+			`{"custom_id": "%d", "method": "POST", "url": "/v1/completions", "body": {%s}}`+"\n",
+			i,
+			body,
+		)
 	}
 	job := jobOf(t, "")
 	job.Column = ""
@@ -76,8 +82,10 @@ func complete(t *testing.T, m *sluice.Model, task sluice.Requests, bodies ...str
 
 func TestThePenaltyIsTheModelsOwnUnlessOneIsGiven(t *testing.T) {
 	// This is what Qwen2.5 ships, with a stronger penalty.
-	const qwen = `{"eos_token_id": [3, 0], "do_sample": true, "repetition_penalty": 1.5, "temperature": 0.7, "top_p": 0.8, "top_k": 20}`
-	plain, penalised := open(t, tiny, sluice.Options{}), open(t, tinyWith(t, qwen), sluice.Options{})
+	const qwen = `{"eos_token_id": [3, 0], "do_sample": true, "repetition_penalty": 1.5, ` +
+		`"temperature": 0.7, "top_p": 0.8, "top_k": 20}`
+	plain := open(t, tiny, sluice.Options{})
+	penalised := open(t, tinyWith(t, qwen), sluice.Options{})
 	job := jobOf(t, []int32{84})
 	output := func(m *sluice.Model, g sluice.Generation) string {
 		g.MaxTokens = 20
@@ -107,7 +115,11 @@ func TestThePenaltyIsTheModelsOwnUnlessOneIsGiven(t *testing.T) {
 }
 
 func TestAJobKnowsThePenaltyThatApplies(t *testing.T) {
-	penalised := call{model: tinyWith(t, `{"repetition_penalty": 1.5}`), Job: jobOf(t, "a"), Generation: sluice.Generation{MaxTokens: 2}}
+	penalised := call{
+		model:      tinyWith(t, `{"repetition_penalty": 1.5}`),
+		Job:        jobOf(t, "a"),
+		Generation: sluice.Generation{MaxTokens: 2},
+	}
 	plain := call{model: tiny, Job: jobOf(t, "a"), Generation: penalised.Generation}
 	for same, c := range map[float64]call{1.5: penalised, 1: plain} {
 		c.Overwrite = false
@@ -123,12 +135,30 @@ func TestAJobKnowsThePenaltyThatApplies(t *testing.T) {
 
 func TestWrongPenaltiesAndSettingsAreRefused(t *testing.T) {
 	for _, penalty := range []float64{-1, 1e-9, 1e9, math.NaN()} {
-		call{model: tiny, Job: jobOf(t, "a"), Generation: sluice.Generation{RepetitionPenalty: penalty}}.wantRefusal(t, "--repetition-penalty")
+		call{
+			model:      tiny,
+			Job:        jobOf(t, "a"),
+			Generation: sluice.Generation{RepetitionPenalty: penalty},
+		}.wantRefusal(
+			t,
+			"--repetition-penalty",
+		)
 	}
-	call{model: tiny, Job: jobOf(t, "a"), Generation: sluice.Generation{IgnoreSettings: "num_beam"}}.wantRefusal(t, `--ignore-settings: "num_beam"`)
+	call{
+		model:      tiny,
+		Job:        jobOf(t, "a"),
+		Generation: sluice.Generation{IgnoreSettings: "num_beam"},
+	}.wantRefusal(
+		t,
+		`--ignore-settings: "num_beam"`,
+	)
 
-	c := call{model: tinyWith(t, `{"num_beams": 4, "max_time": 9, "suppress_tokens": "a", "stop_strings": "b"}`), Job: jobOf(t, "a")}
-	c.MaxTokens, c.IgnoreSettings = 2, "max_time"
+	c := call{
+		model: tinyWith(t, `{"num_beams": 4, "max_time": 9, "suppress_tokens": "a", "stop_strings": "b"}`),
+		Job:   jobOf(t, "a"),
+	}
+	c.MaxTokens = 2
+	c.IgnoreSettings = "max_time"
 	c.wantRefusal(t, "generation_config.json", "num_beams is not supported", "suppress_tokens must be",
 		"--ignore-settings max_time,num_beams,suppress_tokens")
 	c.IgnoreSettings = "max_time,num_beams,suppress_tokens"
@@ -142,8 +172,11 @@ func TestWrongPenaltiesAndSettingsAreRefused(t *testing.T) {
 }
 
 func TestOnlyWhatGeneratesIsRefusedForGenerationSettings(t *testing.T) {
-	m, job := open(t, tinyWith(t, `{"num_beams": 4, "min_p": 0.1}`), sluice.Options{}), jobOf(t, "a kettle")
-	for _, task := range []sluice.Task{sluice.Scoring{}, sluice.Tokenization{}, sluice.Classification{Labels: []string{"a", "b"}}} {
+	m := open(t, tinyWith(t, `{"num_beams": 4, "min_p": 0.1}`), sluice.Options{})
+	job := jobOf(t, "a kettle")
+	for _, task := range []sluice.Task{
+		sluice.Scoring{}, sluice.Tokenization{}, sluice.Classification{Labels: []string{"a", "b"}},
+	} {
 		if _, err := m.Run(t.Context(), job, task); err != nil {
 			t.Errorf("%T: %v", task, err)
 		}
@@ -151,21 +184,35 @@ func TestOnlyWhatGeneratesIsRefusedForGenerationSettings(t *testing.T) {
 	_, err := m.Run(t.Context(), completionJob(t, `"prompt": "a"`), sluice.Requests{})
 	wantUsage(t, err, "--ignore-settings num_beams")
 
-	answers := complete(t, m, sluice.Requests{IgnoreSettings: "num_beams"}, `"prompt": "a", "temperature": 0`, `"prompt": "a"`)
-	if answers[0].Error.Message != "" || !strings.Contains(answers[1].Error.Message, "--ignore-settings num_beams,min_p") {
+	answers := complete(
+		t,
+		m,
+		sluice.Requests{IgnoreSettings: "num_beams"},
+		`"prompt": "a", "temperature": 0`,
+		`"prompt": "a"`,
+	)
+	if answers[0].Error.Message != "" ||
+		!strings.Contains(answers[1].Error.Message, "--ignore-settings num_beams,min_p") {
 		t.Errorf("got %+v, want an error for the line that samples", answers)
 	}
 }
 
 func TestALineWithTwoSpellingsOfAFieldIsAnError(t *testing.T) {
-	answers := complete(t, open(t, tiny, sluice.Options{}), sluice.Requests{}, `"prompt": "a"`, `"prompt": "a"}, "Body": {"max_tokens": 1`)
+	answers := complete(
+		t,
+		open(t, tiny, sluice.Options{}),
+		sluice.Requests{},
+		`"prompt": "a"`,
+		`"prompt": "a"}, "Body": {"max_tokens": 1`,
+	)
 	if answers[0].Error.Message != "" || !strings.Contains(answers[1].Error.Message, `"Body" is not supported`) {
 		t.Errorf("got %+v", answers)
 	}
 }
 
 func TestAnOldJobGeneratesAsItBegan(t *testing.T) {
-	job, g := jobOf(t, "r3", "r4"), sluice.Generation{MaxTokens: 100, IgnoreEOS: true}
+	job := jobOf(t, "r3", "r4")
+	g := sluice.Generation{MaxTokens: 100, IgnoreEOS: true}
 	want, _ := generate(t, open(t, tiny, sluice.Options{}), job, g)
 	old := open(t, tinyWith(t, `{"repetition_penalty": 1.5, "num_beams": 4, "stop_strings": "e"}`), sluice.Options{})
 	job.Legacy = true
@@ -175,7 +222,8 @@ func TestAnOldJobGeneratesAsItBegan(t *testing.T) {
 	}
 
 	// Its end tokens are config.json's where the other file has none, and the tokenizer's.
-	job, g = jobOf(t, randomPrompts(20, 523)...), sluice.Generation{MaxTokens: 100}
+	job = jobOf(t, randomPrompts(20, 523)...)
+	g = sluice.Generation{MaxTokens: 100}
 	want, _ = generate(t, open(t, tinyWith(t, `{"eos_token_id": 3}`), sluice.Options{}), job, g)
 	job.Legacy = true
 	got, _ := generate(t, old, job, g)
@@ -190,7 +238,8 @@ func TestAnOldJobGeneratesAsItBegan(t *testing.T) {
 }
 
 func TestAPlanWithoutAdjustmentsStillServes(t *testing.T) {
-	job, g := jobOf(t, randomPrompts(5, 523)...), sluice.Generation{MaxTokens: 4, TokenIDs: true, Logprobs: true}
+	job := jobOf(t, randomPrompts(5, 523)...)
+	g := sluice.Generation{MaxTokens: 4, TokenIDs: true, Logprobs: true}
 	o := sluice.Options{Memory: minimum(t, tiny, sluice.Options{}, job, g)}
 	m := open(t, tiny, o)
 	without := must(m.Plan(t.Context(), job, g))
@@ -205,7 +254,8 @@ func TestAPlanWithoutAdjustmentsStillServes(t *testing.T) {
 }
 
 func TestAdjustedRowsHaveTheSameBitsHoweverAJobRuns(t *testing.T) {
-	model, job := tinyWith(t, everyRule), jobOf(t, randomPrompts(24, 523)...)
+	model := tinyWith(t, everyRule)
+	job := jobOf(t, randomPrompts(24, 523)...)
 	for name, g := range map[string]sluice.Generation{
 		"greedy":      {},
 		"temperature": {Temperature: 0.9},
@@ -217,14 +267,22 @@ func TestAdjustedRowsHaveTheSameBitsHoweverAJobRuns(t *testing.T) {
 			continue
 		}
 		t.Run(name, func(t *testing.T) {
-			g.MaxTokens, g.TokenIDs, g.Logprobs = 30, true, true
+			g.MaxTokens = 30
+			g.TokenIDs = true
+			g.Logprobs = true
 			o := sluice.Options{MaxContext: 128}
-			want, _ := generate(t, open(t, model, sluice.Options{MaxContext: 128, NoSharing: true, NoCapture: true, Threads: 1}), job, g)
+			want, _ := generate(
+				t,
+				open(t, model, sluice.Options{MaxContext: 128, NoSharing: true, NoCapture: true, Threads: 1}),
+				job,
+				g,
+			)
 			for _, row := range want {
 				checkEveryRule(t, row.OutputIDs)
 			}
 
-			m, crowded := open(t, model, o), job
+			m := open(t, model, o)
+			crowded := job
 			crowded.Plan = must(m.Plan(t.Context(), job, g))
 			crowded.Plan.Pages = 12
 			got, report := generate(t, m, crowded, g)
@@ -262,7 +320,10 @@ func TestAPreemptedRowKeepsItsAdjustments(t *testing.T) {
 	m := open(t, tinyWith(t, everyRule), sluice.Options{MaxContext: 128})
 	var bodies []string
 	for i := range 24 {
-		bodies = append(bodies, fmt.Sprintf(`"prompt": [%d], "seed": 1, "top_k": 9, "ignore_eos": true, "max_tokens": %d`, 10+i, 1+i/16*90))
+		bodies = append(
+			bodies,
+			fmt.Sprintf(`"prompt": [%d], "seed": 1, "top_k": 9, "ignore_eos": true, "max_tokens": %d`, 10+i, 1+i/16*90),
+		)
 	}
 	job := completionJob(t, bodies...)
 	must(m.Run(t.Context(), job, sluice.Requests{}))
@@ -302,14 +363,20 @@ func TestADiscreteDeviceHasRoomForTheAdjustments(t *testing.T) {
 }
 
 func TestLogprobsAreTheModelsOwnUnderAPenalty(t *testing.T) {
-	m, prompt := open(t, tiny, sluice.Options{}), []int32{84, 203, 300}
-	for _, g := range []sluice.Generation{{}, {Temperature: 1}, {Temperature: 1, TopK: 5}, {Temperature: 1, TopP: 0.9}} {
-		g.MaxTokens, g.IgnoreEOS, g.RepetitionPenalty = 12, true, 0.5 // so that it chooses adjusted tokens
+	m := open(t, tiny, sluice.Options{})
+	prompt := []int32{84, 203, 300}
+	for _, g := range []sluice.Generation{
+		{}, {Temperature: 1}, {Temperature: 1, TopK: 5}, {Temperature: 1, TopP: 0.9},
+	} {
+		g.MaxTokens = 12
+		g.IgnoreEOS = true
+		g.RepetitionPenalty = 0.5 // so that it chooses adjusted tokens
 		rows, _ := generate(t, m, jobOf(t, prompt), g)
 		whole := slices.Concat(prompt, rows[0].OutputIDs)
 		job := jobOf(t, prompt, whole)
 		must(m.Run(t.Context(), job, sluice.Scoring{}))
-		scores, sum := results(t, job), 0.0
+		scores := results(t, job)
+		sum := 0.0
 		for _, logprob := range rows[0].Logprobs {
 			sum += float64(logprob)
 		}

@@ -45,21 +45,42 @@ func (m *sweptModel) textConfig() jsonObject {
 	var config struct {
 		Text jsonObject `json:"text_config"`
 	}
-	_ = json.Unmarshal(must(os.ReadFile(filepath.Join("testdata", m.Model, "config.json"))), &config) // A nil result fails the test.
+	// A nil result fails the test.
+	_ = json.Unmarshal(must(os.ReadFile(filepath.Join("testdata", m.Model, "config.json"))), &config)
 	return config.Text
 }
 
 // refusedSettings pins the cases that are refused, as field and value. All the others must match.
 var refusedSettings = []string{
-	"assistant_ensemble_weight 0", "cache_implementation 2", "constraints 0", "dola_layers 0",
-	"encoder_no_repeat_ngram_size 0", "encoder_repetition_penalty 0", "exponential_decay_length_penalty 0",
-	"force_words_ids 0", "forced_bos_token_id 0", "forced_eos_token_id 0", "guidance_scale 0", "is_assistant 0",
-	"max_time 0", "num_beams 0", "num_return_sequences 0", "penalty_alpha 0", "token_healing 0", "watermarking_config 0",
+	"assistant_ensemble_weight 0",
+	"cache_implementation 2",
+	"constraints 0",
+	"dola_layers 0",
+	"encoder_no_repeat_ngram_size 0",
+	"encoder_repetition_penalty 0",
+	"exponential_decay_length_penalty 0",
+	"force_words_ids 0",
+	"forced_bos_token_id 0",
+	"forced_eos_token_id 0",
+	"guidance_scale 0",
+	"is_assistant 0",
+	"max_time 0",
+	"num_beams 0",
+	"num_return_sequences 0",
+	"penalty_alpha 0",
+	"token_healing 0",
+	"watermarking_config 0",
 }
 
 // speedSettings only choose how transformers computes. Where it cannot do so for a
 // model it raises an error, and Sluice must give the tokens of the other settings.
-var speedSettings = []string{"assistant_early_exit", "cache_implementation", "compile_config", "prefill_chunk_size", "use_mtp"}
+var speedSettings = []string{
+	"assistant_early_exit",
+	"cache_implementation",
+	"compile_config",
+	"prefill_chunk_size",
+	"use_mtp",
+}
 
 func joinObjects(objects ...jsonObject) jsonObject {
 	joined := jsonObject{}
@@ -120,7 +141,10 @@ func newSweptFolder(t *testing.T, m *sweptModel) *sweptFolder {
 }
 
 func (f *sweptFolder) write(generation, config jsonObject) {
-	check(f.T, os.WriteFile(filepath.Join(f.dir, "config.json"), must(json.Marshal(joinObjects(f.config, config))), 0o600))
+	check(
+		f.T,
+		os.WriteFile(filepath.Join(f.dir, "config.json"), must(json.Marshal(joinObjects(f.config, config))), 0o600),
+	)
 	f.other = ""
 	if generation == nil && config["text_config"] == nil {
 		f.other = string(must(json.Marshal(config)))
@@ -196,7 +220,8 @@ func TestEveryGenerationSettingMatchesTransformersOrIsRefused(t *testing.T) {
 	for _, m := range sweep.Models {
 		t.Run(m.Model, func(t *testing.T) {
 			t.Parallel()
-			f, plain := newSweptFolder(t, &m), m.Outcomes[0].Outputs // the first case sets nothing
+			f := newSweptFolder(t, &m)
+			plain := m.Outcomes[0].Outputs // the first case sets nothing
 			for _, outcome := range m.Outcomes {
 				for _, name := range outcome.Cases {
 					f.write(sweep.files(&m, name))
@@ -225,7 +250,8 @@ func TestEveryGenerationSettingMatchesTransformersOrIsRefused(t *testing.T) {
 func TestSettingsForSamplingAreRefusedOnlyWhenSampling(t *testing.T) {
 	sweep := readGenerationSweep(t)
 	m := &sweep.Models[0]
-	f, g := newSweptFolder(t, m), sluice.Generation{MaxTokens: 4, Temperature: 1}
+	f := newSweptFolder(t, m)
+	g := sluice.Generation{MaxTokens: 4, Temperature: 1}
 	f.write(m.Base, nil)
 	plain := must(f.generate(g))
 	if len(m.SampledOtherwise) < 5 {

@@ -33,7 +33,8 @@ func TestGGUFMatchesTransformers(t *testing.T) {
 			c.check(t, o.Precision)
 
 			o.Policy = policy(prefetch.WithHostBudget(0))
-			if streamed, _ := generate(t, open(t, path+".gguf", o), jobOf(t, prompts...), g); !reflect.DeepEqual(streamed, rows) {
+			streamed, _ := generate(t, open(t, path+".gguf", o), jobOf(t, prompts...), g)
+			if !reflect.DeepEqual(streamed, rows) {
 				t.Error("streamed weights give other bits")
 			}
 			for _, chat := range want.TextCases {
@@ -44,7 +45,8 @@ func TestGGUFMatchesTransformers(t *testing.T) {
 }
 
 func TestGGUFMatchesSentenceTransformers(t *testing.T) {
-	path, pack := filepath.Join(*ggufFolder, "embedder"), filepath.Join(t.TempDir(), "model.pack")
+	path := filepath.Join(*ggufFolder, "embedder")
+	pack := filepath.Join(t.TempDir(), "model.pack")
 	cases := readAnswers(t, path+".json").Cases
 	var texts []string
 	for _, c := range cases {

@@ -27,8 +27,14 @@ func TestMain(m *testing.M) {
 	}
 	_ = os.Setenv(filehash.CacheVariable, os.DevNull) // The tests leave nothing in the user's cache.
 	// The hub client's idle connections outlive a download.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"),
-		goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"), goleak.IgnoreAnyFunction("net/http.(*http2ClientConn).readLoop"))
+	goleak.VerifyTestMain(
+		m,
+		goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"),
+		goleak.IgnoreAnyFunction(
+			"net/http.(*persistConn).writeLoop",
+		),
+		goleak.IgnoreAnyFunction("net/http.(*http2ClientConn).readLoop"),
+	)
 }
 
 // A result is a row of output.
@@ -108,7 +114,12 @@ func jobOf[T any](t *testing.T, cells ...T) sluice.Job {
 		lines = append(append(lines, must(json.Marshal(map[string]T{"in": cell}))...), '\n')
 	}
 	dir := t.TempDir()
-	job := sluice.Job{Inputs: []string{filepath.Join(dir, "in.jsonl")}, Column: "in", Output: filepath.Join(dir, "out.jsonl"), Overwrite: true}
+	job := sluice.Job{
+		Inputs:    []string{filepath.Join(dir, "in.jsonl")},
+		Column:    "in",
+		Output:    filepath.Join(dir, "out.jsonl"),
+		Overwrite: true,
+	}
 	if err := os.WriteFile(job.Inputs[0], lines, 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -129,7 +140,8 @@ func results(t *testing.T, job sluice.Job) (rows []result) {
 
 func generate(t *testing.T, m *sluice.Model, job sluice.Job, g sluice.Generation) ([]result, *sluice.Report) {
 	t.Helper()
-	g.TokenIDs, g.Logprobs = true, true
+	g.TokenIDs = true
+	g.Logprobs = true
 	report, err := m.Run(t.Context(), job, g)
 	if err != nil {
 		t.Fatal(err)
@@ -140,7 +152,9 @@ func generate(t *testing.T, m *sluice.Model, job sluice.Job, g sluice.Generation
 // minimum is the smallest budget for a job, as the refusal of a smaller one states it.
 func minimum(t *testing.T, name string, o sluice.Options, job sluice.Job, g sluice.Generation) int64 {
 	t.Helper()
-	o.Memory, g.TokenIDs, g.Logprobs = 1, true, true
+	o.Memory = 1
+	g.TokenIDs = true
+	g.Logprobs = true
 	_, err := open(t, name, o).Run(t.Context(), job, g)
 	return needed(t, err)
 }

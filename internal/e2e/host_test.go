@@ -11,8 +11,11 @@ import (
 )
 
 // These belong to the program that the library is part of.
-var hosts = regexp.MustCompile(`^(signal\..*|log\..*|fmt\.Print.*|os\.(Std(in|out|err)|Exit|Chdir|Setenv)|debug\.(Set.*|FreeOSMemory)|runtime\.GC|` +
-	`slog\.(Default|SetDefault|Debug|Info|Warn|Error|Log)(Context)?)$`)
+var hosts = regexp.MustCompile(
+	`^(signal\..*|log\..*|fmt\.Print.*|os\.(Std(in|out|err)|Exit|Chdir|Setenv)|` +
+		`debug\.(Set.*|FreeOSMemory)|runtime\.GC|` +
+		`slog\.(Default|SetDefault|Debug|Info|Warn|Error|Log)(Context)?)$`,
+)
 
 func TestTheLibraryLeavesItsHostAlone(t *testing.T) {
 	const files = `{{if and .Module .Module.Main}}{{range .GoFiles}}{{$.Dir}}/{{.}}{{"\n"}}{{end}}{{end}}`

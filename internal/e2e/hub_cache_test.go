@@ -84,10 +84,13 @@ func TestACacheThatAutoModelFilledNeverGivesOtherVectors(t *testing.T) {
 		t.Fatal("the missing files make no difference")
 	}
 	old := jobOf(t, "one two three", "four")
-	old.Legacy, old.Limit, old.Overwrite = true, 1, false
+	old.Legacy = true
+	old.Limit = 1
+	old.Overwrite = false
 	m := open(t, "owner/tiny", sluice.Options{})
 	must(m.Run(t.Context(), old, sluice.Embedding{}))
-	old.Legacy, old.Limit = false, 0
+	old.Legacy = false
+	old.Limit = 0
 	if r := must(m.Run(t.Context(), old, sluice.Embedding{})); r.RowsResumed != 1 {
 		t.Errorf("a job that took the files to be absent resumed %d rows", r.RowsResumed)
 	}

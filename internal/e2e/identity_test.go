@@ -281,7 +281,9 @@ func TestShardsOfParquetInputsWithEqualFootersDoNotMerge(t *testing.T) {
 	write := func(middle string) (path string, footer []byte) {
 		var file bytes.Buffer
 		w := parquet.NewGenericWriter[row](&file, parquet.MaxRowsPerRowGroup(3), parquet.SkipPageBounds("padding"))
-		must(w.Write([]row{{"a", strings.Repeat(" ", 4<<20)}, {"b", ""}, {"z", ""}, {"a", ""}, {middle, ""}, {"z", ""}}))
+		must(
+			w.Write([]row{{"a", strings.Repeat(" ", 4<<20)}, {"b", ""}, {"z", ""}, {"a", ""}, {middle, ""}, {"z", ""}}),
+		)
 		check(t, w.Close())
 		path = filepath.Join(t.TempDir(), "in.parquet")
 		data := file.Bytes()

@@ -63,7 +63,8 @@ func TestOldAndNewShardsMergeOnlyIfNoRowCouldDiffer(t *testing.T) {
 		"stop":            {tiny, text, sluice.Generation{MaxTokens: 1, Stop: []string{"<|im_start|>"}}, false},
 		"batch":           {tiny, completionJob(t, request, request), sluice.Requests{}, false},
 		"CSV":             {tiny, csv("id,in\r\n1,\"a\r\nb\"\r\n2,c\r\n"), sluice.Tokenization{}, true},
-		"row names":       {tiny, csv("\"in\",\"x\"\n\"1\",\"a\",\"\"\n\"2\",\"b\",\"\"\n"), sluice.Tokenization{}, false},
+		"row names": {tiny, csv("\"in\",\"x\"\n\"1\",\"a\",\"\"\n\"2\",\"b\",\"\"\n"),
+			sluice.Tokenization{}, false},
 		"carriage return": {tiny, csv("in\na\rb\nc\n"), sluice.Tokenization{}, false},
 		"times":           {tiny, times, sluice.Tokenization{}, false},
 	} {

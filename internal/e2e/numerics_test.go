@@ -40,9 +40,15 @@ func pinnedJobs() map[string]pinnedJob {
 	penalised := cut
 	penalised.RepetitionPenalty = 1.3
 	jobs := map[string]pinnedJob{
-		"sampled": {tiny, sampled}, "top-k and top-p": {tiny, cut}, "schema": {tiny, guided},
-		"penalty": {tiny, penalised},
-		"score":   {tiny, sluice.Scoring{}}, "labels": {tiny, sluice.Classification{Labels: []string{"the water runs", "x"}}},
+		"sampled":         {tiny, sampled},
+		"top-k and top-p": {tiny, cut},
+		"schema":          {tiny, guided},
+		"penalty":         {tiny, penalised},
+		"score": {
+			tiny,
+			sluice.Scoring{},
+		},
+		"labels": {tiny, sluice.Classification{Labels: []string{"the water runs", "x"}}},
 	}
 	for _, pattern := range []string{"models/*", "families/*", "gguf/quantised.gguf", "gguf/llama.gguf"} {
 		for _, model := range must(filepath.Glob("testdata/" + pattern)) {
@@ -111,7 +117,8 @@ func TestBitsChangeOnlyWithTheNameOfTheNumerics(t *testing.T) {
 			case want == "" && *addNumerics:
 				known[numerics][key] = hash
 			case want == "":
-				t.Errorf("%s has no hash for %q under %s: run this test with -add-numerics", numericsPath, key, numerics)
+				t.Errorf("%s has no hash for %q under %s: run this test with -add-numerics",
+					numericsPath, key, numerics)
 			case hash != want:
 				t.Errorf("the bits of %q have changed under %s: undo that, or raise numericsVersion", key, numerics)
 			}

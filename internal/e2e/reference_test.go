@@ -35,26 +35,33 @@ func (c *comparison) add(t *testing.T, precision sluice.Precision, got result, w
 	}
 	for i, id := range want.OutputIDs {
 		if i >= len(got.OutputIDs) || got.OutputIDs[i] != id {
-			if c.parted++; precision == sluice.Float32 || float64(want.Margins[i]) > tie {
-				t.Errorf("%q: ids %v, want %v (margin %v) %s", want.Text, got.OutputIDs, want.OutputIDs, want.Margins[i], got.Error)
+			c.parted++
+			if precision == sluice.Float32 || float64(want.Margins[i]) > tie {
+				t.Errorf("%q: ids %v, want %v (margin %v) %s",
+					want.Text, got.OutputIDs, want.OutputIDs, want.Margins[i], got.Error)
 			}
 			return
 		}
 		difference := math.Abs(float64(got.Logprobs[i] - want.Logprobs[i]))
-		c.sum, c.most, c.tokens = c.sum+difference, max(c.most, difference), c.tokens+1
+		c.sum += difference
+		c.most = max(c.most, difference)
+		c.tokens++
 	}
-	if len(got.OutputIDs) != len(want.OutputIDs) || got.OutputTokens != len(want.OutputIDs) || got.PromptTokens != len(want.PromptIDs) {
+	if len(got.OutputIDs) != len(want.OutputIDs) || got.OutputTokens != len(want.OutputIDs) ||
+		got.PromptTokens != len(want.PromptIDs) {
 		t.Errorf("%q: got %+v, want %+v", want.Text, got, want)
 	}
 	if want.FinishReason != "" && (got.FinishReason != want.FinishReason || *got.Output != want.OutputText) {
-		t.Errorf("%q: %q (%s), want %q (%s)", want.Text, *got.Output, got.FinishReason, want.OutputText, want.FinishReason)
+		t.Errorf("%q: %q (%s), want %q (%s)",
+			want.Text, *got.Output, got.FinishReason, want.OutputText, want.FinishReason)
 	}
 }
 
 func (c *comparison) check(t *testing.T, precision sluice.Precision) {
 	t.Helper()
 	mean := c.sum / float64(c.tokens)
-	t.Logf("%d tokens: mean difference %.2g, largest %.2g; %d rows parted at a near tie", c.tokens, mean, c.most, c.parted)
+	t.Logf("%d tokens: mean difference %.2g, largest %.2g; %d rows parted at a near tie",
+		c.tokens, mean, c.most, c.parted)
 	if !(mean < 0.02) || precision == sluice.Float32 && !(c.most < 2e-3) {
 		t.Error("too far from transformers")
 	}
@@ -72,7 +79,12 @@ func TestTinyModelsMatchTransformers(t *testing.T) {
 					prompts = append(prompts, c.PromptIDs)
 				}
 				m := open(t, dir, sluice.Options{Precision: precision, Policy: policy(prefetch.WithHostBudget(0))})
-				rows, report := generate(t, m, jobOf(t, prompts...), sluice.Generation{MaxTokens: len(cases[0].OutputIDs), IgnoreEOS: true})
+				rows, report := generate(
+					t,
+					m,
+					jobOf(t, prompts...),
+					sluice.Generation{MaxTokens: len(cases[0].OutputIDs), IgnoreEOS: true},
+				)
 				c := comparison{bf16: report.Operands == "bf16"}
 				for i, want := range cases {
 					c.add(t, precision, rows[i], want)
@@ -88,7 +100,8 @@ func TestTextMatchesTransformers(t *testing.T) {
 	var c comparison
 	for _, want := range readAnswers(t, tiny+"/expected.json").TextCases {
 		job := jobOf(t, want.Text)
-		job.System, job.Raw = want.System, want.Raw
+		job.System = want.System
+		job.Raw = want.Raw
 		checkPrompts(t, m, job, []answer{want})
 		rows, _ := generate(t, m, job, sluice.Generation{MaxTokens: 12})
 		c.add(t, sluice.Float32, rows[0], want)
@@ -101,7 +114,8 @@ func checkPrompts(t *testing.T, m *sluice.Model, job sluice.Job, want []answer) 
 	if _, err := m.Run(t.Context(), job, sluice.Tokenization{}); err != nil {
 		t.Fatal(err)
 	}
-	if got := results(t, job); !slices.EqualFunc(got, want, func(r result, a answer) bool { return slices.Equal(r.TokenIDs, a.PromptIDs) }) {
+	got := results(t, job)
+	if !slices.EqualFunc(got, want, func(r result, a answer) bool { return slices.Equal(r.TokenIDs, a.PromptIDs) }) {
 		t.Errorf("tokenize gave %+v, want %+v", got, want)
 	}
 }
@@ -122,12 +136,14 @@ func TestRealModelMatchesTransformers(t *testing.T) {
 	var texts []string
 	longest := 0
 	for _, c := range cases {
-		texts, longest = append(texts, c.Text), max(longest, len(c.OutputIDs))
+		texts = append(texts, c.Text)
+		longest = max(longest, len(c.OutputIDs))
 	}
 	job := jobOf(t, texts...)
 	checkPrompts(t, open(t, name, sluice.Options{}), job, cases)
 	if !*full {
-		job.Limit, cases = 8, cases[:8]
+		job.Limit = 8
+		cases = cases[:8]
 	}
 	settings := []sluice.Options{{Precision: sluice.Float32}, {Precision: sluice.Auto}}
 	if sets := cpu.KernelSets(); sets[0] == "avx512bf16" {

@@ -33,16 +33,25 @@ func flipWeight(t *testing.T, dir string) {
 // unfinished returns a call of four rows that has done two, then stopped at a bad third.
 func unfinished(t *testing.T, model string, o sluice.Options) call {
 	t.Helper()
-	c := call{model, o, jobOf[any](t, "one", "two", nil, "four"), sluice.Generation{MaxTokens: 4, Temperature: 1, Seed: 3, Logprobs: true}}
-	c.Overwrite, c.Limit = false, 2
+	c := call{
+		model,
+		o,
+		jobOf[any](t, "one", "two", nil, "four"),
+		sluice.Generation{MaxTokens: 4, Temperature: 1, Seed: 3, Logprobs: true},
+	}
+	c.Overwrite = false
+	c.Limit = 2
 	c.mustRun(t)
-	c.Limit, c.MaxErrors = 3, new(int64(0))
+	c.Limit = 3
+	c.MaxErrors = new(int64(0))
 	_, err := c.run(t)
-	if saved, ok := errors.AsType[*sluice.UnfinishedError](err); !ok || saved.Rows != 3 || !errors.Is(err, sluice.ErrTooManyErrors) {
+	saved, ok := errors.AsType[*sluice.UnfinishedError](err)
+	if !ok || saved.Rows != 3 || !errors.Is(err, sluice.ErrTooManyErrors) {
 		t.Fatalf("got %v", err)
 	}
 	check(t, os.Remove(c.Output))
-	c.Limit, c.MaxErrors = 0, nil
+	c.Limit = 0
+	c.MaxErrors = nil
 	return c
 }
 
@@ -53,7 +62,9 @@ func TestAChangedJobIsRefusedByName(t *testing.T) {
 	check(t, os.WriteFile(step, must(os.ReadFile("execute/steps/llama.star")), 0o666))
 	first := unfinished(t, tiny, sluice.Options{})
 	for want, change := range map[string]func(*call){
-		"the input has changed":              func(c *call) { c.Inputs = jobOf[any](t, "one", "Two", nil, "four").Inputs },
+		"the input has changed": func(c *call) {
+			c.Inputs = jobOf[any](t, "one", "Two", nil, "four").Inputs
+		},
 		"the model's files differ":           func(c *call) { c.model = other },
 		`--prompt was unset and is now "`:    func(c *call) { c.Column, c.Prompt = "", "Say {{in}}" },
 		"--system":                           func(c *call) { c.System = "Be brief" },
@@ -79,29 +90,36 @@ func TestAChangedJobIsRefusedByName(t *testing.T) {
 		change(&c)
 		c.wantRefusal(t, want, "--overwrite")
 	}
-	if _, err := open(t, tiny, sluice.Options{}).Run(t.Context(), first.Job, sluice.Scoring{}); !errors.Is(err, fs.ErrExist) || !strings.Contains(err.Error(), "the task was generate") {
+	_, err := open(t, tiny, sluice.Options{}).Run(t.Context(), first.Job, sluice.Scoring{})
+	if !errors.Is(err, fs.ErrExist) || !strings.Contains(err.Error(), "the task was generate") {
 		t.Errorf("scoring gave %v", err)
 	}
 
 	// None of that has cost a row. Nor do another budget, threads, and copies of the model and input.
 	c := first
-	c.model, c.Inputs, c.Options = copyTiny(t, t.TempDir()), []string{filepath.Join(t.TempDir(), "in.jsonl")}, sluice.Options{Memory: 60 << 20, Threads: 3, NoSharing: true}
+	c.model = copyTiny(t, t.TempDir())
+	c.Inputs = []string{filepath.Join(t.TempDir(), "in.jsonl")}
+	c.Options = sluice.Options{Memory: 60 << 20, Threads: 3, NoSharing: true}
 	check(t, os.WriteFile(c.Inputs[0], must(os.ReadFile(first.Inputs[0])), 0o666))
 	var last sluice.Progress
 	c.Progress = func(p sluice.Progress) { last = p }
 	r := c.mustRun(t)
-	if rows := results(t, c.Job); r.Rows != 4 || r.RowsResumed != 3 || r.RowErrors != 1 || r.PromptTokens != int64(rows[3].PromptTokens) || last.Rows != 4 || last.Total != 4 || last.RowErrors != 1 {
+	rows := results(t, c.Job)
+	if r.Rows != 4 || r.RowsResumed != 3 || r.RowErrors != 1 || r.PromptTokens != int64(rows[3].PromptTokens) ||
+		last.Rows != 4 || last.Total != 4 || last.RowErrors != 1 {
 		t.Errorf("the report is %+v, and the progress %+v", r, last)
 	}
 	resumed := must(os.ReadFile(c.Output))
-	if first.Overwrite = true; first.mustRun(t).RowsResumed != 0 || !bytes.Equal(resumed, must(os.ReadFile(c.Output))) {
+	first.Overwrite = true
+	if first.mustRun(t).RowsResumed != 0 || !bytes.Equal(resumed, must(os.ReadFile(c.Output))) {
 		t.Errorf("an unbroken job does not give\n%s", resumed)
 	}
 }
 
 func TestALongSettingIsShownWhereItDiffers(t *testing.T) {
 	c := call{model: tiny, Job: jobOf(t, "a"), Generation: sluice.Generation{MaxTokens: 1}}
-	c.Overwrite, c.System = false, strings.Repeat("Be careful. ", 10)+"Answer in French."
+	c.Overwrite = false
+	c.System = strings.Repeat("Be careful. ", 10) + "Answer in French."
 	c.mustRun(t)
 	c.System = strings.Replace(c.System, "French", "German", 1)
 	c.wantRefusal(t, `Answer in French." and is now …`, `Answer in German."`)
@@ -110,11 +128,15 @@ func TestALongSettingIsShownWhereItDiffers(t *testing.T) {
 func TestOverwriteContinuesTheSameJobAndReplacesAnother(t *testing.T) {
 	for seed, resumed := range map[uint64]int64{3: 3, 4: 0} {
 		c := unfinished(t, tiny, sluice.Options{})
-		c.Overwrite, c.Seed = true, seed
+		c.Overwrite = true
+		c.Seed = seed
 		// A call that is refused for another reason replaces nothing.
-		c.Memory, c.TopK = 1, 9
+		c.Memory = 1
+		c.TopK = 9
 		c.wantRefusal(t, "too small")
-		if c.Memory, c.TopK = 0, 0; c.mustRun(t).RowsResumed != resumed {
+		c.Memory = 0
+		c.TopK = 0
+		if c.mustRun(t).RowsResumed != resumed {
 			t.Errorf("seed %d did not resume %d rows", seed, resumed)
 		}
 	}
@@ -156,20 +178,23 @@ func TestAResumeKeepsItsKernels(t *testing.T) {
 	c := unfinished(t, tiny, sluice.Options{Kernels: "go"})
 	c.Kernels = fastest
 	c.wantRefusal(t, "ran with --kernels go", "--allow-mixed")
-	if c.Kernels = "auto"; c.mustRun(t).Kernels != "go" {
+	c.Kernels = "auto"
+	if c.mustRun(t).Kernels != "go" {
 		t.Error("the job went on with other kernels")
 	}
 
 	// The kernels are those of a processor that is not here.
 	c = unfinished(t, tiny, sluice.Options{Kernels: "go"})
 	editRecord(t, c, `"kernels":"go"`, `"kernels":"rv"`)
-	c.Kernels, c.Overwrite = "", true
+	c.Kernels = ""
+	c.Overwrite = true
 	c.wantRefusal(t, "--kernels rv", "--allow-mixed")
 	c.AllowMixed = true
 	if r := c.mustRun(t); r.Kernels != fastest || r.RowsResumed != 3 {
 		t.Errorf("the report is %+v", r)
 	}
-	if receipt := must(os.ReadFile(filepath.Join(filepath.Dir(c.Output), ".out.jsonl.sluice"))); !bytes.Contains(receipt, []byte(`"mixed_numerics":["1/`)) {
+	receipt := must(os.ReadFile(filepath.Join(filepath.Dir(c.Output), ".out.jsonl.sluice")))
+	if !bytes.Contains(receipt, []byte(`"mixed_numerics":["1/`)) {
 		t.Errorf("the mixture is not recorded: %s", receipt)
 	}
 
@@ -198,13 +223,16 @@ func TestAGPUAndTheCPUMixOnlyOnRequest(t *testing.T) {
 		c.AllowMixed = true
 		resumed := c.mustRun(t).RowsResumed
 		receipt := string(must(os.ReadFile(filepath.Join(filepath.Dir(c.Output), ".out.jsonl.sluice"))))
-		if resumed != 3 || !strings.Contains(receipt, "mixed_numerics") || strings.Contains(receipt, `"mixed_numerics":["1/sm_90/`) != (first == "cuda") {
+		if resumed != 3 || !strings.Contains(receipt, "mixed_numerics") ||
+			strings.Contains(receipt, `"mixed_numerics":["1/sm_90/`) != (first == "cuda") {
 			t.Errorf("from %s, %d rows were resumed, and the record is %s", first, resumed, receipt)
 		}
 
 		var shards []string
 		for i, name := range []string{first, then} {
-			c.Device, c.Shard, c.Output = name, sluice.Shard{Index: i, Count: 2}, filepath.Join(t.TempDir(), "shard.jsonl")
+			c.Device = name
+			c.Shard = sluice.Shard{Index: i, Count: 2}
+			c.Output = filepath.Join(t.TempDir(), "shard.jsonl")
 			c.mustRun(t)
 			shards = append(shards, c.Output)
 		}
@@ -217,7 +245,9 @@ func TestAResumeKeepsItsCommit(t *testing.T) {
 	home := t.TempDir()
 	t.Setenv("HF_HUB_CACHE", home)
 	t.Setenv("HF_HUB_OFFLINE", "1")
-	repo, first, second := filepath.Join(home, "models--owner--tiny"), strings.Repeat("1", 40), strings.Repeat("2", 40)
+	repo := filepath.Join(home, "models--owner--tiny")
+	first := strings.Repeat("1", 40)
+	second := strings.Repeat("2", 40)
 	copyTiny(t, filepath.Join(repo, "snapshots", first))
 	flipWeight(t, copyTiny(t, filepath.Join(repo, "snapshots", second)))
 	check(t, os.Mkdir(filepath.Join(repo, "refs"), 0o777))
@@ -231,14 +261,22 @@ func TestAResumeKeepsItsCommit(t *testing.T) {
 	if r := c.mustRun(t); r.Revision != first || r.RowsResumed != 3 {
 		t.Errorf("the report is %+v", r)
 	}
-	if c.Overwrite = true; c.mustRun(t).Revision != second {
+	c.Overwrite = true
+	if c.mustRun(t).Revision != second {
 		t.Error("a new job did not take the branch's commit")
 	}
 }
 
 func TestAResumeKeepsItsTime(t *testing.T) {
 	model := copyTiny(t, t.TempDir())
-	check(t, os.WriteFile(filepath.Join(model, "chat_template.jinja"), []byte(`{{ messages[0].content }}{{ ' then' * 9 if strftime_now('%Y') == '1999' }}`), 0o666))
+	check(
+		t,
+		os.WriteFile(
+			filepath.Join(model, "chat_template.jinja"),
+			[]byte(`{{ messages[0].content }}{{ ' then' * 9 if strftime_now('%Y') == '1999' }}`),
+			0o666,
+		),
+	)
 	c := unfinished(t, model, sluice.Options{})
 	editRecord(t, c, `"started":"`+time.Now().Format("2006"), `"started":"1999`)
 	c.mustRun(t)

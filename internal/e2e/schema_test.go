@@ -51,8 +51,13 @@ func checkParsed(t *testing.T, job sluice.Job, schema string) (finished int) {
 func TestASchemaHoldsHoweverAJobRuns(t *testing.T) {
 	prompts := randomPrompts(24, 523)
 	job := jobOf(t, append(prompts, prompts...)...)
-	for _, g := range []sluice.Generation{{}, {Temperature: 2}, {Temperature: 2, TopK: 3}, {Temperature: 2, TopP: 0.8}} {
-		g.Schema, g.MaxTokens, g.TokenIDs, g.Logprobs = []byte(review), 50, true, true
+	for _, g := range []sluice.Generation{
+		{}, {Temperature: 2}, {Temperature: 2, TopK: 3}, {Temperature: 2, TopP: 0.8},
+	} {
+		g.Schema = []byte(review)
+		g.MaxTokens = 50
+		g.TokenIDs = true
+		g.Logprobs = true
 		m := open(t, tiny, sluice.Options{MaxContext: 128, Threads: 1})
 		want, _ := generate(t, m, job, g)
 		if n := checkParsed(t, job, review); n == 0 || n == len(want) {
@@ -71,8 +76,10 @@ func TestASchemaHoldsHoweverAJobRuns(t *testing.T) {
 
 // Each running row holds one of the guide's 512 states, so these need two turns.
 func TestMoreRowsThanStates(t *testing.T) {
-	const schema = `{"type":"array","minItems":40,"maxItems":40,"items":{"type":"string","minLength":30,"maxLength":30}}`
-	job, g := jobOf(t, slices.Repeat([][]int32{{5}}, 700)...), sluice.Generation{Schema: []byte(schema), MaxTokens: 15, Temperature: 3}
+	const schema = `{"type":"array","minItems":40,"maxItems":40,` +
+		`"items":{"type":"string","minLength":30,"maxLength":30}}`
+	job := jobOf(t, slices.Repeat([][]int32{{5}}, 700)...)
+	g := sluice.Generation{Schema: []byte(schema), MaxTokens: 15, Temperature: 3}
 	rows, report := generate(t, open(t, tiny, sluice.Options{MaxContext: 16, Threads: 1}), job, g)
 	if checkParsed(t, job, schema) != 0 || len(rows) != 700 || report.Passes < 2*15 {
 		t.Errorf("%d rows took %d passes", len(rows), report.Passes)
@@ -83,8 +90,14 @@ func TestMoreRowsThanStates(t *testing.T) {
 func TestANumberEndsAtAStopToken(t *testing.T) {
 	const schema = `{"type":"integer"}`
 	job := jobOf(t, slices.Repeat([]string{"a"}, 40)...)
-	rows, _ := generate(t, open(t, tiny, sluice.Options{}), job, sluice.Generation{Schema: []byte(schema), MaxTokens: 24, Temperature: 5})
-	if checkParsed(t, job, schema) != len(rows) || !slices.ContainsFunc(rows, func(r result) bool { return len(*r.Output) < 5 }) {
+	rows, _ := generate(
+		t,
+		open(t, tiny, sluice.Options{}),
+		job,
+		sluice.Generation{Schema: []byte(schema), MaxTokens: 24, Temperature: 5},
+	)
+	if checkParsed(t, job, schema) != len(rows) ||
+		!slices.ContainsFunc(rows, func(r result) bool { return len(*r.Output) < 5 }) {
 		t.Errorf("%+v", rows)
 	}
 }
@@ -93,12 +106,21 @@ func TestTheTemplatesTokensAreNotWritten(t *testing.T) {
 	// Without the mark "special", these have text that a string could hold.
 	dir := copyTiny(t, t.TempDir())
 	path := filepath.Join(dir, "tokenizer.json")
-	check(t, os.WriteFile(path, regexp.MustCompile(`"special": ?true`).ReplaceAll(must(os.ReadFile(path)), []byte(`"special":false`)), 0o666))
-	m, job := open(t, dir, sluice.Options{}), jobOf(t, slices.Repeat([]string{"a"}, 100)...)
+	check(
+		t,
+		os.WriteFile(
+			path,
+			regexp.MustCompile(`"special": ?true`).ReplaceAll(must(os.ReadFile(path)), []byte(`"special":false`)),
+			0o666,
+		),
+	)
+	m := open(t, dir, sluice.Options{})
+	job := jobOf(t, slices.Repeat([]string{"a"}, 100)...)
 	const imStart = 2
 	for _, schema := range [][]byte{nil, []byte(`{"type":"string","minLength":999}`)} {
 		rows, _ := generate(t, m, job, sluice.Generation{Schema: schema, MaxTokens: 40, Temperature: 100})
-		if found := slices.ContainsFunc(rows, func(r result) bool { return slices.Contains(r.OutputIDs, imStart) }); found != (schema == nil) {
+		found := slices.ContainsFunc(rows, func(r result) bool { return slices.Contains(r.OutputIDs, imStart) })
+		if found != (schema == nil) {
 			t.Errorf("under the schema %q, finding <|im_start|> is %v", schema, found)
 		}
 	}
@@ -120,7 +142,8 @@ func TestMaskedDraws(t *testing.T) {
 	check(t, json.Unmarshal(must(os.ReadFile(tiny+"/expected.json")), &expected))
 	check(t, json.Unmarshal(must(os.ReadFile(tiny+"/tokenizer.json")), &file))
 	whole := expected.Distributions[0] // without top-k or top-p
-	own, sum := make([]float64, len(whole.Probs)), 0.0
+	own := make([]float64, len(whole.Probs))
+	sum := 0.0
 	for id, p := range whole.Probs {
 		own[id] = math.Pow(p, whole.Temperature)
 		sum += own[id]
@@ -138,8 +161,12 @@ func TestMaskedDraws(t *testing.T) {
 	}
 
 	const draws = 1500
-	m, job := open(t, tiny, sluice.Options{Threads: 1, Precision: sluice.Float32}), jobOf(t, slices.Repeat([][]int32{whole.Prompt}, draws)...)
-	for _, g := range []sluice.Generation{{}, {Temperature: 1.5}, {Temperature: 2, TopK: 4}, {Temperature: 2, TopP: 0.7}, {Temperature: 3, TopK: 12, TopP: 0.6}} {
+	m := open(t, tiny, sluice.Options{Threads: 1, Precision: sluice.Float32})
+	job := jobOf(t, slices.Repeat([][]int32{whole.Prompt}, draws)...)
+	for _, g := range []sluice.Generation{
+		{}, {Temperature: 1.5}, {Temperature: 2, TopK: 4},
+		{Temperature: 2, TopP: 0.7}, {Temperature: 3, TopK: 12, TopP: 0.6},
+	} {
 		kept := allowed[:cmp.Or(g.TopK, len(allowed))]
 		if g.Temperature == 0 {
 			kept = kept[:1]
@@ -154,12 +181,14 @@ func TestMaskedDraws(t *testing.T) {
 		for enough := cmp.Or(g.TopP, 1) * total(kept); total(kept[:len(kept)-1]) > enough; {
 			kept = kept[:len(kept)-1]
 		}
-		g.Schema, g.MaxTokens = []byte(`{"enum":[0,1,2,3,4,5,7,12,30,34,true,false,null,"§"]}`), 1
+		g.Schema = []byte(`{"enum":[0,1,2,3,4,5,7,12,30,34,true,false,null,"§"]}`)
+		g.MaxTokens = 1
 		rows, _ := generate(t, m, job, g)
 		counts := map[int32]float64{}
 		for _, r := range rows {
 			id := r.OutputIDs[0]
-			if counts[id]++; !slices.Contains(kept, id) || math.Abs(float64(r.Logprobs[0])-math.Log(own[id]/sum)) > 1e-3 {
+			counts[id]++
+			if !slices.Contains(kept, id) || math.Abs(float64(r.Logprobs[0])-math.Log(own[id]/sum)) > 1e-3 {
 				t.Fatalf("%+v drew %d at %v; want one of %v, and %v", g, id, r.Logprobs[0], kept, math.Log(own[id]/sum))
 			}
 		}
@@ -175,10 +204,18 @@ func TestAResumeKeepsItsSchema(t *testing.T) {
 	// A long description must fit wherever the job's record is kept.
 	schema := strings.Replace(review, "{", `{"description":"`+strings.Repeat("<long> ", 35_000)+`",`, 1)
 	for _, name := range []string{"out.jsonl", "out.parquet"} {
-		c := call{tiny, sluice.Options{}, jobOf(t, "one", "two", "three"), sluice.Generation{Schema: []byte(schema), MaxTokens: 99}}
-		c.Output, c.Overwrite, c.Limit = filepath.Join(t.TempDir(), name), false, 2
+		c := call{
+			tiny,
+			sluice.Options{},
+			jobOf(t, "one", "two", "three"),
+			sluice.Generation{Schema: []byte(schema), MaxTokens: 99},
+		}
+		c.Output = filepath.Join(t.TempDir(), name)
+		c.Overwrite = false
+		c.Limit = 2
 		c.mustRun(t)
-		c.Limit, c.Schema = 0, []byte(strings.Replace(schema, `"maximum":5`, `"maximum":6`, 1))
+		c.Limit = 0
+		c.Schema = []byte(strings.Replace(schema, `"maximum":5`, `"maximum":6`, 1))
 		c.wantRefusal(t, "--schema was", `"maximum":6`)
 		c.Schema = nil
 		c.wantRefusal(t, "--schema was", "is now unset")
@@ -187,7 +224,8 @@ func TestAResumeKeepsItsSchema(t *testing.T) {
 			t.Errorf("%s: %+v", name, r)
 		}
 		resumed := must(os.ReadFile(c.Output))
-		if c.Overwrite = true; c.mustRun(t).RowsResumed != 0 || !bytes.Equal(resumed, must(os.ReadFile(c.Output))) {
+		c.Overwrite = true
+		if c.mustRun(t).RowsResumed != 0 || !bytes.Equal(resumed, must(os.ReadFile(c.Output))) {
 			t.Errorf("an unbroken job gives another %s", name)
 		}
 	}

@@ -36,11 +36,14 @@ func TestScoresMatchTransformers(t *testing.T) {
 		}
 		rows, _ := score(t, open(t, dir, sluice.Options{Precision: sluice.Float32}), jobOf(t, texts...))
 		for i, c := range cases {
-			prompt, whole, want := rows[2*i], rows[2*i+1], 0.0
+			prompt := rows[2*i]
+			whole := rows[2*i+1]
+			want := 0.0
 			for _, logprob := range c.Logprobs {
 				want += float64(logprob)
 			}
-			if got := whole.Logprob - prompt.Logprob; !(math.Abs(got-want) < 2e-3) || whole.PromptTokens != len(texts[2*i+1]) {
+			if got := whole.Logprob - prompt.Logprob; !(math.Abs(got-want) < 2e-3) ||
+				whole.PromptTokens != len(texts[2*i+1]) {
 				t.Errorf("%s, case %d: %+v adds %v, want %v", dir, i, whole, got, want)
 			}
 		}
@@ -62,27 +65,33 @@ func TestScoresHaveTheSameBitsHoweverAJobRuns(t *testing.T) {
 		t.Fatalf("a budget of one byte gave %v", err)
 	}
 	got, report := score(t, open(t, tiny, sluice.Options{MaxContext: 128, Memory: short.Needed}), job)
-	if sameBits(t, got, want); report.Residency.Mode != prefetch.Stream || report.ComputedTokens < 8*report.Passes {
-		t.Errorf("the minimum ran in %s mode, with %d tokens in %d passes", report.Residency.Mode, report.ComputedTokens, report.Passes)
+	sameBits(t, got, want)
+	if report.Residency.Mode != prefetch.Stream || report.ComputedTokens < 8*report.Passes {
+		t.Errorf("the minimum ran in %s mode, with %d tokens in %d passes",
+			report.Residency.Mode, report.ComputedTokens, report.Passes)
 	}
 
 	job.Plan = must(m.Plan(t.Context(), job, sluice.Scoring{}))
-	job.Plan.Pages, job.Plan.Spill = 12, true
+	job.Plan.Pages = 12
+	job.Plan.Spill = true
 	got, report = score(t, m, job)
-	if sameBits(t, got, want); report.Residency.Transfers[prefetch.HostToScratch].Bytes == 0 {
+	sameBits(t, got, want)
+	if report.Residency.Transfers[prefetch.HostToScratch].Bytes == 0 {
 		t.Error("nothing was spilled")
 	}
 }
 
 func TestScoreTakesTextAsItStands(t *testing.T) {
-	m, job := open(t, tiny, sluice.Options{}), jobOf(t, "The river ran high that spring.")
+	m := open(t, tiny, sluice.Options{})
+	job := jobOf(t, "The river ran high that spring.")
 	got, _ := score(t, m, job)
 	job.Raw = true
 	must(m.Run(t.Context(), job, sluice.Tokenization{}))
 	want, _ := score(t, m, jobOf(t, results(t, job)[0].TokenIDs))
 	sameBits(t, got, want)
 
-	job.Raw, job.System = false, "Be brief."
+	job.Raw = false
+	job.System = "Be brief."
 	_, err := m.Run(t.Context(), job, sluice.Scoring{})
 	if _, ok := errors.AsType[*sluice.UsageError](err); !ok || !strings.Contains(err.Error(), "--system") {
 		t.Errorf("a system message gave %v", err)
@@ -114,7 +123,8 @@ func TestRealModelKeepsItsPerplexity(t *testing.T) {
 	}
 	stop := t.Fatalf
 	if !*full {
-		recorded.Passages, stop = recorded.Passages[:2], t.Skipf
+		recorded.Passages = recorded.Passages[:2]
+		stop = t.Skipf
 	}
 	root := must(exec.CommandContext(t.Context(), "go", "env", "GOROOT").Output())
 	book, err := os.ReadFile(filepath.Join(strings.TrimSpace(string(root)), recorded.Book))
@@ -122,25 +132,31 @@ func TestRealModelKeepsItsPerplexity(t *testing.T) {
 		stop("this installation of Go lacks the text: %v", err)
 	}
 	var texts []string
-	count, reference := 0.0, 0.0
+	count := 0.0
+	reference := 0.0
 	for i, p := range recorded.Passages {
 		if crc32.ChecksumIEEE(book[p.Start:p.End]) != p.CRC32 {
 			t.Fatalf("passage %d is not the text that was recorded: run make fixtures", i)
 		}
-		texts, count, reference = append(texts, string(book[p.Start:p.End])), count+float64(p.Tokens-1), reference+p.Logprob
+		texts = append(texts, string(book[p.Start:p.End]))
+		count += float64(p.Tokens - 1)
+		reference += p.Logprob
 	}
 	want := math.Exp(-reference / count)
-	for precision, tolerance := range map[sluice.Precision]float64{sluice.Float32: 0.005, sluice.Auto: 0.005, sluice.Int8: 0.02} {
+	tolerances := map[sluice.Precision]float64{sluice.Float32: 0.005, sluice.Auto: 0.005, sluice.Int8: 0.02}
+	for precision, tolerance := range tolerances {
 		t.Run(string(precision), func(t *testing.T) {
 			rows, _ := score(t, open(t, name, sluice.Options{Precision: precision}), jobOf(t, texts...))
 			sum := 0.0
 			for i, r := range rows {
-				if sum += r.Logprob; r.PromptTokens != recorded.Passages[i].Tokens {
+				sum += r.Logprob
+				if r.PromptTokens != recorded.Passages[i].Tokens {
 					t.Fatalf("passage %d gave %+v, want %d tokens", i, r, recorded.Passages[i].Tokens)
 				}
 			}
 			got := math.Exp(-sum / count)
-			t.Logf("perplexity of %v tokens: %.4f, against transformers' %.4f (%+.3f%%)", count, got, want, 100*(got/want-1))
+			t.Logf("perplexity of %v tokens: %.4f, against transformers' %.4f (%+.3f%%)",
+				count, got, want, 100*(got/want-1))
 			if !(math.Abs(got/want-1) <= tolerance) {
 				t.Errorf("that is not within %v%%", 100*tolerance)
 			}

@@ -51,7 +51,12 @@ func (c sentenceCase) write(t *testing.T) string {
 	return dir
 }
 
-func streamOutputs[R any](t *testing.T, m *sluice.Model, task sluice.TaskOf[R], prompts ...sluice.Prompt) (outputs []R) {
+func streamOutputs[R any](
+	t *testing.T,
+	m *sluice.Model,
+	task sluice.TaskOf[R],
+	prompts ...sluice.Prompt,
+) (outputs []R) {
 	t.Helper()
 	same := func(p sluice.Prompt) sluice.Prompt { return p }
 	for r, err := range sluice.Stream(t.Context(), m, task, slices.Values(prompts), same) {
@@ -75,7 +80,8 @@ func TestEachSettingOfSentenceTransformersIsHonouredOrRefused(t *testing.T) {
 			m := open(t, c.write(t), sluice.Options{Precision: sluice.Float32, Threads: 1})
 			job := pairsJob(t, recorded.Texts, recorded.Queries)
 			job.Truncate = true
-			embedding, reranking := sluice.Embedding{PromptName: c.PromptName}, sluice.Reranking{QueryColumn: "query"}
+			embedding := sluice.Embedding{PromptName: c.PromptName}
+			reranking := sluice.Reranking{QueryColumn: "query"}
 			_, err := m.Run(t.Context(), job, map[string]sluice.Task{"embed": embedding, "rerank": reranking}[c.Task])
 			if c.Refused != "" {
 				wantUsage(t, err, c.Refused)
@@ -116,8 +122,15 @@ func TestRawAndOldJobsEmbedAChatModelsBareText(t *testing.T) {
 	plain := sentenceCase{Base: "llama", Files: map[string]any{"chat_template.jinja": nil}}.write(t)
 	want := streamOutputs(t, open(t, plain, sluice.Options{}), sluice.Embedding{}, sluice.Text("The river"))[0]
 
-	m, job := open(t, chatting, sluice.Options{}), jobOf(t, "The river")
-	wantNear(t, "a raw prompt", streamOutputs(t, m, sluice.Embedding{}, sluice.Prompt{Text: "The river", Raw: true})[0], want, 0)
+	m := open(t, chatting, sluice.Options{})
+	job := jobOf(t, "The river")
+	wantNear(
+		t,
+		"a raw prompt",
+		streamOutputs(t, m, sluice.Embedding{}, sluice.Prompt{Text: "The river", Raw: true})[0],
+		want,
+		0,
+	)
 	job.Raw = true
 	must(m.Run(t.Context(), job, sluice.Embedding{}))
 	wantNear(t, "a raw job", results(t, job)[0].Embedding, want, 0)

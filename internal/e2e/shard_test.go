@@ -17,15 +17,21 @@ import (
 
 // sharded is a sampled job of seven rows, of which the third and sixth fail.
 func sharded(t *testing.T) call {
-	c := call{model: tiny, Job: jobOf[any](t, "a", "a", nil, "b", "a", nil, "c"), Generation: sluice.Generation{MaxTokens: 3, Temperature: 1, Logprobs: true}}
-	c.Overwrite, c.RowNumber = false, true
+	c := call{
+		model:      tiny,
+		Job:        jobOf[any](t, "a", "a", nil, "b", "a", nil, "c"),
+		Generation: sluice.Generation{MaxTokens: 3, Temperature: 1, Logprobs: true},
+	}
+	c.Overwrite = false
+	c.RowNumber = true
 	return c
 }
 
 // shard runs one shard in a new folder, and returns its output.
 func (c call) shard(t *testing.T, index, count int, name string) string {
 	t.Helper()
-	c.Shard, c.Output = sluice.Shard{Index: index, Count: count}, t.TempDir()+"/"+name
+	c.Shard = sluice.Shard{Index: index, Count: count}
+	c.Output = t.TempDir() + "/" + name
 	c.mustRun(t)
 	return c.Output
 }
@@ -40,7 +46,8 @@ func contents(path string) []byte {
 
 func TestMergedShardsHaveOneMachinesBytes(t *testing.T) {
 	table := sharded(t)
-	table.Output, table.OutputPrefix = filepath.Join(t.TempDir(), "in.parquet"), "first_"
+	table.Output = filepath.Join(t.TempDir(), "in.parquet")
+	table.OutputPrefix = "first_"
 	table.mustRun(t)
 	for _, c := range []struct {
 		parquet      bool
@@ -54,7 +61,9 @@ func TestMergedShardsHaveOneMachinesBytes(t *testing.T) {
 		{true, 1, 0, "part-00003.parquet", "out.parquet"},
 	} {
 		job := sharded(t)
-		if job.Limit, job.Output = c.limit, t.TempDir()+"/"+c.whole; c.parquet {
+		job.Limit = c.limit
+		job.Output = t.TempDir() + "/" + c.whole
+		if c.parquet {
 			job.Inputs = []string{table.Output}
 		}
 		want := job.mustRun(t)
@@ -66,33 +75,53 @@ func TestMergedShardsHaveOneMachinesBytes(t *testing.T) {
 		merged := t.TempDir() + "/" + c.whole
 		for _, again := range []bool{false, true} {
 			r, err := sluice.Merge(t.Context(), shards, merged, sluice.MergeOptions{})
-			if check(t, err); r.AlreadyFinished != again || r.Rows != want.Rows || r.RowErrors != want.RowErrors || r.FirstRowError != want.FirstRowError {
+			check(t, err)
+			if r.AlreadyFinished != again || r.Rows != want.Rows || r.RowErrors != want.RowErrors ||
+				r.FirstRowError != want.FirstRowError {
 				t.Errorf("%+v: the report is %+v, and one machine's %+v", c, r, want)
 			}
 		}
 		if !bytes.Equal(contents(merged), contents(job.Output)) {
 			t.Errorf("%+v: got\n%q, want\n%q", c, contents(merged), contents(job.Output))
 		}
-		if job.Output = merged; !job.mustRun(t).AlreadyFinished {
+		job.Output = merged
+		if !job.mustRun(t).AlreadyFinished {
 			t.Errorf("%+v: the whole job does not take the merged output for its own", c)
 		}
 	}
 }
 
 func TestMergedBatchShardsHaveOneMachinesBytes(t *testing.T) {
-	m, dir := open(t, tiny, sluice.Options{}), t.TempDir()
+	m := open(t, tiny, sluice.Options{})
+	dir := t.TempDir()
 	var requests []byte
 	for i := range 3 {
-		requests = fmt.Appendf(requests, `{"custom_id":"%d","method":"POST","url":"/v1/completions","body":{"model":"m","prompt":"a","max_tokens":3}}`+"\n", i)
+		requests = fmt.Appendf(
+			requests,
+			`{"custom_id":"%d","method":"POST","url":"/v1/completions",`+
+				`"body":{"model":"m","prompt":"a","max_tokens":3}}`+"\n",
+			i,
+		)
 	}
 	job := sluice.Job{Inputs: []string{filepath.Join(dir, "in.jsonl")}, Started: time.Unix(1e9, 0)}
 	check(t, os.WriteFile(job.Inputs[0], requests, 0o666))
-	for name, shard := range map[string]sluice.Shard{"whole": {}, "s0": {Index: 0, Count: 2}, "s1": {Index: 1, Count: 2}} {
-		job.Shard, job.Output = shard, filepath.Join(dir, name+".jsonl")
+	shards := map[string]sluice.Shard{"whole": {}, "s0": {Index: 0, Count: 2}, "s1": {Index: 1, Count: 2}}
+	for name, shard := range shards {
+		job.Shard = shard
+		job.Output = filepath.Join(dir, name+".jsonl")
 		must(m.Run(t.Context(), job, sluice.Requests{}))
 	}
-	must(sluice.Merge(t.Context(), []string{filepath.Join(dir, "s?.jsonl")}, filepath.Join(dir, "merged.jsonl"), sluice.MergeOptions{}))
-	if got := contents(filepath.Join(dir, "merged.jsonl")); !bytes.Equal(got, contents(filepath.Join(dir, "whole.jsonl"))) || bytes.Count(got, []byte(`"created":1000000000`)) != 3 {
+	must(
+		sluice.Merge(
+			t.Context(),
+			[]string{filepath.Join(dir, "s?.jsonl")},
+			filepath.Join(dir, "merged.jsonl"),
+			sluice.MergeOptions{},
+		),
+	)
+	got := contents(filepath.Join(dir, "merged.jsonl"))
+	if !bytes.Equal(got, contents(filepath.Join(dir, "whole.jsonl"))) ||
+		bytes.Count(got, []byte(`"created":1000000000`)) != 3 {
 		t.Errorf("got\n%s", got)
 	}
 	job.Started = time.Unix(2e9, 0)
@@ -103,7 +132,8 @@ func TestMergedBatchShardsHaveOneMachinesBytes(t *testing.T) {
 func TestAShardResumesAndIsOnlyItself(t *testing.T) {
 	c := sharded(t)
 	want := contents(c.shard(t, 1, 2, "s.jsonl"))
-	c.Shard, c.MaxErrors = sluice.Shard{Index: 1, Count: 2}, new(int64(0))
+	c.Shard = sluice.Shard{Index: 1, Count: 2}
+	c.MaxErrors = new(int64(0))
 	if _, err := c.run(t); !errors.Is(err, sluice.ErrTooManyErrors) {
 		t.Fatal(err)
 	}
@@ -139,7 +169,10 @@ func TestMergeNamesTheShardThatIsWrong(t *testing.T) {
 	model := copyTiny(t, t.TempDir())
 	flipWeight(t, model)
 	part := c
-	part.Shard, part.Output, part.MaxErrors, part.NoSharing = sluice.Shard{Index: 1, Count: 2}, t.TempDir()+"/parts/", new(int64(0)), true
+	part.Shard = sluice.Shard{Index: 1, Count: 2}
+	part.Output = t.TempDir() + "/parts/"
+	part.MaxErrors = new(int64(0))
+	part.NoSharing = true
 	if _, err := part.run(t); !errors.Is(err, sluice.ErrTooManyErrors) {
 		t.Fatal(err)
 	}
@@ -155,9 +188,12 @@ func TestMergeNamesTheShardThatIsWrong(t *testing.T) {
 		"have different formats":         {first, c.shard(t, 1, 2, "b.jsonl")},
 		"it is shard 2/3":                {first, c.shard(t, 2, 3, "c.parquet")},
 		"other.parquet is from another":  {first, other(func(c *call) { c.Seed = 1 })},
-		"the input has changed":          {first, other(func(c *call) { c.Inputs = jobOf(t, "1", "2", "3", "4", "5", "6", "7").Inputs })},
-		"--limit":                        {first, other(func(c *call) { c.Limit = 6 })},
-		"is not the same as":             {first, other(func(c *call) { c.model = model })},
+		"the input has changed": {
+			first,
+			other(func(c *call) { c.Inputs = jobOf(t, "1", "2", "3", "4", "5", "6", "7").Inputs }),
+		},
+		"--limit":            {first, other(func(c *call) { c.Limit = 6 })},
+		"is not the same as": {first, other(func(c *call) { c.model = model })},
 	}
 	if cpu.KernelSets()[0] != "go" {
 		cases["--allow-mixed"] = []string{first, other(func(c *call) { c.Kernels = "go" })}
@@ -165,26 +201,34 @@ func TestMergeNamesTheShardThatIsWrong(t *testing.T) {
 	for want, shards := range cases {
 		dir := t.TempDir()
 		_, err := sluice.Merge(t.Context(), shards, dir+"/out.parquet", sluice.MergeOptions{Overwrite: true})
-		if wantUsage(t, err, want); len(must(os.ReadDir(dir))) > 0 {
+		wantUsage(t, err, want)
+		if len(must(os.ReadDir(dir))) > 0 {
 			t.Errorf("%s: the refusal left a file", want)
 		}
 	}
 	if shards := cases["--allow-mixed"]; shards != nil {
 		path := t.TempDir() + "/out.parquet"
-		if must(sluice.Merge(t.Context(), shards, path, sluice.MergeOptions{AllowMixed: true})); !bytes.Contains(contents(path), []byte(`"mixed_numerics":["1/`)) {
+		must(sluice.Merge(t.Context(), shards, path, sluice.MergeOptions{AllowMixed: true}))
+		if !bytes.Contains(contents(path), []byte(`"mixed_numerics":["1/`)) {
 			t.Error("the footer does not say that the numerics are mixed")
 		}
 	}
 	before := contents(last)
 	_, err := sluice.Merge(t.Context(), []string{first, last}, last, sluice.MergeOptions{Overwrite: true})
-	if wantUsage(t, err, "never replaced"); !bytes.Equal(contents(last), before) {
+	wantUsage(t, err, "never replaced")
+	if !bytes.Equal(contents(last), before) {
 		t.Error("a shard was replaced")
 	}
 }
 
 func TestEveryRowOfEveryShardFailed(t *testing.T) {
 	c := call{model: tiny, Job: jobOf[any](t, nil, nil)}
-	r, err := sluice.Merge(t.Context(), []string{c.shard(t, 0, 2, "a.jsonl"), c.shard(t, 1, 2, "b.jsonl")}, c.Output, sluice.MergeOptions{})
+	r, err := sluice.Merge(
+		t.Context(),
+		[]string{c.shard(t, 0, 2, "a.jsonl"), c.shard(t, 1, 2, "b.jsonl")},
+		c.Output,
+		sluice.MergeOptions{},
+	)
 	if !errors.Is(err, sluice.ErrEveryRowFailed) || r.RowErrors != 2 {
 		t.Errorf("got %+v and %v", r, err)
 	}

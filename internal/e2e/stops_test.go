@@ -33,7 +33,8 @@ func TestAStopStringMayHaveASpecialToken(t *testing.T) {
 		want, found := strings.CutSuffix(*run(c.row, at).Output, c.lost)
 		got := run(c.row, 2*most, c.stop)
 		if !found || *got.Output != want || got.OutputTokens != at+1+c.more || got.FinishReason != "stop" {
-			t.Errorf("stop %q: got %q in %d tokens (%s), want %q", c.stop, *got.Output, got.OutputTokens, got.FinishReason, want)
+			t.Errorf("stop %q: got %q in %d tokens (%s), want %q",
+				c.stop, *got.Output, got.OutputTokens, got.FinishReason, want)
 		}
 	}
 	// Only the prompt has these.
@@ -41,11 +42,14 @@ func TestAStopStringMayHaveASpecialToken(t *testing.T) {
 		t.Errorf("it stopped after %d tokens", got.OutputTokens)
 	}
 
-	job, before := jobOf(t, "r4"), *run("r4", most, "<|im_start|>").Output
+	job := jobOf(t, "r4")
+	before := *run("r4", most, "<|im_start|>").Output
 	must(m.Run(t.Context(), job, sluice.Tokenization{}))
 	prompt := must(json.Marshal(results(t, job)[0].TokenIDs))
-	body := fmt.Sprintf(`"prompt": %s, "temperature": 0, "max_tokens": 70, "ignore_eos": true, "stop": "<|im_start|>"`, prompt)
-	if got := complete(t, m, sluice.Requests{}, body)[0].Response.Body.Choices[0]; got.Text != before || got.FinishReason != "stop" {
+	body := fmt.Sprintf(`"prompt": %s, "temperature": 0, "max_tokens": 70, "ignore_eos": true, "stop": "<|im_start|>"`,
+		prompt)
+	if got := complete(t, m, sluice.Requests{}, body)[0].Response.Body.Choices[0]; got.Text != before ||
+		got.FinishReason != "stop" {
 		t.Errorf("in a batch: got %+v, want %q", got, before)
 	}
 }
@@ -53,7 +57,8 @@ func TestAStopStringMayHaveASpecialToken(t *testing.T) {
 // A fine-tune's generation_config.json may still have only its base model's end token.
 func TestAChatReplyAlsoEndsAtTheTokenizersEndToken(t *testing.T) {
 	const imEnd = 3
-	m, job := open(t, tinyWith(t, `{"eos_token_id": 0}`), sluice.Options{}), jobOf(t, "r0")
+	m := open(t, tinyWith(t, `{"eos_token_id": 0}`), sluice.Options{})
+	job := jobOf(t, "r0")
 	g := sluice.Generation{MaxTokens: 20}
 	chat, _ := generate(t, m, job, g)
 	if ids := chat[0].OutputIDs; ids[len(ids)-1] != imEnd || chat[0].FinishReason != "stop" {
@@ -69,8 +74,10 @@ func TestAChatReplyAlsoEndsAtTheTokenizersEndToken(t *testing.T) {
 func TestGGUFStopsWhereLlamaCppDoes(t *testing.T) {
 	const path, token = "testdata/gguf/qwen2.gguf", "<|endoftext|>"
 	pack := filepath.Join(t.TempDir(), "model.pack")
-	m, spelled := open(t, path, sluice.Options{}), jobOf(t, token)
-	spelled.Raw, spelled.ControlTokens = true, true
+	m := open(t, path, sluice.Options{})
+	spelled := jobOf(t, token)
+	spelled.Raw = true
+	spelled.ControlTokens = true
 	must(m.Run(t.Context(), spelled, sluice.Tokenization{}))
 	ids := results(t, spelled)[0].TokenIDs
 	end := ids[len(ids)-1]
@@ -80,7 +87,8 @@ func TestGGUFStopsWhereLlamaCppDoes(t *testing.T) {
 	for other := range int32(16) {
 		prompts = append(prompts, []int32{end, 100 + other})
 	}
-	job, g := jobOf(t, prompts...), sluice.Generation{MaxTokens: 3, RepetitionPenalty: 0.01}
+	job := jobOf(t, prompts...)
+	g := sluice.Generation{MaxTokens: 3, RepetitionPenalty: 0.01}
 	job.Legacy = true // which runs on
 	old, _ := generate(t, m, job, g)
 	job.Legacy = false
@@ -91,7 +99,8 @@ func TestGGUFStopsWhereLlamaCppDoes(t *testing.T) {
 		for i, row := range rows {
 			want := old[i].OutputIDs
 			if at := slices.Index(want, end); at >= 0 && at+1 < len(want) {
-				want, stopped = want[:at+1], stopped+1
+				want = want[:at+1]
+				stopped++
 			}
 			if !slices.Equal(row.OutputIDs, want) || slices.Contains(want, end) && row.FinishReason != "stop" {
 				t.Errorf("row %d: got %v (%s), want %v", i, row.OutputIDs, row.FinishReason, want)

@@ -29,7 +29,12 @@ func gather[T, R any](results iter.Seq2[sluice.Result[T, R], error]) (all []slui
 	return all, nil
 }
 
-func stream[R any](t *testing.T, m *sluice.Model, task sluice.TaskOf[R], prompts ...sluice.Prompt) []sluice.Result[sluice.Prompt, R] {
+func stream[R any](
+	t *testing.T,
+	m *sluice.Model,
+	task sluice.TaskOf[R],
+	prompts ...sluice.Prompt,
+) []sluice.Result[sluice.Prompt, R] {
 	t.Helper()
 	all, err := gather(sluice.Stream(t.Context(), m, task, slices.Values(prompts), itself))
 	if err != nil || len(all) != len(prompts) {
@@ -42,7 +47,8 @@ func stream[R any](t *testing.T, m *sluice.Model, task sluice.TaskOf[R], prompts
 func withTokenizer(t *testing.T, family string) string {
 	dir := t.TempDir()
 	check(t, os.CopyFS(dir, os.DirFS("testdata/families/"+family)))
-	const letters = `{"version":"1.0","pre_tokenizer":{"type":"Whitespace"},"model":{"type":"WordPiece","unk_token":"[UNK]",
+	const letters = `{"version":"1.0","pre_tokenizer":{"type":"Whitespace"},` +
+		`"model":{"type":"WordPiece","unk_token":"[UNK]",
 		"continuing_subword_prefix":"##","max_input_chars_per_word":100,"vocab":{"[UNK]":0,"a":1,"b":2,"c":3,"d":4}}}`
 	check(t, os.WriteFile(filepath.Join(dir, "tokenizer.json"), []byte(letters), 0o666))
 	return dir
@@ -51,8 +57,11 @@ func withTokenizer(t *testing.T, family string) string {
 func TestAStreamGivesTheAnswersOfTransformers(t *testing.T) {
 	m := open(t, tiny, sluice.Options{Precision: sluice.Float32})
 	for _, want := range readAnswers(t, tiny+"/expected.json").TextCases {
-		got := stream(t, m, sluice.Generation{MaxTokens: len(want.OutputIDs)}, sluice.Prompt{Text: want.Text, System: want.System, Raw: want.Raw})[0]
-		if got.Err != nil || got.PromptTokens != len(want.PromptIDs) || !slices.Equal(got.Output.Tokens, want.OutputIDs) || got.Output.Text != want.OutputText {
+		prompt := sluice.Prompt{Text: want.Text, System: want.System, Raw: want.Raw}
+		got := stream(t, m, sluice.Generation{MaxTokens: len(want.OutputIDs)}, prompt)[0]
+		if got.Err != nil || got.PromptTokens != len(want.PromptIDs) ||
+			!slices.Equal(got.Output.Tokens, want.OutputIDs) ||
+			got.Output.Text != want.OutputText {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
 	}
@@ -64,7 +73,9 @@ func sameAsJob[R any](t *testing.T, m *sluice.Model, task sluice.TaskOf[R], text
 	queries := slices.Clone(texts)
 	slices.Reverse(queries)
 	job := pairsJob(t, texts, queries)
-	job.Column, job.Prompt, job.Truncate = "", "a {{in}} b", true
+	job.Column = ""
+	job.Prompt = "a {{in}} b"
+	job.Truncate = true
 	must(m.Run(t.Context(), job, task))
 	var prompts []sluice.Prompt
 	for i, text := range texts {
@@ -75,7 +86,8 @@ func sameAsJob[R any](t *testing.T, m *sluice.Model, task sluice.TaskOf[R], text
 	}
 	want := results(t, job)
 	for i, got := range stream(t, m, task, prompts...) {
-		if got.Err != nil || got.Input.Text != texts[i] || got.Truncated != want[i].Truncated || !same(got.Output, want[i]) {
+		if got.Err != nil || got.Input.Text != texts[i] || got.Truncated != want[i].Truncated ||
+			!same(got.Output, want[i]) {
 			t.Errorf("%T: row %d is %+v, and in a job %+v", task, i, got, want[i])
 		}
 	}
@@ -87,10 +99,12 @@ func sameAsJob[R any](t *testing.T, m *sluice.Model, task sluice.TaskOf[R], text
 func TestEveryTaskGivesAStreamTheBitsOfAJob(t *testing.T) {
 	texts := []string{"c", "d c a", "d c a", strings.Repeat("c d ", 100), "b b a d", "<|im_end|> a"}
 	sameText := func(c sluice.Completion, r result) bool {
-		return c.Text == *r.Output && c.Stopped == (r.FinishReason == "stop") && slices.Equal(c.Tokens, r.OutputIDs) && slices.Equal(c.Logprobs, r.Logprobs)
+		return c.Text == *r.Output && c.Stopped == (r.FinishReason == "stop") && slices.Equal(c.Tokens, r.OutputIDs) &&
+			slices.Equal(c.Logprobs, r.Logprobs)
 	}
 	sameClass := func(c sluice.Class, r result) bool {
-		return c.Label == r.Label && slices.Equal(c.Probs, r.Probs) && c.Labels[slices.Index(c.Probs, slices.Max(c.Probs))] == c.Label
+		return c.Label == r.Label && slices.Equal(c.Probs, r.Probs) &&
+			c.Labels[slices.Index(c.Probs, slices.Max(c.Probs))] == c.Label
 	}
 	o := sluice.Options{MaxContext: 64}
 	m := open(t, tiny, o)
@@ -103,7 +117,13 @@ func TestEveryTaskGivesAStreamTheBitsOfAJob(t *testing.T) {
 	})
 	sameAsJob(t, m, sluice.Classification{Labels: []string{"the gate", "x"}}, texts, sameClass)
 	sameAsJob(t, open(t, withTokenizer(t, "bert-classes"), o), sluice.Classification{}, texts, sameClass)
-	sameAsJob(t, open(t, withTokenizer(t, "bert"), o), sluice.Embedding{}, texts, func(v []float32, r result) bool { return len(v) > 0 && slices.Equal(v, r.Embedding) })
+	sameAsJob(
+		t,
+		open(t, withTokenizer(t, "bert"), o),
+		sluice.Embedding{},
+		texts,
+		func(v []float32, r result) bool { return len(v) > 0 && slices.Equal(v, r.Embedding) },
+	)
 	const crossEncoder = `
 def step(config, tokens):
     table = weight("model.embed_tokens.weight", config["vocab_size"], config["hidden_size"])
@@ -112,21 +132,35 @@ def step(config, tokens):
 `
 	o.Step = filepath.Join(t.TempDir(), "cross.star")
 	check(t, os.WriteFile(o.Step, []byte(crossEncoder), 0o666))
-	sameAsJob(t, open(t, tiny, o), sluice.Reranking{QueryColumn: "query"}, texts, func(s float32, r result) bool { return s != 0 && s == r.Score })
+	sameAsJob(
+		t,
+		open(t, tiny, o),
+		sluice.Reranking{QueryColumn: "query"},
+		texts,
+		func(s float32, r result) bool { return s != 0 && s == r.Score },
+	)
 }
 
 func TestMessagesAreAConversation(t *testing.T) {
-	got := stream(t, open(t, tiny, sluice.Options{}), sluice.Generation{MaxTokens: 4},
+	got := stream(
+		t,
+		open(t, tiny, sluice.Options{}),
+		sluice.Generation{MaxTokens: 4},
 		sluice.Prompt{System: "Be brief.", Text: "a <b>"},
-		sluice.Prompt{Messages: []sluice.Message{{Role: "system", Content: "Be brief."}, {Role: "user", Content: "a <b>"}}},
-		sluice.Prompt{Text: "a <b>"})
-	if got[0].Err != nil || !reflect.DeepEqual(got[0].Output, got[1].Output) || reflect.DeepEqual(got[0].Output, got[2].Output) {
+		sluice.Prompt{
+			Messages: []sluice.Message{{Role: "system", Content: "Be brief."}, {Role: "user", Content: "a <b>"}},
+		},
+		sluice.Prompt{Text: "a <b>"},
+	)
+	if got[0].Err != nil || !reflect.DeepEqual(got[0].Output, got[1].Output) ||
+		reflect.DeepEqual(got[0].Output, got[2].Output) {
 		t.Errorf("got %+v", got)
 	}
 }
 
 func TestABadRowIsThatRowsError(t *testing.T) {
-	m, g := open(t, tiny, sluice.Options{MaxContext: 32}), sluice.Generation{MaxTokens: 2}
+	m := open(t, tiny, sluice.Options{MaxContext: 32})
+	g := sluice.Generation{MaxTokens: 2}
 	user := []sluice.Message{{Role: "user", Content: "a"}}
 	for want, bad := range map[string]sluice.Prompt{
 		"over --max-context 32":      {Text: strings.Repeat("gate ", 100_000)},
@@ -142,7 +176,8 @@ func TestABadRowIsThatRowsError(t *testing.T) {
 		"Prompt.TemplateArgs: json:": {Text: "a", TemplateArgs: map[string]any{"a": t.Name}},
 	} {
 		got := stream(t, m, g, sluice.Text("a"), bad, sluice.Text("a"))
-		if got[1].Err == nil || !strings.Contains(got[1].Err.Error(), want) || got[0].Err != nil || !reflect.DeepEqual(got[0], got[2]) {
+		if got[1].Err == nil || !strings.Contains(got[1].Err.Error(), want) || got[0].Err != nil ||
+			!reflect.DeepEqual(got[0], got[2]) {
 			t.Errorf("want %q between two good rows, got %v, %v and %v", want, got[0].Err, got[1].Err, got[2].Err)
 		}
 	}
@@ -157,14 +192,17 @@ func TestAStreamThatCannotRunIsRefused(t *testing.T) {
 	wantUsage(t, refusal(sluice.Options{}, sluice.Generation{TopP: 2}), "--top-p 2")
 	wantUsage(t, refusal(sluice.Options{MaxContext: 8}, sluice.Generation{}), "leaves no room")
 	least := needed(t, refusal(sluice.Options{Memory: 1}, sluice.Generation{MaxTokens: 2}))
-	if below, at := refusal(sluice.Options{Memory: least - 1}, sluice.Generation{MaxTokens: 2}), refusal(sluice.Options{Memory: least}, sluice.Generation{MaxTokens: 2}); below == nil || at != nil {
+	below := refusal(sluice.Options{Memory: least - 1}, sluice.Generation{MaxTokens: 2})
+	at := refusal(sluice.Options{Memory: least}, sluice.Generation{MaxTokens: 2})
+	if below == nil || at != nil {
 		t.Errorf("just below the minimum: %v; at it: %v", below, at)
 	}
 }
 
 // The source gives each input only once it has seen the result before, as a dialogue does.
 func TestASlowSourceHoldsNoResultBack(t *testing.T) {
-	seen, stuck := make(chan struct{}, 1), make(chan struct{})
+	seen := make(chan struct{}, 1)
+	stuck := make(chan struct{})
 	defer close(stuck)
 	inputs := func(yield func(string) bool) {
 		for i := 0; i < 3 && yield(fmt.Sprint(i)); i++ {
@@ -172,9 +210,11 @@ func TestASlowSourceHoldsNoResultBack(t *testing.T) {
 		}
 		<-stuck // nor does it hold back the end of the loop
 	}
-	for r, err := range sluice.Stream(t.Context(), open(t, tiny, sluice.Options{}), sluice.Generation{MaxTokens: 2}, inputs, sluice.Text) {
+	m := open(t, tiny, sluice.Options{})
+	for r, err := range sluice.Stream(t.Context(), m, sluice.Generation{MaxTokens: 2}, inputs, sluice.Text) {
 		check(t, errors.Join(err, r.Err))
-		if seen <- struct{}{}; r.Input == "2" {
+		seen <- struct{}{}
+		if r.Input == "2" {
 			return
 		}
 	}
@@ -182,7 +222,8 @@ func TestASlowSourceHoldsNoResultBack(t *testing.T) {
 }
 
 func TestAnEmptyStreamLoadsTheWeightsAheadOfTime(t *testing.T) {
-	m, g := watch(t, tiny, sluice.Options{}), sluice.Generation{MaxTokens: 2}
+	m := watch(t, tiny, sluice.Options{})
+	g := sluice.Generation{MaxTokens: 2}
 	stream(t, m.Model, g)
 	before := m.stats.Load()
 	stream(t, m.Model, g, sluice.Text("a"))
@@ -193,8 +234,18 @@ func TestAnEmptyStreamLoadsTheWeightsAheadOfTime(t *testing.T) {
 
 func TestAPanicInTheCallersCodeIsTheStreamsError(t *testing.T) {
 	m := open(t, tiny, sluice.Options{})
-	_, inSource := gather(sluice.Stream(t.Context(), m, sluice.Scoring{}, func(func(string) bool) { panic("here") }, sluice.Text))
-	_, inPrompt := gather(sluice.Stream(t.Context(), m, sluice.Scoring{}, slices.Values([]int{1}), func(int) sluice.Prompt { panic("here") }))
+	_, inSource := gather(
+		sluice.Stream(t.Context(), m, sluice.Scoring{}, func(func(string) bool) { panic("here") }, sluice.Text),
+	)
+	_, inPrompt := gather(
+		sluice.Stream(
+			t.Context(),
+			m,
+			sluice.Scoring{},
+			slices.Values([]int{1}),
+			func(int) sluice.Prompt { panic("here") },
+		),
+	)
 	for _, err := range []error{inSource, inPrompt} {
 		if p, ok := errors.AsType[*pipeline.PanicError](err); !ok || p.Value != "here" {
 			t.Errorf("got %v", err)
@@ -205,7 +256,9 @@ func TestAPanicInTheCallersCodeIsTheStreamsError(t *testing.T) {
 
 func TestTwoStagesShareAModelAndCarryTheCallersValues(t *testing.T) {
 	type written = sluice.Result[int, sluice.Completion]
-	m, g, prompts := open(t, tiny, sluice.Options{}), sluice.Generation{MaxTokens: 5, IgnoreEOS: true}, randomPrompts(60, 523)
+	m := open(t, tiny, sluice.Options{})
+	g := sluice.Generation{MaxTokens: 5, IgnoreEOS: true}
+	prompts := randomPrompts(60, 523)
 	p := pipeline.New()
 	numbers := pipeline.Source(p, "count", 0, func(_ *pipeline.Stage, emit func(int) error) (err error) {
 		for i := 0; i < len(prompts) && err == nil; i++ {
@@ -214,7 +267,13 @@ func TestTwoStagesShareAModelAndCarryTheCallersValues(t *testing.T) {
 		return err
 	})
 	outputs := sluice.Stage(p, m, g, numbers, func(i int) sluice.Prompt { return tokens(prompts[i]) })
-	scores := sluice.Stage(p, m, sluice.Scoring{}, outputs, func(w written) sluice.Prompt { return tokens(slices.Concat(prompts[w.Input], w.Output.Tokens)) })
+	scores := sluice.Stage(
+		p,
+		m,
+		sluice.Scoring{},
+		outputs,
+		func(w written) sluice.Prompt { return tokens(slices.Concat(prompts[w.Input], w.Output.Tokens)) },
+	)
 	var got []sluice.Result[written, sluice.Likelihood]
 	pipeline.Sink(p, "keep", scores, func(_ context.Context, r sluice.Result[written, sluice.Likelihood]) error {
 		got = append(got, r)
@@ -224,7 +283,9 @@ func TestTwoStagesShareAModelAndCarryTheCallersValues(t *testing.T) {
 		t.Fatalf("%d results: %v", len(got), err)
 	}
 	for i, r := range got {
-		if want := stream(t, m, sluice.Scoring{}, tokens(slices.Concat(prompts[i], r.Input.Output.Tokens)))[0]; r.Input.Input != i || r.Output != want.Output {
+		want := stream(t, m, sluice.Scoring{}, tokens(slices.Concat(prompts[i], r.Input.Output.Tokens)))[0]
+		if r.Input.Input != i ||
+			r.Output != want.Output {
 			t.Errorf("result %d is %+v, and alone %+v", i, r, want.Output)
 		}
 	}

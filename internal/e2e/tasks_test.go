@@ -28,7 +28,9 @@ func pairsJob(t *testing.T, texts, queries []string) sluice.Job {
 func cosine(a, b []float32) (cos, lengths float64) {
 	var ab, aa, bb float64
 	for i := range a {
-		ab, aa, bb = ab+float64(a[i])*float64(b[i]), aa+float64(a[i])*float64(a[i]), bb+float64(b[i])*float64(b[i])
+		ab += float64(a[i]) * float64(b[i])
+		aa += float64(a[i]) * float64(a[i])
+		bb += float64(b[i]) * float64(b[i])
 	}
 	return ab / math.Sqrt(aa*bb), math.Sqrt(aa / bb)
 }
@@ -47,12 +49,15 @@ func TestTasksMatchTheirReferences(t *testing.T) {
 		t.Run(want.Task+"/"+filepath.Base(want.Model), func(t *testing.T) {
 			o := sluice.Options{Precision: sluice.Float32}
 			if want.Model != tiny {
-				if o.Precision = sluice.Auto; testing.Short() || !*full && !strings.Contains(want.Model, "MiniLM-L6") {
+				o.Precision = sluice.Auto
+				if testing.Short() || !*full && !strings.Contains(want.Model, "MiniLM-L6") {
 					t.Skip("this model is for -full")
 				}
 				hubtest.Fetch(t, want.Model, loader.Options{})
 			}
-			m, ctx, job := open(t, want.Model, o), t.Context(), pairsJob(t, recorded.Texts[:len(want.Rows)], recorded.Queries)
+			m := open(t, want.Model, o)
+			ctx := t.Context()
+			job := pairsJob(t, recorded.Texts[:len(want.Rows)], recorded.Queries)
 			job.Truncate = true
 			switch want.Task {
 			case "embed":
@@ -64,13 +69,15 @@ func TestTasksMatchTheirReferences(t *testing.T) {
 			default:
 				must(m.Run(ctx, job, sluice.Classification{Labels: want.Labels}))
 			}
-			worst, tolerance := 0.0, 2e-3
+			worst := 0.0
+			tolerance := 2e-3
 			for i, got := range results(t, job) {
 				values := got.Probs
 				switch want.Task {
 				case "embed":
 					cos, lengths := cosine(want.Rows[i], got.Embedding)
-					worst, tolerance = max(worst, 1-cos, math.Abs(1-lengths)), 1e-4
+					worst = max(worst, 1-cos, math.Abs(1-lengths))
+					tolerance = 1e-4
 					if got.Truncated != (i == len(want.Rows)-1) {
 						t.Errorf("row %d: truncated is %v", i, got.Truncated)
 					}
@@ -92,7 +99,8 @@ func TestTasksMatchTheirReferences(t *testing.T) {
 					worst = max(worst, math.Abs(float64(values[j]-x)))
 				}
 			}
-			if t.Logf("the largest difference is %.1e", worst); !(worst <= tolerance) {
+			t.Logf("the largest difference is %.1e", worst)
+			if !(worst <= tolerance) {
 				t.Errorf("that is over %v", tolerance)
 			}
 		})
@@ -101,7 +109,8 @@ func TestTasksMatchTheirReferences(t *testing.T) {
 
 func TestLabelsHaveTheSameBitsHoweverAJobRuns(t *testing.T) {
 	prompts := randomPrompts(40, 523)
-	job, c := jobOf(t, prompts...), sluice.Classification{Labels: []string{"the water runs", "the water rises", "x", "the gate opens at dawn"}}
+	job := jobOf(t, prompts...)
+	c := sluice.Classification{Labels: []string{"the water runs", "the water rises", "x", "the gate opens at dawn"}}
 	var report *sluice.Report
 	everyWay(t, tiny, job, []sluice.Precision{sluice.Auto}, func(m *sluice.Model) (_ *sluice.Report, err error) {
 		report, err = m.Run(t.Context(), job, c)
@@ -121,27 +130,42 @@ func TestARawLabelGetsNoSecondSpace(t *testing.T) {
 	}
 	job := jobOf(t, []int32{5, 6})
 	job.Raw = true
-	report := must(open(t, dir, sluice.Options{}).Run(t.Context(), job, sluice.Classification{Labels: []string{" the", " runs"}}))
+	report := must(
+		open(t, dir, sluice.Options{}).Run(t.Context(), job, sluice.Classification{Labels: []string{" the", " runs"}}),
+	)
 	if report.ComputedTokens != 2 {
 		t.Errorf("labels of one token each took %d more", report.ComputedTokens-2)
 	}
 }
 
 func TestTheTextsOfOneRequestShareAPass(t *testing.T) {
-	dir, job := copyTiny(t, t.TempDir()), jobOf[string](t)
+	dir := copyTiny(t, t.TempDir())
+	job := jobOf[string](t)
 	writeEmbedder(t, dir, "{}")
 	job.Column = ""
-	check(t, os.WriteFile(job.Inputs[0], []byte(`{"custom_id":"a","method":"POST","url":"/v1/embeddings","body":{"input":[[1],[2],[3],[4],[5],[6]]}}`), 0o666))
-	if report := must(open(t, dir, sluice.Options{}).Run(t.Context(), job, sluice.Requests{})); report.Passes != 1 || report.PromptTokens != 6 {
+	check(
+		t,
+		os.WriteFile(
+			job.Inputs[0],
+			[]byte(
+				`{"custom_id":"a","method":"POST","url":"/v1/embeddings","body":{"input":[[1],[2],[3],[4],[5],[6]]}}`,
+			),
+			0o666,
+		),
+	)
+	report := must(open(t, dir, sluice.Options{}).Run(t.Context(), job, sluice.Requests{}))
+	if report.Passes != 1 || report.PromptTokens != 6 {
 		t.Errorf("the report is %+v", report)
 	}
 }
 
 func TestEveryKindOfModelCanBePacked(t *testing.T) {
 	for _, family := range []string{"bert", "llama-classes", "qwen3-base", "gpt2", "mixtral"} {
-		source, job := open(t, "testdata/families/"+family, sluice.Options{}), jobOf(t, []int32{5, 6, 7})
+		source := open(t, "testdata/families/"+family, sluice.Options{})
+		job := jobOf(t, []int32{5, 6, 7})
 		must(source.Run(t.Context(), job, sluice.Embedding{}))
-		want, pack := results(t, job)[0].Embedding, filepath.Join(t.TempDir(), "model.pack")
+		want := results(t, job)[0].Embedding
+		pack := filepath.Join(t.TempDir(), "model.pack")
 		check(t, source.Pack(t.Context(), pack, sluice.PackOptions{}))
 		must(open(t, pack, sluice.Options{}).Run(t.Context(), job, sluice.Embedding{}))
 		wantNear(t, family, results(t, job)[0].Embedding, want, 0)
@@ -149,14 +173,16 @@ func TestEveryKindOfModelCanBePacked(t *testing.T) {
 }
 
 func TestALabelThatGoesOnIsNotTheShorterOne(t *testing.T) {
-	m, job := open(t, tiny, sluice.Options{}), jobOf(t, "a")
+	m := open(t, tiny, sluice.Options{})
+	job := jobOf(t, "a")
 	probs := func(labels ...string) []float32 {
 		must(m.Run(t.Context(), job, sluice.Classification{Labels: labels}))
 		return results(t, job)[0].Probs
 	}
 	// "the" and "the gate" together are as likely, against "x", as "the" was alone.
 	two, three := probs("the", "x"), probs("the", "x", "the gate")
-	if wantNear(t, "probabilities", []float32{three[0] + three[2], three[1]}, two, 1e-6); three[2] <= 0 {
+	wantNear(t, "probabilities", []float32{three[0] + three[2], three[1]}, two, 1e-6)
+	if three[2] <= 0 {
 		t.Errorf("got %v", three)
 	}
 }
@@ -165,8 +191,9 @@ func TestAnEmbeddersFilesDecideItsPromptAndLength(t *testing.T) {
 	dir := copyTiny(t, t.TempDir())
 	writeEmbedder(t, dir, `{"pooling_mode_mean_tokens":true}`, "Normalize")
 	for name, text := range map[string]string{
-		"sentence_bert_config.json":         `{"max_seq_length":24,"do_lower_case":true}`,
-		"config_sentence_transformers.json": `{"prompts":{"query":"Ask: ","document":"Say: "},"default_prompt_name":"document"}`,
+		"sentence_bert_config.json": `{"max_seq_length":24,"do_lower_case":true}`,
+		"config_sentence_transformers.json": `{"prompts":{"query":"Ask: ","document":"Say: "},` +
+			`"default_prompt_name":"document"}`,
 	} {
 		check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o666))
 	}
@@ -176,13 +203,16 @@ func TestAnEmbeddersFilesDecideItsPromptAndLength(t *testing.T) {
 		must(m.Run(t.Context(), job, sluice.Embedding{PromptName: name}))
 		return results(t, job)[0]
 	}
-	document, query, long := embed("", "The Gate"), embed("query", "The Gate"), embed("", strings.Repeat("gate ", 30))
+	document := embed("", "The Gate")
+	query := embed("query", "The Gate")
+	long := embed("", strings.Repeat("gate ", 30))
 	if !strings.Contains(long.Error, "--max-context 24") || !strings.Contains(long.Error, "--truncate") {
 		t.Errorf("a long row has the error %q", long.Error)
 	}
 	check(t, os.Remove(filepath.Join(dir, "config_sentence_transformers.json")))
 	m = open(t, dir, sluice.Options{})
-	if !slices.Equal(document.Embedding, embed("", "say: the gate").Embedding) || !slices.Equal(query.Embedding, embed("", "ask: the gate").Embedding) {
+	if !slices.Equal(document.Embedding, embed("", "say: the gate").Embedding) ||
+		!slices.Equal(query.Embedding, embed("", "ask: the gate").Embedding) {
 		t.Error("the prompts are not the text before each row")
 	}
 	var squares float32
@@ -193,7 +223,8 @@ func TestAnEmbeddersFilesDecideItsPromptAndLength(t *testing.T) {
 }
 
 func TestATaskThatAModelCannotDoIsRefused(t *testing.T) {
-	dense, greatest := copyTiny(t, t.TempDir()), copyTiny(t, t.TempDir())
+	dense := copyTiny(t, t.TempDir())
+	greatest := copyTiny(t, t.TempDir())
 	writeEmbedder(t, dense, "{}", "Dense")
 	writeEmbedder(t, greatest, `{"pooling_mode_max_tokens":true}`)
 	const bert, classes = "testdata/families/bert", "testdata/families/bert-classes"

@@ -19,13 +19,16 @@ func TestTextTablesPassThroughAJob(t *testing.T) {
 		keep                        []string
 		want                        string
 	}{
-		{name: "JSON array", file: "in.json", content: `[{"text":"a"},{"text":"b"}]`, want: `{"text":"a" / {"text":"b"`},
-		{name: "NaN as text", file: "in.jsonl", content: "{\"text\":\"good\"}\n{\"text\":NaN}\n", want: `{"text":"good" / {"text":null !`},
+		{name: "JSON array", file: "in.json", content: `[{"text":"a"},{"text":"b"}]`,
+			want: `{"text":"a" / {"text":"b"`},
+		{name: "NaN as text", file: "in.jsonl", content: "{\"text\":\"good\"}\n{\"text\":NaN}\n",
+			want: `{"text":"good" / {"text":null !`},
 		{name: "NaN at depth", file: "in.jsonl", content: `{"text":"a","x":[NaN,{"y":-Infinity}]}`,
 			want: `{"text":"a","x":[null,{"y":"-Infinity"}]`},
 		{name: "half a character, kept", file: "in.jsonl", content: `{"text":"fine","title":["cut \ud83d"]}`,
 			want: `{"text":"fine","title":["cut \ufffd"] !`},
-		{name: "half a character, unused", file: "in.jsonl", content: `{"text":"fine","title":"cut \ud83d"}`, keep: []string{"text"},
+		{name: "half a character, unused", file: "in.jsonl", content: `{"text":"fine","title":"cut \ud83d"}`,
+			keep: []string{"text"},
 			want: `{"text":"fine"`},
 		{name: "quotes", file: "in.tsv", content: "id\ttext\n1\t\"Never again\n2\t12\"\n", quotes: "none",
 			want: `{"id":"1","text":"\"Never again" / {"id":"2","text":"12\""`},

@@ -30,10 +30,12 @@ func spans(t *testing.T, path string) map[string][]traceEvent {
 	if err := json.Unmarshal(must(os.ReadFile(path)), &events); err != nil {
 		t.Fatal(err)
 	}
-	names, tracks := map[int]string{}, map[string][]traceEvent{}
+	names := map[int]string{}
+	tracks := map[string][]traceEvent{}
 	for _, e := range events {
 		if e.Name == "thread_name" {
-			names[e.Tid], tracks[e.Args.Name] = e.Args.Name, nil
+			names[e.Tid] = e.Args.Name
+			tracks[e.Args.Name] = nil
 		} else if e.Ph == "X" {
 			tracks[names[e.Tid]] = append(tracks[names[e.Tid]], e)
 		}
@@ -63,7 +65,8 @@ func TestTraceAgreesWithTheReport(t *testing.T) {
 		tokens += pass.Args.Tokens
 	}
 	if passes := int64(len(tracks["passes"])); passes != report.Passes || tokens != report.ComputedTokens {
-		t.Errorf("%d passes of %d tokens, and the report has %d of %d", passes, tokens, report.Passes, report.ComputedTokens)
+		t.Errorf("%d passes of %d tokens, and the report has %d of %d",
+			passes, tokens, report.Passes, report.ComputedTokens)
 	}
 
 	// Another job replaces the longer trace.
@@ -79,7 +82,8 @@ func TestCancelledJobLeavesItsTrace(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	job.Progress = func(sluice.Progress) { cancel() }
-	_, err := open(t, tiny, sluice.Options{}).Run(ctx, job, sluice.Generation{MaxTokens: 100, Temperature: 1, IgnoreEOS: true})
+	g := sluice.Generation{MaxTokens: 100, Temperature: 1, IgnoreEOS: true}
+	_, err := open(t, tiny, sluice.Options{}).Run(ctx, job, g)
 	if !errors.Is(err, context.Canceled) || len(spans(t, job.Trace)["execute"]) == 0 {
 		t.Errorf("got %v, and no spans of execute", err)
 	}
