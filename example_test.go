@@ -18,7 +18,8 @@ import (
 // A hub name such as "HuggingFaceTB/SmolLM2-135M-Instruct" can take its place.
 func ExampleStream() {
 	ctx := context.Background()
-	model, err := sluice.Open(ctx, "testdata/models/gqa", sluice.Options{Memory: 64 << 20, Threads: 2, Precision: sluice.Float32})
+	options := sluice.Options{Memory: 64 << 20, Threads: 2, Precision: sluice.Float32}
+	model, err := sluice.Open(ctx, "testdata/models/gqa", options)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -50,7 +51,9 @@ func ExampleStream_schema() {
 	}
 	defer model.Close()
 
-	task := sluice.Generation{Schema: []byte(`{"type": "object", "properties": {"stars": {"enum": [1, 2, 3]}}, "required": ["stars"]}`)}
+	task := sluice.Generation{
+		Schema: []byte(`{"type": "object", "properties": {"stars": {"enum": [1, 2, 3]}}, "required": ["stars"]}`),
+	}
 	prompt := func(review string) sluice.Prompt {
 		return sluice.Prompt{System: "Answer in JSON.", Template: "Give this 1 to 3 stars: {{text}}", Text: review}
 	}
@@ -81,7 +84,8 @@ func ExampleStage() {
 	notes := pipeline.Source(p, "notes", 0, func(_ *pipeline.Stage, emit func(note) error) error {
 		return cmp.Or(emit(note{7, "Open the gate."}), emit(note{9, "The river is high."}))
 	})
-	vectors := sluice.Stage(p, model, sluice.Embedding{}, notes, func(n note) sluice.Prompt { return sluice.Text(n.body) })
+	prompt := func(n note) sluice.Prompt { return sluice.Text(n.body) }
+	vectors := sluice.Stage(p, model, sluice.Embedding{}, notes, prompt)
 	pipeline.Sink(p, "store", vectors, func(_ context.Context, r sluice.Result[note, []float32]) error {
 		fmt.Println("note", r.Input.id, "has", len(r.Output), "dimensions")
 		return r.Err
@@ -108,7 +112,11 @@ func ExampleModel_Run() {
 	}
 	defer func() { _ = os.RemoveAll(folder) }()
 
-	job := sluice.Job{Inputs: []string{"examples/reviews.csv"}, Prompt: "Is this good? {{text}}", Output: filepath.Join(folder, "labels.parquet")}
+	job := sluice.Job{
+		Inputs: []string{"examples/reviews.csv"},
+		Prompt: "Is this good? {{text}}",
+		Output: filepath.Join(folder, "labels.parquet"),
+	}
 	for range 2 {
 		report, err := model.Run(ctx, job, sluice.Classification{Labels: []string{"yes", "no"}})
 		if err != nil {
@@ -136,13 +144,18 @@ func ExampleMerge() {
 	defer func() { _ = os.RemoveAll(folder) }()
 
 	for i := range 2 {
-		job := sluice.Job{Inputs: []string{"examples/reviews.csv"}, Column: "text", Shard: sluice.Shard{Index: i, Count: 2}}
+		job := sluice.Job{
+			Inputs: []string{"examples/reviews.csv"},
+			Column: "text",
+			Shard:  sluice.Shard{Index: i, Count: 2},
+		}
 		job.Output = filepath.Join(folder, fmt.Sprintf("shard-%d.parquet", i))
 		if _, err := model.Run(ctx, job, sluice.Scoring{}); err != nil {
 			log.Fatal(err)
 		}
 	}
-	report, err := sluice.Merge(ctx, []string{filepath.Join(folder, "shard-*.parquet")}, filepath.Join(folder, "scores.parquet"), sluice.MergeOptions{})
+	shards := []string{filepath.Join(folder, "shard-*.parquet")}
+	report, err := sluice.Merge(ctx, shards, filepath.Join(folder, "scores.parquet"), sluice.MergeOptions{})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -161,7 +174,8 @@ func ExampleStats() {
 	defer model.Close()
 
 	ids := slices.Values([][]int32{{5, 6, 7}, {8, 9}, {10}}) // one token has no score
-	for _, err := range sluice.Stream(ctx, model, sluice.Scoring{}, ids, func(ids []int32) sluice.Prompt { return sluice.Prompt{Tokens: ids} }) {
+	prompt := func(ids []int32) sluice.Prompt { return sluice.Prompt{Tokens: ids} }
+	for _, err := range sluice.Stream(ctx, model, sluice.Scoring{}, ids, prompt) {
 		if err != nil {
 			log.Fatal(err)
 		}

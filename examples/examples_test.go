@@ -30,7 +30,8 @@ func must[T any](v T, err error) T {
 func command(t *testing.T, stdin, name string, args ...string) string {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), name, args...)
-	cmd.Stdin, cmd.Stderr = strings.NewReader(stdin), t.Output()
+	cmd.Stdin = strings.NewReader(stdin)
+	cmd.Stderr = t.Output()
 	out, err := cmd.Output()
 	if err != nil {
 		t.Fatalf("%s: %v", name, err)
@@ -63,8 +64,14 @@ func TestExamples(t *testing.T) {
 	const text = 3 // the column
 
 	t.Run("label", func(t *testing.T) {
-		got := must(csv.NewReader(strings.NewReader(command(t, table, bin+"label", "-model", tiny, "-labels", "a e o", "-prompt", "Label {{text}}"))).ReadAll())
-		want := column(t, sluice.Job{Inputs: []string{"reviews.csv"}, Prompt: "Label {{text}}"}, sluice.Classification{Labels: []string{"a", "e", "o"}}, "label")
+		printed := command(t, table, bin+"label", "-model", tiny, "-labels", "a e o", "-prompt", "Label {{text}}")
+		got := must(csv.NewReader(strings.NewReader(printed)).ReadAll())
+		want := column(
+			t,
+			sluice.Job{Inputs: []string{"reviews.csv"}, Prompt: "Label {{text}}"},
+			sluice.Classification{Labels: []string{"a", "e", "o"}},
+			"label",
+		)
 		if len(got) != len(records) || len(slices.Compact(slices.Clone(want))) < 2 {
 			t.Fatalf("%d of %d records, for the labels %v", len(got), len(records), want)
 		}
@@ -78,7 +85,10 @@ func TestExamples(t *testing.T) {
 	t.Run("search", func(t *testing.T) {
 		index := filepath.Join(t.TempDir(), "vectors.parquet")
 		for _, query := range []string{records[4][text], records[20][text]} { // the second finds the index there
-			got := strings.Split(command(t, "", bin+"search", "-model", tiny, "-table", "reviews.csv", "-index", index, query), "\n")
+			got := strings.Split(
+				command(t, "", bin+"search", "-model", tiny, "-table", "reviews.csv", "-index", index, query),
+				"\n",
+			)
 			if len(got) != 5 || got[1] != "  1.000  "+query || !strings.HasPrefix(got[2], "  0.") {
 				t.Errorf("a row's own text finds %q", got)
 			}
@@ -90,7 +100,12 @@ func TestExamples(t *testing.T) {
 		for _, record := range records[1:6] { // each is one line
 			lines += record[text] + "\n"
 		}
-		answers := column(t, sluice.Job{Inputs: []string{"reviews.csv"}, Column: "text", Limit: 5}, sluice.Generation{MaxTokens: 32}, "output")
+		answers := column(
+			t,
+			sluice.Job{Inputs: []string{"reviews.csv"}, Column: "text", Limit: 5},
+			sluice.Generation{MaxTokens: 32},
+			"output",
+		)
 		var rows []byte
 		for _, answer := range answers {
 			rows = fmt.Appendln(rows, string(must(json.Marshal(map[string]string{"answer": answer}))))
@@ -107,7 +122,8 @@ func TestExamples(t *testing.T) {
 	t.Run("step", func(t *testing.T) {
 		dir := t.TempDir()
 		config := bytes.Replace(must(os.ReadFile(tiny+"/config.json")), []byte(`"llama"`), []byte(`"unheard-of"`), 1)
-		if os.CopyFS(dir, os.DirFS(tiny)) != nil || os.WriteFile(filepath.Join(dir, "config.json"), config, 0o666) != nil {
+		if os.CopyFS(dir, os.DirFS(tiny)) != nil ||
+			os.WriteFile(filepath.Join(dir, "config.json"), config, 0o666) != nil {
 			t.Fatal("the model cannot be copied")
 		}
 		var transformers struct {
@@ -120,9 +136,11 @@ func TestExamples(t *testing.T) {
 		if err := json.Unmarshal(must(os.ReadFile(tiny+"/expected.json")), &transformers); err != nil {
 			t.Fatal(err)
 		}
-		args, want := []string{"-model", dir, "-step", "step/plain.star"}, ""
+		args := []string{"-model", dir, "-step", "step/plain.star"}
+		want := ""
 		for _, c := range transformers.Cases[:5] { // those with the chat template and no system message
-			args, want = append(args, c.Text), want+fmt.Sprintf("%v %q\n", c.IDs, c.Output)
+			args = append(args, c.Text)
+			want += fmt.Sprintf("%v %q\n", c.IDs, c.Output)
 		}
 		if got := command(t, "", bin+"step", args...); got != want {
 			t.Errorf("got\n%s\nand transformers gives\n%s", got, want)

@@ -18,8 +18,10 @@ import (
 	"github.com/sluice/sluice"
 )
 
+const defaultModel = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+
 var (
-	name     = flag.String("model", "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "a classifier, or a language model")
+	name     = flag.String("model", defaultModel, "a classifier, or a language model")
 	column   = flag.String("column", "text", "the column to label")
 	labels   = flag.String("labels", "", "the answers that a language model may give, between spaces")
 	question = flag.String("prompt", "{{text}}", "the text round each cell")
@@ -33,7 +35,8 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	in, out := csv.NewReader(os.Stdin), csv.NewWriter(os.Stdout)
+	in := csv.NewReader(os.Stdin)
+	out := csv.NewWriter(os.Stdout)
 	header, err := in.Read()
 	if err != nil {
 		return fmt.Errorf("reading the header: %w", err)
@@ -48,11 +51,12 @@ func run(ctx context.Context) error {
 	}
 	defer model.Close()
 
-	var unread error
+	var readErr error
 	records := func(yield func([]string) bool) {
 		for {
 			var record []string
-			if record, unread = in.Read(); unread != nil || !yield(record) {
+			record, readErr = in.Read()
+			if readErr != nil || !yield(record) {
 				return
 			}
 		}
@@ -75,8 +79,9 @@ func run(ctx context.Context) error {
 			return err
 		}
 	}
-	if out.Flush(); !errors.Is(unread, io.EOF) {
-		return unread
+	out.Flush()
+	if !errors.Is(readErr, io.EOF) {
+		return readErr
 	}
 	return out.Error()
 }

@@ -54,17 +54,18 @@ func run(ctx context.Context, queries []string) error {
 	if err != nil {
 		return err
 	}
-	documents = slices.DeleteFunc(documents, func(d document) bool { return len(d.Embedding) == 0 }) // error rows
+	// A row that failed has no embedding.
+	documents = slices.DeleteFunc(documents, func(d document) bool { return len(d.Embedding) == 0 })
 
 	for query, err := range sluice.Stream(ctx, model, sluice.Embedding{}, slices.Values(queries), sluice.Text) {
 		if err := errors.Join(err, query.Err); err != nil {
 			return err
 		}
-		nearness := func(d document) float64 { return cosine(d.Embedding, query.Output) }
-		slices.SortFunc(documents, func(a, b document) int { return cmp.Compare(nearness(b), nearness(a)) })
+		similarity := func(d document) float64 { return cosine(d.Embedding, query.Output) }
+		slices.SortFunc(documents, func(a, b document) int { return cmp.Compare(similarity(b), similarity(a)) })
 		fmt.Println(query.Input)
 		for _, d := range documents[:min(3, len(documents))] {
-			fmt.Printf("  %.3f  %s\n", nearness(d), strings.ReplaceAll(d.Text, "\n", " "))
+			fmt.Printf("  %.3f  %s\n", similarity(d), strings.ReplaceAll(d.Text, "\n", " "))
 		}
 	}
 	return nil
@@ -73,7 +74,9 @@ func run(ctx context.Context, queries []string) error {
 func cosine(a, b []float32) float64 {
 	var ab, aa, bb float64
 	for i := range a {
-		ab, aa, bb = ab+float64(a[i]*b[i]), aa+float64(a[i]*a[i]), bb+float64(b[i]*b[i])
+		ab += float64(a[i] * b[i])
+		aa += float64(a[i] * a[i])
+		bb += float64(b[i] * b[i])
 	}
 	return ab / math.Sqrt(aa*bb)
 }

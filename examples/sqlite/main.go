@@ -40,7 +40,8 @@ type summary = sluice.Result[review, sluice.Completion]
 
 func main() {
 	name := flag.String("model", "HuggingFaceTB/SmolLM2-135M-Instruct", "a language model")
-	if flag.Parse(); flag.NArg() != 1 {
+	flag.Parse()
+	if flag.NArg() != 1 {
 		log.Fatal("pass the path of a database")
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
@@ -85,7 +86,8 @@ func run(ctx context.Context, name, path string, o sluice.Options) (err error) {
 
 // unsummarised reads only as fast as emit takes rows. In WAL mode, the updates do not wait for it.
 func unsummarised(ctx context.Context, db *sql.DB, emit func(review) error) (err error) {
-	rows, err := db.QueryContext(ctx, `SELECT id, text FROM reviews WHERE summary IS NULL AND error IS NULL ORDER BY id`)
+	const query = `SELECT id, text FROM reviews WHERE summary IS NULL AND error IS NULL ORDER BY id`
+	rows, err := db.QueryContext(ctx, query)
 	if err != nil {
 		return err
 	}

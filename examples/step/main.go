@@ -35,7 +35,8 @@ func run(ctx context.Context, prompts []string) error {
 		return err
 	}
 	defer model.Close()
-	for r, err := range sluice.Stream(ctx, model, sluice.Generation{MaxTokens: *tokens}, slices.Values(prompts), sluice.Text) {
+	task := sluice.Generation{MaxTokens: *tokens}
+	for r, err := range sluice.Stream(ctx, model, task, slices.Values(prompts), sluice.Text) {
 		if err := errors.Join(err, r.Err); err != nil {
 			return err
 		}
