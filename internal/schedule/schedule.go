@@ -152,7 +152,7 @@ func (s *Scheduler[T]) Next() (*device.Wave, []*Sequence[T]) {
 		s.Shared += int64(q.computed)
 		s.waiting = slices.Delete(s.waiting, 0, 1)
 		s.running = append(s.running, q)
-		s.queued = s.queued - s.minTokens(q)
+		s.queued -= s.minTokens(q)
 		room = s.advance(q, room)
 		promised += s.stillNeeds(q)
 	}
