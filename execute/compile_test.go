@@ -186,9 +186,9 @@ func TestNoKernelError(t *testing.T) {
 func TestChunkError(t *testing.T) {
 	for context, chunks := range map[int][]int{100: {-4, 0, 3, 128}, 512: {512}} {
 		lane := compile(t, "gqa", execute.Options{Context: context})
-		check(t, lane.Prefill(64))
+		check(t, lane.ValidateChunk(64))
 		for _, rows := range chunks {
-			carries(t, lane.Prefill(rows), &execute.ChunkError{Rows: rows, Most: 256, Context: context})
+			carries(t, lane.ValidateChunk(rows), &execute.ChunkError{Rows: rows, Most: 256, Context: context})
 		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 // validateForms validates the forms that waves of a shape can take.
 func (p *Pass) validateForms(s Shape) error {
 	if p.whole {
-		return p.Prefill(s.Chunk)
+		return p.ValidateChunk(s.Chunk)
 	}
 	if err := p.validate(device.Decode); err != nil {
 		return err
@@ -21,7 +21,7 @@ func (p *Pass) validateForms(s Shape) error {
 			return err
 		}
 	}
-	return p.Prefill(s.Chunk)
+	return p.ValidateChunk(s.Chunk)
 }
 
 // validateBatch validates the form that takes one token each of several sequences.
@@ -32,8 +32,9 @@ func (l *Lane) validateBatch(sequences int) error {
 	return l.validate(device.Batch)
 }
 
-// Prefill validates the form that takes prompts in chunks of at most rows tokens.
-func (l *Lane) Prefill(rows int) error {
+// ValidateChunk says why the lane cannot take prompts in spans of at most rows tokens,
+// or returns nil. [Pass.NewRunner] asks this of [Shape.Chunk].
+func (l *Lane) ValidateChunk(rows int) error {
 	if rows < 1 || bits.OnesCount(uint(rows)) != 1 || rows > min(maxChunk, l.context) {
 		return &ChunkError{Rows: rows, Most: maxChunk, Context: l.context}
 	}

@@ -34,7 +34,7 @@ func Adopt(stored *Plan, demands Demands) (*Plan, error) {
 	if err := cmp.Or(p.checkUnits(), p.sizer.check(p.Bank, Auto), p.checkSettings(&demands)); err != nil {
 		return nil, err
 	}
-	if err := demands.Lane.Prefill(p.Shape.Chunk); err != nil {
+	if err := demands.Lane.ValidateChunk(p.Shape.Chunk); err != nil {
 		return nil, err
 	}
 	err := p.checkBudgets(&demands)
