@@ -19,7 +19,7 @@ type Classification struct {
 	// Labels is the answers that a language model may give. Each is tokenized by
 	// itself and scored in full as the start of the answer, and the probabilities are
 	// scaled to sum to 1. If there are none, the model's own classification head is used.
-	Labels []string `json:"labels"`
+	Labels []string `json:"labels" type:"list" placeholder:"A,B,C" help:"The answers that a language model may give. Default: use the model's own classification head."`
 }
 
 // A Class is the output of a [Classification].

@@ -16,7 +16,7 @@ import (
 type Embedding struct {
 	// PromptName is one of the model's own prompts, such as "query", to go before
 	// each text. If it is empty, the model's default does, if there is one.
-	PromptName string `json:"prompt_name"`
+	PromptName string `json:"prompt_name" placeholder:"NAME" help:"One of the model's own prompts, such as query, to go before each text."`
 }
 
 // OutputOf implements [TaskOf].

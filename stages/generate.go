@@ -22,31 +22,31 @@ import (
 //
 // It is the one list of sampling settings: the command's flags and the lines of a batch file fill it in too.
 type Generation struct {
-	MaxTokens int `json:"max_tokens"`
+	MaxTokens int `json:"max_tokens" type:"count" default:"256" placeholder:"N" help:"The most tokens in an output. Default: ${default}."`
 	// Temperature is 0 for greedy. Above that, tokens are drawn from the
 	// distribution at that temperature, cut to TopK and then to TopP where those
 	// are not zero. A row's draws follow from Seed and its number in the input.
-	Temperature float64 `json:"temperature"`
-	TopK        int     `json:"top_k"`
-	TopP        float64 `json:"top_p"`
-	Seed        uint64  `json:"seed"`
+	Temperature float64 `json:"temperature" placeholder:"T" help:"Draw tokens at this temperature. Default: 0, which is greedy."`
+	TopK        int     `json:"top_k" placeholder:"N" help:"Draw from the N likeliest tokens."`
+	TopP        float64 `json:"top_p" default:"1" placeholder:"P" help:"Draw from the likeliest tokens that make up this share. Default: ${default}." zero:"--top-p 0 leaves no token to draw: pass a share above 0, or --temperature 0 for greedy"`
+	Seed        uint64  `json:"seed" placeholder:"N" help:"With a row's number, this decides its draws. Default: 0."`
 	// RepetitionPenalty, above 1, makes the tokens of the prompt and of the output
 	// so far less likely. 0 takes the model's own, and 1 is none.
-	RepetitionPenalty float64 `json:"repetition_penalty,omitempty"`
+	RepetitionPenalty float64 `json:"repetition_penalty,omitempty" placeholder:"X" help:"Above 1, tokens that are already in the prompt or output are less likely. 1 is none. Default: the model's own." zero:"--repetition-penalty must be above 0: pass 1 for none"`
 	// IgnoreSettings names settings of the model's generation_config.json to run
 	// without, as in "num_beams,min_p".
-	IgnoreSettings string `json:"ignore_settings,omitempty"`
+	IgnoreSettings string `json:"ignore_settings,omitempty" type:"names" placeholder:"NAME,..." help:"Run without these settings of the model's generation_config.json."`
 	// Stop lists strings that end a row, in place of the model's own. The output leaves out the one that did.
-	Stop      []string `json:"stop"`
-	IgnoreEOS bool     `json:"ignore_eos"`
+	Stop      []string `json:"stop" sep:"none" placeholder:"TEXT" help:"End a row before this text. May repeat."`
+	IgnoreEOS bool     `json:"ignore_eos" name:"ignore-eos" help:"Go on past end-of-sequence tokens."`
 	// Schema, if not nil, is a JSON Schema that each output is held to. It adds
 	// the column parsed, which is null for a row that MaxTokens cut off. The model
 	// does not see it: the prompt should say what to write.
-	Schema json.RawMessage `json:"schema,omitempty"`
+	Schema json.RawMessage `json:"schema,omitempty" type:"schemafile" placeholder:"FILE" help:"Hold each output to this JSON Schema, and add the typed column parsed."`
 
 	// TokenIDs and Logprobs make a job add the columns output_ids and output_logprobs.
-	TokenIDs bool `json:"token_ids"`
-	Logprobs bool `json:"logprobs"`
+	TokenIDs bool `json:"token_ids" name:"token-ids" help:"Add the column output_ids."`
+	Logprobs bool `json:"logprobs" help:"Add the column output_logprobs."`
 }
 
 const (

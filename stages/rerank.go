@@ -11,7 +11,7 @@ import (
 type Reranking struct {
 	// QueryColumn holds each row's query. The job's Column or Prompt gives its document.
 	// A stream ignores it, and takes each Prompt's Query.
-	QueryColumn string `json:"query_column"`
+	QueryColumn string `json:"query_column" placeholder:"NAME" help:"The column that holds each row's query. --column or --prompt gives its document."`
 }
 
 // OutputOf implements [TaskOf].

@@ -8,8 +8,8 @@ import (
 	"github.com/sluice/sluice/internal/cli"
 )
 
+// commands is those that are not made from [cli.Tasks].
 type commands struct {
-	cli.Jobs
 	Merge   mergeCommand     `cmd:"" help:"Join the outputs of a job's shards, once they are all there and of one job." example:"-i shards/ -o out.parquet"`
 	Plan    planCommand      `cmd:"" help:"Say where a job's memory would go and how fast it would run." example:"-m HuggingFaceTB/SmolLM2-135M-Instruct | -i reviews.csv --column text --memory 160MiB"`
 	Pack    packCommand      `cmd:"" help:"Compress a model without loss into one file that streams faster." example:"-m HuggingFaceTB/SmolLM2-135M-Instruct -o smol.pack"`
@@ -24,7 +24,8 @@ const description = `Sluice runs a language model over a table of rows and write
       --prompt 'Summarise in one line: {{text}}'`
 
 func newParser() *kong.Kong {
-	return cli.Parser("sluice", &commands{}, kong.Description(description), kong.Bind(cli.Runner(runJob)))
+	others := &commands{Plan: planCommand{PlannedTasks: cli.NewPlannedTasks()}}
+	return cli.Parser("sluice", others, kong.Description(description), cli.JobCommands(runJob))
 }
 
 func main() { cli.Main(newParser()) }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/cli"
 	"github.com/sluice/sluice/internal/filehash"
 )
 
@@ -19,6 +20,9 @@ import (
 const asCommand = "SLUICE_TEST_AS_COMMAND"
 
 func TestMain(m *testing.M) {
+	if os.Getenv(withMadeUpTask) != "" {
+		cli.Tasks = append(cli.Tasks, madeUpTask)
+	}
 	if os.Getenv(asCommand) != "" {
 		main()
 	}

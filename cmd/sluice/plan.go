@@ -25,31 +25,22 @@ import (
 // planCommand takes the flags of every task, so that one word turns a job into its plan.
 type planCommand struct {
 	cli.RowFlags
-	cli.GenerationFlags
-	cli.EmbeddingFlags
-	cli.ClassificationFlags
-	cli.RerankingFlags
+	cli.PlannedTasks
 	cli.ModelFlags
-	Task string `enum:"generate,score,embed,classify,rerank" default:"generate" placeholder:"NAME" help:"generate (the default), score, embed, classify or rerank."`
+	Task string `enum:"${plannedTasks}" default:"${defaultTask}" placeholder:"NAME" help:"${plannedTasksInWords}."`
 	JSON bool   `name:"json" help:"Print the plan as JSON, for --plan."`
 }
 
-func (c *planCommand) Run(ctx context.Context, call *kong.Context) (err error) {
-	tasks := map[string]sluice.Task{
-		"generate": c.Generation(), "score": sluice.Scoring{}, "embed": c.Embedding(), "classify": c.Classification(c.Raw), "rerank": c.Reranking(),
-	}
-	task := tasks[c.Task]
-	for _, given := range call.Path {
-		if f := given.Flag; f != nil && f.Group != nil {
-			if of := strings.Replace(f.Group.Key, "generation", "generate", 1); tasks[of] != nil && of != c.Task {
-				return cli.Usagef("%s takes no --%s: pass --task %s", c.Task, f.Name, of)
-			}
-		}
-	}
+func (c *planCommand) Run(ctx context.Context, call *kong.Context) error {
 	job := c.Job()
-	if len(job.Inputs) == 0 && c.Task == "rerank" {
-		return cli.Usagef("a plan for rerank needs its rows: pass -i PATH")
-	} else if len(job.Inputs) == 0 {
+	kind, task, err := c.Choose(call, c.Task, job)
+	if err != nil {
+		return err
+	}
+	if len(job.Inputs) == 0 {
+		if kind.Paired {
+			return cli.Usagef("a plan for %s needs its rows: pass -i PATH", kind.Name)
+		}
 		folder, err := os.MkdirTemp("", "sluice-plan")
 		if err != nil {
 			return err
@@ -68,7 +59,7 @@ func (c *planCommand) Run(ctx context.Context, call *kong.Context) (err error) {
 		return err
 	}
 	if !c.JSON {
-		_, err = fmt.Print(describe(plan, c.Task == "generate"))
+		_, err = fmt.Print(describe(plan, kind.Generates))
 		return err
 	}
 	out := json.NewEncoder(os.Stdout)

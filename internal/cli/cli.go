@@ -32,13 +32,12 @@ const (
 // Parser returns a parser that fills in commands. A command's tag "example" is
 // the rest of a call for its help, with " | " where the line breaks.
 func Parser(name string, commands any, options ...kong.Option) *kong.Kong {
-	parser := kong.Must(commands, append(options, kong.Name(name), kong.Vars{"version": name + " " + sluice.Version()},
+	common := []kong.Option{
+		kong.Name(name),
+		kong.Vars{"version": name + " " + sluice.Version()},
 		kong.WithHyphenPrefixedParameters(true),
-		kong.ExplicitGroups([]kong.Group{
-			{Key: "rows", Title: "Rows:"}, {Key: "output", Title: "Output:"}, {Key: "generation", Title: "Generation:"},
-			{Key: "embed", Title: "Embedding:"}, {Key: "classify", Title: "Classification:"}, {Key: "rerank", Title: "Reranking:"},
-			{Key: "machine", Title: "Machine:"}, {Key: "residency", Title: "Residency (the planner chooses what you leave out):"},
-		}))...)
+	}
+	parser := kong.Must(commands, slices.Concat(options, common, fieldTypes, taskOptions())...)
 	addExamples(parser.Model.Node)
 	return parser
 }

@@ -31,21 +31,6 @@ type jobFlags struct {
 	Trace       string        `group:"output" placeholder:"FILE" help:"Write a timeline of the stages as JSON, for ui.perfetto.dev."`
 }
 
-func (f *jobFlags) job() sluice.Job {
-	job := sluice.Job{
-		Inputs: f.Input, Stdin: os.Stdin, InputFormat: f.InputFormat, Encoding: f.Encoding, Quotes: f.Quotes, Limit: int64(f.Limit),
-		Shard: f.Shard.Shard, Started: f.Started, TemplateArgs: map[string]any{}, ControlTokens: f.ControlTokens, MaxErrors: f.MaxErrors,
-		Output: f.Output, Overwrite: f.Overwrite, AllowMixed: f.AllowMixed, Legacy: f.Legacy, Trace: f.Trace, CommitEvery: f.CommitEvery,
-	}
-	if f.CommitEvery == 0 {
-		job.CommitEvery = time.Millisecond // to the library, 0 is the default
-	}
-	for _, arg := range f.TemplateArg {
-		job.TemplateArgs[arg.name] = arg.value
-	}
-	return job
-}
-
 // RowFlags is what a job over a table has.
 type RowFlags struct {
 	jobFlags
@@ -63,9 +48,20 @@ type RowFlags struct {
 
 // Job is the job that the flags describe.
 func (f *RowFlags) Job() sluice.Job {
-	job := f.job()
-	job.Column, job.Prompt, job.System, job.Raw, job.Truncate = f.Column, f.Prompt, f.System, f.Raw, f.Truncate
-	job.RowNumber, job.OutputPrefix = f.RowNumber, f.OutputPrefix
+	job := sluice.Job{
+		Inputs: f.Input, Stdin: os.Stdin, InputFormat: f.InputFormat, Encoding: f.Encoding, Quotes: f.Quotes,
+		Limit: int64(f.Limit), Shard: f.Shard.Shard, MaxErrors: f.MaxErrors,
+		Column: f.Column, Prompt: f.Prompt, System: f.System, Raw: f.Raw, Truncate: f.Truncate,
+		Started: f.Started, TemplateArgs: map[string]any{}, ControlTokens: f.ControlTokens,
+		Output: f.Output, Overwrite: f.Overwrite, CommitEvery: f.CommitEvery, Trace: f.Trace,
+		AllowMixed: f.AllowMixed, Legacy: f.Legacy, RowNumber: f.RowNumber, OutputPrefix: f.OutputPrefix,
+	}
+	if f.CommitEvery == 0 {
+		job.CommitEvery = time.Millisecond // The library takes 0 for the default.
+	}
+	for _, arg := range f.TemplateArg {
+		job.TemplateArgs[arg.name] = arg.value
+	}
 	if f.Keep != nil {
 		job.Keep = append([]string{}, kong.SplitEscaped(*f.Keep, ',')...)
 	}

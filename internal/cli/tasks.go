@@ -1,95 +1,117 @@
 package cli
 
 import (
-	"errors"
 	"strings"
-
-	"github.com/alecthomas/kong"
 
 	"github.com/sluice/sluice"
 )
 
-// GenerationFlags is generate's own flags.
-type GenerationFlags struct {
-	MaxTokens         Count    `group:"generation" default:"256" placeholder:"N" help:"The most tokens in an output. Default: ${default}."`
-	Temperature       float64  `group:"generation" placeholder:"T" help:"Draw tokens at this temperature. Default: 0, which is greedy."`
-	TopK              int      `group:"generation" placeholder:"N" help:"Draw from the N likeliest tokens."`
-	TopP              float64  `group:"generation" default:"1" placeholder:"P" help:"Draw from the likeliest tokens that make up this share. Default: ${default}."`
-	Seed              uint64   `group:"generation" placeholder:"N" help:"With a row's number, this decides its draws. Default: 0."`
-	RepetitionPenalty *float64 `group:"generation" placeholder:"X" help:"Above 1, tokens that are already in the prompt or output are less likely. 1 is none. Default: the model's own."`
-	IgnoreSettingsFlag
-	Stop      []string   `group:"generation" sep:"none" placeholder:"TEXT" help:"End a row before this text. May repeat."`
-	IgnoreEOS bool       `group:"generation" name:"ignore-eos" help:"Go on past end-of-sequence tokens."`
-	Schema    schemaFile `group:"generation" placeholder:"FILE" help:"Hold each output to this JSON Schema, and add the typed column parsed."`
-	TokenIDs  bool       `group:"generation" name:"token-ids" help:"Add the column output_ids."`
-	Logprobs  bool       `group:"generation" help:"Add the column output_logprobs."`
+// A Task is a row of [Tasks].
+type Task struct {
+	// Name is the task's command, and its value for plan's --task.
+	Name string
+	Help string
+	// Example is the rest of a call, with " | " where the line breaks.
+	Example string
+
+	// Type is the zero value of the task's struct. Each exported field is a flag, which its tags describe as
+	// kong reads them. The tag "type" may name one of [fieldTypes]. If the struct takes zero for "not set",
+	// the tag "zero" gives the error for a user who passes that.
+	Type sluice.Task
+	// Heading stands above those flags in help.
+	Heading string
+	// Adjust, if set, finishes the settings that depend on the job's other flags.
+	Adjust func(sluice.Task, sluice.Job) sluice.Task
+	// Warn, if set, points out flags that have no effect, before a job starts.
+	Warn func(sluice.Task)
+
+	// WholeRequests says that each row has its own prompt and gets one response, so there are no flags for columns.
+	WholeRequests bool
+	// NoPlan keeps the task out of plan, and --plan out of its command.
+	NoPlan bool
+	// Paired says that a row has a query too, so plan cannot make rows up.
+	Paired bool
+	// Generates has a plan say how long the outputs may be.
+	Generates bool
 }
 
-// IgnoreSettingsFlag is for the commands that generate.
-type IgnoreSettingsFlag struct {
-	IgnoreSettings []string `group:"generation" placeholder:"NAME" help:"Run without these settings of the model's generation_config.json."`
+// Tasks is the table from which the commands of sluice and sluice-temporal, and the flags of plan, are made.
+// The first is plan's default. Plan takes the flags of all its tasks at once, so their names must differ.
+var Tasks = []Task{
+	{
+		Name: "generate",
+		Help: "Generate text for each row.",
+		Example: "-m HuggingFaceTB/SmolLM2-135M-Instruct | -i reviews.csv -o out.parquet --max-tokens 32 | " +
+			"--prompt 'Summarise in one line: {{text}}'",
+		Type:      sluice.Generation{},
+		Heading:   "Generation:",
+		Warn:      warnOfGreedySampling,
+		Generates: true,
+	},
+	{
+		Name:    "score",
+		Help:    "Write the log-probability and perplexity of each row's text.",
+		Example: "-m HuggingFaceTB/SmolLM2-135M-Instruct | -i reviews.csv -o scores.parquet --column text",
+		Type:    sluice.Scoring{},
+	},
+	{
+		Name:    "embed",
+		Help:    "Write an embedding of each row's text.",
+		Example: "-m sentence-transformers/all-MiniLM-L6-v2 | -i reviews.csv -o vectors.parquet --column text",
+		Type:    sluice.Embedding{},
+		Heading: "Embedding:",
+	},
+	{
+		Name: "classify",
+		Help: "Label each row, by the model's own head or from --labels.",
+		Example: "-m HuggingFaceTB/SmolLM2-135M-Instruct | -i reviews.csv -o labels.parquet --raw | " +
+			"--prompt 'Review: {{text}} Sentiment:' --labels ' positive, negative'",
+		Type:    sluice.Classification{},
+		Heading: "Classification:",
+		Adjust:  trimLabels,
+	},
+	{
+		Name: "rerank",
+		Help: "Score how well each row's document answers its query, with a cross-encoder.",
+		Example: "-m cross-encoder/ms-marco-MiniLM-L6-v2 | " +
+			"-i pairs.csv -o ranked.parquet --query-column query --column text",
+		Type:    sluice.Reranking{},
+		Heading: "Reranking:",
+		Paired:  true,
+	},
+	{
+		Name:    "tokenize",
+		Help:    "Write the token ids that generate would feed the model.",
+		Example: "-m HuggingFaceTB/SmolLM2-135M-Instruct | -i reviews.csv -o ids.parquet --column text",
+		Type:    sluice.Tokenization{},
+		NoPlan:  true,
+	},
+	{
+		Name: "batch",
+		Help: "Answer an OpenAI batch file: JSON Lines of custom_id, method, url and body. " +
+			"The output is a .jsonl file.",
+		Example:       "-m HuggingFaceTB/SmolLM2-135M-Instruct | -i requests.jsonl -o responses.jsonl",
+		Type:          sluice.Requests{},
+		Heading:       "Generation:",
+		WholeRequests: true,
+		NoPlan:        true,
+	},
 }
 
-// Ignored gives the names as the library takes them.
-func (f *IgnoreSettingsFlag) Ignored() string { return strings.Join(f.IgnoreSettings, ",") }
-
-// Validate refuses the values that the library would take for "not set".
-func (f *GenerationFlags) Validate() error {
-	if f.TopP == 0 {
-		return errors.New("--top-p 0 leaves no token to draw: pass a share above 0, or --temperature 0 for greedy")
+func warnOfGreedySampling(task sluice.Task) {
+	g := task.(sluice.Generation)
+	if g.Temperature == 0 && (g.TopK > 0 || g.TopP < 1 || g.Seed > 0) {
+		Say("--top-k, --top-p and --seed have no effect without a --temperature above 0")
 	}
-	if f.RepetitionPenalty != nil && *f.RepetitionPenalty == 0 {
-		return errors.New("--repetition-penalty must be above 0: pass 1 for none")
-	}
-	return nil
 }
 
-// Generation is the task that the flags describe.
-func (f *GenerationFlags) Generation() sluice.Generation {
-	g := sluice.Generation{
-		MaxTokens: int(f.MaxTokens), Temperature: f.Temperature, TopK: f.TopK, TopP: f.TopP, Seed: f.Seed,
-		Stop: f.Stop, IgnoreEOS: f.IgnoreEOS, Schema: f.Schema.text, TokenIDs: f.TokenIDs, Logprobs: f.Logprobs,
-		IgnoreSettings: f.Ignored(),
-	}
-	if f.RepetitionPenalty != nil {
-		g.RepetitionPenalty = *f.RepetitionPenalty
-	}
-	return g
-}
-
-// EmbeddingFlags is embed's own flags.
-type EmbeddingFlags struct {
-	PromptName string `group:"embed" placeholder:"NAME" help:"One of the model's own prompts, such as query, to go before each text."`
-}
-
-// Embedding is the task that the flags describe.
-func (f *EmbeddingFlags) Embedding() sluice.Embedding {
-	return sluice.Embedding{PromptName: f.PromptName}
-}
-
-// ClassificationFlags is classify's own flags.
-type ClassificationFlags struct {
-	Labels string `group:"classify" placeholder:"A,B,C" help:"The answers that a language model may give. Default: use the model's own classification head."`
-}
-
-// Classification is the task that the flags describe.
-// Without a chat template, a label goes on from the prompt, and a space before it matters.
-func (f *ClassificationFlags) Classification(raw bool) (c sluice.Classification) {
-	for _, label := range kong.SplitEscaped(f.Labels, ',') {
-		if !raw {
-			label = strings.TrimSpace(label)
+// trimLabels leaves a raw job's labels alone. They go on from the prompt, so a space before one matters.
+func trimLabels(task sluice.Task, job sluice.Job) sluice.Task {
+	c := task.(sluice.Classification)
+	if !job.Raw {
+		for i, label := range c.Labels {
+			c.Labels[i] = strings.TrimSpace(label)
 		}
-		c.Labels = append(c.Labels, label)
 	}
 	return c
-}
-
-// RerankingFlags is rerank's own flags.
-type RerankingFlags struct {
-	QueryColumn string `group:"rerank" placeholder:"NAME" help:"The column that holds each row's query. --column or --prompt gives its document."`
-}
-
-// Reranking is the task that the flags describe.
-func (f *RerankingFlags) Reranking() sluice.Reranking {
-	return sluice.Reranking{QueryColumn: f.QueryColumn}
 }

@@ -7,14 +7,46 @@ import (
 	"io"
 	"math"
 	"os"
+	"reflect"
 	"strconv"
 	"strings"
 
+	"github.com/alecthomas/kong"
 	"github.com/dustin/go-humanize"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/grammar"
 )
+
+// fieldTypes is what the tag "type" may say. With these, a task's field keeps the plain type that Go programs set.
+var fieldTypes = []kong.Option{
+	// An int is at least 1.
+	fieldType("count", func(field *int, n Count) { *field = int(n) }),
+	// A json.RawMessage is read from the file that the flag names.
+	fieldType("schemafile", func(field *json.RawMessage, file schemaFile) { *field = file.text }),
+	// A []string is given whole, with commas, so a later flag replaces an earlier one.
+	fieldType("list", func(field *[]string, list string) { *field = kong.SplitEscaped(list, ',') }),
+	// A string gathers, with commas, the names from every time that the flag is given.
+	fieldType("names", func(field *string, names []string) {
+		if *field != "" {
+			names = append([]string{*field}, names...)
+		}
+		*field = strings.Join(names, ",")
+	}),
+}
+
+// fieldType parses a flag as it would for a field of type Given, and has set store the value.
+func fieldType[Field, Given any](name string, set func(*Field, Given)) kong.Option {
+	return kong.NamedMapper(name, kong.MapperFunc(func(ctx *kong.DecodeContext, field reflect.Value) error {
+		var given Given
+		target := reflect.ValueOf(&given).Elem()
+		if err := kong.NewRegistry().RegisterDefaults().ForValue(target).Decode(ctx, target); err != nil {
+			return err
+		}
+		set(field.Addr().Interface().(*Field), given)
+		return nil
+	}))
+}
 
 // A byteSize is a flag such as 850MiB.
 type byteSize int64

@@ -17,9 +17,9 @@ import (
 // the job has no Column, Prompt, Raw, System or Truncate, and no settings for columns.
 type Requests struct {
 	// Seed, with a line's number, decides the draws of a request that has no seed of its own.
-	Seed uint64 `json:"seed"`
+	Seed uint64 `json:"seed" placeholder:"N" help:"With a line's number, this decides the draws of a request without a seed. Default: 0."`
 	// IgnoreSettings is as in a [stages.Generation].
-	IgnoreSettings string `json:"ignore_settings,omitempty"`
+	IgnoreSettings string `json:"ignore_settings,omitempty" type:"names" placeholder:"NAME,..." help:"Run without these settings of the model's generation_config.json."`
 }
 
 // Prepare implements [stages.Task]. The spec's rows must come from [NewReader].

@@ -11,11 +11,11 @@ import (
 
 // parseJob reads a command line of sluice, as submit and every worker do.
 func parseJob(ctx context.Context, args []string, options ...kong.Option) (call cli.Call, _ error) {
-	keep := cli.Runner(func(_ context.Context, c cli.Call) error {
+	keep := cli.JobCommands(func(_ context.Context, c cli.Call) error {
 		call = c
 		return nil
 	})
-	parser := cli.Parser(program+" submit --shards N", &cli.Jobs{}, append(options, kong.Bind(keep))...)
+	parser := cli.Parser(program+" submit --shards N", &struct{}{}, append(options, keep)...)
 	refusals := refusedFlags()
 	for _, command := range parser.Model.Children {
 		for _, flag := range command.Flags {

@@ -32,7 +32,7 @@ type submitCommand struct {
 	Heartbeat time.Duration `default:"1m" placeholder:"TIME" help:"A worker that is silent for this long loses its shard. Default: ${default}."`
 	Attempts  cli.Count     `default:"20" placeholder:"N" help:"How often a shard may be started before the job fails. Default: ${default}."`
 	Detach    bool          `help:"Return once the job is queued."`
-	Job       []string      `arg:"" passthrough:"partial" help:"generate, score, embed, classify, rerank, tokenize or batch, and its flags as for sluice. JOB --help lists them."`
+	Job       []string      `arg:"" passthrough:"partial" help:"${tasksInWords}, and its flags as for sluice. JOB --help lists them."`
 }
 
 func (c *submitCommand) Run(ctx context.Context) error {
@@ -112,7 +112,8 @@ func (c *submitCommand) start(ctx context.Context, handle flow.Handle, job sluic
 
 // checkOutput finds now what the merge would refuse after all the work.
 func checkOutput(ctx context.Context, job sluice.Job, shared folder.Folder) error {
-	if err := sinks.CheckNotInput(ctx, "output", job.Output, job.Inputs, table.Options{}); err != nil {
+	reading := table.Options{Format: job.InputFormat}
+	if err := sinks.CheckNotInput(ctx, "output", job.Output, job.Inputs, reading); err != nil {
 		return err
 	}
 	exists, err := sinks.Exists(job.Output)

@@ -11,18 +11,21 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/alecthomas/kong"
 	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/worker"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/cli"
 	"github.com/sluice/sluice/temporal/internal/flow"
 	"github.com/sluice/sluice/temporal/internal/folder"
 )
@@ -175,6 +178,43 @@ func TestOnlyFaultsOfTheJobItselfArePermanent(t *testing.T) {
 	} {
 		if permanent(err) != want {
 			t.Errorf("%v: got %v", err, !want)
+		}
+	}
+}
+
+func TestARowOfTheTableIsAJob(t *testing.T) {
+	type madeUp struct {
+		sluice.Scoring
+		Depth int `type:"count" help:"It is made up."`
+	}
+	builtIn := cli.Tasks
+	defer func() { cli.Tasks = builtIn }()
+	cli.Tasks = append(builtIn, cli.Task{Name: "made-up", Type: madeUp{}})
+
+	call, err := parseJob(t.Context(), strings.Fields("made-up -m model -i rows.csv -o out.parquet --depth 3"))
+	if err != nil || call.Task != (madeUp{Depth: 3}) {
+		t.Errorf("got the task %+v and the error %v", call.Task, err)
+	}
+	commands := newParser().Model.Children
+	submit := commands[slices.IndexFunc(commands, func(c *kong.Node) bool { return c.Name == "submit" })]
+	if help := submit.Positional[0].Help; !strings.Contains(help, "batch or made-up") {
+		t.Errorf("the help of submit lists its jobs as %q", help)
+	}
+}
+
+// A file in a folder whose name has no format is an input only with --input-format.
+func TestTheCheckOfAnOutputHeedsTheInputFormat(t *testing.T) {
+	inputs := t.TempDir()
+	output := filepath.Join(t.TempDir(), "out.jsonl")
+	link := filepath.Join(inputs, "rows.custom")
+	err := errors.Join(os.WriteFile(output, []byte("{}\n"), 0o666), os.Symlink(output, link))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for format, refused := range map[string]bool{"": false, "jsonl": true} {
+		job := sluice.Job{Inputs: []string{inputs}, InputFormat: format, Output: output, Overwrite: true}
+		if err := checkOutput(t.Context(), job, folder.For(output)); (err != nil) != refused {
+			t.Errorf("with the format %q: got %v", format, err)
 		}
 	}
 }
