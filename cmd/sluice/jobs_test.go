@@ -165,7 +165,9 @@ func TestReport(t *testing.T) {
 		wantFields(stage, "name", "busy_seconds", "starved_seconds", "blocked_seconds")
 		stages = append(stages, stage.(map[string]any)["name"].(string))
 	}
-	s.wantText(strings.Join(stages, " "), "read", "render", "tokenize", "load", "decompress", "upload", "schedule", "execute", "decode", "sink", "commit")
+	const inOrder = "read admit render tokenize submit preload request load decompress upload embeddings " +
+		"schedule execute decode sink commit"
+	s.wantText(strings.Join(stages, " "), inOrder)
 
 	var prompts int64
 	for _, r := range decode[row](s, s.read("out.jsonl")) {
