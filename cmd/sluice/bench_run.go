@@ -79,7 +79,8 @@ func (c *runCommand) Run(ctx context.Context) (err error) {
 	if err := c.chooseRows(&config); err != nil {
 		return err
 	}
-	if config.Command, err = os.Executable(); err != nil {
+	config.Command, err = os.Executable()
+	if err != nil {
 		return err
 	}
 	results, err := bench.Measure(ctx, config)

@@ -71,7 +71,8 @@ func TestBenchAlternatesWithPeersAtTheirBest(t *testing.T) {
 	}
 	round := []string{"Sluice", "Sluice, 64 MiB", "accelerate-offload, 64 MiB", "transformers-bf16", "transformers-f32"}
 	back := slices.Clone(round)
-	if slices.Reverse(back); !slices.Equal(order, append(round, back...)) {
+	slices.Reverse(back)
+	if !slices.Equal(order, append(round, back...)) {
 		t.Errorf("the runs came in the order %q", order)
 	}
 
@@ -219,7 +220,8 @@ func TestWrongBenchmarksAreRefusedBeforeAnyRun(t *testing.T) {
 	} {
 		s := newShell(t)
 		_, stderr := s.run(2, line)
-		if s.wantText(stderr, want); slices.Contains(s.files(), "out") {
+		s.wantText(stderr, want)
+		if slices.Contains(s.files(), "out") {
 			t.Errorf("sluice %s made its output folder", line)
 		}
 	}

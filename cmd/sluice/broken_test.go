@@ -105,7 +105,8 @@ func TestBrokenModelsAreRefusedByFile(t *testing.T) {
 func (s *shell) refuses(line string, parts ...string) {
 	s.Helper()
 	message, err := s.command(line).CombinedOutput()
-	if s.wantText(string(message), parts...); err == nil || !strings.HasPrefix(string(message), "sluice: ") || strings.Count(string(message), "\n") != 1 {
+	s.wantText(string(message), parts...)
+	if err == nil || !strings.HasPrefix(string(message), "sluice: ") || strings.Count(string(message), "\n") != 1 {
 		s.Errorf("got %v, and:\n%s", err, message)
 	}
 }

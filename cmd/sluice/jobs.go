@@ -89,7 +89,8 @@ func checkReport(path string, job *sluice.Job) error {
 	if err := json.NewDecoder(io.LimitReader(file, size.MiB)).Decode(&earlier); !errors.Is(err, io.EOF) && earlier.Stages == nil {
 		return errors.Join(cli.Usagef("--report %s exists and is not a report: name another file", path), file.Close())
 	}
-	if err = file.Close(); trace.SameFile(path, job.Trace) {
+	err = file.Close()
+	if trace.SameFile(path, job.Trace) {
 		err = cli.Usagef("--report and --trace both name %s: give each its own file", path)
 	}
 	if missing == nil {

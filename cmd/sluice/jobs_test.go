@@ -121,7 +121,8 @@ func TestParquetColumnsAndFooter(t *testing.T) {
 	t.Parallel()
 	s := newShell(t)
 	stdout, stderr := s.run(0, "generate -m $tiny -i rows.csv -o out.parquet --max-tokens 2 --keep id --row-number --limit 2 --prompt", "Say: {{text}}")
-	if s.wantText(stderr, "wrote 2 rows to out.parquet", "limited by"); stdout != "" {
+	s.wantText(stderr, "wrote 2 rows to out.parquet", "limited by")
+	if stdout != "" {
 		t.Errorf("standard output has %q", stdout)
 	}
 	s.wantFiles("out.parquet", "out.parquet.sluice", "rows.csv") // a higher limit can go on from there

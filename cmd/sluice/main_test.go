@@ -232,7 +232,8 @@ func TestWrongCallsWriteNothing(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			s := newShell(t)
 			stdout, stderr := s.run(2, c.line)
-			if s.wantText(stderr, "sluice: ", c.want); stdout != "" {
+			s.wantText(stderr, "sluice: ", c.want)
+			if stdout != "" {
 				t.Errorf("standard output has %q", stdout)
 			}
 			s.wantFiles("rows.csv")
@@ -249,10 +250,12 @@ func TestExistingOutputNeedsOverwrite(t *testing.T) {
 		s := newShell(t)
 		s.write(output, "precious")
 		_, stderr := s.run(2, line, output)
-		if s.wantText(stderr, "--overwrite"); s.read(output) != "precious" {
+		s.wantText(stderr, "--overwrite")
+		if s.read(output) != "precious" {
 			t.Errorf("a refused call changed %s", output)
 		}
-		if s.run(0, line, output, "--overwrite"); s.read(output) == "precious" {
+		s.run(0, line, output, "--overwrite")
+		if s.read(output) == "precious" {
 			t.Errorf("--overwrite left %s as it was", output)
 		}
 	}

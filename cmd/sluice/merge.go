@@ -18,7 +18,8 @@ type mergeCommand struct {
 func (c *mergeCommand) Run(ctx context.Context) error {
 	d := cli.NewDisplay()
 	report, err := sluice.Merge(ctx, append(c.Input, c.Shards...), c.Output, sluice.MergeOptions{Overwrite: c.Overwrite, AllowMixed: c.AllowMixed, Progress: d.Merging})
-	if d.Clear(); report == nil {
+	d.Clear()
+	if report == nil {
 		return err
 	}
 	if report.AlreadyFinished {

@@ -16,7 +16,8 @@ func TestShardsAndMerge(t *testing.T) {
 	s.wantText(stderr, "missing shard 1 of 2")
 	s.run(0, job+"-o s1.parquet --shard 1/2")
 	_, stderr = s.run(0, "merge -i s1.parquet s0.parquet -o out.parquet")
-	if s.wantText(stderr, "merged 3 rows into out.parquet"); s.read("out.parquet") != s.read("whole.parquet") {
+	s.wantText(stderr, "merged 3 rows into out.parquet")
+	if s.read("out.parquet") != s.read("whole.parquet") {
 		t.Error("the merged file is not one machine's")
 	}
 	for _, shard := range []string{"", "1", "2/2", "-1/2", "/2", "0/0", "a/b"} {

@@ -46,7 +46,8 @@ func (c *planCommand) Run(ctx context.Context, call *kong.Context) error {
 			return err
 		}
 		defer func() { _ = os.RemoveAll(folder) }()
-		if job, err = standInJob(folder); err != nil {
+		job, err = standInJob(folder)
+		if err != nil {
 			return err
 		}
 	}

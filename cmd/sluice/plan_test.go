@@ -20,7 +20,8 @@ func TestAPlanForAGPUShowsBothBudgets(t *testing.T) {
 		Threads: 1, Budget: 64 << 20, DeviceSpare: 32 << 20, Rows: prefetch.Rows{Count: 100, Prompt: 20, Output: 4},
 		Speeds: &prefetch.Speeds{Device: execute.Speed{PerToken: 1e-15}, Disk: 1e9, Bus: 2e9},
 	}
-	if job.Lane, err = execute.Compile(c, sim.New(t, sim.Config{}), execute.Options{}); err != nil {
+	job.Lane, err = execute.Compile(c, sim.New(t, sim.Config{}), execute.Options{})
+	if err != nil {
 		t.Fatal(err)
 	}
 	job.Policy, _ = prefetch.NewPolicy(prefetch.WithMode(prefetch.Host))
@@ -45,7 +46,8 @@ func TestOnlyAPlanToGenerateSpeaksOfOutputs(t *testing.T) {
 	const plan = "plan -m $tiny -i rows.csv --column text --raw "
 	stdout, _ := s.run(0, plan+"--max-tokens 7")
 	s.wantText(stdout, "and outputs of up to 7", "if every output")
-	if stdout, _ = s.run(0, plan+"--task embed"); !regexp.MustCompile(`tokens\n(.|\n)* in all\n`).MatchString(stdout) {
+	stdout, _ = s.run(0, plan+"--task embed")
+	if !regexp.MustCompile(`tokens\n(.|\n)* in all\n`).MatchString(stdout) {
 		t.Errorf("a plan to embed speaks of outputs:\n%s", stdout)
 	}
 }

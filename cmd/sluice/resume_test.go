@@ -66,21 +66,25 @@ func TestAJobKilledAtRandomGivesTheSameBytes(t *testing.T) {
 					s.check(cmd.Start())
 					timer := time.AfterFunc(time.Duration(random.Float64()*longest*float64(time.Second)), func() { _ = cmd.Process.Kill() })
 					err := cmd.Wait()
-					if timer.Stop(); err != nil && cmd.ProcessState.Exited() {
+					timer.Stop()
+					if err != nil && cmd.ProcessState.Exited() {
 						t.Fatalf("%v: %s", err, &stderr)
 					}
-					if done = err == nil; !done {
+					done = err == nil
+					if !done {
 						killed++
 					}
 				}
-				if resumed += s.report().RowsResumed; s.report().Rows != 1402 || s.report().RowErrors != 2 {
+				resumed += s.report().RowsResumed
+				if s.report().Rows != 1402 || s.report().RowErrors != 2 {
 					t.Errorf("the report is %+v", s.report())
 				}
 				if got := s.tableFiles(output); len(got) == 0 || !maps.Equal(got, unbroken.tableFiles(output)) {
 					t.Fatalf("after %d kills, the output differs from the unbroken job's", killed)
 				}
 			}
-			if t.Logf("%d kills; the last runs resumed %d rows", killed, resumed); resumed == 0 {
+			t.Logf("%d kills; the last runs resumed %d rows", killed, resumed)
+			if resumed == 0 {
 				t.Error("no row was resumed")
 			}
 		})
@@ -141,7 +145,8 @@ func TestAFinishedJobDoesNothing(t *testing.T) {
 		}
 		_, stderr = s.run(2, job, "--temperature=1")
 		s.wantText(stderr, "--temperature was unset and is now 1", "--overwrite")
-		if s.run(0, job, "--overwrite"); s.report().Passes == 0 || !maps.Equal(first, s.tableFiles(output)) {
+		s.run(0, job, "--overwrite")
+		if s.report().Passes == 0 || !maps.Equal(first, s.tableFiles(output)) {
 			t.Errorf("--overwrite did not write the same again: %+v", s.report())
 		}
 	}
@@ -158,7 +163,8 @@ func TestStandardInputResumesOnlyIfItIsTheSame(t *testing.T) {
 	_, stderr = s.run(2, job)
 	s.wantText(stderr, "the input has changed")
 	s.stdin = strings.TrimSuffix(s.stdin, "\n")
-	if s.run(0, job); s.report().RowsResumed == 0 || s.report().Rows != 2 {
+	s.run(0, job)
+	if s.report().RowsResumed == 0 || s.report().Rows != 2 {
 		t.Errorf("the report is %+v", s.report())
 	}
 }

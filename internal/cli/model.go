@@ -104,7 +104,8 @@ func (f *ModelFlags) Open(ctx context.Context, d *Display) (*sluice.Model, error
 		Hashing: d.hashing, Reclaim: debug.FreeOSMemory, Logger: f.Logger,
 	}
 	var err error
-	if o.Policy, err = f.policy(); err != nil {
+	o.Policy, err = f.policy()
+	if err != nil {
 		return nil, &sluice.UsageError{Err: err}
 	}
 	if f.Memory != nil {

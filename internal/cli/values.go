@@ -105,7 +105,8 @@ var pythonWords = map[string]any{"True": true, "False": false, "None": nil}
 
 func (a *templateArg) UnmarshalText(text []byte) error {
 	name, value, ok := strings.Cut(string(text), "=")
-	if a.name = strings.TrimSpace(name); !ok || a.name == "" {
+	a.name = strings.TrimSpace(name)
+	if !ok || a.name == "" {
 		return fmt.Errorf("%q is not NAME=VALUE, as enable_thinking=false is", text)
 	}
 	if word, ok := pythonWords[strings.TrimSpace(value)]; ok {

@@ -49,7 +49,8 @@ func (p *process) midShard() (shard, path string) {
 			// A frame is its payload's length, its kind, the payload and a checksum.
 			for at := len("SLUICE journal 1\n"); at+5 <= len(journal); {
 				kind := journal[at+4]
-				if at += 9 + int(binary.LittleEndian.Uint32(journal[at:])); kind == 'R' && at <= len(journal) {
+				at += 9 + int(binary.LittleEndian.Uint32(journal[at:]))
+				if kind == 'R' && at <= len(journal) {
 					return true
 				}
 			}
@@ -128,7 +129,8 @@ func TestACancelledJobContinues(t *testing.T) {
 	fast := c.start(fastWorker)
 	c.start("submit "+job+" --seed 1").end(2, "--seed was unset and is now 1")
 	c.start("submit "+job+" --overwrite").end(0, "wrote 72 rows (")
-	if c.wantResumed(shard, fast); c.read("out.jsonl") != c.alone(staggered, "out.jsonl", "out.jsonl") {
+	c.wantResumed(shard, fast)
+	if c.read("out.jsonl") != c.alone(staggered, "out.jsonl", "out.jsonl") {
 		t.Error("the merged table is not one machine's")
 	}
 }

@@ -54,7 +54,8 @@ func (f *serverFlags) dial(ctx context.Context) (client.Client, error) {
 	if err != nil {
 		return nil, cli.Usagef("Temporal's settings: %w", err)
 	}
-	if o.HostPort, o.Namespace = cmp.Or(f.Address, o.HostPort), cmp.Or(f.Namespace, o.Namespace); o.HostPort == "" {
+	o.HostPort, o.Namespace = cmp.Or(f.Address, o.HostPort), cmp.Or(f.Namespace, o.Namespace)
+	if o.HostPort == "" {
 		return nil, cli.Usagef("no Temporal server is named: pass --address HOST:PORT, or set TEMPORAL_ADDRESS")
 	}
 	o.Logger = log.NewStructuredLogger(newLogger(slog.LevelWarn))

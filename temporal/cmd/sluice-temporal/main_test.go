@@ -136,7 +136,8 @@ func (c *cluster) start(line string) *process {
 	p := &process{Cmd: exec.CommandContext(c.Context(), must(os.Executable()), words...), c: c, done: make(chan struct{})}
 	home := c.TempDir()
 	p.Env = []string{asCommand + "=1", "HOME=" + home, "HF_HUB_OFFLINE=1"}
-	if p.Dir, p.Stdout, p.Stderr = c.dir, p, p; words[0] == "worker" {
+	p.Dir, p.Stdout, p.Stderr = c.dir, p, p
+	if words[0] == "worker" {
 		p.Dir = home
 	}
 	c.check(p.Start())
@@ -145,7 +146,8 @@ func (c *cluster) start(line string) *process {
 		close(p.done)
 	}()
 	c.Cleanup(func() {
-		if <-p.done; c.Failed() {
+		<-p.done
+		if c.Failed() {
 			c.Logf("%s:\n%s", line, p)
 		}
 	})

@@ -92,7 +92,8 @@ func enter(ctx context.Context, task flow.Task) (call cli.Call, _ folder.Spec, _
 	if err != nil {
 		return call, spec, err
 	}
-	if call, err = parseJob(ctx, spec.Args, kong.Writers(io.Discard, io.Discard), kong.Exit(func(int) {})); err != nil {
+	call, err = parseJob(ctx, spec.Args, kong.Writers(io.Discard, io.Discard), kong.Exit(func(int) {}))
+	if err != nil {
 		return call, spec, err
 	}
 	call.Job.WorkDir, err = folder.Of(task.Spec).Take(task.Shard, activity.GetInfo(ctx).StartedTime)

@@ -82,7 +82,8 @@ func (c *submitCommand) start(ctx context.Context, handle flow.Handle, job sluic
 		kept = folder.Spec{Started: time.Now().Truncate(time.Second)}
 	}
 	spec := folder.Spec{Args: c.Job, Shards: int(c.Shards), Started: kept.Started, Legacy: kept.Legacy}
-	if spec.Dir, err = os.Getwd(); err != nil {
+	spec.Dir, err = os.Getwd()
+	if err != nil {
 		return err
 	}
 	busy := cli.Usagef("output %s is being written by a job with another command line: wait for it, or stop it with %s cancel", job.Output, program)
@@ -133,7 +134,8 @@ func absolute(output string) (string, error) {
 	if err != nil {
 		return "", cli.Usagef("output %s: its folder must exist: %w", output, err)
 	}
-	if path = filepath.Join(parent, filepath.Base(path)); sinks.IsFolder(output) {
+	path = filepath.Join(parent, filepath.Base(path))
+	if sinks.IsFolder(output) {
 		path += string(filepath.Separator)
 	}
 	return path, nil

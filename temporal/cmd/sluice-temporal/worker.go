@@ -34,7 +34,8 @@ type workerCommand struct {
 func (c *workerCommand) Run(ctx context.Context) (err error) {
 	r := &runner{machine: c.MachineFlags, log: newLogger(slog.LevelInfo)}
 	if budget := r.machine.Memory; budget != nil {
-		if *budget -= temporalBytes; *budget <= 0 {
+		*budget -= temporalBytes
+		if *budget <= 0 {
 			return cli.Usagef("--memory must be well over the %s that a worker keeps for Temporal", size.Format(temporalBytes))
 		}
 	}
@@ -44,7 +45,8 @@ func (c *workerCommand) Run(ctx context.Context) (err error) {
 			return cli.Usagef("--scratch-dir %s is not a folder", c.ScratchDir)
 		}
 		// The runner changes the working folder.
-		if r.machine.ScratchDir, err = filepath.Abs(c.ScratchDir); err != nil {
+		r.machine.ScratchDir, err = filepath.Abs(c.ScratchDir)
+		if err != nil {
 			return err
 		}
 	}

@@ -118,7 +118,8 @@ func Workflow(ctx workflow.Context, job Job) (all Tally, _ error) {
 	if err := job.start(ctx, CleanActivity, whole).Get(ctx, nil); err != nil {
 		workflow.GetLogger(ctx).Warn("the shards could not be removed", "error", err)
 	}
-	if all.RowsResumed = job.Done.RowsResumed; all.Rows > 0 && all.RowErrors == all.Rows {
+	all.RowsResumed = job.Done.RowsResumed
+	if all.Rows > 0 && all.RowErrors == all.Rows {
 		return all, Permanent(fmt.Errorf("%w; the first: %s", sluice.ErrEveryRowFailed, all.FirstRowError))
 	}
 	return all, nil
@@ -174,7 +175,8 @@ func blame(task Task, err error) error {
 	if temporal.IsTimeoutError(err) {
 		message = "its worker fell silent, and it has used up its --attempts"
 	} else if own, ok := errors.AsType[*temporal.ApplicationError](err); ok {
-		if message, kind = own.Message(), own.Type(); !own.NonRetryable() {
+		message, kind = own.Message(), own.Type()
+		if !own.NonRetryable() {
 			message, kind = "it has used up its --attempts; the last: "+message, ""
 		}
 	}

@@ -73,7 +73,8 @@ func TestAnAttemptThatWasTakenOverChangesNothing(t *testing.T) {
 	third, tookAgain := begin(t, f, at(11))
 	write(second, "stale", 2)
 	write(third, "third", 2)
-	if must(third.Finish(t.Context())); took != 1 || tookAgain != 2 {
+	must(third.Finish(t.Context()))
+	if took != 1 || tookAgain != 2 {
 		t.Errorf("the attempts took over %d and %d rows, want 1 and 2", took, tookAgain)
 	}
 	for _, stale := range []*sinks.Output{first, second} {
