@@ -21,15 +21,15 @@ type runCommand struct {
 	Overwrite bool   `help:"Replace the results in that folder."`
 	Device    string `placeholder:"NAME" help:"cpu (the default) or cuda, for Sluice, the limits and the peers."`
 
-	Workload     []string  `group:"rows" placeholder:"NAME" help:"Of extract, write, score, label and embed. Default: extract, unless there is an input."`
-	Rows         cli.Count `group:"rows" placeholder:"N" help:"Default: the workload's, or the first 64 of the input."`
-	PromptTokens lengths   `group:"rows" placeholder:"N[-N]" help:"A made-up prompt's length, or a range, after any shared prefix. Default: the workload's."`
-	MaxTokens    cli.Count `group:"rows" placeholder:"N" help:"The tokens in every output. Default: the workload's, or 32 for the input."`
-	Input        []string  `group:"rows" short:"i" sep:"none" placeholder:"PATH" help:"Your own rows, as generate takes them. May repeat."`
-	Column       string    `group:"rows" placeholder:"NAME" help:"The column that holds each row's text, or its token ids."`
-	Prompt       string    `group:"rows" placeholder:"TEXT" help:"Instead of --column: a template with {{column}} places."`
-	System       string    `group:"rows" placeholder:"TEXT" help:"A system message."`
-	Raw          bool      `group:"rows" help:"Do not apply the model's chat template."`
+	Workload     []string    `group:"rows" placeholder:"NAME" help:"Of extract, write, score, label and embed. Default: extract, unless there is an input."`
+	Rows         cli.Count   `group:"rows" placeholder:"N" help:"Default: the workload's, or the first 64 of the input."`
+	PromptTokens lengthRange `group:"rows" placeholder:"N[-N]" help:"A made-up prompt's length, or a range, after any shared prefix. Default: the workload's."`
+	MaxTokens    cli.Count   `group:"rows" placeholder:"N" help:"The tokens in every output. Default: the workload's, or 32 for the input."`
+	Input        []string    `group:"rows" short:"i" sep:"none" placeholder:"PATH" help:"Your own rows, as generate takes them. May repeat."`
+	Column       string      `group:"rows" placeholder:"NAME" help:"The column that holds each row's text, or its token ids."`
+	Prompt       string      `group:"rows" placeholder:"TEXT" help:"Instead of --column: a template with {{column}} places."`
+	System       string      `group:"rows" placeholder:"TEXT" help:"A system message."`
+	Raw          bool        `group:"rows" help:"Do not apply the model's chat template."`
 
 	Memory       []string `group:"Sweeps (every combination runs):" placeholder:"SIZE" help:"Budgets: sizes, fractions of the weights such as 1/4, or auto (the default) for none."`
 	DeviceMemory []string `group:"Sweeps (every combination runs):" placeholder:"SIZE" help:"The same, of the GPU's memory."`
@@ -49,10 +49,10 @@ type runCommand struct {
 	Flags      []string      `arg:"" optional:"" name:"run-flag" help:"After --, further flags for every run of Sluice."`
 }
 
-// lengths is a flag such as 128 or 32-480.
-type lengths struct{ least, most cli.Count }
+// A lengthRange is a flag such as 128 or 32-480.
+type lengthRange struct{ least, most cli.Count }
 
-func (l *lengths) UnmarshalText(text []byte) error {
+func (l *lengthRange) UnmarshalText(text []byte) error {
 	least, most, isRange := strings.Cut(string(text), "-")
 	if !isRange {
 		most = least
@@ -68,7 +68,8 @@ func (c *runCommand) Run(ctx context.Context) (err error) {
 		Model: c.Model, Device: c.Device, Memory: c.Memory, DeviceMemory: c.DeviceMemory,
 		Lookahead: c.Lookahead, Threads: c.Threads, Precision: c.Precision, Flags: c.Flags,
 		Peers: c.Peers, BatchSizes: c.BatchSizes, Python: c.Python, LlamaCPP: c.LlamaCPP, ONNX: c.ONNX,
-		Repeats: int(c.Repeats), ProbeTime: c.ProbeTime, Output: c.Output, Overwrite: c.Overwrite, ScratchDir: c.ScratchDir,
+		Repeats: int(c.Repeats), ProbeTime: c.ProbeTime,
+		Output: c.Output, Overwrite: c.Overwrite, ScratchDir: c.ScratchDir,
 		Call: append([]string{"sluice"}, os.Args[1:]...), Progress: func(line string) { cli.Say("%s", line) },
 	}
 	if len(c.Peers) == 0 {
@@ -98,7 +99,10 @@ func (c *runCommand) chooseRows(config *bench.Config) error {
 		if len(names) == 0 && c.PromptTokens.least > 0 {
 			return cli.Usagef("--prompt-tokens is for made-up rows: the input's have their own lengths")
 		}
-		flags := []string{"--column", c.Column, "--prompt", c.Prompt, "--system", c.System, fmt.Sprint("--raw=", c.Raw), fmt.Sprint("--limit=", cmp.Or(c.Rows, 64))}
+		flags := []string{
+			"--column", c.Column, "--prompt", c.Prompt, "--system", c.System,
+			fmt.Sprint("--raw=", c.Raw), fmt.Sprint("--limit=", cmp.Or(c.Rows, 64)),
+		}
 		for _, input := range c.Input {
 			flags = append(flags, "-i", input)
 		}
@@ -113,8 +117,10 @@ func (c *runCommand) chooseRows(config *bench.Config) error {
 		if err != nil {
 			return cli.Usagef("%w", err)
 		}
-		w.Rows, w.OutputTokens = cmp.Or(int(c.Rows), w.Rows), cmp.Or(int(c.MaxTokens), w.OutputTokens)
-		w.MinTokens, w.MaxTokens = cmp.Or(int(c.PromptTokens.least), w.MinTokens), cmp.Or(int(c.PromptTokens.most), w.MaxTokens)
+		w.Rows = cmp.Or(int(c.Rows), w.Rows)
+		w.OutputTokens = cmp.Or(int(c.MaxTokens), w.OutputTokens)
+		w.MinTokens = cmp.Or(int(c.PromptTokens.least), w.MinTokens)
+		w.MaxTokens = cmp.Or(int(c.PromptTokens.most), w.MaxTokens)
 		config.Workloads = append(config.Workloads, w)
 	}
 	return nil

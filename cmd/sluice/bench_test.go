@@ -24,17 +24,22 @@ func (s *shell) fakePeers(onRun string) {
 	s.write("fake.sh", `test -f "$1" || exit 9
 echo "$@" >>calls
 echo 'a library chatters'
-answer() { echo '{"seconds":'$1',"prompt_tokens":'$2',"output_tokens":'$3',"peak_rss_bytes":7340032,"operands":"f32","kernels":"ABACUS"}'; }
+answer() {
+	echo '{"seconds":'$1',"prompt_tokens":'$2',"output_tokens":'$3',"peak_rss_bytes":7340032,'\
+'"operands":"f32","kernels":"ABACUS"}'
+}
 case $2 in
 describe) echo '{"versions":{"fake":"1.2"}}' ;;
 search) echo '{"trials":[{"settings":["--batch-size","1"],"tokens_per_second":5},
-	{"settings":["--batch-size","2"],"tokens_per_second":9},{"settings":["--batch-size","3"],"tokens_per_second":7}]}' | tr -d '\n' ;;
+	{"settings":["--batch-size","2"],"tokens_per_second":9},
+	{"settings":["--batch-size","3"],"tokens_per_second":7}]}' | tr -d '\n' ;;
 run) `+onRun+` ;;
 esac
 `)
 	// Linux refuses to run a file that a parallel test's fork still has open for writing, so a child writes it.
 	script := s.command("")
-	script.Path, script.Args = "/bin/sh", []string{"sh", "-c", "(echo '#!/bin/sh'; cat fake.sh) >python; chmod +x python"}
+	script.Path = "/bin/sh"
+	script.Args = []string{"sh", "-c", "(echo '#!/bin/sh'; cat fake.sh) >python; chmod +x python"}
 	s.check(script.Run())
 }
 
@@ -54,8 +59,10 @@ func benchShell(t *testing.T) *shell {
 func TestBenchAlternatesWithPeersAtTheirBest(t *testing.T) {
 	s := benchShell(t)
 	s.fakePeers(`case "$*" in *float32*) answer 2 12 6 ;; *) answer 4 12 6 ;; esac`)
-	stdout, stderr := s.run(0, quick+"--rows 3 --prompt-tokens 4 --memory auto,64MiB --repeats 2 --python ./python --batch-sizes 8,1,2,4")
-	s.wantText(stdout, "gqa, extract: 3 rows, 4 tokens in and 2 out", "Sluice, 64 MiB", "fake 1.2", "ABACUS", "llama.cpp is missing", "--llama-cpp")
+	const flags = "--rows 3 --prompt-tokens 4 --memory auto,64MiB --repeats 2 --python ./python --batch-sizes 8,1,2,4"
+	stdout, stderr := s.run(0, quick+flags)
+	s.wantText(stdout, "gqa, extract: 3 rows, 4 tokens in and 2 out", "Sluice, 64 MiB",
+		"fake 1.2", "ABACUS", "llama.cpp is missing", "--llama-cpp")
 	if stdout != s.read("out/results.md") {
 		t.Error("the printed table is not the saved one")
 	}
@@ -78,10 +85,13 @@ func TestBenchAlternatesWithPeersAtTheirBest(t *testing.T) {
 
 	r := s.results()
 	ours := r.Cases[0].Entries[1]
-	if got := ours.Runs[1].Report.Residency.BudgetBytes; !r.Finished || got != 64<<20 || r.Limits[1].Disk <= 0 || ours.Summary.Share <= 0 {
+	got := ours.Runs[1].Report.Residency.BudgetBytes
+	if !r.Finished || got != 64<<20 || r.Limits[1].Disk <= 0 || ours.Summary.Share <= 0 {
 		t.Errorf("finished %v, with a budget of %d, limits %v and %+v", r.Finished, got, r.Limits, ours.Summary)
 	}
-	if best, same := ours.Summary.ToBestPeer.Median, ours.Summary.ToSameBudget.Median; same != 2*best {
+	best := ours.Summary.ToBestPeer.Median
+	same := ours.Summary.ToSameBudget.Median
+	if same != 2*best {
 		t.Errorf("the ratios are %v to the best peer, and %v to one that is half as fast", best, same)
 	}
 	if left, _ := os.ReadDir(filepath.Join(s.dir, "scratch")); len(left) > 0 {
@@ -98,9 +108,14 @@ func TestBenchAlternatesWithPeersAtTheirBest(t *testing.T) {
 
 func TestBenchRefusesAPeersRunAndGoesOn(t *testing.T) {
 	s := benchShell(t)
-	s.fakePeers(`case "$*" in *float32*) answer 1 12 5 ;; *llama*) answer 1 11 6 ;; *) echo 'out of memory' >&2; exit 3 ;; esac`)
+	s.fakePeers(`case "$*" in
+		*float32*) answer 1 12 5 ;;
+		*llama*) answer 1 11 6 ;;
+		*) echo 'out of memory' >&2; exit 3 ;;
+	esac`)
 	stdout, _ := s.run(1, quick+"--rows 3 --prompt-tokens 4 --repeats 2 --python ./python --llama-cpp build")
-	s.wantText(stdout, "transformers-f32 failed: it ran 12 prompt and 5 output tokens", "llama.cpp failed: it ran 11 prompt",
+	s.wantText(stdout, "transformers-f32 failed: it ran 12 prompt and 5 output tokens",
+		"llama.cpp failed: it ran 11 prompt",
 		"transformers-bf16 failed: out of memory", "accelerate-offload is missing: it needs a budget")
 	for _, e := range s.results().Cases[0].Entries {
 		if want := map[string]int{"sluice": 2}[e.Program]; len(e.Runs) != want {
@@ -110,7 +125,8 @@ func TestBenchRefusesAPeersRunAndGoesOn(t *testing.T) {
 }
 
 func TestBenchEntersOnlyThePeersThatCanRun(t *testing.T) {
-	const common = "bench -o out --scratch-dir scratch --probe-time 1ms --threads 1 --rows 2 --prompt-tokens 3 --repeats 1 --python ./python --llama-cpp build "
+	const common = "bench -o out --scratch-dir scratch --probe-time 1ms --threads 1 --rows 2 --prompt-tokens 3 " +
+		"--repeats 1 --python ./python --llama-cpp build "
 	for model, c := range map[string]struct {
 		flags, run  string
 		entries     string
@@ -129,7 +145,8 @@ func TestBenchEntersOnlyThePeersThatCanRun(t *testing.T) {
 		"gguf/quantised.gguf": {
 			"--max-tokens 1 --precision int8", "answer 1 6 2",
 			"sluice llama.cpp",
-			[]string{"transformers-f32 is missing: it cannot compute on a GGUF"}, []string{"--weights Q6_K", "quantised.gguf --scratch-dir"},
+			[]string{"transformers-f32 is missing: it cannot compute on a GGUF"},
+			[]string{"--weights Q6_K", "quantised.gguf --scratch-dir"},
 		},
 	} {
 		t.Run(model, func(t *testing.T) {
@@ -156,7 +173,8 @@ func TestAnInterruptedBenchKeepsItsRuns(t *testing.T) {
 	s.fakePeers("touch running; exec sleep 60")
 	cmd := s.command(quick + "--rows 1 --python ./python --peers transformers-f32")
 	s.check(cmd.Start())
-	for deadline := time.Now().Add(time.Minute); !slices.Contains(s.files(), "running"); time.Sleep(5 * time.Millisecond) {
+	deadline := time.Now().Add(time.Minute)
+	for ; !slices.Contains(s.files(), "running"); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("the peer did not start")
 		}
@@ -173,9 +191,15 @@ func TestAnInterruptedBenchKeepsItsRuns(t *testing.T) {
 
 func TestBenchTakesOwnRowsAndSweeps(t *testing.T) {
 	s := benchShell(t)
-	s.write("own.jsonl", "{\"text\":\"Good kettle\"}\n{\"text\":null}\n{\"text\":\"The lid rattles\"}\n{\"text\":\"past the limit\"}\n")
-	stdout, _ := s.run(0, quick+"-i own.jsonl --column text --raw --rows 3 --repeats 1 --precision auto,f32 --lookahead 2 --python ./absent -- --kernels go")
-	s.wantText(stdout, "own rows: 2 rows", "Left out: 1 row", "Sluice --kernels go f32, lookahead 2", "transformers-f32 is missing", "make bench-peers")
+	s.write("own.jsonl", `{"text":"Good kettle"}
+{"text":null}
+{"text":"The lid rattles"}
+{"text":"past the limit"}
+`)
+	stdout, _ := s.run(0, quick+"-i own.jsonl --column text --raw --rows 3 --repeats 1 "+
+		"--precision auto,f32 --lookahead 2 --python ./absent -- --kernels go")
+	s.wantText(stdout, "own rows: 2 rows", "Left out: 1 row", "Sluice --kernels go f32, lookahead 2",
+		"transformers-f32 is missing", "make bench-peers")
 
 	s.run(0, "tokenize -m $tiny -i own.jsonl --column text --raw --limit 3 -o ids.jsonl")
 	var tokens int64
@@ -185,8 +209,10 @@ func TestBenchTakesOwnRowsAndSweeps(t *testing.T) {
 		tokens += int64(len(row.IDs))
 	}
 	for i, e := range s.results().Cases[0].Entries {
-		if r := e.Runs[0].Report; r.PromptTokens != tokens || r.Kernels != "go" || string(r.Precision) != []string{"auto", "f32"}[i] {
-			t.Errorf("entry %d ran %d of %d tokens, with %s kernels in %s", i, r.PromptTokens, tokens, r.Kernels, r.Precision)
+		r := e.Runs[0].Report
+		if r.PromptTokens != tokens || r.Kernels != "go" || string(r.Precision) != []string{"auto", "f32"}[i] {
+			t.Errorf("entry %d ran %d of %d tokens, with %s kernels in %s",
+				i, r.PromptTokens, tokens, r.Kernels, r.Precision)
 		}
 	}
 }

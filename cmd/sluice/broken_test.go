@@ -61,7 +61,9 @@ func indexOf(shard string) damage {
 func TestBrokenModelsAreRefusedByFile(t *testing.T) {
 	t.Parallel()
 	const weights, config, tokenizer = "model.safetensors", "config.json", "tokenizer.json"
-	fifo, endless, huge := madeBy("mkfifo"), madeBy("ln", "-s", "/dev/zero"), resized(1<<30)
+	fifo := madeBy("mkfifo")
+	endless := madeBy("ln", "-s", "/dev/zero")
+	huge := resized(1 << 30)
 	for _, c := range []struct {
 		file   string
 		damage damage
@@ -85,7 +87,11 @@ func TestBrokenModelsAreRefusedByFile(t *testing.T) {
 		{config, huge, "limit of 32 MiB"},
 		{config, fifo, "not a regular file"},
 		{tokenizer, withMember(`"model": {"vocab": {"zzz": 4000000000}}`), "has id 4000000000"},
-		{tokenizer, withMember(`"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "(.+.?)+#"}}`), "backtrack"},
+		{
+			tokenizer,
+			withMember(`"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "(.+.?)+#"}}`),
+			"backtrack",
+		},
 		{tokenizer, huge, "limit of 256 MiB"},
 		{tokenizer, endless, "not a regular file"},
 		{"tokenizer_config.json", huge, "limit of 32 MiB"},

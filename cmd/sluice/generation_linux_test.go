@@ -29,6 +29,7 @@ func TestBatchWithLongStopStringsStaysWithinBudget(t *testing.T) {
 	report := s.report()
 	t.Logf("the peak is %d bytes, of a budget of %d", report.PeakRSSBytes, budget)
 	if report.Rows != lines || report.RowErrors > 0 || report.PeakRSSBytes <= 0 || report.PeakRSSBytes > budget {
-		t.Errorf("got %d rows and %d errors, with a peak of %d bytes", report.Rows, report.RowErrors, report.PeakRSSBytes)
+		t.Errorf("got %d rows and %d errors, with a peak of %d bytes",
+			report.Rows, report.RowErrors, report.PeakRSSBytes)
 	}
 }

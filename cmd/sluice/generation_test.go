@@ -10,7 +10,8 @@ func TestGenerationSettingsOnTheCommandLine(t *testing.T) {
 	t.Parallel()
 	s := newShell(t)
 	s.check(os.CopyFS(filepath.Join(s.dir, "model"), os.DirFS(s.inRepository("testdata/models/gqa"))))
-	s.write("model/generation_config.json", `{"eos_token_id": [3, 0], "repetition_penalty": 1.5, "num_beams": 4, "max_time": 9}`)
+	s.write("model/generation_config.json",
+		`{"eos_token_id": [3, 0], "repetition_penalty": 1.5, "num_beams": 4, "max_time": 9}`)
 	const job = "generate -i rows.csv --column text -o out.jsonl --overwrite --max-tokens 20 "
 	const advice = "--ignore-settings max_time,num_beams"
 	output := func(flags string) string {
@@ -22,8 +23,10 @@ func TestGenerationSettingsOnTheCommandLine(t *testing.T) {
 	_, refusal = s.run(2, job+"-m $tiny --repetition-penalty 0")
 	s.wantText(refusal, "pass 1 for none")
 
-	none, own := output("-m $tiny"), output("-m model "+advice)
-	if own == none || own != output("-m $tiny --repetition-penalty 1.5") || none != output("-m model --repetition-penalty 1 "+advice) {
+	none := output("-m $tiny")
+	own := output("-m model " + advice)
+	if own == none || own != output("-m $tiny --repetition-penalty 1.5") ||
+		none != output("-m model --repetition-penalty 1 "+advice) {
 		t.Errorf("without a penalty:\n%swith the model's own:\n%s", none, own)
 	}
 

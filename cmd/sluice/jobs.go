@@ -21,11 +21,13 @@ import (
 
 // runJob shows a job's progress, sums it up and writes its report.
 func runJob(ctx context.Context, call cli.Call) error {
-	job, reportPath := call.Job, call.Report
+	job := call.Job
+	reportPath := call.Report
 	if err := checkReport(reportPath, &job); err != nil {
 		return err
 	}
-	if err := sinks.CheckNotInput(ctx, "--report", reportPath, job.Inputs, table.Options{Format: job.InputFormat}); err != nil {
+	reading := table.Options{Format: job.InputFormat}
+	if err := sinks.CheckNotInput(ctx, "--report", reportPath, job.Inputs, reading); err != nil {
 		return &sluice.UsageError{Err: err}
 	}
 	d := cli.NewDisplay()
@@ -65,7 +67,8 @@ func sumUp(r *sluice.Report, output string) {
 }
 
 func sayFinished(r *sluice.Report, output string) {
-	cli.Say("nothing to do: %s is already finished, with this job's %s; --overwrite runs it again", output, cli.Counted(r.Rows, "row"))
+	cli.Say("nothing to do: %s is already finished, with this job's %s; --overwrite runs it again",
+		output, cli.Counted(r.Rows, "row"))
 }
 
 // checkReport finds now, and not after a night's work, that the report cannot be
@@ -79,14 +82,15 @@ func checkReport(path string, job *sluice.Job) error {
 	}
 	existing, missing := os.Stat(path)
 	if missing == nil && !existing.Mode().IsRegular() && !existing.IsDir() {
-		return nil // a pipe or a terminal
+		return nil // It is a pipe or a terminal.
 	}
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
 	if err != nil {
 		return cli.Usagef("--report cannot be written: %w", err)
 	}
 	var earlier sluice.Report
-	if err := json.NewDecoder(io.LimitReader(file, size.MiB)).Decode(&earlier); !errors.Is(err, io.EOF) && earlier.Stages == nil {
+	err = json.NewDecoder(io.LimitReader(file, size.MiB)).Decode(&earlier)
+	if !errors.Is(err, io.EOF) && earlier.Stages == nil {
 		return errors.Join(cli.Usagef("--report %s exists and is not a report: name another file", path), file.Close())
 	}
 	err = file.Close()
@@ -105,30 +109,4 @@ func writeJSON(path string, v any) error {
 		err = os.WriteFile(path, append(text, '\n'), 0o666)
 	}
 	return err
-}
-
-type packCommand struct {
-	cli.ModelName
-	Output    string `short:"o" required:"" placeholder:"FILE" help:"The pack to write, such as model.pack."`
-	Overwrite bool   `help:"Replace the output if it exists."`
-}
-
-func (c *packCommand) Run(ctx context.Context) error {
-	d, flags := cli.NewDisplay(), cli.ModelFlags{ModelName: c.ModelName}
-	var weights int64
-	err := flags.With(ctx, d, func(m *sluice.Model) error {
-		return m.Pack(ctx, c.Output, sluice.PackOptions{Overwrite: c.Overwrite, Progress: func(done, total int64) {
-			weights = total
-			d.Bytes("packing", done, total)
-		}})
-	})
-	if err != nil {
-		return err
-	}
-	info, err := os.Stat(c.Output)
-	if err != nil {
-		return fmt.Errorf("the pack has gone: %w", err)
-	}
-	cli.Say("wrote %s: %s, %.1f%% of the weights", c.Output, size.Format(info.Size()), 100*float64(info.Size())/float64(weights))
-	return nil
 }

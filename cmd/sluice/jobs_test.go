@@ -80,9 +80,11 @@ func TestTokenizeAndGenerateAgreeWithTransformers(t *testing.T) {
 			t.Errorf("%q: token_ids are %v, want %v", c.Text, got.TokenIDs, c.PromptIDs)
 		}
 
-		s.run(0, "generate"+job+" --precision f32 --token-ids --logprobs --max-tokens "+strconv.Itoa(len(c.OutputIDs)), flags...)
+		limit := " --max-tokens " + strconv.Itoa(len(c.OutputIDs))
+		s.run(0, "generate"+job+" --precision f32 --token-ids --logprobs"+limit, flags...)
 		got := decode[row](s, s.read("out.jsonl"))[0]
-		if got.Output != c.OutputText || got.FinishReason != c.FinishReason || !slices.Equal(got.OutputIDs, c.OutputIDs) ||
+		if got.Output != c.OutputText || got.FinishReason != c.FinishReason ||
+			!slices.Equal(got.OutputIDs, c.OutputIDs) ||
 			got.PromptTokens != len(c.PromptIDs) || got.OutputTokens != len(c.OutputIDs) ||
 			!slices.EqualFunc(got.Logprobs, c.Logprobs, func(a, b float64) bool { return math.Abs(a-b) <= 2e-3 }) {
 			t.Errorf("got %+v\nwant %+v", got, c)
@@ -99,8 +101,10 @@ func TestSamplingAndStopFlags(t *testing.T) {
 		s.run(0, "generate -m $tiny -o out.jsonl --overwrite"+smallJob, flags...)
 		return s.read("out.jsonl")
 	}
-	greedy, drawn := generate(), generate("--temperature=2", "--seed=1")
-	if drawn == greedy || drawn == generate("--temperature=2", "--seed=2") || drawn != generate("--temperature=2", "--seed=1") {
+	greedy := generate()
+	drawn := generate("--temperature=2", "--seed=1")
+	if drawn == greedy || drawn == generate("--temperature=2", "--seed=2") ||
+		drawn != generate("--temperature=2", "--seed=1") {
 		t.Error("draws do not follow from --temperature and --seed")
 	}
 	// Equal log-probabilities also show that they are of the model's own distribution.
@@ -112,7 +116,8 @@ func TestSamplingAndStopFlags(t *testing.T) {
 	whole := decode[row](s, greedy)[0].Output
 	stop := regexp.MustCompile(`[a-z]+`).FindString(whole)
 	want, _, _ := strings.Cut(whole, stop)
-	if got := decode[row](s, generate("--stop", stop, "--stop", ",\n,"))[0]; got.Output != want || got.FinishReason != "stop" {
+	got := decode[row](s, generate("--stop", stop, "--stop", ",\n,"))[0]
+	if got.Output != want || got.FinishReason != "stop" {
 		t.Errorf("--stop %q made %+v of %q", stop, got, whole)
 	}
 }
@@ -120,7 +125,8 @@ func TestSamplingAndStopFlags(t *testing.T) {
 func TestParquetColumnsAndFooter(t *testing.T) {
 	t.Parallel()
 	s := newShell(t)
-	stdout, stderr := s.run(0, "generate -m $tiny -i rows.csv -o out.parquet --max-tokens 2 --keep id --row-number --limit 2 --prompt", "Say: {{text}}")
+	const job = "generate -m $tiny -i rows.csv -o out.parquet --max-tokens 2 --keep id --row-number --limit 2"
+	stdout, stderr := s.run(0, job, "--prompt", "Say: {{text}}")
 	s.wantText(stderr, "wrote 2 rows to out.parquet", "limited by")
 	if stdout != "" {
 		t.Errorf("standard output has %q", stdout)
@@ -138,14 +144,16 @@ func TestParquetColumnsAndFooter(t *testing.T) {
 		t.Errorf("got %d rows of %q, want 2 of %q", file.NumRows(), columns, want)
 	}
 	footer, _ := file.Lookup("sluice")
-	s.wantText(footer, `"task":"generate"`, `"prompt":"Say: {{text}}"`, `"max_tokens":2`, `"model":"`, `"revision":""`, `"version":"`)
+	s.wantText(footer, `"task":"generate"`, `"prompt":"Say: {{text}}"`, `"max_tokens":2`,
+		`"model":"`, `"revision":""`, `"version":"`)
 }
 
 func TestReport(t *testing.T) {
 	t.Parallel()
 	s := newShell(t)
 	s.write("in.jsonl", distinctRows(3)+`{"text":null}`)
-	_, stderr := s.run(0, "generate -m $tiny -i in.jsonl -o out.jsonl --column text --max-tokens 5 --ignore-eos --report report.json")
+	_, stderr := s.run(0, "generate -m $tiny -i in.jsonl -o out.jsonl --column text --max-tokens 5 --ignore-eos "+
+		"--report report.json")
 	s.wantText(stderr, "wrote 4 rows", "1 row failed", "in.jsonl line 4")
 
 	wantFields := func(object any, names ...string) {
@@ -174,7 +182,8 @@ func TestReport(t *testing.T) {
 	for _, r := range decode[row](s, s.read("out.jsonl")) {
 		prompts += int64(r.PromptTokens)
 	}
-	if r := s.report(); r.Rows != 4 || r.RowErrors != 1 || r.RowsResumed != 0 || r.PromptTokens != prompts || r.OutputTokens != 15 ||
+	if r := s.report(); r.Rows != 4 || r.RowErrors != 1 || r.RowsResumed != 0 ||
+		r.PromptTokens != prompts || r.OutputTokens != 15 ||
 		r.Passes < 5 || r.Seconds <= 0 || r.WeightBytesRead <= 0 || r.PeakRSSBytes <= 0 {
 		t.Errorf("with %d prompt tokens in the output, the report is %+v", prompts, r)
 	}
@@ -186,7 +195,8 @@ func TestEveryRowFailed(t *testing.T) {
 	_, stderr := s.run(1, "generate -m $tiny -o out.jsonl --max-context 8 --report report.json"+smallJob)
 	s.wantText(stderr, "every row failed", "--max-context")
 	rows := decode[row](s, s.read("out.jsonl"))
-	if len(rows) != 3 || slices.ContainsFunc(rows, func(r row) bool { return r.Error == "" }) || s.report().RowErrors != 3 {
+	worked := func(r row) bool { return r.Error == "" }
+	if len(rows) != 3 || slices.ContainsFunc(rows, worked) || s.report().RowErrors != 3 {
 		t.Errorf("got %+v and %+v, want 3 error rows", rows, s.report())
 	}
 }
@@ -196,7 +206,8 @@ func TestPlan(t *testing.T) {
 	s := newShell(t)
 	stdout, stderr := s.run(0, "plan -m $tiny")
 	s.wantText(stderr, "with no -i")
-	s.wantText(stdout, "Mode        resident", "KV", "Minimum", "Reads", "Disk use", "Rows        1,000,", "Forecast", "Limit")
+	s.wantText(stdout, "Mode        resident", "KV", "Minimum", "Reads", "Disk use",
+		"Rows        1,000,", "Forecast", "Limit")
 
 	const job = " -m $tiny -o out.jsonl" + smallJob
 	stdout, _ = s.run(0, "plan"+job+"--host-memory 0")
@@ -237,7 +248,9 @@ func TestScoreRunsItsPlan(t *testing.T) {
 	s.write("plan.json", stdout)
 	s.run(0, "score --plan plan.json --report report.json"+job)
 	rows := decode[struct{ Logprob, Perplexity float64 }](s, s.read("out.jsonl"))
-	if r := s.report(); len(rows) != 3 || !(rows[2].Logprob < 0 && rows[2].Perplexity > 1) || r.OutputTokens != 0 || r.Residency.Mode != "stream" {
+	r := s.report()
+	if len(rows) != 3 || !(rows[2].Logprob < 0 && rows[2].Perplexity > 1) ||
+		r.OutputTokens != 0 || r.Residency.Mode != "stream" {
 		t.Errorf("got %+v and %+v", rows, r)
 	}
 	stdout, _ = s.run(0, "plan --json --max-tokens 6"+job)
@@ -265,7 +278,8 @@ func TestPack(t *testing.T) {
 		if !regexp.MustCompile(`tensor "model\..*damaged`).MatchString(stderr) {
 			t.Errorf("with %s, the message names no damaged tensor: %s", residency, stderr)
 		}
-		s.wantFiles(".packed.jsonl.sluice", ".plain.jsonl.sluice", "packed.jsonl", "plain.jsonl", "rows.csv", "tiny.pack")
+		s.wantFiles(".packed.jsonl.sluice", ".plain.jsonl.sluice",
+			"packed.jsonl", "plain.jsonl", "rows.csv", "tiny.pack")
 	}
 }
 

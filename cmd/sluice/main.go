@@ -17,7 +17,8 @@ type commands struct {
 	Version kong.VersionFlag `help:"Print the version."`
 }
 
-const description = `Sluice runs a language model over a table of rows and writes Parquet, in the memory that you give it.
+const description = `Sluice runs a language model over a table of rows and writes Parquet, ` +
+	`in the memory that you give it.
 
   sluice generate -m HuggingFaceTB/SmolLM2-135M-Instruct \
       -i reviews.csv -o out.parquet --max-tokens 32 --memory 160MiB \

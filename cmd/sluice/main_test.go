@@ -41,7 +41,8 @@ type shell struct {
 
 func newShell(t *testing.T) *shell {
 	// The race detector would otherwise sleep for a second at each exit.
-	s := &shell{T: t, dir: t.TempDir(), env: []string{asCommand + "=1", "GORACE=atexit_sleep_ms=0", "HF_HOME=" + t.TempDir(), "HF_HUB_OFFLINE=1"}}
+	env := []string{asCommand + "=1", "GORACE=atexit_sleep_ms=0", "HF_HOME=" + t.TempDir(), "HF_HUB_OFFLINE=1"}
+	s := &shell{T: t, dir: t.TempDir(), env: env}
 	s.write("rows.csv", "id,text\n007,\"Good kettle, boils fast\"\n2,Café crème was cold\n3,The lid rattles\n")
 	return s
 }
@@ -62,7 +63,9 @@ func (s *shell) command(line string, further ...string) *exec.Cmd {
 		args[i] = s.inRepository("testdata/models/gqa")
 	}
 	cmd := exec.CommandContext(s.Context(), self, append(args, further...)...)
-	cmd.Dir, cmd.Env, cmd.Stdin = s.dir, append(os.Environ(), s.env...), strings.NewReader(s.stdin)
+	cmd.Dir = s.dir
+	cmd.Env = append(os.Environ(), s.env...)
+	cmd.Stdin = strings.NewReader(s.stdin)
 	return cmd
 }
 
@@ -71,7 +74,8 @@ func (s *shell) run(status int, line string, further ...string) (stdout, stderr 
 	s.Helper()
 	var out, messages bytes.Buffer
 	cmd := s.command(line, further...)
-	cmd.Stdout, cmd.Stderr = &out, &messages
+	cmd.Stdout = &out
+	cmd.Stderr = &messages
 	if err := cmd.Run(); cmd.ProcessState.ExitCode() != status {
 		s.Fatalf("sluice %s %q: got %v, want exit status %d\n%s%s", line, further, err, status, &out, &messages)
 	}
@@ -143,7 +147,8 @@ func distinctRows(n int) string {
 }
 
 func skipUnderRace(t *testing.T) {
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	info, ok := debug.ReadBuildInfo()
+	if ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		t.Skip("the race detector's own memory is in no budget")
 	}
 }
@@ -213,7 +218,11 @@ func TestWrongCallsWriteNothing(t *testing.T) {
 		{"direct mode with a lookahead", job + "--host-memory 0 --lookahead 2", "no host lookahead"},
 		{"small budget", job + "--memory 1MiB", "pass --memory "},
 		{"zero budget", job + "--memory 0", "too small"},
-		{"small budget to tokenize", "tokenize -m $tiny -i rows.csv -o out.parquet --column text --memory 1MiB", "too small"},
+		{
+			"small budget to tokenize",
+			"tokenize -m $tiny -i rows.csv -o out.parquet --column text --memory 1MiB",
+			"too small",
+		},
 		{"not a plan", job + "--plan rows.csv", "--plan rows.csv"},
 		{"report in no folder", job + "--report absent/r.json", "absent/r.json"},
 		{"report over the input", job + "--report rows.csv", "is not a report"},

@@ -17,7 +17,8 @@ type mergeCommand struct {
 
 func (c *mergeCommand) Run(ctx context.Context) error {
 	d := cli.NewDisplay()
-	report, err := sluice.Merge(ctx, append(c.Input, c.Shards...), c.Output, sluice.MergeOptions{Overwrite: c.Overwrite, AllowMixed: c.AllowMixed, Progress: d.Merging})
+	options := sluice.MergeOptions{Overwrite: c.Overwrite, AllowMixed: c.AllowMixed, Progress: d.Merging}
+	report, err := sluice.Merge(ctx, append(c.Input, c.Shards...), c.Output, options)
 	d.Clear()
 	if report == nil {
 		return err

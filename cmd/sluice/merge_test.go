@@ -8,7 +8,8 @@ import (
 
 func TestShardsAndMerge(t *testing.T) {
 	t.Parallel()
-	const job = "generate -m $tiny -i rows.csv --column text --max-tokens 2 --temperature 1 --started 2026-01-31T09:00:00Z "
+	const job = "generate -m $tiny -i rows.csv --column text --max-tokens 2 --temperature 1 " +
+		"--started 2026-01-31T09:00:00Z "
 	s := newShell(t)
 	s.run(0, job+"-o whole.parquet")
 	s.run(0, job+"-o s0.parquet --shard 0/2 --capture off")

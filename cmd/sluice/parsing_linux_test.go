@@ -54,13 +54,16 @@ func TestLargeModelFilesAreRefusedBeforeTheyAreParsed(t *testing.T) {
 		"generation config": {file: "generation_config.json", more: objects},
 		"tokenizer config":  {file: "tokenizer_config.json", more: numbered(`"k%d":0,`, 200_000)},
 		"one long value":    {file: "tokenizer.json", more: `"more":"` + strings.Repeat("a", 12<<20) + `",`},
-		"added tokens":      {file: "tokenizer.json", mark: `"added_tokens"`, more: numbered(`{"id":%d,"content":"<%[1]d>"},`, 60_000)},
-		"vocabulary":        {file: "tokenizer.json", mark: `"vocab"`, more: `"more":4000000,`},
-		"header":            {file: "model.safetensors", more: tensors},
-		"pack":              {file: "model.safetensors", more: tensors, packed: true},
+		"added tokens": {
+			file: "tokenizer.json", mark: `"added_tokens"`, more: numbered(`{"id":%d,"content":"<%[1]d>"},`, 60_000),
+		},
+		"vocabulary": {file: "tokenizer.json", mark: `"vocab"`, more: `"more":4000000,`},
+		"header":     {file: "model.safetensors", more: tensors},
+		"pack":       {file: "model.safetensors", more: tensors, packed: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s, model := newShell(t), "model"
+			s := newShell(t)
+			model := "model"
 			s.check(os.CopyFS(filepath.Join(s.dir, model), os.DirFS(s.inRepository("testdata/models/gqa"))))
 			s.enlarge(c.file, c.mark, c.more)
 			if c.packed {
@@ -78,7 +81,8 @@ func TestLargeModelFilesAreRefusedBeforeTheyAreParsed(t *testing.T) {
 			}
 			runtime.ReadMemStats(&after)
 			_, refused := errors.AsType[*sluice.UsageError](err)
-			if used := after.TotalAlloc - before.TotalAlloc; !refused || !errors.Is(err, parsecost.ErrOverBudget) || used > budget-program {
+			used := after.TotalAlloc - before.TotalAlloc
+			if !refused || !errors.Is(err, parsecost.ErrOverBudget) || used > budget-program {
 				t.Fatalf("got %v, after %d bytes were allocated", err, used)
 			}
 

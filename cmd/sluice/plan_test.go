@@ -31,8 +31,13 @@ func TestAPlanForAGPUShowsBothBudgets(t *testing.T) {
 	}
 	text := describe(plan, true)
 	for _, line := range []string{
-		`Mode +host`, `Memory .* of a budget of 64.0 MiB`, `Device .* of a budget of 32.0 MiB`, `Minimum +--device-memory \d`,
-		`Weights .* 0 pinned, [1-9]\d* kept in host memory, 0 streamed`, `Uploads +0\.\d MiB a pass, at 2000 MB/s`, `Limit +the bus`,
+		`Mode +host`,
+		`Memory .* of a budget of 64.0 MiB`,
+		`Device .* of a budget of 32.0 MiB`,
+		`Minimum +--device-memory \d`,
+		`Weights .* 0 pinned, [1-9]\d* kept in host memory, 0 streamed`,
+		`Uploads +0\.\d MiB a pass, at 2000 MB/s`,
+		`Limit +the bus`,
 	} {
 		if !regexp.MustCompile(`(?m)^` + line).MatchString(text) {
 			t.Errorf("no line matches %q in\n%s", line, text)

@@ -71,7 +71,8 @@ func TestReleasedJobsEndAsTheReleaseWouldHaveEndedThem(t *testing.T) {
 	s := releaseShell(t)
 	for line := range strings.Lines(s.read("jobs.txt")) {
 		fields := strings.Split(line, "|")
-		output, job := fields[0], fields[2]
+		output := fields[0]
+		job := fields[2]
 		s.run(0, job+" --report report.json -o "+output)
 		if s.report().RowsResumed == 0 {
 			t.Errorf("%s began again", output)

@@ -37,7 +37,8 @@ func skipWithoutSignals(t *testing.T) {
 }
 
 // Rows end at different times, some fail, and every draw shows in the output.
-const sampledJob = "generate -m $tiny -i many.jsonl --column text --temperature 0.9 --top-p 0.95 --seed 7 --max-tokens 24 --stop a " +
+const sampledJob = "generate -m $tiny -i many.jsonl --column text " +
+	"--temperature 0.9 --top-p 0.95 --seed 7 --max-tokens 24 --stop a " +
 	"--token-ids --logprobs --report report.json -o "
 
 func sampledRows() string { return distinctRows(700) + "{\"text\":null}\nbroken\n" + distinctRows(700) }
@@ -48,23 +49,29 @@ func TestAJobKilledAtRandomGivesTheSameBytes(t *testing.T) {
 	for i, output := range []string{"out.parquet", "out.jsonl", "out/"} {
 		t.Run(strings.Trim(output, "/"), func(t *testing.T) {
 			const kills = 30
-			unbroken, random := newShell(t), rand.New(rand.NewPCG(uint64(i), 5))
+			unbroken := newShell(t)
+			random := rand.New(rand.NewPCG(uint64(i), 5))
 			unbroken.write("many.jsonl", sampledRows())
 			unbroken.run(0, sampledJob+output)
-			startup, work := unbroken.report().StartupSeconds, unbroken.report().Seconds
+			startup := unbroken.report().StartupSeconds
+			work := unbroken.report().Seconds
 
 			// If the job ends before it has been killed often enough, it is done again elsewhere.
-			killed, resumed := 0, int64(0)
+			killed := 0
+			resumed := int64(0)
 			for killed < kills {
 				s := newShell(t)
 				s.write("many.jsonl", sampledRows())
 				// The runs get longer, so that the job gets on even if the machine has become busier.
 				for done, longest := false, 2*startup+work/4; !done; longest *= 1.05 {
-					cmd := s.command(sampledJob+output, "--commit-every=5ms", fmt.Sprint("--threads=", 1+random.IntN(3)), fmt.Sprint("--memory=", 48+random.IntN(6), "MiB"))
+					threads := fmt.Sprint("--threads=", 1+random.IntN(3))
+					memory := fmt.Sprint("--memory=", 48+random.IntN(6), "MiB")
+					cmd := s.command(sampledJob+output, "--commit-every=5ms", threads, memory)
 					var stderr bytes.Buffer
 					cmd.Stderr = &stderr
 					s.check(cmd.Start())
-					timer := time.AfterFunc(time.Duration(random.Float64()*longest*float64(time.Second)), func() { _ = cmd.Process.Kill() })
+					life := time.Duration(random.Float64() * longest * float64(time.Second))
+					timer := time.AfterFunc(life, func() { _ = cmd.Process.Kill() })
 					err := cmd.Wait()
 					timer.Stop()
 					if err != nil && cmd.ProcessState.Exited() {
@@ -97,14 +104,16 @@ func TestASignalSavesWhatIsDone(t *testing.T) {
 	for _, signal := range []os.Signal{os.Interrupt, syscall.SIGTERM} {
 		s := newShell(t)
 		s.write("many.jsonl", distinctRows(50_000))
-		const job = "generate -m $tiny -i many.jsonl -o out.parquet --column text --max-tokens 8 --memory 48MiB --commit-every 1h --report report.json"
+		const job = "generate -m $tiny -i many.jsonl -o out.parquet --column text --max-tokens 8 --memory 48MiB " +
+			"--commit-every 1h --report report.json"
 		var stderr bytes.Buffer
 		cmd := s.command(job)
 		cmd.Stderr = &stderr
 		s.check(cmd.Start())
 		// With no commit, the journal reaches the disk only when its buffer is full.
 		for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(5 * time.Millisecond) {
-			if info, err := os.Stat(filepath.Join(s.dir, "out.parquet.sluice", "journal")); err == nil && info.Size() > 0 {
+			info, err := os.Stat(filepath.Join(s.dir, "out.parquet.sluice", "journal"))
+			if err == nil && info.Size() > 0 {
 				break
 			} else if time.Now().After(deadline) {
 				t.Fatal("the job wrote no rows")
@@ -135,7 +144,8 @@ func TestASignalSavesWhatIsDone(t *testing.T) {
 func TestAFinishedJobDoesNothing(t *testing.T) {
 	t.Parallel()
 	for _, output := range []string{"out.parquet", "out.jsonl", "out/"} {
-		s, job := newShell(t), "generate -m $tiny --report report.json"+smallJob+"-o "+output
+		s := newShell(t)
+		job := "generate -m $tiny --report report.json" + smallJob + "-o " + output
 		s.run(0, job)
 		first := s.tableFiles(output)
 		_, stderr := s.run(0, job, "--threads=1", "--memory=1MiB")
@@ -177,9 +187,11 @@ func TestTemplateArgsKeepTheirTypes(t *testing.T) {
 	s.write("row.jsonl", `{"text":"a"}`)
 	s.write("want.jsonl", `{"text":"a[false, false, 3, \"x=y\", {\"z\": 1, \"a\": null}]"}`)
 	s.run(0, "tokenize -m model -i want.jsonl -o want-ids.jsonl --column text --raw --keep=")
-	s.run(0, "tokenize -m model -i row.jsonl -o got-ids.jsonl --column text --keep=", "--template-arg=a=false", "--template-arg=b=False",
+	s.run(0, "tokenize -m model -i row.jsonl -o got-ids.jsonl --column text --keep=",
+		"--template-arg=a=false", "--template-arg=b=False",
 		"--template-arg=c=3", "--template-arg=d=x=y", `--template-arg=e={"z":1,"a":null}`)
-	got, want := decode[row](s, s.read("got-ids.jsonl"))[0].TokenIDs, decode[row](s, s.read("want-ids.jsonl"))[0].TokenIDs
+	got := decode[row](s, s.read("got-ids.jsonl"))[0].TokenIDs
+	want := decode[row](s, s.read("want-ids.jsonl"))[0].TokenIDs
 	if len(got) < 5 || !strings.HasSuffix(fmt.Sprint(want), fmt.Sprint(got)[1:]) { // a raw text may get a BOS
 		t.Errorf("got %v, want %v", got, want)
 	}

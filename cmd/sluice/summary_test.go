@@ -9,23 +9,27 @@ import (
 )
 
 // shortfalls has two rows over the context, a row that fails and two blank lines.
-var shortfalls = "id,text\n1,a gate\n\n2," + strings.Repeat("a long river ", 40) + "\n3,too,wide\n4,a lid\n\n5," + strings.Repeat("a wide lake ", 40) + "\n6,a kettle\n"
+var shortfalls = "id,text\n1,a gate\n\n2," + strings.Repeat("a long river ", 40) + "\n" +
+	"3,too,wide\n4,a lid\n\n5," + strings.Repeat("a wide lake ", 40) + "\n6,a kettle\n"
 
 func TestTheSummaryCountsEveryShortfall(t *testing.T) {
 	t.Parallel()
-	const job = "generate -m $tiny -i in.csv --column text --raw --max-tokens 3 --ignore-eos --max-context 32 --truncate "
+	const job = "generate -m $tiny -i in.csv --column text --raw --max-tokens 3 --ignore-eos " +
+		"--max-context 32 --truncate "
 	for _, output := range []string{"out.jsonl", "out.parquet", "out/"} {
 		s := newShell(t)
 		s.write("in.csv", shortfalls)
 		wantAll := func(line string) {
 			t.Helper()
 			_, stderr := s.run(0, line)
-			s.wantText(stderr, "1 row failed", "5 rows reached the limit", "--truncate shortened 2 rows", "skipped 2 rows")
+			s.wantText(stderr, "1 row failed", "5 rows reached the limit",
+				"--truncate shortened 2 rows", "skipped 2 rows")
 		}
 		s.run(0, job+"--limit 2 -o "+output)
 		for range 2 { // The job is continued, and then has nothing to do.
 			wantAll(job + "--report report.json -o " + output)
-			if r := s.report(); r.Rows != 6 || r.RowErrors != 1 || r.RowsCutOff != 5 || r.RowsTruncated != 2 || r.RowsSkipped != 2 {
+			r := s.report()
+			if r.Rows != 6 || r.RowErrors != 1 || r.RowsCutOff != 5 || r.RowsTruncated != 2 || r.RowsSkipped != 2 {
 				t.Errorf("%s: the report is %+v", output, r)
 			}
 		}
@@ -56,15 +60,20 @@ func TestNoCellReachesAMessageOrAReport(t *testing.T) {
 		"cut.jsonl":   `{"id":1,"text":"a"}` + "\n" + `{"id":2,"text":"a","note":"hunter2` + "\n",
 		"bare.jsonl":  `{"id":1,"text":"a"}` + "\n" + `{"id":2,"text":"a","note":hunter2}` + "\n",
 		"twice.jsonl": `{"id":1,"text":"a"}` + "\n" + `["hunter2"]` + "\n",
-		"role.jsonl":  `{"id":1,"text":[{"role":"user","content":"a"}]}` + "\n" + `{"id":2,"text":[{"role":"hunter2"}]}` + "\n",
-		"parts.jsonl": `{"id":1,"text":[{"role":"user","content":"a"}]}` + "\n" + `{"id":2,"text":[{"role":"user","content":[{"type":"hunter2"}]}]}` + "\n",
+		"role.jsonl": `{"id":1,"text":[{"role":"user","content":"a"}]}` + "\n" +
+			`{"id":2,"text":[{"role":"hunter2"}]}` + "\n",
+		"parts.jsonl": `{"id":1,"text":[{"role":"user","content":"a"}]}` + "\n" +
+			`{"id":2,"text":[{"role":"user","content":[{"type":"hunter2"}]}]}` + "\n",
 	} {
 		s := newShell(t)
 		s.write(name, rows)
 		_, stderr := s.run(0, "tokenize -m $tiny --column text --keep id -o out.jsonl --report report.json -i "+name)
 		s.wantText(stderr, "1 row failed")
 		for place, text := range map[string]string{
-			"messages": stderr, "report": s.read("report.json"), "output": s.read("out.jsonl"), "receipt": s.read(".out.jsonl.sluice"),
+			"messages": stderr,
+			"report":   s.read("report.json"),
+			"output":   s.read("out.jsonl"),
+			"receipt":  s.read(".out.jsonl.sluice"),
 		} {
 			if strings.Contains(text, secret) {
 				t.Errorf("%s: a cell is in the %s:\n%s", name, place, text)
@@ -98,7 +107,8 @@ func TestTheFirstFailureIsShownWhileTheJobRuns(t *testing.T) {
 	skipWithoutSignals(t)
 	s := newShell(t)
 	s.write("many.jsonl", "broken\n"+distinctRows(200_000))
-	cmd := s.command("generate -m $tiny -i many.jsonl -o out.parquet --column text --max-tokens 64 --ignore-eos --memory 48MiB")
+	cmd := s.command("generate -m $tiny -i many.jsonl -o out.parquet --column text " +
+		"--max-tokens 64 --ignore-eos --memory 48MiB")
 	stderr, err := cmd.StderrPipe()
 	s.check(err)
 	s.check(cmd.Start())

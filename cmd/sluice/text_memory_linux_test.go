@@ -51,13 +51,15 @@ func TestTheBudgetHoldsWhileALongTextIsTokenized(t *testing.T) {
 			if c.failed > 0 { // A job in which every row fails has another exit status.
 				s.write("in.jsonl", string(line)+"\n"+`{"text": "a"}`)
 			}
-			job, model := c.job+" -i in.jsonl -o out.parquet --column text", "--model="+s.inRepository("testdata/"+c.model)
+			job := c.job + " -i in.jsonl -o out.parquet --column text"
+			model := "--model=" + s.inRepository("testdata/"+c.model)
 			budget := s.neededMiB(job, model) << 20
 			s.run(0, job+" --report report.json --memory "+strconv.FormatInt(budget, 10), model)
 			r := s.report()
 			t.Logf("the peak is %d MiB, of %d", r.PeakRSSBytes>>20, budget>>20)
 			if r.PeakRSSBytes <= 0 || r.PeakRSSBytes > budget || r.RowErrors != c.failed {
-				t.Errorf("%d rows failed, and the peak is %d bytes, of a budget of %d", r.RowErrors, r.PeakRSSBytes, budget)
+				t.Errorf("%d rows failed, and the peak is %d bytes, of a budget of %d",
+					r.RowErrors, r.PeakRSSBytes, budget)
 			}
 		})
 	}

@@ -45,7 +45,8 @@ func Parser(name string, commands any, options ...kong.Option) *kong.Kong {
 func addExamples(parent *kong.Node) {
 	for _, command := range parent.Children {
 		if example := command.Tag.Get("example"); example != "" {
-			command.Detail = "Example:\n\n  " + command.FullPath() + " " + strings.ReplaceAll(example, " | ", " \\\n      ")
+			call := command.FullPath() + " " + strings.ReplaceAll(example, " | ", " \\\n      ")
+			command.Detail = "Example:\n\n  " + call
 		}
 		addExamples(command)
 	}
@@ -55,7 +56,7 @@ func addExamples(parent *kong.Node) {
 // cancels the context that the command is given.
 func Main(parser *kong.Kong) {
 	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
-	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+	if !signal.Ignored(syscall.SIGHUP) { // Under nohup, it stays ignored.
 		signals = append(signals, syscall.SIGHUP)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), signals...)
@@ -78,7 +79,8 @@ func run(ctx context.Context, parser *kong.Kong) int {
 		return finished
 	case ctx.Err() != nil:
 		if saved, ok := errors.AsType[*sluice.UnfinishedError](err); ok {
-			Say("interrupted: %s of %s are saved, and the same command continues the job", humanize.Comma(saved.Rows), Counted(saved.Total, "row"))
+			Say("interrupted: %s of %s are saved, and the same command continues the job",
+				humanize.Comma(saved.Rows), Counted(saved.Total, "row"))
 		} else if _, unsaved := errors.AsType[*fs.PathError](err); unsaved {
 			Say("interrupted, and could not save: %v", err)
 		} else {

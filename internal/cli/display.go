@@ -47,7 +47,8 @@ func NewDisplay() *Display {
 func (d *Display) show(activity string, done, total int64, text string, announce bool) {
 	if activity != d.activity {
 		d.Clear()
-		d.activity, d.lastLine = activity, time.Now()
+		d.activity = activity
+		d.lastLine = time.Now()
 		if announce {
 			d.lastLine = time.Time{}
 		}
@@ -60,7 +61,8 @@ func (d *Display) show(activity string, done, total int64, text string, announce
 		}
 	case total != 0 && (d.bar == nil || time.Since(d.lastLine) >= barInterval):
 		if d.bar == nil {
-			d.bar = progressbar.NewOptions64(total, progressbar.OptionSetWriter(d.out), progressbar.OptionSetWidth(barWidth),
+			d.bar = progressbar.NewOptions64(total,
+				progressbar.OptionSetWriter(d.out), progressbar.OptionSetWidth(barWidth),
 				progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false),
 				progressbar.OptionShowDescriptionAtLineEnd(), progressbar.OptionClearOnFinish())
 		}
@@ -72,7 +74,7 @@ func (d *Display) show(activity string, done, total int64, text string, announce
 		}
 		d.lastLine = time.Now()
 		d.bar.Describe(text)
-		_ = d.bar.Set64(done) // a bar that cannot be drawn must not stop the job
+		_ = d.bar.Set64(done) // A bar that cannot be drawn must not stop the job.
 	}
 }
 
@@ -134,7 +136,8 @@ func (d *Display) RowFailed(cause string) {
 
 // Merging shows a merge.
 func (d *Display) Merging(p sluice.Progress) {
-	d.show("merging", p.Rows, p.Total, fmt.Sprintf("merged %s of %s rows", humanize.Comma(p.Rows), humanize.Comma(p.Total)), false)
+	text := fmt.Sprintf("merged %s of %s rows", humanize.Comma(p.Rows), humanize.Comma(p.Total))
+	d.show("merging", p.Rows, p.Total, text, false)
 }
 
 // Shards shows a job on many machines.

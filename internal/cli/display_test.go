@@ -18,7 +18,10 @@ func TestPlainLines(t *testing.T) {
 		d.download("model.safetensors", 4<<20, 256<<20)
 		start := time.Now()
 		for _, rows := range []int64{0, 1, 2, 500, 1000, 1500, 2000} {
-			d.Rows(sluice.Progress{Rows: rows, Total: 2000, RowErrors: rows / 100, Tokens: 30000, Elapsed: time.Since(start), Left: time.Duration(rows/1000) * 20 * time.Second})
+			d.Rows(sluice.Progress{
+				Rows: rows, Total: 2000, RowErrors: rows / 100, Tokens: 30000,
+				Elapsed: time.Since(start), Left: time.Duration(rows/1000) * 20 * time.Second,
+			})
 			time.Sleep(lineInterval / 2)
 		}
 		const want = `sluice: downloading model.safetensors: 2.0 MiB of 256.0 MiB

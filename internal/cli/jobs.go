@@ -30,7 +30,8 @@ func JobCommands(run Runner) kong.Option {
 	return kong.OptionFunc(func(parser *kong.Kong) error {
 		for _, t := range Tasks {
 			example := fmt.Sprintf("example:%q", t.Example)
-			if err := kong.DynamicCommand(t.Name, t.Help, "", newJobCommand(t, run), example).Apply(parser); err != nil {
+			command := kong.DynamicCommand(t.Name, t.Help, "", newJobCommand(t, run), example)
+			if err := command.Apply(parser); err != nil {
 				return err
 			}
 		}

@@ -53,7 +53,10 @@ type MachineFlags struct {
 }
 
 func (f *MachineFlags) policy() (prefetch.Policy, error) {
-	controls := []prefetch.Option{prefetch.WithMode(prefetch.Mode(f.Residency)), prefetch.WithBankEviction(prefetch.Eviction(f.BankEviction))}
+	controls := []prefetch.Option{
+		prefetch.WithMode(prefetch.Mode(f.Residency)),
+		prefetch.WithBankEviction(prefetch.Eviction(f.BankEviction)),
+	}
 	size := func(given *byteSize, control func(int64) prefetch.Option) {
 		if given != nil {
 			controls = append(controls, control(int64(*given)))
@@ -109,7 +112,7 @@ func (f *ModelFlags) Open(ctx context.Context, d *Display) (*sluice.Model, error
 		return nil, &sluice.UsageError{Err: err}
 	}
 	if f.Memory != nil {
-		o.Memory = max(int64(*f.Memory), 1) // to the library, 0 is no budget
+		o.Memory = max(int64(*f.Memory), 1) // The library takes 0 for no budget.
 	}
 	if o.Threads == 0 {
 		o.Threads = machine.Threads()

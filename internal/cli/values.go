@@ -90,7 +90,7 @@ func (s *schemaFile) UnmarshalText(path []byte) error {
 	if err != nil {
 		return err
 	}
-	s.text, err = io.ReadAll(io.LimitReader(f, 2*grammar.MaxBytes)) // enough to be refused
+	s.text, err = io.ReadAll(io.LimitReader(f, 2*grammar.MaxBytes)) // That is enough to be refused.
 	return errors.Join(err, f.Close())
 }
 
@@ -100,7 +100,7 @@ type templateArg struct {
 	value any
 }
 
-// As text, Python's False would be true to a template.
+// pythonWords keeps Python's False from being a text, which would be true to a template.
 var pythonWords = map[string]any{"True": true, "False": false, "None": nil}
 
 func (a *templateArg) UnmarshalText(text []byte) error {
@@ -111,8 +111,10 @@ func (a *templateArg) UnmarshalText(text []byte) error {
 	}
 	if word, ok := pythonWords[strings.TrimSpace(value)]; ok {
 		a.value = word
-	} else if a.value = value; json.Valid([]byte(value)) {
+	} else if json.Valid([]byte(value)) {
 		a.value = json.RawMessage(value)
+	} else {
+		a.value = value
 	}
 	return nil
 }

@@ -1,3 +1,3 @@
 package main
 
-import _ "github.com/sluice/sluice/execute/cuda" // the device, in a build with the tag cuda
+import _ "github.com/sluice/sluice/execute/cuda" // It adds the device, in a build with the tag cuda.

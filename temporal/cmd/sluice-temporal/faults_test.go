@@ -18,7 +18,8 @@ import (
 
 const (
 	// The first rows of a shard end within a few passes, and the last after more than a hundred.
-	staggered = "generate -m $tiny -i $dir/rows.csv --column text --raw --max-tokens 200 --temperature 1 --stop x --logprobs --row-number --commit-every 0 "
+	staggered = "generate -m $tiny -i $dir/rows.csv --column text --raw --max-tokens 200 --temperature 1 " +
+		"--stop x --logprobs --row-number --commit-every 0 "
 	// This worker reads the weights for every pass, so a limit on reads sets its pace.
 	pacedWorker = "worker --threads 1 --host-memory 0 --device-depth 1 --read-limit "
 	// This one takes most of a minute over a shard of 24 rows, and sleeps for most of that.
@@ -42,7 +43,8 @@ func (c *cluster) alone(job, output, file string) string {
 func (p *process) midShard() (shard, path string) {
 	p.await(`msg=started task="shard`)
 	shard = regexp.MustCompile(`task="shard (\d+/\d+)"`).FindStringSubmatch(p.String())[1]
-	pattern := filepath.Join(p.c.dir, "*.shards.sluice", "attempts", strings.Replace(shard, "/", "-of-", 1), "*", "work", "journal")
+	slot := strings.Replace(shard, "/", "-of-", 1)
+	pattern := filepath.Join(p.c.dir, "*.shards.sluice", "attempts", slot, "*", "work", "journal")
 	p.c.await("a commit of shard "+shard, func() bool {
 		for _, path = range must(filepath.Glob(pattern)) {
 			journal, _ := os.ReadFile(path)
@@ -63,7 +65,8 @@ func (p *process) midShard() (shard, path string) {
 // wantResumed checks that a worker finished a shard from the middle.
 func (c *cluster) wantResumed(shard string, w *process) {
 	c.Helper()
-	found := regexp.MustCompile(`msg=finished task="shard ` + shard + `" .* rows=(\d+) resumed=(\d+)`).FindStringSubmatch(w.String())
+	finished := regexp.MustCompile(`msg=finished task="shard ` + shard + `" .* rows=(\d+) resumed=(\d+)`)
+	found := finished.FindStringSubmatch(w.String())
 	if found == nil || found[2] == "0" || found[2] == found[1] {
 		c.Errorf("shard %s was not resumed from the middle: %q", shard, found)
 	}
@@ -71,7 +74,8 @@ func (c *cluster) wantResumed(shard string, w *process) {
 
 func TestOneWorkerIsKilledAndOneIsPausedPastItsHeartbeat(t *testing.T) {
 	c := newCluster(t, 71)
-	killed, paused := c.start(slowWorker), c.start(slowWorker)
+	killed := c.start(slowWorker)
+	paused := c.start(slowWorker)
 	killed.await("waiting for work")
 	paused.await("waiting for work")
 	submit := c.start("submit --shards 3 --heartbeat 4s " + staggered + "-o out.parquet")
@@ -152,7 +156,8 @@ func TestFaultsThatNoRetryCanMendEndTheJob(t *testing.T) {
 	c := newCluster(t, 3)
 	c.write("nulls.jsonl", `{"text":null}`+"\n"+`{"text":null}`+"\n")
 	c.check(os.CopyFS(filepath.Join(c.dir, "wrong"), os.DirFS(c.words("$tiny")[0])))
-	c.write("wrong/config.json", strings.Replace(c.read("wrong/config.json"), `"intermediate_size": 136`, `"intermediate_size": 128`, 1))
+	config := c.read("wrong/config.json")
+	c.write("wrong/config.json", strings.Replace(config, `"intermediate_size": 136`, `"intermediate_size": 128`, 1))
 	w := c.start(fastWorker)
 	for i, fault := range []struct {
 		job    string
@@ -171,7 +176,8 @@ func TestFaultsThatNoRetryCanMendEndTheJob(t *testing.T) {
 		c.start("status "+output).end(0, "failed: ", fault.want)
 	}
 	seen := map[string]bool{}
-	for _, start := range regexp.MustCompile(`msg=started (task=".*") attempt=\d+( job=.*)`).FindAllStringSubmatch(w.String(), -1) {
+	started := regexp.MustCompile(`msg=started (task=".*") attempt=\d+( job=.*)`)
+	for _, start := range started.FindAllStringSubmatch(w.String(), -1) {
 		if seen[start[1]+start[2]] {
 			t.Errorf("it was tried again: %s", start[0])
 		}

@@ -22,14 +22,23 @@ const (
 	longestBeat = 3 * time.Second
 )
 
+// isDisowned reports whether the server's answer to a heartbeat says that the attempt must end.
+func isDisowned(err error) bool {
+	return temporal.IsCanceledError(err) || is[*serviceerror.NotFound](err) ||
+		errors.Is(err, activity.ErrActivityPaused) || errors.Is(err, activity.ErrActivityReset)
+}
+
 // heartbeats keeps an attempt alive until stop, and cancels the context that it returns if the
 // server cancels, pauses or disowns the attempt. Beats go by the clock and not by progress, since a
 // download or one pass can take any time.
 //
 // activity.RecordHeartbeat would hold beats back for four fifths of the timeout, and end the
 // attempt if one went unanswered. Attempts are fenced, so it is safe to work on through an outage.
-func heartbeats(attempt context.Context, log *slog.Logger) (_ context.Context, progress func(sluice.Progress), stop func()) {
-	info, server := activity.GetInfo(attempt), activity.GetClient(attempt)
+func heartbeats(
+	attempt context.Context, log *slog.Logger,
+) (_ context.Context, progress func(sluice.Progress), stop func()) {
+	info := activity.GetInfo(attempt)
+	server := activity.GetClient(attempt)
 	ctx, cancel := context.WithCancelCause(attempt)
 	// An attempt that is stopping still has rows to save.
 	alive, end := context.WithCancel(context.WithoutCancel(attempt))
@@ -44,7 +53,7 @@ func heartbeats(attempt context.Context, log *slog.Logger) (_ context.Context, p
 			case <-time.After(min(info.HeartbeatTimeout/beatsPerTimeout, longestBeat)):
 			}
 			switch err := server.RecordActivityHeartbeat(alive, info.TaskToken, latest.Load()); {
-			case temporal.IsCanceledError(err) || is[*serviceerror.NotFound](err) || errors.Is(err, activity.ErrActivityPaused) || errors.Is(err, activity.ErrActivityReset):
+			case isDisowned(err):
 				cancel(err)
 			case err != nil && alive.Err() == nil:
 				log.Warn("a heartbeat failed", "error", err)

@@ -24,7 +24,8 @@ func parseJob(ctx context.Context, args []string, options ...kong.Option) (call 
 	}
 	parsed, err := parser.Parse(args)
 	if err != nil {
-		return call, cli.Usagef("%w\nThe flags of submit go before the job's name, and %s submit JOB --help lists a job's own.", err, program)
+		return call, cli.Usagef("%w\nThe flags of submit go before the job's name, "+
+			"and %s submit JOB --help lists a job's own.", err, program)
 	}
 	for _, given := range parsed.Path {
 		if flag := given.Flag; flag != nil && flag.Hidden {
@@ -44,7 +45,12 @@ func parseJob(ctx context.Context, args []string, options ...kong.Option) (call 
 // refusedFlags says why each of some flags of sluice has no place in a submitted job.
 func refusedFlags() map[string]string {
 	const single = "is for one process: try it with sluice and --shard"
-	why := map[string]string{"shard": "is chosen by the workers: pass --shards N before the job's name", "report": single, "trace": single, "plan": single}
+	why := map[string]string{
+		"shard":  "is chosen by the workers: pass --shards N before the job's name",
+		"report": single,
+		"trace":  single,
+		"plan":   single,
+	}
 	for _, flag := range kong.Must(&cli.MachineFlags{}, kong.NoDefaultHelp()).Model.Flags {
 		why[flag.Name] = "is about a machine: pass it to " + program + " worker"
 	}

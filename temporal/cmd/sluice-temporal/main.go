@@ -27,7 +27,8 @@ type commands struct {
 	Version kong.VersionFlag `help:"Print the version."`
 }
 
-const description = `Runs a job of sluice on many machines. They need a Temporal server, and a folder that all of them see at the same path.
+const description = `Runs a job of sluice on many machines. They need a Temporal server, ` +
+	`and a folder that all of them see at the same path.
 
   export TEMPORAL_ADDRESS=temporal:7233
   sluice-temporal worker    # on each machine
@@ -54,7 +55,8 @@ func (f *serverFlags) dial(ctx context.Context) (client.Client, error) {
 	if err != nil {
 		return nil, cli.Usagef("Temporal's settings: %w", err)
 	}
-	o.HostPort, o.Namespace = cmp.Or(f.Address, o.HostPort), cmp.Or(f.Namespace, o.Namespace)
+	o.HostPort = cmp.Or(f.Address, o.HostPort)
+	o.Namespace = cmp.Or(f.Namespace, o.Namespace)
 	if o.HostPort == "" {
 		return nil, cli.Usagef("no Temporal server is named: pass --address HOST:PORT, or set TEMPORAL_ADDRESS")
 	}

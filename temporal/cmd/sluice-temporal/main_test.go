@@ -70,7 +70,8 @@ func newCluster(t *testing.T, rows int) *cluster {
 		t.Skip("needs a Temporal server: run make test-cluster")
 	}
 	t.Parallel()
-	c, table := &cluster{t, t.TempDir()}, "id,text\n"
+	c := &cluster{t, t.TempDir()}
+	table := "id,text\n"
 	for i := range rows {
 		table += fmt.Sprintf("%d,Review %d: the kettle boils\n", i, i)
 	}
@@ -97,7 +98,8 @@ func (c *cluster) read(name string) string {
 }
 
 func (c *cluster) words(line string) []string {
-	words, places := strings.Fields(line), strings.NewReplacer("$tiny", must(filepath.Abs("../../../testdata/models/gqa")), "$dir", c.dir)
+	words := strings.Fields(line)
+	places := strings.NewReplacer("$tiny", must(filepath.Abs("../../../testdata/models/gqa")), "$dir", c.dir)
 	for i, word := range words {
 		words[i] = places.Replace(word)
 	}
@@ -133,10 +135,13 @@ func (c *cluster) start(line string) *process {
 	if words[0] == "worker" || words[0] == "submit" {
 		words = slices.Insert(words, 1, "--task-queue", c.Name())
 	}
-	p := &process{Cmd: exec.CommandContext(c.Context(), must(os.Executable()), words...), c: c, done: make(chan struct{})}
+	cmd := exec.CommandContext(c.Context(), must(os.Executable()), words...)
+	p := &process{Cmd: cmd, c: c, done: make(chan struct{})}
 	home := c.TempDir()
 	p.Env = []string{asCommand + "=1", "HOME=" + home, "HF_HUB_OFFLINE=1"}
-	p.Dir, p.Stdout, p.Stderr = c.dir, p, p
+	p.Dir = c.dir
+	p.Stdout = p
+	p.Stderr = p
 	if words[0] == "worker" {
 		p.Dir = home
 	}

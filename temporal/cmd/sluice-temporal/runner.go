@@ -30,7 +30,7 @@ type runner struct {
 	log     *slog.Logger
 
 	model      *sluice.Model
-	submission string // that the model was opened for
+	submission string // The model was opened for this one.
 }
 
 // A work is the body of an activity.
@@ -51,7 +51,8 @@ func (r *runner) activity(do work) func(context.Context, flow.Task) (flow.Tally,
 			return done, nil
 		case ctx.Err() != nil || errors.Is(err, folder.ErrSuperseded):
 			log.Info("stopped", "error", err)
-			return done, temporal.NewApplicationErrorWithOptions("the worker stopped it", "", temporal.ApplicationErrorOptions{Category: temporal.ApplicationErrorCategoryBenign})
+			benign := temporal.ApplicationErrorOptions{Category: temporal.ApplicationErrorCategoryBenign}
+			return done, temporal.NewApplicationErrorWithOptions("the worker stopped it", "", benign)
 		case permanent(err):
 			return done, flow.Permanent(err)
 		}
@@ -60,13 +61,16 @@ func (r *runner) activity(do work) func(context.Context, flow.Task) (flow.Tally,
 	}
 }
 
-// passing is the faults of a machine or of its link to the shared folder. A job that meets one
+// transientErrors is the faults of a machine or of its link to the shared folder. A job that meets one
 // as it opens its input takes it for a wrong call.
-var passing = []syscall.Errno{syscall.EIO, syscall.ESTALE, syscall.ETIMEDOUT, syscall.ENOTCONN, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM, syscall.ENOSPC, syscall.EDQUOT}
+var transientErrors = []syscall.Errno{
+	syscall.EIO, syscall.ESTALE, syscall.ETIMEDOUT, syscall.ENOTCONN,
+	syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM, syscall.ENOSPC, syscall.EDQUOT,
+}
 
 // permanent reports whether any worker, at any time, would meet the same fault.
 func permanent(err error) bool {
-	if errno, ok := errors.AsType[syscall.Errno](err); ok && slices.Contains(passing, errno) {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok && slices.Contains(transientErrors, errno) {
 		return false
 	}
 	return is[*sluice.UsageError](err) || errors.Is(err, sluice.ErrTooManyErrors) || errors.Is(err, folder.ErrFormat) ||
@@ -87,7 +91,8 @@ func enter(ctx context.Context, task flow.Task) (call cli.Call, _ folder.Spec, _
 		err = os.Chdir(spec.Dir)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("every worker must see the output, and the folder that the job was submitted in, at the same paths: %w", err)
+		err = fmt.Errorf("every worker must see the output, and the folder that the job was submitted in, "+
+			"at the same paths: %w", err)
 	}
 	if err != nil {
 		return call, spec, err
@@ -109,7 +114,9 @@ func (r *runner) shard(ctx context.Context, task flow.Task, progress func(sluice
 		return flow.Tally{}, err
 	}
 	job := call.Job
-	job.Shard, job.Output, job.Progress = task.Shard, folder.Of(task.Spec).Shard(task.Shard, job.Output), progress
+	job.Shard = task.Shard
+	job.Output = folder.Of(task.Spec).Shard(task.Shard, job.Output)
+	job.Progress = progress
 	if job.Started.IsZero() {
 		job.Started = spec.Started
 	}
@@ -131,7 +138,8 @@ func (r *runner) shard(ctx context.Context, task flow.Task, progress func(sluice
 		return flow.Tally{}, err
 	}
 	return flow.Tally{
-		Rows: report.Rows, RowsResumed: report.RowsResumed, RowErrors: report.RowErrors, FirstRowError: report.FirstRowError,
+		Rows: report.Rows, RowsResumed: report.RowsResumed,
+		RowErrors: report.RowErrors, FirstRowError: report.FirstRowError,
 	}, nil
 }
 
@@ -143,14 +151,17 @@ func (r *runner) open(ctx context.Context, submission string, flags *cli.ModelFl
 	if err := r.close(); err != nil {
 		return err
 	}
-	flags.MachineFlags, flags.Logger, r.submission = r.machine, r.log, submission
+	flags.MachineFlags = r.machine
+	flags.Logger = r.log
+	r.submission = submission
 	r.model, err = flags.Open(ctx, cli.NewDisplay())
 	return err
 }
 
 func (r *runner) close() (err error) {
 	if r.model != nil {
-		err, r.model = r.model.Close(), nil
+		err = r.model.Close()
+		r.model = nil
 	}
 	return err
 }
@@ -158,23 +169,27 @@ func (r *runner) close() (err error) {
 func (r *runner) merge(ctx context.Context, task flow.Task, progress func(sluice.Progress)) (flow.Tally, error) {
 	call, spec, err := enter(ctx, task)
 	if err == nil {
-		err = r.close() // the merge needs some of its memory
+		err = r.close() // The merge needs some of the model's memory.
 	}
 	if err != nil {
 		return flow.Tally{}, err
 	}
-	job, shards := call.Job, make([]string, spec.Shards)
+	job := call.Job
+	shards := make([]string, spec.Shards)
 	for i := range shards {
 		shards[i] = folder.Of(task.Spec).Shard(sluice.Shard{Index: i, Count: spec.Shards}, job.Output)
 	}
-	report, err := sluice.Merge(ctx, shards, job.Output, sluice.MergeOptions{Overwrite: job.Overwrite, AllowMixed: job.AllowMixed, WorkDir: job.WorkDir, Progress: progress})
+	report, err := sluice.Merge(ctx, shards, job.Output, sluice.MergeOptions{
+		Overwrite: job.Overwrite, AllowMixed: job.AllowMixed, WorkDir: job.WorkDir, Progress: progress,
+	})
 	// The workflow sees from the counts that every row failed, and removes the shards first.
 	if err != nil && !errors.Is(err, sluice.ErrEveryRowFailed) {
 		return flow.Tally{}, err
 	}
 	return flow.Tally{
 		Rows: report.Rows, RowErrors: report.RowErrors, FirstRowError: report.FirstRowError,
-		RowsCutOff: report.RowsCutOff, RowsTruncated: report.RowsTruncated, RowsSkipped: report.RowsSkipped, Legacy: report.Legacy,
+		RowsCutOff: report.RowsCutOff, RowsTruncated: report.RowsTruncated, RowsSkipped: report.RowsSkipped,
+		Legacy: report.Legacy,
 	}, nil
 }
 

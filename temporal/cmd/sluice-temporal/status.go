@@ -126,7 +126,8 @@ func warnIfUnattended(ctx context.Context, job flow.Handle, s flow.Status) {
 }
 
 func spellProgress(s flow.Status) string {
-	text := fmt.Sprintf("%s of %s done, with %s", humanize.Comma(int64(s.ShardsDone)), cli.Counted(int64(s.Shards), "shard"), spellRows(s.Done))
+	text := fmt.Sprintf("%s of %s done, with %s",
+		humanize.Comma(int64(s.ShardsDone)), cli.Counted(int64(s.Shards), "shard"), spellRows(s.Done))
 	if s.Done.RowErrors > 0 {
 		text += fmt.Sprintf(", %s failed", humanize.Comma(s.Done.RowErrors))
 	}

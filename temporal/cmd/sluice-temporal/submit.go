@@ -41,9 +41,11 @@ func (c *submitCommand) Run(ctx context.Context) error {
 	case err != nil:
 		return err
 	case c.Shards == 0 || c.Shards > mostShards:
-		return cli.Usagef("pass --shards N before the job's name, with N from 1 to %s: a few for each worker", humanize.Comma(mostShards))
+		return cli.Usagef("pass --shards N before the job's name, with N from 1 to %s: a few for each worker",
+			humanize.Comma(mostShards))
 	case c.Heartbeat < shortestHeartbeat || c.Attempts > mostAttempts:
-		return cli.Usagef("--heartbeat is at least %v, and --attempts at most %s", shortestHeartbeat, humanize.Comma(mostAttempts))
+		return cli.Usagef("--heartbeat is at least %v, and --attempts at most %s",
+			shortestHeartbeat, humanize.Comma(mostAttempts))
 	}
 	output, err := absolute(call.Job.Output)
 	if err != nil {
@@ -68,14 +70,17 @@ func (c *submitCommand) Run(ctx context.Context) error {
 		cli.Say("wrote %s to %s", spellRows(all), call.Job.Output)
 		cli.SayShortfalls(&sluice.Report{
 			RowErrors: all.RowErrors, FirstRowError: all.FirstRowError,
-			RowsCutOff: all.RowsCutOff, RowsTruncated: all.RowsTruncated, RowsSkipped: all.RowsSkipped, Legacy: all.Legacy,
+			RowsCutOff: all.RowsCutOff, RowsTruncated: all.RowsTruncated, RowsSkipped: all.RowsSkipped,
+			Legacy: all.Legacy,
 		})
 	}
 	return err
 }
 
 // start queues the job, unless it is running already.
-func (c *submitCommand) start(ctx context.Context, handle flow.Handle, job sluice.Job, shared folder.Folder) (err error) {
+func (c *submitCommand) start(
+	ctx context.Context, handle flow.Handle, job sluice.Job, shared folder.Folder,
+) (err error) {
 	// Shards that are kept must agree with the rest on the time and the defaults.
 	kept := shared.Latest()
 	if kept.Started.IsZero() || job.Overwrite {
@@ -86,7 +91,8 @@ func (c *submitCommand) start(ctx context.Context, handle flow.Handle, job sluic
 	if err != nil {
 		return err
 	}
-	busy := cli.Usagef("output %s is being written by a job with another command line: wait for it, or stop it with %s cancel", job.Output, program)
+	busy := cli.Usagef("output %s is being written by a job with another command line: "+
+		"wait for it, or stop it with %s cancel", job.Output, program)
 	switch earlier, err := handle.Status(ctx); {
 	case err != nil && !errors.Is(err, flow.ErrNotFound):
 		return err
@@ -102,7 +108,9 @@ func (c *submitCommand) start(ctx context.Context, handle flow.Handle, job sluic
 	if err := cmp.Or(shared.Save(spec), sinks.Restrict(string(shared), job.Output)); err != nil {
 		return fmt.Errorf("output %s: %w", job.Output, err)
 	}
-	err = handle.Start(ctx, c.TaskQueue, flow.Job{Spec: shared.Path(spec), Shards: spec.Shards, Heartbeat: c.Heartbeat, Attempts: int32(c.Attempts)})
+	err = handle.Start(ctx, c.TaskQueue, flow.Job{
+		Spec: shared.Path(spec), Shards: spec.Shards, Heartbeat: c.Heartbeat, Attempts: int32(c.Attempts),
+	})
 	if errors.Is(err, flow.ErrRunning) {
 		return busy
 	} else if err == nil {

@@ -50,7 +50,8 @@ func TestOneWorkerRunsJobAfterJob(t *testing.T) {
 	// The shards begin at different times, and must show one.
 	var requests string
 	for i := range 3 {
-		requests += fmt.Sprintf(`{"custom_id":"%d","method":"POST","url":"/v1/completions","body":{"model":"m","prompt":"a","max_tokens":2}}`+"\n", i)
+		requests += fmt.Sprintf(`{"custom_id":"%d","method":"POST","url":"/v1/completions",`+
+			`"body":{"model":"m","prompt":"a","max_tokens":2}}`+"\n", i)
 	}
 	c.write("requests.jsonl", requests)
 	const batch = "batch -m $tiny -i $dir/requests.jsonl"
@@ -65,7 +66,8 @@ func TestOneWorkerRunsJobAfterJob(t *testing.T) {
 	var created int64
 	_, rest, _ := strings.Cut(c.read("out.jsonl"), `"created":`)
 	must(fmt.Sscanf(rest, "%d", &created))
-	if created > queued.Unix() || c.read("out.jsonl") != c.alone(batch+" --started "+time.Unix(created, 0).Format(time.RFC3339), "out.jsonl", "out.jsonl") {
+	alone := c.alone(batch+" --started "+time.Unix(created, 0).Format(time.RFC3339), "out.jsonl", "out.jsonl")
+	if created > queued.Unix() || c.read("out.jsonl") != alone {
 		t.Errorf("a job that was queued by %d gave\n%s", queued.Unix(), c.read("out.jsonl"))
 	}
 }
@@ -88,14 +90,16 @@ func TestRowsStayPrivate(t *testing.T) {
 	}
 
 	var history []byte
-	events := server.Client().GetWorkflowHistory(c.Context(), "sluice:"+output, "", false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT)
+	const everyEvent = enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT
+	events := server.Client().GetWorkflowHistory(c.Context(), "sluice:"+output, "", false, everyEvent)
 	for events.HasNext() {
 		history = append(history, must(must(events.Next()).Marshal())...)
 	}
 	if !bytes.Contains(history, []byte("rows.csv line 4")) {
 		t.Error("the history does not have the first failure")
 	}
-	for place, text := range map[string]string{"history": string(history), "messages": said, "worker's log": w.String()} {
+	places := map[string]string{"history": string(history), "messages": said, "worker's log": w.String()}
+	for place, text := range places {
 		if strings.Contains(text, "hunter2") || strings.Contains(text, "a ragged row") {
 			t.Errorf("a cell is in the %s", place)
 		}
@@ -128,14 +132,16 @@ func TestWrongCallsQueueNothing(t *testing.T) {
 	c.start("status out.parquet").end(2, "knows of no such job")
 	c.start("cancel out.parquet").end(2, "knows of no such job")
 	c.wantFiles("mine.parquet", "rows.csv")
-	if help := c.start("submit generate --help").end(0, "--max-tokens", "sluice-temporal submit --shards N generate -m"); strings.Contains(help, "--threads") {
+	help := c.start("submit generate --help").end(0, "--max-tokens", "sluice-temporal submit --shards N generate -m")
+	if strings.Contains(help, "--threads") {
 		t.Error("a job's help lists a worker's flags")
 	}
 }
 
 // The activities do nothing, so that only the server's time counts.
 func TestHistoryStaysBounded(t *testing.T) {
-	c, shards := newCluster(t, 0), 501
+	c := newCluster(t, 0)
+	shards := 501
 	if *full {
 		shards = 10_000
 	}
@@ -151,17 +157,22 @@ func TestHistoryStaysBounded(t *testing.T) {
 	c.check(w.Start())
 	defer w.Stop()
 	job := flow.For(server.Client(), c.dir)
-	c.check(job.Start(c.Context(), c.Name(), flow.Job{Spec: c.dir, Shards: shards, Heartbeat: 10 * time.Second, Attempts: 20}))
+	input := flow.Job{Spec: c.dir, Shards: shards, Heartbeat: 10 * time.Second, Attempts: 20}
+	c.check(job.Start(c.Context(), c.Name(), input))
 	_, err := job.Wait(c.Context())
 	c.check(err)
 	var count, events, bytes int64
 	for key := range runs.Range {
 		run := key.(workflow.Execution)
-		info := must(server.Client().DescribeWorkflow(c.Context(), run.ID, run.RunID)).RawResponse.GetWorkflowExecutionInfo()
-		count, events, bytes = count+1, max(events, info.GetHistoryLength()), max(bytes, info.GetHistorySizeBytes())
+		described := must(server.Client().DescribeWorkflow(c.Context(), run.ID, run.RunID))
+		info := described.RawResponse.GetWorkflowExecutionInfo()
+		count++
+		events = max(events, info.GetHistoryLength())
+		bytes = max(bytes, info.GetHistorySizeBytes())
 	}
 	t.Logf("%d shards took %d runs, of at most %d events and %d bytes", shards, count, events, bytes)
-	if s := must(job.Status(c.Context())); count < 2 || events > 3600 || bytes > 2<<20 || s.ShardsDone != shards || s.Done.Rows != int64(shards) {
+	s := must(job.Status(c.Context()))
+	if count < 2 || events > 3600 || bytes > 2<<20 || s.ShardsDone != shards || s.Done.Rows != int64(shards) {
 		t.Errorf("the history is too long, or the status is wrong: %+v", s)
 	}
 }

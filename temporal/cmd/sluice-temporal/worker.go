@@ -36,7 +36,8 @@ func (c *workerCommand) Run(ctx context.Context) (err error) {
 	if budget := r.machine.Memory; budget != nil {
 		*budget -= temporalBytes
 		if *budget <= 0 {
-			return cli.Usagef("--memory must be well over the %s that a worker keeps for Temporal", size.Format(temporalBytes))
+			return cli.Usagef("--memory must be well over the %s that a worker keeps for Temporal",
+				size.Format(temporalBytes))
 		}
 	}
 	// A fault in these flags would otherwise fail every job that the worker took.
@@ -62,10 +63,15 @@ func (c *workerCommand) Run(ctx context.Context) (err error) {
 	w := worker.New(server, c.TaskQueue, worker.Options{
 		MaxConcurrentActivityExecutionSize: 1, MaxConcurrentActivityTaskPollers: 1,
 		BackgroundActivityContext: ctx, WorkerStopTimeout: stopTimeout,
-		DeadlockDetectionTimeout: 10 * time.Second, // every core is computing
+		DeadlockDetectionTimeout: 10 * time.Second, // Every core may be computing.
 	})
 	w.RegisterWorkflowWithOptions(flow.Workflow, workflow.RegisterOptions{Name: flow.WorkflowName})
-	for name, work := range map[string]work{flow.ShardActivity: r.shard, flow.MergeActivity: r.merge, flow.CleanActivity: r.clean} {
+	activities := map[string]work{
+		flow.ShardActivity: r.shard,
+		flow.MergeActivity: r.merge,
+		flow.CleanActivity: r.clean,
+	}
+	for name, work := range activities {
 		w.RegisterActivityWithOptions(r.activity(work), activity.RegisterOptions{Name: name})
 	}
 	stopped := make(chan any)

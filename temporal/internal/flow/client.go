@@ -82,13 +82,13 @@ func (s Status) FirstRowError() string {
 // An Activity is a shard or the merge.
 type Activity struct {
 	Name    string
-	Worker  string // empty while it waits for one
+	Worker  string // It is empty while the activity waits for a worker.
 	Attempt int32
 	Beat
 	LastFailure string
 }
 
-// Status needs no worker.
+// Status asks the server how far the job has come. It needs no worker.
 func (h Handle) Status(ctx context.Context) (s Status, _ error) {
 	d, err := h.client.DescribeWorkflow(ctx, h.id, "")
 	if _, none := errors.AsType[*serviceerror.NotFound](err); none {
@@ -96,11 +96,13 @@ func (h Handle) Status(ctx context.Context) (s Status, _ error) {
 	} else if err != nil {
 		return s, err
 	}
-	info, data := d.RawResponse.GetWorkflowExecutionInfo(), converter.GetDefaultDataConverter()
+	info := d.RawResponse.GetWorkflowExecutionInfo()
+	data := converter.GetDefaultDataConverter()
 	if data.FromPayload(info.GetMemo().GetFields()[memoKey], &s.Job) != nil || s.Format != jobVersion {
 		return s, fmt.Errorf("the workflow %s is not one that this version of sluice-temporal can read", h.id)
 	}
-	s.Running = info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING || info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW
+	s.Running = info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING ||
+		info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW
 	s.Queue = info.GetTaskQueue()
 	for _, p := range d.RawResponse.GetPendingActivities() {
 		a := Activity{Name: p.GetActivityId(), Attempt: p.GetAttempt(), LastFailure: p.GetLastFailure().GetMessage()}
@@ -109,10 +111,13 @@ func (h Handle) Status(ctx context.Context) (s Status, _ error) {
 		} else if a.Attempt == 1 {
 			continue
 		}
-		_ = data.FromPayloads(p.GetHeartbeatDetails(), &a.Beat) // there may have been none
+		_ = data.FromPayloads(p.GetHeartbeatDetails(), &a.Beat) // There may have been no heartbeat.
 		s.Active = append(s.Active, a)
 	}
-	slices.SortFunc(s.Active, func(a, b Activity) int { return cmp.Or(len(a.Name)-len(b.Name), cmp.Compare(a.Name, b.Name)) })
+	// With the shorter name first, shards come in the order of their numbers.
+	slices.SortFunc(s.Active, func(a, b Activity) int {
+		return cmp.Or(len(a.Name)-len(b.Name), cmp.Compare(a.Name, b.Name))
+	})
 	return s, nil
 }
 

@@ -48,7 +48,8 @@ type Job struct {
 	Shards int    `json:"shards"`
 	// Heartbeat is how long a worker may be silent.
 	Heartbeat time.Duration `json:"heartbeat"`
-	Attempts  int32         `json:"attempts"` // at each shard
+	// Attempts is how often each shard may be started.
+	Attempts int32 `json:"attempts"`
 
 	ShardsDone int   `json:"shards_done"`
 	Done       Tally `json:"done"`
@@ -101,7 +102,9 @@ func Permanent(err error) error {
 // Workflow runs the next shards of a job, and then continues as new or merges them all.
 func Workflow(ctx workflow.Context, job Job) (all Tally, _ error) {
 	if job.Format != jobVersion {
-		return all, Permanent(fmt.Errorf("the job has format %d, and a worker reads only %d: use one version of sluice-temporal everywhere", job.Format, jobVersion))
+		const mismatch = "the job has format %d, and a worker reads only %d: " +
+			"use one version of sluice-temporal everywhere"
+		return all, Permanent(fmt.Errorf(mismatch, job.Format, jobVersion))
 	}
 	if err := job.runShards(ctx); err != nil {
 		return all, err
@@ -129,7 +132,8 @@ func Workflow(ctx workflow.Context, job Job) (all Tally, _ error) {
 func (j *Job) runShards(ctx workflow.Context) (failure error) {
 	shards, stop := workflow.WithCancel(ctx)
 	defer stop()
-	ended, count := workflow.NewSelector(ctx), min(j.Shards-j.ShardsDone, shardsPerRun)
+	ended := workflow.NewSelector(ctx)
+	count := min(j.Shards-j.ShardsDone, shardsPerRun)
 	for i := range count {
 		task := j.task(ctx, sluice.Shard{Index: j.ShardsDone + i, Count: j.Shards})
 		ended.AddFuture(j.start(shards, ShardActivity, task), func(f workflow.Future) {
@@ -164,20 +168,23 @@ func (j *Job) start(ctx workflow.Context, activity string, task Task) workflow.F
 	}
 	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
 		ActivityID: id, StartToCloseTimeout: longestAttempt, HeartbeatTimeout: j.Heartbeat,
-		WaitForCancellation: true, // so that a job that has ended has saved its rows
+		WaitForCancellation: true, // A job that has ended must have saved its rows.
 		RetryPolicy:         &temporal.RetryPolicy{MaximumAttempts: j.Attempts, MaximumInterval: time.Minute},
 	}), activity, task)
 }
 
 // blame turns an activity's last error into the job's.
 func blame(task Task, err error) error {
-	message, kind := err.Error(), ""
+	message := err.Error()
+	kind := ""
 	if temporal.IsTimeoutError(err) {
 		message = "its worker fell silent, and it has used up its --attempts"
 	} else if own, ok := errors.AsType[*temporal.ApplicationError](err); ok {
-		message, kind = own.Message(), own.Type()
+		message = own.Message()
+		kind = own.Type()
 		if !own.NonRetryable() {
-			message, kind = "it has used up its --attempts; the last: "+message, ""
+			message = "it has used up its --attempts; the last: " + message
+			kind = ""
 		}
 	}
 	return temporal.NewNonRetryableApplicationError(fmt.Sprintf("%v: %s", task, message), kind, nil)

@@ -21,13 +21,18 @@ import (
 
 // simulate runs a job in the SDK's simulator, through all its runs. It counts the
 // calls of each activity, and those of the busiest run.
-func simulate(t *testing.T, job Job, do func(id string) (Tally, error)) (all Tally, calls map[string]int, most int, _ error) {
+func simulate(
+	t *testing.T, job Job, do func(id string) (Tally, error),
+) (all Tally, calls map[string]int, most int, _ error) {
 	var suite testsuite.WorkflowTestSuite
 	suite.SetLogger(log.NewStructuredLogger(slog.New(slog.DiscardHandler)))
 	var mu sync.Mutex
-	calls, job.Heartbeat, job.Attempts = map[string]int{}, time.Minute, 3
+	calls = map[string]int{}
+	job.Heartbeat = time.Minute
+	job.Attempts = 3
 	for {
-		env, inRun := suite.NewTestWorkflowEnvironment().SetTestTimeout(time.Minute), 0
+		env := suite.NewTestWorkflowEnvironment().SetTestTimeout(time.Minute)
+		inRun := 0
 		env.RegisterWorkflowWithOptions(Workflow, workflow.RegisterOptions{Name: WorkflowName})
 		for _, name := range []string{ShardActivity, MergeActivity, CleanActivity} {
 			env.RegisterActivityWithOptions(func(_ context.Context, task Task) (Tally, error) {
@@ -37,7 +42,8 @@ func simulate(t *testing.T, job Job, do func(id string) (Tally, error)) (all Tal
 				}
 				mu.Lock()
 				defer mu.Unlock()
-				calls[id], inRun = calls[id]+1, inRun+1
+				calls[id]++
+				inRun++
 				most = max(most, inRun)
 				return do(id)
 			}, activity.RegisterOptions{Name: name})
@@ -84,9 +90,15 @@ func TestWhatAFaultDoesToTheJob(t *testing.T) {
 		calls, removals int
 	}{
 		{"shard 0/1", Tally{}, wrong, "shard 0/1: no such column (type: UsageError", 1, 0},
-		{"shard 0/1", Tally{}, errors.New("no disk"), "shard 0/1: it has used up its --attempts; the last: no disk", 3, 0},
+		{
+			"shard 0/1", Tally{}, errors.New("no disk"),
+			"shard 0/1: it has used up its --attempts; the last: no disk", 3, 0,
+		},
 		{MergeActivity, Tally{}, wrong, "the merge: no such column", 1, 0},
-		{MergeActivity, Tally{Rows: 2, RowErrors: 2, FirstRowError: "null"}, nil, "every row failed; the first: null", 1, 1},
+		{
+			MergeActivity, Tally{Rows: 2, RowErrors: 2, FirstRowError: "null"}, nil,
+			"every row failed; the first: null", 1, 1,
+		},
 		{CleanActivity, Tally{}, errors.New("no disk"), "<nil>", 3, 3},
 	} {
 		_, calls, _, err := simulate(t, Job{Format: jobVersion, Shards: 1}, func(id string) (Tally, error) {
@@ -99,7 +111,8 @@ func TestWhatAFaultDoesToTheJob(t *testing.T) {
 			t.Errorf("%+v: got %v after %v", c, err, calls)
 		}
 	}
-	if _, calls, _, err := simulate(t, Job{Format: jobVersion + 1, Shards: 1}, nil); !strings.Contains(fmt.Sprint(err), "use one version") || len(calls) > 0 {
+	_, calls, _, err := simulate(t, Job{Format: jobVersion + 1, Shards: 1}, nil)
+	if !strings.Contains(fmt.Sprint(err), "use one version") || len(calls) > 0 {
 		t.Errorf("a later format gave %v after %v", err, calls)
 	}
 }

@@ -57,7 +57,7 @@ func (f Folder) Take(shard sluice.Shard, started time.Time) (workDir string, _ e
 		return "", err
 	}
 	for _, dir := range fenced {
-		_ = os.RemoveAll(filepath.Dir(dir)) // some systems keep a file that is open, and it does no harm
+		_ = os.RemoveAll(filepath.Dir(dir)) // Some systems keep a file that is open, and it does no harm.
 	}
 	return workDir, nil
 }

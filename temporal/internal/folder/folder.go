@@ -30,8 +30,9 @@ import (
 const (
 	specVersion = 2
 
-	shardsName, attemptsName = "shards", "attempts"
-	specPattern              = "job-*.json"
+	shardsName   = "shards"
+	attemptsName = "attempts"
+	specPattern  = "job-*.json"
 )
 
 // ErrFormat is wrapped by the error for a Spec that cannot be understood.
@@ -65,7 +66,8 @@ type Spec struct {
 
 // Path is where Save puts a Spec. It does not depend on Started or Legacy.
 func (f Folder) Path(s Spec) string {
-	text, _ := json.Marshal(Spec{Dir: s.Dir, Args: s.Args, Shards: s.Shards}) // strings and numbers always marshal
+	// Strings and numbers always marshal.
+	text, _ := json.Marshal(Spec{Dir: s.Dir, Args: s.Args, Shards: s.Shards})
 	hash := sha256.Sum256(text)
 	return f.join(fmt.Sprintf("job-%x.json", hash[:8]))
 }
@@ -109,7 +111,7 @@ func Read(path string) (s Spec, _ error) {
 
 // Latest returns the folder's Spec with the latest time, or the zero value if it has none.
 func (f Folder) Latest() (latest Spec) {
-	names, _ := fs.Glob(os.DirFS(string(f)), specPattern) // the pattern is sound
+	names, _ := fs.Glob(os.DirFS(string(f)), specPattern) // The pattern is valid.
 	for _, name := range names {
 		if s, err := Read(f.join(name)); err == nil && s.Started.After(latest.Started) {
 			latest = s

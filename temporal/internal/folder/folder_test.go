@@ -44,11 +44,13 @@ func at(second int) time.Time { return time.Unix(int64(second), 0) }
 
 // begin starts an attempt at a shard of three rows, and says how many it took over.
 func begin(t *testing.T, f Folder, started time.Time) (*sinks.Output, int64) {
-	rows := must(table.Open(t.Context(), []string{"-"}, table.Options{Stdin: strings.NewReader("id\n0\n1\n2\n"), Format: "csv", SpoolDir: t.TempDir()}))
+	reading := table.Options{Stdin: strings.NewReader("id\n0\n1\n2\n"), Format: "csv", SpoolDir: t.TempDir()}
+	rows := must(table.Open(t.Context(), []string{"-"}, reading))
 	options := sinks.ClaimOptions{WorkDir: must(f.Take(shard, started))}
 	o := must(sinks.Claim(t.Context(), f.Shard(shard, "out.jsonl"), options))
 	t.Cleanup(func() { check(t, errors.Join(o.Close(), rows.Close())) })
-	layout := sinks.Layout{Source: rows, Rows: 3, Keep: []string{}, Results: []sinks.Field{{Name: "by", Kind: sinks.String}}}
+	results := []sinks.Field{{Name: "by", Kind: sinks.String}}
+	layout := sinks.Layout{Source: rows, Rows: 3, Keep: []string{}, Results: results}
 	// With overwrite, nothing but the fence is in an attempt's way.
 	done, _, err := o.Prepare(t.Context(), layout, true, func([]byte) (string, error) { return "", nil })
 	check(t, errors.Join(err, o.Begin(t.Context(), []byte("{}"))))
@@ -82,7 +84,9 @@ func TestAnAttemptThatWasTakenOverChangesNothing(t *testing.T) {
 			t.Errorf("an attempt that was taken over finished with %v", err)
 		}
 	}
-	const want = `{"by":"first","error":null}` + "\n" + `{"by":"second","error":null}` + "\n" + `{"by":"third","error":null}` + "\n"
+	const want = `{"by":"first","error":null}` + "\n" +
+		`{"by":"second","error":null}` + "\n" +
+		`{"by":"third","error":null}` + "\n"
 	if got := must(os.ReadFile(f.Shard(shard, "out.jsonl"))); string(got) != want {
 		t.Errorf("the shard is\n%s", got)
 	}
@@ -144,10 +148,12 @@ func TestARemovedFolderStaysAway(t *testing.T) {
 }
 
 func TestASpecKeepsItsTimeAndHasAVersion(t *testing.T) {
-	f, later := saved(t), spec
+	f := saved(t)
+	later := spec
 	later.Started = time.Now()
 	check(t, f.Save(later))
-	if got := must(Read(f.Path(later))); !got.Started.Equal(spec.Started) || !f.Latest().Started.Equal(spec.Started) || got.Dir != spec.Dir {
+	got := must(Read(f.Path(later)))
+	if !got.Started.Equal(spec.Started) || !f.Latest().Started.Equal(spec.Started) || got.Dir != spec.Dir {
 		t.Errorf("got %+v", got)
 	}
 	for _, text := range []string{`{"format":3,"shards":1}`, `{"format":1}`, `{"format":1,"sh`} {

@@ -1,0 +1,39 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/cli"
+	"github.com/sluice/sluice/internal/size"
+)
+
+type packCommand struct {
+	cli.ModelName
+	Output    string `short:"o" required:"" placeholder:"FILE" help:"The pack to write, such as model.pack."`
+	Overwrite bool   `help:"Replace the output if it exists."`
+}
+
+func (c *packCommand) Run(ctx context.Context) error {
+	d := cli.NewDisplay()
+	flags := cli.ModelFlags{ModelName: c.ModelName}
+	var weights int64
+	err := flags.With(ctx, d, func(m *sluice.Model) error {
+		return m.Pack(ctx, c.Output, sluice.PackOptions{Overwrite: c.Overwrite, Progress: func(done, total int64) {
+			weights = total
+			d.Bytes("packing", done, total)
+		}})
+	})
+	if err != nil {
+		return err
+	}
+	info, err := os.Stat(c.Output)
+	if err != nil {
+		return fmt.Errorf("the pack has gone: %w", err)
+	}
+	percent := 100 * float64(info.Size()) / float64(weights)
+	cli.Say("wrote %s: %s, %.1f%% of the weights", c.Output, size.Format(info.Size()), percent)
+	return nil
+}
