@@ -53,6 +53,13 @@ func (m *Model) Plan(ctx context.Context, j Job, task Task) (*prefetch.Plan, err
 	return job.Plan(ctx, m.engine, j, task)
 }
 
+// Fingerprint names all of the model that can change a bit of a result: its files, precision, kernels,
+// context and step file. Put it in the identity of a sink that may continue an earlier run.
+// It downloads and hashes the weights, if that has not been done.
+func (m *Model) Fingerprint(ctx context.Context) (string, error) {
+	return job.Fingerprint(ctx, m.engine)
+}
+
 // Merge joins the outputs of all the shards of a job into the output that one
 // machine would have written. They are named, in any order, by files, folders
 // and globs. A shard that is missing, unfinished, there twice or of another job

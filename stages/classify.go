@@ -50,8 +50,8 @@ func (c Classification) Prepare(m *Model) (spec *Spec, err error) {
 	spec.Name = "classify"
 	spec.Settings = c
 	spec.Columns = []Column{
-		column("label", sinks.String, func(class Class) any { return class.Label }),
-		column("probs", sinks.Float32List, func(class Class) any { return class.Probs }),
+		ColumnOf("label", sinks.String, func(class Class) any { return class.Label }),
+		ColumnOf("probs", sinks.Float32List, func(class Class) any { return class.Probs }),
 	}
 	return spec, nil
 }

@@ -33,7 +33,7 @@ func (e Embedding) Prepare(m *Model) (*Spec, error) {
 		Text:    TextForm{Bare: true, Whole: true, input: embedder.Input},
 		Needs:   Needs{Head: execute.Hidden, Tokens: Tokens(embedder.Pooling), Context: embedder.MaxLength},
 		Method:  HeadValues(func(state []float32) []float32 { return embeddingOf(embedder, state) }),
-		Columns: []Column{column("embedding", sinks.Float32List, func(v []float32) any { return v })},
+		Columns: []Column{ColumnOf("embedding", sinks.Float32List, func(v []float32) any { return v })},
 		scaling: scaling{normalize: embedder.Normalize, width: embedder.Width},
 	}, nil
 }

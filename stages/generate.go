@@ -163,17 +163,17 @@ func (g Generation) columns(m *Model, d *decoder) []Column {
 		return "length"
 	}
 	columns := []Column{
-		column("output", sinks.String, text),
-		column("finish_reason", sinks.String, finishReason),
+		ColumnOf("output", sinks.String, text),
+		ColumnOf("finish_reason", sinks.String, finishReason),
 		promptTokensColumn,
-		column("output_tokens", sinks.Int32, func(c Completion) any { return int32(len(c.Tokens)) }),
+		ColumnOf("output_tokens", sinks.Int32, func(c Completion) any { return int32(len(c.Tokens)) }),
 	}
 	if g.TokenIDs {
-		columns = append(columns, column("output_ids", sinks.Int32List, func(c Completion) any { return c.Tokens }))
+		columns = append(columns, ColumnOf("output_ids", sinks.Int32List, func(c Completion) any { return c.Tokens }))
 	}
 	if g.Logprobs {
 		logprobs := func(c Completion) any { return c.Logprobs }
-		columns = append(columns, column("output_logprobs", sinks.Float32List, logprobs))
+		columns = append(columns, ColumnOf("output_logprobs", sinks.Float32List, logprobs))
 	}
 	if d.grammar != nil {
 		columns = append(columns, parsedColumn(d.grammar))

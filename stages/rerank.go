@@ -34,7 +34,7 @@ func (r Reranking) Prepare(m *Model) (*Spec, error) {
 		Text:    TextForm{Bare: true, Whole: true, Paired: true, QueryColumn: r.QueryColumn, input: reranker.Input},
 		Needs:   Needs{Head: execute.Classes, Context: reranker.MaxLength, Values: 1},
 		Method:  HeadValues(score),
-		Columns: []Column{column("score", sinks.Float32, func(score float32) any { return score })},
+		Columns: []Column{ColumnOf("score", sinks.Float32, func(score float32) any { return score })},
 		scaling: scaling{sigmoid: reranker.Sigmoid},
 	}, nil
 }

@@ -41,7 +41,7 @@ func schemaMemory(guide *grammar.Guide, vocabulary *grammar.Tokens) []execute.Us
 }
 
 func parsedColumn(g *grammar.Grammar) Column {
-	parsed := column("parsed", sinks.JSON, func(c Completion) any {
+	parsed := ColumnOf("parsed", sinks.JSON, func(c Completion) any {
 		var value bytes.Buffer
 		// A row that has a schema of its own, or none, need not fit the column.
 		if !c.Stopped || json.Compact(&value, []byte(c.Text)) != nil {

@@ -28,8 +28,8 @@ func (s Scoring) Prepare(*Model) (*Spec, error) {
 		Name: "score", Settings: s, Text: TextForm{Bare: true}, Needs: Needs{Tokens: All},
 		Method: Method{Repeatable: true, Start: startScoring},
 		Columns: []Column{
-			column("logprob", sinks.Float64, func(l Likelihood) any { return l.Logprob }),
-			column("perplexity", sinks.Float64, func(l Likelihood) any { return l.Perplexity }),
+			ColumnOf("logprob", sinks.Float64, func(l Likelihood) any { return l.Logprob }),
+			ColumnOf("perplexity", sinks.Float64, func(l Likelihood) any { return l.Perplexity }),
 			promptTokensColumn,
 		},
 	}, nil

@@ -204,8 +204,8 @@ func (s *Spec) Values(row *Row) []any {
 	return values
 }
 
-// column makes a column from outputs of type R.
-func column[R any](name string, kind sinks.Kind, value func(R) any) Column {
+// ColumnOf makes a column from outputs of type R.
+func ColumnOf[R any](name string, kind sinks.Kind, value func(R) any) Column {
 	return Column{Name: name, Kind: kind, Value: func(row *Row) any { return value(row.Output.(R)) }}
 }
 

@@ -1,12 +1,11 @@
 // Chain has one model answer each line of standard input, and another judge the
-// answer, in one pipeline. Each model has its own budget.
+// answer, in one pipeline. The two share one budget.
 //
 //	echo 'Describe a rainy Monday in one sentence.' | go run ./examples/chain
 package main
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -38,12 +37,13 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	writer, err := sluice.Open(ctx, *writerName, sluice.Options{Memory: 400 << 20})
+	options := sluice.Options{Budget: sluice.NewBudget(600 << 20)}
+	writer, err := sluice.Open(ctx, *writerName, options)
 	if err != nil {
 		return err
 	}
 	defer writer.Close()
-	judge, err := sluice.Open(ctx, *judgeName, sluice.Options{Memory: 200 << 20})
+	judge, err := sluice.Open(ctx, *judgeName, options)
 	if err != nil {
 		return err
 	}
@@ -60,12 +60,13 @@ func run(ctx context.Context) error {
 		return in.Err()
 	})
 	answers := sluice.Stage(p, writer, sluice.Generation{MaxTokens: 32}, lines, sluice.Text)
-	verdicts := sluice.Stage(p, judge, sluice.Classification{Labels: strings.Fields(*labels)}, answers, func(a answer) sluice.Prompt {
+	judging := sluice.Classification{Labels: strings.Fields(*labels)}
+	verdicts := sluice.Stage(p, judge, judging, answers, func(a answer) sluice.Prompt {
 		return sluice.Text(a.Output.Text)
 	})
 	pipeline.Sink(p, "print", verdicts, func(_ context.Context, v verdict) error {
-		if err := cmp.Or(v.Input.Err, v.Err); err != nil {
-			log.Printf("%.40q: %v", v.Input.Input, err)
+		if v.Err != nil { // A row that failed in the first stage has that error here too.
+			log.Printf("%.40q: %v", v.Input.Input, v.Err)
 			return nil
 		}
 		_, err := fmt.Printf("%s\t%q\n", v.Output.Label, v.Input.Output.Text)

@@ -99,9 +99,7 @@ func newRecord(m *engine.Model, job *Job, spec *stages.Spec) (rec record, err er
 	}
 	rec.Started = cmp.Or(job.Started, time.Now()).Truncate(time.Second)
 	_, rec.Branch = m.HubName()
-	if step := m.Text.Options.Step; step != nil {
-		rec.Step = fmt.Sprintf("%016x", xxh3.Hash(step.Source))
-	}
+	rec.Step = stepHash(m)
 	if len(job.TemplateArgs) > 0 {
 		rec.TemplateArgs, err = json.Marshal(job.TemplateArgs)
 		if err != nil {
@@ -113,6 +111,14 @@ func newRecord(m *engine.Model, job *Job, spec *stages.Spec) (rec record, err er
 		err = fmt.Errorf("the settings of the task %s are no JSON object, so a change could not be named", spec.Name)
 	}
 	return rec, err
+}
+
+// stepHash is empty for a built-in step.
+func stepHash(m *engine.Model) string {
+	if step := m.Text.Options.Step; step != nil {
+		return fmt.Sprintf("%016x", xxh3.Hash(step.Source))
+	}
+	return ""
 }
 
 func (r *record) identifyInput(ctx context.Context, t *stages.Table) (err error) {

@@ -166,6 +166,22 @@ func identify(ctx context.Context, m *engine.Model, weights bool) (modelIdentity
 	return identity, errors.Join(err, checkpoint.Close())
 }
 
+// Fingerprint names all of a model that can change a bit of a result.
+func Fingerprint(ctx context.Context, m *engine.Model) (_ string, err error) {
+	ctx, release := m.Within(ctx)
+	defer release(&err)
+	if err := m.Closed(); err != nil {
+		return "", err
+	}
+	identity, err := identify(ctx, m, true)
+	if err != nil {
+		return "", err
+	}
+	o := &m.Options
+	return fmt.Sprintf("%s, %s, %s, numerics %d/%s, max-context %d, step %q", identity.hash, o.Precision, o.Kernels,
+		numericsVersion, o.On.Traits().Numerics, o.MaxContext, stepHash(m)), nil
+}
+
 // checkNumerics keeps a resumed job from mixing rows that could differ in their bits.
 func (r *run) checkNumerics() error {
 	rec, earlier := &r.history.record, r.history.earlier
