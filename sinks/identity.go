@@ -39,7 +39,7 @@ func newIdentity(ctx context.Context, o Options, c columns) (identity, error) {
 		if err != nil {
 			return id, err
 		}
-		id.Table = fmt.Sprintf("%s, rows %d of %d on", hash, o.Table.First(), o.Table.Total())
+		id.Table = fmt.Sprintf("%s, rows %d up to %d", hash, o.Table.First(), o.Table.End())
 	}
 	text, err := json.Marshal(id)
 	if err != nil {

@@ -141,7 +141,7 @@ func (w *Writer) Next() int64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if source := w.out.layout.Source; source != nil && w.finished {
-		return source.Total()
+		return source.End()
 	}
 	return max(w.saved, w.least)
 }
@@ -182,7 +182,7 @@ func (w *Writer) Write(r Record) error {
 func (w *Writer) checkNumber(number int64) error {
 	first, end := int64(0), int64(math.MaxInt64)
 	if source := w.out.layout.Source; source != nil {
-		first, end = source.First(), source.Total()
+		first, end = source.First(), source.End()
 	}
 	switch {
 	case w.closed:

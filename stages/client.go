@@ -61,12 +61,12 @@ func NewClient(m *Model, spec *Spec) *Client {
 func (c *Client) Bind(lane *execute.Lane) error {
 	spec := c.spec
 	newTokens := spec.Method.NewTokens
-	if err := spec.Needs.check(); err != nil {
-		return usage.Errorf("the task %s: %w", spec.Name, err)
+	if err := spec.Check(); err != nil {
+		return err
 	}
 	switch values := spec.Needs.Values; {
-	case spec.Method.Start == nil || newTokens < Rest:
-		return usage.Errorf("the task %s needs a method that has a Start, and no negative NewTokens", spec.Name)
+	case spec.Method.Start == nil:
+		return usage.Errorf("%s runs no model, so it is for jobs alone", spec.Name)
 	case newTokens >= lane.Context():
 		const noRoom = "%s %d leaves no room for a prompt in a context of %d: lower it, or raise --max-context"
 		return usage.Errorf(noRoom, c.limitName(), newTokens, lane.Context())

@@ -61,8 +61,6 @@ func (r TableRow) Scan(column string, v any) error {
 
 // ReadOptions narrows [ReadTable] to some of the rows.
 type ReadOptions struct {
-	// From leaves out the rows with lower numbers, as a sink that continues asks.
-	From int64
 	// Limit, if not nil, takes only that many rows from the start.
 	Limit *int64
 	// Done, if set, picks by their numbers the rows that need no work, as those do that a sink already has.
@@ -78,8 +76,8 @@ func ReadTable(p *pipeline.Pipeline, t *Table, o ReadOptions) *pipeline.Chan[Tab
 			if err == io.EOF { //nolint:errorlint // One that is wrapped is a file that was cut short.
 				break
 			}
-			done := row.Number < o.From
-			if err == nil && !done && o.Done != nil {
+			done := false
+			if err == nil && o.Done != nil {
 				done, err = o.Done(row.Number)
 			}
 			err = cmp.Or(err, context.Cause(s.Context()))

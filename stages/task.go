@@ -2,6 +2,7 @@ package stages
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/decoding"
@@ -9,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/schedule"
 	"github.com/sluice/sluice/internal/sentence"
 	"github.com/sluice/sluice/internal/table"
+	"github.com/sluice/sluice/internal/usage"
 	"github.com/sluice/sluice/sinks"
 )
 
@@ -115,7 +117,24 @@ func (n Needs) lane(o execute.Options) execute.Options {
 	return o
 }
 
-func (n Needs) check() error {
+// Check refuses a spec that no model could run.
+func (s *Spec) Check() error {
+	if err := s.check(); err != nil {
+		return usage.Errorf("the task %q: %w", s.Name, err)
+	}
+	return nil
+}
+
+func (s *Spec) check() error {
+	n := s.Needs
+	switch {
+	case s.Name == "":
+		return errors.New("its spec has no name")
+	case min(n.Context, n.Values, n.Samples, n.Probes, n.Parts, n.RowValues, s.Method.NewTokens-Rest) < 0:
+		return errors.New("its spec has a negative number")
+	case slices.ContainsFunc(s.Columns, func(c Column) bool { return c.Name == "" || c.Value == nil }):
+		return errors.New("a column lacks its Name or its Value")
+	}
 	switch head := n.lane(execute.Options{}).Head; {
 	case n.Tokens == "":
 	case head == "" && (n.Tokens == Last || n.Tokens == All):

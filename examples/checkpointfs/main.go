@@ -79,7 +79,8 @@ func run(ctx context.Context, path string, options sluice.Options, prompts []str
 		return err
 	}
 	defer model.Close()
-	for r, err := range sluice.Stream(ctx, model, sluice.Generation{MaxTokens: 16}, slices.Values(prompts), sluice.Text) {
+	task := sluice.Generation{MaxTokens: 12}
+	for r, err := range sluice.Stream(ctx, model, task, slices.Values(prompts), sluice.Text) {
 		if err := cmp.Or(err, r.Err); err != nil {
 			return err
 		}

@@ -137,7 +137,7 @@ func run(ctx context.Context, c config) error {
 	execute.Run(p, runner, weights, scheduler.Waves)
 
 	// These take the rows from the table to the output.
-	inputs := stages.ReadTable(p, table, stages.ReadOptions{From: output.Next()})
+	inputs := stages.ReadTable(p, table, stages.ReadOptions{Done: output.Done})
 	rows := stages.Render(p, client, inputs, prompts.Prompt)
 	rows = stages.Tokenize(p, client, rows)
 	rows = stages.Decode(p, client, rows)

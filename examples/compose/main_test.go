@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/prefetch"
 	"github.com/sluice/sluice/stages"
 )
@@ -62,13 +64,19 @@ func TestItNeverHoldsMoreThanTheLookahead(t *testing.T) {
 	for _, lookahead := range []int{1, 2, 4} {
 		c := streamed(t, lookahead)
 		c.task.MaxTokens = 3
-		c.budget = 7 << 20 // So little makes the units small, and many.
+		// The smallest budget makes the units small, and many more than the lookahead.
+		c.budget = 1
+		short, refused := errors.AsType[*execute.MemoryError](run(t.Context(), c))
+		if !refused {
+			t.Fatal("a budget of one byte was not refused")
+		}
+		c.budget = short.Needed
 		var seen, mostAhead, mostHeld int64
 		buffers := map[*byte]bool{}
 		c.inspect = func(store *prefetch.Store, ticket prefetch.Ticket) {
 			seen++
 			// While this stage holds its first unit back, those before it take every slot that they can.
-			for seen == 1 && store.HeldSlots() < lookahead {
+			for seen == 1 && store.HeldSlots() < min(lookahead, len(store.Plan().Units)) {
 				time.Sleep(time.Millisecond)
 			}
 			if seen == 1 {

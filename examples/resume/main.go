@@ -83,7 +83,7 @@ func run(ctx context.Context) error {
 	log.Printf("going on from row %d of %d", output.Next(), table.Total())
 
 	p := pipeline.New()
-	rows := stages.ReadTable(p, table, stages.ReadOptions{From: output.Next()})
+	rows := stages.ReadTable(p, table, stages.ReadOptions{Done: output.Done})
 	unhappy := pipeline.Filter(p, "filter", rows, hasFewStars)
 	replies := sluice.Stage(p, writer, writing, unhappy, askForReply)
 	verdicts := sluice.Stage(p, judge, judging, replies, func(r reply) sluice.Prompt {

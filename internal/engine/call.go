@@ -50,10 +50,13 @@ func (m *Model) Prepare(task stages.Task) (*stages.Spec, error) {
 		return nil, usage.Errorf("there is no task: pass one, such as a Generation")
 	}
 	spec, err := task.Prepare(m.Text)
-	if err == nil && (spec == nil || spec.Name == "") {
-		return nil, usage.Errorf("the task %T gave no spec with a name", task)
+	switch {
+	case err != nil:
+		return nil, err
+	case spec == nil:
+		return nil, usage.Errorf("the task %T gave no spec", task)
 	}
-	return spec, err
+	return spec, spec.Check()
 }
 
 func (c *Call) budget() *Budget { return c.model.Options.Budget }

@@ -2,11 +2,15 @@ package engine
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/internal/usage"
 	"github.com/sluice/sluice/prefetch"
 )
+
+const otherShares = "other models and heads"
 
 // A share is one engine's part of a budget.
 type share struct {
@@ -98,13 +102,43 @@ func (b *Budget) fit(shares []share, total int64, fixed []execute.Use) error {
 		s := &shares[i]
 		s.others = shared - s.bytes
 		if s.others > 0 {
-			s.demands.Fixed = append(slices.Clip(fixed), execute.Use{Name: "other models and heads", Bytes: s.others})
-		}
-		if err := feasible(s.demands, s.stored); err != nil {
-			return err
+			s.demands.Fixed = append(slices.Clip(fixed), execute.Use{Name: otherShares, Bytes: s.others})
 		}
 	}
-	return nil
+	return refusal(shares)
+}
+
+// refusal says why a share has no plan, if one has none. A device's memory is divided equally,
+// so its advice is for a whole of which even the neediest share's part is enough.
+func refusal(shares []share) error {
+	var worst *execute.MemoryError
+	for _, s := range shares {
+		err := feasible(s.demands, s.stored)
+		short, ok := errors.AsType[*execute.MemoryError](err)
+		if !ok || short.Flag == "--memory" {
+			if err != nil {
+				return err
+			}
+			continue
+		}
+		parts := int64(s.lanes)
+		if short.Flag == "" {
+			parts = int64(s.onDevice)
+		}
+		if parts > 1 {
+			others := execute.Use{Name: otherShares, Bytes: (parts - 1) * short.Needed}
+			short.Uses = append(slices.Clip(short.Uses), others)
+		}
+		short.Needed *= parts
+		short.Budget *= parts
+		if worst == nil || short.Needed > worst.Needed {
+			worst = short
+		}
+	}
+	if worst == nil {
+		return nil
+	}
+	return &usage.Error{Err: worst}
 }
 
 // fund gives a claim the whole of the host's budget, and an equal part of its device's and its policy's.

@@ -69,6 +69,9 @@ func (r *Reader) DiffersUnderLegacy() bool {
 // First returns the number of the first row that the reader gives.
 func (r *Reader) First() int64 { return r.span.First }
 
+// End returns one more than the number of the last row that the reader gives.
+func (r *Reader) End() int64 { return r.span.End }
+
 // Footprint bounds the heap that the reader holds, apart from rows, whose
 // size Row.Size gives. It grows once if Read meets a long Parquet row.
 func (r *Reader) Footprint() int64 { return r.footprint }
