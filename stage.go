@@ -50,6 +50,8 @@ func Stage[T, R any](
 	call := model.NewCall(spec)
 	client := call.Client
 	client.Prefix = spec.Name + " "
+	loaded := make(chan struct{})
+	client.Ready = loaded
 
 	rendered := stages.Render(p, client, inputs, prompt)
 	tokenized := stages.Tokenize(p, client, rendered)
@@ -59,10 +61,11 @@ func Stage[T, R any](
 	return pipeline.Source(p, spec.Name, 0, func(s *pipeline.Stage, emit func(Result[T, R]) error) error {
 		stopStats := model.TellStats()
 		defer stopStats()
-		if err := call.JoinAsStream(s.Context()); err != nil {
+		if err := s.Idle(func() error { return call.JoinAsStream(s.Context()) }); err != nil {
 			return engine.Stopped(err)
 		}
 		defer call.Leave()
+		close(loaded)
 		for {
 			row, ok, err := ordered.Recv(s)
 			if !ok {

@@ -18,6 +18,8 @@ type Client struct {
 	Prefix string
 	// Workers is how many goroutines render, and how many tokenize. Zero is one.
 	Workers int
+	// Ready, if set, holds its inputs back until it is closed.
+	Ready <-chan struct{}
 	// Enlarge is set if its rows have not been surveyed. They may then be of any size, and the
 	// caller may stop taking them for any time. It has the queue resized to at least so many
 	// bytes, or returns an [execute.MemoryError].

@@ -14,7 +14,7 @@ var errLeft = errors.New("the client has left its queue")
 // If the run fails, the client leaves its queue.
 func Decode(p *pipeline.Pipeline, c *Client, rows *pipeline.Chan[*Row]) *pipeline.Chan[*Row] {
 	p.Go(c.Prefix+"submit", func(s *pipeline.Stage) error {
-		if err := await(s.Context(), c.joined); err != nil {
+		if err := s.Idle(func() error { return await(s.Context(), c.joined) }); err != nil {
 			return err
 		}
 		for {
@@ -58,10 +58,8 @@ func (c *Client) endSubmissions() {
 // collect returns after the last row, or with the error that [Queue.Fail] was given.
 func (c *Client) collect(s *pipeline.Stage, emit func(*Row) error) error {
 	ctx := s.Context()
-	select {
-	case <-c.joined:
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := s.Idle(func() error { return await(ctx, c.joined) }); err != nil {
+		return err
 	}
 	whole := false
 	defer func() {

@@ -33,7 +33,7 @@ type draft struct {
 // [pipeline.Failer] that has failed, whose row has the same error.
 func Render[T any](p *pipeline.Pipeline, c *Client, inputs *pipeline.Chan[T], prompt func(T) Prompt) *pipeline.Chan[*Row] {
 	admitted := pipeline.Source(p, c.Prefix+"admit", rowQueue, func(s *pipeline.Stage, emit func(*Row) error) error {
-		if err := await(s.Context(), c.joined); err != nil {
+		if err := s.Idle(func() error { return c.awaitStart(s.Context()) }); err != nil {
 			return err
 		}
 		for index := int64(0); ; index++ {
@@ -55,6 +55,13 @@ func Render[T any](p *pipeline.Pipeline, c *Client, inputs *pipeline.Chan[T], pr
 		return row, nil
 	}
 	return pipeline.Map(p, c.Prefix+"render", admitted, c.workers(), rowQueue, render)
+}
+
+func (c *Client) awaitStart(ctx context.Context) error {
+	if err := await(ctx, c.joined); err != nil || c.Ready == nil {
+		return err
+	}
+	return await(ctx, c.Ready)
 }
 
 func newRow(index int64, input any) *Row {

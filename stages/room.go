@@ -1,6 +1,7 @@
 package stages
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -61,6 +62,9 @@ func (q *Queue) Resize(bytes, spare int64, rows int) {
 	q.bytes = int64(float64(bytes) / slack)
 	q.spare = int64(float64(spare) / slack)
 	q.waveRows = rows
+	for _, c := range q.clients {
+		signal(c.room)
+	}
 }
 
 func (q *Queue) sizeOnce(bytes int64, rows int) {
@@ -100,6 +104,10 @@ func (c *Client) reserve(s *pipeline.Stage, r *Row, bytes int64) error {
 			err = s.Block(func() error { return await(s.Context(), c.room) })
 		case tooLarge:
 			err = s.Block(func() error { return c.Enlarge(s.Context(), int64(slack*float64(bytes+1))+1) })
+		}
+		// The cause of a cancel may be another stage's lack of memory, which is no fault of this row.
+		if cause := context.Cause(s.Context()); cause != nil {
+			return cause
 		}
 		if short, ok := errors.AsType[*execute.MemoryError](err); ok {
 			const advice = "the row needs a budget of %s: shorten it, or raise --memory"

@@ -8,8 +8,10 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/pipeline"
 )
 
@@ -173,5 +175,33 @@ func TestAStageThatIsStoppedReleasesEveryInputOnce(t *testing.T) {
 			t.Fatal(err)
 		}
 		source.wantReleased(t, kept)
+	}
+}
+
+func TestAStageThatWaitsForRoomStopsWhenAnotherRunsOutOfMemory(t *testing.T) {
+	var taken atomic.Int64
+	p := pipeline.New()
+	rows := pipeline.Source(p, "rows", 0, func(_ *pipeline.Stage, emit func([]int32) error) error {
+		for ids := range endless(&taken) {
+			if err := emit(ids); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	m := open(t, tiny, sluice.Options{Memory: 34 << 20, Threads: 1, MaxContext: 64})
+	results := sluice.Stage(p, m, sluice.Generation{MaxTokens: 1}, rows, tokens)
+	short := &execute.MemoryError{Needed: 2, Budget: 1}
+	p.Go("another", func(s *pipeline.Stage) error {
+		if _, ok, err := results.Recv(s); !ok {
+			return err
+		}
+		for p.Stats()[1].Blocked < 20*time.Millisecond { // That is the stage which admits the rows.
+			time.Sleep(time.Millisecond)
+		}
+		return short
+	})
+	if err := p.Run(t.Context()); !errors.Is(err, short) {
+		t.Error(err)
 	}
 }
