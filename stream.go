@@ -61,7 +61,8 @@ func Stream[T, R any](
 		defer stop()
 		for r := range results {
 			result := Result[T, R]{
-				Input: taken.answer(), Output: r.Output, Err: r.Err, PromptTokens: r.PromptTokens, Truncated: r.Truncated,
+				Input: taken.answer(), Output: r.Output, Err: r.Err,
+				PromptTokens: r.PromptTokens, Truncated: r.Truncated,
 			}
 			if !yield(result, nil) {
 				return

@@ -109,7 +109,7 @@ func (t Ticket) decompress() error {
 	s, u := t.slot.store, t.layout()
 	switch {
 	case t.merged || !u.Packed() || t.cached() && s.plan.discrete() || t.Err() != nil:
-		return nil
+		return nil //nolint:nilerr // The read's error stays in the slot, for the pass that needs the unit.
 	case u.Blocks > 0:
 		return s.verify(s.units, t.unit, t.stored())
 	}

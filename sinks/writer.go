@@ -203,7 +203,7 @@ func (w *Writer) checkNumber(number int64) error {
 func (w *Writer) compactJSON(r Record) ([]any, error) {
 	values := r.Values
 	if r.Err != nil || len(values) != len(w.shreds) {
-		return values, nil
+		return values, nil //nolint:nilerr // The row's error is written in place of its values.
 	}
 	for i, shred := range w.shreds {
 		text, ok := values[i].(json.RawMessage)

@@ -295,3 +295,22 @@ func TestPartsAreListedByNumber(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestASpanOfATableIsAnotherInput(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "out.jsonl")
+	rows := input(t, "in.csv", "id\na\nb\nc\n")
+	upTo := func(end int64) Options {
+		span := func(int64) (int64, int64) { return 0, end }
+		reader, err := table.Open(t.Context(), []string{rows}, table.Options{Span: span})
+		check(t, err)
+		t.Cleanup(func() { check(t, reader.Close()) })
+		o := optionsFor(path)
+		o.Table = reader
+		return o
+	}
+	w := openWriter(t, path, upTo(2))
+	wantError(t, w.Write(record(2)), "go from 0 to 1")
+	check(t, errors.Join(w.Write(record(1)), w.Finish(t.Context()), w.Close()))
+	_, err := Open(t.Context(), path, upTo(3))
+	wantError(t, err, "Table has changed")
+}

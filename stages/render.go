@@ -31,7 +31,9 @@ type draft struct {
 //
 // The function prompt is called for one input at a time, in order. It is not called for a
 // [pipeline.Failer] that has failed, whose row has the same error.
-func Render[T any](p *pipeline.Pipeline, c *Client, inputs *pipeline.Chan[T], prompt func(T) Prompt) *pipeline.Chan[*Row] {
+func Render[T any](
+	p *pipeline.Pipeline, c *Client, inputs *pipeline.Chan[T], prompt func(T) Prompt,
+) *pipeline.Chan[*Row] {
 	admitted := pipeline.Source(p, c.Prefix+"admit", rowQueue, func(s *pipeline.Stage, emit func(*Row) error) error {
 		if err := s.Idle(func() error { return c.awaitStart(s.Context()) }); err != nil {
 			return err

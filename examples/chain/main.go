@@ -67,7 +67,7 @@ func run(ctx context.Context) error {
 	pipeline.Sink(p, "print", verdicts, func(_ context.Context, v verdict) error {
 		if v.Err != nil { // A row that failed in the first stage has that error here too.
 			log.Printf("%.40q: %v", v.Input.Input, v.Err)
-			return nil
+			return nil //nolint:nilerr // The other rows go on.
 		}
 		_, err := fmt.Printf("%s\t%q\n", v.Output.Label, v.Input.Output.Text)
 		return err

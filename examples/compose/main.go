@@ -122,10 +122,11 @@ func run(ctx context.Context, c config) error {
 	// These stages bring the weights.
 	units := prefetch.Request(p, store)
 	units = prefetch.Load(p, store, units)
-	units = pipeline.Map(p, "inspect", units, 1, 0, func(_ context.Context, t prefetch.Ticket) (prefetch.Ticket, error) {
+	inspect := func(_ context.Context, t prefetch.Ticket) (prefetch.Ticket, error) {
 		c.inspect(store, t)
 		return t, nil
-	})
+	}
+	units = pipeline.Map(p, "inspect", units, 1, 0, inspect)
 	units = prefetch.Decompress(p, store, units)
 	weights := prefetch.Upload(p, store, units)
 

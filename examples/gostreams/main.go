@@ -74,7 +74,7 @@ func printAnswers(p *pipeline.Pipeline, in *answers, w io.Writer) {
 	pipeline.Sink(p, "print", in, func(_ context.Context, a answer) error {
 		if a.Err != nil {
 			log.Printf("%.40q: %v", a.Input, a.Err)
-			return nil
+			return nil //nolint:nilerr // The other rows go on.
 		}
 		_, err := fmt.Fprintf(w, "%q\t%q\n", a.Input, a.Output.Text)
 		return err

@@ -98,7 +98,8 @@ func run(ctx context.Context) error {
 func hasFewStars(_ context.Context, row stages.TableRow) (bool, error) {
 	cell, _ := row.Text("stars")
 	stars, err := strconv.Atoi(cell)
-	return err != nil || stars <= mostStars, nil
+	unreadable := err != nil
+	return unreadable || stars <= mostStars, nil //nolint:nilerr // The row is kept.
 }
 
 func askForReply(row stages.TableRow) sluice.Prompt {

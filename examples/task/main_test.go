@@ -73,7 +73,8 @@ func TestItIsAJobLikeAnyOther(t *testing.T) {
 	if good.Position < 3 || good.Logprob >= 0 || good.Token == "" || !strings.Contains(short.Error, "no token to") {
 		t.Errorf("the output is %s", lines)
 	}
-	if err := runWith(LeastLikely{Skip: 4}); !errors.Is(err, fs.ErrExist) || !strings.Contains(err.Error(), "skip was 3") {
+	err := runWith(LeastLikely{Skip: 4})
+	if !errors.Is(err, fs.ErrExist) || !strings.Contains(err.Error(), "skip was 3") {
 		t.Errorf("with another setting: %v", err)
 	}
 }

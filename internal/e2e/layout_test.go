@@ -1,7 +1,12 @@
 package e2e
 
 import (
+	"go/parser"
+	"go/token"
+	"os"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -41,5 +46,36 @@ func TestImportsRunOneWay(t *testing.T) {
 func TestTheRootStaysSmall(t *testing.T) {
 	if files := listed(".", "GoFiles"); len(files) > 12 || !slices.Contains(files, "sluice.go") {
 		t.Errorf("the root has %v", files)
+	}
+}
+
+func TestEveryNameInTheManualExists(t *testing.T) {
+	folders := map[string]string{"sluice": ".", "cpu": "execute/cpu", "cuda": "execute/cuda"}
+	for _, name := range strings.Fields("pipeline loader capture execute prefetch stages sinks bench") {
+		folders[name] = name
+	}
+	declared := map[string]bool{}
+	for name, folder := range folders {
+		for _, file := range listed(folder, "GoFiles") {
+			source := must(parser.ParseFile(token.NewFileSet(), filepath.Join(folder, file), nil, 0))
+			for object := range source.Scope.Objects { //nolint:staticcheck // The top-level names need no types.
+				declared[name+"."+object] = true
+			}
+		}
+	}
+	mentions := 0
+	for _, page := range append(must(filepath.Glob("docs/*.md")), "README.md") {
+		for _, m := range regexp.MustCompile(`\b([a-z]+)\.[A-Z]\w*`).FindAllSubmatch(must(os.ReadFile(page)), -1) {
+			if folders[string(m[1])] == "" {
+				continue
+			}
+			mentions++
+			if !declared[string(m[0])] {
+				t.Errorf("%s shows %s, which is not there", page, m[0])
+			}
+		}
+	}
+	if mentions < 100 {
+		t.Errorf("only %d names were found in the manual", mentions)
 	}
 }

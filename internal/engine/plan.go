@@ -72,7 +72,8 @@ func (m *Model) choose(ctx context.Context, d prefetch.Demands, stored *prefetch
 	if err != nil || stored != nil || plan.Mode == prefetch.Resident {
 		return plan, err
 	}
-	speeds, err := prefetch.Probe(ctx, m.Options.On, &d, probeBytes(&d, plan), probeTime(plan, d.Rows, 0.01, time.Second))
+	duration := probeTime(plan, d.Rows, 0.01, time.Second)
+	speeds, err := prefetch.Probe(ctx, m.Options.On, &d, probeBytes(&d, plan), duration)
 	if errors.Is(err, device.ErrFull) {
 		return plan, nil // It may fit all the same, or be made to.
 	}

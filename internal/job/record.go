@@ -188,7 +188,8 @@ func flagChanges(was, is map[string]string) (changes []string) {
 	for key := range all {
 		if before, now := was[key], is[key]; before != now {
 			flag := strings.ReplaceAll(key, "_", "-")
-			changes = append(changes, fmt.Sprintf("--%s was %s and is now %s", flag, spell(before, now), spell(now, before)))
+			change := fmt.Sprintf("--%s was %s and is now %s", flag, spell(before, now), spell(now, before))
+			changes = append(changes, change)
 		}
 	}
 	return changes

@@ -240,7 +240,7 @@ func (r *run) prompts(p *pipeline.Pipeline) *pipeline.Chan[*stages.Row] {
 }
 
 // write adds the stages that store the rows, runs the pipeline, and finishes the output.
-func (r *run) write(ctx context.Context, p *pipeline.Pipeline, rows *pipeline.Chan[*stages.Row]) (_ *Report, err error) {
+func (r *run) write(ctx context.Context, p *pipeline.Pipeline, rows *pipeline.Chan[*stages.Row]) (*Report, error) {
 	sink := newSink(r)
 	sinks.Write(p, rows, sink, r.CommitEvery)
 	watcher, err := r.watch(p, sink)

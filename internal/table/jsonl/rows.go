@@ -67,7 +67,7 @@ func (j *rowReader) text() ([]byte, error) {
 			return nil, err
 		}
 		j.line = j.w.Line
-		return j.scanner.next()
+		return j.next()
 	}
 	for {
 		j.line = j.w.Line
@@ -86,7 +86,7 @@ func (j *rowReader) nextLine() ([]byte, error) {
 		j.exact = true
 		return j.w.NextLine(false)
 	}
-	return j.scanner.next()
+	return j.next()
 }
 
 // Skip passes over the first rows.

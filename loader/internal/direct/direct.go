@@ -171,7 +171,7 @@ func (f *File) readAligned(buf []byte, offset int64) error {
 	if int64(n) >= min(int64(len(buf)), f.size-offset) {
 		return nil
 	}
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		return fmt.Errorf("read %s: the file has shrunk since it was opened: %w", f.Path(), io.ErrUnexpectedEOF)
 	}
 	return err
