@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/execute"
@@ -152,4 +153,40 @@ func TestABudgetTakesThePlaceOfMemory(t *testing.T) {
 	wantUsage(t, err, "one of the two")
 	_, err = sluice.Open(t.Context(), tiny, sluice.Options{Budget: new(sluice.Budget)})
 	wantUsage(t, err, "NewBudget")
+}
+
+func TestRowsGetTheirRoomBackOnceAnIdleModelIsUnloaded(t *testing.T) {
+	o := sluice.Options{Budget: sluice.NewBudget(34 << 20), MaxContext: 128, Threads: 1}
+	g := sluice.Generation{MaxTokens: 1}
+	// These rows fail, and are so large that only their room limits how many are in flight.
+	long := make([]int32, 2000)
+	prompt := func([]int32) sluice.Prompt { return tokens(long) }
+	var taken atomic.Int64
+	var results, before int64
+	for _, err := range sluice.Stream(t.Context(), open(t, tiny, o), g, endless(&taken), prompt) {
+		check(t, err)
+		results++
+		switch results {
+		case 1:
+			stream(t, open(t, untied, o), g, tokens([]int32{1}))
+		case 300:
+			before = settled(&taken) - results
+			o.Threads = 2 // Their stacks take the room of the idle model.
+			open(t, untied, o)
+		case 600:
+			if after := settled(&taken) - results; after < before*3/4 {
+				t.Errorf("%d rows were in flight, and now %d are", before, after)
+			}
+			return
+		}
+	}
+}
+
+// settled returns a count once it has stopped rising.
+func settled(count *atomic.Int64) (last int64) {
+	for last != count.Load() {
+		last = count.Load()
+		time.Sleep(200 * time.Millisecond)
+	}
+	return last
 }

@@ -114,6 +114,7 @@ func (b *Budget) reload(ctx context.Context, shares []share, newcomer *Call) err
 				failure = err
 			}
 		}
+		b.change(func() {}) // The rows of a load that stays may have given way to one that has now gone.
 		done <- failure
 	}()
 	select {
