@@ -21,6 +21,10 @@ const (
 	copies = 4
 	// templateCopies is how many more a chat template makes of a text that may fit, as it joins strings.
 	templateCopies = 4
+	// newTokenBytes is a token of output: an id, a log-probability and its text, as bytes and as a string.
+	newTokenBytes = 32
+	// ownMethodBytes is the method and decoder of a row that has its own settings.
+	ownMethodBytes = 512
 	// A message takes many times its JSON while it is rendered, up to the limit on JSON values.
 	messageFactor, allMessages = 48, 32 << 20
 )
@@ -51,7 +55,7 @@ func (c *Client) ownCost(row *Row) int64 {
 	if newTokens == Rest {
 		newTokens = c.context
 	}
-	return c.cost(0, 0, max(newTokens-c.newTokens, 0)) + methodCost(method, 0)
+	return newTokenBytes*int64(max(newTokens-c.newTokens, 0)) + ownMethodBytes + methodCost(method, 0)
 }
 
 // tokenizingCost bounds what a text takes only while it is rendered and tokenized.
@@ -82,13 +86,15 @@ func (c *Client) excess(size Size) int64 {
 func (c *Client) tokenizedCost(row *Row) int64 {
 	tokens := len(row.Tokens)
 	own := c.cost(row.size, tokens, row.NewTokens) + methodCost(row.method, tokens+row.NewTokens)
+	if row.method != &c.spec.Method {
+		own += ownMethodBytes
+	}
 	return own + c.partsCost(len(row.Parts), tokens)
 }
 
-// cost bounds the heap of a tokenized row, apart from its method and parts. A token of output is
-// an id, a log-probability and its text, as bytes and as a string.
+// cost bounds the heap of a tokenized row, apart from its method and parts.
 func (c *Client) cost(size, tokens, newTokens int) int64 {
-	return int64(rowOverhead + size + 5*tokens + 32*newTokens + 5*c.values)
+	return int64(rowOverhead + size + 5*tokens + newTokenBytes*newTokens + 5*c.values)
 }
 
 func methodCost(method *Method, tokens int) int64 {

@@ -38,6 +38,7 @@ type Prompt struct {
 	// Seed, if set, decides the row's random draws by itself, wherever the row stands.
 	Seed *uint64
 	// Data is for a task of the program's own, which finds it in [Row.Data].
+	// Like the input itself, it is the caller's memory, which no budget counts.
 	Data any
 
 	// content stands in for the text and its settings. It is a failure, a filling, a deferred or a several.
@@ -77,6 +78,7 @@ func failed(kind RowErrorKind, err error) Prompt {
 func Several(parts ...Prompt) Prompt { return Prompt{content: several(parts)} }
 
 // Later returns a prompt that is made only once its row has room, and on one of several goroutines.
+// A Generation that is set on the result, and not by make, is counted before the row is admitted.
 func Later(size Size, make func() Prompt) Prompt { return Prompt{content: deferred{size, make}} }
 
 // size is known before the prompt is rendered.

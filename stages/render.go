@@ -53,7 +53,12 @@ func Render[T any](
 		}
 	})
 	render := func(_ context.Context, row *Row) (*Row, error) {
+		known := c.ownCost(row)
 		c.render(row)
+		// The settings in a prompt from Later were not known when the row was admitted.
+		if more := c.ownCost(row) - known; more > 0 {
+			row.grow(more)
+		}
 		return row, nil
 	}
 	return pipeline.Map(p, c.Prefix+"render", admitted, c.workers(), rowQueue, render)

@@ -54,6 +54,18 @@ func (r *Row) keep(bytes int64) {
 	r.client.move(r, r.phase, bytes)
 }
 
+// grow adds to what the row holds, without waiting for room. The rows after it wait instead.
+func (r *Row) grow(bytes int64) {
+	c := r.client
+	c.queue.mu.Lock()
+	defer c.queue.mu.Unlock()
+	if !c.gone.Load() {
+		r.held += bytes
+		c.held += bytes
+		c.queue.held += bytes
+	}
+}
+
 // Resize gives the rows in flight so many bytes, for waves of up to so many rows.
 // Spare is what the budget has left after that.
 func (q *Queue) Resize(bytes, spare int64, rows int) {

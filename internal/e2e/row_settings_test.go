@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/sluice/sluice"
@@ -96,5 +97,28 @@ func TestSettingsThatCannotApplyFailTheirRowAlone(t *testing.T) {
 	}
 	if err := stream(t, m, sluice.Scoring{}, own)[0].Err; !errors.Is(err, sluice.ErrBadPrompt) {
 		t.Errorf("under a Scoring: %v", err)
+	}
+}
+
+func TestALaterPromptsSchemaCountsAgainstTheBudget(t *testing.T) {
+	schema := json.RawMessage(`{"type": "string", "maxLength": 2000}`)
+	own := sluice.Prompt{Tokens: []int32{1}, Generation: &sluice.Generation{MaxTokens: 1, Schema: schema}}
+	later := stages.Later(stages.Size{Row: 4, IDs: true}, func() sluice.Prompt { return own })
+	m := open(t, tiny, sluice.Options{Memory: 48 << 20, MaxContext: 128, Threads: 1})
+	task := sluice.PerRowGeneration{Default: sluice.Generation{MaxTokens: 1}}
+	// This counts the inputs that a stream takes while its caller has stalled.
+	ahead := func(p sluice.Prompt) (rows int64) {
+		var taken atomic.Int64
+		prompt := func([]int32) sluice.Prompt { return p }
+		for r, err := range sluice.Stream(t.Context(), m, task, endless(&taken), prompt) {
+			check(t, errors.Join(err, r.Err))
+			rows = settled(&taken)
+			break
+		}
+		return rows
+	}
+	const beingRendered = 40
+	if known, got := ahead(own), ahead(later); got > known+beingRendered {
+		t.Errorf("the stream took %d rows, and %d when it knew their schemas", got, known)
 	}
 }
