@@ -2,6 +2,7 @@ package sluice
 
 import (
 	"cmp"
+	"context"
 
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/pipeline"
@@ -58,7 +59,7 @@ func Stage[T, R any](
 	finished := stages.Decode(p, client, tokenized)
 	ordered := pipeline.Reorder(p, spec.Name+" reorder", finished, 0, func(row *stages.Row) int64 { return row.Index })
 
-	return pipeline.Source(p, spec.Name, 0, func(s *pipeline.Stage, emit func(Result[T, R]) error) error {
+	rows := pipeline.Source(p, spec.Name, 0, func(s *pipeline.Stage, emit func(*stages.Row) error) error {
 		stopStats := model.TellStats()
 		defer stopStats()
 		if err := s.Idle(func() error { return call.JoinAsStream(s.Context()) }); err != nil {
@@ -72,21 +73,24 @@ func Stage[T, R any](
 				return err
 			}
 			model.Count(row)
-			if err := emit(resultOf[T](task, row)); err != nil {
+			if err := emit(row); err != nil {
 				return err
 			}
 		}
 	})
+	// The task's code has a stage of its own, so that a panic in it ends the run before the call leaves.
+	result := func(_ context.Context, row *stages.Row) (Result[T, R], error) { return resultOf[T](task, row), nil }
+	return pipeline.Map(p, spec.Name+" results", rows, 1, 0, result)
 }
 
 // resultOf takes a row's input and output, and releases the rest of it.
 func resultOf[T, R any](task TaskOf[R], row *stages.Row) Result[T, R] {
-	defer row.Release()
 	result := Result[T, R]{Err: row.Err, PromptTokens: len(row.Tokens), Truncated: row.Truncated}
 	if row.Err == nil {
 		result.Output = task.OutputOf(row)
 	}
 	result.Input, _ = row.Input.(T) // It fails only for an interface that is nil.
 	row.Input = nil
+	row.Release()
 	return result
 }

@@ -1,15 +1,19 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/fstest"
+	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/pipeline"
 	"github.com/sluice/sluice/stages"
 )
 
@@ -104,5 +108,22 @@ func TestAJobReadsItsTableAndItsModelFromFileSystems(t *testing.T) {
 	generate(t, m, job, g)
 	if got := must(os.ReadFile(job.Output)); string(got) != string(want) {
 		t.Errorf("got\n%s\nand from the disk\n%s", got, want)
+	}
+}
+
+// A panicking task fails as its output is taken.
+type panicking struct{ sluice.Generation }
+
+func (panicking) OutputOf(*stages.Row) int { panic("no output") }
+
+func TestAPanicInOutputOfIsTheErrorOfTheRun(t *testing.T) {
+	// A slow listener gives the other stages time to fail first.
+	m := open(t, tiny, sluice.Options{Memory: 48 << 20, Stats: func(sluice.Stats) { time.Sleep(20 * time.Millisecond) }})
+	for range 3 {
+		var taken atomic.Int64
+		_, err := callerOf[int](panicking{sluice.Generation{MaxTokens: 1}})(t.Context(), m, endless(&taken))
+		if _, ok := errors.AsType[*pipeline.PanicError](err); !ok {
+			t.Fatalf("got %v, want the panic", err)
+		}
 	}
 }
