@@ -50,7 +50,11 @@ type Lane struct {
 	unpacks    bool // The device is discrete, and decodes a pack's blocks.
 	rowBuffer  int
 	context    int
+	options    Options
 }
+
+// Options is those that the lane was compiled with.
+func (l *Lane) Options() Options { return l.options }
 
 // Compile builds the lane of a checkpoint.
 func Compile(c *loader.Checkpoint, d Device, o Options) (*Lane, error) {
@@ -65,7 +69,7 @@ func Compile(c *loader.Checkpoint, d Device, o Options) (*Lane, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Lane{graph: g, checkpoint: c, library: d, traits: d.Traits(), context: context}
+	l := &Lane{graph: g, checkpoint: c, library: d, traits: d.Traits(), context: context, options: o}
 	l.unpacks = l.traits.Discrete && d.Supports(&device.Op{Kind: device.Unpack}, device.Prefill) == nil
 	if err := l.findEnds(); err != nil {
 		return nil, err

@@ -49,6 +49,7 @@ type Runner struct {
 	spills     bool // It needs a KV cache, and has none of its own.
 	router
 	monitor monitor
+	closed  bool
 
 	launches    []launch
 	ops         []device.Op // There is one for each launch.
@@ -227,6 +228,7 @@ func (r *Runner) Abort(cause error) { r.dispatch.Abort(cause) }
 
 // Close stops the device's stream and frees the memory.
 func (r *Runner) Close() error {
+	r.closed = true
 	_ = r.dispatch.Finish() // A failure was some wave's, and has been reported.
 	err := errors.Join(r.recordings.Close(), r.dispatch.Close())
 	for _, b := range r.owned {

@@ -72,6 +72,9 @@ func checkSizes(s Shape, placement Placement) error {
 
 // checkWave refuses a wave that would take a kernel outside the runner's memory.
 func (r *Runner) checkWave(wave *Wave) error {
+	if r.closed {
+		return errors.New("the runner was closed before its last wave")
+	}
 	if len(wave.Tokens) > r.shape.Tokens || len(wave.Samples) > r.shape.Sequences {
 		return fmt.Errorf("a wave has %d tokens and %d samples, and the runner's shape has room for %d and %d",
 			len(wave.Tokens), len(wave.Samples), r.shape.Tokens, r.shape.Sequences)

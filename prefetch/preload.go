@@ -2,6 +2,7 @@ package prefetch
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 
 	"github.com/sluice/sluice/pipeline"
@@ -22,6 +23,9 @@ type preloader struct {
 func addPreload(p *pipeline.Pipeline, store *Store) *pipeline.Chan[struct{}] {
 	most := len(store.units) + len(store.plan.pass.Experts()) + 1
 	return pipeline.Source(p, "preload", most, func(s *pipeline.Stage, emit func(struct{}) error) error {
+		if store.closed {
+			return errors.New("the store was closed before the run")
+		}
 		l := preloader{
 			Store:     store,
 			count:     func() error { return emit(struct{}{}) },

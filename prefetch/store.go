@@ -46,6 +46,7 @@ type Store struct {
 	pipeline *pipeline.Pipeline
 	chained  step
 	chainErr error
+	closed   bool
 
 	onLoaded  func()
 	preloaded chan struct{}
@@ -198,6 +199,7 @@ func (s *Store) Bank() *Bank { return s.bank }
 
 // Close frees the memory. Call it once the pipeline's run has returned, or if that never starts.
 func (s *Store) Close() (err error) {
+	s.closed = true
 	if s.uploader != nil {
 		err = s.uploader.close()
 		s.uploader = nil

@@ -178,8 +178,8 @@ func (s *Store) advance(t Ticket, next step) (Ticket, error) {
 // accept takes a ticket's slot over for Upload, if the ticket has the number that is due.
 func (s *Store) accept(t Ticket, due int64) error {
 	if t.slot != nil && t.slot.store == s && t.number > due {
-		return fmt.Errorf("the ticket for %s came in place of that for %s: %s",
-			s.describe(t.unit), s.describe(s.unitOf(due)), ticketRule)
+		return fmt.Errorf("ticket %d, for %s, came in place of ticket %d, for %s: %s",
+			t.number, s.describe(t.unit), due, s.describe(s.unitOf(due)), ticketRule)
 	}
 	_, err := s.advance(t, uploaded)
 	return err

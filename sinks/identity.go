@@ -9,6 +9,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/sluice/sluice/internal/settings"
 )
 
 // identityVersion is the version of an identity's JSON form, and of a Writer's rows in the journal.
@@ -24,12 +26,14 @@ type identity struct {
 	PartRows int64    `json:"part_rows,omitempty"`
 	// JournalFirst is only in the journal, and says which of the output's rows that begins with.
 	JournalFirst int64 `json:"journal_first,omitempty"`
+	// Late is only in the journal too. It is a row that came after a higher one, and so is missing.
+	Late *int64 `json:"late,omitempty"`
 }
 
 func newIdentity(ctx context.Context, o Options, c columns) (identity, error) {
 	id := identity{Version: identityVersion, Program: o.Identity, PartRows: o.PartRows}
 	for _, f := range c.own[:len(c.own)-1] {
-		id.Columns = append(id.Columns, f.describe())
+		id.Columns = append(id.Columns, f.String())
 	}
 	for _, column := range c.kept {
 		id.Kept = append(id.Kept, column.Name())
@@ -41,15 +45,15 @@ func newIdentity(ctx context.Context, o Options, c columns) (identity, error) {
 		}
 		id.Table = fmt.Sprintf("%s, rows %d up to %d", hash, o.Table.First(), o.Table.End())
 	}
-	text, err := json.Marshal(id)
+	text, err := settings.Marshal(id)
 	if err != nil {
 		return id, fmt.Errorf("Options.Identity cannot be stored: %w", err)
 	}
 	return readIdentity(text), nil
 }
 
-// describe spells out a field's name and type.
-func (f Field) describe() string {
+// String spells out a field's name and type.
+func (f Field) String() string {
 	text := f.Name + " " + goTypes[f.Kind]
 	if f.Type != nil {
 		for _, e := range f.Type.Elements("") {

@@ -97,7 +97,7 @@ type Layout struct {
 	Keep []string
 	// RowNumber adds the int64 column "row": the number in the whole input.
 	RowNumber bool
-	// Results are the job's own columns. A JSON value must be valid, on one line, with no space around it.
+	// Results are the job's own columns.
 	Results []Field
 	// Prefix goes before the name of each column that is not the input's.
 	Prefix string

@@ -39,6 +39,7 @@ type Output struct {
 	journalFirst int64
 
 	columns   columns
+	shreds    []shredder // There is one for each result that is JSON, and nil for the others.
 	layout    Layout
 	overwrite bool
 	resume    bool // The journal is this job's.
@@ -119,6 +120,9 @@ func (o *Output) Prepare(
 	ctx context.Context, l Layout, overwrite bool, compare Comparison,
 ) (done Tally, finished bool, err error) {
 	o.columns, err = l.columns()
+	if err == nil {
+		o.shreds, err = shredders(o.columns.results)
+	}
 	if err != nil {
 		return done, false, err
 	}
@@ -333,7 +337,11 @@ func (o *Output) Done(row int64) (bool, error) {
 // each of Layout.Results, of its Kind's Go type, or nil for null. If rowErr is set, they are ignored.
 // Write keeps nothing that it is given.
 func (o *Output) Write(row int64, results []any, rowErr error) error {
-	return o.blame(o.addRow(row-o.layout.Source.First(), row, results, rowErr))
+	results, err := o.compactJSON(Record{Number: row, Values: results, Err: rowErr})
+	if err == nil {
+		err = o.addRow(row-o.layout.Source.First(), row, results, rowErr)
+	}
+	return o.blame(err)
 }
 
 // addRow puts the row of a number at an index of the journal. In a sparse layout

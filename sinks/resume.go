@@ -15,6 +15,9 @@ func (w *Writer) resume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if record, _ := out.journal.Job(); readIdentity(record).Late != nil {
+		receipts = nil // The parts may lack that row too.
+	}
 	var last receipt
 	if receipts != nil {
 		last = receipts[len(receipts)-1]
@@ -59,6 +62,10 @@ func (w *Writer) adoptJournal() error {
 	earlier := readIdentity(record)
 	changed := w.identity.changesFrom(earlier)
 	switch {
+	case earlier.Late != nil && !out.overwrite:
+		return out.refuse("has unfinished work that lacks row %d, which came out of order: "+
+			"set Overwrite to start again", *earlier.Late)
+	case earlier.Late != nil:
 	case changed == "":
 		out.resume = true
 		out.journalFirst = earlier.JournalFirst

@@ -66,10 +66,10 @@ type Writer struct {
 	mu       sync.Mutex
 	out      *Output
 	identity identity
-	shreds   []shredder // There is one for each of Options.Columns.
 
-	saved    int64 // Earlier runs have saved the records that have lower numbers.
-	least    int64 // The next record of this run must have this number or a higher one.
+	saved    int64  // Earlier runs have saved the records that have lower numbers.
+	least    int64  // The next record of this run must have this number or a higher one.
+	late     *int64 // A record with this number was refused for its order.
 	finished bool
 	closed   bool
 }
@@ -126,7 +126,7 @@ func (w *Writer) describe(ctx context.Context, o Options) (err error) {
 	if err != nil {
 		return err
 	}
-	w.shreds, err = shredders(out.columns.results)
+	out.shreds, err = shredders(out.columns.results)
 	if err != nil {
 		return err
 	}
@@ -159,7 +159,8 @@ func (w *Writer) Finished() bool {
 
 // Write adds a record, and keeps nothing that it is given. A record from before the point at
 // which this run went on is passed over, so a program may also send them all again.
-// A record that is refused changes nothing.
+// A record that is refused changes nothing. If it was refused for its order and the output
+// is then not finished, no later run continues the work, which would leave that row out.
 func (w *Writer) Write(r Record) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -167,7 +168,7 @@ func (w *Writer) Write(r Record) error {
 		return w.out.blame(err)
 	}
 	if r.Number >= w.saved {
-		values, err := w.compactJSON(r)
+		values, err := w.out.compactJSON(r)
 		if err == nil {
 			err = w.out.addRow(w.out.journal.End(), r.Number, values, r.Err)
 		}
@@ -190,6 +191,9 @@ func (w *Writer) checkNumber(number int64) error {
 	case number < first || number >= end:
 		return fmt.Errorf("a record has the number %d, and the rows' numbers go from %d to %d", number, first, end-1)
 	case number < w.least:
+		if number < w.least-1 {
+			w.late = &number
+		}
 		return fmt.Errorf("row %d came after row %d: each record must have a higher Number than the one before",
 			number, w.least-1)
 	case w.finished && number >= w.saved:
@@ -200,17 +204,17 @@ func (w *Writer) checkNumber(number int64) error {
 
 // compactJSON returns a record's values with those of JSON columns on one line. It refuses what
 // the encoder would, because a value in the journal cannot be taken back.
-func (w *Writer) compactJSON(r Record) ([]any, error) {
+func (o *Output) compactJSON(r Record) ([]any, error) {
 	values := r.Values
-	if r.Err != nil || len(values) != len(w.shreds) {
+	if r.Err != nil || len(values) != len(o.shreds) {
 		return values, nil //nolint:nilerr // The row's error is written in place of its values.
 	}
-	for i, shred := range w.shreds {
+	for i, shred := range o.shreds {
 		text, ok := values[i].(json.RawMessage)
 		if !ok || shred == nil {
 			continue
 		}
-		name := w.out.columns.results[i].Name
+		name := o.columns.results[i].Name
 		var compact bytes.Buffer
 		if json.Compact(&compact, text) != nil || !utf8.Valid(text) {
 			return nil, fmt.Errorf("row %d: the value of column %q is not valid JSON", r.Number, name)
@@ -291,7 +295,21 @@ func (w *Writer) Close() (err error) {
 	}
 	w.closed = true
 	if !w.finished {
-		err = w.out.blame(w.out.journal.Sync())
+		err = w.out.blame(w.saveUnfinished())
 	}
 	return errors.Join(err, w.out.Close())
+}
+
+func (w *Writer) saveUnfinished() error {
+	journal := w.out.journal
+	if err := journal.Sync(); err != nil || w.late == nil {
+		return err
+	}
+	spoilt := w.identity
+	spoilt.Late = w.late
+	record, err := spoilt.journalRecord(w.out.journalFirst)
+	if err == nil {
+		err = journal.Begin(record, true)
+	}
+	return cmp.Or(err, journal.Sync())
 }

@@ -314,3 +314,20 @@ func TestASpanOfATableIsAnotherInput(t *testing.T) {
 	_, err := Open(t.Context(), path, upTo(3))
 	wantError(t, err, "Table has changed")
 }
+
+func TestWorkThatLacksALateRowIsNotContinued(t *testing.T) {
+	for _, name := range []string{"out.jsonl", "parts/"} {
+		path := t.TempDir() + "/" + name
+		o := optionsFor(path)
+		w := openWriter(t, path, o)
+		check(t, errors.Join(w.Write(record(0)), w.Write(record(2)), w.Commit(t.Context())))
+		wantError(t, w.Write(record(1)), "row 1 came after row 2")
+		check(t, w.Close())
+
+		_, err := Open(t.Context(), path, o)
+		wantError(t, err, "lacks row 1")
+		o.Overwrite = true
+		check(t, program(path, o, 3, true))
+		wantLines(t, path, wantedLines(3)...)
+	}
+}

@@ -66,7 +66,12 @@ func (c *Client) Bind(lane *execute.Lane) error {
 	if err := spec.Check(); err != nil {
 		return err
 	}
+	compiled := lane.Options()
+	wanted := spec.Needs.lane(execute.Options{})
+	sameHead := cmp.Or(compiled.Head, execute.Logits) == cmp.Or(wanted.Head, execute.Logits)
 	switch values := spec.Needs.Values; {
+	case !sameHead || wanted.Head == execute.Hidden && compiled.Pooling != wanted.Pooling:
+		return usage.Errorf("the lane is not the one that %s needs: compile it with Model.LaneOptions", spec.Name)
 	case spec.Method.Start == nil:
 		return usage.Errorf("%s runs no model, so it is for jobs alone", spec.Name)
 	case newTokens >= lane.Context():
@@ -87,6 +92,11 @@ func (c *Client) Bind(lane *execute.Lane) error {
 
 // Tokens counts the client's prompts and outputs so far, whether they were computed or shared.
 func (c *Client) Tokens() int64 { return c.tokens.Load() }
+
+// maxAdjustments bounds those of one sample.
+func (c *Client) maxAdjustments() int {
+	return max(c.spec.Needs.Adjustments, c.spec.Needs.rules.MaxAdjustments(c.context))
+}
 
 func (c *Client) workers() int      { return max(c.Workers, 1) }
 func (c *Client) limitName() string { return cmp.Or(c.spec.Needs.LimitName, "--max-tokens") }

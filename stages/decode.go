@@ -27,6 +27,10 @@ func Decode(p *pipeline.Pipeline, c *Client, rows *pipeline.Chan[*Row]) *pipelin
 				c.endSubmissions()
 				return nil
 			}
+			if row.draft != nil {
+				row.Release()
+				return errors.New("the rows have not passed stages.Tokenize")
+			}
 			if !c.submit(row) {
 				row.Release()
 			}
@@ -74,7 +78,8 @@ func (c *Client) collect(s *pipeline.Stage, emit func(*Row) error) error {
 			whole = true
 			return nil
 		case row != nil:
-			err = emit(decoded(row))
+			row.decode()
+			err = emit(row)
 		case err == nil:
 			err = s.Idle(func() error { return await(ctx, c.ready) })
 		}
@@ -99,19 +104,6 @@ func (c *Client) nextFinished() (row *Row, over bool, err error) {
 	return nil, false, c.err
 }
 
-// decoded returns the row with its output. If a task panics, the row is released.
-func decoded(row *Row) *Row {
-	done := false
-	defer func() {
-		if !done {
-			row.Release()
-		}
-	}()
-	row.decode()
-	done = true
-	return row
-}
-
 func (r *Row) decode() {
 	computation := r.computation
 	r.computation = nil
@@ -124,10 +116,15 @@ func (r *Row) decode() {
 	if r.Err != nil || computation == nil {
 		return
 	}
-	output, err := computation.Output(r)
+	output, err := outputOf(computation, r)
 	if err != nil {
 		r.fail(ErrNoResult, err)
 		return
 	}
 	r.Output = output
+}
+
+func outputOf(computation Computation, row *Row) (_ any, err error) {
+	defer containPanic(&err)
+	return computation.Output(row)
 }

@@ -116,7 +116,7 @@ func (d *decoder) withSeed(seed *uint64) *decoder {
 func (d *decoder) method() Method {
 	return Method{
 		NewTokens: d.maxTokens, Repeatable: d.sampling.Temperature == 0, Start: d.start,
-		heap: d.rowHeap, masked: d.guide != nil,
+		heap: d.rowHeap, Masked: d.guide != nil,
 	}
 }
 

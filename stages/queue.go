@@ -20,7 +20,7 @@ type Queue struct {
 	mu          sync.Mutex
 	clients     []*Client
 	turn        int
-	closed      bool
+	closed      bool // No more clients will join.
 	bytes, held int64
 	spare       int64 // It is what the budget has besides, for an outsize row of a stream.
 	overdrawn   *Row  // It is the one row that may be over its share while it is tokenized.
@@ -44,23 +44,29 @@ type membership struct {
 }
 
 // NewQueue returns a queue that lets each client have one row, until it is resized.
+// Its scheduler waits for further clients until it is drained.
 func NewQueue() *Queue { return &Queue{wake: make(chan struct{}, 1)} }
 
-// Join lets a client's rows in.
+// QueueFor returns a queue that the given clients have joined. Its scheduler ends after their last row.
+func QueueFor(clients ...*Client) *Queue {
+	q := NewQueue()
+	for _, c := range clients {
+		q.Join(c)
+	}
+	q.closed = true
+	return q
+}
+
+// Join lets a client's rows in. It panics if the client has joined a queue before.
 func (q *Queue) Join(c *Client) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if c.queue != nil {
+		panic("stages: a client has joined twice; make a new one for each run")
+	}
 	c.queue = q
 	q.clients = append(q.clients, c)
 	close(c.joined)
-}
-
-// Close says that no more clients will join. The scheduler then ends after the last row of those that have.
-func (q *Queue) Close() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.closed = true
-	signal(q.wake)
 }
 
 // Fail gives every client an error in place of the rows that have not finished.

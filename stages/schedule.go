@@ -32,7 +32,7 @@ type Scheduler struct {
 	Waves execute.Waves
 
 	queue    *Queue
-	shape    execute.Shape
+	lane     *execute.Lane
 	share    bool
 	policy   *schedule.Scheduler[*group]
 	byPrompt map[groupKey]*group // It has the groups of repeatable methods.
@@ -62,8 +62,8 @@ type ScheduleOptions struct {
 	NoSharing bool
 }
 
-// Schedule adds the stage "schedule". It runs until it is drained, or until the queue is closed
-// and has no rows left. A queue that has no size yet gets the plan's.
+// Schedule adds the stage "schedule". It runs until it is drained, or until the clients of a
+// [QueueFor] have no rows left. A queue that has no size yet gets the plan's.
 func Schedule(p *pipeline.Pipeline, q *Queue, plan *prefetch.Plan, o ScheduleOptions) *Scheduler {
 	shape := plan.Shape
 	q.sizeOnce(plan.RowBytes, shape.Sequences)
@@ -73,7 +73,7 @@ func Schedule(p *pipeline.Pipeline, q *Queue, plan *prefetch.Plan, o ScheduleOpt
 		Share: !o.NoSharing && !whole, Whole: whole, First: first,
 	}
 	s := &Scheduler{
-		Waves: execute.NewWaves(p), queue: q, shape: shape, share: !o.NoSharing,
+		Waves: execute.NewWaves(p), queue: q, lane: plan.Pass().Lane, share: !o.NoSharing,
 		policy: schedule.New[*group](limits), byPrompt: map[groupKey]*group{},
 	}
 	p.Go("schedule", s.run)
@@ -131,7 +131,7 @@ func (s *Scheduler) forget(g *group) {
 	if s.byPrompt[g.key] == g {
 		delete(s.byPrompt, g.key)
 	}
-	if g.rows[0].method.masked {
+	if g.rows[0].method.Masked {
 		s.masked--
 	}
 }
@@ -139,7 +139,7 @@ func (s *Scheduler) forget(g *group) {
 // admit takes the rows that might get into the next wave.
 func (s *Scheduler) admit() {
 	wasIdle := s.policy.Idle()
-	accept := func(row *Row) bool { return s.masked < maxMasked || !row.method.masked }
+	accept := func(row *Row) bool { return s.masked < maxMasked || !row.method.Masked }
 	waited, total := 0, 0
 	for !s.draining.Load() && s.policy.Hungry() {
 		row, more := s.queue.take(accept)
@@ -162,6 +162,10 @@ func (s *Scheduler) admit() {
 }
 
 func (s *Scheduler) add(row *Row) {
+	if row.client.lane != s.lane {
+		row.client.Leave(errors.New("the client must be bound to the lane of the scheduler's plan"))
+		return
+	}
 	if row.Parts != nil {
 		for _, part := range row.Parts {
 			s.add(part)
@@ -191,7 +195,7 @@ func (s *Scheduler) add(row *Row) {
 	if repeatable && s.byPrompt[g.key] == nil {
 		s.byPrompt[g.key] = g
 	}
-	if row.method.masked {
+	if row.method.Masked {
 		s.masked++
 	}
 	s.policy.Add(q)
@@ -205,6 +209,7 @@ func samePrompt(a, b *Row) bool {
 func (s *Scheduler) start(row *Row, q *Sequence) (err error) {
 	defer containPanic(&err)
 	q.Tokens = row.Tokens
+	q.Sample.Row = row.Number
 	row.computation, err = row.method.Start(row, q)
 	switch {
 	case err != nil:
@@ -222,16 +227,33 @@ func (s *Scheduler) start(row *Row, q *Sequence) (err error) {
 // checkSample refuses what the plan has no room for, since a device takes a wave on trust.
 func (s *Scheduler) checkSample(row *Row, q *Sequence) error {
 	c := row.client
+	needs := &c.spec.Needs
 	sample := &q.Sample
 	switch {
-	case len(sample.Probes) > c.spec.Needs.Probes || sample.MaxCandidates(c.vocabulary) > s.shape.Candidates:
-		return errors.New("the task's sample has more probes or candidates than its Needs say")
-	case len(sample.Adjustments) > s.shape.Adjustments || sample.Mask != nil && !row.method.masked:
-		return errors.New("the task's sample has adjustments or a mask that the plan has no room for")
+	case len(sample.Probes) > needs.Probes:
+		return errors.New("the task's sample has more probes than Needs.Probes")
+	case sample.MaxCandidates(c.vocabulary) > needs.Sampling.MaxCandidates(c.vocabulary):
+		return errors.New("the task's sample has a top-k or top-p that Needs.Sampling does not allow for")
+	case len(sample.Adjustments) > c.maxAdjustments() || needs.Adjustments > 0 && !c.inOrder(sample.Adjustments):
+		return errors.New("the task's sample has more adjustments than Needs.Adjustments, or not in order of token")
+	case sample.Mask != nil && !row.method.Masked:
+		return errors.New("the task's sample has a mask, and its method is not Masked")
 	case len(q.Targets) > 0 && (sample.Temperature != 0 || len(sample.Adjustments) > 0):
 		return errors.New("the task has targets, so its sample must be greedy")
 	}
 	return c.checkIDs(sample.Probes)
+}
+
+// inOrder reports whether adjustments are of rising tokens within the vocabulary.
+func (c *Client) inOrder(adjustments []execute.Adjustment) bool {
+	least := int32(0)
+	for _, a := range adjustments {
+		if a.Token < least {
+			return false
+		}
+		least = a.Token + 1
+	}
+	return int(least) <= c.vocabulary
 }
 
 // containPanic makes a task's panic the error of its row, since the scheduler serves other clients too.
@@ -267,6 +289,9 @@ func (s *Scheduler) pass() error {
 		}
 		choice := &outcome.Choices[i]
 		o := Outcome{Token: choice.Token, Position: sample.Position, Logprob: choice.Logprob, Values: outcome.Values(i)}
+		if s.lane.Values() == 0 { // The plan may have room for more probes than this sample has.
+			o.Values = o.Values[:len(sample.Probes)]
+		}
 		if ended, err := s.take(g.rows[0], &q.Request, o); ended || err != nil {
 			s.policy.Finish(q)
 			s.finish(g, err)

@@ -171,10 +171,8 @@ func (r *rig) build(rowBytes int64) {
 	p := r.pipeline
 	store := r.store
 	client := r.client
-	queue := NewQueue()
+	queue := QueueFor(client)
 	queue.Resize(rowBytes, 0, 64)
-	queue.Join(client)
-	queue.Close()
 	loaded := prefetch.Load(p, store, prefetch.Request(p, store))
 	weights := prefetch.Upload(p, store, prefetch.Decompress(p, store, loaded))
 	execute.Run(p, r.runner, weights, Schedule(p, queue, r.plan, ScheduleOptions{}).Waves)
@@ -330,10 +328,10 @@ func TestAFailureInAnyStageLeavesNothingBehind(t *testing.T) {
 			r.client.spec.Method.NewTokens = -100
 			return nil
 		}},
-		{name: "decode", want: "decode: panic", spoil: func(r *rig) error {
-			r.client.spec.Method = HeadValues[int](nil)
-			return nil
+		{name: "schedule", want: "bound to the lane", spoil: func(r *rig) error {
+			return r.client.Bind(must(execute.Compile(r.client.lane.Checkpoint(), r.device, r.client.lane.Options())))
 		}},
+		{name: "preload", want: "closed before the run", spoil: func(r *rig) error { return r.store.Close() }},
 		{name: "load", want: "shrunk", spoil: func(r *rig) error {
 			at(r, 50, func(device.Stream) { _ = os.Truncate(r.weights, 200_000) })
 			return nil
@@ -407,5 +405,37 @@ func TestACancelDuringStallsLeavesNothingBehind(t *testing.T) {
 				t.Errorf("got %v", err)
 			}
 		})
+	}
+}
+
+func TestALaneWithAnotherHeadIsRefused(t *testing.T) {
+	r := newRig(t, rigOptions{lookahead: 1})
+	defer func() { _, _ = r.runner.Close(), r.store.Close() }()
+	model := r.client.model
+	err := NewClient(model, must(Embedding{}.Prepare(model))).Bind(r.client.lane)
+	if err == nil || !strings.Contains(err.Error(), "LaneOptions") {
+		t.Error(err)
+	}
+}
+
+func TestTwoStagesCannotReadOneTableAtOnce(t *testing.T) {
+	rows := must(OpenTable(t.Context(), []string{"../examples/reviews.csv"}, TableOptions{}))
+	defer func() { _ = rows.Close() }()
+	p := pipeline.New()
+	ReadTable(p, rows, ReadOptions{})
+	ReadTable(p, rows, ReadOptions{})
+	if err := p.Run(t.Context()); err == nil || !strings.Contains(err.Error(), "another stage is reading") {
+		t.Fatal(err)
+	}
+
+	// A later run starts from the first row, wherever that one stopped.
+	p = pipeline.New()
+	var count int64
+	pipeline.Sink(p, "count", ReadTable(p, rows, ReadOptions{}), func(context.Context, TableRow) error {
+		count++
+		return nil
+	})
+	if err := p.Run(t.Context()); err != nil || count != rows.Total() {
+		t.Errorf("%v, after %d of %d rows", err, count, rows.Total())
 	}
 }

@@ -36,13 +36,16 @@ func (c *Client) Demands(s Survey) prefetch.Demands {
 	if needs.Samples > 0 {
 		rows.Output = float64(needs.Samples)
 	}
+	if c.lane == nil { // Bind has not been called, and the planner refuses demands without a lane.
+		return prefetch.Demands{}
+	}
 	if whole, _ := c.lane.Whole(); whole || rows.Scored {
 		rows.Shared = 0
 	}
 	shape := execute.Shape{
 		Candidates:  needs.Sampling.MaxCandidates(c.vocabulary),
 		Probes:      needs.Probes,
-		Adjustments: needs.rules.MaxAdjustments(c.context),
+		Adjustments: c.maxAdjustments(),
 	}
 	fixed := append(slices.Clone(needs.Memory), s.Outsize)
 	return prefetch.Demands{Lane: c.lane, Shape: shape, Rows: rows, RowBytes: s.RowBytes, Fixed: fixed}

@@ -14,7 +14,12 @@ import (
 // A Table reads Parquet, JSON Lines and CSV files as one stream of rows. Close it after the run.
 type Table = table.Reader
 
-// TableOptions says how a table is read. The zero value suits most files.
+// TableOptions says how a table is read. The zero value suits most files. These are its main fields:
+//
+//	Want      the columns that will be used, which helps to find a CSV file's header and delimiter
+//	Keep      the other columns to read; nil keeps all
+//	FS        a file system that has the inputs, in place of the local one
+//	Format, Encoding, Quotes, Stdin   as --input-format, --encoding, --quotes and the input "-"
 type TableOptions = table.Options
 
 // OpenTable opens files, folders and globs as one table. It looks through them once,
@@ -67,27 +72,32 @@ type ReadOptions struct {
 	Done func(number int64) (bool, error)
 }
 
-// ReadTable adds the stage "read", which sends a table's rows in order.
+// ReadTable adds the stage "read", which sends a table's rows in order, from the first.
+// Only one stage may read a table at a time.
 func ReadTable(p *pipeline.Pipeline, t *Table, o ReadOptions) *pipeline.Chan[TableRow] {
 	// A row may be megabytes, and has no room in a budget until it is admitted, so none waits in the channel.
 	return pipeline.Source(p, "read", 0, func(s *pipeline.Stage, emit func(TableRow) error) error {
-		for read := int64(0); o.Limit == nil || read < *o.Limit; read++ {
-			row, err := t.Read()
-			if err == io.EOF { //nolint:errorlint // One that is wrapped is a file that was cut short.
-				break
-			}
-			done := false
-			if err == nil && o.Done != nil {
-				done, err = o.Done(row.Number)
-			}
-			err = cmp.Or(err, context.Cause(s.Context()))
-			if err == nil && !done {
-				err = emit(TableRow{Row: row, schema: t.Schema()})
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return t.Rewind() // That frees its buffers.
+		return t.Exclusively(func() error { return readRows(s.Context(), t, o, emit) })
 	})
+}
+
+func readRows(ctx context.Context, t *Table, o ReadOptions, emit func(TableRow) error) error {
+	for read := int64(0); o.Limit == nil || read < *o.Limit; read++ {
+		row, err := t.Read()
+		if err == io.EOF { //nolint:errorlint // One that is wrapped is a file that was cut short.
+			break
+		}
+		done := false
+		if err == nil && o.Done != nil {
+			done, err = o.Done(row.Number)
+		}
+		err = cmp.Or(err, context.Cause(ctx))
+		if err == nil && !done {
+			err = emit(TableRow{Row: row, schema: t.Schema()})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return t.Rewind() // That frees its buffers.
 }

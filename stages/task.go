@@ -2,11 +2,11 @@ package stages
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/decoding"
-	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/schedule"
 	"github.com/sluice/sluice/internal/sentence"
 	"github.com/sluice/sluice/internal/table"
@@ -89,7 +89,9 @@ type Needs struct {
 	// Probes is the most tokens whose log-probabilities one sample asks for.
 	Probes int
 	// Sampling is the most demanding that a sample may have.
-	Sampling device.Sampling
+	Sampling execute.Sampling
+	// Adjustments is the most tokens whose logits one sample penalises, biases or bans.
+	Adjustments int
 	// Parts is the most parts that a row may have. See [Several].
 	Parts int
 	// RowValues is how many float32 values a row's computation keeps, besides the head's.
@@ -130,8 +132,11 @@ func (s *Spec) check() error {
 	switch {
 	case s.Name == "":
 		return errors.New("its spec has no name")
-	case min(n.Context, n.Values, n.Samples, n.Probes, n.Parts, n.RowValues, s.Method.NewTokens-Rest) < 0:
+	case min(n.Context, n.Values, n.Samples, n.Probes, n.Adjustments, n.Parts, n.RowValues) < 0,
+		s.Method.NewTokens < Rest:
 		return errors.New("its spec has a negative number")
+	case s.Method.takesValues && n.lane(execute.Options{}).Head == "":
+		return errors.New("HeadValues needs the head of hidden states or of classes, in Needs.Head")
 	case slices.ContainsFunc(s.Columns, func(c Column) bool { return c.Name == "" || c.Value == nil }):
 		return errors.New("a column lacks its Name or its Value")
 	}
@@ -155,6 +160,8 @@ type Method struct {
 	NewTokens int
 	// Repeatable says that the result follows from the prompt's tokens alone, so equal rows are computed once.
 	Repeatable bool
+	// Masked says that its samples may have masks, of which a wave holds only so many.
+	Masked bool
 	// Start begins a row. The sequence has the row's tokens, and asks for the last one's sample unless
 	// Start changes that. An error fails the row. Start is nil for a task that runs no model.
 	// It must not use the row's Input, which may be released at any time.
@@ -162,11 +169,17 @@ type Method struct {
 
 	// heap, if set, bounds what a row of so many tokens in all holds for this method.
 	heap func(tokens int) int
-	// masked says that its samples have masks, of which a wave holds only so many.
-	masked bool
+	// takesValues says that it is for a head other than logits.
+	takesValues bool
 }
 
 // A Sequence is the tokens that the model is to read for a row, and the samples that are wanted of them.
+//
+//	Tokens   what the model reads; at first the row's prompt
+//	Targets  if set, the token that follows each of the last few Tokens, whose log-probability is wanted
+//	Sample   an [execute.Sample]: how the next token is chosen, and which tokens are probed
+//
+// The sample's Row starts as the row's Number, so that rows draw differently under one Seed.
 type Sequence = schedule.Request
 
 // A Computation follows one row through the model. Its error fails that row alone.
@@ -225,7 +238,15 @@ func (s *Spec) Values(row *Row) []any {
 
 // ColumnOf makes a column from outputs of type R.
 func ColumnOf[R any](name string, kind sinks.Kind, value func(R) any) Column {
-	return Column{Name: name, Kind: kind, Value: func(row *Row) any { return value(row.Output.(R)) }}
+	cell := func(row *Row) any {
+		output, ok := row.Output.(R)
+		if !ok {
+			const mismatch = "column %q takes outputs of type %T, and the row's is %T: did it pass stages.Decode?"
+			panic(fmt.Sprintf(mismatch, name, output, row.Output))
+		}
+		return value(output)
+	}
+	return Column{Name: name, Kind: kind, Value: cell}
 }
 
 var promptTokensColumn = Column{

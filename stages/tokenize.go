@@ -14,6 +14,9 @@ import (
 // Tokenize adds the stage "tokenize", which gives the rows of [Render] their tokens.
 func Tokenize(p *pipeline.Pipeline, c *Client, rows *pipeline.Chan[*Row]) *pipeline.Chan[*Row] {
 	tokenize := func(_ context.Context, row *Row) (*Row, error) {
+		if row.Err == nil && row.draft == nil {
+			return nil, errors.New("the rows have been tokenized already")
+		}
 		c.tokenize(row)
 		row.keep(c.tokenizedCost(row))
 		return row, nil

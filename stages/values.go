@@ -16,7 +16,7 @@ func finite(x float32) bool { return x-x == 0 }
 func HeadValues[R any](output func(values []float32) R) Method {
 	finish := func(values []float32) any { return output(values) }
 	start := func(*Row, *Sequence) (Computation, error) { return &valueTaker{finish: finish}, nil }
-	return Method{Repeatable: true, Start: start}
+	return Method{Repeatable: true, Start: start, takesValues: true}
 }
 
 // A valueTaker is the computation of a row whose result is a list of numbers.

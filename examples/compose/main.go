@@ -130,11 +130,8 @@ func run(ctx context.Context, c config) error {
 	units = prefetch.Decompress(p, store, units)
 	weights := prefetch.Upload(p, store, units)
 
-	// These two make waves of the queue's rows, and compute them.
-	queue := stages.NewQueue()
-	queue.Join(client)
-	queue.Close()
-	scheduler := stages.Schedule(p, queue, store.Plan(), stages.ScheduleOptions{})
+	// These two make waves of the client's rows, and compute them.
+	scheduler := stages.Schedule(p, stages.QueueFor(client), store.Plan(), stages.ScheduleOptions{})
 	execute.Run(p, runner, weights, scheduler.Waves)
 
 	// These take the rows from the table to the output.

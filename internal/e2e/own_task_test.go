@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -14,14 +15,16 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/pipeline"
+	"github.com/sluice/sluice/sinks"
 	"github.com/sluice/sluice/stages"
 )
 
 // A scripted task lets a test say what a row asks of the model. It gives the positions that it was shown.
 type scripted struct {
-	needs stages.Needs
-	start func(*stages.Sequence)
-	take  func(*stages.Sequence, stages.Outcome) bool
+	needs   stages.Needs
+	start   func(*stages.Sequence)
+	take    func(*stages.Sequence, stages.Outcome) bool
+	columns []stages.Column
 }
 
 type scriptedRow struct {
@@ -38,7 +41,8 @@ func (s scripted) Prepare(*stages.Model) (*stages.Spec, error) {
 		}
 		return &scriptedRow{scripted: s}, nil
 	}
-	return &stages.Spec{Name: "scripted", Needs: s.needs, Method: stages.Method{NewTokens: 3, Start: start}}, nil
+	method := stages.Method{NewTokens: 3, Start: start, Masked: true}
+	return &stages.Spec{Name: "scripted", Needs: s.needs, Method: method, Columns: s.columns}, nil
 }
 
 func (r *scriptedRow) Take(q *stages.Sequence, o stages.Outcome) (bool, error) {
@@ -125,5 +129,73 @@ func TestAPanicInOutputOfIsTheErrorOfTheRun(t *testing.T) {
 		if _, ok := errors.AsType[*pipeline.PanicError](err); !ok {
 			t.Fatalf("got %v, want the panic", err)
 		}
+	}
+}
+
+// firstOutcomes gives the first outcome of each of some equal rows, whose samples are set by a function.
+func firstOutcomes(t *testing.T, m *sluice.Model, needs stages.Needs, set func(*execute.Sample)) []stages.Outcome {
+	var outcomes []stages.Outcome
+	task := scripted{needs: needs, start: func(q *stages.Sequence) { set(&q.Sample) }}
+	task.take = func(_ *stages.Sequence, o stages.Outcome) bool {
+		o.Values = slices.Clone(o.Values)
+		outcomes = append(outcomes, o)
+		return true
+	}
+	for _, r := range stream(t, m, task, slices.Repeat([]sluice.Prompt{tokens([]int32{5, 6})}, 8)...) {
+		check(t, r.Err)
+	}
+	return outcomes
+}
+
+func TestATasksProbesDoNotDependOnOtherCalls(t *testing.T) {
+	m := open(t, tiny, sluice.Options{})
+	probe := func(s *execute.Sample) { s.Probes = []int32{40} }
+	alone := firstOutcomes(t, m, stages.Needs{Probes: 1}, probe)[0].Values
+	stream(t, m, sluice.Classification{Labels: []string{"a", "e", "o", "x"}}, sluice.Text("x"))
+	after := firstOutcomes(t, m, stages.Needs{Probes: 2}, probe)[0].Values
+	if len(alone) != 1 || !slices.Equal(alone, after) {
+		t.Errorf("one probe gave %v, and later %v", alone, after)
+	}
+}
+
+func TestATaskCanSampleMaskAndBan(t *testing.T) {
+	m := open(t, tiny, sluice.Options{})
+	greedy := firstOutcomes(t, m, stages.Needs{}, func(*execute.Sample) {})[0].Token
+	drawn := firstOutcomes(t, m, stages.Needs{}, func(s *execute.Sample) { s.Temperature = 3 })
+	if !slices.ContainsFunc(drawn, func(o stages.Outcome) bool { return o.Token != drawn[0].Token }) {
+		t.Errorf("every row drew the same: %v", drawn)
+	}
+	masked := firstOutcomes(t, m, stages.Needs{}, func(s *execute.Sample) { s.Mask = []uint64{1 << 9} })
+	banned := firstOutcomes(t, m, stages.Needs{Adjustments: 1}, func(s *execute.Sample) {
+		s.Adjustments = []execute.Adjustment{{Token: greedy, Bias: -1000}}
+	})
+	if masked[0].Token != 9 || banned[0].Token == greedy {
+		t.Errorf("the likeliest token is %d; the mask gave %v, and the ban %v", greedy, masked[0], banned[0])
+	}
+}
+
+func TestAJobOfAProgramsTaskChecksItsColumns(t *testing.T) {
+	with := func(kind sinks.Kind, value any) scripted {
+		column := stages.Column{Name: "value", Kind: kind, Value: func(*stages.Row) any { return value }}
+		end := func(*stages.Sequence, stages.Outcome) bool { return true }
+		return scripted{take: end, columns: []stages.Column{column}}
+	}
+	m := open(t, tiny, sluice.Options{})
+	job := jobOf(t, "one", "two")
+	job.Overwrite = false
+	job.Limit = 1
+	must(m.Run(t.Context(), job, with(sinks.Float32, float32(1))))
+	job.Limit = 0
+	_, err := m.Run(t.Context(), job, with(sinks.Int32, int32(1)))
+	wantUsage(t, err, "[value float32] and are now [value int32]")
+
+	job = jobOf(t, "one")
+	_, err = m.Run(t.Context(), job, with(sinks.JSON, json.RawMessage("{")))
+	if !strings.Contains(fmt.Sprint(err), "JSON") {
+		t.Errorf("half an object gave %v", err)
+	}
+	must(m.Run(t.Context(), job, with(sinks.JSON, json.RawMessage("[1,\n 2]\n"))))
+	if got := string(must(os.ReadFile(job.Output))); got != `{"in":"one","value":[1,2],"error":null}`+"\n" {
+		t.Errorf("JSON on several lines gave %q", got)
 	}
 }

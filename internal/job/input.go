@@ -57,7 +57,7 @@ func (r *run) checkSettings() (err error) {
 	case r.Truncate && !r.runsModel() && r.model.Options.MaxContext == 0:
 		return fmt.Errorf("%s has no limit for --truncate to keep to: pass --max-context too", r.spec.Name)
 	}
-	r.history.record, err = newRecord(r.model, &r.Job, r.spec)
+	r.history.record, err = newRecord(r.model, &r.Job, r.task, r.spec)
 	if err != nil {
 		return err
 	}

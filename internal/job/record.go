@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +16,8 @@ import (
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/openai"
+	"github.com/sluice/sluice/internal/settings"
 	"github.com/sluice/sluice/stages"
 )
 
@@ -60,6 +63,8 @@ type record struct {
 
 	flags
 	Settings json.RawMessage `json:"settings"` // These are the task's own flags.
+	// Columns is kept only for a program's own task, whose code may change between runs.
+	Columns string `json:"columns,omitempty"`
 }
 
 // flags is the settings that every task has. Each key, here and in a task's
@@ -89,7 +94,7 @@ type flags struct {
 }
 
 // newRecord fills in what is known before any file is read.
-func newRecord(m *engine.Model, job *Job, spec *stages.Spec) (rec record, err error) {
+func newRecord(m *engine.Model, job *Job, task stages.Task, spec *stages.Spec) (rec record, err error) {
 	rec = record{Format: recordVersion, Task: spec.Name, Shard: job.Shard}
 	rec.flags = flags{
 		Legacy: m.Text.Options.Legacy, Precision: m.Options.Precision, MaxContext: m.Options.MaxContext,
@@ -100,17 +105,30 @@ func newRecord(m *engine.Model, job *Job, spec *stages.Spec) (rec record, err er
 	rec.Started = cmp.Or(job.Started, time.Now()).Truncate(time.Second)
 	_, rec.Branch = m.HubName()
 	rec.Step = stepHash(m)
+	rec.Columns = ownColumns(task, spec)
 	if len(job.TemplateArgs) > 0 {
 		rec.TemplateArgs, err = json.Marshal(job.TemplateArgs)
 		if err != nil {
 			return rec, fmt.Errorf("--template-arg: %w", err)
 		}
 	}
-	rec.Settings, err = json.Marshal(spec.Settings)
-	if err == nil && json.Unmarshal(rec.Settings, new(map[string]json.RawMessage)) != nil {
+	rec.Settings, err = settings.Marshal(spec.Settings)
+	if err != nil {
+		return rec, fmt.Errorf("the settings of the task %s: %w", spec.Name, err)
+	}
+	if json.Unmarshal(rec.Settings, new(map[string]json.RawMessage)) != nil {
 		err = fmt.Errorf("the settings of the task %s are no JSON object, so a change could not be named", spec.Name)
 	}
 	return rec, err
+}
+
+// ownColumns is empty for a built-in task, whose columns follow from its settings.
+func ownColumns(task stages.Task, spec *stages.Spec) string {
+	origin := reflect.Indirect(reflect.ValueOf(task)).Type().PkgPath()
+	if origin == reflect.TypeFor[stages.Spec]().PkgPath() || origin == reflect.TypeFor[openai.Requests]().PkgPath() {
+		return ""
+	}
+	return fmt.Sprint(spec.Fields())
 }
 
 // stepHash is empty for a built-in step.
@@ -161,6 +179,9 @@ func (r *record) changes(earlier *record) (changes []string) {
 	changes = slices.Concat(flagChanges(earlier.flagValues(), r.flagValues()),
 		flagChanges(settingValues(earlier.Settings), settingValues(r.Settings)))
 	slices.Sort(changes)
+	if differ(r.Columns, earlier.Columns) {
+		changes = append(changes, fmt.Sprintf("its columns were %s and are now %s", earlier.Columns, r.Columns))
+	}
 	switch sameShard := r.Shard == earlier.Shard; {
 	case r.InputDigest == earlier.InputDigest && sameShard && r.JobRows != earlier.JobRows:
 		const change = "with its --limit, the shards had %d rows in all and now have %d"

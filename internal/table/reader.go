@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/table/core"
 	"github.com/sluice/sluice/internal/table/datatype"
@@ -36,6 +37,8 @@ type Reader struct {
 	longRows   bool // The footprint has room for Parquet rows of over datatype.LongRowBytes.
 	// beforeReading is set while Open may read some rows, and so take the whole footprint.
 	beforeReading func() error
+
+	inUse atomic.Bool
 
 	fileIndex int // This file is being read.
 	handle    *input.Handle
@@ -202,6 +205,18 @@ func (r *Reader) Rewind() error {
 	}
 	r.closeFile()
 	return nil
+}
+
+// Exclusively rewinds the reader and calls read. It refuses to while another such call runs.
+func (r *Reader) Exclusively(read func() error) error {
+	if r.inUse.Swap(true) {
+		return errors.New("another stage is reading the table: open it once for each")
+	}
+	defer r.inUse.Store(false)
+	if err := r.Rewind(); err != nil {
+		return err
+	}
+	return read()
 }
 
 // Clone returns a reader of the same table, at its first row. It takes as much
