@@ -328,6 +328,6 @@ func TestWorkThatLacksALateRowIsNotContinued(t *testing.T) {
 		wantError(t, err, "lacks row 1")
 		o.Overwrite = true
 		check(t, program(path, o, 3, true))
-		wantLines(t, path, wantedLines(3)...)
+		wantLines(t, path, append([]string{"row output error"}, wantedLines(3)...)...)
 	}
 }

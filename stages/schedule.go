@@ -2,8 +2,6 @@ package stages
 
 import (
 	"errors"
-	"fmt"
-	"runtime/debug"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -184,7 +182,7 @@ func (s *Scheduler) add(row *Row) {
 	}
 	q := &schedule.Sequence[*group]{Value: g, MaxNew: row.NewTokens, Second: row.secondText}
 	if row.Err == nil {
-		if err := s.start(row, &q.Request); err != nil {
+		if err := row.start(&q.Request); err != nil {
 			row.fail(ErrBadPrompt, err)
 		}
 	}
@@ -203,64 +201,6 @@ func (s *Scheduler) add(row *Row) {
 
 func samePrompt(a, b *Row) bool {
 	return slices.Equal(a.Tokens, b.Tokens) && a.secondText == b.secondText && a.Raw == b.Raw
-}
-
-// start begins a row's computation.
-func (s *Scheduler) start(row *Row, q *Sequence) (err error) {
-	defer containPanic(&err)
-	q.Tokens = row.Tokens
-	q.Sample.Row = row.Number
-	row.computation, err = row.method.Start(row, q)
-	switch {
-	case err != nil:
-		return err
-	case len(q.Tokens) == 0:
-		return errors.New("the text has no tokens")
-	case len(q.Tokens) > len(row.Tokens):
-		return errors.New("the task began with more tokens than the row's prompt has")
-	case len(q.Targets) > len(q.Tokens) || len(q.Targets) > 1 && row.client.spec.Needs.Tokens != All:
-		return errors.New("the task has more targets than tokens, or has several and does not ask for all tokens")
-	}
-	return errors.Join(s.checkSample(row, q), row.client.checkIDs(q.Tokens), row.client.checkIDs(q.Targets))
-}
-
-// checkSample refuses what the plan has no room for, since a device takes a wave on trust.
-func (s *Scheduler) checkSample(row *Row, q *Sequence) error {
-	c := row.client
-	needs := &c.spec.Needs
-	sample := &q.Sample
-	switch {
-	case len(sample.Probes) > needs.Probes:
-		return errors.New("the task's sample has more probes than Needs.Probes")
-	case sample.MaxCandidates(c.vocabulary) > needs.Sampling.MaxCandidates(c.vocabulary):
-		return errors.New("the task's sample has a top-k or top-p that Needs.Sampling does not allow for")
-	case len(sample.Adjustments) > c.maxAdjustments() || needs.Adjustments > 0 && !c.inOrder(sample.Adjustments):
-		return errors.New("the task's sample has more adjustments than Needs.Adjustments, or not in order of token")
-	case sample.Mask != nil && !row.method.Masked:
-		return errors.New("the task's sample has a mask, and its method is not Masked")
-	case len(q.Targets) > 0 && (sample.Temperature != 0 || len(sample.Adjustments) > 0):
-		return errors.New("the task has targets, so its sample must be greedy")
-	}
-	return c.checkIDs(sample.Probes)
-}
-
-// inOrder reports whether adjustments are of rising tokens within the vocabulary.
-func (c *Client) inOrder(adjustments []execute.Adjustment) bool {
-	least := int32(0)
-	for _, a := range adjustments {
-		if a.Token < least {
-			return false
-		}
-		least = a.Token + 1
-	}
-	return int(least) <= c.vocabulary
-}
-
-// containPanic makes a task's panic the error of its row, since the scheduler serves other clients too.
-func containPanic(err *error) {
-	if value := recover(); value != nil {
-		*err = &pipeline.PanicError{Stage: "the task", Value: value, Stack: debug.Stack()}
-	}
 }
 
 // pass has one wave executed, and gives each row its outcomes.
@@ -292,33 +232,12 @@ func (s *Scheduler) pass() error {
 		if s.lane.Values() == 0 { // The plan may have room for more probes than this sample has.
 			o.Values = o.Values[:len(sample.Probes)]
 		}
-		if ended, err := s.take(g.rows[0], &q.Request, o); ended || err != nil {
+		if ended, err := g.rows[0].take(&q.Request, o); ended || err != nil {
 			s.policy.Finish(q)
 			s.finish(g, err)
 		}
 	}
 	return nil
-}
-
-// take gives a computation an outcome, and checks what it asks for next.
-func (s *Scheduler) take(row *Row, q *Sequence, o Outcome) (ended bool, err error) {
-	defer containPanic(&err)
-	before, targets := len(q.Tokens), len(q.Targets)
-	ended, err = row.computation.Take(q, o)
-	if ended || err != nil {
-		return true, err
-	}
-	length := len(q.Tokens)
-	switch prompt := len(row.Tokens); {
-	case targets > 0 && o.Position < before && length == before && len(q.Targets) == targets:
-		return false, nil
-	case targets > 0 || len(q.Targets) > 0 || row.client.lane.Values() > 0:
-		return true, errors.New("the task went on after its last sample, or changed its targets")
-	case length <= prompt || length > before+1 || length > prompt+row.NewTokens:
-		const stuck = "the task must end the row, or add one token after the prompt and at most %d in all"
-		return true, fmt.Errorf(stuck, row.NewTokens)
-	}
-	return false, errors.Join(s.checkSample(row, q), row.client.checkIDs(q.Tokens[length-1:]))
 }
 
 func (s *Scheduler) finish(g *group, err error) {

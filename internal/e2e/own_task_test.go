@@ -67,13 +67,17 @@ func TestATasksMistakeFailsItsRowAndNotTheModel(t *testing.T) {
 		"vocabulary":       {take: appending(1 << 20)},
 		"more probes":      {start: func(q *stages.Sequence) { q.Sample.Probes = []int32{1} }},
 		"all tokens":       {start: func(q *stages.Sequence) { q.Targets = []int32{1, 2} }},
-		"no tokens":        {start: func(q *stages.Sequence) { q.Tokens = nil }},
+		"1 is none": {
+			needs: stages.Needs{Adjustments: 1},
+			start: func(q *stages.Sequence) { q.Sample.Adjustments = []execute.Adjustment{{Token: 1, Bias: 2}} },
+		},
+		"no tokens": {start: func(q *stages.Sequence) { q.Tokens = nil }},
 	} {
 		if err := stream(t, m.Model, task, tokens([]int32{5, 6}))[0].Err; !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	if loads := m.stats.Load().Loads; loads != 1 {
+	if loads := m.stats.Load().Loads; loads > 2 { // One task needs room for adjustments.
 		t.Errorf("the model was loaded %d times", loads)
 	}
 	unknown := scripted{needs: stages.Needs{Head: execute.Hidden, Tokens: stages.All}}
@@ -167,7 +171,7 @@ func TestATaskCanSampleMaskAndBan(t *testing.T) {
 	}
 	masked := firstOutcomes(t, m, stages.Needs{}, func(s *execute.Sample) { s.Mask = []uint64{1 << 9} })
 	banned := firstOutcomes(t, m, stages.Needs{Adjustments: 1}, func(s *execute.Sample) {
-		s.Adjustments = []execute.Adjustment{{Token: greedy, Bias: -1000}}
+		s.Adjustments = []execute.Adjustment{{Token: greedy, Bias: -1000, Penalty: 1}}
 	})
 	if masked[0].Token != 9 || banned[0].Token == greedy {
 		t.Errorf("the likeliest token is %d; the mask gave %v, and the ban %v", greedy, masked[0], banned[0])

@@ -144,6 +144,7 @@ func (b *Budget) changesFor(shares []share, newcomer *Call) (changes []*change) 
 		c := &change{engine: e, old: e.load, drain: e.load != nil && len(without(e.calls, newcomer)) > 0}
 		if i := slices.IndexFunc(shares, func(s share) bool { return s.engine == e }); i >= 0 {
 			if shares[i].keeps(e.load) {
+				e.load.share.others = shares[i].others
 				continue
 			}
 			if len(e.calls) > 0 && !shares[i].idle {
