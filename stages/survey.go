@@ -76,28 +76,37 @@ func (c *Client) Survey(ctx context.Context, t *Table, count int64, prompt func(
 			return survey, err
 		}
 		input := TableRow{Row: read, schema: t.Schema()}
-		p := promptOf(input, func() Prompt { return prompt(input) })
-		size := p.size()
+		size := Size{Row: input.Size()}
+		var p Prompt
+		if input.Err == nil {
+			p = prompt(input)
+			size = p.size()
+		}
 		bytes += input.Size()
 		if excess := c.excess(size); excess > survey.Outsize.Bytes {
 			survey.Outsize = execute.Use{Name: "the row at " + input.Place(), Bytes: excess}
 		}
 		switch {
-		case i%(count/sampleRows+1) > 0:
+		case i%(count/sampleRows+1) > 0 || input.Err != nil:
 		case size.Text > ordinaryRow:
 			sample.addGuess(c, size)
 		default:
-			row := newRow(i, input)
-			c.chooseMethod(row, &p)
-			c.takeContent(row, &p)
-			c.render(row)
-			c.tokenize(row)
-			sample.add(row)
+			sample.add(c.tryRow(input, p))
 		}
 	}
 	survey.Rows, survey.Work = sample.means(c, count, bytes/int(max(count, 1)))
 	survey.RowBytes = c.leastBytes()
 	return survey, t.Rewind()
+}
+
+// tryRow renders and tokenizes a row outside the stages.
+func (c *Client) tryRow(input TableRow, p Prompt) *Row {
+	row := newRow(0, input)
+	c.chooseMethod(row, &p)
+	c.takeContent(row, &p)
+	c.render(row)
+	c.tokenize(row)
+	return row
 }
 
 // sampleTotals adds up the sampled rows that have not failed.
