@@ -26,6 +26,8 @@ type Survey struct {
 	RowBytes int64
 	// Outsize is what the largest row needs besides, if it is too large for that.
 	Outsize execute.Use
+	// Ahead is how many of the rows take next to no memory together. It is for [ReadOptions].
+	Ahead int
 }
 
 // Demands is what a plan must provide for the client's rows. It lacks a budget and a policy.
@@ -68,7 +70,7 @@ func (c *Client) Guess(count int64) Survey {
 func (c *Client) Survey(ctx context.Context, t *Table, count int64, prompt func(TableRow) Prompt) (Survey, error) {
 	var survey Survey
 	var sample sampleTotals
-	bytes := 0
+	bytes, largest := 0, 1
 	for i := range count {
 		read, err := t.Read()
 		err = cmp.Or(err, context.Cause(ctx))
@@ -83,6 +85,7 @@ func (c *Client) Survey(ctx context.Context, t *Table, count int64, prompt func(
 			size = p.size()
 		}
 		bytes += input.Size()
+		largest = max(largest, input.Size())
 		if excess := c.excess(size); excess > survey.Outsize.Bytes {
 			survey.Outsize = execute.Use{Name: "the row at " + input.Place(), Bytes: excess}
 		}
@@ -96,6 +99,7 @@ func (c *Client) Survey(ctx context.Context, t *Table, count int64, prompt func(
 	}
 	survey.Rows, survey.Work = sample.means(c, count, bytes/int(max(count, 1)))
 	survey.RowBytes = c.leastBytes()
+	survey.Ahead = min(ordinaryRow/largest, rowQueue)
 	return survey, t.Rewind()
 }
 

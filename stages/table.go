@@ -68,6 +68,9 @@ func (r TableRow) Scan(column string, v any) error {
 type ReadOptions struct {
 	// Limit, if not nil, takes only that many rows from the start.
 	Limit *int64
+	// Ahead is how many rows may wait in the channel. That saves time, but a row may be
+	// megabytes, and is in no budget until it is admitted.
+	Ahead int
 	// Done, if set, picks by their numbers the rows that need no work, as those do that a sink already has.
 	Done func(number int64) (bool, error)
 }
@@ -75,8 +78,7 @@ type ReadOptions struct {
 // ReadTable adds the stage "read", which sends a table's rows in order, from the first.
 // Only one stage may read a table at a time.
 func ReadTable(p *pipeline.Pipeline, t *Table, o ReadOptions) *pipeline.Chan[TableRow] {
-	// A row may be megabytes, and has no room in a budget until it is admitted, so none waits in the channel.
-	return pipeline.Source(p, "read", 0, func(s *pipeline.Stage, emit func(TableRow) error) error {
+	return pipeline.Source(p, "read", max(o.Ahead, 0), func(s *pipeline.Stage, emit func(TableRow) error) error {
 		return t.Exclusively(func() error { return readRows(s.Context(), t, o, emit) })
 	})
 }

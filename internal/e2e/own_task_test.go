@@ -126,7 +126,8 @@ func (panicking) OutputOf(*stages.Row) int { panic("no output") }
 
 func TestAPanicInOutputOfIsTheErrorOfTheRun(t *testing.T) {
 	// A slow listener gives the other stages time to fail first.
-	m := open(t, tiny, sluice.Options{Memory: 48 << 20, Stats: func(sluice.Stats) { time.Sleep(20 * time.Millisecond) }})
+	slowly := func(sluice.Stats) { time.Sleep(20 * time.Millisecond) }
+	m := open(t, tiny, sluice.Options{Memory: 48 << 20, Stats: slowly})
 	for range 3 {
 		var taken atomic.Int64
 		_, err := callerOf[int](panicking{sluice.Generation{MaxTokens: 1}})(t.Context(), m, endless(&taken))

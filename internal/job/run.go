@@ -235,7 +235,8 @@ func (r *run) tokenize(ctx context.Context) (*Report, error) {
 // prompts adds the stages from the input's files to tokens.
 func (r *run) prompts(p *pipeline.Pipeline) *pipeline.Chan[*stages.Row] {
 	client := r.call.Client
-	rows := stages.ReadTable(p, r.input.table, stages.ReadOptions{Limit: &r.input.count, Done: r.output.Done})
+	options := stages.ReadOptions{Limit: &r.input.count, Ahead: r.input.survey.Ahead, Done: r.output.Done}
+	rows := stages.ReadTable(p, r.input.table, options)
 	return stages.Tokenize(p, client, stages.Render(p, client, rows, r.input.prompt))
 }
 
