@@ -117,6 +117,7 @@ type columns struct {
 	rowNumber bool
 	own       []Field // These are "row" if rowNumber is set, the results, and "error".
 	results   []Field
+	shreds    []shredder // There is one for each result that is JSON, and nil for the others.
 }
 
 func (l Layout) columns() (columns, error) {
@@ -145,7 +146,11 @@ func (l Layout) columns() (columns, error) {
 		}
 	}
 	kept, err := l.keptColumns(c.input, c.own)
+	if err != nil {
+		return c, err
+	}
 	c.kept = kept
+	c.shreds, err = shredders(c.results)
 	return c, err
 }
 

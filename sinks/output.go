@@ -39,7 +39,6 @@ type Output struct {
 	journalFirst int64
 
 	columns   columns
-	shreds    []shredder // There is one for each result that is JSON, and nil for the others.
 	layout    Layout
 	overwrite bool
 	resume    bool // The journal is this job's.
@@ -120,9 +119,6 @@ func (o *Output) Prepare(
 	ctx context.Context, l Layout, overwrite bool, compare Comparison,
 ) (done Tally, finished bool, err error) {
 	o.columns, err = l.columns()
-	if err == nil {
-		o.shreds, err = shredders(o.columns.results)
-	}
 	if err != nil {
 		return done, false, err
 	}

@@ -70,9 +70,7 @@ func writeAll[T any](s *pipeline.Stage, items *pipeline.Chan[T], sink Sink[T]) e
 			return err
 		}
 		err = sink.Write(item)
-		if held, ok := any(item).(pipeline.Releaser); ok {
-			held.Release()
-		}
+		pipeline.Release(item)
 		if err != nil {
 			return err
 		}

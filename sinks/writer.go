@@ -126,10 +126,6 @@ func (w *Writer) describe(ctx context.Context, o Options) (err error) {
 	if err != nil {
 		return err
 	}
-	out.shreds, err = shredders(out.columns.results)
-	if err != nil {
-		return err
-	}
 	w.identity, err = newIdentity(ctx, o, out.columns)
 	return err
 }
@@ -206,10 +202,10 @@ func (w *Writer) checkNumber(number int64) error {
 // the encoder would, because a value in the journal cannot be taken back.
 func (o *Output) compactJSON(r Record) ([]any, error) {
 	values := r.Values
-	if r.Err != nil || len(values) != len(o.shreds) {
+	if r.Err != nil || len(values) != len(o.columns.shreds) {
 		return values, nil //nolint:nilerr // The row's error is written in place of its values.
 	}
-	for i, shred := range o.shreds {
+	for i, shred := range o.columns.shreds {
 		text, ok := values[i].(json.RawMessage)
 		if !ok || shred == nil {
 			continue
