@@ -164,12 +164,13 @@ func (d *decoder) start(row *Row, q *Sequence) (Computation, error) {
 
 func (g *generator) Take(q *Sequence, o Outcome) (ended bool, err error) {
 	ended, err = g.append(q, o)
-	if g.state != nil && (ended || err != nil) {
+	if g.state != nil && ended {
 		g.guide.Release(g.state)
 	}
 	return ended, err
 }
 
+// append adds a token to the output. A row that fails has ended too.
 func (g *generator) append(q *Sequence, o Outcome) (ended bool, err error) {
 	if math.IsInf(float64(o.Logprob), -1) && len(q.Sample.Adjustments) > 0 {
 		return true, errAllBanned

@@ -59,15 +59,20 @@ func (o FormatOptions) parse(m *Model, form TextForm) (t templates, err error) {
 	return t, err
 }
 
-// Columns checks the options against a task, and lists the columns that a table must have for them.
-func (o FormatOptions) Columns(m *Model, spec *Spec) ([]string, error) {
+// templatesFor checks the options against a task, and parses them.
+func (o FormatOptions) templatesFor(m *Model, spec *Spec) (templates, error) {
 	switch form := spec.Text; {
 	case form.Paired && form.QueryColumn == "":
-		return nil, fmt.Errorf("%s needs --query-column NAME", spec.Name)
+		return templates{}, fmt.Errorf("%s needs --query-column NAME", spec.Name)
 	case form.Bare && (o.System != "" || len(o.TemplateArgs) > 0):
-		return nil, fmt.Errorf("%s takes no --system or --template-arg: put that text in --prompt", spec.Name)
+		return templates{}, fmt.Errorf("%s takes no --system or --template-arg: put that text in --prompt", spec.Name)
 	}
-	t, err := o.parse(m, spec.Text)
+	return o.parse(m, spec.Text)
+}
+
+// Columns checks the options against a task, and lists the columns that a table must have for them.
+func (o FormatOptions) Columns(m *Model, spec *Spec) ([]string, error) {
+	t, err := o.templatesFor(m, spec)
 	if err != nil {
 		return nil, err
 	}
@@ -107,13 +112,13 @@ type Format struct {
 
 // NewFormat parses the templates and tries them once, so that what would fail on every row fails here.
 func NewFormat(m *Model, spec *Spec, o FormatOptions) (*Format, error) {
-	if _, err := o.Columns(m, spec); err != nil {
+	t, err := o.templatesFor(m, spec)
+	if err != nil {
 		return nil, err
 	}
 	if !m.HasTokenizer() {
 		return nil, fmt.Errorf("model %s has no tokenizer.json, so it takes only a --column of token ids", m.Name)
 	}
-	t, _ := o.parse(m, spec.Text)
 	return newFormat(m, spec.Text, t, o)
 }
 

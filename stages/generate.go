@@ -69,14 +69,20 @@ type Completion struct {
 // OutputOf implements [TaskOf].
 func (Generation) OutputOf(row *Row) Completion { return row.Output.(Completion) }
 
-// Prepare implements [Task].
-func (g Generation) Prepare(m *Model) (*Spec, error) {
+// settle checks g, and returns it in the form that a record holds, with the model's own settings.
+func (g Generation) settle(m *Model, perRow bool) (Generation, *decoding.Config, error) {
 	g = g.normalised()
 	g.TokenIDs = g.TokenIDs || !m.HasTokenizer() // There is no other way to show the output.
-	if err := g.check(m, false); err != nil {
-		return nil, err
+	if err := g.check(m, perRow); err != nil {
+		return g, nil, err
 	}
 	config, err := m.generationConfig(&g.IgnoreSettings)
+	return g, config, err
+}
+
+// Prepare implements [Task].
+func (g Generation) Prepare(m *Model) (*Spec, error) {
+	g, config, err := g.settle(m, false)
 	if err != nil {
 		return nil, err
 	}

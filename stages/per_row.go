@@ -30,15 +30,11 @@ func (PerRowGeneration) OutputOf(row *Row) Completion { return row.Output.(Compl
 
 // Prepare implements [Task].
 func (t PerRowGeneration) Prepare(m *Model) (*Spec, error) {
-	t.Default = t.Default.normalised()
-	t.Default.TokenIDs = t.Default.TokenIDs || !m.HasTokenizer()
-	if err := t.Default.check(m, true); err != nil {
-		return nil, err
-	}
-	config, err := m.generationConfig(&t.Default.IgnoreSettings)
+	settled, config, err := t.Default.settle(m, true)
 	if err != nil {
 		return nil, err
 	}
+	t.Default = settled
 	// Any row may ask for a penalty and for top-p, which need the most room.
 	needs := Needs{Sampling: device.Sampling{Temperature: 1, TopP: 1}, rules: config.Rules}
 	if !m.Options.Legacy {
