@@ -3,7 +3,6 @@ package execute
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	starmath "go.starlark.net/lib/math"
 	"go.starlark.net/starlark"
@@ -97,60 +96,6 @@ func notYet(unpack unpacker) (starlark.Value, error) {
 		return nil, err
 	}
 	return nil, e
-}
-
-func declare(unpack unpacker) (starlark.Value, error) {
-	var name starlark.Value
-	rows, columns := 0, -1
-	c := new(constant)
-	if err := unpack("name", &name, "rows", &rows, "columns?", &columns, "transposed?", &c.transposed); err != nil {
-		return nil, err
-	}
-	c.shape = []int{rows, columns}
-	if columns == -1 {
-		c.shape = c.shape[:1]
-		c.transposed = false
-	}
-	c.whole = c.shape
-	names, ok := name.(*starlark.List)
-	if !ok {
-		names = starlark.NewList([]starlark.Value{name})
-	}
-	for v := range names.Elements() {
-		s, ok := starlark.AsString(v)
-		if !ok {
-			return nil, fmt.Errorf("weight: got %s, want a name", v.Type())
-		}
-		c.names = append(c.names, s)
-	}
-	if len(c.names) == 0 || slices.Min(c.shape) < 1 || slices.Max(c.shape) > maxDimension {
-		return nil, fmt.Errorf("weight%v: needs a name, and sizes from 1 to %d, not %v", c.names, maxDimension, c.shape)
-	}
-	return weight{constant: c}, nil
-}
-
-func sliceRows(unpack unpacker) (starlark.Value, error) {
-	var w weight
-	var first, count int
-	if err := unpack("weight", &w, "first", &first, "count", &count); err != nil {
-		return nil, err
-	}
-	if first < 0 || count < 1 || count > w.shape[0]-first {
-		return nil, fmt.Errorf("rows: %v has no %d rows from row %d", w, count, first)
-	}
-	part := *w.constant
-	part.first = w.first + first
-	part.shape = append([]int{count}, w.shape[1:]...)
-	return weight{constant: &part}, nil
-}
-
-// fits checks w against a shape in which 0 stands for any size.
-func (w weight) fits(shape ...int) error {
-	if !slices.EqualFunc(w.shape, shape, func(is, want int) bool { return want == 0 || is == want }) {
-		return fmt.Errorf("%v does not fit here: it needs %d dimensions, the last of size %d",
-			w, len(shape), shape[len(shape)-1])
-	}
-	return nil
 }
 
 func (r *recorder) embed(unpack unpacker) (starlark.Value, error) {

@@ -36,32 +36,6 @@ type node struct {
 	everyToken bool // This is false if only the tokens that need logits need the node.
 }
 
-// A constant is a tensor of the checkpoint, or numbers from the step file.
-type constant struct {
-	names      []string // The first name that the checkpoint has is bound.
-	whole      []int    // This is the tensor's shape, once it is transposed if need be.
-	transposed bool
-	first      int // This part of the tensor begins at this row.
-	shape      []int
-	offset     float32 // This is added to each value of a vector.
-	tensor     loader.Tensor
-	literal    []float32
-}
-
-func (c *constant) rowBytes() int { return int(c.tensor.Bytes) / c.whole[0] }
-
-// extent locates some of c's rows.
-func (c *constant) extent(from *loader.Checkpoint, row, rows int) loader.Extent {
-	return from.Extent(c.tensor, int64(c.first+row)*int64(c.rowBytes()), int64(rows)*int64(c.rowBytes()))
-}
-
-func (c *constant) values() int {
-	if len(c.shape) == 2 {
-		return c.shape[0] * c.shape[1]
-	}
-	return c.shape[0]
-}
-
 // prune drops what the head does not depend on, counts uses, and finds the nodes
 // that feed no cache. In the last layer those are all but the key and value
 // products, so a prompt's tokens skip most of it.
@@ -180,30 +154,6 @@ func (g *graph) bind(from *loader.Checkpoint) error {
 		}
 	}
 	return nil
-}
-
-func (c *constant) bind(from *loader.Checkpoint) error {
-	stored := slices.Clone(c.whole)
-	if c.transposed {
-		slices.Reverse(stored)
-	}
-	for _, name := range c.names {
-		t, ok := from.Tensor(name)
-		switch {
-		case !ok:
-			continue
-		case !t.Type.Readable():
-			const why = "only F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K and Q6_K can be read"
-			return &FormatError{Tensor: name, Type: string(t.Type), Why: why}
-		case !slices.Equal(t.Shape, stored):
-			return &ShapeError{Name: name, Declared: stored, Bound: t.Shape}
-		case c.transposed:
-			t = from.Transposed(t)
-		}
-		c.tensor = t
-		return nil
-	}
-	return &UnboundError{Name: c.names[0]}
 }
 
 // name says which tensor a node gives, for people.

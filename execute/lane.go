@@ -233,7 +233,7 @@ func (l *Lane) op(n *node, lo, hi int) device.Op {
 		Kind:       n.kind,
 		Scalar:     n.scalar,
 		Group:      n.group,
-		Activation: n.activation,
+		Activation: device.Activation{Function: n.activation},
 		Cache:      n.cache,
 		Out:        l.tensorOf(n.operand, n.width),
 	}

@@ -138,10 +138,11 @@ func (l *Lane) expertOps(n *node, rows int) (ops [expertOps]device.Op) {
 	for i, c := range m.matrices[0] {
 		w[i] = device.Matrix{Type: c.tensor.Type, N: c.shape[0], K: c.shape[1]}
 	}
+	act := device.Activation{Function: m.activation}
 	gateAndUp := [2]device.Matrix{w[0], w[1]}
 	return [...]device.Op{
 		gatherOp:  {Kind: device.Gather, Rows: rows, A: x, Out: x},
-		gatedOp:   {Kind: device.Gated, Rows: rows, A: x, Out: inner, Weights: gateAndUp, Activation: m.activation},
+		gatedOp:   {Kind: device.Gated, Rows: rows, A: x, Out: inner, Weights: gateAndUp, Activation: act},
 		downOp:    {Kind: device.Linear, Rows: rows, A: inner, Out: out, Weights: [2]device.Matrix{w[2]}},
 		scatterOp: {Kind: device.Scatter, Rows: rows, A: out, Out: out},
 	}

@@ -121,7 +121,7 @@ func gated(l *launch, task int, scratch []float32) {
 	gate := kernel.Rows{Data: scratch[l.block.Scratch(l.A.Type):], Stride: width}
 	up := kernel.Rows{Data: gate.Data[p.rows*width:], Stride: width}
 	both := l.Weights[1].N > 0
-	activate := activations[l.Activation]
+	activate := activations[l.Activation.Function]
 	if both {
 		l.project(gate, 0, p, l.columns(1, p).Data, scratch)
 		l.project(up, 1, p, l.following(task), scratch)

@@ -6,43 +6,6 @@ import (
 	"github.com/sluice/sluice/internal/dtype"
 )
 
-// A Kind is what an operation computes. A and B are its inputs.
-type Kind string
-
-// The kinds of operation.
-const (
-	Embed        Kind = "embed"      // Out = Weights[0], which holds one gathered row for each token
-	Position     Kind = "position"   // Out = row (position + Scalar) of Vectors[0]
-	Segment      Kind = "segment"    // Out = row 1 of Vectors[0] in the second text of a pair, else row 0
-	RMSNorm      Kind = "rms_norm"   // Out = A / sqrt(mean(A²) + Scalar) × Vectors[0], in each Group
-	LayerNorm    Kind = "layer_norm" // Out = the RMSNorm of A - mean(A), + Vectors[1]
-	Linear       Kind = "linear"     // Out = A × Weights[0]ᵀ + Vectors[0]
-	Gated        Kind = "gated"      // Out = Activation(the Linear of index 0) × the Linear of index 1, if there is one
-	Add          Kind = "add"        // Out = A + B
-	Mul          Kind = "mul"        // Out = A × B
-	Scale        Kind = "scale"      // Out = A × Scalar
-	Shift        Kind = "shift"      // Out = A + Scalar
-	Angles       Kind = "angles"     // Out = Scalar × (cosines, then sines) of position × Vectors[0]
-	Rope         Kind = "rope"       // Out = each Group of A, with the halves of its start turned by the angles B
-	Unzip        Kind = "unzip"      // Out = each Group of A, with its even values before its odd ones
-	Store        Kind = "store"      // writes the keys A and values B to Cache
-	Attend       Kind = "attend"     // Out = softmax(Scalar × A × keysᵀ) × values, over Cache
-	Mean         Kind = "mean"       // Out = the mean of A over the tokens of a sample's sequence
-	Gather       Kind = "gather"     // Out = the row of A that each of Routes names, as it is stored
-	Scatter      Kind = "scatter"    // adds Weight × each row of A to the row of Out that its route names, and spoils A
-	SampleLogits Kind = "pick"       // folds the logits A into Sampler's choices
-	Unpack       Kind = "unpack"     // Out = the bytes A, decoded by the [Block] that B has for each of Rows
-
-	SiLU     Kind = "silu"      // Out = A / (1 + e^-A)
-	GELU     Kind = "gelu"      // Out = A × the normal distribution's function at A
-	GELUTanh Kind = "gelu_tanh" // the same, approximated with tanh
-	ReLU     Kind = "relu"
-	Tanh     Kind = "tanh"
-)
-
-// Activations lists the kinds that apply a function to each value.
-var Activations = []Kind{SiLU, GELU, GELUTanh, ReLU, Tanh}
-
 // A Form is the part of a wave that an attention kernel serves.
 type Form string
 
@@ -69,16 +32,36 @@ type Op struct {
 	Kind       Kind
 	Rows       int // The tensors have room for this many rows, and a product may write them all.
 	Covers     Cover
-	Out, A, B  Tensor
+	Out        Tensor
+	A, B, C    Tensor
+	D, E       Tensor
 	Weights    [2]Matrix
 	Ahead      Matrix    // The next product's first matrix, if it is on the device, is a hint for caches.
 	Vectors    [2]Buffer // Vectors are float32. A bias may be empty.
 	Scalar     float32
 	Group      int // This many values go together in a row, such as a head's.
-	Activation Kind
+	First      int // The operation passes over this many columns, or rows of a matrix, in each group.
+	Activation Activation
 	Cache      Cache
+	Summaries  Cache // A latent Attend also sees the entries of this cache, if it has Heads.
+	State      State
 	Sampler    Sampler
-	Routes     Buffer // This holds a [Route] for each of Rows.
+	Routes     Buffer    // This holds a [Route] for each of Rows.
+	Experts    *[]Expert // These take the routes in turn.
+}
+
+// Inputs lists the places of op's inputs, in order.
+func (op *Op) Inputs() [MaxInputs]*Tensor { return [...]*Tensor{&op.A, &op.B, &op.C, &op.D, &op.E} }
+
+// An Activation turns a gate g, and the up projection u if there is one, into
+// Function(Slope × g) / Slope × (u + Shift). Before that, g is held to at most Limit, and u
+// to within ±Limit. A Slope or a Limit of 0 is left out.
+type Activation struct {
+	Function            Kind
+	Slope, Shift, Limit float32
+	// Interleaved says that Weights[0] and Vectors[0] have both projections, and so twice
+	// as many rows as Out has columns: the gate in the even rows, and the other in the odd.
+	Interleaved bool
 }
 
 // Live is the number of rows, from the first, that op must compute. It is never more than Rows.
@@ -103,13 +86,6 @@ type Block struct {
 	From, Count, To int64
 }
 
-// A Route is one token's visit to an expert.
-type Route struct {
-	Row    int32
-	Weight float32
-	First  bool // The token has visited no other expert, so its row of a Scatter's Out starts from zero.
-}
-
 // A Tensor is rows of Width values that start Stride 32-bit words apart. Each
 // row has room for Width rounded up to its type's grain. Only the A of a product
 // may have a type other than float32, and only a Gated, an Attend or an
@@ -118,6 +94,13 @@ type Tensor struct {
 	Buffer
 	Type          Operand
 	Width, Stride int
+}
+
+// From drops the rows before the given one, and the given number of words from each row.
+func (t Tensor) From(row, word int) Tensor {
+	offset := 4 * (row*t.Stride + word)
+	t.Buffer = t.Slice(offset, t.Size-offset)
+	return t
 }
 
 // Lanes is the number of values to which rows are padded.
@@ -133,25 +116,18 @@ type Matrix struct {
 	N, K int
 	// Arranged says that [Library.Arrange] has had it, for the operand of its product.
 	Arranged bool
+	Scales   Scales // Only a type that is [dtype.Type.Scaled] has these.
 }
 
-// PageTokens is the number of positions in a page of the KV cache.
-const PageTokens = 16
-
-// A Cache is one layer's keys and values. For each page and then each head it
-// holds the keys as [HeadDim][PageTokens], then the values as
-// [PageTokens][Pad(HeadDim)].
-type Cache struct {
+// Scales is the plane of a matrix that says what its codes are worth. The value in row n and
+// column k is its code, as a float32, times the scale in row (First + n) / Rows and column
+// k / Columns of the plane. The plane's rows have no gaps, and may start at any address.
+type Scales struct {
 	Buffer
-	Type           dtype.Type
-	Heads, HeadDim int
-	Causal         bool
-	Window         int // Unless this is 0, a token sees this many positions, its own included.
-	Context, Chunk int // These bound the positions in a sequence, and the tokens in a span.
+	Type          dtype.Type // It is F32, F16, BF16 or E8M0.
+	Rows, Columns int        // A block of this many rows and columns shares a scale. The last may be partial.
+	First         int        // The matrix starts this many rows into its first block.
 }
-
-// HeadValues is the number of values that one head has in one page.
-func (c Cache) HeadValues() int { return PageTokens * (c.HeadDim + Pad(c.HeadDim)) }
 
 // SampleTile is the number of logits that are reduced together. Tiles lie at
 // absolute token ids, so a head may be cut at any multiple of it without
@@ -176,21 +152,33 @@ type Key struct {
 	OutType, InType     Operand
 	Type                dtype.Type // The weights are stored in this type.
 	Alignment           int        // The weights are aligned to this many bytes, up to 64.
-	Cache               Cache      // The cache's buffer is left out.
+	Group               int
+	Inner               int // An expert has this many values between its products.
+	InnerType           Operand
+	Interleaved         bool
+	Cache               Cache // The cache's buffer is left out.
+	State               State // So is the state's.
 }
 
 // Key returns the key of op's plan.
 func (op *Op) Key() Key {
 	cache := op.Cache
 	cache.Buffer = Buffer{}
+	state := op.State
+	state.Buffer = Buffer{}
 	offsets := uint(op.Weights[0].Offset | op.Weights[1].Offset | 64)
-	return Key{
+	key := Key{
 		Kind: op.Kind, Bucket: powerOfTwo(op.Rows),
 		Width: op.Out.Width, Depth: op.A.Width, OutStride: op.Out.Stride, InStride: op.A.Stride,
 		OutType: op.Out.Type, InType: op.A.Type,
 		Type: op.Weights[0].Type, Alignment: 1 << bits.TrailingZeros(offsets),
-		Cache: cache,
+		Group: op.Group, Interleaved: op.Activation.Interleaved,
+		Cache: cache, State: state,
 	}
+	if op.Kind == Experts {
+		key.Inner, key.InnerType = op.C.Width, op.C.Type
+	}
+	return key
 }
 
 func powerOfTwo(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }

@@ -9,6 +9,7 @@ type Wave struct {
 	Tokens  []int32
 	Spans   []Span   // The spans are in the order of Tokens.
 	Samples []Sample // Each token that needs logits has one.
+	Runs    []Run    // Each sequence has one, if the lane has a [State].
 }
 
 // Bounds is the most that a wave may have.
@@ -32,6 +33,9 @@ type Span struct {
 	Pages      []int32 // The sequence has these pages of the KV cache.
 	Length     int     // The sequence is this long so far. Attention that is not causal sees it all.
 	Second     int     // The second text of a pair begins at this position, unless it is 0.
+	// WindowPages is like Pages, for the layers of that pool. An entry means nothing if its page is
+	// wholly before the window of the span's first token.
+	WindowPages []int32
 }
 
 // Sampling says how a token is chosen from logits. The zero value is greedy.

@@ -30,6 +30,19 @@ const (
 	Q6K Type = "Q6_K"
 )
 
+// These types are codes, whose scales are in a plane of their own.
+const (
+	FP8  Type = "F8_E4M3"
+	FP4  Type = "F4_E2M1" // A byte has two codes, the first in its low half.
+	Int4 Type = "I4"      // These are packed like FP4, and each is its number plus 8.
+)
+
+// E8M0 is a type of scales: the byte e stands for 2^(e - 127).
+const E8M0 Type = "F8_E8M0"
+
+// Scaled reports whether a matrix of type t has a plane of scales.
+func (t Type) Scaled() bool { return t == FP8 || t == FP4 || t == Int4 }
+
 // Computed lists the types that every device computes with.
 var Computed = []Type{F32, F16, BF16, Q80, Q40, Q50, Q4K, Q5K, Q6K}
 
@@ -44,9 +57,11 @@ var table = []entry{
 	{F32, 1, 4}, {F16, 1, 2}, {BF16, 1, 2},
 	{Q80, 32, 34}, {Q40, 32, 18}, {Q50, 32, 22}, {Q4K, 256, 144}, {Q5K, 256, 176}, {Q6K, 256, 210},
 
+	{FP8, 1, 1}, {FP4, 2, 1}, {Int4, 2, 1}, {E8M0, 1, 1},
+
 	// The other types of safetensors.
 	{"F4", 2, 1}, {"F6_E2M3", 4, 3}, {"F6_E3M2", 4, 3},
-	{"BOOL", 1, 1}, {"U8", 1, 1}, {"I8", 1, 1}, {"F8_E5M2", 1, 1}, {"F8_E4M3", 1, 1}, {"F8_E8M0", 1, 1},
+	{"BOOL", 1, 1}, {"U8", 1, 1}, {"I8", 1, 1}, {"F8_E5M2", 1, 1},
 	{"I16", 1, 2}, {"U16", 1, 2}, {"I32", 1, 4}, {"U32", 1, 4},
 	{"I64", 1, 8}, {"U64", 1, 8}, {"F64", 1, 8}, {"C64", 1, 8},
 

@@ -106,7 +106,7 @@ func (p product) ops(r *rig, w way, a, out device.Tensor, stored [2][]byte, bias
 	}
 	for c, lo := range cuts[:len(cuts)-1] {
 		hi, skip := cuts[c+1], 4*out.Type.Words(lo)
-		op := device.Op{Kind: device.Linear, A: a, Out: out, Activation: p.activation}
+		op := device.Op{Kind: device.Linear, A: a, Out: out, Activation: device.Activation{Function: p.activation}}
 		op.Out.Buffer = out.Slice(skip, out.Size-skip)
 		op.Out.Width = hi - lo
 		if p.activation != "" {

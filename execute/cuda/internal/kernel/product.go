@@ -74,7 +74,7 @@ func appendProduct(steps []Step, op *device.Op, whole Step, at Places) []Step {
 		f.out.width = int32(columns)
 		f.a = f.out
 		f.b = tensor{}
-		f.variant = kinds[op.Activation].variant
+		f.variant = kinds[op.Activation.Function].variant
 		for i, sums := range [...]*tensor{&f.a, &f.b} {
 			if op.Weights[i].N == 0 {
 				break
