@@ -20,7 +20,7 @@ const (
 )
 
 // The quantised types of GGUF, which store each row as blocks of 32 values or,
-// for those that end in K, of 256.
+// for those that end in K or XS, of 256.
 const (
 	Q80 Type = "Q8_0"
 	Q40 Type = "Q4_0"
@@ -28,6 +28,14 @@ const (
 	Q4K Type = "Q4_K"
 	Q5K Type = "Q5_K"
 	Q6K Type = "Q6_K"
+	Q41 Type = "Q4_1"
+	Q51 Type = "Q5_1"
+	Q2K Type = "Q2_K"
+	Q3K Type = "Q3_K"
+
+	IQ4NL Type = "IQ4_NL"
+	IQ4XS Type = "IQ4_XS"
+	MXFP4 Type = "MXFP4" // Each block has its own scale. Safetensors files have [FP4] instead.
 )
 
 // These types are codes, whose scales are in a plane of their own.
@@ -44,7 +52,11 @@ const E8M0 Type = "F8_E8M0"
 func (t Type) Scaled() bool { return t == FP8 || t == FP4 || t == Int4 }
 
 // Computed lists the types that every device computes with.
-var Computed = []Type{F32, F16, BF16, Q80, Q40, Q50, Q4K, Q5K, Q6K}
+var Computed = []Type{
+	F32, F16, BF16,
+	Q80, Q40, Q50, Q4K, Q5K, Q6K, Q41, Q51, Q2K, Q3K, IQ4NL, IQ4XS, MXFP4,
+	FP8, FP4, Int4,
+}
 
 type entry struct {
 	name          Type
@@ -56,6 +68,7 @@ type entry struct {
 var table = []entry{
 	{F32, 1, 4}, {F16, 1, 2}, {BF16, 1, 2},
 	{Q80, 32, 34}, {Q40, 32, 18}, {Q50, 32, 22}, {Q4K, 256, 144}, {Q5K, 256, 176}, {Q6K, 256, 210},
+	{Q41, 32, 20}, {Q51, 32, 24}, {Q2K, 256, 84}, {Q3K, 256, 110}, {IQ4NL, 32, 18}, {IQ4XS, 256, 136}, {MXFP4, 32, 17},
 
 	{FP8, 1, 1}, {FP4, 2, 1}, {Int4, 2, 1}, {E8M0, 1, 1},
 
@@ -66,11 +79,9 @@ var table = []entry{
 	{"I64", 1, 8}, {"U64", 1, 8}, {"F64", 1, 8}, {"C64", 1, 8},
 
 	// The other types of ggml.
-	{"Q1_0", 128, 18}, {"Q2_0", 64, 18}, {"Q4_1", 32, 20}, {"Q5_1", 32, 24},
-	{"Q2_K", 256, 84}, {"Q3_K", 256, 110}, {"Q8_K", 256, 292},
+	{"Q1_0", 128, 18}, {"Q2_0", 64, 18}, {"Q8_K", 256, 292},
 	{"IQ1_S", 256, 50}, {"IQ1_M", 256, 56}, {"IQ2_XXS", 256, 66}, {"IQ2_XS", 256, 74}, {"IQ2_S", 256, 82},
-	{"IQ3_XXS", 256, 98}, {"IQ3_S", 256, 110}, {"IQ4_NL", 32, 18}, {"IQ4_XS", 256, 136},
-	{"TQ1_0", 256, 54}, {"TQ2_0", 256, 66}, {"MXFP4", 32, 17}, {"NVFP4", 64, 36},
+	{"IQ3_XXS", 256, 98}, {"IQ3_S", 256, 110}, {"TQ1_0", 256, 54}, {"TQ2_0", 256, 66}, {"NVFP4", 64, 36},
 }
 
 // Block gives the number of values in one of t's blocks, and the bytes that they take. A type
@@ -105,12 +116,12 @@ func Bytes(t Type, shape []int) (int64, error) {
 		count *= row
 	}
 	values, bytes := t.Block()
-	// Blocks with a scale lie within a row. Smaller ones only fill out bytes, and may cross rows.
+	// Blocks that have scales lie within a row. Others only fill out bytes, and may cross rows.
 	const smallestScaled = 32
 	switch {
 	case values == 0:
 		return 0, nil
-	case values >= smallestScaled && row%int64(values) != 0:
+	case (values >= smallestScaled || t.Scaled()) && row%int64(values) != 0:
 		return 0, fmt.Errorf("rows of %d values are not whole %s blocks of %d", row, t, values)
 	case count%int64(values) != 0:
 		return 0, fmt.Errorf("shape %v of %s does not fill whole bytes", shape, t)

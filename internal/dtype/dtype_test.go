@@ -21,6 +21,7 @@ func TestCheckSize(t *testing.T) {
 		{F16, []int{0, 5}, 2, "takes 0 bytes, but 2 are stored"},
 		{Q80, []int{1, 32}, 64, "takes 34 bytes, but 64 are stored"},
 		{Q80, []int{2, 16}, 34, "rows of 16 values are not whole Q8_0 blocks of 32"},
+		{Int4, []int{2, 3}, 3, "rows of 3 values are not whole I4 blocks of 2"},
 		{"F4", []int{3}, 2, "does not fill whole bytes"},
 		{"NEW", []int{-1}, 0, "impossible"},
 		{F32, []int{1 << 30, 1 << 30, 1 << 30}, 0, "impossible"},

@@ -186,7 +186,7 @@ func digestInt8(t *testing.T, kernels *int8Kernels) {
 func digestRescaling(t *testing.T, s *Set) {
 	r := rand.New(rand.NewPCG(16, 0))
 	var panels [][]float32
-	for typ := Q80; typ < types; typ++ {
+	for typ := Q80; typ <= Q6K; typ++ {
 		w, _ := recordedWeights(t, r, typ, Panel, longestBlock)
 		panel := spoilt(t, panelRows(device.Int8, w.K)*Panel)
 		s.int8.pack[typ](&panel[0], &w.Data[0], typ.Bytes(w.K), w.K, 0, 64)

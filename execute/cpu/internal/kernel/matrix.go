@@ -1,7 +1,6 @@
 package kernel
 
 import (
-	"cmp"
 	"unsafe"
 
 	"github.com/sluice/sluice/internal/device"
@@ -26,32 +25,6 @@ type Panels struct {
 	Data                   []float32
 	Depth, Count           int
 	RowStride, PanelStride int
-}
-
-// Weights is a matrix of N rows of K values, one row per output: as checkpoints
-// store it, or after [Set.Pack].
-type Weights struct {
-	Data []byte
-	Type Type
-	N, K int
-	// packed is the bytes that each row has in whole panels, or 0 for stored rows.
-	packed int
-}
-
-// Slice returns the rows from lo up to hi. Packed weights divide only between panels.
-func (w Weights) Slice(lo, hi int) Weights {
-	row := cmp.Or(w.packed, w.Type.Bytes(w.K))
-	w.Data = w.Data[lo*row : hi*row]
-	w.N = hi - lo
-	return w
-}
-
-// after returns the rows from lo on or, if there are none, next.
-func (w Weights) after(lo int, next []byte) []byte {
-	if lo == w.N {
-		return next
-	}
-	return w.Slice(lo, w.N).Data
 }
 
 // A Block is the piece of a weight matrix that is packed at a time.

@@ -193,7 +193,7 @@ func TestLinearAtTheEdges(t *testing.T) {
 // BenchmarkLinear walks through more weights than any cache holds, as a pass does.
 func BenchmarkLinear(b *testing.B) {
 	for typ := BF16; typ < types; typ++ {
-		b.Run(typeNames[typ], func(b *testing.B) { benchmarkLinear(b, typ) })
+		b.Run(typ.String(), func(b *testing.B) { benchmarkLinear(b, typ) })
 	}
 }
 

@@ -45,7 +45,7 @@ func (s *Set) packBlock(scratch []float32, o device.Operand, w Weights, k, depth
 	for row := 0; row < w.N; row += Panel {
 		to := scratch[wideFloats+row/Panel*size:][:size]
 		from := w.Slice(row, min(row+Panel, w.N))
-		if o != device.Int8 || w.Type.quantised() {
+		if o != device.Int8 || w.Type.integral() {
 			s.packPanel(to, o, from, k, depth, fetch)
 			continue
 		}
@@ -62,38 +62,46 @@ func (s *Set) packBlock(scratch []float32, o device.Operand, w Weights, k, depth
 }
 
 // packPanel transposes depth columns of up to a panel's rows, from column k on.
-// Only quantised weights go straight to int8.
+// Only integral types go straight to int8.
 func (s *Set) packPanel(dst []float32, o device.Operand, w Weights, k, depth int, fetch *stream) {
 	t, done := w.Type, 0
-	stride := t.Bytes(w.K)
-	from := w.Data[t.Bytes(k):]
 	if whole := s.packFor(o, t); whole != nil && w.N == Panel && depth >= t.span() {
 		done = depth &^ (t.span() - 1)
 		ahead, step := fetch.take(Panel * t.Bytes(done) / 64)
-		whole(&dst[0], &from[0], stride, done, ahead, step)
+		whole(&dst[0], &w.from(0, k)[0], t.Bytes(w.K), done, ahead, step)
 	}
 	if done == depth {
 		return
 	}
-	switch to, from := dst[panelRows(o, done)*Panel:], from[t.Bytes(done):]; o {
+	switch to := dst[panelRows(o, done)*Panel:]; o {
 	case device.Int8:
-		rescaleRows(device.View[panelBlock](device.Bytes(to)), from, t, stride, w.N, depth-done)
+		rescaleRows(device.View[panelBlock](device.Bytes(to)), &w, k+done, depth-done)
 	case device.BFloat16:
-		packPairs(to, from, t, stride, w.N, depth-done)
+		packPairs(to, &w, k+done, depth-done)
 	default:
-		packRows(to, from, t, stride, w.N, depth-done)
+		packRows(to, &w, k+done, depth-done)
+	}
+}
+
+// packRows is packPanel for float32, in plain Go. It fills the rest of the panel with zeros.
+func packRows(dst []float32, w *Weights, k, depth int) {
+	if w.N < Panel {
+		clear(dst[:depth*Panel])
+	}
+	for r := range w.N {
+		w.widen(dst[r:], Panel, r, k, depth)
 	}
 }
 
 // packPairs is packRows for BF16, two to a word.
-func packPairs(dst []float32, src []byte, t Type, stride, rows, k int) {
-	to := device.View[uint16](device.Bytes(dst[:device.BFloat16.Words(k)*Panel]))
+func packPairs(dst []float32, w *Weights, k, depth int) {
+	to := device.View[uint16](device.Bytes(dst[:device.BFloat16.Words(depth)*Panel]))
 	clear(to)
 	var wide [longestBlock]float32
-	for r := range rows {
-		for i := range k {
+	for r := range w.N {
+		for i := range depth {
 			if i%len(wide) == 0 {
-				t.widen(wide[:], 1, src[r*stride+t.Bytes(i):], min(len(wide), k-i))
+				w.widen(wide[:], 1, r, k+i, min(len(wide), depth-i))
 			}
 			to[i/2*2*Panel+2*r+i%2] = roundBF16(wide[i%len(wide)])
 		}

@@ -61,16 +61,6 @@ func tileGo(
 	}
 }
 
-// packRows packs up to a panel's rows, and fills the rest of the panel with zeros.
-func packRows(dst []float32, src []byte, t Type, stride, rows, k int) {
-	if rows < Panel {
-		clear(dst[:k*Panel])
-	}
-	for r := range rows {
-		t.widen(dst[r:], Panel, src[r*stride:], k)
-	}
-}
-
 func addGo(dst, a, b []float32) {
 	for i := range dst {
 		dst[i] = a[i] + b[i]

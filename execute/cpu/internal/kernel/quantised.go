@@ -14,14 +14,14 @@ const (
 	groupValues = 16
 )
 
-// A group is what every quantised type comes down to: value = scale × code + base.
+// A group is what every integral type comes down to: value = scale × code + base.
 // The product is always exact, so it does not matter whether the two are fused.
 type group struct {
 	codes       [groupValues]uint8
 	scale, base float32
 }
 
-// decode fills groups from as many whole blocks of a quantised type.
+// decode fills groups from as many whole blocks of an integral type.
 func (t Type) decode(groups []group, src []byte) {
 	f := &formats[t]
 	for ; len(groups) > 0; groups, src = groups[f.values/groupValues:], src[f.bytes:] {
@@ -29,11 +29,19 @@ func (t Type) decode(groups []group, src []byte) {
 		switch t {
 		case Q4K, Q5K:
 			decodeWithMinima(block, src[:f.bytes], t == Q5K)
-			continue
+		case Q2K:
+			decodeQ2K(block, src)
+		case Q3K:
+			decodeQ3K(block, src)
 		case Q6K:
 			decodeQ6K(block, src)
+		case IQ4XS:
+			decodeIQ4XS(block, src)
 		default:
-			decodeShort(block, src, t)
+			decodeShort(block, src[:f.bytes], t)
+		}
+		if f.zero == 0 {
+			continue
 		}
 		for g := range block {
 			block[g].base = block[g].scale * -float32(f.zero)
@@ -41,21 +49,34 @@ func (t Type) decode(groups []group, src []byte) {
 	}
 }
 
-// decodeShort reads a scale and 32 codes. Q8_0's are signed bytes. The others keep
-// the first 16 in low nibbles and the rest in high ones, and Q5_0 puts 32 fifth
-// bits before those.
+// decodeShort reads a scale, for Q4_1 and Q5_1 a base, and 32 codes. Q8_0's are signed
+// bytes. The others keep the first 16 in low nibbles and the rest in high ones, and Q5_0
+// and Q5_1 put 32 fifth bits before those.
 func decodeShort(block []group, src []byte, t Type) {
 	scale := half(src)
+	if t == MXFP4 {
+		scale = e8m0(src[0]) / 2 // Its codes count halves.
+	}
+	nibbles := len(src) - groupValues
 	for g := range block {
 		to := &block[g]
 		to.scale = scale
 		switch t {
 		case Q80:
 			to.set(field(src[2+groupValues*g:], 0, 0xff), codes{}, 0x80)
-		case Q40:
-			to.set(field(src[2:], 4*g, 0xf), codes{}, 0)
+		case Q50, Q51:
+			fifth := src[nibbles-4+2*g:]
+			to.set(field(src[nibbles:], 4*g, 0xf), codes{spread(fifth[0]), spread(fifth[1])}, 0)
 		default:
-			to.set(field(src[6:], 4*g, 0xf), codes{spread(src[2+2*g]), spread(src[3+2*g])}, 0)
+			to.set(field(src[nibbles:], 4*g, 0xf), codes{}, 0)
+		}
+		switch t {
+		case Q41, Q51:
+			to.base = half(src[2:])
+		case IQ4NL:
+			to.lookUp(&iq4Codes)
+		case MXFP4:
+			to.lookUp(&fp4Codes)
 		}
 	}
 }
@@ -95,6 +116,58 @@ func decodeQ6K(block []group, src []byte) {
 	}
 }
 
+// decodeQ2K reads a byte for each group, whose nibbles are multiples of the scale and of the
+// minimum; 32 bytes of bit pairs for each four runs of 32 values; and the scale and the minimum.
+func decodeQ2K(block []group, src []byte) {
+	scale := half(src[80:])
+	minimum := half(src[82:])
+	for g := range block {
+		block[g].scale, block[g].base = scale*float32(src[g]&0xf), -minimum*float32(src[g]>>4)
+		block[g].set(bitPairs(src[16:], g), codes{}, 0)
+	}
+}
+
+// decodeQ3K reads 32 bytes with a third bit for each run of 32 values; bit pairs as in Q2_K; the low
+// nibbles and then the upper two bits of a multiple for each group, which is 32 too great; and the scale.
+func decodeQ3K(block []group, src []byte) {
+	scale := half(src[108:])
+	for g := range block {
+		multiple := src[96+g%8]>>(g/8*4)&0xf | src[104+g%4]>>(g/4*2)&3<<4
+		block[g].scale = scale * float32(int(multiple)-32)
+		low, third := bitPairs(src[32:], g), field(src[g%2*groupValues:], g/2, 1)
+		block[g].set(codes{low[0] | third[0]<<2, low[1] | third[1]<<2}, codes{}, 0)
+	}
+}
+
+// bitPairs returns the two low bits of the codes of group g of Q2_K or Q3_K.
+func bitPairs(src []byte, g int) codes { return field(src[g/8*32+g%2*groupValues:], g/2%4*2, 3) }
+
+// decodeIQ4XS reads the scale; the upper two bits and then the low nibbles of a multiple for each
+// run of 32 values, which is 32 too great; and each run's nibbles, as in IQ4_NL.
+func decodeIQ4XS(block []group, src []byte) {
+	scale := half(src)
+	for g := range block {
+		run := g / 2
+		multiple := src[4+run/2]>>(run%2*4)&0xf | src[2+run/4]>>(run%4*2)&3<<4
+		block[g].scale = scale * float32(int(multiple)-32)
+		block[g].set(field(src[8+16*run:], g%2*4, 0xf), codes{}, 0)
+		block[g].lookUp(&iq4Codes)
+	}
+}
+
+// These tables give the code of each nibble of IQ4_NL and IQ4_XS, and of MXFP4.
+var (
+	iq4Codes = [16]uint8{0, 23, 44, 62, 78, 92, 105, 117, 128, 140, 152, 165, 180, 196, 216, 240}
+	fp4Codes = [16]uint8{12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0}
+)
+
+// lookUp replaces nibbles by their codes.
+func (g *group) lookUp(table *[16]uint8) {
+	for i, nibble := range &g.codes {
+		g.codes[i] = table[nibble&0xf]
+	}
+}
+
 // codes is a group's bytes, so that eight are worked on at a time.
 type codes [2]uint64
 
@@ -122,7 +195,7 @@ func (g *group) set(low, high codes, flip uint64) {
 
 func half(src []byte) float32 { return float16.Frombits(binary.LittleEndian.Uint16(src)).Float32() }
 
-// widenBlocks is widen for a quantised type.
+// widenBlocks is widen for an integral type.
 func (t Type) widenBlocks(dst []float32, gap int, src []byte, n int) {
 	var buffer [longestBlock / groupValues]group
 	for done := 0; done < n; done += longestBlock {
@@ -138,15 +211,16 @@ func (t Type) widenBlocks(dst []float32, gap int, src []byte, n int) {
 	}
 }
 
-// rescaleRows is packRows from a quantised type to int8.
-func rescaleRows(dst []panelBlock, src []byte, t Type, stride, rows, k int) {
+// rescaleRows is packRows from an integral type to int8.
+func rescaleRows(dst []panelBlock, w *Weights, k, depth int) {
+	t := w.Type
 	const perBlock = blockValues / groupValues
 	var buffer [longestBlock / groupValues]group
-	clear(dst[:ceilDiv(k, blockValues)])
-	for r := range rows {
-		for done := 0; done < k; done += longestBlock {
-			groups := buffer[:min(longestBlock, k-done)/groupValues]
-			t.decode(groups, src[r*stride+t.Bytes(done):])
+	clear(dst[:ceilDiv(depth, blockValues)])
+	for r := range w.N {
+		for done := 0; done < depth; done += longestBlock {
+			groups := buffer[:min(longestBlock, depth-done)/groupValues]
+			t.decode(groups, w.from(r, k+done))
 			for g := 0; g < len(groups); g += perBlock {
 				rescale(&dst[done/blockValues+g/perBlock], r, groups[g:min(g+perBlock, len(groups))], &formats[t])
 			}

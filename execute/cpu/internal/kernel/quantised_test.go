@@ -10,18 +10,18 @@ import (
 	"github.com/sluice/sluice/internal/device"
 )
 
-var typeNames = [types]string{"F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K"}
+func (t Type) String() string { return string(formats[t].name) }
 
 // recordedWeights draws blocks from those that the gguf package has unpacked, by
 // scripts/fixtures/quantised.py.
 func recordedWeights(t testing.TB, r *rand.Rand, typ Type, n, k int) (Weights, []float32) {
 	const recorded = 2048
-	file, err := os.ReadFile("testdata/" + typeNames[typ] + ".bin")
+	file, err := os.ReadFile("testdata/" + typ.String() + ".bin")
 	if err != nil {
 		t.Fatal(err)
 	}
 	if want := typ.Bytes(recorded) + 4*recorded; len(file) != want {
-		t.Fatalf("the %s fixture has %d bytes, want %d", typeNames[typ], len(file), want)
+		t.Fatalf("the %s fixture has %d bytes, want %d", typ.String(), len(file), want)
 	}
 	unpacked := device.View[float32](slices.Clone(file[typ.Bytes(recorded):]))
 	data := guarded(t, typ.Bytes(n*k))
@@ -37,8 +37,8 @@ func recordedWeights(t testing.TB, r *rand.Rand, typ Type, n, k int) (Weights, [
 
 func eachQuantised(t *testing.T, test func(*testing.T, *Set, device.Operand, Type, *rand.Rand)) {
 	eachOperand(t, func(t *testing.T, s *Set, o device.Operand, r *rand.Rand) {
-		for typ := Q80; typ < types; typ++ {
-			t.Run(typeNames[typ], func(t *testing.T) { test(t, s, o, typ, r) })
+		for typ := Q80; typ <= MXFP4; typ++ {
+			t.Run(typ.String(), func(t *testing.T) { test(t, s, o, typ, r) })
 		}
 	})
 }
@@ -66,12 +66,12 @@ func multiplied(t testing.TB, s *Set, o device.Operand, w Weights) []float64 {
 
 func TestWidenGivesTheValuesOfGGUF(t *testing.T) {
 	eachSet(t, func(t *testing.T, s *Set, r *rand.Rand) {
-		for typ := Q80; typ < types; typ++ {
+		for typ := Q80; typ <= MXFP4; typ++ {
 			w, want := recordedWeights(t, r, typ, 1, 301*formats[typ].values)
 			got := spoilt(t, w.K)
 			s.Widen(got, w.Data, typ, nil)
 			if !slices.Equal(got, want) {
-				t.Errorf("%s differs", typeNames[typ])
+				t.Errorf("%s differs", typ.String())
 			}
 		}
 	})
@@ -161,11 +161,18 @@ func TestPackingQuantisedWeightsMovesNoBit(t *testing.T) {
 
 // A damaged file must give row errors, and not plausible numbers.
 func TestScalesThatAreNotFiniteSurvive(t *testing.T) {
-	scales := [types][]int{Q80: {0, 34}, Q40: {0, 18}, Q50: {0, 22}, Q4K: {0, 2}, Q5K: {0, 2}, Q6K: {208}}
+	scales := [types][]int{
+		Q80: {0, 34}, Q40: {0, 18}, Q50: {0, 22}, Q4K: {0, 2}, Q5K: {0, 2}, Q6K: {208},
+		Q41: {0, 2, 20, 22}, Q51: {0, 2, 24, 26}, Q2K: {80, 82}, Q3K: {108}, IQ4NL: {0, 18}, IQ4XS: {0},
+	}
 	eachQuantised(t, func(t *testing.T, s *Set, o device.Operand, typ Type, r *rand.Rand) {
 		const k = longestBlock
 		w, _ := recordedWeights(t, r, typ, Panel, k)
 		bad := 0
+		if typ == MXFP4 {
+			w.Slice(0, 1).Data[0], w.Slice(1, 2).Data[17] = 0xff, 0xff
+			bad = 2
+		}
 		for _, at := range scales[typ] {
 			for _, upper := range []byte{0x7c, 0xfc, 0x7e} {
 				copy(w.Slice(bad, bad+1).Data[at:], []byte{0, upper})

@@ -54,7 +54,7 @@ type bf16Kernels struct {
 type int8Kernels struct {
 	tiles      []tile
 	row, panel func(dst, src *float32, blocks int) // These quantise a row and a panel.
-	pack       [types]packFunc                     // Only quantised types have these.
+	pack       [types]packFunc                     // Only integral types have these.
 }
 
 func (s *Set) tilesFor(o device.Operand) []tile {

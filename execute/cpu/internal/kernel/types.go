@@ -14,46 +14,89 @@ import (
 // A Type is a way of storing numbers.
 type Type uint8
 
-// The stored types, all little-endian. From Q80 on they are quantised, in the blocks
-// of ggml's Q8_0 and so on, and a row is whole blocks that start at any address.
+// The stored types, all little-endian, with the names that package dtype gives them.
+// From Q80 on they are quantised, and a row is whole blocks that start at any address.
 const (
 	F32 Type = iota
 	F16
 	BF16
+	E8M0 // Only scales have this type.
+
+	// The values of these are small integers, times a scale, plus a base.
 	Q80
 	Q40
 	Q50
 	Q4K
 	Q5K
 	Q6K
+	Q41
+	Q51
+	Q2K
+	Q3K
+	IQ4NL
+	IQ4XS
+	MXFP4
+
+	// These have their scales in a plane.
+	FP8
+	FP4
+	Int4
+
 	types
 )
 
 type format struct {
+	name          dtype.Type
 	values, bytes int // These are the sizes of a block.
-	// A quantised type has codes from 0 to top, of which zero stands for 0. If the
+	// An integral type has codes from 0 to top, of which zero stands for 0. If the
 	// blocks store minima instead, zero is 0.
 	zero, top int
 }
 
 var formats = [types]format{
-	F32:  formatOf(dtype.F32, 0, 0),
-	F16:  formatOf(dtype.F16, 0, 0),
-	BF16: formatOf(dtype.BF16, 0, 0),
-	Q80:  formatOf(dtype.Q80, 128, 255),
-	Q40:  formatOf(dtype.Q40, 8, 15),
-	Q50:  formatOf(dtype.Q50, 16, 31),
-	Q4K:  formatOf(dtype.Q4K, 0, 15),
-	Q5K:  formatOf(dtype.Q5K, 0, 31),
-	Q6K:  formatOf(dtype.Q6K, 32, 63),
+	F32:   formatOf(dtype.F32, 0, 0),
+	F16:   formatOf(dtype.F16, 0, 0),
+	BF16:  formatOf(dtype.BF16, 0, 0),
+	E8M0:  formatOf(dtype.E8M0, 0, 0),
+	Q80:   formatOf(dtype.Q80, 128, 255),
+	Q40:   formatOf(dtype.Q40, 8, 15),
+	Q50:   formatOf(dtype.Q50, 16, 31),
+	Q4K:   formatOf(dtype.Q4K, 0, 15),
+	Q5K:   formatOf(dtype.Q5K, 0, 31),
+	Q6K:   formatOf(dtype.Q6K, 32, 63),
+	Q41:   formatOf(dtype.Q41, 0, 15),
+	Q51:   formatOf(dtype.Q51, 0, 31),
+	Q2K:   formatOf(dtype.Q2K, 0, 3),
+	Q3K:   formatOf(dtype.Q3K, 4, 7),
+	IQ4NL: formatOf(dtype.IQ4NL, 127, 254),
+	IQ4XS: formatOf(dtype.IQ4XS, 127, 254),
+	MXFP4: formatOf(dtype.MXFP4, 12, 24),
+	FP8:   formatOf(dtype.FP8, 0, 0),
+	FP4:   formatOf(dtype.FP4, 0, 0),
+	Int4:  formatOf(dtype.Int4, 0, 0),
 }
 
 func formatOf(t dtype.Type, zero, top int) format {
 	values, bytes := t.Block()
-	return format{values: values, bytes: bytes, zero: zero, top: top}
+	return format{name: t, values: values, bytes: bytes, zero: zero, top: top}
+}
+
+// TypeOf returns the kernels' name for one of [dtype.Computed], and F32 for the type of an absent matrix.
+func TypeOf(t dtype.Type) Type {
+	for i := range formats {
+		if formats[i].name == t {
+			return Type(i)
+		}
+	}
+	return F32
 }
 
 func (t Type) quantised() bool { return t >= Q80 }
+
+// integral reports whether t decodes to [group] values, which become int8 with no floats between.
+func (t Type) integral() bool { return formats[t].top > 0 }
+
+func (t Type) scaled() bool { return t >= FP8 }
 
 // Bytes is the size of n values, which must be whole blocks.
 func (t Type) Bytes(n int) int {
@@ -73,6 +116,7 @@ func (t Type) span() int {
 func (t Type) Size() int { return t.Bytes(1) }
 
 // widen stores n values of src in every gap-th element of dst. It is exact.
+// The codes of a type with a plane of scales are left unscaled.
 func (t Type) widen(dst []float32, gap int, src []byte, n int) {
 	switch t {
 	case F32:
@@ -87,6 +131,14 @@ func (t Type) widen(dst []float32, gap int, src []byte, n int) {
 		for i := range n {
 			dst[i*gap] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(src[2*i:])) << 16)
 		}
+	case FP8:
+		for i, code := range src[:n] {
+			dst[i*gap] = fp8Values[code]
+		}
+	case FP4:
+		widenNibbles(dst, gap, src[:n/2], &fp4Values)
+	case Int4:
+		widenNibbles(dst, gap, src[:n/2], &int4Values)
 	default:
 		t.widenBlocks(dst, gap, src, n)
 	}
@@ -98,8 +150,8 @@ func narrowF16(dst []byte, src []float32) {
 	}
 }
 
-// Widen fills dst from whole blocks of type t. next, which may be nil, is what
-// the caller will widen afterwards; it is fetched meanwhile.
+// Widen fills dst from whole blocks of a type that has no plane of scales. next, which
+// may be nil, is what the caller will widen afterwards; it is fetched meanwhile.
 func (s *Set) Widen(dst []float32, src []byte, t Type, next []byte) {
 	src = src[:t.Bytes(len(dst))]
 	if t == F32 {
