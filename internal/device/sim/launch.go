@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/sluice/sluice/internal/device"
 )
@@ -13,6 +14,7 @@ const matrixAlignment = 16
 type launch struct {
 	given     *device.Op
 	op        device.Op
+	experts   []device.Expert // This is a copy of the operation's list.
 	plan      device.Plan
 	workspace device.Buffer
 }
@@ -26,7 +28,10 @@ type recording struct {
 }
 
 func (s *stream) Launch(op *device.Op, plan device.Plan, workspace device.Buffer) {
-	l := launch{op, *op, plan, workspace}
+	l := launch{given: op, op: *op, plan: plan, workspace: workspace}
+	if op.Experts != nil {
+		l.experts = slices.Clone(*op.Experts)
+	}
 	d := s.device
 	r := s.recording // only this goroutine changes it
 	if r == nil {
@@ -97,25 +102,7 @@ func (s *stream) check(launches []launch) func() {
 	sound := true
 	s.launched = s.clock.at(s)
 	for i, l := range launches {
-		op := &l.op
-		by := "a launch of " + string(l.op.Kind)
-		aligned := (op.Weights[0].Offset|op.Weights[1].Offset)%matrixAlignment == 0
-		if !aligned || op.Weights[0].Arranged || op.Weights[1].Arranged {
-			d.hazard("%s has a matrix that is not aligned, or is arranged for the CPU", by)
-		}
-		uses := func(writes bool, buffers ...*device.Buffer) {
-			for _, b := range buffers {
-				sound = sound && d.expose(b, by)
-				if sound {
-					s.note(use{bytes: b.Host(), writes: writes, by: by})
-				}
-			}
-		}
-		uses(false, &op.B.Buffer, &op.Weights[0].Buffer, &op.Weights[1].Buffer, &op.Ahead.Buffer)
-		uses(false, &op.Vectors[0], &op.Vectors[1], &op.Routes)
-		uses(op.Kind == device.Scatter, &op.A.Buffer)
-		uses(op.Kind == device.Store, &op.Cache.Buffer)
-		uses(true, &op.Out.Buffer, &op.Sampler.Choices, &op.Sampler.Candidates, &op.Sampler.Probed.Buffer, &l.workspace)
+		sound = sound && s.expose(&l)
 		ready[i] = l
 	}
 	if !sound {
@@ -126,7 +113,7 @@ func (s *stream) check(launches []launch) func() {
 			d.compute(d.config.Launch)
 		}
 		for i := 0; i < len(ready) && s.failed() == nil; i++ {
-			if *launches[i].given != launches[i].op {
+			if launches[i].changed() {
 				d.mu.Lock()
 				d.hazard("a %s operation was changed before it had run", launches[i].op.Kind)
 				d.mu.Unlock()
@@ -136,6 +123,50 @@ func (s *stream) check(launches []launch) func() {
 	}
 }
 
+func (l *launch) changed() bool {
+	return *l.given != l.op || l.op.Experts != nil && !slices.Equal(*l.op.Experts, l.experts)
+}
+
+// expose notes what l uses, and gives it buffers that the CPU's kernels can address. It
+// reports whether all of them were the device's.
+func (s *stream) expose(l *launch) bool {
+	op := &l.op
+	by := "a launch of " + string(op.Kind)
+	sound := true
+	uses := func(writes bool, buffers ...*device.Buffer) {
+		for _, b := range buffers {
+			sound = sound && s.device.expose(b, by)
+			if sound {
+				s.note(use{bytes: b.Host(), writes: writes, by: by})
+			}
+		}
+	}
+	multiplies := func(matrices []device.Matrix, vectors []device.Buffer) {
+		for i := range matrices {
+			m := &matrices[i]
+			if m.Offset%matrixAlignment != 0 || m.Arranged {
+				s.device.hazard("%s has a matrix that is not aligned, or is arranged for the CPU", by)
+			}
+			uses(false, &m.Buffer, &m.Scales.Buffer, &vectors[i])
+		}
+	}
+	multiplies(op.Weights[:], op.Vectors[:])
+	if op.Experts != nil {
+		experts := slices.Clone(l.experts)
+		for i := range experts {
+			multiplies(experts[i].Weights[:], experts[i].Biases[:])
+		}
+		op.Experts = &experts
+	}
+	uses(false, &op.E.Buffer, &op.Ahead.Buffer, &op.Ahead.Scales.Buffer, &op.Summaries.Buffer, &op.Routes)
+	uses(op.Kind == device.Scatter, &op.A.Buffer)
+	uses(op.Kind == device.Experts, &op.B.Buffer, &op.C.Buffer, &op.D.Buffer)
+	uses(op.Kind == device.Store, &op.Cache.Buffer)
+	uses(true, &op.Out.Buffer, &op.State.Buffer, &l.workspace)
+	uses(true, &op.Sampler.Choices, &op.Sampler.Candidates, &op.Sampler.Probed.Buffer)
+	return sound
+}
+
 func (s *stream) run(l *launch) {
 	op := &l.op
 	s.kernels.Launch(op, l.plan, l.workspace)
@@ -143,7 +174,10 @@ func (s *stream) run(l *launch) {
 	if err := <-s.finished; err != nil {
 		s.Abort(err)
 	}
-	if op.Kind != device.Linear && op.Kind != device.Gated {
+	for _, e := range l.experts {
+		s.multiply(e.Routes, e.Weights[:])
+	}
+	if !op.Kind.Operation().Weights {
 		return
 	}
 	// A library's product computes the whole bucket, from whatever its input holds.
@@ -153,5 +187,14 @@ func (s *stream) run(l *launch) {
 			dead[i] = -1 // NaN in every type
 		}
 	}
-	s.device.compute(timeFor(2*op.Rows*op.Weights[0].K*(op.Weights[0].N+op.Weights[1].N), s.device.config.Arithmetic))
+	s.multiply(op.Rows, op.Weights[:])
+}
+
+// multiply takes the time of some rows' products with some matrices.
+func (s *stream) multiply(rows int, matrices []device.Matrix) {
+	work := 0
+	for _, m := range matrices {
+		work += 2 * rows * m.N * m.K
+	}
+	s.device.compute(timeFor(work, s.device.config.Arithmetic))
 }

@@ -47,7 +47,7 @@ func withRig(t *testing.T, c Config, f func(*rig)) string {
 	synctest.Test(t, func(*testing.T) {
 		const bytes = 4 * side * side
 		r.Device = New(r, c)
-		r.compute = must(device.NewContext(r, device.Bounds{Tokens: side}, 1<<20))
+		r.compute = must(device.NewContext(r, device.Bounds{Tokens: side, Samples: side}, 1<<20))
 		r.copier = must(device.NewContext(r, device.Bounds{}, 0))
 		r.host = must(r.AllocHost(bytes))
 		r.slot = must(r.Alloc(2 * bytes))
@@ -170,6 +170,13 @@ func TestEachHazardIsReported(t *testing.T) {
 		},
 		"outside the bounds": func(r *rig) {
 			r.compute.SetWave(&device.Wave{Tokens: make([]int32, side+1)})
+		},
+		"leaves its state in slot 1": func(r *rig) {
+			r.compute.SetWave(&device.Wave{Runs: []device.Run{{From: 1, To: 1}, {From: 1, To: 2}}})
+		},
+		"was given memory that is not": func(r *rig) {
+			r.product.Weights[0].Scales.Buffer = r.host
+			r.launch()
 		},
 		"asked to arrange":                func(r *rig) { r.Arrange(r.product.Weights[0], device.Float32) },
 		"a leak of 7 bytes on the device": func(r *rig) { must(r.Alloc(7)) },

@@ -144,10 +144,11 @@ func (s *stream) copy(what string, direction int, own device.Buffer, host []byte
 
 func (s *stream) SetWave(w *device.Wave) {
 	s.command("a new wave", func() func() {
-		if len(w.Tokens) > s.bounds.Tokens || len(w.Samples) > s.bounds.Samples {
-			s.device.hazard("a wave of %d tokens and %d samples is outside the bounds %+v",
-				len(w.Tokens), len(w.Samples), s.bounds)
+		if len(w.Tokens) > s.bounds.Tokens || max(len(w.Samples), len(w.Runs)) > s.bounds.Samples {
+			s.device.hazard("a wave of %d tokens, %d samples and %d runs is outside the bounds %+v",
+				len(w.Tokens), len(w.Samples), len(w.Runs), s.bounds)
 		}
+		s.checkSlots(w.Runs)
 		for i := range w.Samples {
 			if count := len(w.Samples[i].Adjustments); count > s.bounds.Adjustments {
 				s.device.hazard("a sample with %d adjustments is outside the bounds %+v", count, s.bounds)
@@ -161,6 +162,22 @@ func (s *stream) SetWave(w *device.Wave) {
 			s.kernels.SetWave(w)
 		}
 	})
+}
+
+// checkSlots reports runs whose result would depend on their order, since a GPU takes them all at once.
+func (s *stream) checkSlots(runs []device.Run) {
+	users := map[int32]int{}
+	for _, run := range runs {
+		users[run.To]++
+		if run.From != run.To {
+			users[run.From]++
+		}
+	}
+	for _, run := range runs {
+		if users[run.To] > 1 {
+			s.device.hazard("a run leaves its state in slot %d, which another run of its wave uses", run.To)
+		}
+	}
 }
 
 func (s *stream) mark() *mark {
