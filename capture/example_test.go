@@ -14,7 +14,7 @@ import (
 // zeros lends one buffer of zeros for every unit. What is recorded does not depend on the weights.
 type zeros struct{ buffer execute.Buffer }
 
-func (zeros) Gather([]int32, []byte) error { return nil }
+func (zeros) Gather(int, []int32, []byte) error { return nil }
 
 func (z zeros) Acquire(int) (execute.Lease, error) { return execute.Lease{Buffer: z.buffer}, nil }
 

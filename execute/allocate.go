@@ -36,7 +36,7 @@ func (p *Pass) NewRunner(ctx context.Context, d Device, s Shape, placement Place
 	if err != nil {
 		return nil, err
 	}
-	vectors, err := r.uploadVectors(ctx, memory.vectors)
+	r.vectors, err = r.uploadVectors(ctx, memory.vectors)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +45,7 @@ func (p *Pass) NewRunner(ctx context.Context, d Device, s Shape, placement Place
 	}
 	r.launches, r.ops = p.launches(s, placement)
 	for i, at := range r.launches {
-		r.bindBuffers(&r.ops[i], at, memory, vectors)
+		r.bindBuffers(&r.ops[i], at, memory)
 		if at.begins {
 			r.groups = append(r.groups, launchGroup{first: i})
 		}
@@ -61,8 +61,7 @@ type fixedMemory struct {
 	layers map[*node]device.Buffer // Each Store has its layer of the KV cache.
 
 	vectors, candidates device.Buffer
-	// These pass an expert's tokens from one of its operations to the next.
-	gathered, inner, results device.Buffer
+	expertScratch       [3]device.Buffer
 }
 
 // tensor is a node's block of the arena, from one of its words on.
@@ -91,9 +90,9 @@ func (r *Runner) allocate(needs Needs) (*fixedMemory, error) {
 	m.vectors = alloc(needs.Vectors)
 	m.candidates = alloc(candidateBytes(s))
 	mixing := p.mixing(s)
-	m.gathered = alloc(mixing.passed[0])
-	m.inner = alloc(mixing.passed[1])
-	m.results = alloc(mixing.passed[2])
+	for i, size := range mixing.scratch {
+		m.expertScratch[i] = alloc(size)
+	}
 	r.router = newRouter(mixing, host, alloc)
 	r.input = alloc(p.inputBytes(s))
 	r.gathered = host(p.inputBytes(s))
@@ -118,32 +117,31 @@ func (r *Runner) allocate(needs Needs) (*fixedMemory, error) {
 }
 
 // bindBuffers gives an operation the buffers that never change. Its weights come with each pass.
-func (r *Runner) bindBuffers(op *device.Op, at launch, m *fixedMemory, vectors map[*constant]device.Buffer) {
+func (r *Runner) bindBuffers(op *device.Op, at launch, m *fixedMemory) {
 	op.Out.Buffer = m.tensor(at.node, 0)
-	op.A.Buffer = m.tensor(at.in[0], 0)
-	op.B.Buffer = m.tensor(at.in[1], 0)
+	for i, in := range op.Inputs() {
+		in.Buffer = m.tensor(at.in[i], 0)
+	}
 	for i, v := range at.vectors {
-		if v != nil {
-			op.Vectors[i] = vectors[v].Slice(4*at.lo, vectors[v].Size-4*at.lo)
+		if v != nil && op.Kind == at.kind {
+			op.Vectors[i] = r.vectors[v].Slice(4*at.lo, r.vectors[v].Size-4*at.lo)
 		}
 	}
 	switch {
-	case op.Kind == device.Gather:
-		op.Out.Buffer = m.gathered
-		op.B.Stride = r.pass.stride(device.Float32, at.in[1].width)
-	case op.Kind == device.Scatter:
-		op.A.Buffer = m.results
-	case at.mixture != nil && op.Kind == device.Gated:
-		op.A.Buffer, op.Out.Buffer = m.gathered, m.inner
-	case at.mixture != nil:
-		op.A.Buffer, op.Out.Buffer = m.inner, m.results
+	case op.Kind == device.Experts:
+		op.E = r.pass.tensorOf(device.Float32, at.in[1].width)
+		op.E.Buffer = op.B.Buffer
+		op.B.Buffer, op.C.Buffer, op.D.Buffer = m.expertScratch[0], m.expertScratch[1], m.expertScratch[2]
 	case op.Kind == device.Embed:
-		op.Weights[0].Buffer = r.input
+		op.Weights[0].Buffer = r.input.Slice(r.pass.inputOf(at.node, r.shape))
 		op.Weights[0].N = r.shape.Tokens
 	case op.Kind == device.Store:
 		op.Cache.Buffer = m.layers[at.node]
 	case op.Kind == device.Attend:
 		op.Cache.Buffer = m.layers[at.store]
+		op.Summaries.Buffer = m.layers[at.summaries]
+	case op.Kind == device.Softcap && at.node == r.pass.logits:
+		op.A.Buffer = op.Out.Buffer
 	case op.Kind == device.SampleLogits:
 		op.A.Buffer = op.Out.Buffer
 		op.Sampler.Choices = r.choices
@@ -151,5 +149,6 @@ func (r *Runner) bindBuffers(op *device.Op, at launch, m *fixedMemory, vectors m
 		op.Sampler.Probed = r.values
 	case at.node != r.pass.logits:
 		op.Out.Buffer = m.tensor(at.node, at.operand.Words(at.lo))
+		op.A.Buffer = m.tensor(at.in[0], at.inputColumn(at.lo))
 	}
 }

@@ -55,7 +55,7 @@ func (p *Pass) Needs(s Shape) Needs {
 	for _, node := range p.nodes {
 		n.Page += node.pageBytes()
 		n.LayerPage = max(n.LayerPage, node.pageBytes())
-		for _, v := range node.vectors {
+		for _, v := range node.allVectors() {
 			n.Vectors += v.vectorBytes()
 			longest = max(longest, v.vectorBytes())
 		}
@@ -88,7 +88,6 @@ func (p *Pass) valueStride(s Shape) int {
 }
 
 func (p *Pass) valueBytes(s Shape) int { return 4 * s.Sequences * p.valueStride(s) }
-func (p *Pass) inputBytes(s Shape) int { return s.Tokens * p.table.rowBytes() }
 func choiceBytes(s Shape) int          { return s.Sequences * device.SizeOf[device.Choice]() }
 func candidateBytes(s Shape) int {
 	return s.Sequences * s.Candidates * device.SizeOf[device.Candidate]()
@@ -113,9 +112,6 @@ func (n *node) pageBytes() int {
 }
 
 func (c *constant) vectorBytes() int {
-	if c == nil {
-		return 0
-	}
 	return 4 * device.Pad(c.values())
 }
 
@@ -148,7 +144,7 @@ func (p *Pass) layOut(s Shape) (map[*node]block, int) {
 			}
 		}
 		left[n] = n.uses
-		if i := slices.Index(dead, blocks[n.in[0]]); i >= 0 && n.rowWise() && n.operand == device.Float32 {
+		if i := slices.Index(dead, blocks[n.in[0]]); i >= 0 && n.kind.Operation().InPlace && n.operand == device.Float32 {
 			blocks[n] = dead[i]
 			dead = slices.Delete(dead, i, i+1)
 		} else if n.width > 0 {
@@ -168,14 +164,6 @@ func (l *Lane) held(n *node) int {
 		return min(n.width, l.headColumns())
 	}
 	return n.width
-}
-
-func (n *node) rowWise() bool {
-	switch n.kind {
-	case device.RMSNorm, device.LayerNorm, device.Add, device.Mul, device.Scale, device.Rope:
-		return true
-	}
-	return slices.Contains(device.Activations, n.kind)
 }
 
 // firstFit finds the lowest gap of the given size, and its index among the live blocks.

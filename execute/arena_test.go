@@ -18,7 +18,7 @@ func randomGraph(random *rand.Rand) *graph {
 	for range 40 {
 		a := recent(func(*node) bool { return true })
 		b := recent(func(n *node) bool { return n.width == a.width })
-		n := &node{kind: device.SiLU, in: [2]*node{a}, width: a.width}
+		n := &node{kind: device.SiLU, in: inputs{a}, width: a.width}
 		switch random.IntN(6) {
 		case 0, 1:
 			n.kind = device.Add
@@ -28,12 +28,12 @@ func randomGraph(random *rand.Rand) *graph {
 			n.width = 40 * (1 + random.IntN(3))
 		case 4:
 			n.kind = device.Attend
-			n.store = &node{kind: device.Store, in: [2]*node{b, a}}
+			n.store = &node{kind: device.Store, in: inputs{b, a}}
 			g.nodes = append(g.nodes, n.store)
 		}
 		g.nodes = append(g.nodes, n)
 	}
-	g.head = &node{kind: device.Linear, in: [2]*node{g.nodes[len(g.nodes)-1]}, width: 3000}
+	g.head = &node{kind: device.Linear, in: inputs{g.nodes[len(g.nodes)-1]}, width: 3000}
 	g.nodes = append(g.nodes, g.head)
 	g.prune()
 	return g

@@ -13,22 +13,20 @@ import (
 
 func (r *recorder) angles(unpack unpacker) (starlark.Value, error) {
 	var frequencies *starlark.List
+	var offset int32
 	gain := number(1)
-	if err := unpack("tokens", new(tokens), "frequencies", &frequencies, "gain?", &gain); err != nil {
+	err := unpack("tokens", new(tokens), "frequencies", &frequencies, "gain?", &gain, "offset?", &offset)
+	if err != nil {
 		return nil, err
 	}
-	c := &constant{shape: []int{frequencies.Len()}}
-	for v := range frequencies.Elements() {
-		var f number
-		if err := f.Unpack(v); err != nil {
-			return nil, fmt.Errorf("angles: %w", err)
-		}
-		c.literal = append(c.literal, float32(f))
+	c, err := literal(frequencies)
+	if err != nil {
+		return nil, fmt.Errorf("angles: frequencies: %w", err)
 	}
-	if c.literal == nil {
-		return nil, errors.New("angles: no frequencies")
-	}
-	return r.add(&node{kind: device.Angles, width: 2 * len(c.literal), vectors: [2]*constant{c}, scalar: float32(gain)})
+	return r.add(&node{
+		kind: device.Angles, width: 2 * len(c.literal), vectors: [2]*constant{c},
+		scalar: float32(gain), first: int(offset),
+	})
 }
 
 func (r *recorder) rope(unpack unpacker) (starlark.Value, error) {
@@ -43,22 +41,23 @@ func (r *recorder) rope(unpack unpacker) (starlark.Value, error) {
 		return nil, fmt.Errorf("rope: needs the result of angles, with one frequency for each pair in a head of %v", x)
 	}
 	if interleaved {
-		halves, err := r.add(&node{kind: device.Unzip, in: [2]*node{x.node}, width: x.width, group: dim})
+		halves, err := r.add(&node{kind: device.Unzip, in: inputs{x.node}, width: x.width, group: dim})
 		if err != nil {
 			return nil, err
 		}
 		x = halves.(tensor)
 	}
-	return r.add(&node{kind: device.Rope, in: [2]*node{x.node, turn.node}, width: x.width, group: dim})
+	return r.add(&node{kind: device.Rope, in: inputs{x.node, turn.node}, width: x.width, group: dim})
 }
 
 func (r *recorder) attention(unpack unpacker) (starlark.Value, error) {
 	var q, k, v tensor
 	var dim, window int
 	var scale number
+	var sinks weight
 	causal := true
 	err := unpack("q", &q, "k", &k, "v", &v, "head_dim", &dim,
-		"scale??", &scale, "causal?", &causal, "window??", &window)
+		"scale??", &scale, "causal?", &causal, "window??", &window, "sinks??", &sinks)
 	if err != nil {
 		return nil, err
 	}
@@ -81,16 +80,74 @@ func (r *recorder) attention(unpack unpacker) (starlark.Value, error) {
 		scale = number(1 / math.Sqrt(float64(dim)))
 	}
 	cache := device.Cache{Heads: k.width / dim, HeadDim: dim, Causal: causal, Window: window}
-	store := &node{kind: device.Store, in: [2]*node{k.node, v.node}, cache: cache}
-	if _, err := r.add(store); err != nil {
+	store, err := r.store(cache, k.node, v.node)
+	if err != nil {
+		return nil, err
+	}
+	return r.attend(q, &node{store: store, scalar: float32(scale), vectors: [2]*constant{sinks.constant}})
+}
+
+func (r *recorder) sharedAttention(unpack unpacker) (starlark.Value, error) {
+	var q, earlier tensor
+	if err := unpack("q", &q, "earlier", &earlier); err != nil {
+		return nil, err
+	}
+	if earlier.kind != device.Attend || q.width != earlier.in[0].width {
+		return nil, errors.New("shared_attention: needs a result of attention, and queries as wide as that had")
+	}
+	return r.attend(q, earlier.node)
+}
+
+func (r *recorder) latentAttention(unpack unpacker) (starlark.Value, error) {
+	var q, latent, summaries tensor
+	var valueDim, window, every int
+	var scale number
+	var sinks weight
+	err := unpack("q", &q, "latent", &latent, "value_dim", &valueDim, "scale", &scale,
+		"window??", &window, "sinks??", &sinks, "summaries??", &summaries, "every??", &every)
+	if err != nil {
+		return nil, err
+	}
+	if !divides(latent.width, q.width) || valueDim < 1 || valueDim > latent.width || scale <= 0 || window < 0 {
+		return nil, fmt.Errorf("latent_attention: %v is not heads as wide as %v, that has no value of %d, "+
+			"or the scale or the window is not positive", q, latent, valueDim)
+	}
+	like := &node{scalar: float32(scale), vectors: [2]*constant{sinks.constant}}
+	cache := device.Cache{Heads: 1, HeadDim: latent.width, Latent: valueDim, Causal: true}
+	if summaries.node != nil {
+		if summaries.width != latent.width || !divides(every, PageTokens) && (every < 1 || every%PageTokens != 0) {
+			return nil, fmt.Errorf("latent_attention: summaries must be as wide as the keys, "+
+				"and every must divide %d or be a multiple of it", PageTokens)
+		}
+		sparse := cache
+		sparse.Every = every
+		if like.summaries, err = r.store(sparse, summaries.node, nil); err != nil {
+			return nil, err
+		}
+	}
+	cache.Window = window
+	if like.store, err = r.store(cache, latent.node, nil); err != nil {
+		return nil, err
+	}
+	return r.attend(q, like)
+}
+
+// store adds the node that declares a cache, and fills it.
+func (r *recorder) store(cache device.Cache, keys, values *node) (*node, error) {
+	n := &node{kind: device.Store, in: inputs{keys, values}, cache: cache}
+	_, err := r.add(n)
+	return n, err
+}
+
+// attend adds attention with the caches, scale and sinks that like has.
+func (r *recorder) attend(q tensor, like *node) (starlark.Value, error) {
+	cache := like.store.cache
+	heads := q.width / cache.HeadDim
+	if err := weightOf(like.vectors[0]).fitsIfGiven(heads); err != nil {
 		return nil, err
 	}
 	return r.add(&node{
-		kind:   device.Attend,
-		in:     [2]*node{q.node},
-		width:  q.width,
-		scalar: float32(scale),
-		cache:  store.cache,
-		store:  store,
+		kind: device.Attend, in: inputs{q.node}, width: heads * cmp.Or(cache.Latent, cache.HeadDim),
+		scalar: like.scalar, vectors: like.vectors, cache: cache, store: like.store, summaries: like.summaries,
 	})
 }

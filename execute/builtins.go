@@ -3,11 +3,13 @@ package execute
 import (
 	"cmp"
 	"fmt"
+	"math"
 
 	starmath "go.starlark.net/lib/math"
 	"go.starlark.net/starlark"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/loader"
 )
 
 // Limits on what a step file, or the config that drives it, may ask for.
@@ -24,6 +26,7 @@ type recorder struct {
 	quota       quota
 	context     int // A sequence has at most this many positions.
 	expertCount int
+	checkpoint  *loader.Checkpoint
 	branch      *GraphError // This is set if the file asked whether a tensor is true.
 }
 
@@ -55,13 +58,18 @@ func (r *recorder) builtins() starlark.StringDict {
 		}
 	}
 	own := map[string]func(unpacker) (starlark.Value, error){
-		"weight": declare, "rows": sliceRows, "not_yet": notYet,
-		"embed": r.embed, "positions": r.positions, "segments": r.segments,
-		"linear": r.linear, "rms_norm": r.rmsNorm, "layer_norm": r.layerNorm,
-		"angles": r.angles, "rope": r.rope, "attention": r.attention, "pool": r.pool, "experts": r.experts,
+		"weight": declare, "has_weight": r.hasWeight, "rows": sliceRows, "not_yet": notYet,
+		"embed": r.embed, "positions": r.positions, "cycle": r.cycle, "segments": r.segments, "angles": r.angles,
+		"linear": r.linear, "head_linear": r.headLinear, "experts": r.experts,
+		"rms_norm": r.rmsNorm, "layer_norm": r.layerNorm, "clamp": r.clamp, "softcap": r.softcap, "rope": r.rope,
+		"columns": r.columns, "join": r.join, "mix": r.mix, "sinkhorn": r.sinkhorn,
+		"attention": r.attention, "shared_attention": r.sharedAttention, "latent_attention": r.latentAttention,
+		"convolution": r.convolution, "recurrence": r.recurrence, "compress": r.compress, "pool": r.pool,
 	}
-	for _, kind := range device.Activations {
-		own[string(kind)] = r.activation(kind)
+	for _, o := range device.Operations {
+		if o.Function {
+			own[string(o.Kind)] = r.function(o.Kind)
+		}
 	}
 	for name, f := range own {
 		all[name] = r.quota.wrap(newBuiltin(name, func(c builtinCall) (starlark.Value, error) {
@@ -75,10 +83,14 @@ func (r *recorder) add(n *node) (starlark.Value, error) {
 	if len(r.graph.nodes) == maxNodes {
 		return nil, fmt.Errorf("the step has more than %d operations", maxNodes)
 	}
+	if n.width > maxDimension {
+		return nil, fmt.Errorf("%s: the result would have more than %d values", n.kind, maxDimension)
+	}
+	seesOthers := n.kind == device.Mean || n.kind == device.Attend || n.remembers()
 	for i, in := range n.in {
 		switch {
 		case in == nil:
-		case in.pooling != "" && (n.kind == device.Mean || n.cache.Heads > 0), i > 0 && in.pooling != n.in[0].pooling:
+		case in.pooling != "" && seesOthers, i > 0 && in.pooling != n.in[0].pooling:
 			return nil, fmt.Errorf("%s: a pooled tensor has a row for each sequence, "+
 				"so it cannot meet one that has a row for each token", n.kind)
 		case n.pooling == "":
@@ -98,63 +110,17 @@ func notYet(unpack unpacker) (starlark.Value, error) {
 	return nil, e
 }
 
-func (r *recorder) embed(unpack unpacker) (starlark.Value, error) {
-	var table weight
-	if err := unpack("tokens", new(tokens), "table", &table); err != nil {
-		return nil, err
-	}
-	if len(table.shape) != 2 || table.transposed || table.shape[0] != table.whole[0] {
-		return nil, fmt.Errorf("embed: %v is not a matrix, whole and as it is stored", table)
-	}
-	return r.add(&node{kind: device.Embed, width: table.shape[1], weights: [2]*constant{table.constant}})
-}
-
-func (r *recorder) positions(unpack unpacker) (starlark.Value, error) {
-	var table weight
-	var offset int
-	padding := noPadding
-	if err := unpack("tokens", new(tokens), "table", &table, "offset?", &offset, "padding??", &padding); err != nil {
-		return nil, err
-	}
-	places, err := r.lookUp(device.Position, table, offset)
-	return withPadding(places, padding), err
-}
-
-func (r *recorder) segments(unpack unpacker) (starlark.Value, error) {
-	var table weight
-	if err := unpack("tokens", new(tokens), "table", &table); err != nil {
-		return nil, err
-	}
-	return r.lookUp(device.Segment, table, 0)
-}
-
-func (r *recorder) lookUp(kind device.Kind, table weight, offset int) (starlark.Value, error) {
-	if len(table.shape) != 2 || offset < 0 || offset >= table.shape[0] {
-		return nil, fmt.Errorf("%ss: %v is not a matrix of more than %d rows", kind, table, offset)
-	}
-	return r.add(&node{
-		kind:    kind,
-		width:   table.shape[1],
-		vectors: [2]*constant{table.constant},
-		scalar:  float32(offset),
-	})
-}
-
 func (r *recorder) linear(unpack unpacker) (starlark.Value, error) {
 	var x tensor
 	var w, bias weight
 	if err := unpack("x", &x, "weight", &w, "bias??", &bias); err != nil {
 		return nil, err
 	}
-	err := w.fits(0, x.width)
-	if err == nil && bias.constant != nil {
-		err = bias.fits(w.shape[0])
-	}
-	if err != nil {
+	if err := cmp.Or(w.fits(0, x.width), bias.fitsIfGiven(w.shape[0])); err != nil {
 		return nil, err
 	}
 	return r.add(&node{
-		kind: device.Linear, in: [2]*node{x.node}, width: w.shape[0],
+		kind: device.Linear, in: inputs{x.node}, width: w.shape[0],
 		weights: [2]*constant{w.constant}, vectors: [2]*constant{bias.constant},
 	})
 }
@@ -163,18 +129,25 @@ func (r *recorder) rmsNorm(unpack unpacker) (starlark.Value, error) {
 	var x tensor
 	var gain weight
 	var eps, offset number
-	if err := unpack("x", &x, "weight", &gain, "eps", &eps, "offset?", &offset); err != nil {
+	var group int
+	if err := unpack("x", &x, "weight", orNone{&gain}, "eps", &eps, "offset?", &offset, "group??", &group); err != nil {
 		return nil, err
 	}
-	if len(gain.shape) != 1 || x.width%gain.shape[0] != 0 {
-		return nil, gain.fits(x.width)
+	if gain.constant == nil {
+		return r.norm(device.RMSNorm, x, cmp.Or(group, x.width), eps, nil, nil)
+	}
+	group = cmp.Or(group, gain.shape[0])
+	if !divides(group, x.width) || gain.fits(group) != nil {
+		if err := gain.fits(x.width); err != nil {
+			return nil, err
+		}
 	}
 	if offset != 0 {
 		shifted := *gain.constant
 		shifted.offset = float32(offset)
 		gain.constant = &shifted
 	}
-	return r.norm(device.RMSNorm, x, eps, gain.constant, nil)
+	return r.norm(device.RMSNorm, x, group, eps, gain.constant, nil)
 }
 
 func (r *recorder) layerNorm(unpack unpacker) (starlark.Value, error) {
@@ -187,31 +160,69 @@ func (r *recorder) layerNorm(unpack unpacker) (starlark.Value, error) {
 	if err := cmp.Or(gain.fits(x.width), bias.fits(x.width)); err != nil {
 		return nil, err
 	}
-	return r.norm(device.LayerNorm, x, eps, gain.constant, bias.constant)
+	return r.norm(device.LayerNorm, x, x.width, eps, gain.constant, bias.constant)
 }
 
-func (r *recorder) norm(kind device.Kind, x tensor, eps number, gain, bias *constant) (starlark.Value, error) {
+func (r *recorder) norm(
+	kind device.Kind, x tensor, group int, eps number, gain, bias *constant,
+) (starlark.Value, error) {
+	if !divides(group, x.width) {
+		return nil, fmt.Errorf("%s: %v is not whole groups of %d", kind, x, group)
+	}
 	if eps < 0 {
 		return nil, fmt.Errorf("%s: eps is %v, and cannot be negative", kind, eps)
 	}
 	return r.add(&node{
 		kind:    kind,
-		in:      [2]*node{x.node},
+		in:      inputs{x.node},
 		width:   x.width,
-		group:   gain.shape[0],
+		group:   group,
 		vectors: [2]*constant{gain, bias},
 		scalar:  float32(eps),
 	})
 }
 
-func (r *recorder) activation(kind device.Kind) func(unpacker) (starlark.Value, error) {
+func (r *recorder) function(kind device.Kind) func(unpacker) (starlark.Value, error) {
 	return func(unpack unpacker) (starlark.Value, error) {
 		var x tensor
 		if err := unpack("x", &x); err != nil {
 			return nil, err
 		}
-		return r.add(&node{kind: kind, in: [2]*node{x.node}, width: x.width})
+		return r.add(&node{kind: kind, in: inputs{x.node}, width: x.width})
 	}
+}
+
+// withScalar adds an operation of a tensor and a number.
+func (r *recorder) withScalar(kind device.Kind, x *node, scalar number) (starlark.Value, error) {
+	return r.add(&node{kind: kind, in: inputs{x}, width: x.width, scalar: float32(scalar)})
+}
+
+func (r *recorder) clamp(unpack unpacker) (result starlark.Value, err error) {
+	var x tensor
+	low, high := number(math.Inf(-1)), number(math.Inf(1))
+	if err := unpack("x", &x, "low??", &low, "high??", &high); err != nil {
+		return nil, err
+	}
+	result = x
+	if low >= -math.MaxFloat32 {
+		result, err = r.withScalar(device.Max, x.node, low)
+	}
+	if high <= math.MaxFloat32 && err == nil {
+		result, err = r.withScalar(device.Min, result.(tensor).node, high)
+	}
+	return result, err
+}
+
+func (r *recorder) softcap(unpack unpacker) (starlark.Value, error) {
+	var x tensor
+	var limit number
+	if err := unpack("x", &x, "cap", &limit); err != nil {
+		return nil, err
+	}
+	if float32(limit) <= 0 {
+		return nil, fmt.Errorf("softcap: the cap is %v, and must be positive", limit)
+	}
+	return r.withScalar(device.Softcap, x.node, limit)
 }
 
 func (r *recorder) pool(unpack unpacker) (starlark.Value, error) {
@@ -230,7 +241,7 @@ func (r *recorder) pool(unpack unpacker) (starlark.Value, error) {
 
 // The first or the last token is the one that is sampled, so taking it is a copy of the rows that are left.
 func (r *recorder) pooled(x *node, how Pooling) (starlark.Value, error) {
-	n := &node{kind: device.Scale, in: [2]*node{x}, width: x.width, scalar: 1, pooling: how}
+	n := &node{kind: device.Scale, in: inputs{x}, width: x.width, scalar: 1, pooling: how}
 	switch {
 	case x.pooling != "" || how != First && how != Last && how != Mean:
 		return nil, fmt.Errorf("pool: needs a tensor that is not pooled, and %q, %q or %q", First, Last, Mean)

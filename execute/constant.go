@@ -3,9 +3,12 @@ package execute
 import (
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"go.starlark.net/starlark"
 
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/loader"
 )
 
@@ -14,6 +17,7 @@ type constant struct {
 	names      []string // The first name that the checkpoint has is bound.
 	whole      []int    // This is the tensor's shape, once it is transposed if need be.
 	transposed bool
+	stacked    int // Unless this is 0, the tensor is so many of whole, one after another.
 	first      int // This part of the tensor begins at this row.
 	shape      []int
 	offset     float32 // This is added to each value of a vector.
@@ -21,7 +25,12 @@ type constant struct {
 	literal    []float32
 }
 
-func (c *constant) rowBytes() int { return int(c.tensor.Bytes) / c.whole[0] }
+func (c *constant) rowBytes() int { return int(c.tensor.Bytes) / max(c.stacked, 1) / c.whole[0] }
+
+// matrix describes so many of its rows to a device, without their buffer.
+func (c *constant) matrix(rows int) device.Matrix {
+	return device.Matrix{Type: c.tensor.Type, N: rows, K: c.shape[1]}
+}
 
 // extent locates some of c's rows.
 func (c *constant) extent(from *loader.Checkpoint, row, rows int) loader.Extent {
@@ -40,6 +49,9 @@ func (c *constant) bind(from *loader.Checkpoint) error {
 	if c.transposed {
 		slices.Reverse(stored)
 	}
+	if c.stacked > 0 {
+		stored = slices.Insert(stored, 0, c.stacked)
+	}
 	for _, name := range c.names {
 		t, ok := from.Tensor(name)
 		switch {
@@ -48,8 +60,10 @@ func (c *constant) bind(from *loader.Checkpoint) error {
 		case !t.Type.Readable():
 			const why = "only F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K and Q6_K can be read"
 			return &FormatError{Tensor: name, Type: string(t.Type), Why: why}
-		case !slices.Equal(t.Shape, stored):
+		case !slices.Equal(squeezed(t.Shape), squeezed(stored)):
 			return &ShapeError{Name: name, Declared: stored, Bound: t.Shape}
+		case c.transposed && len(t.Shape) != 2:
+			return unsupported("the tensor %s, whose matrices are stacked and transposed", name)
 		case c.transposed:
 			t = from.Transposed(t)
 		}
@@ -59,11 +73,60 @@ func (c *constant) bind(from *loader.Checkpoint) error {
 	return &UnboundError{Name: c.names[0]}
 }
 
+// squeezed leaves out the dimensions of size 1.
+func squeezed(shape []int) []int {
+	return slices.DeleteFunc(slices.Clone(shape), func(size int) bool { return size == 1 })
+}
+
+// bindExpert finds one expert's matrix: in a stack, or by a name with its number in place of {}.
+func (c constant) bindExpert(from *loader.Checkpoint, expert int) (*constant, error) {
+	c.names = slices.Clone(c.names)
+	for i, name := range c.names {
+		c.names[i] = strings.Replace(name, "{}", strconv.Itoa(expert), 1)
+	}
+	err := c.bind(from)
+	c.names = nil
+	if c.stacked > 0 {
+		c.first += expert * c.whole[0]
+	}
+	return &c, err
+}
+
+// namesOf takes a tensor's name, or a list of names.
+func namesOf(given starlark.Value) (names []string, err error) {
+	list, ok := given.(*starlark.List)
+	if !ok {
+		list = starlark.NewList([]starlark.Value{given})
+	}
+	for v := range list.Elements() {
+		s, ok := starlark.AsString(v)
+		if !ok {
+			return nil, fmt.Errorf("weight: got %s, want a name", v.Type())
+		}
+		names = append(names, s)
+	}
+	return names, nil
+}
+
+func (r *recorder) hasWeight(unpack unpacker) (starlark.Value, error) {
+	var name starlark.Value
+	if err := unpack("name", &name); err != nil {
+		return nil, err
+	}
+	names, err := namesOf(name)
+	return starlark.Bool(slices.ContainsFunc(names, func(name string) bool {
+		_, ok := r.checkpoint.Tensor(name)
+		return ok
+	})), err
+}
+
 func declare(unpack unpacker) (starlark.Value, error) {
 	var name starlark.Value
 	rows, columns := 0, -1
 	c := new(constant)
-	if err := unpack("name", &name, "rows", &rows, "columns?", &columns, "transposed?", &c.transposed); err != nil {
+	err := unpack("name", &name, "rows", &rows, "columns??", &columns, "transposed?", &c.transposed,
+		"stacked??", &c.stacked)
+	if err != nil {
 		return nil, err
 	}
 	c.shape = []int{rows, columns}
@@ -72,18 +135,10 @@ func declare(unpack unpacker) (starlark.Value, error) {
 		c.transposed = false
 	}
 	c.whole = c.shape
-	names, ok := name.(*starlark.List)
-	if !ok {
-		names = starlark.NewList([]starlark.Value{name})
+	if c.names, err = namesOf(name); err != nil {
+		return nil, err
 	}
-	for v := range names.Elements() {
-		s, ok := starlark.AsString(v)
-		if !ok {
-			return nil, fmt.Errorf("weight: got %s, want a name", v.Type())
-		}
-		c.names = append(c.names, s)
-	}
-	if len(c.names) == 0 || slices.Min(c.shape) < 1 || slices.Max(c.shape) > maxDimension {
+	if len(c.names) == 0 || c.stacked < 0 || slices.Min(c.shape) < 1 || slices.Max(c.shape) > maxDimension {
 		return nil, fmt.Errorf("weight%v: needs a name, and sizes from 1 to %d, not %v", c.names, maxDimension, c.shape)
 	}
 	return weight{constant: c}, nil
@@ -106,6 +161,22 @@ func sliceRows(unpack unpacker) (starlark.Value, error) {
 
 // fits checks w against a shape in which 0 stands for any size.
 func (w weight) fits(shape ...int) error {
+	if w.stacked != 0 {
+		return fmt.Errorf("%v is stacked, and only experts takes such a weight", w)
+	}
+	return w.fitsEach(shape...)
+}
+
+// fitsIfGiven is fits for a weight that may be None.
+func (w weight) fitsIfGiven(shape ...int) error {
+	if w.constant == nil {
+		return nil
+	}
+	return w.fits(shape...)
+}
+
+// fitsEach is fits for a weight that may be stacked.
+func (w weight) fitsEach(shape ...int) error {
 	if !slices.EqualFunc(w.shape, shape, func(is, want int) bool { return want == 0 || is == want }) {
 		return fmt.Errorf("%v does not fit here: it needs %d dimensions, the last of size %d",
 			w, len(shape), shape[len(shape)-1])

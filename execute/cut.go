@@ -56,6 +56,7 @@ type Part struct {
 
 	source  *constant
 	operand device.Operand // The rows are multiplied in this type.
+	byHeads bool           // Each head takes some of the rows, so they must stay rows.
 }
 
 // Start is where the rows begin in the unit's buffer, before or after [Lane.Repack].
@@ -79,16 +80,21 @@ func (l *Lane) Repack(u *Unit, buffer Buffer) {
 	}
 }
 
+// unitMatrix finds the matrix at an index among a unit's, in the unit's lease.
+func (l *Lane) unitMatrix(u *Unit, index int, lease Lease) device.Matrix {
+	return l.matrix(&u.Parts[index], lease.Buffer, lease.Repacked)
+}
+
+// matrices is the number of matrices in the unit.
+func (u *Unit) matrices() int { return len(u.Parts) }
+
 // matrix finds a part in its unit's buffer. A tied head is never arranged, because
 // embeddings are gathered from its rows.
 func (l *Lane) matrix(part *Part, buffer device.Buffer, repacked bool) device.Matrix {
-	return device.Matrix{
-		Buffer:   buffer.Slice(part.Start(repacked), part.Bytes),
-		Type:     part.source.tensor.Type,
-		N:        part.Rows,
-		K:        part.source.shape[1],
-		Arranged: repacked && !l.traits.Discrete && part.Tensor != l.table.tensor.Name,
-	}
+	m := part.source.matrix(part.Rows)
+	m.Buffer = buffer.Slice(part.Start(repacked), part.Bytes)
+	m.Arranged = repacked && !l.traits.Discrete && part.Tensor != l.table.tensor.Name && !part.byHeads
+	return m
 }
 
 // Packed reports whether what is read for u must be unpacked.
@@ -104,7 +110,7 @@ type piece struct {
 	*node
 	lo, hi int
 	unit   int // This is -1 if the piece needs no unit.
-	part   int // This is the first of the piece's parts in that unit.
+	part   int // This is the index of the piece's first matrix in that unit.
 }
 
 // Cut divides the weights into units of about the given size. A size too small
@@ -131,7 +137,7 @@ func (l *Lane) Cut(unitBytes int) *Pass {
 			lo := grains * s / slices * grain
 			hi := min(grains*(s+1)/slices*grain, n.width)
 			bytes := (hi - lo) * n.rowBytes()
-			packed := n.weights[0].extent(l.checkpoint, lo, 1).Packed
+			packed := n.weights[0].extent(l.checkpoint, n.weightRow(lo), 1).Packed
 			if len(p.Units) == 0 || filled+bytes > unitBytes || p.Units[len(p.Units)-1].Packed() != packed {
 				p.Units = append(p.Units, Unit{})
 				filled = 0
@@ -143,17 +149,40 @@ func (l *Lane) Cut(unitBytes int) *Pass {
 	return p
 }
 
-// grain is the number of rows at whose multiples a node's matrices may be cut.
+// byHeads reports whether a node gives each head a matrix of its own.
+func (n *node) byHeads() bool { return n.kind == device.HeadLinear || n.kind == device.HeadLinearT }
+
+// weightRow is the row of a node's matrices at which a cut at a column of its result falls.
+func (n *node) weightRow(column int) int {
+	if n.byHeads() {
+		return column * n.weights[0].shape[0] / n.width
+	}
+	return column
+}
+
+// inputColumn is the column of a node's input from which the result is computed after such a cut.
+func (n *node) inputColumn(column int) int {
+	if n.byHeads() {
+		return column * n.in[0].width / n.width
+	}
+	return 0
+}
+
+// grain is the number of a node's columns at whose multiples it may be cut.
 func (l *Lane) grain(n *node) int {
+	if n.byHeads() {
+		return n.width * n.group / n.weights[0].shape[0]
+	}
 	if n == l.logits {
 		return min(device.SampleTile, n.width)
 	}
 	return min(cutRows, n.width)
 }
 
+// rowBytes is the bytes of weights that a column of a node needs.
 func (n *node) rowBytes() (bytes int) {
 	for _, w := range n.matrices() {
-		bytes += w.rowBytes()
+		bytes += ceilDiv(n.weightRow(n.width)*w.rowBytes(), n.width)
 	}
 	return bytes
 }
@@ -161,10 +190,11 @@ func (n *node) rowBytes() (bytes int) {
 // addPiece puts a slice of a product in the last unit.
 func (p *Pass) addPiece(n *node, lo, hi int) {
 	u := &p.Units[len(p.Units)-1]
-	p.pieces = append(p.pieces, piece{n, lo, hi, len(p.Units) - 1, len(u.Parts)})
+	p.pieces = append(p.pieces, piece{n, lo, hi, len(p.Units) - 1, u.matrices()})
 	u.EveryToken = u.EveryToken || n.everyToken
 	for _, w := range n.matrices() {
-		p.add(u, w, lo, hi-lo, n.in[0].operand)
+		p.add(u, w, n.weightRow(lo), n.weightRow(hi)-n.weightRow(lo), n.in[0].operand)
+		u.Parts[len(u.Parts)-1].byHeads = n.byHeads()
 	}
 }
 

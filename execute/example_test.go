@@ -19,7 +19,7 @@ type diskWeights struct {
 	units  map[int]execute.Buffer
 }
 
-func (w *diskWeights) Gather(tokens []int32, dst []byte) error {
+func (w *diskWeights) Gather(_ int, tokens []int32, dst []byte) error {
 	checkpoint := w.pass.Checkpoint()
 	rowBytes := int64(len(dst) / len(tokens))
 	for i, token := range tokens {

@@ -1,6 +1,7 @@
 package execute
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
@@ -12,28 +13,47 @@ type graph struct {
 	nodes  []*node
 	head   *node // The lane gives this for each sample.
 	logits *node // This is the head, if that is a product whose logits are reduced to a choice.
+	// logitCap, unless it is 0, is the Scalar of a Softcap that the logits go through.
+	logitCap float32
 }
+
+// inputs are the nodes that an operation reads as its A, B and so on.
+type inputs [device.MaxInputs]*node
 
 // A node is an operation and the tensor that it gives.
 type node struct {
 	kind       device.Kind
-	in         [2]*node
+	in         inputs
 	width      int
 	operand    device.Operand // The tensor has this type.
 	weights    [2]*constant
 	vectors    [2]*constant
 	scalar     float32
 	group      int
+	first      int
 	activation device.Kind  // Only a Gated has an activation.
 	pooling    Pooling      // This is set if the tensor has a row for each sequence, and not for each token.
 	padding    *int         // The node treats the token with this id apart: see [Lane.Unpad].
 	cache      device.Cache // This is the cache's geometry, without a buffer.
+	state      device.State // This is the geometry of an ordered operation's state.
 	store      *node        // This node fills the cache that an Attend reads.
+	summaries  *node        // This node fills its cache of summaries, if it has one.
 	mixture    *mixture
 	position   Position
 
 	uses       int
 	everyToken bool // This is false if only the tokens that need logits need the node.
+}
+
+// remembers reports whether a node keeps something of each token for those after it.
+func (n *node) remembers() bool { return n.kind == device.Store || n.kind.Operation().Ordered }
+
+// allVectors lists the constants that a node needs on the device for good.
+func (n *node) allVectors() []*constant {
+	if n.mixture != nil {
+		return present(n.mixture.biases[:]...)
+	}
+	return present(n.vectors[:]...)
 }
 
 // prune drops what the head does not depend on, counts uses, and finds the nodes
@@ -42,11 +62,11 @@ type node struct {
 func (g *graph) prune() {
 	for _, n := range g.nodes {
 		n.uses = 0
-		n.everyToken = n.kind == device.Store
+		n.everyToken = n.remembers()
 	}
 	g.head.uses = 1
 	for _, n := range slices.Backward(g.nodes) {
-		for _, in := range []*node{n.in[0], n.in[1], n.store} {
+		for _, in := range append(n.in[:], n.store, n.summaries) {
 			if in != nil && n.uses > 0 {
 				in.uses++
 				in.everyToken = in.everyToken || n.everyToken || n.kind == device.Mean
@@ -63,11 +83,11 @@ func (g *graph) fuse() {
 	only := func(n *node, kind device.Kind) bool { return n.kind == kind && n.uses == 1 && n.weights[1] == nil }
 	for _, n := range g.nodes {
 		switch a, b := n.in[0], n.in[1]; {
-		case slices.Contains(device.Activations, n.kind) && only(a, device.Linear):
+		case n.kind.Operation().Function && only(a, device.Linear):
 			n.activation = n.kind
 			n.kind = device.Gated
 			n.in, n.weights, n.vectors = a.in, a.weights, a.vectors
-		case n.kind == device.Mul:
+		case n.kind == device.Mul && a.width == b.width:
 			if b.kind == device.Gated {
 				a, b = b, a
 			}
@@ -95,9 +115,11 @@ func (g *graph) round(choose func(weights []*constant) device.Operand) {
 	wanted := map[*node]rounding{}
 	asked := map[rounding]int{}
 	for _, n := range g.nodes {
-		weights := n.matrices()
+		var weights []*constant
 		if n.mixture != nil {
-			weights = n.mixture.matrices[0][:2]
+			weights = present(n.mixture.matrices[0][:downPart]...)
+		} else if n.kind == device.Linear || n.kind == device.Gated {
+			weights = n.matrices()
 		}
 		if len(weights) > 0 && choose(weights) != device.Float32 {
 			wanted[n] = rounding{n.in[0], choose(weights)}
@@ -114,7 +136,7 @@ func (g *graph) round(choose func(weights []*constant) device.Operand) {
 		case copies[r] == nil:
 			copies[r] = &node{
 				kind:     device.Scale,
-				in:       [2]*node{r.of},
+				in:       inputs{r.of},
 				width:    r.of.width,
 				operand:  r.to,
 				scalar:   1,
@@ -133,7 +155,10 @@ func (g *graph) round(choose func(weights []*constant) device.Operand) {
 
 // writes reports whether a node can give its tensor in a type other than float32.
 func (n *node) writes(o device.Operand) bool {
-	return n.rowWise() || n.kind == device.Gated || n.kind == device.Attend && n.cache.HeadDim%o.Grain() == 0
+	if n.kind == device.Attend {
+		return cmp.Or(n.cache.Latent, n.cache.HeadDim)%o.Grain() == 0
+	}
+	return n.kind.Operation().InPlace || n.kind == device.Gated
 }
 
 // bind finds each constant in the checkpoint's headers.
@@ -144,8 +169,8 @@ func (g *graph) bind(from *loader.Checkpoint) error {
 				return err
 			}
 		}
-		for _, c := range []*constant{n.weights[0], n.weights[1], n.vectors[0], n.vectors[1]} {
-			if c == nil || c.literal != nil {
+		for _, c := range append(present(n.weights[:]...), n.allVectors()...) {
+			if c.literal != nil {
 				continue
 			}
 			if err := c.bind(from); err != nil {

@@ -58,6 +58,11 @@ func (r *recorder) chooseHead(result starlark.Value, o Options) error {
 		has := slices.DeleteFunc([]Head{Logits, Hidden, Classes}, func(h Head) bool { return heads[h] == nil })
 		return &HeadError{Head: want, Has: has}
 	case want == Logits:
+		if g.head.kind == device.Softcap {
+			// The logits exist only a slice at a time, so the cap is part of the head.
+			g.logitCap = g.head.scalar
+			g.head = g.head.in[0]
+		}
 		g.logits = g.head
 	case want == Hidden:
 		pooled, err := r.pooled(g.head, o.Pooling)

@@ -159,7 +159,7 @@ func loadWeights(t testing.TB, p *execute.Pass, d device.Device) *weights {
 	return w
 }
 
-func (w *weights) Gather(tokens []int32, dst []byte) error {
+func (w *weights) Gather(_ int, tokens []int32, dst []byte) error {
 	for i, token := range tokens {
 		copy(dst[i*w.rowBytes:], w.table[int(token)*w.rowBytes:][:w.rowBytes])
 	}
@@ -172,6 +172,8 @@ func (w *weights) Acquire(unit int) (execute.Lease, error) {
 }
 
 func (w *weights) Route(experts []int) { w.routed = experts }
+
+func (w *weights) AtHand(int) bool { return true }
 
 func (w *weights) Expert() (execute.Lease, error) {
 	next := w.routed[0]

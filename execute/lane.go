@@ -42,7 +42,8 @@ type Lane struct {
 	checkpoint *loader.Checkpoint
 	library    device.Library
 	traits     device.Traits
-	table      *constant // This is the table of embeddings.
+	embeds     []*node
+	table      *constant // This is the table of the first of embeds.
 	last       *node     // This is the last product.
 	padded     []*node   // These nodes treat the padding token apart.
 	experts    []Unit
@@ -78,7 +79,7 @@ func Compile(c *loader.Checkpoint, d Device, o Options) (*Lane, error) {
 		if n.padding != nil && !o.Legacy {
 			l.padded = append(l.padded, n)
 		}
-		if n.kind != device.Position {
+		if n.kind != device.Position || n.group > 0 { // A cycle has no end.
 			continue
 		}
 		longest := n.vectors[0].shape[0] - int(n.scalar)
@@ -117,7 +118,7 @@ func graphOf(c *loader.Checkpoint, context int, o Options) (*graph, error) {
 		return nil, unsupported("a quantised checkpoint (config.json has a quantization_config)")
 	}
 	if o.Legacy {
-		return fusedGraph(legacyConfig(c, o.Step), context, o)
+		return fusedGraph(c, legacyConfig(c, o.Step), context, o)
 	}
 	if unread := c.UnreadWeights(); unread != "" {
 		return nil, unsupported("%s", unread)
@@ -126,14 +127,14 @@ func graphOf(c *loader.Checkpoint, context int, o Options) (*graph, error) {
 	if err != nil {
 		return nil, err
 	}
-	g, err := fusedGraph(config, context, o)
+	g, err := fusedGraph(c, config, context, o)
 	if err != nil {
 		return nil, err
 	}
 	return g, g.checkAttention(config, o.Step, context)
 }
 
-func fusedGraph(config map[string]any, context int, o Options) (*graph, error) {
+func fusedGraph(c *loader.Checkpoint, config map[string]any, context int, o Options) (*graph, error) {
 	if o.Step == nil {
 		step, err := builtInStep(config)
 		if err != nil {
@@ -141,7 +142,7 @@ func fusedGraph(config map[string]any, context int, o Options) (*graph, error) {
 		}
 		o.Step = &step
 	}
-	g, err := lift(*o.Step, config, context, o)
+	g, err := lift(c, *o.Step, config, context, o)
 	if err != nil {
 		return nil, err
 	}
@@ -167,7 +168,7 @@ func (l *Lane) Operand() device.Operand { return l.last.in[0].operand }
 // Traits describes the lane's device.
 func (l *Lane) Traits() device.Traits { return l.traits }
 
-// findEnds checks that the graph starts from one table of embeddings, and that
+// findEnds checks that the graph starts from a table of embeddings, and that
 // logits are a product with one for each of its rows.
 func (l *Lane) findEnds() error {
 	for _, n := range l.nodes {
@@ -175,10 +176,8 @@ func (l *Lane) findEnds() error {
 			l.last = n
 		}
 		if n.kind == device.Embed {
-			if l.table != nil {
-				return &NotYetError{Feature: "a step with more than one embed"}
-			}
-			l.table = n.weights[0]
+			l.embeds = append(l.embeds, n)
+			l.table = cmp.Or(l.table, n.weights[0])
 		}
 	}
 	if l.table == nil || l.last == nil ||
@@ -229,22 +228,33 @@ func (l *Lane) Checkpoint() *loader.Checkpoint { return l.checkpoint }
 
 // op describes columns lo to hi of a node, without the buffers.
 func (l *Lane) op(n *node, lo, hi int) device.Op {
+	if n.mixture != nil {
+		return l.expertsOp(n)
+	}
 	op := device.Op{
 		Kind:       n.kind,
 		Scalar:     n.scalar,
 		Group:      n.group,
+		First:      n.first,
 		Activation: device.Activation{Function: n.activation},
 		Cache:      n.cache,
+		State:      n.state,
 		Out:        l.tensorOf(n.operand, n.width),
 	}
 	op.Out.Width = hi - lo
-	for i, to := range []*device.Tensor{&op.A, &op.B} {
+	for i, to := range op.Inputs() {
 		if in := n.in[i]; in != nil {
 			*to = l.tensorOf(in.operand, in.width)
 		}
-		if w := n.weights[i]; w != nil {
-			op.Weights[i] = device.Matrix{Type: w.tensor.Type, N: hi - lo, K: w.shape[1]}
-		}
+	}
+	if n.byHeads() {
+		op.A.Width = n.inputColumn(hi) - n.inputColumn(lo)
+	}
+	if n.summaries != nil {
+		op.Summaries = n.summaries.cache
+	}
+	for i, w := range present(n.weights[:]...) {
+		op.Weights[i] = w.matrix(n.weightRow(hi) - n.weightRow(lo))
 	}
 	return op
 }
@@ -264,8 +274,8 @@ func (l *Lane) stride(o device.Operand, width int) int {
 
 // matrices lists the weights that a node needs in a unit.
 func (n *node) matrices() []*constant {
-	if n.kind == device.Embed {
+	if !n.kind.Operation().Weights {
 		return nil
 	}
-	return slices.DeleteFunc([]*constant{n.weights[0], n.weights[1]}, func(c *constant) bool { return c == nil })
+	return present(n.weights[:]...)
 }

@@ -7,26 +7,21 @@ import (
 )
 
 // ops yields each launch of the pass at its largest, without buffers. Each slice
-// of the head comes twice: its product, and then the SampleLogits that reduces it. A
-// mixture gives the operations of one expert.
+// of the head comes twice: its product, and then the SampleLogits that reduces it. A cap on
+// the logits comes between them.
 func (p *Pass) ops(s Shape) iter.Seq2[*piece, device.Op] {
 	return func(yield func(*piece, device.Op) bool) {
 		for i := range p.pieces {
 			at := &p.pieces[i]
-			if at.mixture != nil {
-				for _, op := range p.expertOps(at.node, at.rows(s)) {
-					if !yield(at, op) {
-						return
-					}
-				}
-				continue
-			}
 			op := p.op(at.node, at.lo, at.hi)
 			op.Rows = at.rows(s)
 			op.Out.Stride = p.stride(at.operand, p.held(at.node))
 			op.Covers = device.SampleRows
 			if at.everyToken {
 				op.Covers = device.TokenRows
+			}
+			if at.mixture != nil {
+				op.Covers = device.AllRows
 			}
 			if op.Cache.Heads > 0 {
 				op.Cache.Chunk = s.Chunk
@@ -36,6 +31,12 @@ func (p *Pass) ops(s Shape) iter.Seq2[*piece, device.Op] {
 			}
 			if at.node != p.logits {
 				continue
+			}
+			capped := device.Op{
+				Kind: device.Softcap, Rows: op.Rows, Covers: op.Covers, Out: op.Out, A: op.Out, Scalar: p.logitCap,
+			}
+			if p.logitCap != 0 && !yield(at, capped) {
+				return
 			}
 			sampler := device.Sampler{First: at.lo, Vocabulary: at.width, MaxCandidates: s.Candidates}
 			sample := device.Op{
@@ -88,7 +89,7 @@ func (p *Pass) launches(s Shape, placement Placement) (launches []launch, ops []
 			spilled := placement.Pages == 0 && (op.Kind == device.Store || ops[i-1].Kind == device.Attend)
 			l.begins = spilled || at.mixture != launches[i-1].mixture
 		}
-		if at.unit < 0 || op.Kind == device.SampleLogits {
+		if !op.Kind.Operation().Weights {
 			continue
 		}
 		l.takes = user == nil || user.unit != at.unit
@@ -104,7 +105,7 @@ func (p *Pass) launches(s Shape, placement Placement) (launches []launch, ops []
 	return launches, ops
 }
 
-// Launches is the number of operations in a pass, with one expert's for each mixture.
+// Launches is the number of operations in a pass, with one for each mixture.
 func (p *Pass) Launches() (n int) {
 	for range p.ops(Shape{}) {
 		n++

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	"go.starlark.net/starlark"
 
@@ -20,68 +18,141 @@ const (
 	expertHeap = 4096
 )
 
-// A mixture is a layer of gated feed-forward blocks, of which each token takes a few.
-// Its node is a Scatter of the tokens A, by the router's scores B.
-type mixture struct {
-	patterns   [3]*constant // These are the gate, up and down matrices, with {} for an expert's number.
-	count, top int
-	normalize  bool
-	activation device.Kind
+// The parts of an expert, in the order of [device.Expert].
+const (
+	gatePart = iota
+	upPart
+	downPart
+	expertParts
+)
 
-	matrices [][3]*constant // Binding fills these in, for each expert.
-	first    int            // This is the place of its first expert among the lane's.
-	inner    device.Operand // The down product multiplies in this type.
+// A mixture is a layer of feed-forward blocks, of which each token takes a few. Its node
+// is an Experts of the tokens A, and its second input is what the routing reads.
+type mixture struct {
+	routing
+	// Each pattern is stacked, or has {} for an expert's number. That of upPart may be nil.
+	patterns   [expertParts]*constant
+	biases     [expertParts]*constant // Each is stacked, or nil.
+	activation device.Activation
+
+	matrices [][expertParts]*constant // Binding fills these in, for each expert.
+	first    int                      // This is the place of its first expert among the lane's.
+	inner    device.Operand           // The down product multiplies in this type.
 }
 
 func (r *recorder) experts(unpack unpacker) (starlark.Value, error) {
-	var x, scores tensor
+	var x, scores, chooseBy, chosen, scales tensor
 	var gate, up, down weight
-	m := &mixture{activation: device.SiLU}
-	err := unpack("x", &x, "scores", &scores, "gate", &gate, "up", &up, "down", &down,
-		"top", &m.top, "normalize", &m.normalize)
+	var limit, slope, shift number
+	var interleaved bool
+	var biases *starlark.List
+	function := string(device.SiLU)
+	m := &mixture{routing: routing{softmax: true, groups: 1, topGroups: 1}}
+	err := unpack("x", &x, "scores", &scores, "gate", &gate, "up", orNone{&up}, "down", &down,
+		"top", &m.top, "normalize", &m.normalize, "softmax?", &m.softmax, "choose_by??", &chooseBy,
+		"groups??", &m.groups, "top_groups??", &m.topGroups, "chosen??", &chosen, "scales??", &scales,
+		"activation??", &function, "limit??", &limit, "slope??", &slope, "shift??", &shift,
+		"interleaved?", &interleaved, "biases??", &biases)
 	if err != nil {
 		return nil, err
 	}
-	m.patterns = [3]*constant{gate.constant, up.constant, down.constant}
 	m.count = scores.width
-	if err := gate.fits(0, x.width); err != nil {
-		return nil, err
+	m.patterns = [...]*constant{gate.constant, up.constant, down.constant}
+	m.activation = device.Activation{
+		Function: device.Kind(function), Interleaved: interleaved,
+		Limit: float32(limit), Slope: float32(slope), Shift: float32(shift),
 	}
-	if err := cmp.Or(up.fits(gate.shape...), down.fits(x.width, gate.shape[0])); err != nil {
-		return nil, err
+	if !m.activation.Function.Operation().Function {
+		return nil, unsupported("experts with the activation %.40s", function)
 	}
 	r.expertCount += m.count
-	if m.top < 1 || m.top > m.count || r.expertCount > maxExperts {
-		return nil, fmt.Errorf("experts: cannot take the top %d of %d, or the step has more than %d",
-			m.top, m.count, maxExperts)
+	if r.expertCount > maxExperts {
+		return nil, fmt.Errorf("experts: the step has more than %d", maxExperts)
 	}
-	if slices.ContainsFunc(m.patterns[:], func(c *constant) bool { return c.transposed }) {
-		return nil, errors.New("experts: a matrix cannot be transposed")
+	if err := cmp.Or(m.checkShapes(x.width), m.takeBiases(biases), m.checkRouting()); err != nil {
+		return nil, fmt.Errorf("experts: %w", err)
 	}
-	return r.add(&node{kind: device.Scatter, in: [2]*node{x.node, scores.node}, width: x.width, mixture: m})
+	read, err := r.joinRouting(&m.routing, scores, chooseBy, chosen, scales)
+	if err != nil {
+		return nil, err
+	}
+	return r.add(&node{kind: device.Experts, in: inputs{x.node, read}, width: x.width, mixture: m})
+}
+
+// checkShapes checks that the matrices lead from a token's width back to it.
+func (m *mixture) checkShapes(width int) error {
+	gate, up, down := weightOf(m.patterns[gatePart]), weightOf(m.patterns[upPart]), weightOf(m.patterns[downPart])
+	if err := down.fitsEach(width, 0); err != nil {
+		return err
+	}
+	inner := down.shape[1]
+	for _, pattern := range m.patterns {
+		if pattern != nil && pattern.stacked != 0 && pattern.stacked != m.count {
+			return fmt.Errorf("%v is a stack of %d, and there are %d scores", weightOf(pattern), pattern.stacked, m.count)
+		}
+	}
+	switch {
+	case m.activation.Interleaved && up.constant != nil:
+		return errors.New("up must be None if gate is interleaved")
+	case m.activation.Interleaved:
+		return gate.fitsEach(2*inner, width)
+	case up.constant != nil:
+		return cmp.Or(gate.fitsEach(inner, width), up.fitsEach(inner, width))
+	}
+	return gate.fitsEach(inner, width)
+}
+
+func (m *mixture) takeBiases(list *starlark.List) error {
+	if list == nil {
+		return nil
+	}
+	if list.Len() != expertParts {
+		return errors.New("biases must be a list of three")
+	}
+	for part, pattern := range m.patterns {
+		var bias weight
+		if err := (orNone{&bias}).Unpack(list.Index(part)); err != nil {
+			return err
+		}
+		if bias.constant == nil {
+			continue
+		}
+		if pattern == nil || bias.stacked != m.count || !slices.Equal(bias.shape, bias.whole) {
+			return fmt.Errorf("%v must be a whole stack of %d vectors, for a matrix", bias, m.count)
+		}
+		if err := bias.fitsEach(pattern.shape[0]); err != nil {
+			return err
+		}
+		table := []int{m.count, pattern.shape[0]}
+		m.biases[part] = &constant{names: bias.names, whole: table, shape: table}
+	}
+	return nil
 }
 
 func (m *mixture) bind(from *loader.Checkpoint) error {
-	m.matrices = make([][3]*constant, m.count)
+	m.matrices = make([][expertParts]*constant, m.count)
 	for e := range m.matrices {
-		for i, pattern := range m.patterns {
-			c := *pattern
-			c.names = nil
-			for _, name := range pattern.names {
-				c.names = append(c.names, strings.Replace(name, "{}", strconv.Itoa(e), 1))
+		for part, pattern := range m.patterns {
+			if pattern == nil {
+				continue
 			}
-			if err := c.bind(from); err != nil {
+			c, err := pattern.bindExpert(from, e)
+			if err != nil {
 				return err
 			}
-			c.names = nil
-			m.matrices[e][i] = &c
-			if c.tensor.Type != m.matrices[0][i].tensor.Type {
+			m.matrices[e][part] = c
+			if c.tensor.Type != m.matrices[0][part].tensor.Type {
 				const why = "the experts of a layer must be stored alike"
 				return &FormatError{Tensor: c.tensor.Name, Type: string(c.tensor.Type), Why: why}
 			}
 		}
 	}
 	return nil
+}
+
+// present lists those of some constants that are not nil.
+func present(constants ...*constant) []*constant {
+	return slices.DeleteFunc(slices.Clone(constants), func(c *constant) bool { return c == nil })
 }
 
 // listExperts makes a unit of each expert.
@@ -92,11 +163,14 @@ func (l *Lane) listExperts(p Precision) {
 			continue
 		}
 		m.first = len(l.experts)
-		m.inner = l.operandOf(m.matrices[0][2:], p)
+		m.inner = l.operandOf(m.matrices[0][downPart:], p)
+		operands := [...]device.Operand{n.in[0].operand, n.in[0].operand, m.inner}
 		for _, matrices := range m.matrices {
 			u := Unit{EveryToken: n.everyToken}
-			for i, w := range matrices {
-				l.add(&u, w, 0, w.shape[0], []device.Operand{n.in[0].operand, n.in[0].operand, m.inner}[i])
+			for part, w := range matrices {
+				if w != nil {
+					l.add(&u, w, 0, w.shape[0], operands[part])
+				}
 			}
 			l.experts = append(l.experts, u)
 		}
@@ -118,39 +192,23 @@ func (l *Lane) Routed() float64 {
 	return float64(taken) / float64(max(len(l.experts), 1))
 }
 
-// The operations that take some tokens through one expert.
-const (
-	gatherOp = iota
-	gatedOp
-	downOp
-	scatterOp
-	expertOps
-)
-
-// expertOps describes them without their buffers. They pass on three tensors: the
-// tokens, the expert's inner values, and its results.
-func (l *Lane) expertOps(n *node, rows int) (ops [expertOps]device.Op) {
+// expertsOp describes a mixture's operation without its buffers. Its Weights only show a device
+// the types and sizes of an expert's first and last matrices.
+func (l *Lane) expertsOp(n *node) device.Op {
 	m := n.mixture
-	x := l.tensorOf(n.in[0].operand, n.width)
-	inner := l.tensorOf(m.inner, m.patterns[0].shape[0])
-	out := l.tensorOf(device.Float32, n.width)
-	var w [3]device.Matrix
-	for i, c := range m.matrices[0] {
-		w[i] = device.Matrix{Type: c.tensor.Type, N: c.shape[0], K: c.shape[1]}
+	x, out := l.tensorOf(n.in[0].operand, n.width), l.tensorOf(device.Float32, n.width)
+	inner := l.tensorOf(m.inner, m.patterns[downPart].shape[1])
+	op := device.Op{Kind: device.Experts, Out: out, A: x, B: x, C: inner, D: out, Activation: m.activation}
+	for i, part := range []int{gatePart, downPart} {
+		w := m.matrices[0][part]
+		op.Weights[i] = w.matrix(w.shape[0])
 	}
-	act := device.Activation{Function: m.activation}
-	gateAndUp := [2]device.Matrix{w[0], w[1]}
-	return [...]device.Op{
-		gatherOp:  {Kind: device.Gather, Rows: rows, A: x, Out: x},
-		gatedOp:   {Kind: device.Gated, Rows: rows, A: x, Out: inner, Weights: gateAndUp, Activation: act},
-		downOp:    {Kind: device.Linear, Rows: rows, A: inner, Out: out, Weights: [2]device.Matrix{w[2]}},
-		scatterOp: {Kind: device.Scatter, Rows: rows, A: out, Out: out},
-	}
+	return op
 }
 
 // mixing is the sizes that suffice for any one of a lane's mixtures.
 type mixing struct {
-	passed          [3]int // These are the bytes of the tensors between an expert's operations.
+	scratch         [3]int // These are the bytes of an Experts' B, C and D.
 	experts, routes int
 	scores          int // This counts floats.
 }
@@ -158,13 +216,12 @@ type mixing struct {
 func (l *Lane) mixing(s Shape) (most mixing) {
 	for _, n := range l.nodes {
 		if m, rows := n.mixture, n.rows(s); m != nil {
-			for i, op := range l.expertOps(n, rows) {
-				if i < len(most.passed) {
-					most.passed[i] = max(most.passed[i], 4*rows*op.Out.Stride)
-				}
+			op := l.expertsOp(n)
+			for i, t := range []device.Tensor{op.B, op.C, op.D} {
+				most.scratch[i] = max(most.scratch[i], 4*rows*t.Stride)
 			}
 			most.experts, most.routes = max(most.experts, m.count), max(most.routes, rows*m.top)
-			most.scores = max(most.scores, rows*l.stride(device.Float32, m.count))
+			most.scores = max(most.scores, rows*l.stride(device.Float32, n.in[1].width))
 		}
 	}
 	return most
@@ -172,10 +229,11 @@ func (l *Lane) mixing(s Shape) (most mixing) {
 
 func (m mixing) routeBytes() int { return m.routes * device.SizeOf[device.Route]() }
 
-func (m mixing) deviceBytes() int { return m.passed[0] + m.passed[1] + m.passed[2] + m.routeBytes() }
+func (m mixing) deviceBytes() int { return m.scratch[0] + m.scratch[1] + m.scratch[2] + m.routeBytes() }
 
 func (m mixing) hostBytes() int {
 	choices := m.routes * device.SizeOf[choice]()
-	ops := m.experts * expertOps * device.SizeOf[device.Op]()
-	return 4*m.scores + m.routeBytes() + choices + ops
+	// A device may describe each expert's operations again as it runs them.
+	launches := m.experts * (device.SizeOf[expertLaunch]() + device.SizeOf[device.Expert]() + 2*pieceHeap)
+	return 4*m.scores + m.routeBytes() + choices + launches
 }

@@ -40,16 +40,14 @@ func regions(launches []launch, ops []device.Op, reasonOf func(*device.Op) captu
 	for i, l := range launches {
 		op := &ops[i]
 		name, reason := l.name(), reasonOf(op)
-		if op.Kind == device.SampleLogits {
-			name = string(device.SampleLogits)
+		if op.Kind != l.kind {
+			name = string(op.Kind)
 		}
 		if l.mixture != nil {
 			of := "(" + l.mixture.patterns[0].names[0] + ")"
 			name = string(op.Kind) + of
-			reason = expertSeam(op)
-			if l.begins {
-				list = extendRegions(list, "route"+of, capture.HostControlFlowOrSequence, true)
-			}
+			reason = capture.UnresolvedInputShape
+			list = extendRegions(list, "route"+of, capture.HostControlFlowOrSequence, true)
 		}
 		list = extendRegions(list, name, reason, l.begins)
 	}
@@ -66,12 +64,4 @@ func extendRegions(list []capture.Region, operation string, reason capture.Reaso
 		return list
 	}
 	return append(list, capture.Region{Path: reason.Path(), Reason: reason, Operation: operation, Operations: 1})
-}
-
-// expertSeam is why an expert's operation cannot be recorded: its rows are those that were routed to it.
-func expertSeam(op *device.Op) capture.Reason {
-	if op.Kind == device.Gather {
-		return capture.UnresolvedOutputShape
-	}
-	return capture.UnresolvedInputShape
 }

@@ -1,150 +1,150 @@
 package execute
 
 import (
+	"errors"
+	"fmt"
 	"math"
 	"slices"
 
-	"github.com/sluice/sluice/capture"
 	"github.com/sluice/sluice/internal/device"
 )
 
-// A Bank supplies the experts of a lane's mixtures, by their places in [Lane.Experts].
-type Bank interface {
-	// Route says which experts will be acquired next, in order. The device is done
-	// with all earlier ones, and the list stays as it is until the next call.
-	Route(experts []int)
-	// Expert waits for the next of them.
-	Expert() (Lease, error)
-}
-
-// A router groups a wave's tokens by expert. It serves one mixture at a time.
-type router struct {
-	scores    []float32
-	choices   []choice               // It lists each token's experts.
-	routes    []device.Route         // It lists each expert's tokens.
-	sent      device.Buffer          // This is the device's side of routes.
-	ends      []int                  // It says where each expert's routes end.
-	wanted    []int                  // These experts have tokens.
-	expertOps [][expertOps]device.Op // Each expert has its own, since the device reads them later.
+// A routing is how a token's experts are chosen, and weighted. It reads one row for each token, which
+// begins with a score for each expert.
+type routing struct {
+	count, top         int
+	softmax, normalize bool
+	groups, topGroups  int
+	// These are the columns at which the row has what ranks the experts, the numbers of those that are
+	// chosen already, and a last factor for each. The last two are 0 if the row has no such thing.
+	ranksAt, chosenAt, scalesAt int
 }
 
 type choice struct {
 	expert int32
-	weight float32 // It is the expert's score until the choice is made.
+	weight float32 // It is what the expert is ranked by, until the choice is made.
 }
 
-func newRouter(most mixing, host func(int) []byte, alloc func(int) device.Buffer) router {
-	return router{
-		scores:    device.View[float32](host(4 * most.scores)),
-		choices:   make([]choice, most.routes),
-		routes:    device.View[device.Route](host(most.routeBytes())),
-		sent:      alloc(most.routeBytes()),
-		ends:      make([]int, most.experts),
-		expertOps: make([][expertOps]device.Op, most.experts),
-	}
-}
-
-// mix takes rows through a mixture. It waits for the device, since only the
-// router's scores can say which weights are needed.
-//
-// Each token adds up its experts' results in the order of their numbers, so its
-// bits do not depend on the other tokens or on what the bank holds.
-func (r *Runner) mix(m *mixture, template []device.Op, rows int, bank Bank) error {
-	if rows == 0 {
-		return nil
-	}
-	_ = r.recordings.Seam(nil, capture.HostControlFlowOrSequence)
-	scores := template[gatherOp].B
-	r.dispatch.Download(device.Bytes(r.scores[:rows*scores.Stride]), scores.Buffer)
-	if err := r.dispatch.Finish(); err != nil {
-		return err
-	}
-	r.group(m, rows, scores.Stride)
-	bank.Route(r.wanted)
-	r.dispatch.Upload(r.sent, device.Bytes(r.routes[:rows*m.top]))
-	start, size := 0, device.SizeOf[device.Route]()
-	for _, expert := range r.wanted {
-		lease, err := r.await(bank.Expert())
-		if err != nil {
-			return err
-		}
-		e, parts := expert-m.first, r.pass.experts[expert].Parts
-		ops, count := &r.expertOps[e], r.ends[e]-start
-		for i := range ops {
-			ops[i] = template[i]
-			ops[i].Rows, ops[i].Routes = count, r.sent.Slice(start*size, count*size)
-		}
-		gated, down := &ops[gatedOp], &ops[downOp]
-		for i, to := range [...]*device.Matrix{&gated.Weights[0], &gated.Weights[1], &down.Weights[0]} {
-			*to = r.pass.matrix(&parts[i], lease.Buffer, lease.Repacked)
-		}
-		for i := 0; i < len(ops) && err == nil; i++ {
-			err = r.recordings.Seam(&ops[i], expertSeam(&ops[i]))
-		}
-		if lease.Done != nil {
-			r.dispatch.Then(lease.Done)
-		}
-		if err != nil {
-			return err
-		}
-		start = r.ends[e]
+func (r *routing) checkRouting() error {
+	switch {
+	case r.groups < 1 || r.count%r.groups != 0 || r.topGroups < 1 || r.topGroups > r.groups:
+		return fmt.Errorf("cannot take the top %d of %d equal groups of %d experts", r.topGroups, r.groups, r.count)
+	case r.top < 1 || r.top > r.count/r.groups*r.topGroups:
+		return fmt.Errorf("cannot take the top %d of %d", r.top, r.count/r.groups*r.topGroups)
+	case r.topGroups < r.groups && r.count/r.groups < 2:
+		return errors.New("a group is ranked by its two best experts, and so needs at least two")
 	}
 	return nil
 }
 
-// group fills in wanted, routes and ends from the scores.
-func (r *router) group(m *mixture, rows, stride int) {
-	ends := r.ends[:m.count]
-	clear(ends)
-	for row := range rows {
-		chosen := r.choices[row*m.top:][:m.top]
-		m.choose(chosen, r.scores[row*stride:][:m.count])
+// joinRouting puts all that a routing reads in one tensor, so that the host downloads only that.
+func (r *recorder) joinRouting(how *routing, scores, chooseBy, chosen, scales tensor) (*node, error) {
+	row := scores.node
+	for _, part := range []struct {
+		tensor
+		width int
+		at    *int
+	}{{chooseBy, how.count, &how.ranksAt}, {chosen, how.top, &how.chosenAt}, {scales, how.count, &how.scalesAt}} {
+		if part.node == nil {
+			continue
+		}
+		if part.width != part.node.width {
+			return nil, fmt.Errorf("experts: %v does not have %d values", part.tensor, part.width)
+		}
+		*part.at = row.width
+		joined := &node{kind: device.Join, in: inputs{row, part.node}, width: row.width + part.width, group: 1}
+		if _, err := r.add(joined); err != nil {
+			return nil, err
+		}
+		row = joined
+	}
+	return row, nil
+}
+
+// choose lists a token's experts by number, with their weights. It works in
+// groups, which has room for each group. A value that is not finite gives weights that
+// are not, and so an error row.
+func (r *routing) choose(chosen, groups []choice, row []float32) {
+	scores := row[:r.count]
+	sound := !slices.ContainsFunc(row, func(x float32) bool { return x-x != 0 })
+	if r.chosenAt > 0 {
+		for i, number := range row[r.chosenAt:][:r.top] {
+			sound = sound && number >= 0 && number < float32(r.count)
+			chosen[i].expert = int32(number)
+		}
+	} else {
+		r.rank(chosen, groups, row[r.ranksAt:][:r.count])
+	}
+	if !sound {
+		for i := range chosen {
+			chosen[i] = choice{int32(i), float32(math.NaN())}
+		}
+		return
+	}
+
+	largest := slices.Max(scores)
+	weigh := func(score float32) float64 {
+		if r.softmax {
+			return math.Exp(float64(score - largest))
+		}
+		return float64(score)
+	}
+	sum := 0.0
+	switch {
+	case r.normalize:
 		for _, c := range chosen {
-			ends[c.expert]++
+			sum += weigh(scores[c.expert])
+		}
+		// As in transformers, scores that are all zero give weights of zero.
+		sum += 1e-20
+	case r.softmax:
+		for _, score := range scores {
+			sum += weigh(score)
+		}
+	default:
+		sum = 1
+	}
+	for i, c := range chosen {
+		chosen[i].weight = float32(weigh(scores[c.expert]) / sum)
+		if r.scalesAt > 0 {
+			chosen[i].weight *= row[r.scalesAt+int(c.expert)]
 		}
 	}
-	r.wanted = r.wanted[:0]
-	start := 0
-	for e, count := range ends {
-		ends[e] = start
-		start += count
-		if count > 0 {
-			r.wanted = append(r.wanted, m.first+e)
+	slices.SortFunc(chosen, func(a, b choice) int { return int(a.expert - b.expert) })
+}
+
+// rank takes the experts with the highest ranks from the best groups, and the first of any that tie.
+func (r *routing) rank(chosen, groups []choice, ranks []float32) {
+	size := r.count / r.groups
+	groups = groups[:0:r.topGroups]
+	for group := range r.groups {
+		two := make([]choice, 0, 2)
+		for e := group * size; e < (group+1)*size && r.topGroups < r.groups; e++ {
+			two = keepBest(two, choice{weight: ranks[e]})
 		}
+		two = two[:2]
+		groups = keepBest(groups, choice{int32(group), two[0].weight + two[1].weight})
 	}
-	for i, c := range r.choices[:rows*m.top] {
-		r.routes[ends[c.expert]] = device.Route{Row: int32(i / m.top), Weight: c.weight, First: i%m.top == 0}
-		ends[c.expert]++
+	slices.SortFunc(groups, func(a, b choice) int { return int(a.expert - b.expert) })
+	best := chosen[:0:len(chosen)]
+	for _, group := range groups {
+		for e := int(group.expert) * size; e < int(group.expert+1)*size; e++ {
+			best = keepBest(best, choice{int32(e), ranks[e]})
+		}
 	}
 }
 
-// choose takes the experts with the highest scores, the first of any that tie, and
-// lists them by number with their shares of the softmax. A score that is not
-// finite gives shares that are not, and so an error row.
-func (m *mixture) choose(chosen []choice, scores []float32) {
-	for e, score := range scores {
-		at := min(e, len(chosen))
-		for ; at > 0 && score > chosen[at-1].weight; at-- {
-			if at < len(chosen) {
-				chosen[at] = chosen[at-1]
-			}
-		}
-		if at < len(chosen) {
-			chosen[at] = choice{int32(e), score}
-		}
+// keepBest adds c to a list that is in falling order of weight, and drops what its capacity has no room for.
+func keepBest(best []choice, c choice) []choice {
+	at := len(best)
+	for at > 0 && c.weight > best[at-1].weight {
+		at--
 	}
-	top := chosen[0].weight
-	sum := 0.0
-	for _, score := range scores {
-		if !m.normalize || score-score != 0 {
-			sum += math.Exp(float64(score - top))
-		}
+	if at == cap(best) {
+		return best
 	}
-	for i := 0; m.normalize && i < len(chosen); i++ {
-		sum += math.Exp(float64(chosen[i].weight - top))
-	}
-	for i, c := range chosen {
-		chosen[i].weight = float32(math.Exp(float64(c.weight-top)) / sum)
-	}
-	slices.SortFunc(chosen, func(a, b choice) int { return int(a.expert - b.expert) })
+	best = best[:min(len(best)+1, cap(best))]
+	copy(best[at+1:], best[at:])
+	best[at] = c
+	return best
 }

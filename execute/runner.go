@@ -24,8 +24,8 @@ type Lease struct {
 // Weights supplies the matrices of a pass. For a lane with experts it must also be a
 // [Bank], and for a runner without pages of its own a [Spill].
 type Weights interface {
-	// Gather copies the embedding table's row for each token to dst.
-	Gather(tokens []int32, dst []byte) error
+	// Gather copies each token's row of one of [Lane.Tables] to dst.
+	Gather(table int, tokens []int32, dst []byte) error
 	// Acquire waits for a unit; a pass asks for each in turn. It must not wait for a pinned one.
 	Acquire(unit int) (Lease, error)
 }
@@ -45,6 +45,7 @@ type Runner struct {
 	dispatch   *device.Context
 	recordings *capture.Cache
 	owned      []device.Buffer
+	vectors    map[*constant]device.Buffer
 	pages      int  // Its own KV cache has this many pages.
 	spills     bool // It needs a KV cache, and has none of its own.
 	router
@@ -109,11 +110,9 @@ func (r *Runner) Values(sample int) []float32 {
 }
 
 func (r *Runner) launch(wave *device.Wave, weights Weights) (err error) {
-	rows := r.gathered[:len(wave.Tokens)*r.pass.table.rowBytes()]
-	if err := weights.Gather(wave.Tokens, rows); err != nil {
+	if err := r.gatherInput(wave, weights); err != nil {
 		return err
 	}
-	r.dispatch.Upload(r.input, rows)
 	r.dispatch.SetWave(wave)
 	r.recordings.BeginPass()
 	r.unit, r.layer = Lease{}, Lease{}
@@ -143,7 +142,7 @@ func (r *Runner) queue(g *launchGroup, key capture.Key, wave *device.Wave, weigh
 		if at.everyToken {
 			rows = len(wave.Tokens)
 		}
-		return r.mix(at.mixture, ops, rows, weights.(Bank))
+		return r.mix(at.mixture, &ops[0], rows, weights.(Bank))
 	}
 	for i := range ops {
 		op, at := &ops[i], &r.launches[g.first+i]
@@ -174,13 +173,13 @@ func (r *Runner) bindUnit(g *launchGroup, op *device.Op, at *launch, weights Wei
 			return err
 		}
 	}
-	parts := r.pass.Units[at.unit].Parts[at.part:]
+	u, next := &r.pass.Units[at.unit], at.part
 	for j := 0; j < len(op.Weights) && op.Weights[j].N > 0; j++ {
-		op.Weights[j] = r.pass.matrix(&parts[0], r.unit.Buffer, r.unit.Repacked)
-		parts = parts[1:]
+		op.Weights[j] = r.pass.unitMatrix(u, next, r.unit)
+		next++
 	}
-	if len(parts) > 0 {
-		op.Ahead = r.pass.matrix(&parts[0], r.unit.Buffer, r.unit.Repacked)
+	if next < u.matrices() {
+		op.Ahead = r.pass.unitMatrix(u, next, r.unit)
 	}
 	if at.returns {
 		g.giveBack(&r.unit)

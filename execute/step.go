@@ -18,6 +18,8 @@ import (
 	"go.starlark.net/resolve"
 	"go.starlark.net/starlark"
 	"go.starlark.net/syntax"
+
+	"github.com/sluice/sluice/loader"
 )
 
 //go:embed steps
@@ -59,12 +61,12 @@ func builtInStep(config map[string]any) (Step, error) {
 }
 
 // lift runs a step file once and returns the graph that it records.
-func lift(step Step, config map[string]any, context int, o Options) (*graph, error) {
+func lift(c *loader.Checkpoint, step Step, config map[string]any, context int, o Options) (*graph, error) {
 	if len(step.Source) > MaxStepBytes {
 		message := fmt.Sprintf("the file is over the limit of %d KiB", MaxStepBytes>>10)
 		return nil, &ParseError{File: step.Name, Line: 1, Column: 1, Message: message}
 	}
-	r := &recorder{graph: &graph{}, context: context, quota: quota{memoryLimit: step.MemoryLimit}}
+	r := &recorder{graph: &graph{}, checkpoint: c, context: context, quota: quota{memoryLimit: step.MemoryLimit}}
 	r.predeclared = r.builtins()
 	r.thread = &starlark.Thread{Load: r.load, Print: func(*starlark.Thread, string) {}}
 	r.thread.SetMaxExecutionSteps(maxSteps)

@@ -24,15 +24,18 @@ func (p *Pass) Tensors(s Shape, pages int) []Tensor {
 			continue
 		}
 		last = at.node
-		for _, c := range []*constant{at.weights[0], at.weights[1], at.vectors[0], at.vectors[1]} {
-			if c != nil && c.literal == nil && !seen[c.tensor.Name] {
+		for _, c := range append(present(at.weights[:]...), at.allVectors()...) {
+			if c.literal == nil && !seen[c.tensor.Name] {
 				seen[c.tensor.Name] = true
 				list = append(list, Tensor{Name: c.tensor.Name, Role: Parameter, Bytes: c.tensor.Bytes})
 			}
 		}
 		for e := 0; at.mixture != nil && e < at.mixture.count; e++ {
-			for _, c := range at.mixture.matrices[e] {
-				list = append(list, Tensor{Name: c.tensor.Name, Role: Parameter, Bytes: c.tensor.Bytes})
+			for _, c := range present(at.mixture.matrices[e][:]...) {
+				if !seen[c.tensor.Name] {
+					seen[c.tensor.Name] = true
+					list = append(list, Tensor{Name: c.tensor.Name, Role: Parameter, Bytes: c.tensor.Bytes})
+				}
 			}
 		}
 		if scratch := p.library.Plan(op.Key()).Workspace; scratch > 0 {
@@ -54,7 +57,7 @@ func (p *Pass) Tensors(s Shape, pages int) []Tensor {
 func (l *Lane) AttentionValues() (values int) {
 	for _, n := range l.nodes {
 		if n.store != nil {
-			values += 2 * n.width
+			values += n.in[0].width + n.width
 		}
 	}
 	return values
@@ -66,10 +69,14 @@ func (l *Lane) MatrixValues() (everyToken, sampled int64) {
 	for _, n := range l.nodes {
 		weights := n.matrices()
 		if n.mixture != nil {
-			weights = slices.Repeat(n.mixture.patterns[:], n.mixture.top)
+			weights = slices.Repeat(present(n.mixture.patterns[:]...), n.mixture.top)
 		}
 		for _, w := range weights {
-			if values := int64(w.shape[0]) * int64(w.shape[1]); n.everyToken {
+			values := int64(w.shape[0]) * int64(w.shape[1])
+			if n.byHeads() { // It may use only some of each head's rows.
+				values = int64(n.in[0].width) * int64(n.width) * int64(n.group) / int64(w.shape[0])
+			}
+			if n.everyToken {
 				everyToken += values
 			} else {
 				sampled += values

@@ -42,6 +42,8 @@ type weight struct {
 	*constant
 }
 
+func weightOf(c *constant) weight { return weight{constant: c} }
+
 func (weight) Type() string     { return "weight" }
 func (w weight) String() string { return fmt.Sprintf("weight(%s, %v)", w.names[0], w.shape) }
 
@@ -97,25 +99,47 @@ func (t tensor) Attr(name string) (starlark.Value, error) {
 	return nil, nil // the interpreter words the error
 }
 
-// Binary gives tensor + tensor, tensor * tensor and tensor * number. All three
+// Binary gives the sum or the product of a tensor and a tensor or a number. They all
 // commute, so the side does not matter.
 func (t tensor) Binary(op syntax.Token, other starlark.Value, _ starlark.Side) (starlark.Value, error) {
-	if _, ok := starlark.AsFloat(other); ok && op == syntax.STAR {
+	if op != syntax.PLUS && op != syntax.STAR {
+		return nil, nil // the interpreter words the error
+	}
+	kind, withNumber := device.Add, device.Shift
+	if op == syntax.STAR {
+		kind, withNumber = device.Mul, device.Scale
+	}
+	if _, ok := starlark.AsFloat(other); ok {
 		var by number
 		if err := by.Unpack(other); err != nil {
 			return nil, err
 		}
-		return t.recorder.add(&node{kind: device.Scale, in: [2]*node{t.node}, width: t.width, scalar: float32(by)})
+		return t.recorder.withScalar(withNumber, t.node, by)
 	}
-	kind, known := map[syntax.Token]device.Kind{syntax.PLUS: device.Add, syntax.STAR: device.Mul}[op]
 	u, ok := other.(tensor)
-	switch {
-	case !known || !ok:
-		return nil, nil // the interpreter words the error
-	case t.width != u.width:
+	if !ok {
+		return nil, nil
+	}
+	wide, narrow := t.node, u.node
+	if wide.width < narrow.width {
+		wide, narrow = narrow, wide
+	}
+	if wide.width%narrow.width != 0 || kind == device.Add && wide.width != narrow.width {
 		return nil, fmt.Errorf("%s of tensors %d and %d wide", op, t.width, u.width)
 	}
-	return t.recorder.add(&node{kind: kind, in: [2]*node{t.node, u.node}, width: t.width})
+	return t.recorder.add(&node{kind: kind, in: inputs{wide, narrow}, width: wide.width})
+}
+
+// orNone is an argument that must be given, and is a weight or None.
+type orNone struct{ *weight }
+
+func (o orNone) Unpack(v starlark.Value) error {
+	w, ok := v.(weight)
+	if !ok && v != starlark.None {
+		return fmt.Errorf("got %s, want a weight or None", v.Type())
+	}
+	*o.weight = w
+	return nil
 }
 
 // A number is an argument that may be written as an int or a float.

@@ -14,8 +14,8 @@ func (r *Runner) uploadVectors(ctx context.Context, to device.Buffer) (map[*cons
 	placed := map[*constant]device.Buffer{}
 	used := 0
 	for _, n := range r.pass.nodes {
-		for _, v := range n.vectors {
-			if _, done := placed[v]; v == nil || done {
+		for _, v := range n.allVectors() {
+			if _, done := placed[v]; done {
 				continue
 			}
 			placed[v] = to.Slice(used, 4*v.values())

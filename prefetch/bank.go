@@ -228,6 +228,14 @@ func (b *Bank) next(stage *pipeline.Stage) (execute.Lease, error) {
 	return execute.Lease{Buffer: slot.buffer, Repacked: b.resident || b.store.plan.discrete(), Done: slot}, nil
 }
 
+// atHand is as [execute.Bank.AtHand]. Unless every expert is resident, a launch gets at most half of
+// those that may be held, so that the others are read while it runs.
+func (b *Bank) atHand(taken int) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return (b.resident || taken < b.plan.Scratch/2) && b.given < b.claimed && b.slotOf[b.routed[b.given]].ready
+}
+
 // awaitChange unlocks the bank while it waits.
 func (b *Bank) awaitChange(stage *pipeline.Stage) error {
 	idle := b.working == 0

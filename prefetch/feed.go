@@ -79,13 +79,18 @@ func (f *feed) Begin(s *pipeline.Stage, r *execute.Runner, wave *execute.Wave) e
 	return f.spillStage.waves.Send(s, wave)
 }
 
-func (f *feed) Gather(tokens []int32, dst []byte) error {
+func (f *feed) Gather(table int, tokens []int32, dst []byte) error {
+	if table > 0 {
+		return &execute.NotYetError{Feature: "a step with more than one embed"}
+	}
 	return f.stage.Idle(func() error { return f.store.embeddings.gather(f.stage.Context(), tokens, dst) })
 }
 
 func (f *feed) Route(experts []int) { f.store.bank.route(experts) }
 
 func (f *feed) Expert() (execute.Lease, error) { return f.store.bank.next(f.stage) }
+
+func (f *feed) AtHand(taken int) bool { return f.store.bank.atHand(taken) }
 
 func (f *feed) Layer(drain func() error) (execute.Lease, error) {
 	return f.spillStage.next(f.stage, drain)

@@ -286,7 +286,7 @@ func TestAFlippedByteIsBlamedOnItsUnit(t *testing.T) {
 // gather runs a store's pipeline for one call of Gather.
 func (r *rig) gather(t *testing.T, tokens []int32) ([]byte, error) {
 	rows := make([]byte, len(tokens)*r.embeddings.rowBytes)
-	return rows, r.drive(t.Context(), r.feed(), func(feed execute.Feed) error { return feed.Gather(tokens, rows) })
+	return rows, r.drive(t.Context(), r.feed(), func(feed execute.Feed) error { return feed.Gather(0, tokens, rows) })
 }
 
 func checkRows(t *testing.T, r *rig, model string, tokens []int32) {

@@ -27,13 +27,17 @@ func (l *launch) head(pageID int32, head int) [2][]byte {
 }
 
 func store(l *launch, row, position int, s *device.Span, scratch []float32) {
+	if l.Cache.Latent > 0 {
+		storeLatent(l, row, position, s)
+		return
+	}
 	dim := l.Cache.HeadDim
 	size := l.cacheType.Size()
 	slot := position % page
 	rounded := device.Bytes(scratch)[:l.A.Width*size]
 	l.set.Narrow(rounded, l.a.Row(row, l.A.Width), l.cacheType)
 	for h := range l.Cache.Heads {
-		to := l.head(s.Pages[position/page], h)
+		to := l.head(l.Cache.PagesOf(s)[position/page], h)
 		if size == 2 {
 			scatter[uint16](to[keys], rounded[h*dim*size:][:dim*size], slot)
 		} else {
@@ -53,15 +57,18 @@ func scatter[T any](panel, key []byte, column int) {
 
 func planAttention(_ *processor, key device.Key) plan {
 	c := key.Cache
+	if c.Latent > 0 {
+		return planLatent(key)
+	}
 	rows := c.Chunk * key.Width / (c.Heads * c.HeadDim)
 	dim := device.Pad(c.HeadDim)
-	return plan{scratch: blockPages*page*dim + rows*(dim+1+scoreStride(c.Context))}
+	return plan{scratch: blockPages*page*dim + rows*(dim+1+scoreStride(c.Context)), parts: c.Heads}
 }
 
 // scoreStride is an odd number of cache lines, so that rows share no L1 set.
 func scoreStride(positions int) int { return device.Pad(positions) | page }
 
-func attentionTasks(l *launch) int { return len(l.spans()) * l.Cache.Heads }
+func attentionTasks(l *launch) int { return len(l.spans()) * l.parts }
 
 // An attention is the work on one span and one head of the cache. Its rows are
 // the span's tokens times the query heads that share that head, so each key and
@@ -73,28 +80,35 @@ func attentionTasks(l *launch) int { return len(l.spans()) * l.Cache.Heads }
 type attention struct {
 	*launch
 	span             device.Span
+	pages            []int32
 	kvHead           int
 	nextPages        []int32 // This worker is likely to read nextHead of these pages next.
 	nextHead         int
 	group, dim, rows int
-	begin, end       int // The span sees these positions. A window begins at a whole block.
+	begin, end       int // The span sees these positions. A window begins at a whole page.
 	wide             []float32
 	vector           kernel.Rows // Each row holds its query, and later its result.
 	scores           kernel.Rows
 }
 
 func attend(l *launch, task int, scratch []float32) {
+	if l.Cache.Latent > 0 {
+		attendLatent(l, task, scratch)
+		return
+	}
 	// Heads are outermost, so that each worker's range has short and long spans alike.
 	spans := l.spans()
 	a := attention{launch: l, span: spans[task%len(spans)], kvHead: task / len(spans), dim: l.Cache.HeadDim}
 	if next := task + 1; next < attentionTasks(l) {
-		a.nextPages = spans[next%len(spans)].Pages
+		s := &spans[next%len(spans)]
+		a.nextPages = l.Cache.PagesOf(s)[firstSeen(&l.Cache, s.Position)/page : ceilDiv(s.Position+s.Count, page)]
 		a.nextHead = next / len(spans)
 	}
+	a.pages = l.Cache.PagesOf(&a.span)
 	a.group = l.A.Width / (l.Cache.Heads * a.dim)
 	a.rows = a.span.Count * a.group
 	a.end = a.span.Position + a.span.Count
-	a.begin = a.firstSeen(0) &^ (blockPages*page - 1)
+	a.begin = firstSeen(&l.Cache, a.span.Position) &^ (page - 1)
 	if !l.Cache.Causal {
 		a.end = a.span.Length
 	}
@@ -140,14 +154,15 @@ func (a *attention) place(r int) (row, column int) {
 	return a.span.Row + r/a.group, (a.kvHead*a.group + r%a.group) * a.dim
 }
 
-// firstSeen and lastSeen bound the positions that a token of the span attends to.
-func (a *attention) firstSeen(token int) int {
-	if a.Cache.Window == 0 {
+// firstSeen is the first position of a cache that the token at a position attends to.
+func firstSeen(c *device.Cache, position int) int {
+	if c.Window == 0 {
 		return 0
 	}
-	return max(0, a.span.Position+token+1-a.Cache.Window)
+	return max(0, position+1-c.Window)
 }
 
+// lastSeen is the last position that a token of the span attends to.
 func (a *attention) lastSeen(token int) int {
 	if !a.Cache.Causal {
 		return a.end - 1
@@ -159,9 +174,9 @@ func (a *attention) lastSeen(token int) int {
 // while they are used: the values that go with those keys or, after values, the
 // keys of the next task.
 func (a *attention) half(at, half int) (now, next []byte) {
-	both := a.head(a.span.Pages[at], a.kvHead)
-	if half == values && at < len(a.nextPages) {
-		return both[values], a.head(a.nextPages[at], a.nextHead)[keys]
+	both := a.head(a.pages[at], a.kvHead)
+	if nth := at - a.begin/page; half == values && nth < len(a.nextPages) {
+		return both[values], a.head(a.nextPages[nth], a.nextHead)[keys]
 	}
 	return both[half], both[values]
 }
@@ -210,15 +225,26 @@ func (a *attention) score() {
 func (a *attention) exponentiate(r int) float32 {
 	seen := a.lastSeen(r/a.group) + 1
 	row := a.scores.Row(r, device.Pad(seen))
-	for i := seen; i < len(row); i++ {
-		row[i] = float32(math.Inf(-1))
+	hide(row[seen:])
+	hide(row[a.begin:firstSeen(&a.Cache, a.span.Position+r/a.group)])
+	return a.softmax(row[a.begin:], a.kvHead*a.group+r%a.group)
+}
+
+// hide makes scores weigh exactly nothing, so that where a span begins and ends changes no bit.
+func hide(scores []float32) {
+	for i := range scores {
+		scores[i] = -infinity
 	}
-	// These weigh exactly nothing, so where the span's window begins changes no bit.
-	for i := a.begin; i < a.firstSeen(r/a.group); i++ {
-		row[i] = float32(math.Inf(-1))
+}
+
+// softmax turns a head's scores into weights, and returns their sum with that of its sink.
+func (l *launch) softmax(scores []float32, head int) float32 {
+	largest := l.set.Max(scores)
+	sum := l.set.ExpSum(scores, scores, largest, l.Scalar)
+	if sinks := l.vectors[0]; sinks != nil {
+		sum += float32(math.Exp(float64(sinks[head] - float32(largest*l.Scalar))))
 	}
-	row = row[a.begin:]
-	return a.set.ExpSum(row, row, a.set.Max(row), a.Scalar)
+	return sum
 }
 
 // weigh sums the values. No row touches a later token's value, even with a

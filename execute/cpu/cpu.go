@@ -57,6 +57,8 @@ type plan struct {
 	block   kernel.Block
 	parts   int   // The columns of a product, or the rows of anything else, are in this many parts.
 	cuts    []int // These are the bounds of a product's parts, in strips.
+	// An expert's two products have these plans, by the logarithm of its rows.
+	products [][2]plan
 }
 
 var operations = map[device.Kind]*operation{
@@ -64,7 +66,15 @@ var operations = map[device.Kind]*operation{
 	device.RMSNorm:      byRow(rmsNorm),
 	device.LayerNorm:    byRow(layerNorm),
 	device.Shift:        byRow(shift),
-	device.Unzip:        {planRows, rowTasks, unzip},
+	device.Min:          byRow(atMost),
+	device.Max:          byRow(atLeast),
+	device.Softcap:      byRow(softcap),
+	device.Unzip:        byRow(unzip),
+	device.Columns:      byRow(columns),
+	device.Join:         byRow(join),
+	device.Sinkhorn:     byRow(sinkhorn),
+	device.Mix:          {planMix, rowTasks, mix},
+	device.Experts:      {plan: planExperts}, // A stream runs it in phases.
 	device.Gather:       {planRows, rowTasks, gather},
 	device.Scatter:      {planRows, rowTasks, scatterRows},
 	device.Mean:         byRow(mean),
@@ -76,28 +86,17 @@ var operations = map[device.Kind]*operation{
 	device.Rope:         byRow(rope),
 	device.Linear:       {planProduct, productTasks, linear},
 	device.Gated:        {planProduct, productTasks, gated},
+	device.HeadLinear:   {planHeadProduct, headProductTasks, headProduct},
+	device.HeadLinearT:  {planHeadProduct, headProductTasks, headProduct},
+	device.Convolve:     {planConvolution, func(l *launch) int { return l.parts }, convolve},
+	device.Recur:        {planRecurrence, recurrenceTasks, recur},
+	device.DeltaRule:    {planRecurrence, recurrenceTasks, recur},
+	device.Compress:     {planCompression, func(l *launch) int { return len(l.Wave.Runs) }, compress},
 	device.Angles:       bySpan(angles),
 	device.Store:        bySpan(store),
 	device.Attend:       {planAttention, attentionTasks, attend},
 	device.SampleLogits: {planSampling, rowTasks, sampleLogits},
 	device.Unpack:       {planRows, func(l *launch) int { return l.Rows }, unpack},
-}
-
-var activations = map[device.Kind]func(s *kernel.Set, dst, a []float32){
-	device.SiLU: (*kernel.Set).SiLU, device.GELU: (*kernel.Set).GELU, device.GELUTanh: (*kernel.Set).GELUTanh,
-	device.Tanh: (*kernel.Set).Tanh, device.ReLU: relu,
-}
-
-func init() {
-	for kind, f := range activations {
-		operations[kind] = byRow(func(l *launch, row int, out []float32) { f(l.set, out, l.a.Row(row, len(out))) })
-	}
-}
-
-var storedTypes = map[dtype.Type]kernel.Type{
-	dtype.F32: kernel.F32, dtype.F16: kernel.F16, dtype.BF16: kernel.BF16,
-	dtype.Q80: kernel.Q80, dtype.Q40: kernel.Q40, dtype.Q50: kernel.Q50,
-	dtype.Q4K: kernel.Q4K, dtype.Q5K: kernel.Q5K, dtype.Q6K: kernel.Q6K,
 }
 
 func (p *processor) Traits() device.Traits {
@@ -124,10 +123,10 @@ func (p *processor) Supports(op *device.Op, form device.Form) error {
 }
 
 func (p *processor) Operand(weights dtype.Type) device.Operand {
-	return p.set.Operand(storedTypes[weights])
+	return p.set.Operand(kernel.TypeOf(weights))
 }
 
-func (p *processor) Arrange(m device.Matrix, o device.Operand) { p.set.Pack(storedRows(m), o) }
+func (p *processor) Arrange(m device.Matrix, o device.Operand) { p.set.Pack(kernel.WeightsOf(m), o) }
 
 func (p *processor) Plan(key device.Key) device.Plan {
 	chosen := operations[key.Kind].plan(p, key)

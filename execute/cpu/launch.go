@@ -17,13 +17,16 @@ type launch struct {
 	set       *kernel.Set
 	threads   int
 	out, a, b kernel.Rows
+	c, d, e   kernel.Rows
 	ahead     []byte
 	weights   [2]kernel.Weights
 	vectors   [2][]float32
 	routes    []device.Route
 	cache     []byte
 	cacheType kernel.Type
+	state     []float32
 	workspace []float32
+	share     int // Each worker has this many values of the workspace.
 
 	keyBytes, valueBytes int // These are the sizes of one head in a page.
 }
@@ -33,23 +36,28 @@ func (l *launch) bind(op *device.Op, p *plan, workspace device.Buffer) {
 	l.plan = p
 	l.kind = operations[op.Kind]
 	l.workspace = floats(workspace)
+	l.share = p.scratch
+	l.state = floats(op.State.Buffer)
 	l.routes = device.View[device.Route](op.Routes.Host())
 	l.out = rowsOf(op.Out)
 	l.a = rowsOf(op.A)
 	l.b = rowsOf(op.B)
+	l.c = rowsOf(op.C)
+	l.d = rowsOf(op.D)
+	l.e = rowsOf(op.E)
 	l.ahead = weightsOf(op.Ahead, op.A.Type).Data
 	for i, w := range op.Weights {
 		l.weights[i] = weightsOf(w, op.A.Type)
 		l.vectors[i] = floats(op.Vectors[i])
 	}
 	l.cache = op.Cache.Host()
-	l.cacheType = storedTypes[op.Cache.Type]
+	l.cacheType = kernel.TypeOf(op.Cache.Type)
 	l.keyBytes = op.Cache.HeadDim * page * l.cacheType.Size()
 	l.valueBytes = op.Cache.HeadValues()*l.cacheType.Size() - l.keyBytes
 }
 
 func (l *launch) do(task, worker int) {
-	l.kind.run(l, task, l.workspace[worker*l.scratch:][:l.scratch])
+	l.kind.run(l, task, l.workspace[worker*l.share:][:l.share])
 }
 
 // put writes values to the output in its type, from a column that its grain divides.
@@ -59,15 +67,11 @@ func (l *launch) put(row, column int, values []float32) {
 
 func floats(b device.Buffer) []float32 { return device.View[float32](b.Host()) }
 
-func storedRows(m device.Matrix) kernel.Weights {
-	return kernel.Weights{Data: m.Host(), Type: storedTypes[m.Type], N: m.N, K: m.K}
-}
-
 func weightsOf(m device.Matrix, o device.Operand) kernel.Weights {
 	if m.Arranged {
-		return storedRows(m).Packed(o)
+		return kernel.WeightsOf(m).Packed(o)
 	}
-	return storedRows(m)
+	return kernel.WeightsOf(m)
 }
 
 func rowsOf(t device.Tensor) kernel.Rows {

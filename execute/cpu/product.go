@@ -27,9 +27,10 @@ func planProduct(p *processor, key device.Key) plan {
 	cuts := divide(ceilDiv(key.Width, strip), wide, p.threads, key.Bucket > 1 && key.Bucket < taskRows)
 	scratch := block.Scratch(key.InType)
 	if key.Kind == device.Gated {
-		scratch += min(key.Bucket, taskRows) * 2 * wide * strip
+		// The last row is where interleaved halves are parted.
+		scratch += (min(key.Bucket, taskRows) + 1) * 2 * wide * strip
 	}
-	return plan{scratch, block, len(cuts) - 1, cuts}
+	return plan{scratch: scratch, block: block, parts: len(cuts) - 1, cuts: cuts}
 }
 
 // divide returns the bounds of tasks that are at most wide strips each, in equal
@@ -85,7 +86,7 @@ func (l *launch) following(task int) []byte {
 	worker := ((task+1)*workers - 1) / tasks
 	if _, end := share(tasks, workers, worker); task+1 < end {
 		w := l.weights[0]
-		return w.Slice(l.piece(task+1).column, w.N).Data
+		return w.Slice(l.piece(task+1).column*(w.N/l.Out.Width), w.N).Data
 	}
 	if len(l.ahead) == 0 {
 		return nil
@@ -119,24 +120,40 @@ func gated(l *launch, task int, scratch []float32) {
 	p := l.piece(task)
 	width := device.Pad(p.columns)
 	gate := kernel.Rows{Data: scratch[l.block.Scratch(l.A.Type):], Stride: width}
-	up := kernel.Rows{Data: gate.Data[p.rows*width:], Stride: width}
-	both := l.Weights[1].N > 0
-	activate := activations[l.Activation.Function]
-	if both {
+	up := gate.From(p.rows, 0)
+	switch {
+	case l.Activation.Interleaved:
+		l.gateInterleaved(gate.Data, p, l.following(task), scratch)
+		return
+	case l.Weights[1].N > 0:
 		l.project(gate, 0, p, l.columns(1, p).Data, scratch)
 		l.project(up, 1, p, l.following(task), scratch)
-	} else {
+	default:
 		l.project(gate, 0, p, l.following(task), scratch)
 	}
-	n := p.rows * width
-	for i := 0; i < n; i += gatedValues {
-		part := gate.Data[i:min(i+gatedValues, n)]
-		activate(l.set, part, part)
-		if both {
-			l.set.Mul(part, part, up.Data[i:])
+	for i, n := 0, p.rows*width; i < n; i += gatedValues {
+		end := min(i+gatedValues, n)
+		if l.Weights[1].N > 0 {
+			l.activate(gate.Data[i:end], up.Data[i:end])
+		} else {
+			l.activate(gate.Data[i:end], nil)
 		}
 	}
 	for r := range p.rows {
 		l.put(p.row+r, p.column, gate.Row(r, p.columns))
+	}
+}
+
+// gateInterleaved computes a piece whose two halves come of one product, which goes in room.
+func (l *launch) gateInterleaved(room []float32, p piece, next []byte, scratch []float32) {
+	width := device.Pad(p.columns)
+	both := kernel.Rows{Data: room, Stride: 2 * width}
+	l.project(both, 0, piece{p.row, p.rows, 2 * p.column, 2 * p.columns}, next, scratch)
+	halves := both.Row(p.rows, 2*width)
+	gate, up := halves[:width], halves[width:]
+	for r := range p.rows {
+		split(gate, up, both.Row(r, 2*width))
+		l.activate(gate, up)
+		l.put(p.row+r, p.column, gate[:p.columns])
 	}
 }

@@ -61,33 +61,33 @@ func (l *launch) spans() []device.Span {
 }
 
 func embed(l *launch, row int, out []float32) {
-	w := l.weights[0].Slice(row, row+1)
-	l.set.Widen(out, w.Data, w.Type, nil)
+	l.set.WidenRows(kernel.Rows{Data: out}, l.weights[0].Slice(row, row+1))
 }
 
 func rmsNorm(l *launch, row int, out []float32) {
-	for a := l.a.Row(row, len(out)); len(a) > 0; a, out = a[l.Group:], out[l.Group:] {
-		l.normalise(out[:l.Group], a[:l.Group])
+	a, gain := l.a.Row(row, len(out)), l.vectors[0]
+	for first := 0; first < len(out); first += l.Group {
+		group := out[first:][:l.Group]
+		l.normalise(group, a[first:][:l.Group])
+		if len(gain) >= len(out) {
+			l.set.Mul(group, group, gain[first:])
+		} else if gain != nil {
+			l.set.Mul(group, group, gain)
+		}
 	}
 }
 
 func (l *launch) normalise(out, a []float32) {
 	mean := l.set.SumSquares(a) / float32(len(a))
 	l.set.Scale(out, a, float32(1/math.Sqrt(float64(mean+l.Scalar))))
-	l.set.Mul(out, out, l.vectors[0])
 }
 
 func layerNorm(l *launch, row int, out []float32) {
 	a := l.a.Row(row, len(out))
 	l.set.Shift(out, a, -l.set.Sum(a)/float32(len(a)))
 	l.normalise(out, out)
+	l.set.Mul(out, out, l.vectors[0])
 	l.set.Add(out, out, l.vectors[1])
-}
-
-func relu(_ *kernel.Set, dst, a []float32) {
-	for i := range dst {
-		dst[i] = max(a[i], 0)
-	}
 }
 
 // mean adds a sequence's tokens in their own order, wherever they are in the wave.
@@ -101,7 +101,9 @@ func mean(l *launch, row int, out []float32) {
 }
 
 func position(l *launch, row, position int, _ *device.Span, _ []float32) {
-	copy(l.out.Row(row, l.Out.Width), l.vectors[0][(position+int(l.Scalar))*l.Out.Width:])
+	table, width := l.vectors[0], l.Out.Width
+	at := (position/max(l.Group, 1) + int(l.Scalar)) % (len(table) / width)
+	copy(l.out.Row(row, width), table[at*width:])
 }
 
 func segment(l *launch, row, position int, s *device.Span, _ []float32) {
@@ -112,40 +114,6 @@ func segment(l *launch, row, position int, s *device.Span, _ []float32) {
 	copy(l.out.Row(row, l.Out.Width), table)
 }
 
-func unzip(l *launch, task int, _ []float32) {
-	for row, end := share(l.Rows, rowTasks(l), task); row < end; row++ {
-		a := l.a.Row(row, l.Out.Width)
-		out := l.out.Row(row, l.Out.Width)
-		half := l.Group / 2
-		for ; len(a) > 0; a, out = a[l.Group:], out[l.Group:] {
-			for i := range half {
-				out[i], out[half+i] = a[2*i], a[2*i+1]
-			}
-		}
-	}
-}
-
-func gather(l *launch, task int, _ []float32) {
-	words := l.Out.Type.Words(l.Out.Width)
-	for row, end := share(l.Rows, rowTasks(l), task); row < end; row++ {
-		copy(l.out.Row(row, words), l.a.Row(int(l.routes[row].Row), words))
-	}
-}
-
-func scatterRows(l *launch, task int, _ []float32) {
-	for row, end := share(l.Rows, rowTasks(l), task); row < end; row++ {
-		route := l.routes[row]
-		a := l.a.Row(row, l.Out.Width)
-		out := l.out.Row(int(route.Row), l.Out.Width)
-		if route.First {
-			l.set.Scale(out, a, route.Weight)
-		} else {
-			l.set.Scale(a, a, route.Weight)
-			l.set.Add(out, out, a)
-		}
-	}
-}
-
 func shift(l *launch, row int, out []float32) { l.set.Shift(out, l.a.Row(row, len(out)), l.Scalar) }
 func scale(l *launch, row int, out []float32) { l.set.Scale(out, l.a.Row(row, len(out)), l.Scalar) }
 
@@ -154,7 +122,15 @@ func add(l *launch, row int, out []float32) {
 }
 
 func mul(l *launch, row int, out []float32) {
-	l.set.Mul(out, l.a.Row(row, len(out)), l.b.Row(row, len(out)))
+	a, b := l.a.Row(row, len(out)), l.b.Row(row, l.B.Width)
+	if len(b) == len(a) {
+		l.set.Mul(out, a, b)
+		return
+	}
+	group := len(a) / len(b)
+	for i, by := range b {
+		l.set.Scale(out[i*group:][:group], a[i*group:], by)
+	}
 }
 
 func angles(l *launch, row, position int, _ *device.Span, _ []float32) {
@@ -162,7 +138,7 @@ func angles(l *launch, row, position int, _ *device.Span, _ []float32) {
 	half := l.Out.Width / 2
 	for i, frequency := range l.vectors[0] {
 		// transformers rounds the angle to float32, which matters at late positions.
-		sin, cos := math.Sincos(float64(float32(float32(position) * frequency)))
+		sin, cos := math.Sincos(float64(float32(float32(position+l.First) * frequency)))
 		out[i], out[half+i] = float32(cos)*l.Scalar, float32(sin)*l.Scalar
 	}
 }

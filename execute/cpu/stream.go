@@ -53,7 +53,8 @@ func (s *stream) newLaunch() launch {
 func (s *stream) serve() {
 	defer close(s.ended)
 	var wave *device.Wave
-	var running *launch
+	var running interface{ do(task, worker int) }
+	var phases expertPhases
 	eager := s.newLaunch()
 	workers := newPool(s.processor.threads, func(task, worker int) { running.do(task, worker) })
 	defer workers.close()
@@ -61,7 +62,17 @@ func (s *stream) serve() {
 		running = l
 		l.Wave = wave
 		l.Rows = l.Live(wave)
-		return workers.run(l.kind.tasks(l))
+		if l.Kind != device.Experts {
+			return workers.run(l.kind.tasks(l))
+		}
+		phases.prepare(l)
+		for i := 0; i < len(phases) && l.Rows > 0; i++ {
+			running = &phases[i]
+			if err := workers.run(phases[i].ends[len(phases[i].ends)-1]); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
 	for c := range s.queue {
 		var failure error

@@ -172,6 +172,3 @@ var operationOf = func() map[Kind]Operation {
 	}
 	return all
 }()
-
-// Activations lists the functions that every device has so far.
-var Activations = []Kind{SiLU, GELU, GELUTanh, ReLU, Tanh}

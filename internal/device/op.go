@@ -153,7 +153,7 @@ type Key struct {
 	Type                dtype.Type // The weights are stored in this type.
 	Alignment           int        // The weights are aligned to this many bytes, up to 64.
 	Group               int
-	Inner               int // An expert has this many values between its products.
+	Inner               int // An expert has this many values between its products, and a head's matrix in a row.
 	InnerType           Operand
 	Interleaved         bool
 	Cache               Cache // The cache's buffer is left out.
@@ -175,8 +175,11 @@ func (op *Op) Key() Key {
 		Group: op.Group, Interleaved: op.Activation.Interleaved,
 		Cache: cache, State: state,
 	}
-	if op.Kind == Experts {
+	switch op.Kind {
+	case Experts:
 		key.Inner, key.InnerType = op.C.Width, op.C.Type
+	case HeadLinear, HeadLinearT:
+		key.Inner = op.Weights[0].K
 	}
 	return key
 }

@@ -103,8 +103,7 @@ func TestAMixtureHasAHostSeamAtEachRouter(t *testing.T) {
 		}
 		for _, want := range []capture.Region{
 			{Reason: capture.HostControlFlowOrSequence, Path: "host-seam", Operation: "route("},
-			{Reason: capture.UnresolvedOutputShape, Path: "eager-device-seam", Operation: "gather("},
-			{Reason: capture.UnresolvedInputShape, Path: "eager-device-seam", Operation: "gated("},
+			{Reason: capture.UnresolvedInputShape, Path: "eager-device-seam", Operation: "experts("},
 		} {
 			seams := seamsOf(r.Capture.Regions, want.Reason)
 			if len(seams) < routers || seams[0].Path != want.Path ||

@@ -34,7 +34,7 @@ func rowChecks() (checks []Check) {
 		functions[kind] = func(x, _ float64) float64 { return f(x) }
 	}
 	arithmetic := []device.Kind{device.Add, device.Mul, device.Scale, device.Shift}
-	for _, kind := range append(arithmetic, device.Activations...) {
+	for _, kind := range append(arithmetic, device.SiLU, device.GELU, device.GELUTanh, device.ReLU, device.Tanh) {
 		checks = append(checks, check(string(kind), func(r *rig) {
 			op := device.Op{Kind: kind, Scalar: scalar}
 			widths := []int{70}

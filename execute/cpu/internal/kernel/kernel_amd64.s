@@ -20433,6 +20433,160 @@ loopDone:
 	VZEROUPPER
 	RET
 
+// func decayAVX2(dst *float32, src *float32, key *float32, value *float32, by float32, rows int, n int, ahead uintptr)
+// Requires: AVX, FMA3, MMX+
+TEXT ·decayAVX2(SB), NOSPLIT, $0-64
+	VBROADCASTSS by+32(FP), Y2
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         key+16(FP), DX
+	MOVQ         ahead+56(FP), BX
+	XORQ         SI, SI
+	MOVQ         rows+40(FP), DI
+	CMPQ         DI, $0x00000001
+	JL           rowDone
+
+row:
+	VBROADCASTSS (DX), Y1
+	ADDQ         $0x00000004, DX
+	MOVQ         value+24(FP), R8
+	MOVQ         n+48(FP), R9
+	CMPQ         R9, $0x00000010
+	JL           columnDone
+
+column:
+	PREFETCHT1  (BX)(SI*1)
+	VMULPS      (CX)(SI*1), Y2, Y0
+	VFMADD231PS (R8), Y1, Y0
+	VMOVUPS     Y0, (AX)(SI*1)
+	VMULPS      32(CX)(SI*1), Y2, Y0
+	VFMADD231PS 32(R8), Y1, Y0
+	VMOVUPS     Y0, 32(AX)(SI*1)
+	ADDQ        $0x00000040, SI
+	ADDQ        $0x00000040, R8
+	SUBQ        $0x00000010, R9
+	CMPQ        R9, $0x00000010
+	JGE         column
+
+columnDone:
+	SUBQ $0x00000001, DI
+	CMPQ DI, $0x00000001
+	JGE  row
+
+rowDone:
+	VZEROUPPER
+	RET
+
+// func sigmoidAVX2(dst *float32, a *float32, n int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sigmoidAVX2(SB), NOSPLIT, $0-24
+	VBROADCASTSS kc2b00000<>+0(SB), Y8
+	VBROADCASTSS k42b00000<>+0(SB), Y9
+	VBROADCASTSS k3fb8aa3b<>+0(SB), Y10
+	VBROADCASTSS k3f318000<>+0(SB), Y11
+	VBROADCASTSS kb95e8083<>+0(SB), Y12
+	VBROADCASTSS k3f000000<>+0(SB), Y13
+	VBROADCASTSS k4b40007f<>+0(SB), Y14
+	VBROADCASTSS k3f800000<>+0(SB), Y15
+	VBROADCASTSS kbf800000<>+0(SB), Y1
+	MOVQ         dst+0(FP), AX
+	MOVQ         a+8(FP), CX
+	XORQ         DX, DX
+	MOVQ         n+16(FP), BX
+	CMPQ         BX, $0x00000010
+	JL           loopDone
+
+loop:
+	VMULPS       (CX)(DX*4), Y1, Y0
+	VMAXPS       Y0, Y8, Y0
+	VMINPS       Y0, Y9, Y0
+	VMOVAPS      Y14, Y5
+	VFMADD231PS  Y10, Y0, Y5
+	VSUBPS       Y14, Y5, Y7
+	VFNMADD231PS Y11, Y7, Y0
+	VFNMADD231PS Y12, Y7, Y0
+	VBROADCASTSS k39500d01<>+0(SB), Y6
+	VBROADCASTSS k3ab60b61<>+0(SB), Y7
+	VFMADD213PS  Y7, Y0, Y6
+	VBROADCASTSS k3c088889<>+0(SB), Y7
+	VFMADD213PS  Y7, Y0, Y6
+	VBROADCASTSS k3d2aaaab<>+0(SB), Y7
+	VFMADD213PS  Y7, Y0, Y6
+	VBROADCASTSS k3e2aaaab<>+0(SB), Y7
+	VFMADD213PS  Y7, Y0, Y6
+	VFMADD213PS  Y13, Y0, Y6
+	VFMADD213PS  Y15, Y0, Y6
+	VFMADD213PS  Y15, Y0, Y6
+	VPSLLD       $0x17, Y5, Y5
+	VMULPS       Y5, Y6, Y0
+	VADDPS       Y15, Y0, Y0
+	VDIVPS       Y0, Y15, Y0
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMULPS       32(CX)(DX*4), Y1, Y0
+	VMAXPS       Y0, Y8, Y0
+	VMINPS       Y0, Y9, Y0
+	VMOVAPS      Y14, Y5
+	VFMADD231PS  Y10, Y0, Y5
+	VSUBPS       Y14, Y5, Y7
+	VFNMADD231PS Y11, Y7, Y0
+	VFNMADD231PS Y12, Y7, Y0
+	VBROADCASTSS k39500d01<>+0(SB), Y6
+	VBROADCASTSS k3ab60b61<>+0(SB), Y7
+	VFMADD213PS  Y7, Y0, Y6
+	VBROADCASTSS k3c088889<>+0(SB), Y7
+	VFMADD213PS  Y7, Y0, Y6
+	VBROADCASTSS k3d2aaaab<>+0(SB), Y7
+	VFMADD213PS  Y7, Y0, Y6
+	VBROADCASTSS k3e2aaaab<>+0(SB), Y7
+	VFMADD213PS  Y7, Y0, Y6
+	VFMADD213PS  Y13, Y0, Y6
+	VFMADD213PS  Y15, Y0, Y6
+	VFMADD213PS  Y15, Y0, Y6
+	VPSLLD       $0x17, Y5, Y5
+	VMULPS       Y5, Y6, Y0
+	VADDPS       Y15, Y0, Y0
+	VDIVPS       Y0, Y15, Y0
+	VMOVUPS      Y0, 32(AX)(DX*4)
+	ADDQ         $0x00000010, DX
+	SUBQ         $0x00000010, BX
+	CMPQ         BX, $0x00000010
+	JGE          loop
+
+loopDone:
+	VZEROUPPER
+	RET
+
+DATA kbf800000<>+0(SB)/4, $0xbf800000
+GLOBL kbf800000<>(SB), RODATA|NOPTR, $4
+
+// func clampAVX2(dst *float32, a *float32, low float32, high float32, n int)
+// Requires: AVX
+TEXT ·clampAVX2(SB), NOSPLIT, $0-32
+	VBROADCASTSS low+16(FP), Y1
+	VBROADCASTSS high+20(FP), Y2
+	MOVQ         dst+0(FP), AX
+	MOVQ         a+8(FP), CX
+	XORQ         DX, DX
+	MOVQ         n+24(FP), BX
+	CMPQ         BX, $0x00000010
+	JL           loopDone
+
+loop:
+	VMAXPS  (CX)(DX*4), Y1, Y0
+	VMINPS  Y0, Y2, Y0
+	VMOVUPS Y0, (AX)(DX*4)
+	VMAXPS  32(CX)(DX*4), Y1, Y0
+	VMINPS  Y0, Y2, Y0
+	VMOVUPS Y0, 32(AX)(DX*4)
+	ADDQ    $0x00000010, DX
+	SUBQ    $0x00000010, BX
+	CMPQ    BX, $0x00000010
+	JGE     loop
+
+loopDone:
+	VZEROUPPER
+	RET
+
 // func sumAVX2(a *float32, n int) float32
 // Requires: AVX, SSE
 TEXT ·sumAVX2(SB), NOSPLIT, $0-20
@@ -55102,6 +55256,126 @@ loop:
 	SUBQ        $0x00000010, BX
 	CMPQ        BX, $0x00000010
 	JGE         loop
+
+loopDone:
+	VZEROUPPER
+	RET
+
+// func decayAVX512(dst *float32, src *float32, key *float32, value *float32, by float32, rows int, n int, ahead uintptr)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·decayAVX512(SB), NOSPLIT, $0-64
+	VBROADCASTSS by+32(FP), Z2
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         key+16(FP), DX
+	MOVQ         ahead+56(FP), BX
+	XORQ         SI, SI
+	MOVQ         rows+40(FP), DI
+	CMPQ         DI, $0x00000001
+	JL           rowDone
+
+row:
+	VBROADCASTSS (DX), Z1
+	ADDQ         $0x00000004, DX
+	MOVQ         value+24(FP), R8
+	MOVQ         n+48(FP), R9
+	CMPQ         R9, $0x00000010
+	JL           columnDone
+
+column:
+	PREFETCHT1  (BX)(SI*1)
+	VMULPS      (CX)(SI*1), Z2, Z0
+	VFMADD231PS (R8), Z1, Z0
+	VMOVUPS     Z0, (AX)(SI*1)
+	ADDQ        $0x00000040, SI
+	ADDQ        $0x00000040, R8
+	SUBQ        $0x00000010, R9
+	CMPQ        R9, $0x00000010
+	JGE         column
+
+columnDone:
+	SUBQ $0x00000001, DI
+	CMPQ DI, $0x00000001
+	JGE  row
+
+rowDone:
+	VZEROUPPER
+	RET
+
+// func sigmoidAVX512(dst *float32, a *float32, n int)
+// Requires: AVX, AVX512F
+TEXT ·sigmoidAVX512(SB), NOSPLIT, $0-24
+	VBROADCASTSS kc2b00000<>+0(SB), Z8
+	VBROADCASTSS k42b00000<>+0(SB), Z9
+	VBROADCASTSS k3fb8aa3b<>+0(SB), Z10
+	VBROADCASTSS k3f318000<>+0(SB), Z11
+	VBROADCASTSS kb95e8083<>+0(SB), Z12
+	VBROADCASTSS k3f000000<>+0(SB), Z13
+	VBROADCASTSS k4b40007f<>+0(SB), Z14
+	VBROADCASTSS k3f800000<>+0(SB), Z15
+	VBROADCASTSS kbf800000<>+0(SB), Z1
+	MOVQ         dst+0(FP), AX
+	MOVQ         a+8(FP), CX
+	XORQ         DX, DX
+	MOVQ         n+16(FP), BX
+	CMPQ         BX, $0x00000010
+	JL           loopDone
+
+loop:
+	VMULPS       (CX)(DX*4), Z1, Z0
+	VMAXPS       Z0, Z8, Z0
+	VMINPS       Z0, Z9, Z0
+	VMOVAPS      Z14, Z5
+	VFMADD231PS  Z10, Z0, Z5
+	VSUBPS       Z14, Z5, Z7
+	VFNMADD231PS Z11, Z7, Z0
+	VFNMADD231PS Z12, Z7, Z0
+	VBROADCASTSS k39500d01<>+0(SB), Z6
+	VBROADCASTSS k3ab60b61<>+0(SB), Z7
+	VFMADD213PS  Z7, Z0, Z6
+	VBROADCASTSS k3c088889<>+0(SB), Z7
+	VFMADD213PS  Z7, Z0, Z6
+	VBROADCASTSS k3d2aaaab<>+0(SB), Z7
+	VFMADD213PS  Z7, Z0, Z6
+	VBROADCASTSS k3e2aaaab<>+0(SB), Z7
+	VFMADD213PS  Z7, Z0, Z6
+	VFMADD213PS  Z13, Z0, Z6
+	VFMADD213PS  Z15, Z0, Z6
+	VFMADD213PS  Z15, Z0, Z6
+	VPSLLD       $0x17, Z5, Z5
+	VMULPS       Z5, Z6, Z0
+	VADDPS       Z15, Z0, Z0
+	VDIVPS       Z0, Z15, Z0
+	VMOVUPS      Z0, (AX)(DX*4)
+	ADDQ         $0x00000010, DX
+	SUBQ         $0x00000010, BX
+	CMPQ         BX, $0x00000010
+	JGE          loop
+
+loopDone:
+	VZEROUPPER
+	RET
+
+// func clampAVX512(dst *float32, a *float32, low float32, high float32, n int)
+// Requires: AVX, AVX512F
+TEXT ·clampAVX512(SB), NOSPLIT, $0-32
+	VBROADCASTSS low+16(FP), Z1
+	VBROADCASTSS high+20(FP), Z2
+	MOVQ         dst+0(FP), AX
+	MOVQ         a+8(FP), CX
+	XORQ         DX, DX
+	MOVQ         n+24(FP), BX
+	CMPQ         BX, $0x00000010
+	JL           loopDone
+
+loop:
+	VMAXPS  (CX)(DX*4), Z1, Z0
+	VMINPS  Z0, Z2, Z0
+	VMOVUPS Z0, (AX)(DX*4)
+	ADDQ    $0x00000010, DX
+	SUBQ    $0x00000010, BX
+	CMPQ    BX, $0x00000010
+	JGE     loop
 
 loopDone:
 	VZEROUPPER

@@ -17098,6 +17098,236 @@ loop:
 loopDone:
 	RET
 
+TEXT ·decayNEON(SB), NOSPLIT, $0-64
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD key+16(FP), R2
+	MOVD value+24(FP), R3
+	MOVWU by+32(FP), R4
+	MOVD rows+40(FP), R5
+	MOVD n+48(FP), R6
+	MOVD ahead+56(FP), R7
+	VDUP R4, V8.S4
+	CMP $1, R5
+	BLT rowDone
+
+row:
+	VLD1R.P 4(R2), [V9.S4]
+	MOVD R3, R10
+	MOVD R6, R11
+	CMP $16, R11
+	BLT columnDone
+
+column:
+	PRFM (R7), PLDL2KEEP
+	ADD $64, R7
+	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]
+	VLD1.P 64(R10), [V4.S4, V5.S4, V6.S4, V7.S4]
+	WORD $0x6e28dc00 // fmul v0.4s, v0.4s, v8.4s
+	WORD $0x6e28dc21 // fmul v1.4s, v1.4s, v8.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
+	WORD $0x6e28dc63 // fmul v3.4s, v3.4s, v8.4s
+	WORD $0x4e29cc80 // fmla v0.4s, v4.4s, v9.4s
+	WORD $0x4e29cca1 // fmla v1.4s, v5.4s, v9.4s
+	WORD $0x4e29ccc2 // fmla v2.4s, v6.4s, v9.4s
+	WORD $0x4e29cce3 // fmla v3.4s, v7.4s, v9.4s
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R0)
+	SUB $16, R11
+	CMP $16, R11
+	BGE column
+
+columnDone:
+	SUB $1, R5
+	CMP $1, R5
+	BGE row
+
+rowDone:
+	RET
+
+TEXT ·sigmoidNEON(SB), NOSPLIT, $0-24
+	MOVD dst+0(FP), R0
+	MOVD a+8(FP), R1
+	MOVD n+16(FP), R2
+	MOVD $0xc2b00000, R15
+	VDUP R15, V16.S4
+	MOVD $0x42b00000, R15
+	VDUP R15, V17.S4
+	MOVD $0x3fb8aa3b, R15
+	VDUP R15, V18.S4
+	MOVD $0x3f318000, R15
+	VDUP R15, V19.S4
+	MOVD $0xb95e8083, R15
+	VDUP R15, V20.S4
+	MOVD $0x4b40007f, R15
+	VDUP R15, V21.S4
+	MOVD $0x39500d01, R15
+	VDUP R15, V22.S4
+	MOVD $0x3ab60b61, R15
+	VDUP R15, V23.S4
+	MOVD $0x3c088889, R15
+	VDUP R15, V24.S4
+	MOVD $0x3d2aaaab, R15
+	VDUP R15, V25.S4
+	MOVD $0x3e2aaaab, R15
+	VDUP R15, V26.S4
+	MOVD $0x3f000000, R15
+	VDUP R15, V27.S4
+	MOVD $0x3f800000, R15
+	VDUP R15, V28.S4
+	CMP $16, R2
+	BLT loopDone
+
+loop:
+	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x6ea0f800 // fneg v0.4s, v0.4s
+	WORD $0x6ea0f821 // fneg v1.4s, v1.4s
+	WORD $0x6ea0f842 // fneg v2.4s, v2.4s
+	WORD $0x6ea0f863 // fneg v3.4s, v3.4s
+	WORD $0x4e30f400 // fmax v0.4s, v0.4s, v16.4s
+	WORD $0x4e30f421 // fmax v1.4s, v1.4s, v16.4s
+	WORD $0x4eb1f400 // fmin v0.4s, v0.4s, v17.4s
+	WORD $0x4eb1f421 // fmin v1.4s, v1.4s, v17.4s
+	WORD $0x4eb51ea8 // orr v8.16b, v21.16b, v21.16b
+	WORD $0x4eb51ea9 // orr v9.16b, v21.16b, v21.16b
+	WORD $0x4e32cc08 // fmla v8.4s, v0.4s, v18.4s
+	WORD $0x4e32cc29 // fmla v9.4s, v1.4s, v18.4s
+	WORD $0x4eb5d50a // fsub v10.4s, v8.4s, v21.4s
+	WORD $0x4eb5d52b // fsub v11.4s, v9.4s, v21.4s
+	WORD $0x4eb3cd40 // fmls v0.4s, v10.4s, v19.4s
+	WORD $0x4eb3cd61 // fmls v1.4s, v11.4s, v19.4s
+	WORD $0x4eb4cd40 // fmls v0.4s, v10.4s, v20.4s
+	WORD $0x4eb4cd61 // fmls v1.4s, v11.4s, v20.4s
+	WORD $0x4eb71eea // orr v10.16b, v23.16b, v23.16b
+	WORD $0x4eb71eeb // orr v11.16b, v23.16b, v23.16b
+	WORD $0x4e20ceca // fmla v10.4s, v22.4s, v0.4s
+	WORD $0x4e21cecb // fmla v11.4s, v22.4s, v1.4s
+	WORD $0x4eb81f0c // orr v12.16b, v24.16b, v24.16b
+	WORD $0x4eb81f0d // orr v13.16b, v24.16b, v24.16b
+	WORD $0x4e20cd4c // fmla v12.4s, v10.4s, v0.4s
+	WORD $0x4e21cd6d // fmla v13.4s, v11.4s, v1.4s
+	WORD $0x4eb91f2a // orr v10.16b, v25.16b, v25.16b
+	WORD $0x4eb91f2b // orr v11.16b, v25.16b, v25.16b
+	WORD $0x4e20cd8a // fmla v10.4s, v12.4s, v0.4s
+	WORD $0x4e21cdab // fmla v11.4s, v13.4s, v1.4s
+	WORD $0x4eba1f4c // orr v12.16b, v26.16b, v26.16b
+	WORD $0x4eba1f4d // orr v13.16b, v26.16b, v26.16b
+	WORD $0x4e20cd4c // fmla v12.4s, v10.4s, v0.4s
+	WORD $0x4e21cd6d // fmla v13.4s, v11.4s, v1.4s
+	WORD $0x4ebb1f6a // orr v10.16b, v27.16b, v27.16b
+	WORD $0x4ebb1f6b // orr v11.16b, v27.16b, v27.16b
+	WORD $0x4e20cd8a // fmla v10.4s, v12.4s, v0.4s
+	WORD $0x4e21cdab // fmla v11.4s, v13.4s, v1.4s
+	WORD $0x4ebc1f8c // orr v12.16b, v28.16b, v28.16b
+	WORD $0x4ebc1f8d // orr v13.16b, v28.16b, v28.16b
+	WORD $0x4e20cd4c // fmla v12.4s, v10.4s, v0.4s
+	WORD $0x4e21cd6d // fmla v13.4s, v11.4s, v1.4s
+	WORD $0x4ebc1f8a // orr v10.16b, v28.16b, v28.16b
+	WORD $0x4ebc1f8b // orr v11.16b, v28.16b, v28.16b
+	WORD $0x4e20cd8a // fmla v10.4s, v12.4s, v0.4s
+	WORD $0x4e21cdab // fmla v11.4s, v13.4s, v1.4s
+	WORD $0x4f375508 // shl v8.4s, v8.4s, #23
+	WORD $0x4f375529 // shl v9.4s, v9.4s, #23
+	WORD $0x6e28dd40 // fmul v0.4s, v10.4s, v8.4s
+	WORD $0x6e29dd61 // fmul v1.4s, v11.4s, v9.4s
+	WORD $0x4e30f442 // fmax v2.4s, v2.4s, v16.4s
+	WORD $0x4e30f463 // fmax v3.4s, v3.4s, v16.4s
+	WORD $0x4eb1f442 // fmin v2.4s, v2.4s, v17.4s
+	WORD $0x4eb1f463 // fmin v3.4s, v3.4s, v17.4s
+	WORD $0x4eb51ea8 // orr v8.16b, v21.16b, v21.16b
+	WORD $0x4eb51ea9 // orr v9.16b, v21.16b, v21.16b
+	WORD $0x4e32cc48 // fmla v8.4s, v2.4s, v18.4s
+	WORD $0x4e32cc69 // fmla v9.4s, v3.4s, v18.4s
+	WORD $0x4eb5d50a // fsub v10.4s, v8.4s, v21.4s
+	WORD $0x4eb5d52b // fsub v11.4s, v9.4s, v21.4s
+	WORD $0x4eb3cd42 // fmls v2.4s, v10.4s, v19.4s
+	WORD $0x4eb3cd63 // fmls v3.4s, v11.4s, v19.4s
+	WORD $0x4eb4cd42 // fmls v2.4s, v10.4s, v20.4s
+	WORD $0x4eb4cd63 // fmls v3.4s, v11.4s, v20.4s
+	WORD $0x4eb71eea // orr v10.16b, v23.16b, v23.16b
+	WORD $0x4eb71eeb // orr v11.16b, v23.16b, v23.16b
+	WORD $0x4e22ceca // fmla v10.4s, v22.4s, v2.4s
+	WORD $0x4e23cecb // fmla v11.4s, v22.4s, v3.4s
+	WORD $0x4eb81f0c // orr v12.16b, v24.16b, v24.16b
+	WORD $0x4eb81f0d // orr v13.16b, v24.16b, v24.16b
+	WORD $0x4e22cd4c // fmla v12.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6d // fmla v13.4s, v11.4s, v3.4s
+	WORD $0x4eb91f2a // orr v10.16b, v25.16b, v25.16b
+	WORD $0x4eb91f2b // orr v11.16b, v25.16b, v25.16b
+	WORD $0x4e22cd8a // fmla v10.4s, v12.4s, v2.4s
+	WORD $0x4e23cdab // fmla v11.4s, v13.4s, v3.4s
+	WORD $0x4eba1f4c // orr v12.16b, v26.16b, v26.16b
+	WORD $0x4eba1f4d // orr v13.16b, v26.16b, v26.16b
+	WORD $0x4e22cd4c // fmla v12.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6d // fmla v13.4s, v11.4s, v3.4s
+	WORD $0x4ebb1f6a // orr v10.16b, v27.16b, v27.16b
+	WORD $0x4ebb1f6b // orr v11.16b, v27.16b, v27.16b
+	WORD $0x4e22cd8a // fmla v10.4s, v12.4s, v2.4s
+	WORD $0x4e23cdab // fmla v11.4s, v13.4s, v3.4s
+	WORD $0x4ebc1f8c // orr v12.16b, v28.16b, v28.16b
+	WORD $0x4ebc1f8d // orr v13.16b, v28.16b, v28.16b
+	WORD $0x4e22cd4c // fmla v12.4s, v10.4s, v2.4s
+	WORD $0x4e23cd6d // fmla v13.4s, v11.4s, v3.4s
+	WORD $0x4ebc1f8a // orr v10.16b, v28.16b, v28.16b
+	WORD $0x4ebc1f8b // orr v11.16b, v28.16b, v28.16b
+	WORD $0x4e22cd8a // fmla v10.4s, v12.4s, v2.4s
+	WORD $0x4e23cdab // fmla v11.4s, v13.4s, v3.4s
+	WORD $0x4f375508 // shl v8.4s, v8.4s, #23
+	WORD $0x4f375529 // shl v9.4s, v9.4s, #23
+	WORD $0x6e28dd42 // fmul v2.4s, v10.4s, v8.4s
+	WORD $0x6e29dd63 // fmul v3.4s, v11.4s, v9.4s
+	WORD $0x4e3cd400 // fadd v0.4s, v0.4s, v28.4s
+	WORD $0x4e3cd421 // fadd v1.4s, v1.4s, v28.4s
+	WORD $0x4e3cd442 // fadd v2.4s, v2.4s, v28.4s
+	WORD $0x4e3cd463 // fadd v3.4s, v3.4s, v28.4s
+	WORD $0x6e20ff80 // fdiv v0.4s, v28.4s, v0.4s
+	WORD $0x6e21ff81 // fdiv v1.4s, v28.4s, v1.4s
+	WORD $0x6e22ff82 // fdiv v2.4s, v28.4s, v2.4s
+	WORD $0x6e23ff83 // fdiv v3.4s, v28.4s, v3.4s
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R0)
+	SUB $16, R2
+	CMP $16, R2
+	BGE loop
+
+loopDone:
+	RET
+
+TEXT ·clampNEON(SB), NOSPLIT, $0-32
+	MOVD dst+0(FP), R0
+	MOVD a+8(FP), R1
+	MOVWU low+16(FP), R2
+	MOVWU high+20(FP), R3
+	MOVD n+24(FP), R4
+	VDUP R2, V8.S4
+	VDUP R3, V9.S4
+	CMP $16, R4
+	BLT loopDone
+
+loop:
+	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x6ea0e504 // fcmgt v4.4s, v8.4s, v0.4s
+	WORD $0x6ea1e505 // fcmgt v5.4s, v8.4s, v1.4s
+	WORD $0x6ea2e506 // fcmgt v6.4s, v8.4s, v2.4s
+	WORD $0x6ea3e507 // fcmgt v7.4s, v8.4s, v3.4s
+	WORD $0x6ea41d00 // bit v0.16b, v8.16b, v4.16b
+	WORD $0x6ea51d01 // bit v1.16b, v8.16b, v5.16b
+	WORD $0x6ea61d02 // bit v2.16b, v8.16b, v6.16b
+	WORD $0x6ea71d03 // bit v3.16b, v8.16b, v7.16b
+	WORD $0x6ea9e404 // fcmgt v4.4s, v0.4s, v9.4s
+	WORD $0x6ea9e425 // fcmgt v5.4s, v1.4s, v9.4s
+	WORD $0x6ea9e446 // fcmgt v6.4s, v2.4s, v9.4s
+	WORD $0x6ea9e467 // fcmgt v7.4s, v3.4s, v9.4s
+	WORD $0x6ea41d20 // bit v0.16b, v9.16b, v4.16b
+	WORD $0x6ea51d21 // bit v1.16b, v9.16b, v5.16b
+	WORD $0x6ea61d22 // bit v2.16b, v9.16b, v6.16b
+	WORD $0x6ea71d23 // bit v3.16b, v9.16b, v7.16b
+	VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R0)
+	SUB $16, R4
+	CMP $16, R4
+	BGE loop
+
+loopDone:
+	RET
+
 TEXT ·sumNEON(SB), NOSPLIT, $0-20
 	MOVD a+0(FP), R0
 	MOVD n+8(FP), R1

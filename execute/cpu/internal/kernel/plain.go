@@ -29,6 +29,8 @@ var plain = &Set{
 		rotateGo(unsafe.Slice(lo, n), unsafe.Slice(hi, n), unsafe.Slice(cos, n), unsafe.Slice(sin, n))
 	},
 
+	gates: plainGates,
+
 	sum:        func(a *float32, n int) float32 { return sumGo(unsafe.Slice(a, n)) },
 	sumSquares: func(a *float32, n int) float32 { return sumSquaresGo(unsafe.Slice(a, n)) },
 	max:        func(a *float32, n int) float32 { return maxGo(unsafe.Slice(a, n)) },

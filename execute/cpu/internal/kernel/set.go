@@ -40,6 +40,8 @@ type Set struct {
 	silu         func(dst, a *float32, n int)
 	gelu         func(dst, a, series *float32, n int)
 
+	gates gateKernels
+
 	sum, sumSquares, max func(a *float32, n int) float32
 	expSum               func(dst, a *float32, shift, by float32, n int) float32
 }

@@ -89,7 +89,7 @@ var avx2 = &Set{
 	peaks:    [device.Operands]func(int){device.Float32: peakAVX2, device.Int8: peakInt8AVX2},
 	widenF16: widenF16AVX2, narrowF16: narrowF16AVX2,
 	add: addAVX2, mul: mulAVX2, scale: scaleAVX2, shift: shiftAVX2, rotate: rotateAVX2,
-	silu: siluAVX2, gelu: geluAVX2,
+	silu: siluAVX2, gelu: geluAVX2, gates: gateKernels{decayAVX2, sigmoidAVX2, clampAVX2},
 	sum: sumAVX2, sumSquares: sumSquaresAVX2, max: maxAVX2, expSum: expSumAVX2,
 }
 
@@ -110,6 +110,6 @@ var avx512 = &Set{
 	peaks:     [device.Operands]func(int){device.Float32: peakAVX512, device.Int8: peakInt8AVX2},
 	widenF16:  widenF16AVX512, narrowF16: narrowF16AVX512,
 	add: addAVX512, mul: mulAVX512, scale: scaleAVX512, shift: shiftAVX512, rotate: rotateAVX512,
-	silu: siluAVX512, gelu: geluAVX512,
+	silu: siluAVX512, gelu: geluAVX512, gates: gateKernels{decayAVX512, sigmoidAVX512, clampAVX512},
 	sum: sumAVX512, sumSquares: sumSquaresAVX512, max: maxAVX512, expSum: expSumAVX512,
 }

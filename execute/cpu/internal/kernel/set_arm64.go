@@ -19,7 +19,7 @@ var neon = &Set{
 	int8:     int8NEON(cpuid.CPU.Supports(cpuid.ASIMDDP)),
 	widenF16: widenF16NEON, narrowF16: narrowF16NEON,
 	add: addNEON, mul: mulNEON, scale: scaleNEON, shift: shiftNEON, rotate: rotateNEON,
-	silu: siluNEON, gelu: geluNEON,
+	silu: siluNEON, gelu: geluNEON, gates: gateKernels{decayNEON, sigmoidNEON, clampNEON},
 	sum: sumNEON, sumSquares: sumSquaresNEON, max: maxNEON, expSum: expSumNEON,
 }
 

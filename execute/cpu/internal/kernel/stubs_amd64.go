@@ -144,6 +144,15 @@ func siluAVX2(dst *float32, a *float32, n int)
 func geluAVX2(dst *float32, a *float32, series *float32, n int)
 
 //go:noescape
+func decayAVX2(dst *float32, src *float32, key *float32, value *float32, by float32, rows int, n int, ahead uintptr)
+
+//go:noescape
+func sigmoidAVX2(dst *float32, a *float32, n int)
+
+//go:noescape
+func clampAVX2(dst *float32, a *float32, low float32, high float32, n int)
+
+//go:noescape
 func sumAVX2(a *float32, n int) float32
 
 //go:noescape
@@ -346,6 +355,15 @@ func siluAVX512(dst *float32, a *float32, n int)
 
 //go:noescape
 func geluAVX512(dst *float32, a *float32, series *float32, n int)
+
+//go:noescape
+func decayAVX512(dst *float32, src *float32, key *float32, value *float32, by float32, rows int, n int, ahead uintptr)
+
+//go:noescape
+func sigmoidAVX512(dst *float32, a *float32, n int)
+
+//go:noescape
+func clampAVX512(dst *float32, a *float32, low float32, high float32, n int)
 
 //go:noescape
 func sumAVX512(a *float32, n int) float32

@@ -114,6 +114,15 @@ func siluNEON(dst *float32, a *float32, n int)
 func geluNEON(dst *float32, a *float32, series *float32, n int)
 
 //go:noescape
+func decayNEON(dst *float32, src *float32, key *float32, value *float32, by float32, rows int, n int, ahead uintptr)
+
+//go:noescape
+func sigmoidNEON(dst *float32, a *float32, n int)
+
+//go:noescape
+func clampNEON(dst *float32, a *float32, low float32, high float32, n int)
+
+//go:noescape
 func sumNEON(a *float32, n int) float32
 
 //go:noescape

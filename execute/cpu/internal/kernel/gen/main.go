@@ -66,6 +66,8 @@ func main() {
 		s.conversions()
 		s.arithmetic()
 		s.gelu()
+		s.decay()
+		s.gates()
 		s.reductions()
 	}
 	Generate()

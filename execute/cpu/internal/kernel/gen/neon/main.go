@@ -49,6 +49,8 @@ func main() {
 	conversions()
 	arithmetic()
 	gelu()
+	decay()
+	gates()
 	reductions()
 	write := func(name string, text []byte) error {
 		return os.WriteFile(filepath.Join(os.Args[1], name), text, 0o666)
