@@ -78,8 +78,7 @@ func TestNotYetError(t *testing.T) {
 		mentions(t, as[*execute.NotYetError](t, compileError(t, withConfig(t, c.key, c.value), nil)).Feature, c.feature)
 	}
 	for line, feature := range map[string]string{
-		"x = x + embed(tokens, table)": "more than one embed",
-		"return silu(x)":               "from an embed to a linear",
+		"return silu(x)": "from an embed to a linear",
 	} {
 		mentions(t, as[*execute.NotYetError](t, compileError(t, openModel(t, "gqa"), body(line))).Feature, feature)
 	}
