@@ -31,13 +31,14 @@ type Options struct {
 	Tokens map[string]string
 	// Args, if set, is a JSON object of further variables, such as
 	// {"enable_thinking": false}. They take precedence over the tokens. A name
-	// that the template never reads is refused.
+	// that the template never reads is refused. As in transformers, the
+	// member chat_template is a template to use in place of the model's.
 	Args json.RawMessage
 	// Defaults is like Args, which go over it, but any of its names may be unread.
 	Defaults json.RawMessage
 	// Now is the time that strftime_now reports. Zero means the time of loading.
 	Now time.Time
-	// Legacy accepts the Args that a job with a record of version 1 began with.
+	// Legacy accepts the Args, and gives the prompts, that a job with a record of version 1 began with.
 	Legacy bool
 }
 
@@ -53,12 +54,20 @@ type Template struct {
 	shared     *scope
 	sharedSize extent
 	now        time.Time
+	legacy     bool
 }
 
-// Load compiles the template that [ReadSource] finds.
+// Load compiles the template in o.Args or, as a rule, the one that [ReadSource] finds.
 func Load(files fs.FS, o Options) (*Template, error) {
-	source, err := ReadSource(files)
+	given, args, err := cutTemplate(o.Args)
 	if err != nil {
+		return nil, err
+	}
+	o.Args = args
+	source, err := ReadSource(files)
+	if given != "" { // The model's own may be absent or faulty.
+		source = Source{Text: given, file: "the argument " + templateKey, control: source.control}
+	} else if err != nil {
 		return nil, err
 	}
 	t, err := compile(source.Text, o)
@@ -74,7 +83,7 @@ func Load(files fs.FS, o Options) (*Template, error) {
 
 func compile(source string, o Options) (t *Template, err error) {
 	defer catch(&err)
-	t = &Template{now: cmp.Or(o.Now, time.Now()), shared: &scope{vars: globals()}}
+	t = &Template{now: cmp.Or(o.Now, time.Now()), shared: &scope{vars: globals()}, legacy: o.Legacy}
 	for name, token := range o.Tokens {
 		t.shared.vars[name] = token
 	}
@@ -163,10 +172,14 @@ func (t *Template) Render(messages []Message, args []byte) (text string, data []
 		if !m.Added {
 			number++
 		}
-		conversation[i], err = in.message(m, number)
+		message, err := in.message(m, number)
 		if err != nil {
 			return "", nil, fmt.Errorf("message %d: %w", number, err)
 		}
+		if !t.legacy {
+			aliasReasoning(message)
+		}
+		conversation[i] = message
 	}
 	row := newScope(t.shared)
 	if _, err := in.variables(args, row.vars); err != nil {

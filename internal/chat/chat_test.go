@@ -8,6 +8,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -141,7 +142,9 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestLoad(t *testing.T) {
-	for _, c := range []struct{ config, file, want string }{
+	const notATemplate = "the argument chat_template must be the text of a Jinja template: " +
+		"for one in a file, pass " + TemplateFlag
+	for _, c := range []struct{ config, file, processor, args, want string }{
 		{config: `{"chat_template": "config {{ messages[0].content }}"}`, want: "config {{ 1 }}"},
 		{config: `{"chat_template": "config"}`, file: "file\r\n", want: "file"},
 		{
@@ -158,15 +161,28 @@ func TestLoad(t *testing.T) {
 		},
 		{config: `{"chat_template": null}`, want: ErrNoTemplate.Error()},
 		{want: ErrNoTemplate.Error()},
+		{config: `{}`, processor: `{"chat_template": "processor"}`, want: "processor"},
+		{config: `{"chat_template": "config"}`, processor: `{"chat_template": "processor"}`, want: "config"},
+		{processor: `{`, want: "chat_template.json: unexpected end of JSON input"},
+		{args: `{"chat_template": "{{ d }}", "d": {"z": "<", "a": 1.0}}`, want: "{'z': '<', 'a': 1.0}"},
+		{file: "{{ a b }}", args: `{"chat_template": "{{ messages[0].role }}"}`, want: "user"},
+		{file: "file", args: `{"chat_template": "mine.jinja"}`, want: notATemplate},
+		{file: "file", args: `{"chat_template": 1}`, want: notATemplate},
+		{
+			args: `{"chat_template": "{{ a b }}"}`,
+			want: `chat template in the argument chat_template: line 1: found "b", want the end of the tag`,
+		},
 	} {
 		files := fstest.MapFS{}
-		for name, data := range map[string]string{"tokenizer_config.json": c.config, "chat_template.jinja": c.file} {
+		for name, data := range map[string]string{
+			"tokenizer_config.json": c.config, "chat_template.jinja": c.file, "chat_template.json": c.processor,
+		} {
 			if data != "" {
 				files[name] = &fstest.MapFile{Data: []byte(data)}
 			}
 		}
 		var got string
-		template, err := Load(files, Options{})
+		template, err := Load(files, Options{Args: []byte(c.args)})
 		if err == nil {
 			got, _, err = template.Render([]Message{{Role: "user", Content: "{{ 1 }}"}}, nil)
 		}
@@ -175,6 +191,28 @@ func TestLoad(t *testing.T) {
 		}
 		if got != c.want {
 			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}
+
+// A row's text is data, and so must never become the template.
+func TestARowCannotReplaceTheTemplate(t *testing.T) {
+	_, err := render("{{ chat_template }}", []byte(`{"chat_template": "{{ 1 }}"}`))
+	if !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("got %v, want a refusal", err)
+	}
+}
+
+func TestReasoningIsDataUnderEachName(t *testing.T) {
+	const source = "<{{ messages[0].thinking }}><{{ messages[0].reasoning_content }}>"
+	message := []Message{{Role: "assistant", Fields: []Field{{"reasoning", []byte(`"hm"`)}}}}
+	for legacy, want := range map[bool][]tokenizer.Span{false: {{Start: 1, End: 3}, {Start: 5, End: 7}}, true: nil} {
+		template, err := compile(source, Options{Legacy: legacy})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if text, data, err := template.Render(message, nil); err != nil || !slices.Equal(data, want) {
+			t.Errorf("legacy %v: got %q with data at %v, and %v", legacy, text, data, err)
 		}
 	}
 }

@@ -45,6 +45,15 @@ func (r *run) filter(name string, v value, c call) value {
 	case "min", "max":
 		a := c.bind(name, "case_sensitive", "attribute")
 		return itemAt(r.sorted(r.iterate(v), a[1], truthy(a[0]), name == "max"), 0)
+	case "sum":
+		path := c.bind(name, "attribute")[0]
+		var total value = 0
+		for _, item := range r.iterate(v) {
+			r.work(1)
+			// How floats are added up depends on the version of Python.
+			total = arithmetic("+", total, integer(r.follow(item, path)))
+		}
+		return total
 	case "dictsort":
 		return list(r.sorted(r.pairs(v), 0, truthy(c.bind(name, "case_sensitive")[0]), false))
 	}

@@ -44,7 +44,7 @@ type Field struct {
 var roles = []string{"system", "developer", "user", "assistant", "tool", "function"}
 
 // notVariables are the names that transformers takes for itself, and does not hand to the template.
-var notVariables = []string{"messages", "chat_template", "continue_final_message"}
+var notVariables = []string{"messages", templateKey, "continue_final_message"}
 
 // A reader turns the input of a template into values, and measures it.
 type reader struct {
@@ -97,6 +97,24 @@ func (in *reader) message(m Message, number int) (d *dict, err error) {
 	}
 	d.put("content", "content", content)
 	return d, nil
+}
+
+// aliasReasoning gives a message's reasoning the two names under which templates look for it, whichever of its
+// three names it came with. The keys are in the order that transformers gives them.
+func aliasReasoning(message *dict) {
+	for _, name := range []string{"reasoning_content", "thinking", "reasoning"} {
+		reasoning, found := message.values[name]
+		if !found {
+			continue
+		}
+		message.put("reasoning_content", "reasoning_content", reasoning)
+		if _, found := message.values["thinking"]; !found {
+			message.values["thinking"] = reasoning
+		}
+		isThinking := func(key value) bool { return trace(bracketed(key)).text == "thinking" }
+		message.keys = slices.Insert(slices.DeleteFunc(message.keys, isThinking), 0, value("thinking"))
+		return
+	}
 }
 
 // variables reads a JSON object, if there is one, into vars, and returns its names.

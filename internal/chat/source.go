@@ -7,9 +7,17 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"strings"
 )
 
-const maxConfigBytes = 64 << 20
+const (
+	maxConfigBytes = 64 << 20
+	// templateKey is the name of a template among the arguments, as it is in a config.
+	templateKey = "chat_template"
+)
+
+// TemplateFlag shows, in an error's advice, how to give a model a chat template.
+const TemplateFlag = `--template-arg "chat_template=$(cat FILE)"`
 
 // ErrNoTemplate is the error for a model without a chat template.
 var ErrNoTemplate = errors.New("the model has no chat template")
@@ -27,23 +35,25 @@ type Source struct {
 
 // ReadSource reads chat_template.jinja or, failing that, the chat_template of
 // tokenizer_config.json: a string, or the entry of a list that is named "default".
+// The last resort is chat_template.json, where older vision models keep theirs.
 func ReadSource(files fs.FS) (Source, error) {
 	const configName, templateName = "tokenizer_config.json", "chat_template.jinja"
-	var config struct {
-		Template json.RawMessage `json:"chat_template"`
-		Control  []string        `json:"chat_control_tokens"`
+	config, err := readConfig(files, configName)
+	if err != nil {
+		return Source{}, err
 	}
-	data, err := readFile(files, configName, maxConfigBytes)
-	if err == nil {
-		err = json.Unmarshal(data, &config)
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return Source{}, fmt.Errorf("%s: %w", configName, err)
-	}
-	data, err = readFile(files, templateName, maxSourceBytes)
+	data, err := readFile(files, templateName, maxSourceBytes)
 	s := Source{Text: string(data), file: templateName, control: config.Control}
 	if errors.Is(err, fs.ErrNotExist) {
 		s.file = configName
+		err = s.readField(config.Template)
+	}
+	if errors.Is(err, ErrNoTemplate) {
+		s.file = "chat_template.json"
+		config, err = readConfig(files, s.file)
+		if err != nil {
+			return s, err
+		}
 		err = s.readField(config.Template)
 	}
 	// transformers 5 saves a list as files, with the default one in chat_template.jinja.
@@ -55,6 +65,41 @@ func ReadSource(files fs.FS) (Source, error) {
 		err = fmt.Errorf("chat template in %s: %w", s.file, err)
 	}
 	return s, err
+}
+
+// A config is the part of a JSON file that is about the chat template.
+type config struct {
+	Template json.RawMessage `json:"chat_template"`
+	Control  []string        `json:"chat_control_tokens"`
+}
+
+// readConfig returns an empty config for a file that is absent.
+func readConfig(files fs.FS, name string) (c config, err error) {
+	data, err := readFile(files, name, maxConfigBytes)
+	if err == nil {
+		err = json.Unmarshal(data, &c)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return c, fmt.Errorf("%s: %w", name, err)
+	}
+	return c, nil
+}
+
+// cutTemplate takes the template, if there is one, out of a JSON object of arguments.
+func cutTemplate(args json.RawMessage) (text string, rest json.RawMessage, err error) {
+	var members map[string]json.RawMessage
+	_ = json.Unmarshal(args, &members) // Faulty arguments are reported when they are read as variables.
+	member, found := members[templateKey]
+	if !found {
+		return "", args, nil
+	}
+	if json.Unmarshal(member, &text) != nil || !strings.Contains(text, "{{") && !strings.Contains(text, "{%") {
+		return "", nil, errors.New("the argument chat_template must be the text of a Jinja template: " +
+			"for one in a file, pass " + TemplateFlag)
+	}
+	delete(members, templateKey)
+	rest, err = json.Marshal(members)
+	return text, rest, err
 }
 
 func readFile(files fs.FS, name string, most int64) ([]byte, error) {

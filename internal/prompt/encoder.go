@@ -133,7 +133,8 @@ func NewEncoder(files fs.FS, tok *tokenizer.Tokenizer, t *Template, o Options) (
 		Legacy:   o.Legacy,
 	})
 	if errors.Is(err, chat.ErrNoTemplate) {
-		return nil, fmt.Errorf("%w: pass --raw to feed it the text as it is", err)
+		return nil, fmt.Errorf("%w: pass --raw to feed it the text as it is or, if it is a chat model that is "+
+			"published without a Jinja template, give it one with %s", err, chat.TemplateFlag)
 	}
 	if err == nil {
 		err = e.tryChat()

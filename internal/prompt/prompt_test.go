@@ -239,6 +239,7 @@ func TestRefusedUpFront(t *testing.T) {
 		want     string
 	}{
 		{"", Options{}, "pass --raw"},
+		{"", Options{}, `give it one with --template-arg "chat_template=$(cat FILE)"`},
 		{chatML, Options{Raw: true, System: Literal("s")}, "--system"},
 		{
 			"{{ raise_exception('no role') if messages[0].role == 'system' }}",
