@@ -22,6 +22,9 @@ type bpe struct {
 	unk          int32
 	fuseUnk      bool
 	ignoreMerges bool // A word that is in the vocabulary is taken whole.
+	// ranked is tiktoken's way, which has no list of merges. Any two neighbours that spell a token
+	// can be merged, and the rank of that is the token's id.
+	ranked bool
 }
 
 type merge struct{ left, right, result int32 }
@@ -44,7 +47,7 @@ func loadBPE(files fs.FS, s *spec) (model, *vocab, error) {
 	}
 	b := &bpe{
 		vocab: v, merges: make([]merge, 0, s.counts.merges), index: make(index, indexSlots(s.counts.merges)),
-		unk: noToken, fuseUnk: o.FuseUnk, ignoreMerges: o.IgnoreMerges,
+		unk: noToken, fuseUnk: o.FuseUnk, ignoreMerges: o.IgnoreMerges, ranked: s.counts.format == ranks,
 	}
 	if o.UnkToken != nil {
 		var ok bool
@@ -58,6 +61,9 @@ func loadBPE(files fs.FS, s *spec) (model, *vocab, error) {
 		if o.ByteFallback {
 			b.fallback[c], _ = v.find(fmt.Appendf(nil, "<0x%02X>", c))
 		}
+	}
+	if b.ranked {
+		return b, v, nil
 	}
 	return b, v, scanModel(files, "merges", b.readMerges)
 }
@@ -118,6 +124,34 @@ func (b *bpe) slot(left, right int32) int {
 		}
 	}
 	return slot
+}
+
+// rank returns the rank of the merge of two tokens and its result, or else -1.
+func (b *bpe) rank(w *workspace, left, right int32) (rank, result int32) {
+	if b.ranked {
+		w.key = append(append(w.key[:0], b.vocab.token(left)...), b.vocab.token(right)...)
+		id, _ := b.vocab.find(w.key)
+		return id, id
+	}
+	rank = b.index[b.slot(left, right)] - 1
+	if rank < 0 {
+		return rank, noToken
+	}
+	return rank, b.merges[rank].result
+}
+
+// result returns what the merge of a rank makes of the two tokens that are now where it was found.
+// That is noToken if another merge has changed them.
+func (b *bpe) result(rank, left, right int32) int32 {
+	if b.ranked {
+		// They start where the token does, so they spell it if they are as long.
+		if length := b.vocab.length; int(length[left])+int(length[right]) == int(length[rank]) {
+			return rank
+		}
+	} else if m := b.merges[rank]; m.left == left && m.right == right {
+		return m.result
+	}
+	return noToken
 }
 
 // symbol is a link in the list of a word's tokens so far.
@@ -183,8 +217,8 @@ func (b *bpe) merge(w *workspace) []symbol {
 		if at < 0 || symbols[at].next == end {
 			return
 		}
-		rank := b.index[b.slot(symbols[at].id, symbols[symbols[at].next].id)] - 1
-		if rank >= 0 && !w.barred.has(b.merges[rank].result) {
+		rank, result := b.rank(w, symbols[at].id, symbols[symbols[at].next].id)
+		if rank >= 0 && !w.barred.has(result) {
 			w.queue.push(uint64(rank)<<32 | uint64(at))
 		}
 	}
@@ -193,14 +227,17 @@ func (b *bpe) merge(w *workspace) []symbol {
 	}
 	for len(w.queue) > 0 {
 		best := w.queue.pop()
-		m := b.merges[best>>32]
 		at := int32(uint32(best))
 		left := &symbols[at]
-		if left.id != m.left || left.next == end || symbols[left.next].id != m.right {
+		if left.id == noToken || left.next == end {
 			continue // An earlier merge took one of the two.
 		}
 		right := &symbols[left.next]
-		left.id = m.result
+		result := b.result(int32(best>>32), left.id, right.id)
+		if result == noToken {
+			continue
+		}
+		left.id = result
 		left.next = right.next
 		right.id = noToken
 		if left.next != end {

@@ -2,111 +2,88 @@ package tokenizer
 
 import (
 	"cmp"
+	_ "embed"
+	"encoding/json"
 	"slices"
 	"strings"
 )
 
-// A class is one of transformers' tokenizer classes. All but the generic one
-// keep only the vocabulary, merges and post-processor of tokenizer.json, and
-// build the rest their own way.
+// A class is one of transformers' tokenizer classes, or one that models bring as code. All but the generic one
+// keep only the vocabulary, merges and post-processor of tokenizer.json, and build the rest their own way.
 type class struct {
-	defaults      map[string]string // The config may leave out these named tokens.
-	rebuild       func(*spec, config)
-	resetsSpecial bool // Special tokens lose lstrip, rstrip and their other options.
-	readsLines    bool // A vocab.txt will do for tokenizer.json.
-	typed         bool // The model is given token types.
+	Rebuild       string            // This is a key of rebuilds, or empty.
+	Tokens        map[string]string // The config may leave out these named tokens.
+	Pattern       []string          // These are the alternatives of the pattern that finds words.
+	ResetsSpecial bool              // Special tokens lose lstrip, rstrip and their other options.
+	File          string            // This file will do for tokenizer.json.
+	Typed         bool              // The model is given token types.
+	Reserved      int               // This many ids after the vocabulary are added tokens, named or not.
+	Cut           *runSplitter      // This cuts long texts before the pre-tokenizer.
 }
 
 const (
 	genericClass = "TokenizersBackend"
-	endOfText    = "<|endoftext|>"
 	spaceMark    = "▁"
-	qwen2Pattern = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}` +
-		`| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
 )
 
 var (
-	robertaTokens = map[string]string{
-		"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "sep_token": "</s>",
-		"pad_token": "<pad>", "cls_token": "<s>", "mask_token": "<mask>",
-	}
-	bertTokens = map[string]string{
-		"unk_token": "[UNK]", "sep_token": "[SEP]", "pad_token": "[PAD]", "cls_token": "[CLS]", "mask_token": "[MASK]",
-	}
+	//go:embed classes.json
+	classesJSON []byte
+	classes     = decodeEmbedded[map[string]class](classesJSON)
+
+	// scripts/fixtures/tokenizer_classes.py writes this file, which has the name of the class for each model type.
+	//go:embed model_types.json
+	modelTypesJSON []byte
+	modelTypes     = decodeEmbedded[struct{ Always, UnlessDeclared map[string]string }](modelTypesJSON)
 )
 
-var classes = map[string]class{
-	genericClass:          {},
-	"PreTrainedTokenizer": {},
-	"GPT2Tokenizer": {
-		defaults: map[string]string{"bos_token": endOfText, "eos_token": endOfText, "unk_token": endOfText},
-		rebuild:  rebuildGPT2,
-	},
-	"RobertaTokenizer":    {defaults: robertaTokens, rebuild: rebuildRoberta},
-	"XLMRobertaTokenizer": {defaults: robertaTokens, rebuild: rebuildXLMRoberta},
-	"BertTokenizer":       {defaults: bertTokens, rebuild: rebuildBert, readsLines: true, typed: true},
-	"DistilBertTokenizer": {defaults: bertTokens, rebuild: rebuildBert, readsLines: true},
-	"Qwen2Tokenizer": {
-		defaults:      map[string]string{"eos_token": endOfText, "unk_token": endOfText, "pad_token": endOfText},
-		rebuild:       rebuildQwen2,
-		resetsSpecial: true,
-	},
-	"LlamaTokenizer": {
-		defaults: map[string]string{"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
-		rebuild:  rebuildLlama,
-	},
-	"GemmaTokenizer": {
-		defaults: map[string]string{
-			"bos_token": "<bos>", "eos_token": "<eos>", "unk_token": "<unk>",
-			"pad_token": "<pad>", "mask_token": "<mask>",
-		},
-		rebuild: rebuildGemma,
-	},
+func decodeEmbedded[T any](data []byte) (table T) {
+	if err := json.Unmarshal(data, &table); err != nil {
+		panic(err)
+	}
+	return table
+}
+
+var rebuilds = map[string]func(*spec, config){
+	"byteLevel":       rebuildByteLevel,
+	"framedByteLevel": rebuildFramedByteLevel,
+	"splitByteLevel":  rebuildSplitByteLevel,
+	"metaspace":       rebuildMetaspace,
+	"markedSpaces":    rebuildMarkedSpaces,
+	"unigram":         rebuildUnigram,
+	"wordPiece":       rebuildWordPiece,
+	"ranked":          rebuildRanked,
 }
 
 // className picks the class as AutoTokenizer does, from the one that the files
 // declare and the model's type.
 func (s *spec) className(declared, modelType string) string {
-	declared = strings.TrimSuffix(declared, "Fast")
 	isByteLevel := func(c *component) bool { return c.Type == "ByteLevel" }
 	steps := append(s.preTokenizer.flatten(), s.decoder.flatten()...)
-	if declared == "LlamaTokenizer" && slices.ContainsFunc(steps, isByteLevel) {
+	switch {
+	case s.counts.format == ranks: // Only the model's own class knows the pattern.
+		return declared
+	case classes[declared].File == ranksName: // Without the model's code, transformers reads its tokenizer.json.
+		declared = genericClass
+	case classes[declared].Rebuild == "metaspace" && slices.ContainsFunc(steps, isByteLevel):
 		declared = genericClass
 	}
-	switch modelType {
-	case "mistral", "mixtral", "phi3":
-		return genericClass
-	case "qwen2":
-		return "Qwen2Tokenizer"
-	case "qwen2_moe", "qwen3", "qwen3_moe":
-		return cmp.Or(declared, "Qwen2Tokenizer")
-	case "gemma", "gemma2", "gemma3", "gemma3_text":
-		return cmp.Or(declared, "GemmaTokenizer")
-	case "gpt2":
-		return cmp.Or(declared, "GPT2Tokenizer")
-	case "roberta":
-		return cmp.Or(declared, "RobertaTokenizer")
-	case "xlm-roberta":
-		return cmp.Or(declared, "XLMRobertaTokenizer")
-	case "bert", "distilbert":
-		return cmp.Or(declared, "BertTokenizer")
-	}
-	return cmp.Or(declared, genericClass)
+	return cmp.Or(modelTypes.Always[modelType], declared, modelTypes.UnlessDeclared[modelType], genericClass)
 }
 
-func rebuildGPT2(s *spec, c config) {
+func rebuildByteLevel(s *spec, c config) {
 	s.model = modelOptions{Type: s.model.Type}
 	s.normalizer = nil
 	s.preTokenizer = &component{Type: "ByteLevel", AddPrefixSpace: cmp.Or(c.AddPrefixSpace, new(false))}
 	s.decoder = &component{Type: "ByteLevel"}
 }
 
-func rebuildRoberta(s *spec, c config) {
-	rebuildGPT2(s, c)
+func rebuildFramedByteLevel(s *spec, c config) {
+	rebuildByteLevel(s, c)
 	s.postProcessor = s.framing("RobertaProcessing", "cls_token", "sep_token")
 }
 
-func rebuildXLMRoberta(s *spec, c config) {
+func rebuildUnigram(s *spec, c config) {
 	s.model = modelOptions{Type: "Unigram", UnkID: new(int32(3)), exactScores: true}
 	steps := s.normalizer.flatten()
 	s.normalizer = nil
@@ -118,7 +95,7 @@ func rebuildXLMRoberta(s *spec, c config) {
 	s.postProcessor = s.framing("RobertaProcessing", "bos_token", "eos_token")
 }
 
-func rebuildBert(s *spec, c config) {
+func rebuildWordPiece(s *spec, c config) {
 	s.model = modelOptions{Type: "WordPiece", UnkToken: new(s.named["unk_token"]), Prefix: "##", MaxChars: 100}
 	s.normalizer = &component{
 		Type:          "BertNormalizer",
@@ -131,16 +108,21 @@ func rebuildBert(s *spec, c config) {
 	s.decoder = &component{Type: "WordPiece", Prefix: "##"}
 }
 
-func rebuildQwen2(s *spec, c config) {
-	rebuildGPT2(s, c)
+func rebuildSplitByteLevel(s *spec, c config) {
+	rebuildByteLevel(s, c)
 	s.normalizer = &component{Type: "NFC"}
-	s.preTokenizer.UseRegex = new(false)
-	split := &component{Type: "Split", Behavior: "Isolated"}
-	split.Pattern.Regex = qwen2Pattern
-	s.preTokenizer = &component{Type: "Sequence", Pretokenizers: []*component{split, s.preTokenizer}}
+	s.preTokenizer = s.class.splitting(s.preTokenizer.AddPrefixSpace)
 }
 
-func rebuildLlama(s *spec, c config) {
+// splitting returns a pre-tokenizer that cuts at the class's pattern, and then spells each word's bytes.
+func (c class) splitting(addPrefixSpace *bool) *component {
+	split := &component{Type: "Split", Behavior: "Isolated"}
+	split.Pattern.Regex = strings.Join(c.Pattern, "|")
+	spell := &component{Type: "ByteLevel", AddPrefixSpace: addPrefixSpace, UseRegex: new(false)}
+	return &component{Type: "Sequence", Pretokenizers: []*component{split, spell}}
+}
+
+func rebuildMetaspace(s *spec, c config) {
 	s.model = modelOptions{Type: s.model.Type, ByteFallback: true}
 	s.normalizer = nil
 	s.preTokenizer = &component{Type: "Metaspace", Replacement: spaceMark, PrependScheme: "never", Split: new(false)}
@@ -154,7 +136,7 @@ func rebuildLlama(s *spec, c config) {
 	}
 }
 
-func rebuildGemma(s *spec, _ config) {
+func rebuildMarkedSpaces(s *spec, _ config) {
 	s.model = modelOptions{Type: s.model.Type, ByteFallback: true, FuseUnk: true, UnkToken: new(s.named["unk_token"])}
 	s.normalizer = replacing(" ", spaceMark)
 	s.preTokenizer = nil // The class splits at spaces, and the normalizer leaves none.

@@ -35,13 +35,24 @@ type config struct {
 	Positional     []any              `json:"init_inputs"`
 	OwnCode        json.RawMessage    `json:"auto_map"`
 	OwnTokens      json.RawMessage    `json:"model_specific_special_tokens"`
+	FixPattern     bool               `json:"fix_mistral_regex"`
 }
 
 // refusedOptions would each change the result if true.
 var refusedOptions = []string{
 	"split_special_tokens",
-	"fix_mistral_regex",
 	"clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output",
+}
+
+// fixedPattern is what fix_mistral_regex may put in place of the pre-tokenizer's first pattern.
+// A tokenizer that was saved with the option has the pattern too.
+const fixedPattern = `[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+` +
+	`|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*` +
+	`|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+
+func (s *spec) hasFixedPattern() bool {
+	steps := s.preTokenizer.flatten()
+	return len(steps) > 1 && steps[0].Pattern.Regex == fixedPattern && steps[0].Behavior == "Isolated"
 }
 
 // standardNames are in the order in which transformers gives ids to new tokens.
@@ -116,24 +127,29 @@ func (s *spec) configure(files fs.FS) error {
 		}
 	}
 
-	name := s.className(cmp.Or(c.Class, model.Class), model.Type)
+	c.Class = strings.TrimSuffix(cmp.Or(c.Class, model.Class), "Fast")
+	name := s.className(c.Class, model.Type)
 	class, ok := classes[name]
-	if s.counts.format == lines && !class.readsLines {
+	if s.file() != fileName && s.file() != class.File {
 		return fmt.Errorf("%s: %w, and tokenizer_class %q is not read from %s",
-			fileName, fs.ErrNotExist, name, linesName)
+			fileName, fs.ErrNotExist, name, s.file())
 	}
 	if !ok {
 		return fmt.Errorf("%s: %w", configName, unsupported("tokenizer_class", name))
 	}
+	s.class = class
 	s.cleanUp = c.CleanUp
-	s.typed = class.typed && c.Inputs == nil || slices.Contains(c.Inputs, "token_type_ids")
-	special := s.readSpecial(fields, class.defaults)
-	if option := c.unheeded(model.Type, s.named); option != "" {
+	s.typed = class.Typed && c.Inputs == nil || slices.Contains(c.Inputs, "token_type_ids")
+	special := s.readSpecial(fields, class.Tokens)
+	if option := c.unheeded(name, model.Type, s.named); option != "" {
 		s.unheeded = fmt.Errorf("%s: %w", configName, unsupported("option", option))
 	}
-	if class.rebuild != nil {
+	if class.Rebuild != "" {
 		s.added = nil
-		class.rebuild(s, c)
+		rebuilds[class.Rebuild](s, c)
+	}
+	if c.FixPattern && !s.hasFixedPattern() {
+		return fmt.Errorf("%s: %w", configName, unsupported("option", "fix_mistral_regex"))
 	}
 
 	isNamed := map[string]bool{}
@@ -154,7 +170,7 @@ func (s *spec) configure(files fs.FS) error {
 		}
 	}
 	for _, a := range special {
-		if class.resetsSpecial {
+		if class.ResetsSpecial {
 			a = addedToken{Content: a.Content, Special: true}
 		} else if _, ok := known[a.Content]; ok {
 			continue
@@ -166,7 +182,7 @@ func (s *spec) configure(files fs.FS) error {
 }
 
 // unheeded names an option with which AutoTokenizer would build another tokenizer, or fail.
-func (c *config) unheeded(modelType string, named map[string]string) string {
+func (c *config) unheeded(className, modelType string, named map[string]string) string {
 	// transformers saves each of these under its own name too, which is where it is read.
 	var own map[string]addedToken
 	_ = json.Unmarshal(c.OwnTokens, &own) // It is usually absent.
@@ -182,8 +198,9 @@ func (c *config) unheeded(modelType string, named map[string]string) string {
 		return "init_inputs"
 	case !slices.Contains([]string{"", "left", "right"}, c.TruncationSide):
 		return "truncation_side"
-	case (modelType == "mistral" || modelType == "mixtral") && strings.Contains(string(c.OwnCode), "["):
-		return "auto_map" // With it, these two no longer have the generic class.
+	case className == modelTypes.Always[modelType] && className != c.Class && classes[c.Class].Rebuild != "" &&
+		classes[c.Class].File != ranksName && strings.Contains(string(c.OwnCode), "["):
+		return "auto_map" // With it, the declared class is no longer overruled.
 	}
 	return ""
 }

@@ -31,7 +31,7 @@ type workspace struct {
 	overlap    int32
 	symbols    []symbol
 	queue      minHeap
-	key        []byte // WordPiece uses this.
+	key        []byte // WordPiece and ranked BPE use this.
 	paths      []path // Unigram uses this.
 }
 

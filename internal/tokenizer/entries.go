@@ -21,6 +21,7 @@ const (
 	idObject   format = iota // An object in tokenizer.json maps tokens to ids.
 	scoredList               // A list in tokenizer.json has [token, score] in order of id.
 	lines                    // Each line of vocab.txt is a token, in order of id.
+	ranks                    // Each line of tiktoken.model is a token and its id.
 )
 
 // An entry is one token of a vocabulary. Its bytes last until the next is read.
@@ -34,6 +35,9 @@ type entry struct {
 func scanVocab(files fs.FS, f format, visit func(entry) error) error {
 	if f == lines {
 		return scanLines(files, visit)
+	}
+	if f == ranks {
+		return scanRanks(files, visit)
 	}
 	return scanModel(files, "vocab", func(r *reader) error { return r.vocab(f, visit) })
 }
@@ -79,17 +83,24 @@ func (r *reader) vocab(f format, visit func(entry) error) error {
 }
 
 func scanLines(files fs.FS, visit func(entry) error) error {
-	f, err := files.Open(linesName)
+	return eachLine(files, linesName, func(number int32, line []byte) error {
+		if !utf8.Valid(line) {
+			return fmt.Errorf("line %d is not valid UTF-8", number+1)
+		}
+		return visit(entry{token: bytes.TrimRightFunc(line, unicode.IsSpace), id: number})
+	})
+}
+
+// eachLine numbers the lines of a file from 0.
+func eachLine(files fs.FS, name string, visit func(number int32, line []byte) error) error {
+	f, err := files.Open(name)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = f.Close() }()
 	in := bufio.NewScanner(f)
-	for id := int32(0); in.Scan(); id++ {
-		if !utf8.Valid(in.Bytes()) {
-			return fmt.Errorf("line %d is not valid UTF-8", id+1)
-		}
-		if err := visit(entry{token: bytes.TrimRightFunc(in.Bytes(), unicode.IsSpace), id: id}); err != nil {
+	for number := int32(0); in.Scan(); number++ {
+		if err := visit(number, in.Bytes()); err != nil {
 			return err
 		}
 	}

@@ -96,7 +96,7 @@ func TestConfigsAsPythonAndEditorsSaveThem(t *testing.T) {
 func TestPatternsThatBacktrack(t *testing.T) {
 	for pattern, want := range map[string]bool{
 		gpt2Pattern:  false,
-		qwen2Pattern: false,
+		fixedPattern: false,
 		`[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lo}\p{M}]*[\p{Ll}\p{Lo}\p{M}]+(?i:'s|'t|'re)?` +
 			`|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lo}]+[\p{Ll}\p{Lo}]*(?i:'s|'t|'re)?`: false,
 		` ?(?:\p{L}\p{M}*(?: \p{L}\p{M}*)*)+`: false, // nothing follows that could fail

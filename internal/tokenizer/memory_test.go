@@ -34,7 +34,7 @@ func runsOf(random *rand.Rand, size int, pieces ...string) (text []byte) {
 
 func TestAWordInWindowsHasTheTokensOfTheWhole(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	for _, style := range []string{"gpt2", "llama2", "llama3", "gemma", "metaspace"} {
+	for _, style := range []string{"gpt2", "llama2", "llama3", "gemma", "metaspace", "tiktoken"} {
 		tok := loadStyle(t, style)
 		b := tok.model.(*bpe)
 		pieces := []string{"e", "t", "h", "r", "水", "🙂"}

@@ -14,6 +14,7 @@ import (
 type spec struct {
 	normalizer, preTokenizer, postProcessor, decoder *component
 
+	class  class
 	model  modelOptions
 	counts counts
 	added  []addedToken
@@ -50,10 +51,14 @@ type counts struct {
 
 // file returns the name of the file that holds the vocabulary.
 func (s *spec) file() string {
-	if s.counts.format == lines {
+	switch s.counts.format {
+	case lines:
 		return linesName
+	case ranks:
+		return ranksName
+	default:
+		return fileName
 	}
-	return fileName
 }
 
 // modelType tells the model from its fields in old files that do not name it.
@@ -142,11 +147,10 @@ func readSpec(files fs.FS, parsed *parsecost.Counter) (*spec, error) {
 		return r.SkipValue()
 	})
 	if errors.Is(err, fs.ErrNotExist) {
-		s.counts.format = lines
-		if _, errLines := fs.Stat(files, linesName); errors.Is(errLines, fs.ErrNotExist) {
+		if !s.findOtherFile(files) {
 			return nil, fmt.Errorf("%s: %w", fileName, err)
 		}
-		err = scanLines(files, s.counts.count)
+		err = scanVocab(files, s.counts.format, s.counts.count)
 	}
 	if err == nil && s.counts.tokens == 0 {
 		err = errors.New("there is no vocabulary")
@@ -158,6 +162,17 @@ func readSpec(files fs.FS, parsed *parsecost.Counter) (*spec, error) {
 		return nil, err
 	}
 	return s, s.checkLimits()
+}
+
+// findOtherFile sets the format to that of the first file that may stand in for tokenizer.json.
+func (s *spec) findOtherFile(files fs.FS) bool {
+	for _, f := range []format{lines, ranks} {
+		s.counts.format = f
+		if _, err := fs.Stat(files, s.file()); !errors.Is(err, fs.ErrNotExist) {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *spec) readModel(r *reader) error {

@@ -59,10 +59,12 @@ func newSplitters(root *component) (steps []splitter, err error) {
 				cut(`\p{N}+`, "Isolated", false)
 			}
 		case "Split":
-			if found := otherDialect.FindString(escaped.Replace(c.Pattern.Regex)); found != "" {
+			plain := difference.ReplaceAllString(escaped.Replace(c.Pattern.Regex), "[_]")
+			if found := otherDialect.FindString(plain); found != "" {
 				return nil, unsupported("regular expression syntax", found)
 			}
-			cut(cmp.Or(c.Pattern.Regex, regexp2.Escape(c.Pattern.String)), c.Behavior, c.Invert)
+			pattern := difference.ReplaceAllString(c.Pattern.Regex, "[$1-[$2]]")
+			cut(cmp.Or(pattern, regexp2.Escape(c.Pattern.String)), c.Behavior, c.Invert)
 		default:
 			return nil, unsupported("pre-tokenizer", c.Type)
 		}
@@ -86,6 +88,10 @@ var (
 	otherDialect = regexp.MustCompile(`\\[bBhHwWRXK]|&&|\[[^\]]*\[|\{\d*,\d*\}\+|\{\d+\}[?+]|\{,\d+\}|\(\?[a-z]*m`)
 	escaped      = strings.NewReplacer(`\\`, "_", `\[`, "_", `\]`, "_")
 )
+
+// difference finds the one kind of intersection that is translated, as in [\p{L}&&[^\p{Han}]].
+// regexp2 spells that [\p{L}-[\p{Han}]].
+var difference = regexp.MustCompile(`\[((?:\\p\{\w+\})+)&&\[\^((?:\\p\{\w+\})+)\]\]`)
 
 // metaspaceSplitter writes each space as mark, and may put one in front.
 type metaspaceSplitter struct {
@@ -143,12 +149,18 @@ var byteToRune, runeToByte = func() (to [256]rune, from [256 + 68]int16) {
 type byteLevelSplitter struct{}
 
 func (byteLevelSplitter) split(w *workspace, level int, text []byte, first bool) bool {
-	out := slices.Grow(w.levels[level].bytes[:0], 2*len(text))
-	for _, c := range text {
-		out = utf8.AppendRune(out, byteToRune[c])
-	}
+	out := appendSpelled(w.levels[level].bytes[:0], text)
 	w.levels[level].bytes = out
 	return w.word(level+1, out, first)
+}
+
+// appendSpelled appends the byte-level spelling of text.
+func appendSpelled(dst, text []byte) []byte {
+	dst = slices.Grow(dst, 2*len(text))
+	for _, c := range text {
+		dst = utf8.AppendRune(dst, byteToRune[c])
+	}
+	return dst
 }
 
 // regexSplitter sees text as matches of a pattern and the gaps between them.

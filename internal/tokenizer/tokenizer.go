@@ -1,5 +1,6 @@
 // Package tokenizer turns text into token ids and back, as transformers'
 // AutoTokenizer does for a folder that holds tokenizer.json, or BERT's vocab.txt.
+// It also reads a tiktoken.model, as the code that is published with one does.
 //
 // Text passes through added tokens, normalizers, pre-tokenizers and a model, in
 // that order. A part that is not implemented is refused by name in [Load].
@@ -51,9 +52,9 @@ type model interface {
 }
 
 // Load reads tokenizer.json and, where present, tokenizer_config.json,
-// special_tokens_map.json, added_tokens.json and config.json. For BERT's class,
-// vocab.txt can stand in for tokenizer.json. The error wraps [fs.ErrNotExist] when
-// there is neither.
+// special_tokens_map.json, added_tokens.json and config.json. For some classes,
+// vocab.txt or tiktoken.model can stand in for tokenizer.json. The error wraps
+// [fs.ErrNotExist] when there is none of them.
 func Load(files fs.FS) (*Tokenizer, error) {
 	s, err := readSpec(files, nil)
 	if err != nil {
@@ -80,6 +81,9 @@ func build(files fs.FS, s *spec) (t *Tokenizer, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.class.Cut != nil {
+		t.splitters = slices.Insert(t.splitters, 0, splitter(*s.class.Cut))
+	}
 	// The reference asks where a word was before normalization, which is not tracked.
 	if slices.ContainsFunc(t.normalizers, func(n normalizer) bool { return n.shrink == unlimited }) &&
 		slices.ContainsFunc(s.preTokenizer.flatten(), func(c *component) bool { return c.PrependScheme == "first" }) {
@@ -91,6 +95,11 @@ func build(files fs.FS, s *spec) (t *Tokenizer, err error) {
 	}
 	t.decoder.cleanUpText = s.cleanUp && s.modelType() != "BPE"
 	t.addTokens(s.added)
+	if s.counts.format == ranks {
+		if err := t.checkRanked(s); err != nil {
+			return nil, err
+		}
+	}
 	t.control = t.added.special
 	if err := t.setFrames(s.postProcessor); err != nil {
 		return nil, err

@@ -88,6 +88,8 @@ func TestLoadErrors(t *testing.T) {
 		},
 		{old: `{"type":"ByteLevel",`, new: `{"type":"Whitespace",`, want: `pre-tokenizer "Whitespace"`},
 		{old: `{"type":"ByteLevel",`, new: split(`[a-z&&[^b]]`), want: "regular expression syntax"},
+		{old: `{"type":"ByteLevel",`, new: split(`[a[\\p{L}&&[^\\p{Han}]]]`), want: "regular expression syntax"},
+		{old: `{"type":"ByteLevel",`, new: split(`\\[\\p{L}&&[^\\p{Han}]]`), want: "regular expression syntax"},
 		{old: `{"type":"ByteLevel",`, new: split(`(`), want: "pre-tokenizer pattern"},
 		{old: `{"type":"ByteLevel"}`, new: `{"type":"CTC"}`, want: `decoder "CTC"`},
 		{old: `{"type":"ByteLevel"}`, new: `{"type":"Fuse"}`, want: `decoder sequence "Fuse"`},
@@ -98,6 +100,7 @@ func TestLoadErrors(t *testing.T) {
 		{old: `"s":1`, new: `"s":2000000000`, want: `token "s" has id 2000000000`},
 		{old: `]]}}`, new: `]`, want: "tokenizer.json: model: merges: "},
 		{config: `{"tokenizer_class":"CodeLlamaTokenizer"}`, want: `tokenizer_class "CodeLlamaTokenizer"`},
+		{config: `{"fix_mistral_regex": true}`, want: "fix_mistral_regex"},
 		{config: `{"split_special_tokens": true}`, want: "split_special_tokens"},
 		{config: `{`, want: "tokenizer_config.json: "},
 	} {

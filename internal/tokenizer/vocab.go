@@ -77,7 +77,7 @@ func loadVocab(files fs.FS, c counts, visit func(entry) error) (*vocab, error) {
 			v.empty = e.id
 			return nil
 		}
-		if v.length[e.id] != 0 || earlier != noToken && c.format == idObject {
+		if v.length[e.id] != 0 || earlier != noToken && (c.format == idObject || c.format == ranks) {
 			return fmt.Errorf("token %.40q or its id %d appears twice", e.token, e.id)
 		}
 		v.start[e.id] = uint32(len(v.arena))
