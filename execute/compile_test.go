@@ -2,6 +2,7 @@ package execute_test
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/internal/dtype"
 	"github.com/sluice/sluice/loader"
 	"github.com/sluice/sluice/prefetch"
 )
@@ -167,7 +169,7 @@ func TestFormatError(t *testing.T) {
 		&execute.FormatError{
 			Tensor: name,
 			Type:   "I8",
-			Why:    "only F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K and Q6_K can be read",
+			Why:    fmt.Sprintf("only the types %s can be read", dtype.Computed),
 		},
 	)
 }

@@ -9,6 +9,7 @@ import (
 	"go.starlark.net/starlark"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/dtype"
 	"github.com/sluice/sluice/loader"
 )
 
@@ -21,6 +22,7 @@ type constant struct {
 	first      int // This part of the tensor begins at this row.
 	shape      []int
 	offset     float32 // This is added to each value of a vector.
+	gathered   bool    // It is a table whose rows the host looks up.
 	tensor     loader.Tensor
 	literal    []float32
 }
@@ -29,7 +31,11 @@ func (c *constant) rowBytes() int { return int(c.tensor.Bytes) / max(c.stacked, 
 
 // matrix describes so many of its rows to a device, without their buffer.
 func (c *constant) matrix(rows int) device.Matrix {
-	return device.Matrix{Type: c.tensor.Type, N: rows, K: c.shape[1]}
+	m := device.Matrix{Type: c.tensor.Type, N: rows, K: c.shape[1]}
+	if isInteger(m.Type) {
+		m.Type = loader.F32
+	}
+	return m
 }
 
 // extent locates some of c's rows.
@@ -57,15 +63,17 @@ func (c *constant) bind(from *loader.Checkpoint) error {
 		switch {
 		case !ok:
 			continue
-		case !t.Type.Readable():
-			const why = "only F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K and Q6_K can be read"
+		case !t.Type.Readable() && !(c.gathered && isInteger(t.Type)):
+			why := fmt.Sprintf("only the types %s can be read", dtype.Computed)
 			return &FormatError{Tensor: name, Type: string(t.Type), Why: why}
 		case !slices.Equal(squeezed(t.Shape), squeezed(stored)):
 			return &ShapeError{Name: name, Declared: stored, Bound: t.Shape}
-		case c.transposed && len(t.Shape) != 2:
-			return unsupported("the tensor %s, whose matrices are stacked and transposed", name)
 		case c.transposed:
+			t.Shape = stored
 			t = from.Transposed(t)
+			if t.Shape == nil {
+				return &FormatError{Tensor: name, Type: string(t.Type), Why: "only floats can be read transposed"}
+			}
 		}
 		c.tensor = t
 		return nil

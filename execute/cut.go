@@ -43,6 +43,8 @@ type Unit struct {
 	// EveryToken is false for a unit that only the tokens that need logits pass
 	// through. It has less computing to hide its reads behind.
 	EveryToken bool
+
+	packed bool // At least one part is.
 }
 
 // A Part is consecutive rows of one matrix.
@@ -98,7 +100,7 @@ func (l *Lane) matrix(part *Part, buffer device.Buffer, repacked bool) device.Ma
 }
 
 // Packed reports whether what is read for u must be unpacked.
-func (u *Unit) Packed() bool { return u.Parts[0].Extent.Packed }
+func (u *Unit) Packed() bool { return u.packed }
 
 func (u *Unit) String() string {
 	first, last := u.Parts[0], u.Parts[len(u.Parts)-1]
@@ -217,6 +219,7 @@ func (l *Lane) add(u *Unit, w *constant, row, rows int, operand device.Operand) 
 		source:       w,
 		operand:      operand,
 	})
+	u.packed = u.packed || e.Packed
 	u.Size += e.Size
 	u.Stored += e.Stored
 }

@@ -124,10 +124,9 @@ func writeModel(t testing.TB, config map[string]any, tensors map[string]stored) 
 	return dir
 }
 
-// weights holds every unit of a pass, and the embedding table, in memory.
+// weights holds every unit of a pass, and the tables of embeddings, in memory.
 type weights struct {
-	table    []byte
-	rowBytes int
+	tables   [][]byte
 	units    []device.Buffer
 	experts  []device.Buffer
 	routed   []int
@@ -142,10 +141,10 @@ func fetch(t testing.TB, c *loader.Checkpoint, e loader.Extent, n int) []byte {
 }
 
 func loadWeights(t testing.TB, p *execute.Pass, d device.Device) *weights {
-	c, table := p.Checkpoint(), p.Table()
-	w := &weights{
-		table:    fetch(t, c, c.Extent(table, 0, table.Bytes), int(table.Bytes)),
-		rowBytes: int(table.Bytes) / p.Vocabulary(),
+	c := p.Checkpoint()
+	w := new(weights)
+	for _, table := range p.Tables() {
+		w.tables = append(w.tables, fetch(t, c, c.Extent(table, 0, table.Bytes), int(table.Bytes)))
 	}
 	for _, u := range slices.Concat(p.Units, p.Experts()) {
 		buffer := must(d.Alloc(u.Size))(t)
@@ -159,9 +158,10 @@ func loadWeights(t testing.TB, p *execute.Pass, d device.Device) *weights {
 	return w
 }
 
-func (w *weights) Gather(_ int, tokens []int32, dst []byte) error {
+func (w *weights) Gather(table int, tokens []int32, dst []byte) error {
+	size := len(dst) / len(tokens)
 	for i, token := range tokens {
-		copy(dst[i*w.rowBytes:], w.table[int(token)*w.rowBytes:][:w.rowBytes])
+		copy(dst[i*size:], w.tables[table][int(token)*size:][:size])
 	}
 	return nil
 }

@@ -92,9 +92,8 @@ func Compile(c *loader.Checkpoint, d Device, o Options) (*Lane, error) {
 	if err := g.bind(c); err != nil {
 		return nil, err
 	}
-	for row := range l.Vocabulary() {
-		e := l.table.extent(c, row, 1)
-		l.rowBuffer = max(l.rowBuffer, e.Size+e.Staging())
+	if err := l.checkTables(); err != nil {
+		return nil, err
 	}
 	g.round(func(weights []*constant) device.Operand { return l.operandOf(weights, o.Precision) })
 	l.listExperts(o.Precision)
@@ -176,6 +175,9 @@ func (l *Lane) findEnds() error {
 			l.last = n
 		}
 		if n.kind == device.Embed {
+			table := *n.weights[0] // A tied head has the same constant, and is not gathered.
+			table.gathered = true
+			n.weights[0] = &table
 			l.embeds = append(l.embeds, n)
 			l.table = cmp.Or(l.table, n.weights[0])
 		}
@@ -212,12 +214,12 @@ func (l *Lane) Context() int { return l.context }
 // Vocabulary is the number of token ids that the model takes.
 func (l *Lane) Vocabulary() int { return l.table.shape[0] }
 
-// Table is the embedding table. Its rows are gathered, so it is in no unit
+// Table is the first of [Lane.Tables], the vocabulary. Its rows are gathered, so it is in no unit
 // unless the head is tied to it.
 func (l *Lane) Table() loader.Tensor { return l.table.tensor }
 
 // RowBuffer is the size of a buffer that [loader.Checkpoint.Fetch] can read any
-// one row of the table into.
+// one row of a table into.
 func (l *Lane) RowBuffer() int { return l.rowBuffer }
 
 // Compressed reports whether the checkpoint is a pack.

@@ -42,7 +42,44 @@ func (r *Runner) gatherInput(wave *device.Wave, weights Weights) error {
 		if err := weights.Gather(table, wave.Tokens, rows); err != nil {
 			return err
 		}
-		r.dispatch.Upload(r.input.Slice(offset, size), rows)
+		r.dispatch.Upload(r.input.Slice(offset, size), integersToFloats(rows, n.weights[0].tensor.Type))
+	}
+	return nil
+}
+
+func isInteger(t loader.Type) bool { return t == "I32" || t == "I64" }
+
+// integersToFloats turns rows of integers into float32 in place, since no device computes with
+// integers. It leaves rows of any other type as they are.
+func integersToFloats(rows []byte, t loader.Type) []byte {
+	if !isInteger(t) {
+		return rows
+	}
+	floats := device.View[float32](rows)[:len(rows)/t.Size()]
+	if t == "I32" {
+		for i, n := range device.View[int32](rows) {
+			floats[i] = float32(n)
+		}
+	} else {
+		for i, n := range device.View[int64](rows) {
+			floats[i] = float32(n)
+		}
+	}
+	return device.Bytes(floats)
+}
+
+// checkTables checks that every table has a row for each token, and finds room enough to read any one.
+func (l *Lane) checkTables() error {
+	for _, n := range l.embeds {
+		table := n.weights[0]
+		if table.shape[0] < l.Vocabulary() {
+			return unsupported("the table %s, which has %d rows for a vocabulary of %d",
+				table.tensor.Name, table.shape[0], l.Vocabulary())
+		}
+		for row := range l.Vocabulary() {
+			e := table.extent(l.checkpoint, row, 1)
+			l.rowBuffer = max(l.rowBuffer, e.Size+e.Staging())
+		}
 	}
 	return nil
 }

@@ -1,25 +1,28 @@
 package loader
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/sluice/sluice/loader/internal/direct"
 )
 
-// Transposed is a view of a two-dimensional F32, F16 or BF16 tensor with its
-// axes swapped. Its extents must be whole rows of the view, and are packed. Such
+// Transposed is a view of an F32, F16 or BF16 matrix, or of a stack of them, with its last two
+// axes swapped. Its extents must be whole rows of one matrix of the view, and are packed. Such
 // rows are columns on disk, so even a few of them cost a read of nearly the whole
-// tensor. For any other tensor the result has no shape, and Read refuses it.
+// matrix. For any other tensor the result has no shape, and Read refuses it.
 func (c *Checkpoint) Transposed(t Tensor) Tensor {
-	if t.at == nil || len(t.Shape) != 2 || t.Type != F32 && t.Type != F16 && t.Type != BF16 {
+	if t.at == nil || len(t.Shape) < 2 || t.Type != F32 && t.Type != F16 && t.Type != BF16 {
 		return Tensor{Name: t.Name, Type: t.Type}
 	}
+	last := len(t.Shape) - 1
+	rows, columns := t.Shape[last-1], t.Shape[last]
 	at := *t.at
 	at.transposed = nil
 	if t.at.transposed == nil {
-		at.transposed = &storedMatrix{rows: int64(t.Shape[0]), columns: int64(t.Shape[1]), width: int64(t.Type.Size())}
+		at.transposed = &storedMatrix{rows: int64(rows), columns: int64(columns), width: int64(t.Type.Size())}
 	}
-	t.Shape = []int{t.Shape[1], t.Shape[0]}
+	t.Shape = slices.Concat(t.Shape[:last-1], []int{columns, rows})
 	t.at = &at
 	return t
 }
@@ -27,16 +30,20 @@ func (c *Checkpoint) Transposed(t Tensor) Tensor {
 // storedMatrix is the stored form of a transposed view.
 type storedMatrix struct{ rows, columns, width int64 }
 
-// holds reports whether a range of the view is whole rows of it.
+func (m *storedMatrix) bytes() int64 { return m.rows * m.columns * m.width }
+
+// holds reports whether a range of the view is whole rows of one of its matrices.
 func (m *storedMatrix) holds(offset, length int64) bool {
-	return length == 0 || offset%(m.rows*m.width) == 0 && length%(m.rows*m.width) == 0
+	row := m.rows * m.width
+	return length == 0 || offset%row == 0 && length%row == 0 && offset%m.bytes()+length <= m.bytes()
 }
 
 // source is the range of the stored tensor that has, for count rows from first,
 // the columns that e wants.
 func (m *storedMatrix) source(e Extent, first, count int64) (offset, length int64) {
 	stride := m.columns * m.width
-	return first*stride + e.offset/m.rows, (count-1)*stride + e.length/m.rows
+	within := e.offset % m.bytes()
+	return e.offset - within + first*stride + within/m.rows, (count-1)*stride + e.length/m.rows
 }
 
 // band is how many stored rows of a pack are decoded at once: several blocks,

@@ -68,6 +68,28 @@ func TestTransposed(t *testing.T) {
 	}
 }
 
+func TestATransposedStackHasEachMatrixTransposed(t *testing.T) {
+	const stack, rows, columns, width = 3, 37, 130, 2
+	dir, data := matrixFolder(t, loader.BF16, stack*rows, columns)
+	for _, path := range []string{dir, packed(t, dir)} {
+		c := open(t, path, loader.Options{})
+		stored, _ := c.Tensor("w")
+		stored.Shape = []int{stack, rows, columns}
+		view := c.Transposed(stored)
+		for row := range int64(stack * columns) {
+			var want []byte
+			for i := range int64(rows) {
+				want = append(want, data[((row/columns*rows+i)*columns+row%columns)*width:][:width]...)
+			}
+			if got, err := fetch(t, c, view, row*rows*width, rows*width); err != nil || !bytes.Equal(got, want) {
+				t.Fatalf("%s: row %d differs (error %v)", path, row, err)
+			}
+		}
+		_, err := fetch(t, c, view, (columns-1)*rows*width, 2*rows*width)
+		wantError(t, err, `"w"`, "cannot read")
+	}
+}
+
 func BenchmarkTransposed(b *testing.B) {
 	dir, _ := matrixFolder(b, loader.F32, 768, 3072)
 	c := open(b, dir, loader.Options{})

@@ -23,10 +23,12 @@ const (
 	tableReadBytes = 1 << 20
 )
 
-// embeddings supplies rows of the embedding table.
+// embeddings supplies rows of a lane's tables. Only the first table, the vocabulary, has rows in
+// memory. Another may be larger than the rest of the model, and its rows are read for each wave.
 type embeddings struct {
 	store    *Store
-	table    loader.Tensor
+	tables   []loader.Tensor
+	table    loader.Tensor // It is the first of tables.
 	rowBytes int
 	tied     []tiedRows // These are the pinned slices of a tied head, in order.
 	// Rows are kept in the order in which they are first read, which favours the common ones.
@@ -48,9 +50,10 @@ type tiedRows struct {
 }
 
 type rowRequest struct {
-	dst  []byte
-	row  int
-	kept []int32 // If set, these rows of a table that is whole in memory are wanted instead.
+	dst   []byte
+	table int
+	row   int
+	kept  []int32 // If set, these rows of a table that is whole in memory are wanted instead.
 }
 
 func rowBytes(table loader.Tensor) int { return int(table.Bytes) / table.Shape[0] }
@@ -62,6 +65,7 @@ func newEmbeddings(s *Store, buffers, kept []byte) *embeddings {
 	table := s.plan.pass.Table()
 	e := &embeddings{
 		store:    s,
+		tables:   s.plan.pass.Tables(),
 		table:    table,
 		rowBytes: rowBytes(table),
 		keptRows: kept[:0],
@@ -146,7 +150,8 @@ func (e *embeddings) serve(ctx context.Context, worker int, r rowRequest) error 
 
 func (e *embeddings) readRow(ctx context.Context, r rowRequest, buffer []byte) error {
 	checkpoint, counter := e.store.checkpoint, &e.store.transfers.reads
-	extent := checkpoint.Extent(e.table, int64(r.row)*int64(e.rowBytes), int64(e.rowBytes))
+	size := int64(len(r.dst))
+	extent := checkpoint.Extent(e.tables[r.table], int64(r.row)*size, size)
 	defer counter.end(extent.Stored, counter.begin())
 	data, err := checkpoint.Fetch(ctx, extent, buffer)
 	if err != nil {
@@ -183,19 +188,20 @@ func (e *embeddings) inMemory(token int32) []byte {
 	return nil
 }
 
-// gather copies the embedding of each token to dst. One that is not in memory is read
+// gather copies a table's row for each token to dst. One that is not in memory is read
 // once. A failed read fails the stage, which cancels ctx. One call may run at a time.
-func (e *embeddings) gather(ctx context.Context, tokens []int32, dst []byte) error {
+func (e *embeddings) gather(ctx context.Context, table int, tokens []int32, dst []byte) error {
 	clear(e.firstUse)
 	e.pending.Store(1)
-	if len(e.keptAt) == e.rows() && len(dst) >= rowReaders*minCopyBytes {
+	size := rowBytes(e.tables[table])
+	if table == 0 && len(e.keptAt) == e.rows() && len(dst) >= rowReaders*minCopyBytes {
 		// The device is idle meanwhile, and a GPU's wave is too much for one core.
 		share := len(tokens)/rowReaders + 1
 		for at := 0; at < len(tokens); at += share {
 			e.request(ctx, rowRequest{dst: dst[at*e.rowBytes:], kept: tokens[at:min(at+share, len(tokens))]})
 		}
 	} else {
-		e.copyOrRequest(ctx, tokens, dst)
+		e.copyOrRequest(ctx, table, tokens, dst)
 	}
 	e.finishRequest()
 	if err := await(ctx, e.served); err != nil || len(e.firstUse) == 0 {
@@ -204,8 +210,8 @@ func (e *embeddings) gather(ctx context.Context, tokens []int32, dst []byte) err
 	for i, token := range tokens {
 		first, read := e.firstUse[token]
 		if read && first != i {
-			copy(e.row(dst, i), e.row(dst, first))
-		} else if read && len(e.keptAt) < e.store.plan.TableRows {
+			copy(dst[i*size:][:size], dst[first*size:])
+		} else if read && table == 0 && len(e.keptAt) < e.store.plan.TableRows {
 			next := int32(len(e.keptAt))
 			e.keptAt[token] = next
 			e.keptRows = append(e.keptRows, e.row(dst, i)...)
@@ -214,13 +220,14 @@ func (e *embeddings) gather(ctx context.Context, tokens []int32, dst []byte) err
 	return nil
 }
 
-func (e *embeddings) copyOrRequest(ctx context.Context, tokens []int32, dst []byte) {
+func (e *embeddings) copyOrRequest(ctx context.Context, table int, tokens []int32, dst []byte) {
+	size := rowBytes(e.tables[table])
 	for i, token := range tokens {
-		if row := e.inMemory(token); row != nil {
+		if row := e.inMemory(token); table == 0 && row != nil {
 			copy(e.row(dst, i), row)
 		} else if _, repeated := e.firstUse[token]; !repeated {
 			e.firstUse[token] = i
-			e.request(ctx, rowRequest{dst: e.row(dst, i), row: int(token)})
+			e.request(ctx, rowRequest{dst: dst[i*size:][:size], table: table, row: int(token)})
 		}
 	}
 }

@@ -80,10 +80,7 @@ func (f *feed) Begin(s *pipeline.Stage, r *execute.Runner, wave *execute.Wave) e
 }
 
 func (f *feed) Gather(table int, tokens []int32, dst []byte) error {
-	if table > 0 {
-		return &execute.NotYetError{Feature: "a step with more than one embed"}
-	}
-	return f.stage.Idle(func() error { return f.store.embeddings.gather(f.stage.Context(), tokens, dst) })
+	return f.stage.Idle(func() error { return f.store.embeddings.gather(f.stage.Context(), table, tokens, dst) })
 }
 
 func (f *feed) Route(experts []int) { f.store.bank.route(experts) }

@@ -107,6 +107,10 @@ func readParts(ctx context.Context, from *loader.Checkpoint, u *execute.Unit, to
 
 func unpackParts(from *loader.Checkpoint, u *execute.Unit, stored, to []byte) error {
 	for _, p := range u.Parts {
+		if !p.Extent.Packed { // It shares a unit with a part that is.
+			copy(to[p.Offset:], stored[p.StoredOffset:][:p.Extent.Stored])
+			continue
+		}
 		if err := from.Unpack(p.Extent, stored[p.StoredOffset:], to[p.Offset:]); err != nil {
 			return err
 		}

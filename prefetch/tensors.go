@@ -25,7 +25,10 @@ type Tensor struct {
 // ListTensors fills in Tensors and Regions.
 func (p *Plan) ListTensors() {
 	slowness := map[Placement]int{Gathered: 1, Pinned: 2, Cached: 3, Streamed: 4}
-	placed := map[string]Placement{p.pass.Table().Name: Gathered}
+	placed := map[string]Placement{}
+	for _, table := range p.pass.Tables() {
+		placed[table.Name] = Gathered
+	}
 	for i, u := range p.Units {
 		for _, part := range p.pass.Units[i].Parts {
 			if slowness[u.Placement] > slowness[placed[part.Tensor]] {

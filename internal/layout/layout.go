@@ -45,7 +45,7 @@ var TransformerConfigs = []string{
 }
 
 // Vocabularies are the files that a tokenizer is built from when there is no tokenizer.json.
-var Vocabularies = []string{"vocab.txt", "vocab.json", "merges.txt"}
+var Vocabularies = []string{"vocab.txt", "vocab.json", "merges.txt", "tiktoken.model"}
 
 // Companions lists the files beside the weights that are downloaded, packed and
 // hashed. It must have every file that Sluice acts on. Vocabularies do not count beside a
