@@ -1,6 +1,7 @@
 package suite
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -14,6 +15,10 @@ type attention struct {
 	name              string
 	heads, group, dim int // A group is the query heads that share a head of the cache.
 	window            int
+	pool              device.Pool
+	latent            int // Unless this is 0, the cache is latent, with values of this width.
+	every             int // Unless this is 0, a token also sees a summary of each block of so many.
+	sinks             bool
 	bidirectional     bool
 	// overflow gives a token in the first sequence infinite values, which must
 	// spoil the tokens that see it and no others.
@@ -22,6 +27,7 @@ type attention struct {
 }
 
 func attentionChecks() []Check {
+	const windows = device.WindowPages
 	return eachCache("attend/", []attention{
 		{name: "grouped", heads: 2, group: 3, dim: 16, lengths: []int{135, 1, 17}},
 		{name: "window", heads: 1, group: 1, dim: 64, window: 21, lengths: []int{150, 22}},
@@ -31,6 +37,21 @@ func attentionChecks() []Check {
 		{name: "80", heads: 1, group: 2, dim: 80, lengths: []int{20}},
 		{name: "128", heads: 1, group: 1, dim: 128, lengths: []int{67}},
 		{name: "256", heads: 1, group: 1, dim: 256, lengths: []int{18}},
+		{name: "512", heads: 2, group: 2, dim: 512, lengths: []int{18}},
+		{name: "sinks", heads: 2, group: 3, dim: 16, sinks: true, lengths: []int{70, 1}},
+		{name: "window_pages", heads: 2, group: 1, dim: 16, window: 21, pool: windows, lengths: []int{150, 22}},
+		{name: "one_page", heads: 1, group: 2, dim: 10, window: 1, pool: windows, sinks: true, lengths: []int{40}},
+		{name: "512/window_pages", heads: 1, group: 1, dim: 512, window: 5, pool: windows, lengths: []int{40}},
+		{name: "latent", heads: 1, group: 3, dim: 48, latent: 32, lengths: []int{135, 1, 17}},
+		{name: "latent/ragged", heads: 1, group: 2, dim: 13, latent: 7, sinks: true, lengths: []int{19, 2}},
+		{name: "latent/576", heads: 1, group: 2, dim: 576, latent: 512, lengths: []int{18}},
+		{name: "latent/overflow", heads: 1, group: 2, dim: 16, latent: 16, overflow: true, lengths: []int{24, 5}},
+		{name: "latent/window", heads: 1, group: 1, dim: 32, latent: 16, window: 21, pool: windows, lengths: []int{70}},
+		{
+			name: "latent/every_4", heads: 1, group: 2, dim: 24, latent: 24, every: 4,
+			window: 9, pool: windows, sinks: true, lengths: []int{150, 3},
+		},
+		{name: "latent/every_32", heads: 1, group: 1, dim: 16, latent: 8, every: 32, window: 8, lengths: []int{100}},
 	})
 }
 
@@ -40,6 +61,7 @@ func largeAttentionChecks() []Check {
 		{name: "window", heads: 1, group: 2, dim: 256, window: 200, lengths: []int{500}},
 		{name: "many", heads: 8, group: 4, dim: 64, lengths: slices.Repeat([]int{1, 2}, 300)},
 		{name: "one_head", heads: 1, group: 71, dim: 64, lengths: []int{70}},
+		{name: "latent", heads: 1, group: 128, dim: 576, latent: 512, lengths: []int{70, 3}},
 	})
 }
 
@@ -52,35 +74,43 @@ func eachCache(prefix string, shapes []attention) (checks []Check) {
 	return checks
 }
 
+// attended is the inputs of an attention, with a row for each token.
+type attended struct {
+	queries, keys, values, summaries [][]float64
+	sinks                            []float64
+}
+
+func (a attention) scale() float32 { return float32(1.5 / math.Sqrt(float64(a.dim))) }
+
 func (a attention) try(r *rig, stored dtype.Type) {
 	t := newTrial(a.lengths...)
 	width := a.heads * a.dim
-	scale := float32(1.5 / math.Sqrt(float64(a.dim)))
-	q := r.normal(len(t.tokens), a.group*width, 1)
-	k := r.normal(len(t.tokens), width, 1)
-	v := r.normal(len(t.tokens), width, 1)
+	x := attended{
+		queries:   r.normal(len(t.tokens), a.group*width, 1),
+		keys:      r.normal(len(t.tokens), width, 1),
+		values:    r.normal(len(t.tokens), width, 1),
+		summaries: r.normal(len(t.tokens), width, 1),
+	}
+	if a.latent > 0 {
+		x.values = x.keys
+	}
 	if a.overflow {
-		v[a.lengths[0]-5] = slices.Repeat([]float64{math.Inf(1)}, width)
+		x.values[a.lengths[0]-5] = slices.Repeat([]float64{math.Inf(1)}, width)
 	}
-	t.in = []sheet{filled(device.Float32, q), filled(device.Float32, k), filled(device.Float32, v)}
+	var sinks device.Buffer
+	if a.sinks {
+		x.sinks = r.normal(1, a.heads*a.group, 2)[0]
+		sinks = r.vector(x.sinks)
+	}
+	for _, rows := range [][][]float64{x.queries, x.keys, x.values, x.summaries} {
+		t.in = append(t.in, filled(device.Float32, rows))
+	}
 	t.whole = a.bidirectional
-	t.ops = func(_ way, in, out []device.Tensor) []device.Op {
-		c := device.Cache{
-			Type:    stored,
-			Heads:   a.heads,
-			HeadDim: a.dim,
-			Causal:  !a.bidirectional,
-			Window:  a.window,
-			Context: max(chunk, slices.Max(a.lengths)),
-			Chunk:   chunk,
-		}
-		// A page's last user may leave anything in it.
-		c.Buffer = r.upload(poison(t.pages() * c.Heads * c.HeadValues() * stored.Size()))
-		return []device.Op{
-			{Kind: device.Store, A: in[1], B: in[2], Cache: c},
-			{Kind: device.Attend, Out: out[0], A: in[0], Scalar: scale, Cache: c},
-		}
+	if a.pool == device.WindowPages {
+		t.window = a.window
+		t.onlyWindow = a.every == 0
 	}
+	t.ops = func(_ way, in, out []device.Tensor) []device.Op { return a.ops(r, t, stored, sinks, in, out[0]) }
 	// With a float16 cache, the queries and the weights may be rounded to that type too.
 	tolerance := 5 * rounding
 	outType := device.Float32
@@ -90,29 +120,66 @@ func (a attention) try(r *rig, stored dtype.Type) {
 	if a.window > 0 || a.group == 2 {
 		outType = r.device.Operand(dtype.BF16)
 	}
-	k, v = rounded(k, stored), rounded(v, stored)
-	t.expect(outType, a.group*width, tolerance, func(id int) (out []float64) {
-		at := t.tokens[id]
-		begin, end := id-at.position, id+1
-		if a.bidirectional {
-			end = begin + a.lengths[at.sequence]
-		} else if a.window > 0 {
-			begin = max(begin, end-a.window)
-		}
-		for head := range a.heads * a.group {
-			column := head / a.group * a.dim
-			sum := 0.0
-			total := make([]float64, a.dim)
-			for seen := begin; seen < end; seen++ {
-				weight := math.Exp(float64(scale) * dot(q[id][head*a.dim:][:a.dim], k[seen][column:]))
-				sum += weight
-				for d := range total {
-					total[d] += weight * v[seen][column+d]
-				}
-			}
-			out = append(out, each(a.dim, func(d int) float64 { return total[d] / sum })...)
-		}
-		return out
-	})
+	x.keys, x.values, x.summaries = rounded(x.keys, stored), rounded(x.values, stored), rounded(x.summaries, stored)
+	outWidth := a.heads * a.group * cmp.Or(a.latent, a.dim)
+	t.expect(outType, outWidth, tolerance, func(id int) []float64 { return a.want(x, id, t.tokens[id]) })
 	r.try(t)
+}
+
+func (a attention) ops(
+	r *rig, t *trial, stored dtype.Type, sinks device.Buffer, in []device.Tensor, out device.Tensor,
+) []device.Op {
+	allocated := func(c device.Cache) device.Cache {
+		// A page's last user may leave anything in it.
+		c.Buffer = r.upload(poison(t.pages() * c.Heads * c.HeadValues() * stored.Size()))
+		return c
+	}
+	c := allocated(device.Cache{
+		Type: stored, Pool: a.pool, Heads: a.heads, HeadDim: a.dim, Latent: a.latent,
+		Causal: !a.bidirectional, Window: a.window, Context: max(chunk, slices.Max(a.lengths)), Chunk: chunk,
+	})
+	ops := []device.Op{{Kind: device.Store, A: in[1], Cache: c}}
+	if a.latent == 0 {
+		ops[0].B = in[2]
+	}
+	attend := device.Op{Kind: device.Attend, Out: out, A: in[0], Scalar: a.scale(), Cache: c}
+	attend.Vectors[0] = sinks
+	if a.every > 0 {
+		c.Pool, c.Window, c.Every = device.Pages, 0, a.every
+		attend.Summaries = allocated(c)
+		ops = append(ops, device.Op{Kind: device.Store, A: in[3], Cache: attend.Summaries})
+	}
+	return append(ops, attend)
+}
+
+// want is the result of the token with the given id.
+func (a attention) want(x attended, id int, at token) (out []float64) {
+	start := id - at.position
+	begin, end := start, id+1
+	if a.bidirectional {
+		end = start + a.lengths[at.sequence]
+	} else if a.window > 0 {
+		begin = max(start, end-a.window)
+	}
+	keys, values := slices.Clone(x.keys[begin:end]), slices.Clone(x.values[begin:end])
+	for last := start + a.every - 1; a.every > 0 && last <= id; last += a.every {
+		keys = append(keys, x.summaries[last])
+		values = append(values, x.summaries[last])
+	}
+	for head := range a.heads * a.group {
+		column := head / a.group * a.dim
+		query := x.queries[id][head*a.dim:][:a.dim]
+		scores := each(len(keys), func(i int) float64 { return float64(a.scale()) * dot(query, keys[i][column:]) })
+		if x.sinks != nil {
+			scores = append(scores, x.sinks[head])
+		}
+		total := make([]float64, cmp.Or(a.latent, a.dim))
+		for i, weight := range softmax(scores)[:len(values)] {
+			for d := range total {
+				total[d] += weight * values[i][column+d]
+			}
+		}
+		out = append(out, total...)
+	}
+	return out
 }

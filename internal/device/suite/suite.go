@@ -25,7 +25,8 @@ type Check struct {
 
 // Checks lists the checks that are small enough for an emulated device.
 func Checks() []Check {
-	return slices.Concat(rowChecks(), productChecks(), attentionChecks(), samplingChecks(), []Check{
+	withinRows := slices.Concat(lookupChecks(), rowChecks(), productChecks(), expertChecks())
+	return slices.Concat(withinRows, attentionChecks(), orderedChecks(), samplingChecks(), []Check{
 		check("mean", mean), check("gather", gather), check("scatter", scatter),
 		check("unpack", unpack), check("unpack/malformed", func(r *rig) { unpackMalformed(r, 60) }),
 		check("streams", streams),
@@ -35,7 +36,7 @@ func Checks() []Check {
 // Large lists further checks, at the sizes of real models. There a library picks other
 // algorithms, and work is divided in other ways.
 func Large() []Check {
-	return slices.Concat(largeProductChecks(), largeAttentionChecks(), largeSamplingChecks(), []Check{
+	return slices.Concat(largeProductChecks(), largeAttentionChecks(), largeOrderedChecks(), largeSamplingChecks(), []Check{
 		check("large/unpack/malformed", func(r *rig) { unpackMalformed(r, 5000) }),
 	})
 }

@@ -2,7 +2,6 @@ package suite
 
 import (
 	"flag"
-	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -16,17 +15,23 @@ import (
 
 var large = flag.Bool("large", false, "also run the checks at the sizes of real models")
 
+// run also fails if a kind of operation, or a stored type, has had no check on d.
 func run(t *testing.T, d device.Device) {
 	checks := Checks()
 	if *large {
 		checks = append(checks, Large()...)
 	}
+	covered, ran := Cover(d), 0
 	for _, c := range checks {
 		t.Run(c.Name, func(t *testing.T) {
-			if err := c.Run(d); err != nil {
+			ran++
+			if err := c.Run(covered); err != nil {
 				t.Error(err)
 			}
 		})
+	}
+	if missing := covered.Missing(); ran == len(checks) && len(missing) > 0 {
+		t.Errorf("no check runs %q", missing)
 	}
 }
 
@@ -81,6 +86,11 @@ func TestFaultsAreFound(t *testing.T) {
 	}{
 		{"scale", "want", func(op *device.Op, _ bool) { op.Scalar *= 1.0001 }},
 		{"attend/window/F16", "want", func(op *device.Op, _ bool) { op.Cache.Window++ }},
+		{"attend/window_pages/F32", "want", func(op *device.Op, _ bool) { op.Cache.Pool = device.Pages }},
+		{"attend/latent/every_32/F32", "want", func(op *device.Op, _ bool) { op.Summaries = device.Cache{} }},
+		{"attend/sinks/F16", "want", func(op *device.Op, _ bool) { op.Vectors[0] = device.Buffer{} }},
+		{"experts/clamped", "want", func(op *device.Op, _ bool) { op.Activation.Limit = 0 }},
+		{"delta_rule/heads", "want", func(op *device.Op, _ bool) { op.Kind = device.Recur }},
 		{"unzip", "written past", func(op *device.Op, recording bool) {
 			if recording {
 				op.Covers = device.AllRows
@@ -106,27 +116,29 @@ func TestFaultsAreFound(t *testing.T) {
 	}
 }
 
-func TestEveryKindIsLaunched(t *testing.T) {
-	missing := declaredKinds(t)
-	d := faulty{processor(t, cpu.KernelSets()[0]), func(op *device.Op, _ bool) { delete(missing, op.Kind) }}
-	for _, c := range Checks() {
-		if err := c.Run(d); err != nil {
-			t.Errorf("%s: %v", c.Name, err)
-		}
+func TestWhatHasNoCheckIsListed(t *testing.T) {
+	covered := Cover(processor(t, "go"))
+	at := slices.IndexFunc(Checks(), func(check Check) bool { return check.Name == "linear/F16" })
+	if err := Checks()[at].Run(covered); err != nil {
+		t.Fatal(err)
 	}
-	if len(missing) > 0 {
-		t.Errorf("no check launches %v", slices.Sorted(maps.Keys(missing)))
+	missing := covered.Missing()
+	for name, want := range map[string]bool{"linear of F16": false, "linear of BF16": true, "delta_rule": true} {
+		if slices.Contains(missing, name) != want {
+			t.Errorf("%q is missing: want %v, in %q", name, want, missing)
+		}
 	}
 }
 
-func declaredKinds(t *testing.T) map[device.Kind]bool {
-	source, err := os.ReadFile("../op.go")
-	kinds := map[device.Kind]bool{}
-	for _, match := range regexp.MustCompile(`Kind = "(\w+)"`).FindAllSubmatch(source, -1) {
-		kinds[device.Kind(match[1])] = true
+func TestEveryKindIsInTheTable(t *testing.T) {
+	source, err := os.ReadFile("../kinds.go")
+	declared := regexp.MustCompile(`Kind = "(\w+)"`).FindAllSubmatch(source, -1)
+	if err != nil || len(declared) != len(device.Operations) {
+		t.Errorf("%d kinds are declared, and the table has %d: %v", len(declared), len(device.Operations), err)
 	}
-	if !kinds[device.Attend] {
-		t.Fatalf("found only the kinds %v: %v", kinds, err)
+	for _, match := range declared {
+		if kind := device.Kind(match[1]); kind.Operation().Kind != kind {
+			t.Errorf("%s is not in the table", kind)
+		}
 	}
-	return kinds
 }

@@ -14,7 +14,8 @@ type way int
 const (
 	// together is one wave of whole sequences.
 	together way = iota
-	// apart is small waves of short chunks and single tokens, each in its own bucket.
+	// apart is small waves of short chunks and single tokens, each in its own bucket. An
+	// ordered operation gets only single tokens.
 	apart
 	// replayed is other such waves through one recording, with tokens that it does not cover.
 	replayed
@@ -36,9 +37,14 @@ type trial struct {
 	lengths []int   // The sequences have these lengths.
 	tokens  []token // The tokens are in the order of the sheets' rows.
 	whole   bool    // A sequence must be in one wave.
-	samples []device.Sample
-	in, out []sheet
-	inPlace bool // The first output is the first input.
+	ordered bool    // Its waves have runs.
+	// Unless window is 0, its spans have WindowPages for a window of that length. With
+	// onlyWindow, their Pages are of no use.
+	window     int
+	onlyWindow bool
+	samples    []device.Sample
+	in, out    []sheet
+	inPlace    bool // The first output is the first input.
 	// ops leaves Rows and Covers unset. It may cut its work differently for each way.
 	ops    func(w way, in, out []device.Tensor) []device.Op
 	verify func(id int, out [][]byte)
@@ -55,6 +61,20 @@ func newTrial(lengths ...int) *trial {
 	return t
 }
 
+// alone makes op the whole of a trial.
+func (t *trial) alone(op device.Op) *trial {
+	t.ops = func(_ way, in, out []device.Tensor) []device.Op { return []device.Op{withTensors(op, in, out[0])} }
+	return t
+}
+
+func withTensors(op device.Op, in []device.Tensor, out device.Tensor) device.Op {
+	op.Out = out
+	for i, tensor := range in {
+		*op.Inputs()[i] = tensor
+	}
+	return op
+}
+
 // expect gives a trial one tensor as its output. want may return nil, to pass over a token.
 func (t *trial) expect(o device.Operand, width int, tolerance float64, want func(id int) []float64) {
 	out := blank(o, width)
@@ -69,81 +89,6 @@ func (t *trial) expect(o device.Operand, width int, tolerance float64, want func
 
 // second is where a sequence's second text begins, if it has one.
 func (t *trial) second(sequence int) int { return sequence % 2 * t.lengths[sequence] / 3 }
-
-// pages is the size of a cache that holds every sequence, and the bystanders.
-func (t *trial) pages() int {
-	return len(t.lengths) + len(t.tokens)/device.PageTokens + 1
-}
-
-// A part is count consecutive tokens of a sequence, from the one with the given id.
-type part struct{ id, count int }
-
-// schedule divides the tokens into waves.
-func (r *rig) schedule(t *trial, w way) (waves [][]part) {
-	var left []part
-	for id := 0; id < len(t.tokens); id += left[len(left)-1].count {
-		left = append(left, part{id, t.lengths[len(left)]})
-	}
-	if w == together {
-		return [][]part{left}
-	}
-	for len(left) > 0 {
-		r.Shuffle(len(left), func(i, j int) { left[i], left[j] = left[j], left[i] })
-		var wave []part
-		for i, room := 0, smallWave; i < len(left) && room > 0; i++ {
-			count := min([]int{1, 1, 1 + r.IntN(8), 1 + r.IntN(smallWave)}[r.IntN(4)], left[i].count, room)
-			if t.whole {
-				count = left[i].count
-			} else if len(waves) == 0 {
-				count, room = 1, 1 // a product of one row is a case of its own
-			}
-			wave = append(wave, part{left[i].id, count})
-			room -= count
-			left[i] = part{left[i].id + count, left[i].count - count}
-		}
-		waves = append(waves, wave)
-		left = slices.DeleteFunc(left, func(p part) bool { return p.count == 0 })
-	}
-	return waves
-}
-
-// waves returns the waves of a way, and the id of each of their sampled tokens.
-func (r *rig) waves(t *trial, w way) (waves []*device.Wave, ids [][]int) {
-	free := r.Perm(t.pages())
-	take := func(tokens int) []int32 {
-		return each((tokens+device.PageTokens-1)/device.PageTokens, func(int) (page int32) {
-			page = int32(free[0])
-			free = free[1:]
-			return page
-		})
-	}
-	pages := each(len(t.lengths), func(s int) []int32 { return take(t.lengths[s]) })
-	spare := take(bystanders)
-	longest := [...]int{together: chunk, apart: 32, replayed: 21}[w]
-	for _, parts := range r.schedule(t, w) {
-		wave, list := &device.Wave{}, []int(nil)
-		for _, p := range parts {
-			for done := 0; done < p.count; done += longest {
-				at := t.tokens[p.id+done]
-				wave.Spans = append(wave.Spans, device.Span{
-					Row: len(list) + done, Count: min(longest, p.count-done), Position: at.position,
-					Pages: pages[at.sequence], Length: t.lengths[at.sequence], Second: t.second(at.sequence),
-				})
-			}
-			list = append(list, each(p.count, func(i int) int { return p.id + i })...)
-			wave.Samples = append(wave.Samples, t.samples[p.id:][:p.count]...)
-		}
-		wave.Tokens = make([]int32, len(list))
-		if w == replayed {
-			span := device.Span{Row: len(list), Count: bystanders, Pages: spare, Length: bystanders}
-			wave.Spans = append(wave.Spans, span)
-			wave.Tokens = make([]int32, len(list)+bystanders)
-		}
-		waves = append(waves, wave)
-		ids = append(ids, list)
-	}
-	return waves, ids
-}
 
 // take returns each token's row of each output.
 func (r *rig) take(t *trial, w way) [][][]byte {
@@ -165,7 +110,7 @@ func (r *rig) take(t *trial, w way) [][][]byte {
 	}
 	ops := t.ops(w, in, out)
 	results := make([][][]byte, len(t.tokens))
-	product := ops[0].Kind == device.Linear || ops[0].Kind == device.Gated
+	product := ops[0].Kind.Operation().Weights
 	var recording device.Recording
 	for n, wave := range waves {
 		r.dispatch.SetWave(wave)
@@ -176,6 +121,9 @@ func (r *rig) take(t *trial, w way) [][][]byte {
 			} else if n == 0 {
 				op.Rows = most
 				op.Covers = device.SampleRows
+				if t.ordered {
+					op.Covers = device.TokenRows
+				}
 			}
 		}
 		if w == replayed && n == 0 {
@@ -188,18 +136,41 @@ func (r *rig) take(t *trial, w way) [][][]byte {
 			rows := each(len(ids[n]), func(row int) []byte { return s.rows[ids[n][row]] })
 			r.dispatch.Upload(in[i].Buffer, s.image(most, rows))
 		}
-		if w == replayed {
-			r.dispatch.Replay(recording)
-		} else {
-			r.launch(ops...)
-		}
-		for i, s := range t.out {
-			for row, result := range r.results(s, out[i].Buffer, len(ids[n]), product) {
-				results[ids[n][row]] = append(results[ids[n][row]], result)
+		r.guardSlots(ops[0].State, wave, func() {
+			if w == replayed {
+				r.dispatch.Replay(recording)
+			} else {
+				r.launch(ops...)
 			}
+		})
+		rows := each(len(out), func(i int) [][]byte { return r.results(t.out[i], out[i].Buffer, len(ids[n]), product) })
+		for row, id := range ids[n] {
+			result := each(len(rows), func(i int) []byte { return rows[i][row] })
+			if twin := results[id]; twin != nil && !slices.EqualFunc(result, twin, bytes.Equal) {
+				fail("token %v has other bits in a second run from the same slot", t.tokens[id])
+			}
+			results[id] = result
 		}
 	}
 	return results
+}
+
+// guardSlots fails if compute changes a slot in which none of the wave's runs leaves its state.
+func (r *rig) guardSlots(state device.State, wave *device.Wave, compute func()) {
+	if state.Size == 0 {
+		compute()
+		return
+	}
+	before := r.download(state.Buffer)
+	compute()
+	after := r.download(state.Buffer)
+	size := 4 * state.SlotValues()
+	for _, run := range wave.Runs {
+		copy(before[int(run.To)*size:][:size], after[int(run.To)*size:])
+	}
+	if !bytes.Equal(before, after) {
+		fail("a slot was changed in which no run leaves its state")
+	}
 }
 
 func (r *rig) try(t *trial) {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/x448/float16"
 
-	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/dtype"
 )
@@ -52,7 +51,7 @@ func storedAs(o device.Operand) dtype.Type {
 	return dtype.F32
 }
 
-// encode rounds to nearest even.
+// encode rounds to nearest even, except that E8M0 keeps only a value's exponent.
 func encode(values []float64, t dtype.Type) (data []byte) {
 	data = make([]byte, 0, len(values)*t.Size())
 	for _, x := range values {
@@ -61,6 +60,8 @@ func encode(values []float64, t dtype.Type) (data []byte) {
 			data = binary.LittleEndian.AppendUint16(data, float16.Fromfloat32(float32(x)).Bits())
 		case dtype.BF16:
 			data = binary.LittleEndian.AppendUint16(data, uint16((bits+0x7fff+bits>>16&1)>>16))
+		case dtype.E8M0:
+			data = append(data, byte(bits>>23))
 		default:
 			data = binary.LittleEndian.AppendUint32(data, bits)
 		}
@@ -75,6 +76,8 @@ func decode(data []byte, t dtype.Type) []float64 {
 			return float64(float16.Frombits(binary.LittleEndian.Uint16(data[2*i:])).Float32())
 		case dtype.BF16:
 			return float64(math.Float32frombits(uint32(binary.LittleEndian.Uint16(data[2*i:])) << 16))
+		case dtype.E8M0:
+			return math.Ldexp(1, int(data[i])-127)
 		}
 		return float64(math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:])))
 	})
@@ -84,55 +87,16 @@ func rounded(rows [][]float64, t dtype.Type) [][]float64 {
 	return each(len(rows), func(i int) []float64 { return decode(encode(rows[i], t), t) })
 }
 
-// quantised has the place of the float16 scales in each type's block, and the sizes
-// of scale that bring its values near one.
-var quantised = map[dtype.Type]struct {
-	scalesAt int
-	scales   []float64
-}{
-	dtype.Q80: {0, []float64{1. / 64}},
-	dtype.Q40: {0, []float64{1. / 4}},
-	dtype.Q50: {0, []float64{1. / 8}},
-	dtype.Q4K: {0, []float64{1. / 256, 1. / 32}},
-	dtype.Q5K: {0, []float64{1. / 512, 1. / 32}},
-	dtype.Q6K: {208, []float64{1. / 1024}},
-}
-
-// weights returns n random rows as they are stored, and their values. k is rounded up to whole blocks.
-func (r *rig) weights(t dtype.Type, n, k int) (data []byte, values [][]float64) {
-	f, ok := quantised[t]
-	if !ok {
-		values = rounded(r.normal(n, k, 1), t)
-		return encode(slices.Concat(values...), t), values
-	}
-	blockValues, blockBytes := t.Block()
-	blocks := (k + blockValues - 1) / blockValues
-	data = r.bytes(n * blocks * blockBytes)
-	k = blocks * blockValues
-	for block := range slices.Chunk(data, blockBytes) {
-		scales := each(len(f.scales), func(i int) float64 { return f.scales[i] * r.NormFloat64() })
-		copy(block[f.scalesAt:], encode(scales, dtype.F16))
-	}
-	plain, err := cpu.New("go", 1)
-	must(err)
-	must(check("", func(r *rig) {
-		out := device.Tensor{Buffer: r.upload(poison(4 * n * k)), Width: k, Stride: k}
-		table := device.Matrix{Buffer: r.upload(data), Type: t, N: n, K: k}
-		r.launch(device.Op{Kind: device.Embed, Rows: n, Out: out, Weights: [2]device.Matrix{table}})
-		values = slices.Collect(slices.Chunk(decode(r.download(out.Buffer), dtype.F32), k))
-	}).Run(plain))
-	return data, values
-}
-
 // compare allows an error of tolerance × (1 + |want|), and the rounding to a type.
-// Where want is not finite, got must not be either.
+// Where want is not finite in float32, got must not be either.
 func compare(what string, got, want []float64, tolerance float64, o device.Operand) {
 	for i, x := range want {
 		allowed := tolerance * (1 + math.Abs(x))
 		if o == device.BFloat16 {
 			allowed += math.Abs(x) / 256
 		}
-		if finite := x-x == 0; finite && !(math.Abs(got[i]-x) <= allowed) || !finite && got[i]-got[i] == 0 {
+		finite := math.Abs(x) <= math.MaxFloat32
+		if finite && !(math.Abs(got[i]-x) <= allowed) || !finite && got[i]-got[i] == 0 {
 			fail("%s, value %d: got %g, want %g ± %.2g", what, i, got[i], x, allowed)
 		}
 	}
