@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 
 	"gorgonia.org/cu"
@@ -170,20 +171,26 @@ type depth struct {
 
 // A product is the plan of all the products of one depth.
 type product struct {
+	depth
 	algorithm *algorithm
 	err       error // A launch reports this.
 }
 
+// Plan's detail is a []*product, with one for each depth among the operation's products.
 func (c *card) Plan(key device.Key) device.Plan {
-	if key.Kind != device.Linear && key.Kind != device.Gated {
-		return device.Plan{Workspace: kernel.Workspace(key)}
+	var products []*product
+	for _, k := range kernel.Products(key) {
+		d := depth{k.InType, k.Depth}
+		chosen, ok := c.algorithms.Load(d)
+		if !ok {
+			chosen, _ = c.algorithms.LoadOrStore(d, c.choose(d))
+		}
+		products = append(products, chosen.(*product))
 	}
-	d := depth{key.InType, key.Depth}
-	chosen, ok := c.algorithms.Load(d)
-	if !ok {
-		chosen, _ = c.algorithms.LoadOrStore(d, c.choose(d))
+	if products == nil {
+		return device.Plan{}
 	}
-	return device.Plan{Workspace: c.libraryBytes + kernel.Workspace(key), Detail: chosen}
+	return device.Plan{Workspace: c.libraryBytes + kernel.Workspace(key), Detail: slices.Compact(products)}
 }
 
 // choose takes the algorithm for a typical product: a full wave, through weights that
@@ -201,7 +208,7 @@ func (c *card) choose(d depth) *product {
 		WeightStride: stride,
 		Type:         d.operand,
 	}
-	p := &product{algorithm: new(algorithm)}
+	p := &product{depth: d, algorithm: new(algorithm)}
 	if err := c.do(func() error { return p.algorithm.choose(&typical, c.libraryBytes) }); err != nil {
 		p.err = fmt.Errorf("find an algorithm that sums %d products of %s in one sequence: %w", d.k, d.operand, err)
 	}

@@ -18,9 +18,15 @@ import (
 )
 
 func TestSuite(t *testing.T) {
-	d := open(t)
-	for _, c := range suite.Checks() {
-		t.Run(c.Name, func(t *testing.T) { check(t, c.Run(d)) })
+	covered, checks, ran := suite.Cover(open(t)), suite.Checks(), 0
+	for _, c := range checks {
+		t.Run(c.Name, func(t *testing.T) {
+			ran++
+			check(t, c.Run(covered))
+		})
+	}
+	if missing := covered.Missing(); ran == len(checks) && len(missing) > 0 {
+		t.Errorf("no check runs %q", missing)
 	}
 }
 

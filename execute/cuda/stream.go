@@ -5,6 +5,7 @@ package cuda
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"sync/atomic"
 	"unsafe"
 
@@ -104,13 +105,13 @@ func (s *stream) SetWave(w *device.Wave) {
 // A launch is an operation with what the dispatch context gave it.
 type launch struct {
 	op        *device.Op
-	product   *product // This is nil unless the operation is a product.
+	products  []*product // These are the plans of the operation's products, if it has any.
 	workspace device.Buffer
 }
 
 func (s *stream) Launch(op *device.Op, plan device.Plan, workspace device.Buffer) {
 	l := launch{op: op, workspace: workspace}
-	l.product, _ = plan.Detail.(*product)
+	l.products, _ = plan.Detail.([]*product)
 	if s.recording {
 		s.kept = append(s.kept, l)
 		return
@@ -124,19 +125,26 @@ func (s *stream) launch(on cu.Stream, l launch) (err error) {
 		at.Workspace = address(l.workspace)
 	}
 	library := at.Workspace
-	if l.product != nil {
+	if l.products != nil {
 		at.Workspace += uint64(s.card.libraryBytes)
-		err = l.product.err
 	}
 	s.steps = kernel.Append(s.steps[:0], l.op, at)
 	for i := 0; i < len(s.steps) && err == nil; i++ {
 		if step := &s.steps[i]; step.Kernel != "" {
 			err = s.card.kernels.launch(on, step)
 		} else {
-			err = l.product.algorithm.multiply(on, &step.Product, library, s.card.libraryBytes)
+			err = s.multiply(on, l.products, &step.Product, library)
 		}
 	}
 	return err
+}
+
+func (s *stream) multiply(on cu.Stream, plans []*product, p *kernel.Product, workspace uint64) error {
+	plan := plans[slices.IndexFunc(plans, func(plan *product) bool { return plan.depth == depth{p.Type, p.K} })]
+	if plan.err != nil {
+		return plan.err
+	}
+	return plan.algorithm.multiply(on, p, workspace, s.card.libraryBytes)
 }
 
 func (s *stream) Call(c device.Callback) {

@@ -25,8 +25,9 @@ var PTX string
 
 // Names lists the kernels.
 var Names = []string{
-	"activate", "angles", "arithmetic", "attend_128", "attend_256", "attend_64", "attend_f32", "gather", "look_up",
-	"mean", "normalise", "pick", "rope", "scatter", "store", "unpack", "unzip", "widen",
+	"activate", "angles", "arithmetic", "attend_128", "attend_256", "attend_64", "attend_f32", "attend_wide_f16",
+	"attend_wide_f32", "compress", "convolve", "gather", "head_linear", "look_up", "mean", "mix", "normalise", "pick",
+	"rearrange", "recur", "rope", "scatter", "sinkhorn", "store", "unpack", "widen",
 }
 
 const (
@@ -36,7 +37,8 @@ const (
 	// Numerics must change with anything here that can alter a bit of a result.
 	Numerics = "kernels2"
 
-	maxHeadDim = 256
+	// These bound the values in a key and in a value of attention, and in a key of a recurrence.
+	maxKey, maxValue, maxStateRows = 576, 512, 256
 )
 
 // Supports says why op cannot run in the given form, or returns nil.
@@ -46,9 +48,12 @@ func Supports(op *device.Op, form device.Form) error {
 		return errors.New("CUDA has no such kernel")
 	case op.A.Type == device.Int8 || op.Out.Type == device.Int8:
 		return errors.New("CUDA has no int8 kernels: use --precision auto, or --device cpu")
-	case op.Cache.HeadDim > maxHeadDim:
-		return fmt.Errorf("CUDA takes heads of up to %d values, and these have %d: use --device cpu",
-			maxHeadDim, op.Cache.HeadDim)
+	case op.Cache.HeadDim > maxKey || valueWidth(op.Cache) > maxValue:
+		return fmt.Errorf("CUDA's attention takes keys of up to %d values and values of up to %d, "+
+			"and these have %d and %d: use --device cpu", maxKey, maxValue, op.Cache.HeadDim, valueWidth(op.Cache))
+	case kinds[op.Kind].kernel == "recur" && op.State.Rows > maxStateRows:
+		return fmt.Errorf("CUDA's recurrence takes keys of up to %d values, and these have %d: use --device cpu",
+			maxStateRows, op.State.Rows)
 	case op.Kind == device.Attend && !op.Cache.Causal && form != device.Prefill:
 		return errors.New("attention that is not causal needs whole sequences")
 	}

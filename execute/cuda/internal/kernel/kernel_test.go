@@ -29,12 +29,28 @@ func TestThePTXHasTheKernelsAndTheirParameter(t *testing.T) {
 	}
 }
 
+// This much of the suite's coverage needs no driver, so it is checked in every build.
+func TestEveryKindAndStoredTypeHasAKernel(t *testing.T) {
+	for _, o := range device.Operations {
+		if !slices.Contains(Names, kinds[o.Kind].kernel) {
+			t.Errorf("%s has no kernel", o.Kind)
+		}
+	}
+	for _, stored := range dtype.Computed {
+		if _, ok := storedTypes[stored]; !ok {
+			t.Errorf("%s cannot be widened", stored)
+		}
+	}
+}
+
 func TestRefusalsSayWhy(t *testing.T) {
 	for why, op := range map[string]device.Op{
-		"no such kernel":   {Kind: "convolve"},
+		"no such kernel":   {Kind: "fourier"},
 		"--precision auto": {Kind: device.Linear, A: device.Tensor{Type: device.Int8}},
 		"no int8":          {Kind: device.RMSNorm, Out: device.Tensor{Type: device.Int8}},
-		"these have 512":   {Kind: device.Attend, Cache: device.Cache{HeadDim: 512, Causal: true}},
+		"have 576 and 576": {Kind: device.Attend, Cache: device.Cache{HeadDim: 576, Causal: true}},
+		"have 640 and 512": {Kind: device.Attend, Cache: device.Cache{HeadDim: 640, Latent: 512, Causal: true}},
+		"these have 512":   {Kind: device.DeltaRule, State: device.State{Rows: 512}},
 		"whole sequences":  {Kind: device.Attend, Cache: device.Cache{HeadDim: 64}},
 	} {
 		if err := Supports(&op, device.Decode); err == nil || !strings.Contains(err.Error(), why) {
@@ -67,6 +83,7 @@ func TestTheFullestWaveFitsItsTable(t *testing.T) {
 				d.Mask = make([]uint64, ceilDiv(b.Vocabulary, 64))
 			}
 			sequences = append(sequences, make([]int32, ceilDiv(b.Context, device.PageTokens)))
+			w.Runs = append(w.Runs, device.Run{})
 			w.Samples = append(w.Samples, d)
 			w.Spans = append(w.Spans, device.Span{Row: row, Count: 1, Position: b.Context - 1, Pages: sequences[row]})
 		}
@@ -80,6 +97,9 @@ func TestTheFullestWaveFitsItsTable(t *testing.T) {
 					Pages:    sequences[(row-b.Samples)/each],
 				},
 			)
+		}
+		for i := range w.Spans {
+			w.Spans[i].WindowPages = w.Spans[i].Pages
 		}
 		if used, room := Encode(make([]byte, 1<<20), &w), TableBytes(b); used > room || used < room/2 {
 			t.Fatalf("the wave takes %d bytes of %d", used, room)
@@ -114,6 +134,13 @@ func TestProductsCoverTheirColumnsWithinTheirWorkspace(t *testing.T) {
 		if op.Kind == device.Gated {
 			op.Weights[1] = op.Weights[0]
 		}
+		want := device.Pad(n) + device.Pad(op.Weights[1].N)
+		if op.Kind == device.Gated && between(0, 1) == 1 {
+			op.Activation.Interleaved = true
+			op.Weights[0].N *= 2
+			op.Weights[0].Size *= 2
+			op.Weights[1] = device.Matrix{}
+		}
 		end := uint64(workspaceAt + Workspace(op.Key()))
 		columns := 0
 		address := func(b device.Buffer) uint64 { return weightsAt + uint64(b.Offset) }
@@ -122,20 +149,39 @@ func TestProductsCoverTheirColumnsWithinTheirWorkspace(t *testing.T) {
 			if s.Kernel != "" {
 				continue
 			}
-			weightsEnd := p.Weights + uint64(p.N*p.WeightStride*size)
+			weightsEnd := p.Weights + uint64(((p.N-1)*p.WeightStride+p.K)*size)
 			columns += p.N
 			switch {
 			case (p.Out|p.Weights|uint64(4*p.OutStride|size*p.AStride|size*p.WeightStride|p.N))%16 != 0:
 				t.Fatalf("%+v is not aligned", p)
 			case p.N > p.OutStride || p.Out+uint64(4*p.M*p.OutStride) > end || weightsEnd > end:
 				t.Fatalf("%+v passes its rows, or the workspace's end at %d", p, end)
-			case p.Weights < workspaceAt && weightsEnd > weightsAt+uint64(op.Weights[0].Offset+2*n*k) ||
+			case p.Weights < workspaceAt && weightsEnd > weightsAt+uint64(op.Weights[0].Offset+op.Weights[0].Size) ||
 				p.Out >= workspaceAt && p.Out < weightsEnd:
 				t.Fatalf("%+v reads past its weights, or writes over them", p)
 			}
 		}
-		if want := device.Pad(n) + device.Pad(op.Weights[1].N); columns != want {
+		if columns != want {
 			t.Fatalf("the products have %d columns, want %d", columns, want)
+		}
+	}
+}
+
+// A smaller bucket can need more than a larger one, since it takes more columns at a time.
+func TestTheWorkspaceOfExpertsServesAnyShareOfTheirRoutes(t *testing.T) {
+	between := newDice()
+	for range 200 {
+		wide := device.Tensor{Width: between(1, 8000), Type: device.Operand(between(0, 1))}
+		inner := device.Tensor{Width: between(1, 30000), Type: device.Operand(between(0, 1))}
+		op := device.Op{Kind: device.Experts, Rows: between(1, 200000), A: wide, B: wide, C: inner, D: wide, Out: wide}
+		op.Routes.Size = op.Rows * device.SizeOf[device.Route]()
+		op.Experts = &[]device.Expert{{Routes: max(1, op.Rows>>between(0, 5))}}
+		for steps := range op.ExpertOps() {
+			for _, step := range steps {
+				if need, has := Workspace(step.Key()), Workspace(op.Key()); need > has {
+					t.Fatalf("%+v needs %d bytes, and %+v has %d", step.Key(), need, op.Key(), has)
+				}
+			}
 		}
 	}
 }

@@ -42,20 +42,51 @@ func slice(key device.Key) slicing {
 	return slicing{columns, columns * weights, columns * half}
 }
 
-// Workspace is the scratch that the steps of an operation need. It allows for
-// staging any weights, since memory is planned before their addresses are known.
-func Workspace(key device.Key) int {
-	if key.Kind != device.Linear && key.Kind != device.Gated {
-		return 0
+// Products lists the keys of the products that an operation gives to cuBLASLt. An expert may
+// have any number of an operation's rows, so every bucket up to the key's is listed for it.
+func Products(key device.Key) (keys []device.Key) {
+	switch key.Kind {
+	case device.Linear, device.Gated:
+		keys = append(keys, key)
+	case device.Experts:
+		keys = append(keys, device.Key{Kind: device.Linear, Width: key.Width, Depth: key.Inner, InType: key.InnerType})
+		gated := device.Key{Kind: device.Gated, Width: key.Inner, Depth: key.Depth, InType: key.InType}
+		for gated.Bucket = key.Bucket; gated.Bucket > 0; gated.Bucket /= 2 {
+			keys = append(keys, gated)
+		}
 	}
-	s := slice(key)
-	return s.staged + 2*s.half
+	return keys
 }
 
-// ready reports whether a product can read weights where they lie.
-func ready(w device.Matrix, o device.Operand) bool {
+// Workspace is the scratch that the steps of an operation need. It allows for
+// staging any weights, since memory is planned before their addresses are known.
+func Workspace(key device.Key) (most int) {
+	for _, product := range Products(key) {
+		s := slice(product)
+		most = max(most, s.staged+2*s.half)
+	}
+	return most
+}
+
+// A projection is the rows of a matrix that give one of a product's sums: every step-th, from first on.
+type projection struct {
+	*device.Matrix
+	first, step int
+	bias        uint64 // This is the address of the bias of the matrix's row 0, if there is one.
+}
+
+// projections gives those of op. The second has no rows unless it is an up projection.
+func projections(op *device.Op, biases [2]uint64) [2]projection {
+	if op.Activation.Interleaved {
+		return [2]projection{{&op.Weights[0], 0, 2, biases[0]}, {&op.Weights[0], 1, 2, biases[0]}}
+	}
+	return [2]projection{{&op.Weights[0], 0, 1, biases[0]}, {&op.Weights[1], 0, 1, biases[1]}}
+}
+
+// ready reports whether a product can read the weights where they lie.
+func (w projection) ready(o device.Operand) bool {
 	alike := w.Type == dtype.F32 && o == device.Float32 || w.Type == dtype.BF16 && o == device.BFloat16
-	return alike && w.Offset%16 == 0 && w.K%(4*o.PerWord()) == 0 && w.N%device.Lanes == 0
+	return alike && w.Offset%16 == 0 && w.K%(4*o.PerWord()) == 0 && w.N/w.step%device.Lanes == 0
 }
 
 // appendProduct adds the steps of a Linear or a Gated. whole is the launch that
@@ -63,8 +94,13 @@ func ready(w device.Matrix, o device.Operand) bool {
 func appendProduct(steps []Step, op *device.Op, whole Step, at Places) []Step {
 	cut := slice(op.Key())
 	gated := op.Kind == device.Gated
-	if !gated && ready(op.Weights[0], op.A.Type) {
+	both, options := projections(op, whole.Args.vectors), op.Activation
+	if !gated && both[0].ready(op.A.Type) {
 		cut.columns = op.Out.Width
+	}
+	whole.Args.variant = kinds[options.Function].variant
+	whole.Args.activation = activation{
+		slope: options.Slope, shift: options.Shift, limit: options.Limit, biasStep: int32(both[0].step),
 	}
 	for first := 0; first < op.Out.Width; first += cut.columns {
 		finish := whole
@@ -74,19 +110,20 @@ func appendProduct(steps []Step, op *device.Op, whole Step, at Places) []Step {
 		f.out.width = int32(columns)
 		f.a = f.out
 		f.b = tensor{}
-		f.variant = kinds[op.Activation.Function].variant
 		for i, sums := range [...]*tensor{&f.a, &f.b} {
-			if op.Weights[i].N == 0 {
+			w := both[i]
+			if w.N == 0 {
 				break
 			}
+			w.first += first * w.step
 			if gated {
 				address := at.Workspace + uint64(cut.staged+i*cut.half)
 				*sums = tensor{address: address, width: int32(columns), stride: int32(cut.columns)}
 			}
-			if f.vectors[i] != 0 {
-				f.vectors[i] += uint64(4 * first)
+			if w.bias != 0 {
+				f.vectors[i] = w.bias + uint64(4*w.first)
 			}
-			steps = appendSlice(steps, op, op.Weights[i], first, *sums, at)
+			steps = appendSlice(steps, op, w, *sums, at)
 		}
 		if gated || f.vectors[0] != 0 {
 			finish.byItem(quads(columns))
@@ -96,16 +133,16 @@ func appendProduct(steps []Step, op *device.Op, whole Step, at Places) []Step {
 	return steps
 }
 
-// appendSlice multiplies A by the rows of w from first on, one for each column of sums.
-func appendSlice(steps []Step, op *device.Op, w device.Matrix, first int, sums tensor, at Places) []Step {
+// appendSlice multiplies A by rows of w, one for each column of sums.
+func appendSlice(steps []Step, op *device.Op, w projection, sums tensor, at Places) []Step {
 	o := op.A.Type
 	p := Product{
-		Out: sums.address, A: at.address(op.A.Buffer), Weights: at.address(w.Buffer) + uint64(first*(w.Size/w.N)),
+		Out: sums.address, A: at.address(op.A.Buffer), Weights: at.address(w.Buffer) + uint64(w.first*(w.Size/w.N)),
 		// Stale rows of the workspace make up N. Their sums fall in the padding of each row.
 		M: op.Rows, N: device.Pad(int(sums.width)), K: w.K,
-		OutStride: int(sums.stride), AStride: op.A.Stride * o.PerWord(), WeightStride: w.K, Type: o,
+		OutStride: int(sums.stride), AStride: op.A.Stride * o.PerWord(), WeightStride: w.step * w.K, Type: o,
 	}
-	if !ready(w, o) {
+	if !w.ready(o) {
 		p.WeightStride = device.Pad(w.K)
 		staged := tensor{
 			address: at.Workspace,
@@ -113,7 +150,7 @@ func appendSlice(steps []Step, op *device.Op, w device.Matrix, first int, sums t
 			stride:  int32(p.WeightStride / o.PerWord()),
 			rounded: flag(o == device.BFloat16),
 		}
-		args := Args{out: staged, data: p.Weights, rows: sums.width, variant: storedTypes[w.Type]}
+		args := Args{out: staged, weights: at.matrix(w.Matrix, w.first, w.step), rows: sums.width}
 		widen := Step{Kernel: "widen", Args: args}
 		widen.byItem(quads(w.K))
 		steps = append(steps, widen)

@@ -2,7 +2,6 @@ package kernel
 
 import (
 	"math/bits"
-	"structs"
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/dtype"
@@ -17,31 +16,6 @@ type Step struct {
 	Product       Product
 }
 
-// Places says where things are on the device.
-type Places struct {
-	Address          func(device.Buffer) uint64 // It is never given an empty buffer.
-	Table, Workspace uint64
-}
-
-// Args has the layout of its namesake in src/args.cuh, which describes it.
-type Args struct {
-	_                          structs.HostLayout
-	out, a, b                  tensor
-	vectors                    [2]uint64
-	table, data, candidates    uint64
-	rows, cover, items         int32
-	variant, group             int32
-	scalar                     float32
-	heads, dim, causal, window int32
-	first, vocabulary, room    int32
-}
-
-type tensor struct {
-	_                      structs.HostLayout
-	address                uint64
-	width, stride, rounded int32
-}
-
 // kinds has each kind's kernel, and its number among the kinds that share that kernel.
 var kinds = map[device.Kind]struct {
 	kernel  string
@@ -51,6 +25,10 @@ var kinds = map[device.Kind]struct {
 	device.Mul:          {"arithmetic", 1},
 	device.Scale:        {"arithmetic", 2},
 	device.Shift:        {"arithmetic", 3},
+	device.Min:          {"arithmetic", 4},
+	device.Max:          {"arithmetic", 5},
+	device.Softcap:      {"arithmetic", 6},
+	device.Experts:      {"activate", 0},
 	device.Linear:       {"activate", 0},
 	device.Gated:        {"activate", 0},
 	device.SiLU:         {"activate", 1},
@@ -58,6 +36,13 @@ var kinds = map[device.Kind]struct {
 	device.GELUTanh:     {"activate", 3},
 	device.ReLU:         {"activate", 4},
 	device.Tanh:         {"activate", 5},
+	device.ReLU2:        {"activate", 6},
+	device.Sigmoid:      {"activate", 7},
+	device.Softplus:     {"activate", 8},
+	device.Exp:          {"activate", 9},
+	device.Sqrt:         {"activate", 10},
+	device.HeadLinear:   {"head_linear", 0},
+	device.HeadLinearT:  {"head_linear", 1},
 	device.RMSNorm:      {"normalise", 0},
 	device.LayerNorm:    {"normalise", 1},
 	device.Position:     {"look_up", 0},
@@ -65,38 +50,38 @@ var kinds = map[device.Kind]struct {
 	device.Embed:        {"widen", 0},
 	device.Angles:       {"angles", 0},
 	device.Rope:         {"rope", 0},
-	device.Unzip:        {"unzip", 0},
+	device.Unzip:        {"rearrange", 0},
+	device.Columns:      {"rearrange", 1},
+	device.Join:         {"rearrange", 2},
+	device.Mix:          {"mix", 0},
+	device.Sinkhorn:     {"sinkhorn", 0},
 	device.Mean:         {"mean", 0},
 	device.Gather:       {"gather", 0},
 	device.Scatter:      {"scatter", 0},
 	device.Store:        {"store", 0},
 	device.Attend:       {"attend_f32", 0},
+	device.Convolve:     {"convolve", 0},
+	device.Recur:        {"recur", 0},
+	device.DeltaRule:    {"recur", 1},
+	device.Compress:     {"compress", 0},
 	device.SampleLogits: {"pick", 0},
 	device.Unpack:       {"unpack", 0},
-}
-
-// storedTypes numbers the types as src/args.cuh does.
-var storedTypes = map[dtype.Type]int32{
-	dtype.F32:  0,
-	dtype.F16:  1,
-	dtype.BF16: 2,
-	dtype.Q80:  3,
-	dtype.Q40:  4,
-	dtype.Q50:  5,
-	dtype.Q4K:  6,
-	dtype.Q5K:  7,
-	dtype.Q6K:  8,
 }
 
 // These sizes are also in src, where the host build faults if they are too small.
 const (
 	warp         = 32
 	blockThreads = 256
-	teamWarps    = 4 // A block of attention, SampleLogits or Unpack has this many warps.
+	teamWarps    = 4 // A block has this many warps, where each has a task of its own.
 	pickShared   = teamWarps * 16 * warp * 8
 	unpackShared = 6 << 10
-	// attentionBlocks fills a large card several times over. Each takes tiles in turn.
-	attentionBlocks = 4096
+	headSide     = 32 // A block of head_linear takes this many tokens and columns.
+	headShared   = 4 * headSide * (2*headSide + 5)
+	sharers      = 8 // This many lanes of recur share four columns of a state.
+	tileQueries  = 64
+	narrowHead   = 256 // Heads up to this width have the faster kernels of attention.
+	// manyBlocks fills a large card several times over. Where the work depends on the wave, each takes tasks in turn.
+	manyBlocks = 4096
 )
 
 // Append adds the steps of op, which [Supports] has accepted.
@@ -104,51 +89,51 @@ func Append(steps []Step, op *device.Op, at Places) []Step {
 	if op.Rows == 0 {
 		return steps
 	}
-	s := Step{Kernel: kinds[op.Kind].kernel, Args: Args{
-		out:     at.tensor(op.Out),
-		a:       at.tensor(op.A),
-		b:       at.tensor(op.B),
-		table:   at.Table,
-		vectors: [2]uint64{at.address(op.Vectors[0]), at.address(op.Vectors[1])},
-		rows:    int32(op.Rows),
-		cover:   int32(op.Covers),
-		variant: kinds[op.Kind].variant,
-		group:   int32(op.Group),
-		scalar:  op.Scalar,
-	}}
+	s := Step{Kernel: kinds[op.Kind].kernel, Args: at.args(op)}
 	a := &s.Args
 	s.byItem(quads(op.Out.Width))
 	switch op.Kind {
 	case device.Linear, device.Gated:
 		return appendProduct(steps, op, s, at)
+	case device.Experts:
+		return appendExperts(steps, op, at)
 	case device.Embed:
-		a.data = at.address(op.Weights[0].Buffer)
-		a.variant = storedTypes[op.Weights[0].Type]
-	case device.Segment:
-		a.room = int32(op.Vectors[0].Size / 4 / op.Out.Width)
+		a.weights = at.matrix(&op.Weights[0], 0, 1)
+	case device.HeadLinear, device.HeadLinearT:
+		heads := op.Weights[0].N / op.Group
+		a.weights = at.matrix(&op.Weights[0], op.First, 1)
+		a.heads = int32(heads)
+		s.launch(ceilDiv(op.Rows, headSide)*heads*ceilDiv(op.Out.Width/heads, headSide), blockThreads, headShared)
+	case device.Mix:
+		s.byItem(op.Out.Width / op.Group * quads(op.Group))
+	case device.Sinkhorn:
+		s.launch(ceilDiv(op.Rows, teamWarps), teamWarps*warp, 0)
+	case device.Convolve, device.Compress:
+		s.launch(min(ceilDiv(op.Rows*op.Out.Width, blockThreads), manyBlocks), blockThreads, 0)
+	case device.Recur, device.DeltaRule:
+		strips := op.Rows * op.State.Heads * ceilDiv(op.State.Columns, 4*warp/sharers)
+		shared := teamWarps * warp * ceilDiv(op.State.Rows, sharers) * 16
+		s.launch(min(ceilDiv(strips, teamWarps), manyBlocks), teamWarps*warp, shared)
 	case device.Angles:
 		s.byItem(op.Out.Width / 2)
 	case device.Rope:
 		s.byItem(op.Out.Width / op.Group * (quads(op.B.Width/2) + quads(op.Group-op.B.Width)))
 	case device.Gather:
 		words := op.Out.Type.Words(op.Out.Width)
-		a.data = at.address(op.Routes)
 		a.out.width = int32(words)
 		a.out.rounded = 0
 		s.byItem(quads(words))
-	case device.Scatter:
-		a.data = at.address(op.Routes)
 	case device.RMSNorm, device.LayerNorm:
 		// The threads fix the order of the sums, so their number follows from the group alone.
 		threads := min(blockThreads, ceilDiv(quads(op.Group), warp)*warp)
 		s.launch(op.Rows*(op.Out.Width/op.Group), threads, 2*4*blockThreads/warp)
 	case device.Store:
-		a.setCache(op.Cache, at)
+		a.cache = at.cache(op.Cache)
 		a.items = int32(op.Cache.Heads * quads(op.Cache.HeadDim))
 		wholePages := ceilDiv(op.Rows, device.PageTokens) * device.PageTokens
 		s.launch(ceilDiv(wholePages*int(a.items), blockThreads), blockThreads, 0)
 	case device.Attend:
-		a.setCache(op.Cache, at)
+		a.cache, a.summaries = at.cache(op.Cache), at.cache(op.Summaries)
 		s.attend(op)
 	case device.SampleLogits:
 		p := &op.Sampler
@@ -182,46 +167,32 @@ func quads(values int) int { return ceilDiv(values, 4) }
 
 func (s *Step) attend(op *device.Op) {
 	c := &op.Cache
-	s.Args.group = int32(op.A.Width / (c.Heads * c.HeadDim))
-	shared := teamWarps * (maxHeadDim + warp) * 16
-	if c.Type == dtype.F16 {
+	group := op.A.Width / (c.Heads * c.HeadDim)
+	s.Args.group = int32(group)
+	shared := teamWarps * (maxKey + warp) * 16
+	switch narrow := c.HeadDim <= narrowHead; {
+	case c.Type == dtype.F16 && narrow && c.Latent == 0:
 		size := bits.Len(uint(c.HeadDim-1) / 64)
 		dim := 64 << size
 		// 64 rows each of keys, values and queries, the last two with 16 bytes between rows.
 		s.Kernel = [...]string{"attend_64", "attend_128", "attend_256"}[size]
 		shared = 64 * (3*2*dim + 2*16)
+	case c.Type == dtype.F16:
+		s.Kernel = "attend_wide_f16"
+	case narrow:
+		shared = teamWarps * (narrowHead + warp) * 16
+	default:
+		s.Kernel = "attend_wide_f32"
 	}
-	s.launch(min(op.Rows*c.Heads, attentionBlocks), teamWarps*warp, shared)
+	s.launch(min(op.Rows*c.Heads*ceilDiv(group, tileQueries), manyBlocks), teamWarps*warp, shared)
 }
 
-func (a *Args) setCache(c device.Cache, at Places) {
-	a.data = at.address(c.Buffer)
-	a.variant = storedTypes[c.Type]
-	a.heads = int32(c.Heads)
-	a.dim = int32(c.HeadDim)
-	a.causal = flag(c.Causal)
-	a.window = int32(c.Window)
-}
-
-func (at Places) address(b device.Buffer) uint64 {
-	if b.Size == 0 {
-		return 0
+// appendExperts takes the experts one after another.
+func appendExperts(steps []Step, op *device.Op, at Places) []Step {
+	for ops := range op.ExpertOps() {
+		for i := range ops {
+			steps = Append(steps, &ops[i], at)
+		}
 	}
-	return at.Address(b)
-}
-
-func (at Places) tensor(t device.Tensor) tensor {
-	return tensor{
-		address: at.address(t.Buffer),
-		width:   int32(t.Width),
-		stride:  int32(t.Stride),
-		rounded: flag(t.Type == device.BFloat16),
-	}
-}
-
-func flag(b bool) int32 {
-	if b {
-		return 1
-	}
-	return 0
+	return steps
 }

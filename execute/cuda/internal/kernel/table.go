@@ -10,18 +10,24 @@ import (
 // src/args.cuh, which describes them.
 type (
 	header struct {
-		_                           structs.HostLayout
-		tokens, draws, pieces       int32
-		tokensAt, drawsAt, piecesAt uint32
+		_                                   structs.HostLayout
+		tokens, draws, pieces, runs         int32
+		tokensAt, drawsAt, piecesAt, runsAt uint32
 	}
 	token struct {
-		_                      structs.HostLayout
-		position, page, second int32
+		_                                  structs.HostLayout
+		position, page, windowPage, second int32
 	}
 	piece struct {
 		_                            structs.HostLayout
 		row, count, position, length int32
-		pagesAt                      uint32
+		pagesAt, windowPagesAt       uint32
+	}
+	run struct {
+		_                                        structs.HostLayout
+		position                                 int32
+		earlyRow, earlyCount, lateRow, lateCount int32
+		from, to                                 int32
 	}
 	draw struct {
 		_                          structs.HostLayout
@@ -42,11 +48,12 @@ const pieceTokens = 64
 
 // TableBytes is the size of the table of any wave within the bounds.
 func TableBytes(b device.Bounds) int {
-	// A sequence's pages are listed for its sampled tokens, and again for the rest.
-	lists := min(2*b.Samples, b.Tokens) * words[int32](ceilDiv(b.Context, device.PageTokens))
+	// A sequence's pages in each of the two pools are listed for its sampled tokens, and again for the rest.
+	lists := 2 * min(2*b.Samples, b.Tokens) * words[int32](ceilDiv(b.Context, device.PageTokens))
 	masks := min(b.Samples, device.MaxMasks) * ceilDiv(b.Vocabulary, 64)
 	draws := words[draw](b.Samples) + b.Samples*(words[int32](b.Probes)+words[device.Adjustment](b.Adjustments))
-	return 8 * (words[header](1) + words[token](b.Tokens) + words[piece](b.Tokens) + draws + lists + masks)
+	tokens := words[token](b.Tokens) + words[piece](b.Tokens) + words[run](b.Samples)
+	return 8 * (words[header](1) + tokens + draws + lists + masks)
 }
 
 // words is the room that n values take in a table, which is counted in 64-bit words.
@@ -75,10 +82,31 @@ func Encode(table []byte, w *device.Wave) (used int) {
 	e := &encoder{table: table[:len(table):len(table)]}
 	first, _ := take[header](e, 1)
 	h := &first[0]
-	*h = header{tokens: int32(len(w.Tokens)), draws: int32(len(w.Samples))}
+	*h = header{tokens: int32(len(w.Tokens)), draws: int32(len(w.Samples)), runs: int32(len(w.Runs))}
 	e.spans(h, w)
+	e.runs(h, w.Runs)
 	e.draws(h, w.Samples)
 	return 8 * e.used
+}
+
+// A pageList is the pages that were last put in a table, which the next span may share.
+type pageList struct {
+	pages []int32
+	at    uint32
+}
+
+func (l *pageList) set(e *encoder, pages []int32) {
+	if len(pages) != len(l.pages) || len(pages) > 0 && &pages[0] != &l.pages[0] {
+		*l = pageList{pages, put(e, pages)}
+	}
+}
+
+// page is 0 in a pool that the lane does not use.
+func (l *pageList) page(position int) int32 {
+	if len(l.pages) == 0 {
+		return 0
+	}
+	return l.pages[position/device.PageTokens]
 }
 
 func (e *encoder) spans(h *header, w *device.Wave) {
@@ -88,30 +116,45 @@ func (e *encoder) spans(h *header, w *device.Wave) {
 	tokens, tokensAt := take[token](e, len(w.Tokens))
 	pieces, piecesAt := take[piece](e, int(h.pieces))
 	h.tokensAt, h.piecesAt = tokensAt, piecesAt
-	var listed *int32
-	var pagesAt uint32
+	var pages, windowPages pageList
 	for _, s := range w.Spans {
-		if &s.Pages[0] != listed {
-			listed = &s.Pages[0]
-			pagesAt = put(e, s.Pages)
-		}
+		pages.set(e, s.Pages)
+		windowPages.set(e, s.WindowPages)
 		for i := range s.Count {
 			position := s.Position + i
 			tokens[s.Row+i] = token{
-				position: int32(position),
-				page:     s.Pages[position/device.PageTokens],
-				second:   flag(s.Second > 0 && position >= s.Second),
+				position:   int32(position),
+				page:       pages.page(position),
+				windowPage: windowPages.page(position),
+				second:     flag(s.Second > 0 && position >= s.Second),
 			}
 			if i%pieceTokens == 0 {
 				pieces[0] = piece{
-					row:      int32(s.Row + i),
-					count:    int32(min(pieceTokens, s.Count-i)),
-					position: int32(position),
-					length:   int32(s.Length),
-					pagesAt:  pagesAt,
+					row:           int32(s.Row + i),
+					count:         int32(min(pieceTokens, s.Count-i)),
+					position:      int32(position),
+					length:        int32(s.Length),
+					pagesAt:       pages.at,
+					windowPagesAt: windowPages.at,
 				}
 				pieces = pieces[1:]
 			}
+		}
+	}
+}
+
+func (e *encoder) runs(h *header, from []device.Run) {
+	var runs []run
+	runs, h.runsAt = take[run](e, len(from))
+	for i, r := range from {
+		runs[i] = run{
+			position:   int32(r.Position),
+			earlyRow:   int32(r.Rows[0].Row),
+			earlyCount: int32(r.Rows[0].Count),
+			lateRow:    int32(r.Rows[1].Row),
+			lateCount:  int32(r.Rows[1].Count),
+			from:       r.From,
+			to:         r.To,
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// What a kernel is told. Each structure has a twin in Go: in step.go, table.go or package device.
+// What a kernel is told. Each structure has a twin in Go: in args.go, table.go or package device.
 #pragma once
 
 using u8 = unsigned char;
@@ -16,17 +16,42 @@ struct Tensor {
     int rounded; // it is bf16, and not float32
 };
 
-enum Stored { F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K };
+enum Stored { F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K, Q4_1, Q5_1, Q2_K, Q3_K, IQ4_NL, IQ4_XS, MXFP4, FP8, FP4, INT4, E8M0 };
 enum Cover { ALL_ROWS, TOKEN_ROWS, DRAW_ROWS };
+
+struct Matrix {
+    const u8 *address, *scales;
+    int type, depth;
+    int first, step; // a kernel's row r is the stored row first + r × step
+    int scale_type, scale_rows, scale_columns, scale_first;
+};
+
+struct Activation {
+    float slope, shift, limit;
+    int bias_step; // is 2 if the two biases are interleaved
+};
+
+struct Cache {
+    u8 *address;
+    int type, heads;
+    int dim, width; // of a key, and of a value
+    int latent, every, causal, window;
+    int windowed; // its pages are a span's WindowPages
+};
+
+struct State {
+    float *address;
+    int heads, rows, columns;
+};
 
 // The start of a wave's table. Here and below, a place (..._at) counts 64-bit words from it.
 struct Header {
-    int tokens, draws, pieces;
-    u32 tokens_at, draws_at, pieces_at;
+    int tokens, draws, pieces, runs;
+    u32 tokens_at, draws_at, pieces_at, runs_at;
 };
 
 struct Token {
-    int position, page;
+    int position, page, window_page;
     int second; // it is in the second text of a pair
 };
 
@@ -34,7 +59,13 @@ struct Token {
 struct Piece {
     int row, count, position;
     int length; // of the sequence
-    u32 pages_at;
+    u32 pages_at, window_pages_at;
+};
+
+struct Run {
+    int position;
+    int early_row, early_count, late_row, late_count;
+    int from, to; // slots
 };
 
 struct Draw {
@@ -80,17 +111,21 @@ struct Block {
 };
 
 struct Args {
-    Tensor out, a, b;
+    Tensor out, a, b, c, d, e;
+    Matrix weights;
+    Cache cache, summaries;
+    State state;
+    Activation activation;
     const float *vectors[2];
     const Header *table;
-    u8 *data; // weights, a cache, routes or choices
+    u8 *data; // routes or choices
     u8 *candidates;
     int rows, cover;
     int items;   // threads for each row
-    int variant; // the kernel's function, or the stored type of data
+    int variant; // the kernel's function
     int group;   // values that go together; in attention, query heads for each head of the cache
     float scalar;
-    int heads, dim, causal, window; // of a cache
+    int heads; // that each have a matrix
     int first, vocabulary;
-    int room; // candidates for each row, or the rows of a table of segments
+    int room; // candidates for each row, or the values in the first vector
 };

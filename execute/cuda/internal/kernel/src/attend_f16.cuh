@@ -19,39 +19,43 @@ template <int D> struct Attention {
     const Args &a;
     const Tile &tile;
     Staged &staged;
-    int end; // of what any of the tile's queries sees
+    int begin, end; // of the pages, and of the positions, that any of the tile's queries sees
     Softmax softmax[2];
     float scores[STEP / 8][4], totals[D / 8][4];
 
-    DEVICE Attention(const Args &a, const Tile &tile) : a(a), tile(tile), staged(shared<Staged>()), end(tile.end(TILE)), totals{} {}
+    DEVICE Attention(const Args &a, const Tile &tile)
+        : a(a), tile(tile), staged(shared<Staged>()), begin(tile.begin(a.cache, 0) & -PAGE), end(tile.end(a.cache, TILE)), totals{} {}
+
+    // The start of the page that has a position, or else of the nearest one that may be read.
+    DEVICE Entry<u16> page_at(int position) const { return tile.entry<u16>(a.cache, lesser(greater(position, begin), end - 1) & -PAGE); }
 
     DEVICE void stage_queries() {
         for (int i = lane(); i < 16 * D / 4; i += WARP) {
             int q = 16 * warp() + i / (D / 4), d = i % (D / 4) * 4;
             Quad x = {};
-            if (q < tile.queries && d < a.dim) x = load(row_of(a.a, tile.row(q)) + tile.column(q) + d, a.dim - d);
+            if (q < tile.queries && d < a.cache.dim) x = load(row_of(a.a, tile.row(q)) + tile.query_head(q) * a.cache.dim + d, a.cache.dim - d);
             as<u64>(&staged.queries[q][d]) = to_halves(x[0], x[1]) | (u64)to_halves(x[2], x[3]) << 32;
         }
     }
 
-    // A warp fetches one page. What is past the end, or past a head's values, becomes zero.
+    // A warp fetches one page. What no query sees, or is past a head's values, becomes zero.
     DEVICE void fetch_keys(int first) {
         int position = first + PAGE * warp();
-        const u16 *from = tile.keys<u16>(lesser(position, end - 1));
+        const u16 *from = page_at(position).key;
         UNROLL for (int i = 0; i < 2 * D / WARP; i++) {
             int part = i * WARP + lane();
-            bool wanted = position < end && part / 2 < a.dim;
+            bool wanted = position >= begin && position < end && part / 2 < a.cache.dim;
             copy_async(staged.key(warp(), part / 2, part % 2), from + (wanted ? 8 * part : 0), wanted);
         }
     }
 
     DEVICE void fetch_values(int first) {
         int position = first + PAGE * warp();
-        const u16 *from = tile.values<u16>(lesser(position, end - 1) & -PAGE);
+        const u16 *from = page_at(position).value;
         UNROLL for (int i = 0; i < 2 * D / WARP; i++) {
             int part = i * WARP + lane(), slot = part / (D / 8), d = part % (D / 8) * 8;
-            bool wanted = position + slot < end && d < a.dim;
-            copy_async(&staged.values[PAGE * warp() + slot][d], from + (wanted ? slot * pad(a.dim) + d : 0), wanted);
+            bool wanted = position >= begin && position + slot < end && d < a.cache.dim;
+            copy_async(&staged.values[PAGE * warp() + slot][d], from + (wanted ? slot * pad(a.cache.dim) + d : 0), wanted);
         }
     }
 
@@ -102,7 +106,7 @@ template <int D> struct Attention {
     DEVICE void finish() {
         float inverse[2] = {1 / warp_sum<4>(softmax[0].sum), 1 / warp_sum<4>(softmax[1].sum)};
         bool odd = lane() % 2;
-        int q = 16 * warp() + lane() / 4 + 8 * odd, row = tile.row(q), column = tile.column(q);
+        int q = 16 * warp() + lane() / 4 + 8 * odd, row = tile.row(q), column = tile.query_head(q) * a.cache.dim;
         UNROLL for (int n = 0; n < D / 8; n++) {
             Quad own, x;
             EACH(i) own[i] = weighted_mean(totals[n][i], inverse[i / 2]);
@@ -111,13 +115,16 @@ template <int D> struct Attention {
                 x[i] = odd ? other : own[i], x[2 + i] = odd ? own[2 + i] : other;
             }
             int d = 8 * n + lane() % 4 / 2 * 4;
-            if (q < tile.queries && d < a.dim) put(a.out, row, column + d, x, a.dim - d);
+            if (q < tile.queries && d < a.cache.dim) put(a.out, row, column + d, x, a.cache.dim - d);
         }
     }
 
     DEVICE void run() {
-        int first = tile.begin(0) & -STEP, q = 16 * warp() + lane() / 4;
-        int begins[2] = {tile.begin(q), tile.begin(q + 8)}, ends[2] = {tile.end(q), tile.end(q + 8)};
+        int first = begin & -STEP, q = 16 * warp() + lane() / 4, begins[2], ends[2];
+        UNROLL for (int i = 0; i < 2; i++) {
+            begins[i] = tile.begin(a.cache, q + 8 * i), ends[i] = tile.end(a.cache, q + 8 * i);
+            softmax[i].start(a.vectors[0], tile.query_head(q + 8 * i), lane() % 4 == 0);
+        }
         bool working = 16 * warp() < tile.queries; // the other warps only fetch
         fetch_keys(first);
         if (working) stage_queries();

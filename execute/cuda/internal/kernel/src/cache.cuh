@@ -1,10 +1,21 @@
 // The paged KV cache: writing it, and dividing attention over it into tiles.
 #pragma once
 
-// One head's keys in a page, as [dim][PAGE]. Its values follow, as [PAGE][pad(dim)].
-template <class T> DEVICE T *keys_of(const Args &a, int page, int head) {
-    return (T *)a.data + ((u64)page * a.heads + head) * (PAGE * (a.dim + pad(a.dim)));
-}
+// Where one head's key and value lie, for one position. A latent key is its own value.
+template <class T> struct Entry {
+    T *key, *value; // The values of a key lie PAGE apart, unless it is latent.
+
+    // A page has each head's keys as [dim][PAGE], and then its values as [PAGE][pad(dim)]. A latent one has only rows of keys.
+    DEVICE Entry(const Cache &c, int page, int head, u32 position) {
+        int slot = position % PAGE;
+        if (c.latent) {
+            key = value = (T *)c.address + ((u64)page * greater(1, PAGE / c.every) + slot / c.every) * pad(c.dim);
+            return;
+        }
+        T *keys = (T *)c.address + ((u64)page * c.heads + head) * (PAGE * (c.dim + pad(c.dim)));
+        key = keys + slot, value = keys + c.dim * PAGE + slot * pad(c.dim);
+    }
+};
 
 // Neighbouring threads take neighbouring tokens, whose keys are interleaved in a page.
 //
@@ -15,20 +26,21 @@ KERNEL(store, BLOCK) {
     u32 id = block() * BLOCK + thread();
     int row = id / PAGE / a.items * PAGE + id % PAGE, item = id / PAGE % a.items;
     if (row >= live_rows(a)) return;
-    int head = item / quads(a.dim), d = item % quads(a.dim) * 4, n = a.dim - d;
+    const Cache &c = a.cache;
     Token t = token_of(a, row);
-    Quad key = load(row_of(a.a, row) + head * a.dim + d, n), value = load(row_of(a.b, row) + head * a.dim + d, n);
-    float infinite = a.variant == F16 ? 65520 : INFINITY; // once rounded
-    EACH(i) if (!(fabsf(value[i]) < infinite)) key[i] = NAN, value[i] = 0;
-    int slot = t.position % PAGE, key_at = d * PAGE + slot, value_at = a.dim * PAGE + slot * pad(a.dim) + d;
-    if (a.variant == F16) {
-        u16 *to = keys_of<u16>(a, t.page, head);
-        EACH(i) if (i < n) to[key_at + i * PAGE] = to_halves(key[i], 0);
-        as<u64>(to + value_at) = to_halves(value[0], value[1]) | (u64)to_halves(value[2], value[3]) << 32;
+    if ((t.position + 1) % c.every != 0) return;
+    int head = item / quads(c.dim), d = item % quads(c.dim) * 4, n = c.dim - d, page = c.windowed ? t.window_page : t.page;
+    Quad key = load(row_of(a.a, row) + head * c.dim + d, n), value = c.latent ? key : load(row_of(a.b, row) + head * c.dim + d, n);
+    float infinite = c.type == F16 ? 65520 : INFINITY; // once rounded
+    EACH(i) if (!(fabsf(value[i]) < infinite)) key[i] = NAN, value[i] = c.latent ? NAN : 0;
+    if (c.type == F16) {
+        Entry<u16> to(c, page, head, t.position);
+        EACH(i) if (i < n && !c.latent) to.key[(d + i) * PAGE] = to_halves(key[i], 0);
+        as<u64>(to.value + d) = to_halves(value[0], value[1]) | (u64)to_halves(value[2], value[3]) << 32;
     } else {
-        float *to = keys_of<float>(a, t.page, head);
-        EACH(i) if (i < n) to[key_at + i * PAGE] = key[i];
-        as<Quad>(to + value_at) = value;
+        Entry<float> to(c, page, head, t.position);
+        EACH(i) if (i < n && !c.latent) to.key[(d + i) * PAGE] = key[i];
+        as<Quad>(to.value + d) = value;
     }
 }
 
@@ -43,32 +55,40 @@ struct Tile {
     Piece piece;
     int head, first, queries; // there may be none
 
-    DEVICE static u32 count(const Args &a) { return a.table->pieces * a.heads * a.group; }
+    DEVICE static u32 count(const Args &a) { return a.table->pieces * a.cache.heads * a.group; }
 
     // Each piece's first tile comes before any second one, since most have no other.
     DEVICE Tile(const Args &a, u32 index) : a(a) {
         u32 pieces = a.table->pieces;
         piece = listed<Piece>(a, a.table->pieces_at)[index % pieces];
-        head = index / pieces % a.heads, first = index / pieces / a.heads * TILE;
+        head = index / pieces % a.cache.heads, first = index / pieces / a.cache.heads * TILE;
         queries = piece.row < live_rows(a) ? lesser(TILE, piece.count * a.group - first) : 0;
     }
 
     // A query past the last counts as that one.
     DEVICE int token(int q) const { return (first + lesser(q, queries - 1)) / a.group; }
     DEVICE int row(int q) const { return piece.row + token(q); }
-    DEVICE int column(int q) const { return (head * a.group + (first + q) % a.group) * a.dim; }
-    // A query sees the positions from begin up to end.
-    DEVICE int begin(int q) const { return a.window ? greater(0, piece.position + token(q) + 1 - a.window) : 0; }
-    DEVICE int end(int q) const { return a.causal ? piece.position + token(q) + 1 : piece.length; }
+    DEVICE int query_head(int q) const { return head * a.group + (first + q) % a.group; }
+    // A query sees the positions from begin up to end. The pages before the first query's may have been given back.
+    DEVICE int begin(const Cache &c, int q) const { return c.window ? greater(0, piece.position + token(q) + 1 - c.window) : 0; }
+    DEVICE int end(const Cache &c, int q) const { return c.causal ? piece.position + token(q) + 1 : piece.length; }
 
-    template <class T> DEVICE const T *keys(int position) const { return keys_of<T>(a, listed<int>(a, piece.pages_at)[(u32)position / PAGE], head); }
-    template <class T> DEVICE const T *values(int position) const { return keys<T>(position) + a.dim * PAGE + (u32)position % PAGE * pad(a.dim); }
+    template <class T> DEVICE Entry<T> entry(const Cache &c, u32 position) const {
+        return Entry<T>(c, listed<int>(a, c.windowed ? piece.window_pages_at : piece.pages_at)[position / PAGE], head, position);
+    }
 };
 
 // One query's softmax so far, in powers of two. A block of positions that it does
 // not see changes no bit, so it does not matter which blocks its neighbours need.
 struct Softmax {
     float top = -LARGEST, sum = 0; // the sum is this lane's part
+
+    // Takes in a head's sink, if there are any. Of the lanes that share the sum, one must count it.
+    DEVICE void start(const float *sinks, int head, bool counts) {
+        if (!sinks) return;
+        raise(sinks[head] * LOG2_E);
+        if (counts) weigh(sinks[head] * LOG2_E);
+    }
 
     // Takes in the largest score of a block, and returns the factor for earlier weights.
     DEVICE float raise(float score) {

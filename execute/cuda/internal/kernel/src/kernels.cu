@@ -11,11 +11,15 @@
 #include "common.cuh"
 
 #include "rows.cuh"
+#include "streams.cuh"
+
 #include "widen.cuh"
+#include "heads.cuh"
 
 #include "cache.cuh"
 #include "attend_f16.cuh"
-#include "attend_f32.cuh"
+#include "attend_plain.cuh"
+#include "ordered.cuh"
 
 #include "rank.cuh"
 #include "pick.cuh"

@@ -3,39 +3,60 @@
 #pragma once
 
 KERNEL(arithmetic, BLOCK) {
-    enum { ADD, MUL, SCALE, SHIFT };
+    enum { ADD, MUL, SCALE, SHIFT, MIN, MAX, SOFTCAP };
     Item at(a);
     if (!at.live) return;
-    Quad x = load(a.a, at.row, 4 * at.index), y = {a.scalar, a.scalar, a.scalar, a.scalar};
-    if (a.variant == ADD || a.variant == MUL) y = load(a.b, at.row, 4 * at.index);
-    EACH(i) x[i] = a.variant == ADD || a.variant == SHIFT ? x[i] + y[i] : x[i] * y[i];
-    put(a.out, at.row, 4 * at.index, x);
+    int column = 4 * at.index;
+    Quad x = load(a.a, at.row, column), y = {a.scalar, a.scalar, a.scalar, a.scalar};
+    if (a.variant == MUL && a.b.width < a.a.width) {
+        EACH(i) if (column + i < a.a.width) y[i] = row_of(a.b, at.row)[(column + i) / (a.a.width / a.b.width)];
+    } else if (a.variant == ADD || a.variant == MUL) {
+        y = load(a.b, at.row, column);
+    }
+    switch (a.variant) {
+    case ADD: case SHIFT: EACH(i) x[i] += y[i]; break;
+    case MUL: case SCALE: EACH(i) x[i] *= y[i]; break;
+    case MIN: EACH(i) x[i] = lesser(x[i], y[i]); break;
+    case MAX: EACH(i) x[i] = greater(x[i], y[i]); break;
+    case SOFTCAP: EACH(i) x[i] = y[i] * tanhf(x[i] / y[i]); break;
+    }
+    put(a.out, at.row, column, x);
 }
 
-DEVICE Quad biased(const Tensor &t, const float *bias, int row, int column) {
+DEVICE Quad biased(const Tensor &t, const float *bias, int step, int row, int column) {
     Quad x = load(t, row, column);
-    if (bias) {
-        Quad y = load(bias + column, t.width - column);
-        EACH(i) x[i] += y[i];
-    }
+    if (bias) EACH(i) if (column + i < t.width) x[i] += bias[(column + i) * step];
     return x;
 }
 
-// Out = f(A + a bias) × (B + a bias), where all but A may be absent. It also finishes products.
+// Out = the activation of A + a bias and B + a bias, where all but A may be absent. It also finishes products.
 KERNEL(activate, BLOCK) {
-    enum { NONE, SILU, GELU, GELU_TANH, RELU, TANH };
+    enum { NONE, SILU, GELU, GELU_TANH, RELU, TANH, RELU2, SIGMOID, SOFTPLUS, EXP, SQRT };
     Item at(a);
     if (!at.live) return;
-    Quad x = biased(a.a, a.vectors[0], at.row, 4 * at.index), y = {1, 1, 1, 1};
-    if (a.b.address) y = biased(a.b, a.vectors[1], at.row, 4 * at.index);
+    const Activation &options = a.activation;
+    Quad x = biased(a.a, a.vectors[0], options.bias_step, at.row, 4 * at.index);
+    if (options.limit != 0) EACH(i) x[i] = lesser(x[i], options.limit);
+    if (options.slope != 0) EACH(i) x[i] *= options.slope;
     switch (a.variant) {
     case SILU: EACH(i) x[i] /= 1 + expf(-x[i]); break;
     case GELU: EACH(i) x[i] *= 0.5f * (1 + erff(x[i] * 0.70710678f)); break;
     case GELU_TANH: EACH(i) x[i] *= 0.5f * (1 + tanhf(0.79788456f * x[i] * fmaf(0.044715f * x[i], x[i], 1))); break;
     case RELU: EACH(i) x[i] = x[i] < 0 ? 0 : x[i]; break;
     case TANH: EACH(i) x[i] = tanhf(x[i]); break;
+    case RELU2: EACH(i) x[i] = x[i] < 0 ? 0 : x[i] * x[i]; break;
+    case SIGMOID: EACH(i) x[i] = 1 / (1 + expf(-x[i])); break;
+    case SOFTPLUS: EACH(i) x[i] = greater(x[i], 0.f) + log1pf(expf(-fabsf(x[i]))); break;
+    case EXP: EACH(i) x[i] = expf(x[i]); break;
+    case SQRT: EACH(i) x[i] = sqrtf(x[i]); break;
     }
-    EACH(i) x[i] *= y[i];
+    if (options.slope != 0) EACH(i) x[i] /= options.slope;
+    if (a.b.address) {
+        Quad y = biased(a.b, a.vectors[1], options.bias_step, at.row, 4 * at.index);
+        if (options.limit != 0) EACH(i) y[i] = greater(lesser(y[i], options.limit), -options.limit);
+        if (options.shift != 0) EACH(i) y[i] += options.shift;
+        EACH(i) x[i] *= y[i];
+    }
     put(a.out, at.row, 4 * at.index, x);
 }
 
@@ -70,7 +91,8 @@ KERNEL(normalise, BLOCK) {
     }
     float scale = 1 / sqrtf(block_sum(squares, parts[1]) / a.group + a.scalar);
     for (int c = start; c < a.group; c += step) {
-        Quad x = load(from + c, a.group - c), gain = load(a.vectors[0] + c, a.group - c), bias = {};
+        Quad x = load(from + c, a.group - c), gain = {1, 1, 1, 1}, bias = {};
+        if (a.room > 0) gain = load(a.vectors[0] + (a.room < a.out.width ? 0 : first) + c, a.group - c);
         if (a.variant == LAYER) bias = load(a.vectors[1] + c, a.group - c);
         EACH(i) x[i] = fmaf((x[i] - mean) * scale, gain[i], bias[i]);
         put(a.out, row, first + c, x, a.group - c);
@@ -82,7 +104,8 @@ KERNEL(look_up, BLOCK) {
     Item at(a);
     if (!at.live) return;
     const Token &t = token_of(a, at.row);
-    int entry = a.variant == POSITION ? t.position + (int)a.scalar : t.second && a.room > 1, column = 4 * at.index;
+    int entry = a.variant == POSITION ? t.position / greater(a.group, 1) + (int)a.scalar : t.second, column = 4 * at.index;
+    entry %= a.room / a.out.width;
     put(a.out, at.row, column, load(a.vectors[0] + (u64)entry * a.out.width + column, a.out.width - column));
 }
 
@@ -91,7 +114,7 @@ KERNEL(angles, BLOCK) {
     if (!at.live) return;
     int half = a.out.width / 2;
     // transformers rounds the angle to float32 too.
-    float angle = token_of(a, at.row).position * a.vectors[0][at.index], sine, cosine;
+    float angle = (token_of(a, at.row).position + a.first) * a.vectors[0][at.index], sine, cosine;
     sincosf(angle, &sine, &cosine);
     put(a.out, at.row, at.index, {cosine * a.scalar}, 1);
     put(a.out, at.row, half + at.index, {sine * a.scalar}, 1);
@@ -115,13 +138,19 @@ KERNEL(rope, BLOCK) {
     put(a.out, at.row, head + half + c, high, n);
 }
 
-KERNEL(unzip, BLOCK) {
+// Each column of Out is a copy of one of A's or B's.
+KERNEL(rearrange, BLOCK) {
+    enum { UNZIP, COLUMNS, JOIN };
     Item at(a);
     if (!at.live) return;
+    int parts = a.variant == JOIN ? a.group : a.a.width / a.group;
+    int of_a = a.a.width / parts, of_b = a.b.width / parts, of_out = a.out.width / parts;
     Quad x = {};
     EACH(i) {
-        int column = 4 * at.index + i, c = column % a.group;
-        if (column < a.out.width) x[i] = row_of(a.a, at.row)[column - c + (2 * c < a.group ? 2 * c : 2 * c - a.group + 1)];
+        int part = (4 * at.index + i) / of_out, c = (4 * at.index + i) % of_out;
+        if (a.variant == UNZIP) c = 2 * c < of_a ? 2 * c : 2 * c - of_a + 1;
+        if (a.variant == COLUMNS) c += a.first;
+        if (part < parts) x[i] = c < of_a ? row_of(a.a, at.row)[part * of_a + c] : row_of(a.b, at.row)[part * of_b + c - of_a];
     }
     put(a.out, at.row, 4 * at.index, x);
 }

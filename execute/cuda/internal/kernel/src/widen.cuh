@@ -13,14 +13,68 @@ DEVICE float half_at(const u8 *from) { return from_half(read<u16>(from)); }
 // The same bits of each of four bytes.
 DEVICE u32 field(const u8 *from, int shift, u32 mask) { return read<u32>(from) >> shift & mask * 0x01010101; }
 
-// A scale, then 32 codes. Q4_0 and Q5_0 keep the first 16 in low nibbles, and Q5_0
-// has 32 fifth bits before them.
+// Four of the 32 codes in 16 bytes, which have the first 16 in their low nibbles.
+DEVICE u32 nibbles(const u8 *from, int at) { return field(from + at % 16, at / 16 * 4, 0xf); }
+
+// The same, where 32 fifth bits come before the nibbles.
+DEVICE u32 five_bits(const u8 *from, int at) { return nibbles(from + 4, at) | ((from[at / 8] >> at % 8 & 0xf) * 0x00204081 & 0x01010101) << 4; }
+
+// A scale, in Q4_1 and Q5_1 a minimum, and then 32 codes.
 DEVICE Quad short_block(const u8 *from, int type, int at) {
     float scale = half_at(from);
     if (type == Q8_0) return scaled(read<u32>(from + 2 + at) ^ 0x80808080, scale, scale * -128);
-    if (type == Q4_0) return scaled(field(from + 2 + at % 16, at / 16 * 4, 0xf), scale, scale * -8);
-    u32 fifth = (from[2 + at / 8] >> at % 8 & 0xf) * 0x00204081 & 0x01010101;
-    return scaled(field(from + 6 + at % 16, at / 16 * 4, 0xf) | fifth << 4, scale, scale * -16);
+    if (type == Q4_0) return scaled(nibbles(from + 2, at), scale, scale * -8);
+    if (type == Q5_0) return scaled(five_bits(from + 2, at), scale, scale * -16);
+    return scaled(type == Q4_1 ? nibbles(from + 4, at) : five_bits(from + 4, at), scale, half_at(from + 2));
+}
+
+// Four codes of IQ4_NL or IQ4_XS, which stand for 16 unevenly spaced signed bytes.
+DEVICE Quad uneven(u32 codes, float scale) {
+    Quad q;
+    EACH(i) {
+        u32 code = codes >> 8 * i;
+        q[i] = scale * (signed char)((code & 8 ? 0x7159453526190d01 : 0xf6eaddcfbfad9881) >> code % 8 * 8);
+    }
+    return q;
+}
+
+// IQ4_XS: the scale, the upper and the lower bits of a signed multiple for each run of 32 values, and the runs.
+DEVICE Quad uneven_block(const u8 *from, int at) {
+    int run = at / 32, times = (from[4 + run / 2] >> run % 2 * 4 & 0xf) | (read<u16>(from + 2) >> 2 * run & 3) << 4;
+    return uneven(nibbles(from + 8 + 16 * run, at % 32), half_at(from) * (times - 32));
+}
+
+// Twice the value of the E2M1 code in the low nibble, which is a whole number.
+DEVICE float doubled_fp4(u32 code) {
+    int size = 0xc8643210 >> code % 8 * 4 & 0xf;
+    return code & 8 ? -size : size;
+}
+
+// 2^(exponent - 127), down to the subnormal numbers.
+DEVICE float power_of_two(int exponent) { return from_bits(exponent > 0 ? (u32)exponent << 23 : 0x400000u >> -exponent); }
+
+// MXFP4: an exponent, then 32 codes.
+DEVICE Quad fp4_block(const u8 *from, int at) {
+    u32 codes = nibbles(from + 1, at);
+    Quad q;
+    EACH(i) q[i] = power_of_two(from[0] - 1) * doubled_fp4(codes >> 8 * i);
+    return q;
+}
+
+// Four of the 256 pairs of bits in 64 bytes. Each 32 bytes hold four runs of 32.
+DEVICE u32 bit_pairs(const u8 *from, int at) { return field(from + at / 128 * 32 + at % 32, at / 32 % 4 * 2, 3); }
+
+// Q2_K: a four-bit multiple of either scale for each 16 values, the codes, and the two scales.
+DEVICE Quad two_bit_block(const u8 *from, int at) {
+    int multiples = from[at / 16];
+    return scaled(bit_pairs(from + 16, at), half_at(from + 80) * (multiples & 0xf), -half_at(from + 82) * (multiples >> 4));
+}
+
+// Q3_K: the third bits, the other two, a signed six-bit multiple for each 16 values, and the scale.
+DEVICE Quad three_bit_block(const u8 *from, int at) {
+    int run = at / 16, times = (from[96 + run % 8] >> run / 8 * 4 & 0xf) | (from[104 + run % 4] >> run / 4 * 2 & 3) << 4;
+    float scale = half_at(from + 108) * (times - 32);
+    return scaled(bit_pairs(from + 32, at) | field(from + at % 32, at / 32, 1) << 2, scale, scale * -4);
 }
 
 // Q4_K and Q5_K: two scales, a six-bit multiple of either for each run of 32 values,
@@ -43,15 +97,55 @@ DEVICE Quad six_bit_block(const u8 *from, int at) {
     return scaled(codes, scale, scale * -32);
 }
 
-// Up to n values of a matrix, from the given one on.
-DEVICE Quad stored_values(const u8 *matrix, int type, u64 at, int n) {
+// One value of a type whose scales are in a plane, before its scale.
+DEVICE float code_at(const u8 *matrix, int type, u64 at) {
+    if (type == FP8) {
+        // As the upper bits of a float16, a code has 1/256 of its value.
+        u32 code = matrix[at];
+        return (code & 0x7f) == 0x7f ? NAN : 256 * from_half((code & 0x80) << 8 | (code & 0x7f) << 7);
+    }
+    int code = matrix[at / 2] >> at % 2 * 4 & 0xf;
+    return type == FP4 ? 0.5f * doubled_fp4(code) : code - 8;
+}
+
+DEVICE float scale_at(const u8 *plane, int type, u64 at) {
+    if (type == E8M0) return plane[at] == 0xff ? NAN : power_of_two(plane[at]);
+    if (type == F32) return from_bits(read<u32>(plane + 4 * at));
+    u16 bits = read<u16>(plane + 2 * at);
+    return type == F16 ? from_half(bits) : from_bits((u32)bits << 16);
+}
+
+DEVICE Quad scaled_codes(const Matrix &m, int row, int column) {
+    u64 scales = (u64)((m.scale_first + row) / m.scale_rows) * ((m.depth + m.scale_columns - 1) / m.scale_columns);
+    Quad q = {};
+    EACH(i) if (column + i < m.depth) {
+        float scale = scale_at(m.scales, m.scale_type, scales + (column + i) / m.scale_columns);
+        q[i] = code_at(m.address, m.type, (u64)row * m.depth + column + i) * scale;
+    }
+    return q;
+}
+
+// Four values of a matrix's row, or fewer and then zeros. The column is a multiple of four.
+DEVICE Quad stored_values(const Matrix &m, int row, int column) {
+    row = m.first + row * m.step;
+    const u8 *matrix = m.address;
+    int type = m.type, n = m.depth - column;
+    u64 at = (u64)row * m.depth + column;
     switch (type) {
     case Q8_0: return short_block(matrix + at / 32 * 34, Q8_0, at % 32);
     case Q4_0: return short_block(matrix + at / 32 * 18, Q4_0, at % 32);
+    case Q4_1: return short_block(matrix + at / 32 * 20, Q4_1, at % 32);
     case Q5_0: return short_block(matrix + at / 32 * 22, Q5_0, at % 32);
+    case Q5_1: return short_block(matrix + at / 32 * 24, Q5_1, at % 32);
+    case Q2_K: return two_bit_block(matrix + at / 256 * 84, at % 256);
+    case Q3_K: return three_bit_block(matrix + at / 256 * 110, at % 256);
     case Q4_K: return block_with_minima(matrix + at / 256 * 144, Q4_K, at % 256);
     case Q5_K: return block_with_minima(matrix + at / 256 * 176, Q5_K, at % 256);
     case Q6_K: return six_bit_block(matrix + at / 256 * 210, at % 256);
+    case IQ4_NL: return uneven(nibbles(matrix + at / 32 * 18 + 2, at % 32), half_at(matrix + at / 32 * 18));
+    case IQ4_XS: return uneven_block(matrix + at / 256 * 136, at % 256);
+    case MXFP4: return fp4_block(matrix + at / 32 * 17, at % 32);
+    case FP8: case FP4: case INT4: return scaled_codes(m, row, column);
     }
     Quad q = {};
     if (type == F32) {
@@ -70,6 +164,5 @@ DEVICE Quad stored_values(const u8 *matrix, int type, u64 at, int n) {
 KERNEL(widen, BLOCK) {
     Item at(a);
     if (!at.live) return;
-    int column = 4 * at.index;
-    put(a.out, at.row, column, stored_values(a.data, a.variant, (u64)at.row * a.out.width + column, a.out.width - column));
+    put(a.out, at.row, 4 * at.index, stored_values(a.weights, at.row, 4 * at.index));
 }
