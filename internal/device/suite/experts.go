@@ -69,6 +69,11 @@ func (m mixture) try(r *rig) {
 			C:   r.tensor(blank(operands[1], m.inner), len(routes)),
 			D:   r.tensor(out, len(routes)),
 		}
+		// These only show the types and sizes of the experts' matrices.
+		for i, w := range []device.Matrix{experts[0].Weights[0], experts[0].Weights[2]} {
+			w.Buffer, w.Scales.Buffer = device.Buffer{}, device.Buffer{}
+			op.Weights[i] = w
+		}
 		r.launch(op)
 		got := r.results(out, op.Out.Buffer, len(want), false)
 		for token, row := range got {

@@ -17,10 +17,11 @@ import (
 	"github.com/sluice/sluice/internal/device"
 )
 
-// A Check returns the first thing that a device does wrong.
+// A Check is one thing that a device must do.
 type Check struct {
-	Name string
-	Run  func(device.Device) error
+	Name   string
+	bounds device.Bounds
+	body   func(*rig)
 }
 
 // Checks lists the checks that are small enough for an emulated device.
@@ -36,22 +37,21 @@ func Checks() []Check {
 // Large lists further checks, at the sizes of real models. There a library picks other
 // algorithms, and work is divided in other ways.
 func Large() []Check {
-	return slices.Concat(largeProductChecks(), largeAttentionChecks(), largeOrderedChecks(), largeSamplingChecks(), []Check{
+	checks := slices.Concat(largeProductChecks(), largeAttentionChecks(), largeOrderedChecks(), largeSamplingChecks(), []Check{
 		check("large/unpack/malformed", func(r *rig) { unpackMalformed(r, 5000) }),
 	})
+	for i := range checks {
+		b := &checks[i].bounds
+		b.Tokens, b.Samples, b.Context, b.Vocabulary = 4096, 4096, 2048, 1<<17
+	}
+	return checks
 }
 
 // mostWorkspace only bounds what a check may allocate.
 const mostWorkspace = 1 << 30
 
-var bounds = device.Bounds{
-	Tokens:      4096,
-	Samples:     4096,
-	Context:     2048,
-	Vocabulary:  1 << 17,
-	Probes:      40,
-	Adjustments: 128,
-}
+// bounds holds the waves of all but the large checks. A stream takes memory for them as it opens.
+var bounds = device.Bounds{Tokens: 256, Samples: 256, Context: 256, Vocabulary: 1 << 12, Probes: 40, Adjustments: 128}
 
 // A rig is one check's use of a device. Its methods panic with a failure.
 type rig struct {
@@ -63,32 +63,33 @@ type rig struct {
 
 type failure struct{ error }
 
-func check(name string, body func(*rig)) Check {
-	return Check{name, func(d device.Device) (err error) {
-		r := &rig{Rand: rand.New(rand.NewPCG(xxh3.HashString(name), 0)), device: d}
-		r.dispatch, err = device.NewContext(d, bounds, mostWorkspace)
-		if err != nil {
-			return err
+func check(name string, body func(*rig)) Check { return Check{name, bounds, body} }
+
+// Run returns the first thing that d does wrong.
+func (c Check) Run(d device.Device) (err error) {
+	r := &rig{Rand: rand.New(rand.NewPCG(xxh3.HashString(c.Name), 0)), device: d}
+	r.dispatch, err = device.NewContext(d, c.bounds, mostWorkspace)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		_ = r.dispatch.Finish() // its failure is the one that is being returned
+		for _, cleanup := range slices.Backward(r.cleanups) {
+			err = errors.Join(err, cleanup())
 		}
-		defer func() {
-			_ = r.dispatch.Finish() // its failure is the one that is being returned
-			for _, cleanup := range slices.Backward(r.cleanups) {
-				err = errors.Join(err, cleanup())
+		err = errors.Join(err, r.dispatch.Close())
+	}()
+	defer func() {
+		if p := recover(); p != nil {
+			f, ok := p.(failure)
+			if !ok {
+				panic(p)
 			}
-			err = errors.Join(err, r.dispatch.Close())
-		}()
-		defer func() {
-			if p := recover(); p != nil {
-				f, ok := p.(failure)
-				if !ok {
-					panic(p)
-				}
-				err = f.error
-			}
-		}()
-		body(r)
-		return nil
-	}}
+			err = f.error
+		}
+	}()
+	c.body(r)
+	return nil
 }
 
 func fail(format string, args ...any) { panic(failure{fmt.Errorf(format, args...)}) }
