@@ -80,12 +80,10 @@ func (c *Client) Bind(lane *execute.Lane) error {
 	case values > 0 && lane.Values() != values:
 		const mismatch = "model %s gives %d scores for a row, and %s needs %d"
 		return usage.Errorf(mismatch, c.model.Name, lane.Values(), spec.Name, values)
-	case newTokens == Rest:
-		newTokens = lane.Context()
 	}
 	c.limits = limits{
 		lane: lane, vocabulary: lane.Vocabulary(), context: lane.Context(),
-		newTokens: newTokens, values: lane.Values() + spec.Needs.RowValues,
+		newTokens: spec.Method.mostNewTokens(lane.Context()), values: lane.Values() + spec.Needs.RowValues,
 	}
 	return nil
 }

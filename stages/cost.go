@@ -51,10 +51,7 @@ func (c *Client) ownCost(row *Row) int64 {
 	if method == &c.spec.Method {
 		return 0
 	}
-	newTokens := min(method.NewTokens, c.context)
-	if newTokens == Rest {
-		newTokens = c.context
-	}
+	newTokens := method.mostNewTokens(c.context)
 	return newTokenBytes*int64(max(newTokens-c.newTokens, 0)) + ownMethodBytes + methodCost(method, 0)
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/decoding"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/grammar"
+	"github.com/sluice/sluice/internal/reasoning"
 	"github.com/sluice/sluice/internal/tokenizer"
 	"github.com/sluice/sluice/internal/usage"
 )
@@ -31,6 +32,12 @@ type decoder struct {
 	// These two are nil without a schema.
 	grammar *grammar.Grammar
 	guide   *grammar.Guide
+
+	// reasoning is nil unless the model thinks, and replyMasks unless there is a schema too.
+	reasoning  *reasoning.Format
+	replyMasks *replyMasks
+	// answerLimit says that maxTokens bounds only the answer.
+	answerLimit bool
 
 	ownedByRow bool // Its memory counts as one row's.
 }
@@ -74,7 +81,9 @@ func (g Generation) sharedDecoder(m *Model, config *decoding.Config, vocabulary 
 // decoder leaves out the schema's guide.
 func (g Generation) decoder(m *Model, config *decoding.Config) *decoder {
 	d := &decoder{
-		maxTokens: g.MaxTokens, sampling: g.sampling(), seed: g.Seed, rules: config.Rules, tokenizer: m.tokenizer,
+		maxTokens: cmp.Or(g.MaxTokens, defaultMaxTokens), answerLimit: g.MaxTokens == 0,
+		sampling: g.sampling(), seed: g.Seed, rules: config.Rules,
+		tokenizer: m.tokenizer, reasoning: m.reasoningFormat(),
 	}
 	d.rules.RepetitionPenalty = cmp.Or(g.RepetitionPenalty, config.RepetitionPenalty)
 	switch {
@@ -114,16 +123,24 @@ func (d *decoder) withSeed(seed *uint64) *decoder {
 }
 
 func (d *decoder) method() Method {
-	return Method{
+	method := Method{
 		NewTokens: d.maxTokens, Repeatable: d.sampling.Temperature == 0, Start: d.start,
 		heap: d.rowHeap, Masked: d.guide != nil,
 	}
+	if d.answerLimit {
+		method.takesRest = d.reasoning.MayThink
+	}
+	return method
 }
 
 // rowHeap bounds what a row of so many tokens in all holds for its decoding.
 func (d *decoder) rowHeap(tokens int) int {
 	const sliceOverhead = 64 // It allows for the allocator's rounding too.
+	const replyBytes = 128
 	bytes := d.rules.Bytes(tokens)
+	if d.reasoning != nil {
+		bytes += replyBytes
+	}
 	if !d.ownedByRow {
 		return bytes
 	}
@@ -131,7 +148,7 @@ func (d *decoder) rowHeap(tokens int) int {
 		bytes += cap(stop) + sliceOverhead
 	}
 	if d.guide != nil {
-		bytes += int(d.guide.Footprint())
+		bytes += int(d.guide.Footprint() + d.replyMasks.footprint())
 	}
 	return bytes
 }
@@ -144,9 +161,13 @@ type generator struct {
 
 	output   []int32
 	logprobs []float32
-	spelled  []byte // It is the output's bytes, up to a stop string.
-	stopped  bool   // A stop token or string has ended it, and not the limit.
+	stopped  bool // A stop token or string has ended it, and not the limit.
 	state    *grammar.State
+	reply    *reasoning.Reply // It is nil if all the output is the answer.
+
+	spelled []byte // It is the answer's bytes, up to a stop string.
+	// From this position on, the row's tokens stand in the answer just as they are spelled. Before any thinking it is 0.
+	verbatimFrom int
 }
 
 func (d *decoder) start(row *Row, q *Sequence) (Computation, error) {
@@ -155,9 +176,12 @@ func (d *decoder) start(row *Row, q *Sequence) (Computation, error) {
 	if !d.seedAlone {
 		q.Sample.Row = row.Number
 	}
+	if d.reasoning != nil && !row.Raw {
+		g.reply = d.reasoning.Begin(row.Tokens, d.guide != nil)
+	}
 	if d.guide != nil {
 		g.state = d.guide.Start()
-		q.Sample.Mask = g.state.Mask()
+		q.Sample.Mask = g.mask()
 	}
 	return g, nil
 }
@@ -185,29 +209,69 @@ func (g *generator) append(q *Sequence, o Outcome) (ended bool, err error) {
 	q.Tokens = append(q.Tokens, o.Token)
 	g.output = q.Tokens[g.promptTokens:]
 
-	before := len(g.spelled)
-	isEnd := slices.Contains(g.rules.Ends, o.Token) || !g.raw && slices.Contains(g.turnEnds, o.Token)
-	g.stopped = isEnd || g.spell(q.Tokens)
-	if g.guide != nil && !g.stopped {
-		g.state = g.guide.Next(g.state, g.spelled[before:])
-		if g.state == nil {
-			return true, errNoToken
+	g.stopped = g.endsRow(o.Token)
+	if !g.stopped && g.tokenizer != nil {
+		if err := g.spell(q.Tokens); err != nil {
+			return true, err
 		}
-		g.stopped = g.state.Final()
-		q.Sample.Mask = g.state.Mask()
 	}
-	if g.stopped || len(g.output) == g.newTokens {
+	answerIsFull := g.answerLimit && g.reply != nil && len(g.output)-g.reply.Tokens() >= g.maxTokens
+	if g.stopped || len(g.output) == g.newTokens || answerIsFull {
 		return true, nil
+	}
+	if g.guide != nil {
+		q.Sample.Mask = g.mask()
 	}
 	q.Sample.Adjustments = g.rules.Next(q.Sample.Adjustments, q.Tokens, len(g.output))
 	return false, nil
 }
 
+func (g *generator) endsRow(token int32) bool {
+	isEnd := slices.Contains(g.rules.Ends, token) || !g.raw && slices.Contains(g.turnEnds, token)
+	return isEnd && (g.reply == nil || !g.reply.Closes(token))
+}
+
+// spell adds the last of a row's tokens to its thinking or to its answer, which that may complete.
+func (g *generator) spell(tokens []int32) error {
+	token := tokens[len(tokens)-1]
+	before := len(g.spelled)
+	g.spelled = g.tokenizer.AppendToken(g.spelled, token)
+	if g.reply != nil {
+		length := len(g.spelled) - before
+		answer, isAnswer := g.reply.Add(token, g.spelled[before:])
+		if !isAnswer || len(answer) < length {
+			g.verbatimFrom = len(tokens)
+		}
+		g.spelled = append(g.spelled[:before], answer...)
+		if !isAnswer {
+			return nil
+		}
+	}
+	if g.guide == nil {
+		g.stopped = g.cutAtStop(tokens, before)
+		return nil
+	}
+	var room [64]byte
+	g.state = g.guide.Next(g.state, g.tokenizer.AppendToken(room[:0], token))
+	if g.state == nil {
+		return errNoToken
+	}
+	g.stopped = g.state.Final()
+	return nil
+}
+
 func (g *generator) Output(row *Row) (any, error) {
 	row.OutputTokens = len(g.output)
 	c := Completion{Stopped: g.stopped, Tokens: slices.Clone(g.output), Logprobs: slices.Clone(g.logprobs)}
+	answer := g.spelled
+	if g.reply != nil {
+		thoughts, held := g.reply.Result()
+		answer = append(slices.Clip(answer), held...)
+		c.Reasoning = g.tokenizer.Text(thoughts, true)
+		c.ReasoningTokens = g.reply.Tokens()
+	}
 	if g.tokenizer != nil {
-		c.Text = g.tokenizer.Text(g.spelled, g.raw)
+		c.Text = g.tokenizer.Text(answer, g.raw)
 	}
 	return c, nil
 }

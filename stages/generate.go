@@ -16,13 +16,16 @@ import (
 
 // A Generation says how text is generated. The zero value is greedy, with up to 256 tokens.
 // A job writes the columns output, finish_reason, prompt_tokens and output_tokens.
+// A model that thinks adds reasoning, and its output is the answer alone.
 //
 // The model's generation_config.json applies as it does in transformers, but that
 // MaxTokens, Temperature, TopK and TopP always replace what it says of them.
 //
 // It is the one list of sampling settings: the command's flags and the lines of a batch file fill it in too.
 type Generation struct {
-	MaxTokens int `json:"max_tokens" type:"count" default:"256" placeholder:"N" help:"The most tokens in an output. Default: ${default}."`
+	// MaxTokens counts a model's thinking too. If it is 0, the answer has up to 256 tokens,
+	// and the thinking may take whatever else the context has.
+	MaxTokens int `json:"max_tokens" type:"count" placeholder:"N" help:"The most tokens in an output, with any thinking. Default: 256 in the answer, and the rest of --max-context for thinking."`
 	// Temperature is 0 for greedy. Above that, tokens are drawn from the
 	// distribution at that temperature, cut to TopK and then to TopP where those
 	// are not zero. A row's draws follow from Seed and its number in the input.
@@ -37,9 +40,10 @@ type Generation struct {
 	// without, as in "num_beams,min_p".
 	IgnoreSettings string `json:"ignore_settings,omitempty" type:"names" placeholder:"NAME,..." help:"Run without these settings of the model's generation_config.json."`
 	// Stop lists strings that end a row, in place of the model's own. The output leaves out the one that did.
+	// They are not looked for in a model's thinking.
 	Stop      []string `json:"stop" sep:"none" placeholder:"TEXT" help:"End a row before this text. May repeat."`
 	IgnoreEOS bool     `json:"ignore_eos" name:"ignore-eos" help:"Go on past end-of-sequence tokens."`
-	// Schema, if not nil, is a JSON Schema that each output is held to. It adds
+	// Schema, if not nil, is a JSON Schema that each answer is held to. It adds
 	// the column parsed, which is null for a row that MaxTokens cut off. The model
 	// does not see it: the prompt should say what to write.
 	Schema json.RawMessage `json:"schema,omitempty" type:"schemafile" placeholder:"FILE" help:"Hold each output to this JSON Schema, and add the typed column parsed."`
@@ -57,11 +61,16 @@ const (
 
 // A Completion is the output of a [Generation].
 type Completion struct {
-	// Text is empty if the model has no tokenizer. With a schema it is JSON, and whole if Stopped.
+	// Text is the answer. It is empty if the row ended while the model was thinking, or if the model
+	// has no tokenizer. With a schema it is JSON, and whole if Stopped.
 	Text string
+	// Reasoning is what the model thought, if it did, without the markers round that.
+	Reasoning string
 	// Stopped says that the output ended of itself or at a stop string, and not at MaxTokens.
 	Stopped bool
-	Tokens  []int32
+	// Tokens is all that was generated. ReasoningTokens of them are the thinking and its markers.
+	Tokens          []int32
+	ReasoningTokens int
 	// Logprobs has one entry for each of Tokens.
 	Logprobs []float32
 }
@@ -71,7 +80,7 @@ func (Generation) OutputOf(row *Row) Completion { return row.Output.(Completion)
 
 // settle checks g, and returns it in the form that a record holds, with the model's own settings.
 func (g Generation) settle(m *Model, perRow bool) (Generation, *decoding.Config, error) {
-	g = g.normalised()
+	g = g.normalised(m)
 	g.TokenIDs = g.TokenIDs || !m.HasTokenizer() // There is no other way to show the output.
 	if err := g.check(m, perRow); err != nil {
 		return g, nil, err
@@ -97,7 +106,7 @@ func (g Generation) Prepare(m *Model) (*Spec, error) {
 	}
 	spec := &Spec{
 		Name: "generate", Settings: g, Method: decoder.method(), Columns: g.columns(m, decoder),
-		Needs: Needs{Sampling: decoder.sampling, rules: decoder.rules, Memory: schemaMemory(decoder.guide, nil)},
+		Needs: Needs{Sampling: decoder.sampling, rules: decoder.rules, Memory: schemaMemory(decoder, nil)},
 	}
 	spec.MethodFor = func(p *Prompt) (*Method, error) {
 		if p.Generation != nil {
@@ -109,8 +118,10 @@ func (g Generation) Prepare(m *Model) (*Spec, error) {
 }
 
 // normalised returns settings that are equal whenever they mean the same, and that the caller cannot change.
-func (g Generation) normalised() Generation {
-	g.MaxTokens = cmp.Or(g.MaxTokens, defaultMaxTokens)
+func (g Generation) normalised(m *Model) Generation {
+	if !m.Thinks() { // Otherwise the default bounds only the answer, and no number means the same.
+		g.MaxTokens = cmp.Or(g.MaxTokens, defaultMaxTokens)
+	}
 	g.Stop = append([]string(nil), g.Stop...)
 	g.Schema = withoutByteOrderMark(g.Schema)
 	return g
@@ -168,12 +179,15 @@ func (g Generation) columns(m *Model, d *decoder) []Column {
 		}
 		return "length"
 	}
-	columns := []Column{
-		ColumnOf("output", sinks.String, text),
+	columns := []Column{ColumnOf("output", sinks.String, text)}
+	if m.Thinks() {
+		columns = append(columns, reasoningColumn)
+	}
+	columns = append(columns,
 		ColumnOf("finish_reason", sinks.String, finishReason),
 		promptTokensColumn,
 		ColumnOf("output_tokens", sinks.Int32, func(c Completion) any { return int32(len(c.Tokens)) }),
-	}
+	)
 	if g.TokenIDs {
 		columns = append(columns, ColumnOf("output_ids", sinks.Int32List, func(c Completion) any { return c.Tokens }))
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/sluice/sluice/internal/reasoning"
 	"github.com/sluice/sluice/internal/usage"
 )
 
@@ -23,10 +24,15 @@ func (c Classification) byLabels(m *Model) (*Spec, error) {
 	tree := newLabelTree(lists)
 	longer := extensions(lists)
 	finish := func(logprobs []float32) any { return c.class(exclusive(softmax(logprobs), longer)) }
+	format := m.reasoningFormat()
 	start := func(row *Row, q *Sequence) (Computation, error) {
 		q.Sample.Probes = tree[0].next
 		sums := valueTaker{values: make([]float32, len(lists)), finish: finish}
-		return &labelScorer{valueTaker: sums, forks: tree, prompt: row.Tokens}, nil
+		scorer := &labelScorer{valueTaker: sums, forks: tree, prompt: row.Tokens}
+		if format != nil && !row.Raw && format.MayThink(row.Tokens) {
+			scorer.emptyThinking = format.EmptyThinking()
+		}
+		return scorer, nil
 	}
 	spec := &Spec{
 		Needs:  Needs{Samples: len(tree), RowValues: len(lists), LimitName: "a label of length"},
@@ -35,6 +41,12 @@ func (c Classification) byLabels(m *Model) (*Spec, error) {
 	for _, f := range tree {
 		spec.Needs.Probes = max(spec.Needs.Probes, len(f.next))
 		spec.Method.NewTokens = max(spec.Method.NewTokens, len(f.path)+1)
+	}
+	if format != nil {
+		spec.Text.input.TemplateArgs = []byte(reasoning.Off)
+		spec.Method.extend = format.SkipThinking
+		spec.Method.NewTokens += len(format.EmptyThinking())
+		spec.Needs.LimitName = "a label and empty thinking of length"
 	}
 	return spec, nil
 }
@@ -156,9 +168,20 @@ type labelScorer struct {
 	valueTaker
 	forks  labelTree // These have yet to be visited.
 	prompt []int32
+	// emptyThinking is what is still to be put after the prompt, if the model's first choice is to think.
+	emptyThinking []int32
+	skipping      bool // That was its choice.
 }
 
 func (l *labelScorer) Take(q *Sequence, o Outcome) (ended bool, err error) {
+	l.skipping = len(l.emptyThinking) > 0 && (l.skipping || o.Token == l.emptyThinking[0])
+	if l.skipping {
+		l.prompt = append(l.prompt, l.emptyThinking[0])
+		l.emptyThinking = l.emptyThinking[1:]
+		q.Tokens = l.prompt
+		return false, nil
+	}
+	l.emptyThinking = nil
 	for i, labels := range l.forks[0].labels {
 		for _, label := range labels {
 			l.values[label] += o.Values[i]

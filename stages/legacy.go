@@ -23,7 +23,7 @@ func (m *Model) DiffersUnderLegacy(task Task, spec *Spec, lane *execute.Lane, tr
 		return true
 	case lane == nil:
 		return false
-	case m.specDiffersUnderLegacy(task, spec):
+	case m.Thinks() && m.DiffersUnderInlineReasoning(spec), m.specDiffersUnderLegacy(task, spec):
 		return true
 	}
 	options := spec.Needs.lane(execute.Options{Step: m.Options.Step})

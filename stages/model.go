@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"sync"
 
 	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/internal/reasoning"
 	"github.com/sluice/sluice/internal/sentence"
 	"github.com/sluice/sluice/internal/tokenizer"
 	"github.com/sluice/sluice/internal/usage"
@@ -21,8 +23,11 @@ type Model struct {
 	Device     execute.Device
 	// Options is how its lanes are compiled. A task chooses the head and the pooling.
 	Options execute.Options
+	// InlineReasoning has tasks take a model that thinks for one that does not, so its thinking stays in its output.
+	InlineReasoning bool
 
-	tokenizer *tokenizer.Tokenizer // It is nil if the checkpoint has none.
+	tokenizer       *tokenizer.Tokenizer // It is nil if the checkpoint has none.
+	detectReasoning func() *reasoning.Format
 }
 
 // NewModel loads a checkpoint's tokenizer. A checkpoint without one takes only token ids.
@@ -31,7 +36,8 @@ func NewModel(c *loader.Checkpoint, d execute.Device, o execute.Options) (*Model
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	return &Model{Name: c.Name(), Checkpoint: c, Device: d, Options: o, tokenizer: tok}, nil
+	detect := sync.OnceValue(func() *reasoning.Format { return reasoning.Detect(c.Files(), tok) })
+	return &Model{Name: c.Name(), Checkpoint: c, Device: d, Options: o, tokenizer: tok, detectReasoning: detect}, nil
 }
 
 // LaneOptions is what [execute.Compile] needs to make the lane for a task.

@@ -49,11 +49,11 @@ func (t PerRowGeneration) Prepare(m *Model) (*Spec, error) {
 	if err != nil {
 		return nil, err
 	}
-	needs.Memory = schemaMemory(usual.guide, vocabulary)
+	needs.Memory = schemaMemory(usual, vocabulary)
 	methodFor := func(p *Prompt) (*Method, error) {
 		d := usual
 		if p.Generation != nil {
-			own, err := t.rowDecoder(m, config, vocabulary, p.Generation.normalised())
+			own, err := t.rowDecoder(m, config, vocabulary, p.Generation.normalised(m))
 			if err != nil {
 				return nil, err
 			}

@@ -16,7 +16,7 @@ func withoutByteOrderMark(schema json.RawMessage) json.RawMessage {
 	return bytes.TrimPrefix(schema, []byte("\uFEFF"))
 }
 
-// constrain holds the decoder's outputs to a schema, for up to so many rows at once.
+// constrain holds the decoder's answers to a schema, for up to so many rows at once.
 func (d *decoder) constrain(schema json.RawMessage, vocabulary *grammar.Tokens, rows int) (err error) {
 	d.grammar, err = grammar.Compile(schema)
 	if err == nil {
@@ -25,15 +25,18 @@ func (d *decoder) constrain(schema json.RawMessage, vocabulary *grammar.Tokens, 
 	if err != nil {
 		return fmt.Errorf("--schema: %w", err)
 	}
+	if d.reasoning != nil {
+		d.replyMasks = newReplyMasks(d.reasoning, d.guide)
+	}
 	return nil
 }
 
-// schemaMemory is that of a task's guide and vocabulary. Either may be nil.
-func schemaMemory(guide *grammar.Guide, vocabulary *grammar.Tokens) []execute.Use {
+// schemaMemory is that of a task's decoder and of its vocabulary, which may be nil.
+func schemaMemory(d *decoder, vocabulary *grammar.Tokens) []execute.Use {
 	var bytes int64
 	switch {
-	case guide != nil:
-		bytes = guide.Footprint() + guide.Tokens.Footprint()
+	case d.guide != nil:
+		bytes = d.guide.Footprint() + d.replyMasks.footprint() + d.guide.Tokens.Footprint()
 	case vocabulary != nil:
 		bytes = vocabulary.Footprint()
 	}

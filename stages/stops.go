@@ -15,19 +15,14 @@ const (
 	acrossPrompt
 )
 
-// spell adds the last of a row's tokens to its text. If that completes a stop
-// string, it cuts the text where the earliest one begins and returns true.
-func (g *generator) spell(tokens []int32) (stopped bool) {
-	if g.tokenizer == nil {
-		return false
-	}
-	before := len(g.spelled)
-	g.spelled = g.tokenizer.AppendToken(g.spelled, tokens[len(tokens)-1])
+// cutAtStop reports whether the last of a row's tokens has completed a stop string. If so, it cuts
+// the answer where the earliest one begins. The answer had so many bytes before that token.
+func (g *generator) cutAtStop(tokens []int32, before int) (stopped bool) {
 	if len(g.stopStrings) == 0 {
 		return false
 	}
 	end, stopped := g.findStop(g.spelled, g.lostSpace(g.spelled), before)
-	if g.stopScope > inText {
+	if g.stopScope > inText && g.verbatimFrom < len(tokens) {
 		if at, found := g.findStopInTokens(tokens); found {
 			end = min(end, at)
 			stopped = true
@@ -69,6 +64,7 @@ func (g *generator) findStopInTokens(tokens []int32) (at int, found bool) {
 	if g.stopScope == acrossPrompt {
 		earliest = 0
 	}
+	earliest = max(earliest, g.verbatimFrom)
 	var room [256]byte
 	first, seen := last, 0
 	for first > earliest && seen < longest {

@@ -171,6 +171,18 @@ type Method struct {
 	heap func(tokens int) int
 	// takesValues says that it is for a head other than logits.
 	takesValues bool
+	// takesRest, if set, reports whether a chat prompt gets all that it leaves of the context, and not just NewTokens.
+	takesRest func(prompt []int32) bool
+	// extend, if set, gives a chat prompt an ending, whose tokens come out of NewTokens.
+	extend func(prompt []int32) []int32
+}
+
+// mostNewTokens bounds what is appended to any prompt.
+func (m *Method) mostNewTokens(context int) int {
+	if m.NewTokens == Rest || m.takesRest != nil {
+		return context
+	}
+	return min(m.NewTokens, context)
 }
 
 // A Sequence is the tokens that the model is to read for a row, and the samples that are wanted of them.

@@ -76,10 +76,15 @@ func (c *Client) tokenizeDraft(row *Row) {
 		row.fail(ErrBadPrompt, err)
 		return
 	}
-	if newTokens == Rest {
-		newTokens = c.context - len(ids)
-	}
 	row.Raw = row.draft.raw
+	switch method := row.method; {
+	case newTokens == Rest, !row.Raw && method.takesRest != nil && method.takesRest(ids):
+		newTokens = c.context - len(ids)
+	case !row.Raw && method.extend != nil:
+		longer := method.extend(ids)
+		newTokens -= max(len(longer)-len(ids), 0)
+		ids = longer
+	}
 	row.NewTokens = newTokens
 	// The output will follow the prompt in the same array.
 	row.Tokens = append(make([]int32, 0, len(ids)+newTokens), ids...)

@@ -28,12 +28,22 @@ type mask []uint64
 
 func (m mask) allow(id int32) { m[id/64] |= 1 << (id % 64) }
 
+// MaskWith returns a copy of a mask that allows some more of its vocabulary's tokens.
+func MaskWith(allowed []uint64, more []int32) []uint64 {
+	m := mask(slices.Clone(allowed))
+	for _, id := range more {
+		m.allow(id)
+	}
+	return m
+}
+
 // Tokens is a vocabulary, arranged for making masks. It never changes, so guides may share it.
 //
 // Nearly every token is plain: whole characters that need no escape. Inside a
 // string, where a walk could rule out almost nothing, only their length matters.
 // So they have masks ready, and the walk is left with the few others.
 type Tokens struct {
+	size          int
 	stops         []int32
 	plain, others trie
 	plainUpTo     [longestPlain + 1]mask // Mask n allows the plain tokens of up to n characters.
@@ -56,6 +66,18 @@ func (t *Tokens) Footprint() int64 {
 	return int64(rounding + len(t.plainUpTo)*t.maskBytes() + (len(t.plain)+len(t.others))*int(unsafe.Sizeof(branch{})))
 }
 
+// AllButStops returns a new mask for text that no grammar holds, and that must not end yet.
+func (t *Tokens) AllButStops() []uint64 {
+	m := make(mask, len(t.plainUpTo[0]))
+	for word := range m {
+		m[word] = math.MaxUint64 >> max(64*(word+1)-t.size, 0)
+	}
+	for _, id := range t.stops {
+		m[id/64] &^= 1 << (id % 64)
+	}
+	return m
+}
+
 // maskBytes allows for the allocator, which rounds up by an eighth or to whole pages.
 func (t *Tokens) maskBytes() int {
 	bytes := 9*len(t.plainUpTo[0]) + 16
@@ -68,7 +90,7 @@ func (t *Tokens) maskBytes() int {
 // Arrange prepares a vocabulary for guides.
 func Arrange(v Vocabulary) *Tokens {
 	outside := func(id int32) bool { return id < 0 || int(id) >= v.Size }
-	t := &Tokens{stops: slices.DeleteFunc(slices.Clone(v.Stops), outside)}
+	t := &Tokens{size: v.Size, stops: slices.DeleteFunc(slices.Clone(v.Stops), outside)}
 	for i := range t.plainUpTo {
 		t.plainUpTo[i] = make(mask, (v.Size+63)/64)
 	}

@@ -69,7 +69,7 @@ var idle = map[string][]string{
 // that are known, since any other key may be the user's own text.
 var unsupported = []string{
 	"allowed_token_ids", "audio", "chat_template", "dimensions", "guided_choice", "guided_grammar", "guided_json",
-	"guided_regex", "prediction", "prompt_logprobs", "reasoning_effort", "structured_outputs",
+	"guided_regex", "prediction", "prompt_logprobs", "structured_outputs",
 	"truncate_prompt_tokens", "verbosity", "web_search_options",
 }
 
@@ -92,6 +92,8 @@ func (r *Request) set(name string, v jsontext.Value) (err error) {
 		r.Messages, err = r.forChat(v, '[', "a list")
 	case "chat_template_kwargs":
 		r.TemplateArgs, err = r.forChat(v, '{', "an object")
+	case "reasoning_effort":
+		r.reasoningEffort, err = r.forChat(v, '"', "a string")
 	case "prompt":
 		err = r.setPrompt(v)
 	case "max_tokens", "max_completion_tokens":
@@ -155,6 +157,24 @@ func (r *Request) forChat(v jsontext.Value, kind jsontext.Kind, called string) (
 		return nil, want(called)
 	}
 	return bytes.Clone(v), nil
+}
+
+// templateArgs adds reasoning_effort to the chat template's variables, as vLLM does.
+func (r *Request) templateArgs() []byte {
+	if r.reasoningEffort == nil {
+		return r.TemplateArgs
+	}
+	const name = "reasoning_effort"
+	args := fmt.Appendf(nil, "{%q:%s", name, r.reasoningEffort)
+	if r.TemplateArgs != nil {
+		for other, v := range members(jsontext.Value(r.TemplateArgs)) {
+			if other != name {
+				args = append(appendJSON(append(args, ','), other), ':')
+				args = append(args, v...)
+			}
+		}
+	}
+	return append(args, '}')
 }
 
 func (r *Request) setPrompt(v jsontext.Value) (err error) {

@@ -35,6 +35,7 @@ type Request struct {
 
 	// A chat has Messages, an array whose elements are not checked here, and TemplateArgs, an object or nil.
 	Messages, TemplateArgs json.RawMessage
+	reasoningEffort        json.RawMessage // It is a string or nil.
 	// A completion's prompt is text or, if PromptIDs is not nil, token ids.
 	Prompt    string
 	PromptIDs []int32

@@ -13,6 +13,10 @@ type Result struct {
 	Text                       string
 	Stopped                    bool // An end token or a stop string ended the text, and not the limit on tokens.
 	PromptTokens, OutputTokens int
+	// Thinks says that the model is one that thinks, so a chat's response has Reasoning and its count of tokens.
+	Thinks          bool
+	Reasoning       string
+	ReasoningTokens int
 	// If the request has Logprobs, these give each output token's bytes and log probability.
 	Tokens   [][]byte
 	Logprobs []float32
@@ -39,12 +43,16 @@ type message struct {
 	Role    string  `json:"role"`
 	Content string  `json:"content"`
 	Refusal *string `json:"refusal"`
+	// Reasoning is a *string, so that it can be absent or null.
+	Reasoning any `json:"reasoning,omitzero"`
 }
 
 type tokenUsage struct {
 	Prompt     int `json:"prompt_tokens"`
 	Completion int `json:"completion_tokens"`
 	Total      int `json:"total_tokens"`
+
+	Details map[string]int `json:"completion_tokens_details,omitzero"`
 }
 
 // Body returns the JSON of the chat.completion or text_completion object.
@@ -53,8 +61,9 @@ func (r *Request) Body(id, model string, created int64, result Result) []byte {
 	c := completion{
 		Created: created,
 		Model:   model,
-		Usage:   tokenUsage{result.PromptTokens, result.OutputTokens, result.PromptTokens + result.OutputTokens},
+		Usage:   tokenUsage{Prompt: result.PromptTokens, Completion: result.OutputTokens},
 	}
+	c.Usage.Total = result.PromptTokens + result.OutputTokens
 	sole := &c.Choices[0]
 	sole.FinishReason = "length"
 	if result.Stopped {
@@ -70,6 +79,14 @@ func (r *Request) Body(id, model string, created int64, result Result) []byte {
 		c.ID = "cmpl-" + id
 		c.Object = "text_completion"
 		sole.Text = &result.Text
+	}
+	if r.Chat && result.Thinks {
+		var reasoning *string
+		if result.Reasoning != "" {
+			reasoning = &result.Reasoning
+		}
+		sole.Message.Reasoning = reasoning
+		c.Usage.Details = map[string]int{"reasoning_tokens": result.ReasoningTokens}
 	}
 	if r.Logprobs {
 		sole.Logprobs = logprobs(result)

@@ -66,7 +66,10 @@ func responseID(inputDigest string, row int64) string {
 func completionBody(m *stages.Model, row *stages.Row) string {
 	a := row.Data.(answering)
 	c := row.Output.(stages.Completion)
-	result := Result{Text: c.Text, Stopped: c.Stopped, PromptTokens: len(row.Tokens), OutputTokens: len(c.Tokens)}
+	result := Result{
+		Text: c.Text, Stopped: c.Stopped, PromptTokens: len(row.Tokens), OutputTokens: len(c.Tokens),
+		Thinks: m.Thinks(), Reasoning: c.Reasoning, ReasoningTokens: c.ReasoningTokens,
+	}
 	if a.request.Logprobs {
 		result.Logprobs = c.Logprobs
 		for _, token := range c.Tokens {
