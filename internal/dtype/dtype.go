@@ -20,7 +20,7 @@ const (
 )
 
 // The quantised types of GGUF, which store each row as blocks of 32 values or,
-// for those that end in K or XS, of 256.
+// for those that end in K or S, of 256.
 const (
 	Q80 Type = "Q8_0"
 	Q40 Type = "Q4_0"
@@ -35,6 +35,7 @@ const (
 
 	IQ4NL Type = "IQ4_NL"
 	IQ4XS Type = "IQ4_XS"
+	IQ3S  Type = "IQ3_S"
 	MXFP4 Type = "MXFP4" // Each block has its own scale. Safetensors files have [FP4] instead.
 )
 
@@ -54,7 +55,7 @@ func (t Type) Scaled() bool { return t == FP8 || t == FP4 || t == Int4 }
 // Computed lists the types that every device computes with.
 var Computed = []Type{
 	F32, F16, BF16,
-	Q80, Q40, Q50, Q4K, Q5K, Q6K, Q41, Q51, Q2K, Q3K, IQ4NL, IQ4XS, MXFP4,
+	Q80, Q40, Q50, Q4K, Q5K, Q6K, Q41, Q51, Q2K, Q3K, IQ4NL, IQ4XS, IQ3S, MXFP4,
 	FP8, FP4, Int4,
 }
 
@@ -68,7 +69,8 @@ type entry struct {
 var table = []entry{
 	{F32, 1, 4}, {F16, 1, 2}, {BF16, 1, 2},
 	{Q80, 32, 34}, {Q40, 32, 18}, {Q50, 32, 22}, {Q4K, 256, 144}, {Q5K, 256, 176}, {Q6K, 256, 210},
-	{Q41, 32, 20}, {Q51, 32, 24}, {Q2K, 256, 84}, {Q3K, 256, 110}, {IQ4NL, 32, 18}, {IQ4XS, 256, 136}, {MXFP4, 32, 17},
+	{Q41, 32, 20}, {Q51, 32, 24}, {Q2K, 256, 84}, {Q3K, 256, 110},
+	{IQ4NL, 32, 18}, {IQ4XS, 256, 136}, {IQ3S, 256, 110}, {MXFP4, 32, 17},
 
 	{FP8, 1, 1}, {FP4, 2, 1}, {Int4, 2, 1}, {E8M0, 1, 1},
 
@@ -81,7 +83,7 @@ var table = []entry{
 	// The other types of ggml.
 	{"Q1_0", 128, 18}, {"Q2_0", 64, 18}, {"Q8_K", 256, 292},
 	{"IQ1_S", 256, 50}, {"IQ1_M", 256, 56}, {"IQ2_XXS", 256, 66}, {"IQ2_XS", 256, 74}, {"IQ2_S", 256, 82},
-	{"IQ3_XXS", 256, 98}, {"IQ3_S", 256, 110}, {"TQ1_0", 256, 54}, {"TQ2_0", 256, 66}, {"NVFP4", 64, 36},
+	{"IQ3_XXS", 256, 98}, {"TQ1_0", 256, 54}, {"TQ2_0", 256, 66}, {"NVFP4", 64, 36},
 }
 
 // Block gives the number of values in one of t's blocks, and the bytes that they take. A type

@@ -13,28 +13,29 @@ import (
 // digests is what the AVX2 kernels give. No one processor runs every vector
 // set, so they are compared through it. A change here is a change of numerics.
 var digests = map[string]uint32{
-	"F16":           0x815f73fe,
-	"add":           0x4cd42242,
-	"exp":           0xfd4a2036,
-	"expSum":        0x94214356,
-	"gelu":          0x478074ab,
-	"geluTanh":      0x4e625962,
-	"max":           0x3a9d821b,
-	"mul":           0x6e9ede3e,
-	"packBF16":      0x571c4f41,
-	"packF16":       0x847412de,
-	"packF32":       0xfbff601f,
-	"quantizePanel": 0xf2047f49,
-	"quantizeRow":   0x5ac8fd16,
-	"rescale":       0x12c31114,
-	"rotate":        0x3a4c1fca,
-	"scale":         0x9c0b77c4,
-	"shift":         0x0ad77555,
-	"silu":          0xb8cf816c,
-	"sum":           0x9d1fb8a3,
-	"sumSquares":    0xb59cadff,
-	"tile":          0x40f91119,
-	"tileInt8":      0x36d6d544,
+	"F16":                  0x815f73fe,
+	"add":                  0x4cd42242,
+	"exp":                  0xfd4a2036,
+	"expSum":               0x94214356,
+	"gelu":                 0x478074ab,
+	"geluTanh":             0x4e625962,
+	"max":                  0x3a9d821b,
+	"mul":                  0x6e9ede3e,
+	"packBF16":             0x571c4f41,
+	"packF16":              0x847412de,
+	"packF32":              0xfbff601f,
+	"quantizePanel":        0xf2047f49,
+	"quantizeRow":          0x5ac8fd16,
+	"rescale":              0x12c31114,
+	"rescale from Q4_1 on": 0x780301f9,
+	"rotate":               0x3a4c1fca,
+	"scale":                0x9c0b77c4,
+	"shift":                0x0ad77555,
+	"silu":                 0xb8cf816c,
+	"sum":                  0x9d1fb8a3,
+	"sumSquares":           0xb59cadff,
+	"tile":                 0x40f91119,
+	"tileInt8":             0x36d6d544,
 }
 
 // scattered makes values of either sign and below 2^top from bits alone, since
@@ -186,13 +187,14 @@ func digestInt8(t *testing.T, kernels *int8Kernels) {
 func digestRescaling(t *testing.T, s *Set) {
 	r := rand.New(rand.NewPCG(16, 0))
 	var panels [][]float32
-	for typ := Q80; typ <= Q6K; typ++ {
+	for typ := Q80; typ.integral(); typ++ {
 		w, _ := recordedWeights(t, r, typ, Panel, longestBlock)
 		panel := spoilt(t, panelRows(device.Int8, w.K)*Panel)
 		s.int8.pack[typ](&panel[0], &w.Data[0], typ.Bytes(w.K), w.K, 0, 64)
 		panels = append(panels, panel)
 	}
-	checkBytes(t, "rescale", slices.Concat(panels...))
+	checkBytes(t, "rescale", slices.Concat(panels[:Q41-Q80]...))
+	checkBytes(t, "rescale from Q4_1 on", slices.Concat(panels[Q41-Q80:]...))
 }
 
 func digestVectors(t *testing.T, s *Set) {

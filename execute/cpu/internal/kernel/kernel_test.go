@@ -28,6 +28,9 @@ func normal(t testing.TB, r *rand.Rand, n int, scale float64) []float32 {
 
 // randomWeights returns stored weights and the values that they stand for.
 func randomWeights(t testing.TB, r *rand.Rand, typ Type, n, k int) (Weights, []float32) {
+	if typ.scaled() {
+		return scaledWeights(t, r, typ, n, k, usualScales[typ])
+	}
 	if typ.quantised() {
 		return recordedWeights(t, r, typ, n, k)
 	}

@@ -1,15 +1,12 @@
 package kernel
 
 import (
-	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/machine"
 )
 
 func eachOperand(t *testing.T, test func(*testing.T, *Set, device.Operand, *rand.Rand)) {
@@ -188,71 +185,4 @@ func TestLinearAtTheEdges(t *testing.T) {
 			}
 		}
 	})
-}
-
-// BenchmarkLinear walks through more weights than any cache holds, as a pass does.
-func BenchmarkLinear(b *testing.B) {
-	for typ := BF16; typ < types; typ++ {
-		b.Run(typ.String(), func(b *testing.B) { benchmarkLinear(b, typ) })
-	}
-}
-
-func benchmarkLinear(b *testing.B, typ Type) {
-	const n, k = 1024, 2048
-	matrices := 256 << 20 / typ.Bytes(n*k)
-	r := rand.New(rand.NewPCG(5, 6))
-	one, _ := randomWeights(b, r, typ, n, k)
-	all := Weights{Data: huge(b, slices.Repeat(one.Data, matrices)), Type: typ, N: n * matrices, K: k}
-	for _, s := range vectorSets() {
-		for o := range device.Operands {
-			if !s.Multiplies(o) {
-				continue
-			}
-			for _, rows := range []int{1, 8, 64, 256, 576, 2048} {
-				b.Run(fmt.Sprintf("%s/%s/rows=%d", s.Name, o, rows), func(b *testing.B) {
-					stride := device.Pad(o.Words(k)) | Panel
-					block := BlockFor(o, rows, k)
-					a := Rows{huge(b, normal(b, r, rows*stride, 1)), stride}
-					for i := 0; i < rows && o != device.Float32; i++ {
-						s.Round(a.From(i, 0).Data, normal(b, r, k, 1), o)
-					}
-					c, scratch := Rows{
-						huge(b, spoilt(b, rows*(n+Panel))),
-						n + Panel,
-					}, huge(
-						b,
-						spoilt(b, block.Scratch(o)),
-					)
-					b.SetBytes(int64(len(one.Data)))
-					for i := 0; b.Loop(); i = (i + 1) % matrices {
-						s.Linear(c, a, o, rows, all.Slice(i*n, (i+1)*n), all.after((i+1)*n, all.Data), block, scratch)
-					}
-					rate := 2 * n * k * float64(rows*b.N) / float64(b.Elapsed())
-					b.ReportMetric(rate, "Gop/s")
-					b.ReportMetric(100*rate/peakRate(s, o), "%peak")
-				})
-			}
-		}
-	}
-}
-
-// huge copies v to memory like a job's, which has huge pages where it can.
-func huge[T any](b *testing.B, v []T) []T {
-	memory, err := machine.Alloc(max(len(device.Bytes(v)), 4<<20))
-	if err != nil {
-		b.Fatal(err)
-	}
-	b.Cleanup(func() { _ = machine.Free(memory) })
-	return append(device.View[T](memory)[:0], v...)
-}
-
-// peakRate is the best of many short runs, in operations a nanosecond.
-func peakRate(s *Set, o device.Operand) (best float64) {
-	run, operations := s.Peak(o)
-	for range 50 {
-		start := time.Now()
-		run()
-		best = max(best, float64(operations)/float64(time.Since(start)))
-	}
-	return best
 }

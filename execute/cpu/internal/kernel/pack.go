@@ -67,8 +67,12 @@ func (s *Set) packPanel(dst []float32, o device.Operand, w Weights, k, depth int
 	t, done := w.Type, 0
 	if whole := s.packFor(o, t); whole != nil && w.N == Panel && depth >= t.span() {
 		done = depth &^ (t.span() - 1)
-		ahead, step := fetch.take(Panel * t.Bytes(done) / 64)
-		whole(&dst[0], &w.from(0, k)[0], t.Bytes(w.K), done, ahead, step)
+		if t.scaled() && !w.placeScales(dst, o, k, done) {
+			done = 0
+		} else {
+			ahead, step := fetch.take(Panel * t.Bytes(done) / 64)
+			whole(&dst[0], &w.from(0, k)[0], t.Bytes(w.K), done, ahead, step)
+		}
 	}
 	if done == depth {
 		return

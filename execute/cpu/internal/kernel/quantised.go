@@ -5,6 +5,8 @@ import (
 	"math"
 
 	"github.com/x448/float16"
+
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 const (
@@ -35,6 +37,8 @@ func (t Type) decode(groups []group, src []byte) {
 			decodeQ3K(block, src)
 		case Q6K:
 			decodeQ6K(block, src)
+		case IQ3S:
+			decodeIQ3S(block, src)
 		case IQ4XS:
 			decodeIQ4XS(block, src)
 		default:
@@ -154,6 +158,34 @@ func decodeIQ4XS(block []group, src []byte) {
 		block[g].lookUp(&iq4Codes)
 	}
 }
+
+// decodeIQ3S reads the scale; the low byte, and then the ninth bit, of an index into the grid for
+// each four values; a sign for each value; and for each run of 32 a nibble n, for the multiple 2n + 1.
+func decodeIQ3S(block []group, src []byte) {
+	scale := half(src)
+	for g := range block {
+		block[g].scale = scale * float32(src[106+g/4]>>(g/2%2*4)&0xf*2+1)
+		var positive, negate codes
+		for i := range 4 {
+			word := 4*g + i
+			index := int(src[2+word]) | int(src[66+word/8]>>(word%8)&1)<<8
+			positive[i/2] |= uint64(iq3Codes[index]) << (i % 2 * 32)
+			negate[i/2] = spread(src[74+word/2]) * 30
+		}
+		block[g].set(codes{positive[0] ^ negate[0], positive[1] ^ negate[1]}, codes{}, 0)
+	}
+}
+
+// iq3Codes has the four codes of each point of the grid of IQ3_S. The vector kernels read it too.
+// Magnitudes are odd, so flipping the bits of 30 gives the code of the opposite value.
+var iq3Codes = func() (words [512]uint32) {
+	for index, point := range dtype.IQ3SGrid {
+		for i := range 4 {
+			words[index] |= uint32(15+point>>(4*i)&0xf) << (8 * i)
+		}
+	}
+	return words
+}()
 
 // These tables give the code of each nibble of IQ4_NL and IQ4_XS, and of MXFP4.
 var (

@@ -15,18 +15,18 @@ func (t Type) String() string { return string(formats[t].name) }
 // recordedWeights draws blocks from those that the gguf package has unpacked, by
 // scripts/fixtures/quantised.py.
 func recordedWeights(t testing.TB, r *rand.Rand, typ Type, n, k int) (Weights, []float32) {
-	const recorded = 2048
 	file, err := os.ReadFile("testdata/" + typ.String() + ".bin")
 	if err != nil {
 		t.Fatal(err)
 	}
-	if want := typ.Bytes(recorded) + 4*recorded; len(file) != want {
-		t.Fatalf("the %s fixture has %d bytes, want %d", typ.String(), len(file), want)
+	block := formats[typ].values
+	recorded := len(file) / (typ.Bytes(block) + 4*block) * block
+	if len(file) != typ.Bytes(recorded)+4*recorded {
+		t.Fatalf("the %v fixture has %d bytes, which are not whole blocks with their values", typ, len(file))
 	}
 	unpacked := device.View[float32](slices.Clone(file[typ.Bytes(recorded):]))
 	data := guarded(t, typ.Bytes(n*k))
 	values := make([]float32, n*k)
-	block := formats[typ].values
 	for i := 0; i < n*k; i += block {
 		from := r.IntN(recorded/block) * block
 		copy(data[typ.Bytes(i):], file[typ.Bytes(from):typ.Bytes(from+block)])
@@ -71,7 +71,7 @@ func TestWidenGivesTheValuesOfGGUF(t *testing.T) {
 			got := spoilt(t, w.K)
 			s.Widen(got, w.Data, typ, nil)
 			if !slices.Equal(got, want) {
-				t.Errorf("%s differs", typ.String())
+				t.Errorf("%v differs", typ)
 			}
 		}
 	})
@@ -163,7 +163,7 @@ func TestPackingQuantisedWeightsMovesNoBit(t *testing.T) {
 func TestScalesThatAreNotFiniteSurvive(t *testing.T) {
 	scales := [types][]int{
 		Q80: {0, 34}, Q40: {0, 18}, Q50: {0, 22}, Q4K: {0, 2}, Q5K: {0, 2}, Q6K: {208},
-		Q41: {0, 2, 20, 22}, Q51: {0, 2, 24, 26}, Q2K: {80, 82}, Q3K: {108}, IQ4NL: {0, 18}, IQ4XS: {0},
+		Q41: {0, 2, 20, 22}, Q51: {0, 2, 24, 26}, Q2K: {80, 82}, Q3K: {108}, IQ4NL: {0, 18}, IQ4XS: {0}, IQ3S: {0},
 	}
 	eachQuantised(t, func(t *testing.T, s *Set, o device.Operand, typ Type, r *rand.Rand) {
 		const k = longestBlock

@@ -3,6 +3,8 @@ package kernel
 import (
 	"encoding/binary"
 	"math"
+
+	"github.com/sluice/sluice/internal/device"
 )
 
 // A plane is the scales of a matrix, as [device.Scales] describes them.
@@ -16,6 +18,75 @@ type plane struct {
 
 // row returns the scales of one of the matrix's rows.
 func (p *plane) row(row int) []byte { return p.data[(p.first+row)/p.rows*p.stride:][:p.stride] }
+
+const (
+	// scaledColumns is the number of columns for which a pack kernel takes one scale.
+	scaledColumns = 32
+	// fp8ScaleLimit is the least scale that would overflow in the pack kernels of FP8.
+	fp8ScaleLimit = 0x1p22
+)
+
+// placeScales prepares a panel for a pack kernel: the scales of each run of [scaledColumns]
+// go where the run's first column will. It reports whether the kernels can take these scales.
+func (w *Weights) placeScales(panel []float32, o device.Operand, k, depth int) bool {
+	p := &w.scales
+	if p.columns%scaledColumns != 0 && p.columns < w.K {
+		return false
+	}
+	var starts [Panel]int
+	start, within := p.first/p.rows*p.stride, p.first%p.rows
+	for lane := range starts {
+		starts[lane] = start
+		within++
+		if within == p.rows {
+			start, within = start+p.stride, 0
+		}
+	}
+	gap := panelRows(o, scaledColumns) * Panel
+	for at, block, end := 0, k/p.columns, k+depth; k < end; block++ {
+		scales := (*[Panel]float32)(panel[at:])
+		p.gather(scales, &starts, block)
+		if w.Type == FP8 && !allBelow(scales, fp8ScaleLimit) {
+			return false
+		}
+		for stop := min(end, (block+1)*p.columns); k < stop; k, at = k+scaledColumns, at+gap {
+			*(*[Panel]float32)(panel[at:]) = *scales
+		}
+	}
+	return true
+}
+
+// gather reads one column of the plane, from the rows that start at the given bytes.
+// The types of the formats with the most scales have loops of their own.
+func (p *plane) gather(dst *[Panel]float32, starts *[Panel]int, column int) {
+	switch src := p.data[p.typ.Bytes(column):]; {
+	case starts[0] == starts[Panel-1]:
+		x := p.typ.at(src[starts[0]:], 0)
+		*dst = [Panel]float32{x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x}
+	case p.typ == E8M0:
+		for lane, start := range starts {
+			dst[lane] = e8m0(src[start])
+		}
+	case p.typ == BF16:
+		for lane, start := range starts {
+			dst[lane] = math.Float32frombits(uint32(src[start])<<16 | uint32(src[start+1])<<24)
+		}
+	default:
+		for lane, start := range starts {
+			dst[lane] = p.typ.at(src[start:], 0)
+		}
+	}
+}
+
+// allBelow reports whether every magnitude is less than limit.
+func allBelow(values *[Panel]float32, limit float32) bool {
+	for _, x := range values {
+		if math.Float32bits(x)&math.MaxInt32 >= math.Float32bits(limit) {
+			return false
+		}
+	}
+	return true
+}
 
 // at returns value i of src, for a type that is not quantised.
 func (t Type) at(src []byte, i int) float32 {

@@ -33,6 +33,8 @@ type Set struct {
 	peaks [device.Operands]func(n int)
 
 	widenF16     func(dst *float32, src *byte, n int, ahead uintptr)
+	widenBF16    func(dst *float32, src *byte, n int, ahead uintptr) // This and the next may be nil.
+	widenFP8     func(dst *float32, src *byte, n int, scale float32)
 	narrowF16    func(dst *byte, src *float32, n int)
 	add, mul     func(dst, a, b *float32, n int)
 	scale, shift func(dst, a *float32, by float32, n int)
@@ -93,7 +95,8 @@ type tile struct {
 }
 
 // A packFunc turns [Panel] stored rows of k values, k a multiple of their type's
-// span, into a panel. It prefetches once per 64 bytes read.
+// span, into a panel. It prefetches once per 64 bytes read. For a type with a plane
+// of scales, [Weights.placeScales] must have put those in the panel.
 type packFunc func(dst *float32, src *byte, stride, k int, ahead uintptr, step int)
 
 // A directFunc is a packFunc and a tile of one row in one, with no panel between.

@@ -105,6 +105,63 @@ func packQ6KAVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step
 func packQ6KInt8AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
 
 //go:noescape
+func packQ41AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ41Int8AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ51AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ51Int8AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ2KAVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ2KInt8AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ3KAVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ3KInt8AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ4NLAVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ4NLInt8AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ4XSAVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ4XSInt8AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ3SAVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ3SInt8AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packMXFP4AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packMXFP4Int8AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packFP8AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packFP4AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packInt4AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
 func quantizePanelAVX2(dst *float32, src *float32, blocks int)
 
 //go:noescape
@@ -118,6 +175,12 @@ func quantizeRowAVX2(dst *float32, src *float32, blocks int)
 
 //go:noescape
 func widenF16AVX2(dst *float32, src *byte, n int, ahead uintptr)
+
+//go:noescape
+func widenBF16AVX2(dst *float32, src *byte, n int, ahead uintptr)
+
+//go:noescape
+func widenFP8AVX2(dst *float32, src *byte, n int, scale float32)
 
 //go:noescape
 func narrowF16AVX2(dst *byte, src *float32, n int)
@@ -309,6 +372,96 @@ func packQ6KInt8AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr
 func packQ6KBF16AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
 
 //go:noescape
+func packQ41AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ41Int8AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ41BF16AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ51AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ51Int8AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ51BF16AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ2KAVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ2KInt8AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ2KBF16AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ3KAVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ3KInt8AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ3KBF16AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ4NLAVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ4NLInt8AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ4NLBF16AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ4XSAVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ4XSInt8AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ4XSBF16AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ3SAVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ3SInt8AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ3SBF16AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packMXFP4AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packMXFP4Int8AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packMXFP4BF16AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packFP8AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packFP8BF16AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packFP4AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packFP4BF16AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packInt4AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packInt4BF16AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
 func quantizePanelAVX512(dst *float32, src *float32, blocks int)
 
 //go:noescape
@@ -331,6 +484,12 @@ func peakBF16AVX512(n int)
 
 //go:noescape
 func widenF16AVX512(dst *float32, src *byte, n int, ahead uintptr)
+
+//go:noescape
+func widenBF16AVX512(dst *float32, src *byte, n int, ahead uintptr)
+
+//go:noescape
+func widenFP8AVX512(dst *float32, src *byte, n int, scale float32)
 
 //go:noescape
 func narrowF16AVX512(dst *byte, src *float32, n int)

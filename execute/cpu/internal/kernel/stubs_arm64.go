@@ -87,7 +87,70 @@ func packQ6KNEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step
 func packQ6KInt8NEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
 
 //go:noescape
+func packQ41NEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ41Int8NEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ51NEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ51Int8NEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ2KNEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ2KInt8NEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ3KNEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packQ3KInt8NEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ4NLNEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ4NLInt8NEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ4XSNEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ4XSInt8NEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ3SNEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packIQ3SInt8NEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packMXFP4NEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packMXFP4Int8NEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packFP8NEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packFP4NEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packInt4NEON(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
 func widenF16NEON(dst *float32, src *byte, n int, ahead uintptr)
+
+//go:noescape
+func widenBF16NEON(dst *float32, src *byte, n int, ahead uintptr)
+
+//go:noescape
+func widenFP8NEON(dst *float32, src *byte, n int, scale float32)
 
 //go:noescape
 func narrowF16NEON(dst *byte, src *float32, n int)

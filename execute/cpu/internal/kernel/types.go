@@ -35,6 +35,7 @@ const (
 	Q3K
 	IQ4NL
 	IQ4XS
+	IQ3S
 	MXFP4
 
 	// These have their scales in a plane.
@@ -70,6 +71,7 @@ var formats = [types]format{
 	Q3K:   formatOf(dtype.Q3K, 4, 7),
 	IQ4NL: formatOf(dtype.IQ4NL, 127, 254),
 	IQ4XS: formatOf(dtype.IQ4XS, 127, 254),
+	IQ3S:  formatOf(dtype.IQ3S, 15, 30),
 	MXFP4: formatOf(dtype.MXFP4, 12, 24),
 	FP8:   formatOf(dtype.FP8, 0, 0),
 	FP4:   formatOf(dtype.FP4, 0, 0),
@@ -158,15 +160,18 @@ func (s *Set) Widen(dst []float32, src []byte, t Type, next []byte) {
 		copy(device.Bytes(dst), src)
 		return
 	}
-	n := 0
-	if t == F16 {
+	n, whole := 0, s.widenF16
+	if t == BF16 {
+		whole = s.widenBF16
+	}
+	if (t == F16 || t == BF16) && whole != nil {
 		n = body(dst)
 	}
 	if n > 0 {
 		if next == nil {
 			next = src
 		}
-		s.widenF16(&dst[0], &src[0], n, address(next))
+		whole(&dst[0], &src[0], n, address(next))
 	}
 	t.widen(dst[n:], 1, src[t.Bytes(n):], len(dst)-n)
 }

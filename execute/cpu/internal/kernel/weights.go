@@ -66,10 +66,26 @@ func (w *Weights) widen(dst []float32, gap, row, k, n int) {
 // WidenRows writes every stored row of w to dst, as float32.
 func (s *Set) WidenRows(dst Rows, w Weights) {
 	for row := range w.N {
-		if to := dst.Row(row, w.K); w.Type.scaled() {
+		switch to := dst.Row(row, w.K); {
+		case w.Type == FP8 && s.widenFP8 != nil:
+			s.widenFP8Row(to, &w, row)
+		case w.Type.scaled():
 			w.widen(to, 1, row, 0, w.K)
-		} else {
+		default:
 			s.Widen(to, w.from(row, 0), w.Type, nil)
+		}
+	}
+}
+
+func (s *Set) widenFP8Row(dst []float32, w *Weights, row int) {
+	p := &w.scales
+	codes, scales := w.from(row, 0)[:w.K], p.row(row)
+	for k, block := 0, 0; k < w.K; k, block = k+p.columns, block+1 {
+		to, scale := dst[k:min(k+p.columns, w.K)], p.typ.at(scales, block)
+		n := body(to)
+		s.widenFP8(&to[0], &codes[k], n, scale)
+		for i := n; i < len(to); i++ {
+			to[i] = fp8Values[codes[k+i]] * scale
 		}
 	}
 }

@@ -47,7 +47,9 @@ func main() {
 		}
 		for _, f := range unpack.Formats {
 			s.unpack(f, f32)
-			s.unpack(f, int8s)
+			if f.Integral() {
+				s.unpack(f, int8s)
+			}
 			if s.lanes == panel {
 				s.unpack(f, bf16)
 			}

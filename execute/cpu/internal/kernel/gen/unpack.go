@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/binary"
 	"fmt"
 
 	. "github.com/mmcloughlin/avo/build"
@@ -61,7 +62,7 @@ var oneInstruction = map[unpack.Op]func(...Op){
 	unpack.And: VANDPS, unpack.Xor: VXORPS, unpack.MulWords: VPMULLD,
 	unpack.Add: VADDPS, unpack.Mul: VMULPS, unpack.Div: VDIVPS, unpack.Max: VMAXPS, unpack.Min: VMINPS,
 	unpack.MulAdd: VFMADD231PS, unpack.Affine: VFMADD213PS,
-	unpack.AddHalves: VPADDW, unpack.MulHalves: VPMULLW,
+	unpack.AddHalves: VPADDW, unpack.MulHalves: VPMULLW, unpack.MaxBytes: VPMAXUB,
 }
 
 func (t *translator) translate(s unpack.Step) {
@@ -71,7 +72,19 @@ func (t *translator) translate(s unpack.Step) {
 	spare := t.v(unpack.Registers)
 	switch s.Op {
 	case unpack.Transpose:
-		t.transpose(s.Quad, s.N)
+		t.transpose(s.Quad, s.N, 4)
+	case unpack.TransposeHalves:
+		t.transpose(s.Quad, s.N, 2)
+	case unpack.Grid:
+		t.grid(to, a)
+	case unpack.Zip:
+		zips[1][s.N](b, a, to)
+	case unpack.Lookup:
+		if IsMem(b) {
+			VMOVUPS(b, spare)
+			b = spare
+		}
+		VPSHUFB(a, b, to)
 	case unpack.Load:
 		VMOVUPS(b, to)
 	case unpack.Store:
@@ -126,8 +139,29 @@ func (t *translator) translate(s unpack.Step) {
 	}
 }
 
-// transpose leaves to its loads the part that crosses 128-bit lanes.
-func (t *translator) transpose(quad unpack.Quad, offset int) {
+func (t *translator) grid(to, indices reg.VecPhysical) {
+	defer Load(Param("step"), t.step) // No other register is left for the address.
+	words := Mem{Base: t.step, Index: indices, Scale: 4}
+	LEAQ(NewDataAddr(Symbol{Name: "·iq3Codes"}, 0), words.Base)
+	t.zero(to) // A gather would wait for what the register held.
+	if t.lanes == panel {
+		KXNORW(reg.K2, reg.K2, reg.K2)
+		VPGATHERDD(words, reg.K2, to)
+		return
+	}
+	all := t.v(unpack.Registers)
+	VPCMPEQD(all, all, all)
+	VPGATHERDD(all, words, to)
+}
+
+// zips interleave the low and the high elements of so many bytes.
+var zips = map[int][2]func(...Op){
+	1: {VPUNPCKLBW, VPUNPCKHBW}, 2: {VPUNPCKLWD, VPUNPCKHWD},
+	4: {VPUNPCKLDQ, VPUNPCKHDQ}, 8: {VPUNPCKLQDQ, VPUNPCKHQDQ},
+}
+
+// transpose moves elements of size bytes. It leaves to its loads the part that crosses 128-bit lanes.
+func (t *translator) transpose(quad unpack.Quad, offset, size int) {
 	var q [4]reg.VecPhysical
 	for i, r := range quad {
 		q[i] = t.v(int(r))
@@ -145,13 +179,13 @@ func (t *translator) transpose(quad unpack.Quad, offset int) {
 		}
 	}
 	low, high := t.v(unpack.Registers), t.v(unpack.Registers+1)
-	VPUNPCKLDQ(q[1], q[0], low)
-	VPUNPCKHDQ(q[1], q[0], high)
-	VPUNPCKLDQ(q[3], q[2], q[1])
-	VPUNPCKHDQ(q[3], q[2], q[3])
+	zips[size][0](q[1], q[0], low)
+	zips[size][1](q[1], q[0], high)
+	zips[size][0](q[3], q[2], q[1])
+	zips[size][1](q[3], q[2], q[3])
 	for i, upper := range []reg.VecPhysical{low, high} {
-		VPUNPCKLQDQ(q[2*i+1], upper, q[2*i])
-		VPUNPCKHQDQ(q[2*i+1], upper, q[2*i+1])
+		zips[2*size][0](q[2*i+1], upper, q[2*i])
+		zips[2*size][1](q[2*i+1], upper, q[2*i+1])
 	}
 }
 
@@ -161,6 +195,10 @@ func (t *translator) value(v unpack.Value) Op {
 		return t.v(int(v))
 	case unpack.Const:
 		return t.table(fmt.Sprintf("words%08x", v), func(uint32) uint32 { return uint32(v) })
+	case unpack.Table:
+		return t.table(fmt.Sprintf("bytes%x", v), func(lane uint32) uint32 {
+			return binary.LittleEndian.Uint32(v[lane%4*4:])
+		})
 	case unpack.Slot:
 		return Mem{Base: t.frame, Disp: int(v) * line}
 	case unpack.Line:

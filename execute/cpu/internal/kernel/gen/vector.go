@@ -41,26 +41,6 @@ func (s isa) broadcast(name string, r int) reg.VecPhysical {
 	return s.v(r)
 }
 
-func (s isa) conversions() {
-	x := s.v(0)
-	s.text("widenF16", "(dst *float32, src *byte, n int, ahead uintptr)")
-	s.each([]string{"dst", "src", "ahead"}, func(part int, at address) {
-		if part == 0 {
-			PREFETCHT1(at("ahead", 2))
-		}
-		VCVTPH2PS(at("src", 2), x)
-		VMOVUPS(x, at("dst", 4))
-	})
-	ret()
-
-	s.text("narrowF16", "(dst *byte, src *float32, n int)")
-	s.each([]string{"dst", "src"}, func(_ int, at address) {
-		VMOVUPS(at("src", 4), x)
-		VCVTPS2PH(U8(0), x, at("dst", 2)) // It rounds to nearest, with ties to even.
-	})
-	ret()
-}
-
 func (s isa) arithmetic() {
 	x, y := s.v(0), s.v(1)
 	for _, op := range []struct {

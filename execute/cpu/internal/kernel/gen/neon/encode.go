@@ -73,6 +73,11 @@ var (
 	trnEvenHalves = instruction{0x4e402800, "trn1 v%d.8h, v%d.8h, v%d.8h"}
 	trnOddBytes   = instruction{0x4e006800, "trn2 v%d.16b, v%d.16b, v%d.16b"}
 
+	maxBytes   = instruction{0x6e206400, "umax v%d.16b, v%d.16b, v%d.16b"}
+	tbl        = instruction{0x4e000000, "tbl v%d.16b, {v%d.16b}, v%d.16b"}
+	sshll7     = instruction{0x0f0fa400, "sshll v%d.8h, v%d.8b, #7"}
+	sshll7High = instruction{0x4f0fa400, "sshll2 v%d.8h, v%d.16b, #7"}
+
 	// These two need a lane.
 	fmlaBy = instruction{0x4f801000, "fmla v%d.4s, v%d.4s, v%d.s"}
 	sdot   = instruction{0x4f80e000, "sdot v%d.4s, v%d.16b, v%d.4b"}
@@ -110,8 +115,8 @@ func sli(by int) instruction {
 
 // zip interleaves the low (0) or high (1) halves of two registers, in elements of size bytes.
 func zip(half, size int) instruction {
-	code := map[int]int{2: 1, 4: 2, 8: 3}[size]
-	operand := "v%d." + map[int]string{2: "8h", 4: "4s", 8: "2d"}[size]
+	code := map[int]int{1: 0, 2: 1, 4: 2, 8: 3}[size]
+	operand := "v%d." + map[int]string{1: "16b", 2: "8h", 4: "4s", 8: "2d"}[size]
 	syntax := fmt.Sprintf("zip%d %[2]s, %[2]s, %[2]s", half+1, operand)
 	return instruction{0x4e003800 | uint32(code<<22|half<<14), syntax}
 }

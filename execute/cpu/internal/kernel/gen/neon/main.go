@@ -44,7 +44,9 @@ func main() {
 	pack("BF16", []instruction{shll, shll2})
 	for _, f := range unpack.Formats {
 		packQuantised(f, unpack.Float32)
-		packQuantised(f, unpack.Int8)
+		if f.Integral() {
+			packQuantised(f, unpack.Int8)
+		}
 	}
 	conversions()
 	arithmetic()

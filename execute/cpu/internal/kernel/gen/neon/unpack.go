@@ -1,7 +1,9 @@
 package main
 
 import (
+	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/sluice/sluice/execute/cpu/internal/kernel/gen/unpack"
 )
@@ -9,12 +11,18 @@ import (
 // A translator writes the instructions for a program of package unpack.
 type translator struct {
 	frame
-	held      map[unpack.Const]vectors
+	held      map[unpack.Value]vectors
 	unfetched int // The program has yet to prefetch this many lines.
 }
 
 // firstRow and the three registers after it point to the rows that are being unpacked.
 const firstRow gp = 6
+
+const (
+	lowByte unpack.Const = 0xff
+	// TBL finds nothing from 16 on, so a Lookup must first drop the bits that it ignores.
+	indexBits unpack.Const = 0x8f8f8f8f
+)
 
 var spare = span(unpack.Registers, 2)
 
@@ -22,11 +30,15 @@ var spare = span(unpack.Registers, 2)
 func packQuantised(f unpack.Format, o unpack.Operand) {
 	const line, left = 4 * panel, firstRow + lanes
 	program := f.To(o)
-	t := &translator{held: map[unpack.Const]vectors{}, unfetched: (lanes*f.Bytes + line - 1) / line}
+	t := &translator{held: map[unpack.Value]vectors{}, unfetched: (lanes*f.Bytes + line - 1) / line}
 	t.frame = framed("pack"+f.Name+string(o), packParams, "", slotOffset(program.Slots))
-	t.hold(unpack.Const(0xff))
-	for _, step := range program.Steps {
+	t.hold(lowByte)
+	// If there are too many constants, it is those of the scales, which come first, that go without.
+	for _, step := range slices.Backward(program.Steps) {
 		t.hold(step.B)
+		if step.Op == unpack.Lookup {
+			t.hold(indexBits)
+		}
 	}
 	while("span", t.arg["k"], f.Values, func() {
 		emit("MOVD %v, %v", t.arg["src"], firstRow)
@@ -47,11 +59,27 @@ func packQuantised(f unpack.Format, o unpack.Operand) {
 	emit("RET")
 }
 
-// hold gives a constant a register.
+// hold gives a constant or a table a register, if one is left.
 func (t *translator) hold(value unpack.Value) {
-	if c, ok := value.(unpack.Const); ok && t.held[c] == nil {
-		t.held[c] = v(unpack.Registers + len(spare) + len(t.held))
-		splatBits(uint32(c), t.held[c])
+	switch next := unpack.Registers + len(spare) + len(t.held); value.(type) {
+	case unpack.Const, unpack.Table:
+		if t.held[value] == nil && next < regs {
+			t.held[value] = v(next)
+			fill(v(next), value)
+		}
+	}
+}
+
+// fill sets a register to a constant or a table.
+func fill(to vectors, value unpack.Value) {
+	table, ok := value.(unpack.Table)
+	if !ok {
+		splatBits(uint32(value.(unpack.Const)), to)
+		return
+	}
+	for half := range 2 {
+		emit("MOVD $0x%016x, R15", binary.LittleEndian.Uint64(table[8*half:]))
+		emit("VMOV R15, V%d.D[%d]", to[0], half)
 	}
 }
 
@@ -70,8 +98,12 @@ func (t *translator) register(value unpack.Value, otherwise vectors) vectors {
 	switch value := value.(type) {
 	case unpack.Reg:
 		return v(int(value))
-	case unpack.Const:
-		return t.held[value]
+	case unpack.Const, unpack.Table:
+		if t.held[value] != nil {
+			return t.held[value]
+		}
+		fill(otherwise, value)
+		return otherwise
 	}
 	emit("FMOVQ %s, F%d", t.address(value), otherwise[0])
 	return otherwise
@@ -80,14 +112,28 @@ func (t *translator) register(value unpack.Value, otherwise vectors) vectors {
 var oneInstruction = map[unpack.Op]instruction{
 	unpack.And: and, unpack.Xor: eor, unpack.MulWords: mulWords,
 	unpack.Add: fadd, unpack.Mul: fmul, unpack.Div: fdiv, unpack.Max: fmax, unpack.Min: fmin, unpack.MulAdd: fmla,
-	unpack.AddHalves: addHalves, unpack.MulHalves: mulHalves,
+	unpack.AddHalves: addHalves, unpack.MulHalves: mulHalves, unpack.MaxBytes: maxBytes,
 }
 
 func (t *translator) translate(s unpack.Step) {
 	to, a := v(int(s.To)), v(int(s.A))
 	switch s.Op {
 	case unpack.Transpose:
-		t.transpose(s.Quad, s.N)
+		t.transpose(s.Quad, s.N, 4)
+	case unpack.TransposeHalves:
+		t.transpose(s.Quad, s.N, 2)
+	case unpack.Grid:
+		emit("MOVD $·iq3Codes(SB), R14")
+		for lane := range lanes {
+			emit("VMOV V%d.S[%d], R15", s.A, lane)
+			emit("MOVWU (R14)(R15<<2), R15")
+			emit("VMOV R15, V%d.S[%d]", s.To, lane)
+		}
+	case unpack.Zip:
+		zip(s.N, 1).on(to, a, t.register(s.B, spare[:1]))
+	case unpack.Lookup:
+		and.on(spare[1:], a, t.held[indexBits])
+		tbl.on(to, t.register(s.B, spare[:1]), spare[1:])
 	case unpack.Load:
 		if from := t.register(s.B, to); from[0] != to[0] {
 			move(to, from)
@@ -102,7 +148,7 @@ func (t *translator) translate(s unpack.Step) {
 	case unpack.Byte:
 		a = shifted(to, a, 8*s.N)
 		if s.N < 3 {
-			and.on(to, a, t.held[0xff])
+			and.on(to, a, t.held[lowByte])
 		}
 		scvtf.on(to, to)
 	case unpack.SignedByte:
@@ -143,7 +189,7 @@ func shifted(to, from vectors, by int) vectors {
 	return to
 }
 
-func (t *translator) transpose(quad unpack.Quad, offset int) {
+func (t *translator) transpose(quad unpack.Quad, offset, size int) {
 	q := make(vectors, len(quad))
 	for i, r := range quad {
 		q[i] = int(r)
@@ -155,11 +201,11 @@ func (t *translator) transpose(quad unpack.Quad, offset int) {
 	}
 	even, odd := vectors{q[0], q[2]}, vectors{q[1], q[3]}
 	for half := range 2 {
-		zip(half, 4).on(v(spare[half]), v(q[0]), v(q[1]))
+		zip(half, size).on(v(spare[half]), v(q[0]), v(q[1]))
 	}
 	for half := range 2 {
-		zip(half, 4).on(v(odd[half]), v(q[2]), v(q[3]))
+		zip(half, size).on(v(odd[half]), v(q[2]), v(q[3]))
 	}
-	zip(0, 8).on(even, spare, odd)
-	zip(1, 8).on(odd, spare, odd)
+	zip(0, 2*size).on(even, spare, odd)
+	zip(1, 2*size).on(odd, spare, odd)
 }

@@ -23,31 +23,6 @@ func splatBits(bits uint32, to vectors) {
 	}
 }
 
-func conversions() {
-	even := vectors{x[0], x[2]}
-	odd := vectors{x[1], x[3]}
-	halves := y[:2]
-	f := text("widenF16", "dst *float32, src *byte, n int, ahead uintptr", "")
-	f.each(func() {
-		emit("PRFM (%v), PLDL1KEEP", f.arg["ahead"])
-		emit("ADD $%d, %v", 2*panel, f.arg["ahead"])
-		load(f.arg["src"], halves)
-		fcvtl.on(even, halves)
-		fcvtl2.on(odd, halves)
-		store(x, f.arg["dst"])
-	})
-	emit("RET")
-
-	f = text("narrowF16", "dst *byte, src *float32, n int", "")
-	f.each(func() {
-		load(f.arg["src"], x)
-		fcvtn.on(halves, even)
-		fcvtn2.on(halves, odd)
-		store(halves, f.arg["dst"])
-	})
-	emit("RET")
-}
-
 func arithmetic() {
 	pairwise := func(name string, op instruction) {
 		f := text(name, "dst *float32, a *float32, b *float32, n int", "")

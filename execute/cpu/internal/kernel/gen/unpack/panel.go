@@ -99,8 +99,13 @@ func (u *unpacker) chooseStep(block int) Reg {
 		u.free(x)
 	}
 	up, down := float32(1.0/127), float32(-1.0/128)
-	if zero := float32(u.zero); zero > 0 {
-		// high and low are scales, and code 0 is the farthest from zero.
+	// Without bases, high and low are scales.
+	switch zero := float32(u.zero); {
+	case u.top == 2*u.zero: // The codes reach equally far on both sides.
+		u.do(Mul, high, high, float(zero))
+		u.do(Mul, low, low, float(zero))
+		down = -up
+	case zero > 0: // Code 0 is the farthest from zero.
 		up, down = -zero*down, -zero*up
 	}
 	u.do(Mul, high, high, float(up))
@@ -159,13 +164,21 @@ func (u *unpacker) putFloats(column int, codes, scale, base Reg) {
 		x, y := u.convert(Byte, codes, i), u.convert(Byte, codes, i+1)
 		u.do(Affine, x, scale, base)
 		u.do(Affine, y, scale, base)
-		if u.operand == BF16 {
-			u.do(Pair, x, x, y)
-			u.store(Line((column+i)/2), x)
-			u.free(y)
-		} else {
-			u.store(Line(column+i), x)
-			u.store(Line(column+i+1), y)
-		}
+		u.putPair(column+i, x, y)
 	}
 }
+
+// putPair stores an even column and the next, and frees their registers.
+func (u *unpacker) putPair(column int, x, y Reg) {
+	if u.operand == BF16 {
+		u.do(Pair, x, x, y)
+		u.store(u.line(column), x)
+		u.free(y)
+	} else {
+		u.store(u.line(column), x)
+		u.store(u.line(column+1), y)
+	}
+}
+
+// line is the row of a panel of floats that holds a column.
+func (u *unpacker) line(column int) Line { return Line(column * u.Lines / u.Values) }

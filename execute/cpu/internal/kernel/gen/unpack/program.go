@@ -18,7 +18,7 @@ type Program struct {
 // Registers is the most that a program uses. Every set has two more, for a step's own needs.
 const Registers = 14
 
-// A Value is a vector: one of the four types below.
+// A Value is a vector: one of the five types below.
 type Value any
 
 type (
@@ -26,6 +26,8 @@ type (
 	Reg int
 	// A Const has the same bits in every lane.
 	Const uint32
+	// A Table has the same 16 bytes in every four lanes.
+	Table [16]byte
 	// A Slot is a place in the kernel's frame.
 	Slot int
 	// A Line is a row of the panel.
@@ -52,14 +54,18 @@ type Op int
 // The operations. Those that are only named set To = A op B.
 const (
 	Transpose Op = iota // Quad = the 16 bytes of each row from byte N on
-	Load                // To = B
-	Store               // B = A
+	// TransposeHalves reads the same bytes, but no lane is a row until [Zip] has had them. In Quad[i],
+	// four rows share 16 bytes: half 2i of each, and then half 2i + 1 of each.
+	TransposeHalves
+	Load  // To = B
+	Store // B = A
 
 	ShiftRight // To = A >> N, or A << -N
 	And
 	Xor
 	Merge // To |= A & B
 	MulWords
+	Grid // To = word A of package kernel's iq3Codes. The registers must differ.
 
 	Byte       // To = byte N of A, as a float32
 	SignedByte // To = signed byte N of A, as a float32
@@ -79,6 +85,11 @@ const (
 	HighBytes // To = To & 0xff00 | A >> 8
 	AddHalves
 	MulHalves
+
+	// These work on every byte.
+	Lookup // To = byte A % 16 of table B, or 0 if A is 128 or more
+	MaxBytes
+	Zip // To = A's and B's bytes in turn: the first eight of each 16, or if N is 1 the others
 )
 
 // A builder writes a program, and lends it registers.
@@ -110,9 +121,17 @@ func (b *builder) convert(op Op, from Reg, n int) Reg {
 	return to
 }
 
-func (b *builder) transpose(offset int) Quad {
+func (b *builder) zip(low, high Reg, n int) Reg {
+	to := b.take()
+	b.Steps = append(b.Steps, Step{Op: Zip, To: to, A: low, B: high, N: n})
+	return to
+}
+
+func (b *builder) transpose(offset int) Quad { return b.quad(Transpose, offset) }
+
+func (b *builder) quad(op Op, offset int) Quad {
 	q := Quad{b.take(), b.take(), b.take(), b.take()}
-	b.Steps = append(b.Steps, Step{Op: Transpose, N: offset, Quad: q})
+	b.Steps = append(b.Steps, Step{Op: op, N: offset, Quad: q})
 	return q
 }
 
