@@ -11,16 +11,17 @@ import (
 
 // jobFlags is what every job has, even one whose rows are whole requests.
 type jobFlags struct {
-	Input         []string      `group:"rows" short:"i" sep:"none" placeholder:"PATH" help:"A Parquet, JSON Lines, CSV or TSV file, which may be .gz or .zst; a folder; a glob; or - for standard input. May repeat."`
-	InputFormat   string        `group:"rows" placeholder:"NAME" help:"parquet, jsonl, csv or tsv, where an input's name does not say."`
-	Encoding      string        `group:"rows" placeholder:"NAME" help:"The encoding of text files that are not Unicode, such as windows-1252."`
-	Quotes        string        `group:"rows" placeholder:"STYLE" help:"How a CSV or TSV file quotes: double, backslash or none. Needed only where a refusal asks for it."`
-	Limit         Count         `group:"rows" placeholder:"N" help:"Take only the first N rows. Raising it continues the job."`
-	Shard         shard         `group:"rows" placeholder:"I/N" help:"Take only share I of N, counted from 0, of those rows. sluice merge joins the outputs."`
-	Started       time.Time     `group:"rows" placeholder:"TIME" help:"The time that chat templates and batch responses show, as in 2026-01-31T09:00:00Z. Default: when the job first ran."`
-	TemplateArg   []templateArg `group:"rows" sep:"none" placeholder:"NAME=VALUE" help:"A variable for the chat template, as in enable_thinking=false. May repeat."`
-	ControlTokens bool          `group:"rows" help:"Let text in cells make control tokens, such as <|im_end|>."`
-	MaxErrors     *int64        `group:"rows" placeholder:"N" help:"Stop when more than N rows have failed. Default: never."`
+	Input           []string      `group:"rows" short:"i" sep:"none" placeholder:"PATH" help:"A Parquet, JSON Lines, CSV or TSV file, which may be .gz or .zst; a folder; a glob; or - for standard input. May repeat."`
+	InputFormat     string        `group:"rows" placeholder:"NAME" help:"parquet, jsonl, csv or tsv, where an input's name does not say."`
+	Encoding        string        `group:"rows" placeholder:"NAME" help:"The encoding of text files that are not Unicode, such as windows-1252."`
+	Quotes          string        `group:"rows" placeholder:"STYLE" help:"How a CSV or TSV file quotes: double, backslash or none. Needed only where a refusal asks for it."`
+	Limit           Count         `group:"rows" placeholder:"N" help:"Take only the first N rows. Raising it continues the job."`
+	Shard           shard         `group:"rows" placeholder:"I/N" help:"Take only share I of N, counted from 0, of those rows. sluice merge joins the outputs."`
+	Started         time.Time     `group:"rows" placeholder:"TIME" help:"The time that chat templates and batch responses show, as in 2026-01-31T09:00:00Z. Default: when the job first ran."`
+	TemplateArg     []templateArg `group:"rows" sep:"none" placeholder:"NAME=VALUE" help:"A variable for the chat template, as in enable_thinking=false. May repeat."`
+	ControlTokens   bool          `group:"rows" help:"Let text in cells make control tokens, such as <|im_end|>."`
+	InlineReasoning bool          `group:"rows" help:"Treat a model that thinks as one that does not: its thinking stays in the output."`
+	MaxErrors       *int64        `group:"rows" placeholder:"N" help:"Stop when more than N rows have failed. Default: never."`
 
 	Output      string        `group:"output" short:"o" placeholder:"PATH" help:"A .parquet or .jsonl file, or a folder/ for Parquet parts that can be read as the job runs."`
 	Overwrite   bool          `group:"output" help:"Replace a finished output, or the unfinished work of a different job."`
@@ -53,8 +54,9 @@ func (f *RowFlags) Job() sluice.Job {
 		Limit: int64(f.Limit), Shard: f.Shard.Shard, MaxErrors: f.MaxErrors,
 		Column: f.Column, Prompt: f.Prompt, System: f.System, Raw: f.Raw, Truncate: f.Truncate,
 		Started: f.Started, TemplateArgs: map[string]any{}, ControlTokens: f.ControlTokens,
-		Output: f.Output, Overwrite: f.Overwrite, CommitEvery: f.CommitEvery, Trace: f.Trace,
+		InlineReasoning: f.InlineReasoning, Output: f.Output, Overwrite: f.Overwrite, CommitEvery: f.CommitEvery,
 		AllowMixed: f.AllowMixed, Legacy: f.Legacy, RowNumber: f.RowNumber, OutputPrefix: f.OutputPrefix,
+		Trace: f.Trace,
 	}
 	if f.CommitEvery == 0 {
 		job.CommitEvery = time.Millisecond // The library takes 0 for the default.

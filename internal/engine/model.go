@@ -92,7 +92,11 @@ func Open(ctx context.Context, name string, o Options) (*Model, error) {
 // Reopen returns the same hub model at another commit. The caller closes its Text's checkpoint.
 func (m *Model) Reopen(ctx context.Context, name string) (*Model, error) {
 	other := *m
-	return &other, other.openSmallFiles(ctx, name, m.Text.Options, func() error { return nil })
+	if err := other.openSmallFiles(ctx, name, m.Text.Options, func() error { return nil }); err != nil {
+		return nil, err
+	}
+	other.Text.InlineReasoning = m.Text.InlineReasoning
+	return &other, nil
 }
 
 // openSmallFiles sets m.Text. It calls makeRoom once it knows what the tokenizer will take.
@@ -185,6 +189,13 @@ func (m *Model) WithLegacyDefaults() *Model {
 	legacy := m.view()
 	legacy.Text.Options.Legacy = true
 	return legacy
+}
+
+// WithInlineReasoning returns the model as one that does not think.
+func (m *Model) WithInlineReasoning() *Model {
+	inline := m.view()
+	inline.Text.InlineReasoning = true
+	return inline
 }
 
 // Preferring returns the model with the given kernels, if the choice was left to Sluice and the processor has them.

@@ -43,6 +43,8 @@ type Job struct {
 	System string
 	// TemplateArgs is further variables for the chat template. It sees them as JSON.
 	TemplateArgs map[string]any
+	// InlineReasoning treats a model that thinks as one that does not, so its thinking stays in the output.
+	InlineReasoning bool
 	// Started is the time that a chat template or a batch response shows. Zero is
 	// when the job first ran, which is not the same for all its shards.
 	Started time.Time

@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice/sinks"
 )
 
-// errNotContinued ends an attempt with the legacy defaults, once the job has turned out
+// errNotContinued ends an attempt with earlier defaults, once the job has turned out
 // not to be the one that began with them.
 var errNotContinued = errors.New("the output has the unfinished work of another job, by an earlier Sluice")
 
@@ -23,10 +23,15 @@ var errNotContinued = errors.New("the output has the unfinished work of another 
 func withDefaults(
 	ctx context.Context, m *engine.Model, job *Job, output *sinks.Output, attempt func(*engine.Model) error,
 ) error {
-	if !job.Legacy && !mayContinueLegacy(ctx, job, output) {
+	var err error
+	switch earlier := continuable(ctx, job, output); {
+	case job.Legacy || earlier != nil && earlier.Legacy:
+		err = attempt(m.WithLegacyDefaults())
+	case earlier != nil && earlier.Reasoning == "":
+		err = attempt(m.WithInlineReasoning())
+	default:
 		return attempt(m)
 	}
-	err := attempt(m.WithLegacyDefaults())
 	switch {
 	case !errors.Is(err, errNotContinued):
 		return err
@@ -36,10 +41,14 @@ func withDefaults(
 	return attempt(m)
 }
 
-func mayContinueLegacy(ctx context.Context, job *Job, output *sinks.Output) bool {
+// continuable returns the record of the work in the output that the job might continue, or nil.
+func continuable(ctx context.Context, job *Job, output *sinks.Output) *record {
 	text, finished := output.Earlier(ctx)
 	earlier, err := readRecord(text)
-	return err == nil && earlier.Legacy && (!finished || !job.Overwrite)
+	if err != nil || finished && job.Overwrite {
+		return nil
+	}
+	return earlier
 }
 
 // isPipe reports whether an input can be read only once.
@@ -51,10 +60,14 @@ func (j *Job) isPipe(input string) bool {
 // legacy reports whether the run has the defaults of a job with a record of version 1.
 func (r *run) legacy() bool { return r.model.Text.Options.Legacy }
 
-// tentative reports whether it has them only in case it continues the work that is in its output.
-func (r *run) tentative() bool { return r.legacy() && !r.Legacy }
+// tentative reports whether the run has earlier defaults only in case it continues the work that is in its output.
+func (r *run) tentative() bool {
+	text := r.model.Text
+	inlined := text.InlineReasoning && !r.InlineReasoning && !r.Raw
+	return r.legacy() && !r.Legacy || inlined && r.spec != nil && text.DiffersUnderInlineReasoning(r.spec)
+}
 
-// orNotContinued lets a job that the legacy defaults refuse be tried with today's, if it may start again.
+// orNotContinued lets a job that earlier defaults refuse be tried with today's, if it may start again.
 func (r *run) orNotContinued(err error) error {
 	if r.tentative() && r.Overwrite && usage.Is[*usage.Error](err) {
 		return errors.Join(err, errNotContinued)

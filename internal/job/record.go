@@ -61,11 +61,17 @@ type record struct {
 	// Started is kept only if a result can show it.
 	Started time.Time `json:"started,omitzero"`
 
+	// Reasoning is empty if the job has no thinking to keep apart, or began before Sluice could do so.
+	Reasoning string `json:"reasoning,omitempty"`
+
 	flags
 	Settings json.RawMessage `json:"settings"` // These are the task's own flags.
 	// Columns is kept only for a program's own task, whose code may change between runs.
 	Columns string `json:"columns,omitempty"`
 }
+
+// These are the values of a record's Reasoning.
+const reasoningApart, reasoningInline = "apart", "inline"
 
 // flags is the settings that every task has. Each key, here and in a task's
 // settings, is its flag's name.
@@ -106,6 +112,13 @@ func newRecord(m *engine.Model, job *Job, task stages.Task, spec *stages.Spec) (
 	_, rec.Branch = m.HubName()
 	rec.Step = stepHash(m)
 	rec.Columns = ownColumns(task, spec)
+	switch {
+	case job.Raw || !m.Text.DiffersUnderInlineReasoning(spec):
+	case job.InlineReasoning:
+		rec.Reasoning = reasoningInline
+	case !m.Text.InlineReasoning:
+		rec.Reasoning = reasoningApart
+	}
 	if len(job.TemplateArgs) > 0 {
 		rec.TemplateArgs, err = json.Marshal(job.TemplateArgs)
 		if err != nil {
@@ -179,6 +192,10 @@ func (r *record) changes(earlier *record) (changes []string) {
 	changes = slices.Concat(flagChanges(earlier.flagValues(), r.flagValues()),
 		flagChanges(settingValues(earlier.Settings), settingValues(r.Settings)))
 	slices.Sort(changes)
+	if (r.Reasoning == reasoningApart) != (earlier.Reasoning == reasoningApart) {
+		changes = append(changes, "only one keeps the model's reasoning apart from its answer, "+
+			"which --inline-reasoning turns off")
+	}
 	if differ(r.Columns, earlier.Columns) {
 		changes = append(changes, fmt.Sprintf("its columns were %s and are now %s", earlier.Columns, r.Columns))
 	}

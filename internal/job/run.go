@@ -103,6 +103,9 @@ func (r *run) open(ctx context.Context) (err error) {
 	if err := r.checkForTask(); err != nil {
 		return r.orNotContinued(err)
 	}
+	if r.Raw || r.InlineReasoning {
+		r.model = r.model.WithInlineReasoning()
+	}
 	r.spec, err = r.model.Prepare(r.task)
 	if err != nil {
 		return r.orNotContinued(err)
