@@ -27,7 +27,8 @@ const overhead = 1 << 30
 type card struct {
 	context      cu.CUContext
 	kernels      module
-	chores       cu.Stream // This stream zeroes new memory.
+	chores       cu.Stream     // This stream zeroes new memory.
+	grid         device.Buffer // This is a copy of [dtype.IQ3SGrid], for the kernels.
 	name         string
 	numerics     string
 	libraryBytes int // cuBLASLt has this much of the start of a product's workspace.
@@ -86,6 +87,9 @@ func open() (device.Device, error) {
 		}
 		return err
 	})
+	if err == nil {
+		c.grid, err = c.constant(device.Bytes(dtype.IQ3SGrid[:]))
+	}
 	if err != nil {
 		return nil, err
 	}

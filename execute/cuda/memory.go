@@ -48,6 +48,17 @@ func (c *card) Alloc(bytes int) (device.Buffer, error) {
 	return device.Buffer{Memory: m, Size: bytes}, nil
 }
 
+// constant copies bytes to the card, where they stay until the process ends.
+func (c *card) constant(bytes []byte) (device.Buffer, error) {
+	b, err := c.Alloc(len(bytes))
+	if err != nil {
+		return b, err
+	}
+	chores := stream{card: c, handle: c.chores}
+	chores.Upload(b, bytes) // This waits, since the bytes are not pinned.
+	return b, chores.failed()
+}
+
 func (m *memory) Host() []byte { return nil }
 
 // Free may wait for all of the card's work.

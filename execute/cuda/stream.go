@@ -120,7 +120,7 @@ func (s *stream) Launch(op *device.Op, plan device.Plan, workspace device.Buffer
 }
 
 func (s *stream) launch(on cu.Stream, l launch) (err error) {
-	at := kernel.Places{Address: address, Table: address(s.table)}
+	at := kernel.Places{Address: address, Table: address(s.table), Grid: address(s.card.grid)}
 	if l.workspace.Size > 0 {
 		at.Workspace = address(l.workspace)
 	}

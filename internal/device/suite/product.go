@@ -45,7 +45,7 @@ func productChecks() (checks []Check) {
 		checks = append(checks, check(string(kind)+"/wide", headProduct{kind, bf16, 3, 80, 32, 48, 96}.try))
 	}
 	for _, o := range device.Operations {
-		if o.Function && o.Kind != device.Sqrt && o.Kind != device.Exp { // These two magnify a sum's rounding.
+		if o.Function {
 			f := device.Activation{Function: o.Kind}
 			add("gated/"+string(o.Kind), product{weights: bf16, n: 16, k: 16, matrices: 2, activation: f})
 		}

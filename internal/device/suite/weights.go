@@ -69,7 +69,7 @@ var blockScales = map[dtype.Type]struct {
 	dtype.Q5K:   {0, dtype.F16, []float64{1. / 512, 1. / 32}},
 	dtype.Q6K:   {208, dtype.F16, []float64{1. / 1024}},
 	dtype.IQ4NL: {0, dtype.F16, []float64{1. / 64}},
-	"IQ3_S":     {0, dtype.F16, []float64{1. / 128}},
+	dtype.IQ3S:  {0, dtype.F16, []float64{1. / 128}},
 	dtype.IQ4XS: {0, dtype.F16, []float64{1. / 1024}},
 	dtype.MXFP4: {0, dtype.E8M0, []float64{1. / 2}},
 }

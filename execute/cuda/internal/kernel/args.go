@@ -33,7 +33,7 @@ type (
 	}
 	matrix struct {
 		_                                              structs.HostLayout
-		address, scales                                uint64
+		address, scales, grid                          uint64
 		stored, depth, first, step                     int32
 		scaleType, scaleRows, scaleColumns, scaleFirst int32
 	}
@@ -60,13 +60,14 @@ var storedTypes = map[dtype.Type]int32{
 	dtype.F32: 0, dtype.F16: 1, dtype.BF16: 2,
 	dtype.Q80: 3, dtype.Q40: 4, dtype.Q50: 5, dtype.Q4K: 6, dtype.Q5K: 7, dtype.Q6K: 8,
 	dtype.Q41: 9, dtype.Q51: 10, dtype.Q2K: 11, dtype.Q3K: 12, dtype.IQ4NL: 13, dtype.IQ4XS: 14, dtype.MXFP4: 15,
-	dtype.FP8: 16, dtype.FP4: 17, dtype.Int4: 18, dtype.E8M0: 19,
+	dtype.FP8: 16, dtype.FP4: 17, dtype.Int4: 18, dtype.E8M0: 19, dtype.IQ3S: 20,
 }
 
 // Places says where things are on the device.
 type Places struct {
 	Address          func(device.Buffer) uint64 // It is never given an empty buffer.
 	Table, Workspace uint64
+	Grid             uint64 // A copy of [dtype.IQ3SGrid] is here.
 }
 
 // args has what most kernels are told of op.
@@ -112,6 +113,7 @@ func (at Places) matrix(m *device.Matrix, first, step int) matrix {
 	return matrix{
 		address:      at.address(m.Buffer),
 		scales:       at.address(m.Scales.Buffer),
+		grid:         at.Grid,
 		stored:       storedTypes[m.Type],
 		depth:        int32(m.K),
 		first:        int32(first),

@@ -16,11 +16,12 @@ struct Tensor {
     int rounded; // it is bf16, and not float32
 };
 
-enum Stored { F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K, Q4_1, Q5_1, Q2_K, Q3_K, IQ4_NL, IQ4_XS, MXFP4, FP8, FP4, INT4, E8M0 };
+enum Stored { F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K, Q4_1, Q5_1, Q2_K, Q3_K, IQ4_NL, IQ4_XS, MXFP4, FP8, FP4, INT4, E8M0, IQ3_S };
 enum Cover { ALL_ROWS, TOKEN_ROWS, DRAW_ROWS };
 
 struct Matrix {
     const u8 *address, *scales;
+    const u16 *grid; // is IQ3_S's
     int type, depth;
     int first, step; // a kernel's row r is the stored row first + r × step
     int scale_type, scale_rows, scale_columns, scale_first;

@@ -44,6 +44,16 @@ DEVICE Quad uneven_block(const u8 *from, int at) {
     return uneven(nibbles(from + 8 + 16 * run, at % 32), half_at(from) * (times - 32));
 }
 
+// IQ3_S: the scale, a nine-bit place in the grid for each four values, their signs, and an odd multiple for each 32.
+DEVICE Quad grid_block(const u8 *from, const u16 *grid, int at) {
+    int four = at / 4, run = at / 32, signs = from[74 + at / 8] >> at % 8;
+    int sizes = grid[from[2 + four] | (from[66 + four / 8] >> four % 8 & 1) << 8];
+    float scale = half_at(from) * (1 + 2 * (from[106 + run / 2] >> run % 2 * 4 & 0xf));
+    Quad q;
+    EACH(i) q[i] = (signs >> i & 1 ? -scale : scale) * (sizes >> 4 * i & 0xf);
+    return q;
+}
+
 // Twice the value of the E2M1 code in the low nibble, which is a whole number.
 DEVICE float doubled_fp4(u32 code) {
     int size = 0xc8643210 >> code % 8 * 4 & 0xf;
@@ -144,6 +154,7 @@ DEVICE Quad stored_values(const Matrix &m, int row, int column) {
     case Q6_K: return six_bit_block(matrix + at / 256 * 210, at % 256);
     case IQ4_NL: return uneven(nibbles(matrix + at / 32 * 18 + 2, at % 32), half_at(matrix + at / 32 * 18));
     case IQ4_XS: return uneven_block(matrix + at / 256 * 136, at % 256);
+    case IQ3_S: return grid_block(matrix + at / 256 * 110, m.grid, at % 256);
     case MXFP4: return fp4_block(matrix + at / 32 * 17, at % 32);
     case FP8: case FP4: case INT4: return scaled_codes(m, row, column);
     }
