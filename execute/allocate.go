@@ -9,16 +9,21 @@ import (
 	"github.com/sluice/sluice/internal/device"
 )
 
-// NewRunner allocates what [Pass.Needs] says for the shape, with the KV cache that the
+// NewRunner allocates what [Pass.Needs] says for the shape, with the pools of state that the
 // placement asks for, and reads the vectors. The device must be the one that the lane
 // was compiled for, or one like it.
 func (p *Pass) NewRunner(ctx context.Context, d Device, s Shape, placement Placement) (_ *Runner, err error) {
-	if err := cmp.Or(p.validateForms(s), p.checkDevice(d), checkSizes(s, placement)); err != nil {
+	if err := cmp.Or(p.validateForms(s), p.checkDevice(d), p.checkSizes(s, placement)); err != nil {
 		return nil, err
 	}
 	needs := p.Needs(s)
-	r := &Runner{pass: p, shape: s, device: d, pages: placement.Pages}
-	r.spills = placement.Pages == 0 && needs.Page > 0
+	r := &Runner{pass: p, shape: s, device: d, state: p.State(), entries: placement.entries()}
+	if placement.WindowPages == 0 {
+		r.state = r.state.KeepingPages()
+	}
+	r.spills = placement.Pages == 0 && len(r.state.Layers) > 0
+	r.layers = make([]Lease, len(r.state.Layers))
+	r.slotUsers = map[int32]int{}
 	r.monitor.passing = make(chan struct{}, 1)
 	r.dispatch, err = device.NewContext(d, p.bounds(s), needs.Workspace)
 	if err != nil {
@@ -57,8 +62,8 @@ func (p *Pass) NewRunner(ctx context.Context, d Device, s Shape, placement Place
 // fixedMemory is the buffers that a runner's operations use in every wave.
 type fixedMemory struct {
 	arena  device.Buffer
-	blocks map[*node]block         // Each node's tensor is a block of the arena.
-	layers map[*node]device.Buffer // Each Store has its layer of the KV cache.
+	blocks map[*node]block // Each node's tensor is a block of the arena.
+	layers []device.Buffer // There is one for each layer of state. They are empty if it spills.
 
 	vectors, candidates device.Buffer
 	expertScratch       [3]device.Buffer
@@ -85,8 +90,11 @@ func (r *Runner) allocate(needs Needs) (*fixedMemory, error) {
 	host := func(size int) []byte { return own(r.device.AllocHost, size).Host() }
 
 	blocks, arenaBytes := p.layOut(s)
-	m := &fixedMemory{arena: alloc(arenaBytes), blocks: blocks, layers: map[*node]device.Buffer{}}
-	kvCache := alloc(r.pages * needs.Page)
+	m := &fixedMemory{arena: alloc(arenaBytes), blocks: blocks, layers: make([]device.Buffer, len(r.layers))}
+	var state device.Buffer
+	if !r.spills {
+		state = alloc(int(r.state.Bytes(r.entries)))
+	}
 	m.vectors = alloc(needs.Vectors)
 	m.candidates = alloc(candidateBytes(s))
 	mixing := p.mixing(s)
@@ -106,12 +114,9 @@ func (r *Runner) allocate(needs Needs) (*fixedMemory, error) {
 	if err != nil {
 		return nil, err
 	}
-	used := 0
-	for _, n := range p.nodes {
-		m.layers[n] = kvCache.Slice(used, r.pages*n.pageBytes())
-		if !p.whole {
-			used += m.layers[n].Size
-		}
+	for i, used := 0, 0; i < len(m.layers) && !r.spills; i++ {
+		m.layers[i] = state.Slice(used, r.state.Layers[i].Bytes(r.entries))
+		used += m.layers[i].Size
 	}
 	return m, nil
 }
@@ -127,7 +132,12 @@ func (r *Runner) bindBuffers(op *device.Op, at launch, m *fixedMemory) {
 			op.Vectors[i] = r.vectors[v].Slice(4*at.lo, r.vectors[v].Size-4*at.lo)
 		}
 	}
+	for i, use := range at.layers {
+		*layerBuffers(op)[i] = m.layers[use.layer]
+	}
 	switch {
+	case op.Cache.Heads > 0:
+		op.Cache.Pool = r.state.Layers[at.layers[0].layer].Pool
 	case op.Kind == device.Experts:
 		op.E = r.pass.tensorOf(device.Float32, at.in[1].width)
 		op.E.Buffer = op.B.Buffer
@@ -135,11 +145,6 @@ func (r *Runner) bindBuffers(op *device.Op, at launch, m *fixedMemory) {
 	case op.Kind == device.Embed:
 		op.Weights[0].Buffer = r.input.Slice(r.pass.inputOf(at.node, r.shape))
 		op.Weights[0].N = r.shape.Tokens
-	case op.Kind == device.Store:
-		op.Cache.Buffer = m.layers[at.node]
-	case op.Kind == device.Attend:
-		op.Cache.Buffer = m.layers[at.store]
-		op.Summaries.Buffer = m.layers[at.summaries]
 	case op.Kind == device.Softcap && at.node == r.pass.logits:
 		op.A.Buffer = op.Out.Buffer
 	case op.Kind == device.SampleLogits:

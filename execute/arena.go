@@ -7,15 +7,13 @@ import (
 	"github.com/sluice/sluice/internal/device"
 )
 
-// Needs is the memory that a pass takes besides its matrices, in bytes.
+// Needs is the memory that a pass takes besides its matrices and its [StateLayout], in bytes.
 type Needs struct {
 	Arena     int // The device holds the temporaries, and the input and output of a wave.
 	Host      int // The host holds its side of that input and output.
 	Workspace int // The kernels share this scratch.
 	Unpack    int // A discrete device unpacks weights with this scratch.
 	Vectors   int // Norm weights and biases always stay on the device.
-	Page      int // One page of the KV cache takes this, over all layers.
-	LayerPage int // No one layer has more of a page than this.
 	Heap      int // The Go heap holds the description of the pass, and its recordings.
 }
 
@@ -53,8 +51,6 @@ func (p *Pass) Needs(s Shape) Needs {
 	}
 	longest := 0
 	for _, node := range p.nodes {
-		n.Page += node.pageBytes()
-		n.LayerPage = max(n.LayerPage, node.pageBytes())
 		for _, v := range node.allVectors() {
 			n.Vectors += v.vectorBytes()
 			longest = max(longest, v.vectorBytes())
@@ -65,9 +61,6 @@ func (p *Pass) Needs(s Shape) Needs {
 		streams := sideStreams * p.library.WaveBytes(device.Bounds{})
 		n.Arena += longest + streams
 		n.Host += streams
-	}
-	if p.whole {
-		n.Page = n.LayerPage // Each layer is done with its keys and values before the next.
 	}
 	return n
 }
@@ -91,24 +84,6 @@ func (p *Pass) valueBytes(s Shape) int { return 4 * s.Sequences * p.valueStride(
 func choiceBytes(s Shape) int          { return s.Sequences * device.SizeOf[device.Choice]() }
 func candidateBytes(s Shape) int {
 	return s.Sequences * s.Candidates * device.SizeOf[device.Candidate]()
-}
-
-// LayerPages is the size of a page of the KV cache in each layer, in the order of
-// use. A lane that takes sequences whole keeps none.
-func (l *Lane) LayerPages() (bytes []int) {
-	for _, n := range l.nodes {
-		if n.kind == device.Store && !l.whole {
-			bytes = append(bytes, n.pageBytes())
-		}
-	}
-	return bytes
-}
-
-func (n *node) pageBytes() int {
-	if n.kind != device.Store {
-		return 0
-	}
-	return n.cache.Heads * n.cache.HeadValues() * n.cache.Type.Size()
 }
 
 func (c *constant) vectorBytes() int {

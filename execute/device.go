@@ -28,6 +28,7 @@ type Callback = device.Callback
 //	Tokens  []int32   first those that need logits, then all the others
 //	Spans   []Span    which sequence each token is in, in the order of Tokens
 //	Samples []Sample  one for each token that needs logits
+//	Runs    []SequenceRun  one for each sequence, if the lane has layers in [StateSlots]
 //
 // No span has both tokens that need logits and tokens that do not.
 type Wave = device.Wave
@@ -39,7 +40,24 @@ type Wave = device.Wave
 //	Length     int      the length of the sequence so far
 //	Pages      []int32  the sequence's pages of the KV cache, one for each [PageTokens] positions
 //	Second     int      the position at which the second text of a pair begins, or 0
+//
+// If [Placement] has WindowPages, a span also has WindowPages, a list like Pages for the layers of that
+// pool. Its entries before [StateLayout.FirstSeen] of Position are not read.
 type Span = device.Span
+
+// A SequenceRun is all the tokens that one sequence has in a wave, for the layers that take them in order:
+//
+//	Position int                       the place of the first in its sequence
+//	Rows     [2]struct{Row, Count int} where they are in the wave's Tokens, in order; either may be empty
+//	From     int32                     the slot with the state before them, or [NoSlot] at position 0
+//	To       int32                     the slot that gets the state after them
+//
+// To may be From. No other run of the wave may have To as either of its slots, but
+// several may go on from one slot, which then stays as it is.
+type SequenceRun = device.Run
+
+// NoSlot stands for the state before a sequence's first token.
+const NoSlot = device.NoSlot
 
 // PageTokens is the number of positions in a page of the KV cache.
 const PageTokens = device.PageTokens

@@ -196,10 +196,10 @@ var (
 	thin  = setup{0, 2, roomy.shape, false}
 )
 
-const cachePages = 64
+const cachePages, stateSlots = 64, 10
 
 func placement(pages int, pinned bool) execute.Placement {
-	return execute.Placement{Pages: pages, Pinned: func(int) bool { return pinned }}
+	return execute.Placement{Pages: pages, WindowPages: pages, StateSlots: stateSlots, Pinned: func(int) bool { return pinned }}
 }
 
 // A job is a runner with its weights.
@@ -230,11 +230,21 @@ func (j *job) repack() {
 	j.weights.repacked = true
 }
 
+func (j *job) limits() schedule.Limits {
+	state := j.pass.State()
+	l := schedule.Limits{
+		Tokens: j.shape.Tokens, Sequences: j.shape.Sequences, Chunk: j.shape.Chunk, Share: j.share,
+		Pages: cachePages, WindowPages: cachePages, Window: state.Window,
+	}
+	if state.Has(execute.StateSlots) {
+		l.Slots = stateSlots
+	}
+	return l
+}
+
 // generate continues each case's prompt by as many tokens as the case has.
 func (j *job) generate(t testing.TB, cases []answer, sampling device.Sampling) []answer {
-	s := schedule.New[int](schedule.Limits{
-		Tokens: j.shape.Tokens, Sequences: j.shape.Sequences, Chunk: j.shape.Chunk, Pages: cachePages, Share: j.share,
-	})
+	s := schedule.New[int](j.limits())
 	got := make([]answer, len(cases))
 	for i, c := range cases {
 		got[i].Prompt = c.Prompt

@@ -2,6 +2,7 @@ package execute
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/sluice/sluice/internal/device"
 )
@@ -55,11 +56,18 @@ func (p *Pass) ops(s Shape) iter.Seq2[*piece, device.Op] {
 
 // Placement says where a pass finds its state and its weights.
 type Placement struct {
-	// Pages is the size of the KV cache that the runner keeps. With none, the cache comes from a [Spill].
+	// Pages is the size of the KV cache that the runner keeps. With none, all its state comes from a [Spill].
 	Pages int
+	// WindowPages and StateSlots are the sizes of the other pools. With no WindowPages, the
+	// layout is that of [StateLayout.KeepingPages].
+	WindowPages, StateSlots int
 	// Pinned reports whether a unit stays on the device, so that the runner never waits
 	// for it. If it is nil, no unit does.
 	Pinned func(unit int) bool
+}
+
+func (p Placement) entries() Entries {
+	return Entries{Pages: p.Pages, WindowPages: p.WindowPages, StateSlots: p.StateSlots}
 }
 
 func (p Placement) pinned(unit int) bool { return p.Pinned != nil && p.Pinned(unit) }
@@ -71,6 +79,13 @@ type launch struct {
 	// begins says that it is the first of a group of launches. A group is queued at one go, so
 	// one ends wherever the host may have to wait: for a slot, a layer or a router.
 	begins bool
+	layers []layerUse // These are in the order of [layerBuffers].
+}
+
+// A layerUse is a launch's use of one of [StateLayout.Layers].
+type layerUse struct {
+	layer          int
+	takes, returns bool // The launch is the first to use it, or the last.
 }
 
 // launches lists the operations of a pass, without buffers.
@@ -85,10 +100,7 @@ func (p *Pass) launches(s Shape, placement Placement) (launches []launch, ops []
 		l := &launches[i]
 		*l = launch{piece: at, begins: i == 0}
 		ops = append(ops, op)
-		if i > 0 {
-			spilled := placement.Pages == 0 && (op.Kind == device.Store || ops[i-1].Kind == device.Attend)
-			l.begins = spilled || at.mixture != launches[i-1].mixture
-		}
+		l.begins = l.begins || at.mixture != launches[i-1].mixture
 		if !op.Kind.Operation().Weights {
 			continue
 		}
@@ -102,7 +114,34 @@ func (p *Pass) launches(s Shape, placement Placement) (launches []launch, ops []
 		user = l
 		l.returns = true
 	}
+	p.addLayers(launches, placement)
 	return launches, ops
+}
+
+// addLayers notes which layers each launch uses. A spilled one is in no group longer than it must be.
+func (p *Pass) addLayers(launches []launch, placement Placement) {
+	layout, layerOf := p.layOutState()
+	latest := make([]*layerUse, len(layout.Layers))
+	for i := range launches {
+		l := &launches[i]
+		for _, owner := range l.layerOwners() {
+			l.layers = append(l.layers, layerUse{layer: layerOf[owner], returns: true})
+		}
+		for j := range l.layers {
+			use := &l.layers[j]
+			if before := latest[use.layer]; before != nil {
+				before.returns = false
+			} else {
+				use.takes = true
+			}
+			latest[use.layer] = use
+		}
+	}
+	for i := 1; i < len(launches) && placement.Pages == 0; i++ {
+		takes := slices.ContainsFunc(launches[i].layers, func(use layerUse) bool { return use.takes })
+		returned := slices.ContainsFunc(launches[i-1].layers, func(use layerUse) bool { return use.returns })
+		launches[i].begins = launches[i].begins || takes || returned
+	}
 }
 
 // Launches is the number of operations in a pass, with one for each mixture.

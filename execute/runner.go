@@ -8,7 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/device"
 )
 
-// A Lease is a buffer on the device that holds a unit, an expert or a layer of the KV cache.
+// A Lease is a buffer on the device that holds a unit, an expert or a layer of state.
 type Lease struct {
 	Buffer
 	// Repacked says that its matrices start where [Part.Start] has them once repacked
@@ -30,10 +30,11 @@ type Weights interface {
 	Acquire(unit int) (Lease, error)
 }
 
-// A Spill supplies the KV cache of a Runner that has no pages of its own.
+// A Spill supplies the state of a Runner that has no pages of its own.
 type Spill interface {
-	// Layer waits for the next layer's cache. Before it waits, it calls drain, which
-	// returns once the device is idle.
+	// Layer waits for the next of [StateLayout.Layers]. Before it waits, it calls drain, which
+	// returns once the device is idle. If the layout has several layers in use at once, each must come
+	// in the same buffer in every pass.
 	Layer(drain func() error) (Lease, error)
 }
 
@@ -46,16 +47,20 @@ type Runner struct {
 	recordings *capture.Cache
 	owned      []device.Buffer
 	vectors    map[*constant]device.Buffer
-	pages      int  // Its own KV cache has this many pages.
-	spills     bool // It needs a KV cache, and has none of its own.
+	state      StateLayout
+	entries    Entries       // The pools have so many. It cannot tell how many pages a [Spill] has.
+	spills     bool          // It needs state, and has none of its own.
+	slotUsers  map[int32]int // This is scratch for checking a wave's runs.
 	router
 	monitor monitor
 	closed  bool
 
-	launches    []launch
-	ops         []device.Op // There is one for each launch.
-	groups      []launchGroup
-	unit, layer Lease // These are the latest leases. Their Done is nil once a group has it.
+	launches []launch
+	ops      []device.Op // There is one for each launch.
+	groups   []launchGroup
+	// These are the latest leases of a unit, and of each layer. Their Done is nil once a group has it.
+	unit   Lease
+	layers []Lease
 
 	// Each of these pairs is the host's side and the device's side of a transfer.
 	gathered []byte
@@ -115,7 +120,7 @@ func (r *Runner) launch(wave *device.Wave, weights Weights) (err error) {
 	}
 	r.dispatch.SetWave(wave)
 	r.recordings.BeginPass()
-	r.unit, r.layer = Lease{}, Lease{}
+	r.unit = Lease{}
 	key := capture.Key{
 		Tokens:  r.pass.traits.Bucket(len(wave.Tokens), r.shape.Tokens),
 		Samples: r.pass.traits.Bucket(len(wave.Samples), r.shape.Sequences),
@@ -126,7 +131,9 @@ func (r *Runner) launch(wave *device.Wave, weights Weights) (err error) {
 		err = r.queue(g, key, wave, weights)
 		if err != nil {
 			g.giveBack(&r.unit)
-			g.giveBack(&r.layer)
+			for i := range r.layers {
+				g.giveBack(&r.layers[i])
+			}
 		}
 		if len(g.returned) > 0 {
 			r.dispatch.Then(g)
@@ -156,11 +163,11 @@ func (r *Runner) queue(g *launchGroup, key capture.Key, wave *device.Wave, weigh
 			}
 			key.Slot = r.unit.Buffer
 		}
-		if r.spills && op.Cache.Heads > 0 {
-			if err := r.bindLayer(g, op, weights.(Spill)); err != nil {
+		if r.spills && len(at.layers) > 0 {
+			if err := r.bindLayers(g, op, at, weights.(Spill)); err != nil {
 				return err
 			}
-			key.Layer = r.layer.Buffer
+			key.Layer = r.layers[at.layers[0].layer].Buffer
 		}
 	}
 	return r.recordings.Run(key, ops)
@@ -187,15 +194,22 @@ func (r *Runner) bindUnit(g *launchGroup, op *device.Op, at *launch, weights Wei
 	return nil
 }
 
-// bindLayer gives a Store, or the Attend that follows it, its part of a spilled cache.
-func (r *Runner) bindLayer(g *launchGroup, op *device.Op, spill Spill) (err error) {
-	if op.Kind == device.Store {
-		r.layer, err = r.await(spill.Layer(r.dispatch.Finish))
-	} else {
-		g.giveBack(&r.layer)
+// bindLayers gives an operation its layers of spilled state.
+func (r *Runner) bindLayers(g *launchGroup, op *device.Op, at *launch, spill Spill) (err error) {
+	for i, use := range at.layers {
+		lease := &r.layers[use.layer]
+		if use.takes {
+			*lease, err = r.await(spill.Layer(r.dispatch.Finish))
+			if err != nil {
+				return err
+			}
+		}
+		*layerBuffers(op)[i] = lease.Buffer
+		if use.returns {
+			g.giveBack(lease)
+		}
 	}
-	op.Cache.Buffer = r.layer.Buffer
-	return err
+	return nil
 }
 
 // await holds back later work until a lease's buffer is filled.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"slices"
 
 	"github.com/sluice/sluice/internal/device"
 )
@@ -62,10 +63,14 @@ func (l *Lane) checkDevice(d Device) error {
 	return nil
 }
 
-func checkSizes(s Shape, placement Placement) error {
-	if s.Tokens < 1 || min(s.Sequences, s.Candidates, s.Probes, s.Recorded, s.Adjustments, placement.Pages) < 0 {
-		return fmt.Errorf("a runner needs a shape with at least one token, and no negative size: got %+v, and %d pages",
-			s, placement.Pages)
+func (l *Lane) checkSizes(s Shape, placement Placement) error {
+	entries := placement.entries()
+	switch {
+	case s.Tokens < 1 || min(s.Sequences, s.Candidates, s.Probes, s.Recorded, s.Adjustments, slices.Min(entries[:])) < 0:
+		return fmt.Errorf("a runner needs a shape with at least one token, and no negative size: "+
+			"got %+v, %d pages, %d window pages and %d slots", s, entries[Pages], entries[WindowPages], entries[StateSlots])
+	case placement.StateSlots == 0 && l.State().Has(StateSlots):
+		return errors.New("the lane has a recurrence or a convolution, so its placement needs StateSlots")
 	}
 	return nil
 }
@@ -101,6 +106,9 @@ func (r *Runner) checkWave(wave *Wave) error {
 			return fmt.Errorf("sample %d of a wave %w", i, err)
 		}
 	}
+	if r.state.Has(StateSlots) {
+		return r.checkRuns(wave)
+	}
 	return nil
 }
 
@@ -120,13 +128,54 @@ func (r *Runner) checkSpan(s *Span, row, sampled int) error {
 		return errors.New("has both tokens that need logits and tokens that do not")
 	case s.Position < 0 || end > r.pass.context:
 		return fmt.Errorf("has positions %d to %d, outside the context of %d", s.Position, end-1, r.pass.context)
-	case len(s.Pages) < pages:
-		return fmt.Errorf("has %d pages, and its sequence needs %d", len(s.Pages), pages)
 	}
-	for _, page := range s.Pages[:pages] {
-		// A runner with no pages of its own cannot tell how many its Spill has.
-		if page < 0 || r.pages > 0 && int(page) >= r.pages {
-			return fmt.Errorf("has page %d, and the KV cache has %d pages", page, r.pages)
+	if err := r.checkPages(Pages, s.Pages, 0, pages); err != nil || r.state.Window == 0 {
+		return err
+	}
+	return r.checkPages(WindowPages, s.WindowPages, r.state.FirstSeen(s.Position), pages)
+}
+
+// checkPages checks the part of a span's list of pages that kernels use.
+func (r *Runner) checkPages(pool Pool, list []int32, first, end int) error {
+	name := [...]string{Pages: "page", WindowPages: "window page"}[pool]
+	if len(list) < end {
+		return fmt.Errorf("has %d %ss, and its sequence needs %d", len(list), name, end)
+	}
+	for _, page := range list[first:end] {
+		if size := r.entries[pool]; page < 0 || size > 0 && int(page) >= size {
+			return fmt.Errorf("has %s %d, and the KV cache has %d %ss", name, page, size, name)
+		}
+	}
+	return nil
+}
+
+// checkRuns also refuses runs whose result would depend on their order.
+func (r *Runner) checkRuns(wave *Wave) error {
+	clear(r.slotUsers)
+	tokens := 0
+	for _, run := range wave.Runs {
+		tokens += run.Count()
+		r.slotUsers[run.To]++
+		if run.From != run.To {
+			r.slotUsers[run.From]++
+		}
+	}
+	if tokens != len(wave.Tokens) || len(wave.Runs) > r.shape.Sequences {
+		return fmt.Errorf("a wave of %d tokens has %d in %d Runs: this lane needs a run for each sequence, "+
+			"and the shape has room for %d", len(wave.Tokens), tokens, len(wave.Runs), r.shape.Sequences)
+	}
+	outside := func(rows device.Range) bool { return min(rows.Row, rows.Count) < 0 || rows.Row+rows.Count > tokens }
+	for i, run := range wave.Runs {
+		switch slots := r.entries[StateSlots]; {
+		case run.Count() == 0 || slices.ContainsFunc(run.Rows[:], outside):
+			return fmt.Errorf("run %d of a wave has the rows %v, which must be some of its %d", i, run.Rows, tokens)
+		case run.From < NoSlot || run.To < 0 || int(max(run.From, run.To)) >= slots:
+			return fmt.Errorf("run %d of a wave goes from slot %d to %d, and there are %d", i, run.From, run.To, slots)
+		case run.Position < 0 || (run.From == NoSlot) != (run.Position == 0):
+			return fmt.Errorf("run %d of a wave has position %d and goes on from slot %d: only position 0 has NoSlot",
+				i, run.Position, run.From)
+		case r.slotUsers[run.To] > 1:
+			return fmt.Errorf("run %d of a wave writes slot %d, which another run uses", i, run.To)
 		}
 	}
 	return nil

@@ -6,9 +6,7 @@ import (
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/schedule"
 	"github.com/sluice/sluice/internal/size"
-	"github.com/sluice/sluice/loader"
 )
 
 // A footprint is bytes of the device's memory, and of the host's that the device can copy from.
@@ -121,44 +119,6 @@ func (p *Plan) pinsTable() bool {
 	return rows >= table.Shape[0] && !p.discrete()
 }
 
-// spilledLayers is how many layers of a spilled KV cache the device and the host hold.
-func (p *Plan) spilledLayers() (layers struct{ device, host int64 }) {
-	if p.kvPlacement() != onDevice {
-		layers.device = spillBuffers
-	}
-	if p.kvPlacement() == inHost {
-		layers.host = int64(len(p.pass.LayerPages()))
-	} else if p.discrete() {
-		layers.host = layers.device
-	}
-	return layers
-}
-
-// pageBytes is the memory that a page of the KV cache takes.
-func (p *Plan) pageBytes(needs execute.Needs) footprint {
-	layers := p.spilledLayers()
-	page := footprint{
-		device: layers.device * int64(needs.LayerPage),
-		host:   layers.host*int64(needs.LayerPage) + schedule.PageHeap,
-	}
-	if !p.Spill {
-		page.device = int64(needs.Page)
-	}
-	if !p.discrete() {
-		page = footprint{device: page.device + page.host}
-	}
-	return page
-}
-
-// kvBytes is the memory of the KV cache. Each layer of a spilled one is rounded up to a disk block.
-func (p *Plan) kvBytes(needs execute.Needs) footprint {
-	page, layers := p.pageBytes(needs), p.spilledLayers()
-	return footprint{
-		device: int64(p.Pages)*page.device + layers.device*loader.Align,
-		host:   int64(p.Pages)*page.host + layers.host*loader.Align,
-	}
-}
-
 // account fills in Uses and Device.
 func (p *Plan) account(demands *Demands, needs execute.Needs) headroom {
 	memory, lane := p.unitMemory(), demands.Lane
@@ -175,7 +135,7 @@ func (p *Plan) account(demands *Demands, needs execute.Needs) headroom {
 	p.addDeviceUse("experts", p.sizer.bytes(p.Bank), 0)
 	p.addDeviceUse("embeddings", footprint{}, int64(p.TableRows)*tableRowBytes(lane.Table()))
 	p.addDeviceUse("slots", p.slotBytes(memory), int64(rowReaders*lane.RowBuffer()))
-	p.addDeviceUse("KV", p.kvBytes(needs), 0)
+	p.addDeviceUse("KV", p.stateBytes(p.Entries()), 0)
 	p.addDeviceUse("arena", arena, 0)
 	if p.discrete() {
 		p.addHostUse("driver", lane.Traits().Overhead)

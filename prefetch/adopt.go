@@ -26,6 +26,10 @@ func Adopt(stored *Plan, demands Demands) (*Plan, error) {
 	}
 	p.pass = demands.Lane.Cut(p.UnitBytes)
 	p.sizer = demands.sizer
+	p.state = demands.state
+	if p.WindowPages == 0 {
+		p.state = p.state.KeepingPages()
+	}
 	if demands.Eager {
 		p.Shape.Recorded = 0
 	}
@@ -83,15 +87,20 @@ func (p *Plan) inRange() bool {
 	s := p.Shape
 	return max(p.Lookahead, p.DeviceDepth, p.QueueCapacity) <= maxSlots &&
 		1 <= s.Sequences && s.Sequences <= s.Tokens && s.Tokens <= maxWave &&
-		p.Pages <= math.MaxInt32 &&
+		max(p.Pages, p.WindowPages, p.StateSlots) <= math.MaxInt32 &&
 		0 <= s.Recorded && s.Recorded <= math.MaxInt32 &&
 		0 <= p.TableRows && p.TableRows <= p.pass.Vocabulary()
 }
 
 func (p *Plan) suits(demands *Demands) bool {
 	s := p.Shape
-	return p.Pages >= demands.contextPages() &&
-		s.Candidates == demands.Shape.Candidates && s.Probes == demands.Shape.Probes &&
+	entries := p.Entries()
+	for pool, least := range p.state.Held(demands.Lane.Context(), 1) {
+		if entries[pool] < least || least == 0 && entries[pool] != 0 {
+			return false
+		}
+	}
+	return s.Candidates == demands.Shape.Candidates && s.Probes == demands.Shape.Probes &&
 		s.Tokens >= demands.shortestWave() &&
 		demands.RowBytes <= p.RowBytes && p.RowBytes <= demands.Budget
 }

@@ -149,11 +149,10 @@ func (d *Demands) smallestWith(kv kvPlacement) *Plan {
 	return p
 }
 
-// draft returns a plan with one context of KV cache and every unit streamed.
+// draft returns a plan with the state of one row of a whole context, and every unit streamed.
 func (d *Demands) draft(pass *execute.Pass, unitBytes, tokens, sequences int) *Plan {
 	p := &Plan{
 		Shape:     d.Shape,
-		Pages:     d.contextPages(),
 		Lookahead: d.Policy.cpuSlots(),
 		RowBytes:  d.RowBytes,
 		UnitBytes: unitBytes,
@@ -161,6 +160,7 @@ func (d *Demands) draft(pass *execute.Pass, unitBytes, tokens, sequences int) *P
 		Units:     make([]Unit, len(pass.Units)),
 		pass:      pass,
 		sizer:     d.sizer,
+		state:     d.state,
 	}
 	chunk := defaultChunk
 	if d.discrete() {
@@ -173,6 +173,7 @@ func (d *Demands) draft(pass *execute.Pass, unitBytes, tokens, sequences int) *P
 	s.Tokens = cmp.Or(s.Tokens, max(tokens, s.Sequences, d.shortestWave()))
 	s.Sequences = min(cmp.Or(s.Sequences, sequences), s.Tokens)
 	s.Chunk = cmp.Or(s.Chunk, min(chunk, floorPowerOfTwo(d.Lane.Context())))
+	p.setEntries(d.state.Held(d.Lane.Context(), s.Tokens))
 	p.place(0, Pinned)
 	return p
 }
@@ -188,9 +189,8 @@ func (p *Plan) finish(demands *Demands) {
 	p.Forecast, p.Tensors, p.Regions = nil, nil, nil
 	p.Disk = []execute.Use{}
 	if p.kvPlacement() == onDisk {
-		layers := p.pass.LayerPages()
-		bytes := int64(len(layers)) * int64(spillStride(layers, p.Pages))
-		p.Disk = append(p.Disk, execute.Use{Name: "KV", Bytes: bytes})
+		all, _ := spilledBytes(p.state, p.Entries())
+		p.Disk = append(p.Disk, execute.Use{Name: "KV", Bytes: int64(all)})
 	}
 	read, uploaded := p.sizer.missing(p.Bank)
 	for i := range p.Units {

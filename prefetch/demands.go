@@ -41,6 +41,7 @@ type Demands struct {
 	Speeds *Speeds // It is nil unless they were measured, by [Probe].
 
 	sizer    *bankSizer
+	state    execute.StateLayout
 	pinnable int64 // A discrete device is thought to pin this much host memory, or any if it is 0.
 }
 
@@ -54,6 +55,8 @@ type Rows struct {
 	Heap   float64 `json:"heap"`  // A row takes this many bytes while it is in flight.
 	// Scored says that every token needs logits, and that none is generated.
 	Scored bool `json:"scored,omitempty"`
+	// Rewinds says that a row goes back among the tokens that it has appended, as it does for labels.
+	Rewinds bool `json:"rewinds,omitempty"`
 }
 
 // computedTokens is the number of a row's tokens that go through the model.
@@ -102,11 +105,12 @@ func (d *Demands) complete() error {
 		return errors.New("prefetch: the sizes in the demands' Shape cannot be negative")
 	}
 	d.Threads = cmp.Or(d.Threads, machine.Threads())
-	if d.Rows == (Rows{Scored: d.Rows.Scored}) {
+	if d.Rows == (Rows{Scored: d.Rows.Scored, Rewinds: d.Rows.Rewinds}) {
 		d.assumeRows()
 	}
 	d.Rows.Output = max(d.Rows.Output, 1) // Every row is sampled at least once.
 	d.sizer = newBankSizer(d.Lane, d.Policy)
+	d.state = d.Lane.State()
 	return nil
 }
 
@@ -129,7 +133,7 @@ func (d *Demands) deviceBudget() int64 {
 // kvPlacements lists where the KV cache may be, the fastest first.
 func (d *Demands) kvPlacements() []kvPlacement {
 	placements := []kvPlacement{onDevice}
-	spillingSaves := len(d.Lane.LayerPages()) > spillBuffers
+	spillingSaves := len(d.state.Layers) > spillBuffers(d.state)
 	if spillingSaves && d.discrete() {
 		placements = append(placements, inHost)
 	}

@@ -3,6 +3,7 @@ package prefetch
 import (
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/sluice/sluice/execute"
 )
@@ -10,16 +11,16 @@ import (
 // A filler spends what a draft leaves of the budgets.
 type filler struct {
 	*Plan
-	demands     *Demands
-	needs       execute.Needs
-	wantedPages int // This many keep the wave full.
+	demands *Demands
+	needs   execute.Needs
+	wanted  execute.Entries // This many keep the wave full.
 }
 
 // fill spends a draft's room on the KV cache and then on weights. It reports
 // whether the plan fits.
 func (p *Plan) fill(demands *Demands, keep Placement) bool {
-	wanted, most := p.usefulPages(demands)
-	f := filler{Plan: p, demands: demands, needs: p.pass.Needs(p.Shape), wantedPages: wanted}
+	wanted, most := p.usefulEntries(demands)
+	f := filler{Plan: p, demands: demands, needs: p.pass.Needs(p.Shape), wanted: wanted}
 	allowed, ok := f.fillDevice(keep)
 	if !ok {
 		return false
@@ -31,38 +32,48 @@ func (p *Plan) fill(demands *Demands, keep Placement) bool {
 	}
 	// What is left can go to rows that turn out longer than the sample's. On the CPU a
 	// page that is never used is never resident, but elsewhere it takes its room.
-	if p.Spill || p.discrete() {
-		most = min(most, 2*wanted)
+	for pool := range most {
+		if p.Spill || p.discrete() {
+			most[pool] = min(most[pool], 2*wanted[pool])
+		}
 	}
 	streams := slices.ContainsFunc(p.Units, func(u Unit) bool { return u.Placement == Streamed })
 	return f.growKV(most) && f.headroom().fits() && (!streams || !demands.Policy.keepsAll())
-}
-
-// usefulPages returns the pages that keep the wave full, and the most that its rows could use.
-func (p *Plan) usefulPages(demands *Demands) (wanted, most int) {
-	rows, tokens := demands.Rows, p.Shape.Tokens
-	// One more row is in flight than are decoding, for the prompt that the last wave cut.
-	inFlight := min(rows.decoding(tokens)*1.1+1, float64(p.Shape.Sequences))
-	most = p.Shape.Sequences * demands.contextPages()
-	if rows.Scored {
-		// Only the rows at the two ends of a wave outlast it, and each has all its pages.
-		inFlight = math.Ceil(inFlight)
-		most = 2*demands.contextPages() + int(min(int64(tokens), rows.Count)) + pagesFor(float64(tokens))
-	}
-	return pagesFor(rows.Shared) + int(inFlight*rows.pages()) + 1, most
 }
 
 func (f *filler) headroom() headroom { return f.account(f.demands, f.needs) }
 
 // spare is the device's room once the KV cache is as large as is wanted.
 func (f *filler) spare() int64 {
-	return f.headroom().device - int64(max(0, f.wantedPages-f.Pages))*f.pageBytes(f.needs).device
+	return f.headroom().device - f.growth(f.grown(f.wanted, 1)).device
 }
 
-// growKV takes the KV cache as near to so many pages as there is room for, if the plan fits at all.
-func (f *filler) growKV(to int) bool {
-	room, page := f.headroom(), f.pageBytes(f.needs)
-	f.Pages += int(max(0, min(int64(to-f.Pages), room.device/page.device, room.pinned/max(page.host, 1))))
+// grown gives each pool a share of some entries, or what it has if that is more.
+func (f *filler) grown(to execute.Entries, share float64) execute.Entries {
+	entries := f.Entries()
+	for pool := range entries {
+		entries[pool] = max(entries[pool], int(share*float64(to[pool])))
+	}
+	return entries
+}
+
+// growth is how much more the state would take with so many entries.
+func (f *filler) growth(to execute.Entries) footprint {
+	now, then := f.stateBytes(f.Entries()), f.stateBytes(to)
+	return footprint{device: then.device - now.device, host: then.host - now.host}
+}
+
+// growKV takes the pools as near to so many entries as there is room for, if the plan fits at all.
+// They grow in proportion, since a row that lacks an entry of one has no use for the others.
+func (f *filler) growKV(to execute.Entries) bool {
+	room := f.headroom()
+	steps := slices.Max(to[:])
+	at := func(step int) execute.Entries { return f.grown(to, float64(step)/float64(steps)) }
+	last := sort.Search(steps, func(step int) bool {
+		more := f.growth(at(step + 1))
+		return more.device > room.device || more.host > room.pinned
+	})
+	f.setEntries(at(last))
 	return room.fits()
 }
 
@@ -76,7 +87,7 @@ func (f *filler) fillDevice(keep Placement) (allowed int64, ok bool) {
 	f.place(allowed, keep)
 	if !all && f.spare() < 0 {
 		f.place(0, keep)
-		if !f.growKV(f.wantedPages) {
+		if !f.growKV(f.wanted) {
 			return 0, false
 		}
 		f.place(min(f.headroom().device, allowed), keep)
@@ -138,7 +149,7 @@ func (f *filler) fillHost() {
 		f.spread(math.MaxInt64, Cached)
 		f.sizer.cache(f.Bank, math.MaxInt64)
 	}
-	f.growKV(f.wantedPages)
+	f.growKV(f.wanted)
 	if policy.direct() {
 		return
 	}

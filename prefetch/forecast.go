@@ -54,11 +54,11 @@ type forecaster struct {
 	demands *Demands
 	speeds  Speeds
 
-	body, head                   passCost // Every token goes through the body.
-	expertsRead, expertsUploaded float64  // These are the bytes of a pass that takes every expert.
-	page                         float64  // These are the bytes of a page of the KV cache.
-	attention                    float64  // These are the seconds for a token.
-	perUpload                    float64  // These are the seconds for a byte.
+	body, head                   passCost              // Every token goes through the body.
+	expertsRead, expertsUploaded float64               // These are the bytes of a pass that takes every expert.
+	entry                        [device.Pools]float64 // These are the bytes of an entry of each pool.
+	attention                    float64               // These are the seconds for a token.
+	perUpload                    float64               // These are the seconds for a byte.
 
 	seconds float64
 	waiting float64 // The device is idle for this part of seconds.
@@ -87,12 +87,12 @@ func newForecaster(p *Plan, demands *Demands, speeds Speeds) *forecaster {
 	f.body.values, f.head.values = float64(everyToken), float64(sampled)
 	read, uploaded := p.sizer.missing(p.Bank)
 	f.expertsRead, f.expertsUploaded = float64(read), float64(uploaded)
-	for _, bytes := range lane.LayerPages() {
-		f.page += float64(bytes)
+	for _, layer := range p.state.Layers {
+		f.entry[layer.Pool] += float64(layer.EntryBytes)
 	}
 	// Attention runs at about half the rate of a float32 product.
 	meanContext := rows.Shared + rows.computedTokens()/2
-	f.attention = 2 * float64(lane.AttentionValues()*lane.Operand().PerWord()) * meanContext * speeds.Device.PerToken
+	f.attention = 2 * lane.StateValues(meanContext) * float64(lane.Operand().PerWord()) * speeds.Device.PerToken
 	if p.discrete() && speeds.Bus > 0 {
 		f.perUpload = 1 / speeds.Bus
 	}
@@ -108,7 +108,7 @@ func (p *Plan) forecast(demands *Demands, speeds Speeds) Forecast {
 	if rows.Scored {
 		wave = float64(p.Shape.Sequences)
 	}
-	held := max(1, min(float64(p.Shape.Sequences), float64(p.Pages-pagesFor(rows.Shared))/rows.pages()))
+	held := p.rowsHeld(rows)
 	if held < count {
 		wave = min(wave, held*computed/rows.Output)
 	}
@@ -160,23 +160,32 @@ func (f *forecaster) addKV(body *passCost, count, tokens, samples float64) {
 	if rows.Scored {
 		running = max(1, tokens/rows.computedTokens())
 	}
-	live := running*float64(pagesFor(rows.computedTokens()-rows.Output/2)) + float64(pagesFor(rows.Shared))
-	if f.discrete() { // A GPU's attention is bound by reading the pages, of 16-bit values.
-		f.seconds += count * live * f.page / 2 * f.speeds.Device.PerPass
+	length := rows.computedTokens() - rows.Output/2
+	own, shared := f.state.Held(int(math.Ceil(length)), 1), f.state.Held(int(rows.Shared), 1)
+	var live float64 // These are the bytes of the pages that the wave reads.
+	for _, pool := range []execute.Pool{execute.Pages, execute.WindowPages} {
+		live += f.entry[pool] * (running*float64(own[pool]) + float64(shared[pool]))
 	}
+	if f.discrete() { // A GPU's attention is bound by reading the pages, of 16-bit values.
+		f.seconds += count * live / 2 * f.speeds.Device.PerPass
+	}
+	// Any device reads each row's slot, and writes it.
+	slots := running * f.entry[execute.StateSlots]
+	f.seconds += count * slots * f.speeds.Device.PerPass
 	if !f.Spill {
 		return
 	}
 	// A pass reads every live page and writes those it changes, in pieces too small for the disk's full speed.
 	const scattering = 2
-	fresh := (tokens - running) / device.PageTokens
+	page := f.entry[execute.Pages] + f.entry[execute.WindowPages]
+	fresh := page * (tokens - running) / device.PageTokens
 	if !f.SpillToHost {
-		body.read += scattering * f.page * (live + running + 2*fresh)
+		body.read += scattering * (live + running*page + 2*fresh + 2*slots)
 	}
 	// Downloads have the bus's other direction, and a scored row's fresh pages are all its live ones.
-	body.uploaded += f.page * live
+	body.uploaded += live + slots
 	if !rows.Scored {
-		body.uploaded += f.page * fresh
+		body.uploaded += fresh
 	}
 }
 

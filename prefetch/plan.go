@@ -17,8 +17,12 @@ type Plan struct {
 	Mode    Mode          `json:"mode"`
 	Shape   execute.Shape `json:"wave"`
 	Pages   int           `json:"kv_pages"`
-	// Spill says that the KV cache is elsewhere, and passes through the device a layer at a
-	// time. SpillToHost says that it is then in host memory, and not on disk.
+	// WindowPages and StateSlots size the other pools of the lane's [execute.StateLayout]. With no
+	// WindowPages, windows keep their pages.
+	WindowPages int `json:"kv_window_pages,omitempty"`
+	StateSlots  int `json:"state_slots,omitempty"`
+	// Spill says that the KV cache is elsewhere, with all other state, and passes through the device
+	// a layer at a time. SpillToHost says that it is then in host memory, and not on disk.
 	Spill       bool `json:"kv_spill"`
 	SpillToHost bool `json:"kv_spill_to_host,omitempty"`
 	// Lookahead is the number of slots on the host, and DeviceDepth that on a discrete device.
@@ -48,6 +52,7 @@ type Plan struct {
 	// [Choose] and [Adopt] set the rest, which binds the plan to a lane.
 	pass        *execute.Pass
 	sizer       *bankSizer
+	state       execute.StateLayout
 	threads     int
 	scratchDir  string
 	deviceUses  []execute.Use // These count against the device's budget, on the CPU too.
@@ -66,7 +71,11 @@ func (p *Plan) Pass() *execute.Pass { return p.pass }
 
 // placement tells a runner what stays on the device.
 func (p *Plan) placement() execute.Placement {
-	placement := execute.Placement{Pinned: func(unit int) bool { return p.Units[unit].Placement == Pinned }}
+	placement := execute.Placement{
+		WindowPages: p.WindowPages,
+		StateSlots:  p.StateSlots,
+		Pinned:      func(unit int) bool { return p.Units[unit].Placement == Pinned },
+	}
 	if !p.Spill {
 		placement.Pages = p.Pages
 	}

@@ -2,57 +2,72 @@ package prefetch
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/machine"
 	"github.com/sluice/sluice/loader"
-	"github.com/sluice/sluice/pipeline"
 )
 
 const (
-	// spillBuffers is how many layers of a spilled KV cache are on the device: one in
-	// use, and one on its way out and then in.
-	spillBuffers = 2
 	// spillGap is the distance, in bytes, across which one transfer beats two.
 	spillGap = 128 << 10
 	// spillWorkers is how many reads or writes of the scratch file are under way at once.
 	spillWorkers = 4
 )
 
-// A spilledCache is a KV cache in a scratch file or, for a discrete device, in host memory.
-// A pass brings each layer's pages to a buffer, at the places that they would have in a
-// resident cache. It belongs to one goroutine.
+// spillBuffers is how many layers of spilled state are on the device: those in
+// use, and one on its way out and then in.
+func spillBuffers(state execute.StateLayout) int { return state.AtOnce + 1 }
+
+// spilledBytes is the room for all the layers, and for any one. Each is rounded up to a disk block.
+func spilledBytes(state execute.StateLayout, entries execute.Entries) (all, largest int) {
+	for _, layer := range state.Layers {
+		all += alignUp(layer.Bytes(entries))
+		largest = max(largest, alignUp(layer.Bytes(entries)))
+	}
+	return all, largest
+}
+
+// A spilledCache is a lane's state in a scratch file or, for a discrete device, in host memory.
+// A pass brings each layer's entries to a buffer, at the places that they would have in a
+// resident layer. It belongs to one goroutine.
 type spilledCache struct {
 	file      *machine.Scratch // It is nil if host has every layer.
 	memory    device.Buffer
 	host      device.Buffer   // Only a discrete device needs it.
 	copies    *device.Context // Only a discrete device needs it.
-	pages     int
-	pageBytes []int // It has the size of a page in each layer.
-	stride    int   // This is the distance between layers, in the file and in memory.
+	state     execute.StateLayout
+	entries   execute.Entries
+	layers    []spilledLayer
+	stride    int // This is the distance between buffers.
 	transfers *transferCounters
 
-	used, written []int32     // These are the current wave's pages, in order.
-	ranges        []byteRange // These are the parts of a layer that are being moved.
+	used, written [device.Pools][]int32 // These are the current wave's entries, in order.
+	ranges        []byteRange           // These are the parts of a layer that are being moved.
+}
+
+type spilledLayer struct {
+	execute.Layer
+	offset int // This is its place among all the layers.
+	buffer int // It is in this buffer, from its load to its save.
 }
 
 type byteRange struct{ from, to int }
 
-// spillStride is the room for any one layer.
-func spillStride(pageBytes []int, pages int) int { return alignUp(pages * slices.Max(pageBytes)) }
-
 func alignUp(n int) int { return (n + loader.Align - 1) / loader.Align * loader.Align }
 
 func newSpilledCache(d device.Device, plan *Plan, transfers *transferCounters) (*spilledCache, error) {
-	c := &spilledCache{pages: plan.Pages, pageBytes: plan.pass.LayerPages(), transfers: transfers}
-	c.stride = spillStride(c.pageBytes, c.pages)
+	c := &spilledCache{state: plan.state, entries: plan.Entries(), transfers: transfers}
+	offset := 0
+	for _, layer := range c.state.Layers {
+		c.layers = append(c.layers, spilledLayer{Layer: layer, offset: offset})
+		offset += alignUp(layer.Bytes(c.entries))
+	}
 	if err := c.allocate(d, plan); err != nil {
 		return nil, errors.Join(err, c.close())
 	}
@@ -60,17 +75,20 @@ func newSpilledCache(d device.Device, plan *Plan, transfers *transferCounters) (
 }
 
 func (c *spilledCache) allocate(d device.Device, plan *Plan) (err error) {
+	all, largest := spilledBytes(c.state, c.entries)
+	c.stride = largest
 	if !plan.SpillToHost {
-		c.file, err = machine.NewScratch(plan.scratchDir, int64(c.layers())*int64(c.stride))
+		c.file, err = machine.NewScratch(plan.scratchDir, int64(all))
 		if err != nil {
 			return fmt.Errorf("--scratch-dir: %w", err)
 		}
 	}
-	c.memory, err = d.Alloc(spillBuffers * c.stride)
+	bytes := plan.spillBytes(c.entries)
+	c.memory, err = d.Alloc(int(bytes.device))
 	if err != nil || !plan.discrete() {
 		return err
 	}
-	c.host, err = d.AllocHost(int(plan.spilledLayers().host) * c.stride)
+	c.host, err = d.AllocHost(int(bytes.host))
 	if err != nil {
 		return err
 	}
@@ -88,31 +106,50 @@ func (c *spilledCache) close() (err error) {
 	return errors.Join(err, c.memory.Free(), c.host.Free())
 }
 
-func (c *spilledCache) layers() int { return len(c.pageBytes) }
-
-// begin notes which pages a wave reads and writes. It keeps nothing of the wave.
+// begin notes which entries a wave reads and writes. It keeps nothing of the wave.
 func (c *spilledCache) begin(wave *device.Wave) {
-	c.used, c.written = c.used[:0], c.written[:0]
+	for pool := range c.used {
+		c.used[pool], c.written[pool] = c.used[pool][:0], c.written[pool][:0]
+	}
 	for _, span := range wave.Spans {
-		pages := span.Pages[:pagesFor(float64(span.Position+span.Count))]
-		c.written = append(c.written, pages[span.Position/device.PageTokens:]...)
-		c.used = append(c.used, pages...)
-		// A long prompt has many spans over the same pages.
-		if len(c.used) > 2*c.pages {
-			c.used = distinct(c.used)
+		first, end := span.Position/device.PageTokens, pagesFor(float64(span.Position+span.Count))
+		c.note(execute.Pages, span.Pages[:end], span.Pages[first:end])
+		if c.state.Window > 0 {
+			pages := span.WindowPages[:end]
+			c.note(execute.WindowPages, pages[c.state.FirstSeen(span.Position):], pages[first:])
 		}
 	}
-	c.used, c.written = distinct(c.used), distinct(c.written)
+	for _, run := range wave.Runs {
+		slots := []int32{run.To, run.From}
+		if run.From == device.NoSlot {
+			slots = slots[:1]
+		}
+		c.note(execute.StateSlots, slots, slots[:1])
+	}
+	for pool := range c.used {
+		c.used[pool], c.written[pool] = distinct(c.used[pool]), distinct(c.written[pool])
+	}
 }
 
-func distinct(pages []int32) []int32 {
-	slices.Sort(pages)
-	return slices.Compact(pages)
+// note adds some entries of a pool to the wave's. Those that are written must be among the used.
+func (c *spilledCache) note(pool execute.Pool, used, written []int32) {
+	c.written[pool] = append(c.written[pool], written...)
+	c.used[pool] = append(c.used[pool], used...)
+	// A long prompt has many spans over the same pages.
+	if len(c.used[pool]) > 2*c.entries[pool] {
+		c.used[pool] = distinct(c.used[pool])
+	}
 }
 
-// load brings the wave's pages of a layer to the buffer that the layer spillBuffers before it had.
-func (c *spilledCache) load(layer int) (device.Buffer, error) {
-	c.findRanges(layer, c.used)
+func distinct(entries []int32) []int32 {
+	slices.Sort(entries)
+	return slices.Compact(entries)
+}
+
+// load brings the wave's entries of a layer to a buffer.
+func (c *spilledCache) load(layer *spilledLayer, buffer int) (device.Buffer, error) {
+	layer.buffer = buffer
+	c.findRanges(layer, c.used[layer.Pool])
 	if err := c.moveFile(layer, (*machine.Scratch).ReadAt, &c.transfers.refills); err != nil {
 		return device.Buffer{}, err
 	}
@@ -120,9 +157,9 @@ func (c *spilledCache) load(layer int) (device.Buffer, error) {
 	return c.place(c.memory, layer), c.moveDevice(layer, upload, &c.transfers.uploads)
 }
 
-// save takes back the pages of a layer that the wave has changed.
-func (c *spilledCache) save(layer int) error {
-	c.findRanges(layer, c.written)
+// save takes back the entries of a layer that the wave has changed.
+func (c *spilledCache) save(layer *spilledLayer) error {
+	c.findRanges(layer, c.written[layer.Pool])
 	download := func(onDevice device.Buffer, host []byte) { c.copies.Download(host, onDevice) }
 	if err := c.moveDevice(layer, download, &c.transfers.downloads); err != nil {
 		return err
@@ -130,18 +167,26 @@ func (c *spilledCache) save(layer int) error {
 	return c.moveFile(layer, (*machine.Scratch).WriteAt, &c.transfers.spills)
 }
 
-// place finds a layer in a buffer that has room for some layers, or all.
-func (c *spilledCache) place(in device.Buffer, layer int) device.Buffer {
-	return in.Slice(layer*c.stride%in.Size, c.stride)
+// place finds a layer among the buffers that it passes through.
+func (c *spilledCache) place(buffers device.Buffer, layer *spilledLayer) device.Buffer {
+	return buffers.Slice(layer.buffer*c.stride, c.stride)
 }
 
-// findRanges gathers pages into aligned ranges. A range also covers the short gaps between
-// its pages. That is safe for save, since load has bridged the same gaps.
-func (c *spilledCache) findRanges(layer int, pages []int32) {
+// inHost finds a layer in host memory.
+func (c *spilledCache) inHost(layer *spilledLayer) []byte {
+	if c.file == nil {
+		return c.host.Host()[layer.offset:]
+	}
+	return c.place(cmp.Or(c.host, c.memory), layer).Host()
+}
+
+// findRanges gathers entries into aligned ranges. A range also covers the short gaps between
+// its entries. That is safe for save, since load has bridged the same gaps.
+func (c *spilledCache) findRanges(layer *spilledLayer, entries []int32) {
 	c.ranges = c.ranges[:0]
-	for _, page := range pages {
-		from := int(page) * c.pageBytes[layer] / loader.Align * loader.Align
-		to := alignUp(int(page+1) * c.pageBytes[layer])
+	for _, entry := range entries {
+		from := int(entry) * layer.EntryBytes / loader.Align * loader.Align
+		to := alignUp(int(entry+1) * layer.EntryBytes)
 		if last := len(c.ranges) - 1; last >= 0 && from-c.ranges[last].to <= spillGap {
 			c.ranges[last].to = to
 		} else {
@@ -151,11 +196,13 @@ func (c *spilledCache) findRanges(layer int, pages []int32) {
 }
 
 // moveDevice copies the ranges between the host and a discrete device.
-func (c *spilledCache) moveDevice(layer int, queue func(device.Buffer, []byte), counter *transferCounter) error {
+func (c *spilledCache) moveDevice(
+	layer *spilledLayer, queue func(device.Buffer, []byte), counter *transferCounter,
+) error {
 	if c.copies == nil {
 		return nil
 	}
-	onDevice, host := c.place(c.memory, layer), c.place(c.host, layer).Host()
+	onDevice, host := c.place(c.memory, layer), c.inHost(layer)
 	start := counter.begin()
 	bytes := 0
 	for _, r := range c.ranges {
@@ -168,13 +215,12 @@ func (c *spilledCache) moveDevice(layer int, queue func(device.Buffer, []byte), 
 
 // moveFile transfers the ranges between the file and host memory.
 func (c *spilledCache) moveFile(
-	layer int, transfer func(*machine.Scratch, []byte, int64) (int, error), counter *transferCounter,
+	layer *spilledLayer, transfer func(*machine.Scratch, []byte, int64) (int, error), counter *transferCounter,
 ) error {
 	if c.file == nil {
 		return nil
 	}
-	buffer := c.place(cmp.Or(c.host, c.memory), layer).Host()
-	base := int64(layer) * int64(c.stride)
+	buffer := c.inHost(layer)
 	var errs [spillWorkers]error
 	var moving sync.WaitGroup
 	for worker := range min(spillWorkers, len(c.ranges)) {
@@ -182,7 +228,7 @@ func (c *spilledCache) moveFile(
 			for i := worker; i < len(c.ranges) && errs[worker] == nil; i += spillWorkers {
 				r := c.ranges[i]
 				start := counter.begin()
-				_, errs[worker] = transfer(c.file, buffer[r.from:r.to], base+int64(r.from))
+				_, errs[worker] = transfer(c.file, buffer[r.from:r.to], int64(layer.offset+r.from))
 				counter.end(r.to-r.from, start)
 			}
 		})
@@ -192,86 +238,4 @@ func (c *spilledCache) moveFile(
 		return fmt.Errorf("the KV cache in --scratch-dir: %w", err)
 	}
 	return nil
-}
-
-// A spillStage prefetches the KV cache a layer ahead of the device, and writes back each
-// layer that the device has finished.
-type spillStage struct {
-	cache    *spilledCache
-	counts   *counts
-	waves    *pipeline.Chan[*device.Wave]
-	loaded   *pipeline.Chan[device.Buffer]
-	finished completion // It gets a result for each layer that the device has finished.
-}
-
-// addSpillStage adds the stage "spill".
-func addSpillStage(p *pipeline.Pipeline, cache *spilledCache, counts *counts) *spillStage {
-	l := &spillStage{
-		cache:    cache,
-		counts:   counts,
-		waves:    pipeline.NewChan[*device.Wave](p, 1),
-		loaded:   pipeline.NewChan[device.Buffer](p, spillBuffers),
-		finished: make(completion, spillBuffers),
-	}
-	p.Go("spill", func(s *pipeline.Stage) error {
-		for {
-			wave, ok, err := l.waves.Recv(s)
-			if !ok {
-				return err
-			}
-			cache.begin(wave)
-			if err := l.pass(s); err != nil {
-				return err
-			}
-		}
-	})
-	return l
-}
-
-func (l *spillStage) pass(s *pipeline.Stage) error {
-	layers := l.cache.layers()
-	for next := range layers + spillBuffers {
-		if old := next - spillBuffers; old >= 0 {
-			if err := s.Idle(func() error { return l.awaitLayer(s.Context()) }); err != nil {
-				return err
-			}
-			if err := l.cache.save(old); err != nil {
-				return err
-			}
-		}
-		if next < layers {
-			buffer, err := l.cache.load(next)
-			if err == nil {
-				err = l.loaded.Send(s, buffer)
-			}
-			if err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// awaitLayer waits for the device to finish a layer.
-func (l *spillStage) awaitLayer(ctx context.Context) error {
-	select {
-	case err := <-l.finished:
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-// next is as [execute.Spill.Layer], for the given stage.
-func (l *spillStage) next(stage *pipeline.Stage, drain func() error) (execute.Lease, error) {
-	if buffer, ok, _ := l.loaded.TryRecv(stage); ok {
-		return execute.Lease{Buffer: buffer, Done: l.finished}, nil
-	}
-	if err := drain(); err != nil {
-		return execute.Lease{}, err
-	}
-	start := time.Now()
-	buffer, _, err := l.loaded.Recv(stage) // The channel is never closed.
-	l.counts.stalled.Add(int64(time.Since(start)))
-	return execute.Lease{Buffer: buffer, Done: l.finished}, err
 }

@@ -24,7 +24,6 @@ func TestASpilledPageKeepsWhatWasWritten(t *testing.T) {
 	check(t, err)
 	check(t, runner.Close())
 	spill := store.spill
-	layers := demands.Lane.LayerPages()
 	random := rand.New(rand.NewPCG(3, 4))
 	stamps := make([]byte, plan.Pages)
 	for round := 1; round < 60; round++ {
@@ -37,8 +36,9 @@ func TestASpilledPageKeepsWhatWasWritten(t *testing.T) {
 			wave.Spans = append(wave.Spans, device.Span{Position: 2*device.PageTokens + 5, Count: 1, Pages: own})
 		}
 		spill.begin(&wave)
-		for layer, n := range layers {
-			buffer := must(spill.load(layer)).Host()
+		for layer := range spill.layers {
+			n := spill.layers[layer].EntryBytes
+			buffer := must(spill.load(&spill.layers[layer], layer%2)).Host()
 			for i, page := range pages {
 				held := buffer[int(page)*n:][:n]
 				if want := stamps[page] * byte(layer+1); bytes.Count(held, []byte{want}) != n {
@@ -48,7 +48,7 @@ func TestASpilledPageKeepsWhatWasWritten(t *testing.T) {
 					copy(held, bytes.Repeat([]byte{byte(round * (layer + 1))}, n))
 				}
 			}
-			if err := spill.save(layer); err != nil {
+			if err := spill.save(&spill.layers[layer]); err != nil {
 				t.Fatal(err)
 			}
 		}

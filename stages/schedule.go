@@ -67,7 +67,8 @@ func Schedule(p *pipeline.Pipeline, q *Queue, plan *prefetch.Plan, o ScheduleOpt
 	q.sizeOnce(plan.RowBytes, shape.Sequences)
 	whole, first := plan.Pass().Whole()
 	limits := schedule.Limits{
-		Tokens: shape.Tokens, Sequences: shape.Sequences, Chunk: shape.Chunk, Pages: plan.Pages,
+		Tokens: shape.Tokens, Sequences: shape.Sequences, Chunk: shape.Chunk,
+		Pages: plan.Pages, WindowPages: plan.WindowPages, Slots: plan.StateSlots, Window: plan.State().Window,
 		Share: !o.NoSharing && !whole, Whole: whole, First: first,
 	}
 	s := &Scheduler{
@@ -181,6 +182,7 @@ func (s *Scheduler) add(row *Row) {
 		}
 	}
 	q := &schedule.Sequence[*group]{Value: g, MaxNew: row.NewTokens, Second: row.secondText}
+	q.Rewinds = row.client.spec.Needs.Samples > row.NewTokens // It cannot take so many without going back.
 	if row.Err == nil {
 		if err := row.start(&q.Request); err != nil {
 			row.fail(ErrBadPrompt, err)

@@ -208,7 +208,7 @@ func (m *machine) attend(w *device.Wave) {
 }
 
 func (m *machine) checkAllPagesAreBack() {
-	p := &m.Scheduler.cache
+	p := m.pages()
 	if p.available() != m.limits.Pages || m.queued != 0 {
 		m.t.Fatalf("%d of %d pages came back, and %d tokens are queued", p.available(), m.limits.Pages, m.queued)
 	}
@@ -310,7 +310,7 @@ func TestDroppedRowsLeaveTheOthersWhole(t *testing.T) {
 	}
 }
 
-func TestPageHeapBoundsTheHeap(t *testing.T) {
+func TestEntryHeapBoundsTheHeap(t *testing.T) {
 	heap := func() int {
 		var stats runtime.MemStats
 		runtime.GC()
@@ -320,21 +320,21 @@ func TestPageHeapBoundsTheHeap(t *testing.T) {
 	// A map's share of empty entries depends on its size.
 	for _, limit := range []int{7000, 7400, 10000, 14800} {
 		before := heap()
-		p := newPages(limit)
+		p := newPool(limit, 0)
 		held := make([]int32, limit)
 		tokens := make([]int32, device.PageTokens)
 		for round := range 3 {
 			for i := range held {
 				held[i] = p.take()
 				tokens[0] = int32(round*limit + i)
-				p.publish(held[i:i+1], tokens)
+				p.publish(held[i], p.prefixAfter(nil, tokens))
 			}
 			for _, id := range held {
 				p.release(id)
 			}
 		}
-		if each := (heap() - before) / limit; each > PageHeap {
-			t.Errorf("each of %d pages takes %d bytes, over PageHeap", limit, each)
+		if each := (heap() - before) / limit; each > EntryHeap {
+			t.Errorf("each of %d pages takes %d bytes, over EntryHeap", limit, each)
 		}
 		runtime.KeepAlive(p)
 	}

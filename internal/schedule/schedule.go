@@ -1,5 +1,5 @@
-// Package schedule decides which tokens go in each wave, and which pages of the
-// KV cache hold them. It handles integers and never touches a tensor.
+// Package schedule decides which tokens go in each wave, and which pages and slots
+// hold their state. It handles integers and never touches a tensor.
 //
 // A Scheduler belongs to one goroutine. No decision here can change a result:
 // a token's arithmetic is the same in any wave, in a shared page, and when it is
@@ -14,11 +14,15 @@ import (
 
 // Limits bounds what a scheduler hands out.
 type Limits struct {
-	Tokens    int  // A wave has at most this many tokens.
-	Sequences int  // This bounds both the running sequences and a wave's samples. It is at most Tokens.
-	Chunk     int  // A span has at most this many tokens.
-	Pages     int  // The cache has this many pages, which must hold the longest sequence.
-	Share     bool // Sequences with a common prefix share its pages.
+	Tokens    int // A wave has at most this many tokens.
+	Sequences int // This bounds both the running sequences and a wave's samples. It is at most Tokens.
+	Chunk     int // A span has at most this many tokens.
+	Pages     int // The cache has this many pages, which must hold the longest sequence.
+	// Unless Window is 0, some layers see only so many positions, and have WindowPages of their own.
+	// Those must hold all that one token sees.
+	Window, WindowPages int
+	Slots               int  // Unless this is 0, a sequence needs a slot to run, and waves have runs.
+	Share               bool // Sequences with a common prefix share its state.
 	// Whole puts all of a sequence in one wave, which must have room for the longest.
 	// First then takes the sample at its first token, and not at its last.
 	Whole, First bool
@@ -43,10 +47,12 @@ type Sequence[T any] struct {
 	Value  T
 	MaxNew int // The caller will append at most this many tokens.
 	Second int // Each [device.Span] of the sequence gets this as its Second.
+	// Rewinds says that the caller may go back, so that the state at the end of the prompt is worth keeping.
+	// Without it, the first time back may cost as much as a preemption.
+	Rewinds bool
 
-	prompt   int // The prompt has this many tokens.
-	computed int // This many tokens have their keys and values in the cache, or in the current wave.
-	pages    []int32
+	prompt int // The prompt has this many tokens.
+	holding
 }
 
 // logitsFrom returns the position of the first token that needs logits.
@@ -55,49 +61,56 @@ func (q *Sequence[T]) logitsFrom() int { return len(q.Tokens) - max(len(q.Target
 // Counts is what a scheduler has saved and wasted.
 type Counts struct {
 	Shared    int64 // This many tokens were found in the cache.
-	Preempted int64 // A sequence gave up its pages and started again this many times.
+	Preempted int64 // A sequence gave up its state and started again this many times.
 }
 
 // A Scheduler batches sequences continuously, oldest first.
 type Scheduler[T any] struct {
 	Counts
 	limits           Limits
-	cache            pages
+	pools            [device.Pools]pool
 	waiting, running []*Sequence[T]
 	queued           int // The waiting sequences will add at least this many tokens to waves.
 
 	finished  int // This many sequences have finished.
 	generated int // The finished sequences have generated this many tokens in all.
 
-	wave     device.Wave
-	sampled  []*Sequence[T]  // Each of the wave's samples has its sequence here.
-	sampling []tokenRange[T] // These tokens of the wave need logits.
-	filling  []tokenRange[T] // These tokens of the wave only go in the cache.
-	samples  int             // The ranges in sampling have this many tokens in all.
+	credit int // Delays for snapshots may leave this many more tokens of room unused.
+
+	// These are for the wave that is being planned.
+	turn       int     // This is the index in running of the sequence that is being advanced.
+	delayed    int     // Snapshots hold back this many tokens.
+	madeBefore uint64  // Snapshots with a later serial are written by the wave.
+	read       []int32 // Sequences have left these snapshots, which must last until it has run.
+
+	wave    device.Wave
+	sampled []*Sequence[T] // Each of the wave's samples has its sequence here.
+	parts   []part[T]      // Each sequence in the wave has one.
+	samples int            // The parts have this many tokens that need logits.
 }
 
-// A tokenRange is consecutive tokens of a sequence.
-type tokenRange[T any] struct {
+// A part is the tokens that a sequence has in a wave.
+type part[T any] struct {
 	sequence *Sequence[T]
-	from, to int
+	sampling tokenRange // These tokens need logits.
+	filling  tokenRange // These tokens only go in the state.
+	run      device.Run
 }
+
+// A tokenRange is consecutive tokens of a sequence. It is empty unless from is less than to.
+type tokenRange struct{ from, to int }
 
 // New returns an empty scheduler.
 func New[T any](l Limits) *Scheduler[T] {
-	return &Scheduler[T]{limits: l, cache: newPages(l.Pages)}
+	return &Scheduler[T]{limits: l, pools: newPools(l), credit: startingCredit * l.Tokens}
 }
 
 // Add queues a sequence, whose Tokens must not be empty.
 func (s *Scheduler[T]) Add(q *Sequence[T]) {
 	q.prompt = len(q.Tokens)
-	q.pages = make([]int32, 0, pagesFor(q.prompt+q.MaxNew))
+	q.holding = s.empty(pagesFor(q.prompt + q.MaxNew))
 	s.waiting = append(s.waiting, q)
 	s.queued += s.minTokens(q)
-}
-
-// shares reports whether q takes pages from others, and offers them its own.
-func (s *Scheduler[T]) shares(q *Sequence[T]) bool {
-	return s.limits.Share && len(q.Targets) < len(q.Tokens)
 }
 
 // minTokens is the fewest tokens that q may add to waves: one, if the rest may be shared.
@@ -120,87 +133,123 @@ func (s *Scheduler[T]) Idle() bool { return len(s.waiting)+len(s.running) == 0 }
 // Before the next call, the caller must give each of those a token or finish it,
 // unless it has Targets that are still to be sampled.
 func (s *Scheduler[T]) Next() (*device.Wave, []*Sequence[T]) {
-	s.sampling = s.sampling[:0]
-	s.filling = s.filling[:0]
-	s.samples = 0
+	s.begin()
+	before := s.Counts
 	room := s.limits.Tokens
-	promised := 0 // The running sequences are expected to take this many more pages.
-	preempted := s.Preempted
-	// Only the youngest can still be in its prompt, so decoding is never held up.
-	for i := 0; i < len(s.running) && room > 0; i++ {
-		q := s.running[i]
-		q.computed = min(q.computed, len(q.Tokens)-1) // The caller may have gone back.
-		need := pagesFor(min(len(q.Tokens), q.computed+room)) - len(q.pages)
-		for need > s.cache.available() && i < len(s.running) {
-			s.preempt()
+	var promised needs // The running sequences are expected to take this many more entries.
+	// Only the youngest can still be in its prompt, unless snapshots have delayed some. So decoding is seldom held up.
+	for s.turn = 0; s.turn < len(s.running) && room > 0; s.turn++ {
+		q := s.running[s.turn]
+		if q.atSnapshot() { // An older sequence may have gone further since.
+			computed := q.computed
+			s.skip(q)
+			s.Shared += int64(q.computed - computed)
 		}
-		if i < len(s.running) {
+		if s.makeRoom(q, room) {
 			room = s.advance(q, room)
-			promised += s.stillNeeds(q)
+			promised.add(s.stillNeeds(q))
 		}
 	}
-	for room > 0 && len(s.waiting) > 0 && len(s.running) < s.limits.Sequences && preempted == s.Preempted {
+	for room > 0 && len(s.waiting) > 0 && len(s.running) < s.limits.Sequences && before.Preempted == s.Preempted {
 		q := s.waiting[0]
+		s.turn = len(s.running)
 		if s.shares(q) {
-			q.pages = s.cache.match(q.pages, q.Tokens[:q.logitsFrom()])
+			s.skip(q)
 		}
-		if s.stillNeeds(q) > s.cache.available()-promised || s.limits.Whole && len(q.Tokens) > room {
-			s.releasePages(q)
+		// A sequence on its own makes do with what there is.
+		if len(s.running) > 0 && (!s.hasRoomFor(q, promised) || s.limits.Whole && len(q.Tokens) > room) {
+			s.releaseAll(q)
 			break
 		}
-		q.computed = len(q.pages) * device.PageTokens
 		s.Shared += int64(q.computed)
 		s.waiting = slices.Delete(s.waiting, 0, 1)
 		s.running = append(s.running, q)
 		s.queued -= s.minTokens(q)
+		s.takeSlots(q)
 		room = s.advance(q, room)
-		promised += s.stillNeeds(q)
+		promised.add(s.stillNeeds(q))
 	}
+	s.settleCredit(room, s.Shared-before.Shared)
 	s.assemble()
 	return &s.wave, s.sampled
 }
 
-// stillNeeds guesses how many more pages q will take. Most rows stop well short
-// of their limit, and keeping room for the limit would leave the cache half
-// empty; a wrong guess costs only a preemption.
-func (s *Scheduler[T]) stillNeeds(q *Sequence[T]) int {
-	const minFinished = 8 // The mean length of fewer outputs says too little.
-	expected := q.MaxNew
-	if s.finished >= minFinished {
-		expected = min(expected, 2*s.generated/s.finished)
+// begin frees what only the last wave needed.
+func (s *Scheduler[T]) begin() {
+	for _, slot := range s.read {
+		s.slots().release(slot)
 	}
-	// The last token is never fed back, so it takes no room.
-	return max(0, pagesFor(max(len(q.Tokens), q.prompt+expected-1))-len(q.pages))
+	s.read = s.read[:0]
+	s.parts = s.parts[:0]
+	s.samples, s.delayed = 0, 0
+	s.madeBefore = s.slots().serials
+	for i, q := range slices.Backward(s.running) {
+		if !s.settle(q) {
+			s.preempt(i)
+		}
+	}
+}
+
+// makeRoom preempts the youngest sequences until q can advance, and reports whether q is still running.
+func (s *Scheduler[T]) makeRoom(q *Sequence[T], room int) bool {
+	for s.turn < len(s.running) && !s.canAdvance(q, room) {
+		if len(s.running) == 1 {
+			// The pools hold any one sequence, though not always with the window that it may go back to.
+			s.passWindow(q, q.computed)
+			break
+		}
+		s.preempt(len(s.running) - 1)
+	}
+	return s.turn < len(s.running)
 }
 
 // advance puts up to room of q's tokens in the wave, and returns the room that is left.
 func (s *Scheduler[T]) advance(q *Sequence[T], room int) int {
 	from := q.computed
-	to := min(len(q.Tokens), q.computed+room, max(q.computed, q.logitsFrom())+s.limits.Sequences-s.samples)
-	for len(q.pages) < pagesFor(to) {
-		q.pages = append(q.pages, s.cache.take())
+	if q.atSnapshot() && s.beingMade(q.from) {
+		s.delayed += len(q.Tokens) - from
+		return room
 	}
+	to := min(len(q.Tokens), from+room, max(from, q.logitsFrom())+s.limits.Sequences-s.samples, s.reach(q))
+	run := device.Run{Position: from, From: q.from}
+	to, run.To = s.endRun(q, to)
+	s.takePages(q, to)
 	if s.shares(q) {
-		// A layer stores the whole wave's keys before any token attends, so a
-		// page can be shared by the very wave that fills it.
-		for i := from / device.PageTokens; i < min(to, q.prompt)/device.PageTokens; i++ {
-			s.cache.publish(q.pages[:i+1], q.Tokens)
-		}
+		s.publish(q, to)
 	}
-	q.computed = to
-	filling := tokenRange[T]{q, from, min(to, q.logitsFrom())}
-	sampling := tokenRange[T]{q, max(from, q.logitsFrom()), to}
+	s.leaveSnapshot(q)
+	q.computed, q.from = to, run.To
+	if q.atSnapshot() {
+		s.slots().keep(q.from, s.nameOf(q, len(q.pages)-1))
+		s.delayed += len(q.Tokens) - to
+	}
+	p := part[T]{sequence: q, run: run}
+	p.filling = tokenRange{from, min(to, q.logitsFrom())}
+	p.sampling = tokenRange{max(from, q.logitsFrom()), to}
 	if s.limits.First {
-		filling = tokenRange[T]{q, 1, to}
-		sampling = tokenRange[T]{q, 0, 1}
+		p.filling = tokenRange{1, to}
+		p.sampling = tokenRange{0, 1}
 	}
-	s.filling = append(s.filling, filling)
-	s.sampling = append(s.sampling, sampling)
-	s.samples += max(sampling.to-sampling.from, 0)
+	s.parts = append(s.parts, p)
+	s.samples += max(p.sampling.to-p.sampling.from, 0)
 	if s.samples == s.limits.Sequences {
 		return 0
 	}
 	return room - (to - from)
+}
+
+// endRun ends q's run at a position, or before it if the state there is worth keeping.
+// It also returns the slot for that state.
+func (s *Scheduler[T]) endRun(q *Sequence[T], to int) (end int, slot int32) {
+	if s.slots().available() > 0 {
+		if at := s.nextSnapshot(q); at > 0 && at <= to {
+			return at, s.slots().take()
+		}
+	}
+	if q.base != device.NoSlot && q.computed < q.prompt && q.prompt <= to {
+		return q.prompt, q.base
+	}
+	return to, q.slot
 }
 
 // assemble builds the wave, with the tokens that need logits first.
@@ -209,65 +258,68 @@ func (s *Scheduler[T]) assemble() {
 	w.Tokens = w.Tokens[:0]
 	w.Spans = w.Spans[:0]
 	w.Samples = w.Samples[:0]
+	w.Runs = w.Runs[:0]
 	s.sampled = s.sampled[:0]
-	for _, part := range s.sampling {
-		s.addSpans(part)
-		q := part.sequence
-		for at := part.from; at < part.to; at++ {
-			sample := q.Sample
-			sample.Position = at + 1
-			if len(q.Targets) > 0 {
-				sample.Forced = true
-				sample.Target = q.Targets[at-q.logitsFrom()]
-			}
-			w.Samples = append(w.Samples, sample)
-			s.sampled = append(s.sampled, q)
-		}
+	for i := range s.parts {
+		p := &s.parts[i]
+		p.run.Rows[1] = s.addSpans(p.sequence, p.sampling)
+		s.addSamples(p.sequence, p.sampling)
 	}
-	for i, part := range s.filling {
+	for i, p := range s.parts {
+		p.run.Rows[0] = s.addSpans(p.sequence, p.filling)
 		if s.limits.Whole {
-			w.Samples[i].Others.Row = len(w.Tokens)
-			w.Samples[i].Others.Count = part.to - part.from
+			w.Samples[i].Others = p.run.Rows[0]
 		}
-		s.addSpans(part)
+		if s.limits.First {
+			slices.Reverse(p.run.Rows[:])
+		}
+		if s.limits.Slots > 0 {
+			w.Runs = append(w.Runs, p.run)
+		}
 	}
 }
 
-func (s *Scheduler[T]) addSpans(part tokenRange[T]) {
+func (s *Scheduler[T]) addSamples(q *Sequence[T], tokens tokenRange) {
+	for at := tokens.from; at < tokens.to; at++ {
+		sample := q.Sample
+		sample.Position = at + 1
+		if len(q.Targets) > 0 {
+			sample.Forced = true
+			sample.Target = q.Targets[at-q.logitsFrom()]
+		}
+		s.wave.Samples = append(s.wave.Samples, sample)
+		s.sampled = append(s.sampled, q)
+	}
+}
+
+// addSpans returns the rows of the wave that the tokens get.
+func (s *Scheduler[T]) addSpans(q *Sequence[T], tokens tokenRange) device.Range {
 	w := &s.wave
-	q := part.sequence
-	for from := part.from; from < part.to; from += s.limits.Chunk {
-		count := min(s.limits.Chunk, part.to-from)
+	first := len(w.Tokens)
+	for from := tokens.from; from < tokens.to; from += s.limits.Chunk {
+		count := min(s.limits.Chunk, tokens.to-from)
 		w.Spans = append(w.Spans, device.Span{
-			Row:      len(w.Tokens),
-			Count:    count,
-			Position: from,
-			Pages:    q.pages,
-			Length:   len(q.Tokens),
-			Second:   q.Second,
+			Row:         len(w.Tokens),
+			Count:       count,
+			Position:    from,
+			Pages:       q.pages,
+			WindowPages: q.window,
+			Length:      len(q.Tokens),
+			Second:      q.Second,
 		})
 		w.Tokens = append(w.Tokens, q.Tokens[from:from+count]...)
 	}
+	return device.Range{Row: first, Count: len(w.Tokens) - first}
 }
 
-// preempt sends the youngest running sequence back to the head of the queue.
-func (s *Scheduler[T]) preempt() {
-	last := len(s.running) - 1
-	q := s.running[last]
-	s.releasePages(q)
-	s.running = slices.Delete(s.running, last, last+1)
+// preempt sends a running sequence back to the head of the queue.
+func (s *Scheduler[T]) preempt(i int) {
+	q := s.running[i]
+	s.releaseAll(q)
+	s.running = slices.Delete(s.running, i, i+1)
 	s.waiting = slices.Insert(s.waiting, 0, q)
 	s.queued += s.minTokens(q)
 	s.Preempted++
-}
-
-// releasePages gives up the last pages first, so that a prefix is the last to be reused.
-func (s *Scheduler[T]) releasePages(q *Sequence[T]) {
-	for _, page := range slices.Backward(q.pages) {
-		s.cache.release(page)
-	}
-	q.pages = q.pages[:0]
-	q.computed = 0
 }
 
 // Drop removes the sequences whose values are picked, wherever they have got to.
@@ -276,7 +328,7 @@ func (s *Scheduler[T]) Drop(pick func(T) bool) {
 	drop := func(q *Sequence[T]) bool {
 		picked := pick(q.Value)
 		if picked {
-			s.releasePages(q)
+			s.releaseAll(q)
 		}
 		return picked
 	}
@@ -290,11 +342,9 @@ func (s *Scheduler[T]) Drop(pick func(T) bool) {
 
 // Finish ends a sequence that the last wave sampled.
 func (s *Scheduler[T]) Finish(q *Sequence[T]) {
-	s.releasePages(q)
+	s.releaseAll(q)
 	i := slices.Index(s.running, q)
 	s.running = slices.Delete(s.running, i, i+1)
 	s.finished++
 	s.generated += len(q.Tokens) - q.prompt
 }
-
-func pagesFor(tokens int) int { return (tokens + device.PageTokens - 1) / device.PageTokens }
