@@ -1,13 +1,13 @@
 package execute
 
 import (
+	"bytes"
 	_ "embed"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 
 	"github.com/sluice/sluice/loader"
@@ -24,30 +24,48 @@ const (
 type family struct {
 	Defaults map[string]any    // Every field of the class has a default, which may be nil.
 	Aliases  map[string]string // These map other names to fields. An alias wins over the field's own name.
+	// Retypes gives the model type that a config is taken to have if it has a certain key.
+	Retypes map[string]string
+	// TextType is the model type of text_config, in a model that also takes images. With
+	// AnyTextType it is only the default.
+	TextType    string `json:"text_type"`
+	AnyTextType bool   `json:"any_text_type"`
+	// RopeKinds are the keys under which rope_parameters may have several sets of parameters.
+	RopeKinds []string `json:"rope_kinds"`
+	// RopeTypes, unless it is nil, has every rope_type that the class takes, with its present name.
+	RopeTypes map[string]string `json:"rope_types"`
 }
 
 // familiesJSON is written by scripts/fixtures/family_defaults.py.
 //
 //go:embed families.json
-var familiesJSON string
+var familiesJSON []byte
 
-var families = sync.OnceValue(func() (all map[string]family) {
-	decoder := json.NewDecoder(strings.NewReader(familiesJSON))
-	decoder.UseNumber()
-	if err := decoder.Decode(&all); err != nil {
+var families = sync.OnceValue(func() (all map[string]json.RawMessage) {
+	if err := json.Unmarshal(familiesJSON, &all); err != nil {
 		panic(err) // The file is part of the program.
 	}
 	return all
 })
 
-func familyOf(config map[string]any) family {
+// familyOf decodes the family anew, since its defaults become part of a config that is then changed.
+func familyOf(config map[string]any) (f family) {
 	name, _ := config["model_type"].(string)
-	return families()[name]
+	text, ok := families()[name]
+	if !ok {
+		return f
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	if err := decoder.Decode(&f); err != nil {
+		panic(err)
+	}
+	return f
 }
 
 func (f family) has(field string) bool {
 	_, ok := f.Defaults[field]
-	return ok
+	return ok || f.Aliases[field] != ""
 }
 
 // stepOnlyKeys are read by the built-in library for every family, but by transformers
@@ -64,23 +82,35 @@ func modelConfig(c *loader.Checkpoint, step *Step) (map[string]any, error) {
 	// What transformers saves has one of these. The config of a GGUF file, or of its pack, has none.
 	saved := config["transformers_version"] != nil || config["dtype"] != nil || config["torch_dtype"] != nil
 
-	// AutoConfig makes the same change.
-	if _, ok := config["layer_types"]; ok && config["model_type"] == "mistral" {
-		config["model_type"] = "ministral"
-	}
-	if text, ok := config["text_config"].(map[string]any); ok && config["model_type"] == "gemma3" {
-		// The heads belong to the outer model, and Sluice runs the inner one.
-		text["model_type"] = "gemma3_text"
-		familyOf(config).fillDefaults(config)
-		for _, key := range []string{"architectures", "id2label", "num_labels"} {
-			text[key] = config[key]
-		}
-		text["tie_word_embeddings"] = config["tie_word_embeddings"] == true
-		if err := complete(text, step, saved); err != nil {
-			return nil, err
+	for key, modelType := range familyOf(config).Retypes {
+		if _, ok := config[key]; ok {
+			config["model_type"] = modelType
 		}
 	}
-	return config, complete(config, step, saved)
+	if err := complete(config, step, saved); err != nil {
+		return nil, err
+	}
+	f := familyOf(config)
+	text, nested := config["text_config"].(map[string]any)
+	if !nested || f.TextType == "" {
+		return config, nil
+	}
+	if !f.AnyTextType || text["model_type"] == nil {
+		text["model_type"] = f.TextType
+	}
+	if err := complete(text, step, saved); err != nil {
+		return nil, err
+	}
+	// The heads belong to the outer model, and Sluice runs the inner one.
+	for _, key := range []string{"architectures", "id2label", "num_labels"} {
+		text[key] = config[key]
+	}
+	// Which of the two transformers reads depends on the class that loads the model. A head
+	// that the checkpoint holds is used in either case.
+	if config["tie_word_embeddings"] == true {
+		text["tie_word_embeddings"] = true
+	}
+	return config, nil
 }
 
 // legacyConfig is the config of a job with [Options.Legacy], which has no defaults of its
@@ -124,44 +154,39 @@ func complete(config map[string]any, step *Step, saved bool) error {
 		// A GGUF file has this among the RoPE parameters, where Phi-3's default would override it.
 		delete(config, trained)
 	}
-	if config["model_type"] == "gemma3_text" {
-		mergeGemmaRope(config)
+	if f.has(localTheta) {
+		mergeLocalRope(config)
+	}
+	if f.RopeKinds != nil {
+		dropUnreadRope(config)
 	}
 	if err := loader.NormaliseConfig(config); err != nil {
 		return &NotYetError{Feature: fmt.Sprintf("this config.json, in which %v", err)}
 	}
 	rope, _ := config["rope_parameters"].(map[string]any)
-	if config["model_type"] == "phi3" && saved {
-		if err := nameLongRope(rope); err != nil {
-			return err
+	if f.RopeTypes != nil && saved {
+		given := fmt.Sprint(rope["rope_type"])
+		if f.RopeTypes[given] == "" {
+			return unsupported("%.40s RoPE scaling in a model of type %s", given, config["model_type"])
 		}
+		rope["rope_type"] = f.RopeTypes[given]
 	}
 	if f.Defaults == nil || step != nil {
 		return nil
 	}
 	kinds, listed := config["layer_types"].([]any)
 	layers, counted := config["num_hidden_layers"].(json.Number)
-	if listed && counted && strconv.Itoa(len(kinds)) != string(layers) {
+	if listed && counted && !f.has("layer_types") && strconv.Itoa(len(kinds)) != string(layers) {
 		return unsupported("layer_types for %d layers in config.json, where num_hidden_layers is %.40s",
 			len(kinds), layers)
 	}
 	return checkRope(rope)
 }
 
-// nameLongRope gives Phi-3's one kind of RoPE scaling its present name.
-func nameLongRope(rope map[string]any) error {
-	switch rope["rope_type"] {
-	case "su", "yarn":
-		rope["rope_type"] = "longrope"
-	case "default", "longrope":
-	default:
-		return unsupported("%.40s RoPE scaling in Phi-3", fmt.Sprint(rope["rope_type"]))
-	}
-	return nil
-}
-
 // ropeFields are those that RoPE cannot do without.
-var ropeFields = []string{"rope_theta", "max_position_embeddings", "original_max_position_embeddings"}
+var ropeFields = []string{
+	"rope_theta", "rope_parameters", "max_position_embeddings", "original_max_position_embeddings",
+}
 
 // fillDefaults leaves a null alone, unless it is one of ropeFields, since it may
 // mean "none" where the default is some, as it does for sliding_window.
@@ -179,13 +204,16 @@ func (f family) fillDefaults(config map[string]any) {
 	}
 }
 
-// mergeGemmaRope settles Gemma's two spellings of RoPE. The old one is rope_scaling and
-// rope_theta for the full layers, and rope_local_base_freq for the others. The new one is
-// rope_parameters, by the kind of layer.
-func mergeGemmaRope(config map[string]any) {
+// localTheta is the key for the base of RoPE in layers with a window.
+const localTheta = "rope_local_base_freq"
+
+// mergeLocalRope settles the two spellings of RoPE in a family that has localTheta. The old
+// one is rope_scaling and rope_theta for the full layers, and localTheta for the others.
+// The new one is rope_parameters, by the kind of layer.
+func mergeLocalRope(config map[string]any) {
 	scaling, _ := config["rope_scaling"].(map[string]any)
 	full := map[string]any{"rope_type": "default"}
-	sliding := map[string]any{"rope_theta": config["rope_local_base_freq"]}
+	sliding := map[string]any{"rope_theta": config[localTheta]}
 	byKind, _ := config["rope_parameters"].(map[string]any)
 	if given, ok := byKind[fullAttention].(map[string]any); ok {
 		full = given
@@ -195,15 +223,24 @@ func mergeGemmaRope(config map[string]any) {
 	}
 	maps.Copy(full, scaling)
 
-	// For Gemma, transformers looks for these two in other places.
-	delete(config, "original_max_position_embeddings")
-	delete(full, "truncate")
-	delete(sliding, "truncate")
-
 	if byKind[fullAttention] != nil || byKind[slidingAttention] != nil {
 		config["rope_parameters"] = map[string]any{fullAttention: full, slidingAttention: sliding}
 		delete(config, "rope_scaling")
 	} else if scaling != nil {
 		config["rope_scaling"] = full
+	}
+}
+
+// dropUnreadRope removes two settings that transformers does not find where a family has
+// several sets of RoPE parameters.
+func dropUnreadRope(config map[string]any) {
+	delete(config, "original_max_position_embeddings")
+	for _, key := range []string{"rope_parameters", "rope_scaling"} {
+		rope, _ := config[key].(map[string]any)
+		delete(rope, "truncate")
+		for _, value := range rope {
+			forKind, _ := value.(map[string]any)
+			delete(forKind, "truncate")
+		}
 	}
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/sluice/sluice/internal/device"
 )
 
-// unsupportedKeys are settings that transformers acts on in every family, and no built-in
-// step does. Each is refused unless it is empty, or the user's step file names it.
-var unsupportedKeys = []string{"quantization_config", "per_layer_config", "kv_sharing_modes", "configuration_files"}
+// unsupportedKeys are settings that transformers acts on in every family. Each is refused unless
+// it is empty, or the step follows it: a user's file names it, and a built-in one has it as a field.
+var unsupportedKeys = []string{"per_layer_config", "kv_sharing_modes", "configuration_files"}
 
 // names reports whether a user's step file has key in its text, and so can be taken to honour it.
 func (s *Step) names(key string) bool { return s != nil && bytes.Contains(s.Source, []byte(key)) }
@@ -34,7 +34,8 @@ func isEmpty(v any) bool {
 // checkSettings refuses what a step file would otherwise pass over, in a config as it is written.
 func (f family) checkSettings(config map[string]any, step *Step) error {
 	for _, key := range unsupportedKeys {
-		if !isEmpty(config[key]) && !step.names(key) {
+		followed := step.names(key) || step == nil && f.has(key)
+		if !isEmpty(config[key]) && !followed {
 			return unsupported("%s in config.json", key)
 		}
 	}
@@ -45,15 +46,17 @@ func (f family) checkSettings(config map[string]any, step *Step) error {
 		return nil
 	}
 	for _, key := range []string{"rope_parameters", "rope_scaling"} {
-		byKind := key == "rope_parameters" && f.has("rope_local_base_freq")
+		byKind := key == "rope_parameters" && f.RopeKinds != nil
+		byLayer := byKind && slices.Contains(f.RopeKinds, fullAttention)
 		rope, _ := config[key].(map[string]any)
 		for _, value := range rope {
 			_, nested := value.(map[string]any)
 			if nested && !byKind {
 				return unsupported("%s for each kind of layer, in a model of type %s", key, config["model_type"])
 			}
-			if !nested && byKind && value != nil {
-				return unsupported("%s that are not under %q or %q, in Gemma", key, fullAttention, slidingAttention)
+			if !nested && byLayer && value != nil {
+				return unsupported("%s that are not under %q or %q, in a model of type %s",
+					key, fullAttention, slidingAttention, config["model_type"])
 			}
 		}
 	}
@@ -72,7 +75,7 @@ func checkRope(rope map[string]any) error {
 	_, hasFactor := rope["factor"]
 	switch kind := rope["rope_type"]; {
 	case kind == "su":
-		return unsupported("su RoPE scaling in a model other than Phi-3")
+		return unsupported("su RoPE scaling in this type of model")
 	case kind == "yarn" && !hasFactor:
 		return unsupported("yarn RoPE scaling with no factor")
 	case kind == "longrope" && rope["long_factor"] == nil:
@@ -91,6 +94,7 @@ func (g *graph) checkAttention(config map[string]any, step *Step, context int) e
 		}
 	}
 	text := textConfig(config)
+	f := familyOf(text)
 	for i, layer := range layers {
 		for _, part := range []map[string]any{config, text} {
 			if causal, given := part["is_causal"].(bool); given && causal != layer.Causal {
@@ -105,9 +109,11 @@ func (g *graph) checkAttention(config map[string]any, step *Step, context int) e
 			return unsupported(`predicting tokens with "is_causal": false in config.json: ` +
 				"such a model can only embed, or classify by its own head")
 		}
-		key, window, err := familyOf(text).cacheWindow(text, i)
+		key, window, err := f.cacheWindow(text, i)
 		switch {
 		case !layer.Causal || step.names(key):
+		case step == nil && f.has("layer_types"):
+			// The built-in step checks the kinds, and not every layer need have a cache.
 		case err != nil:
 			return err
 		case window > 0 && window < context && (layer.Window == 0 || layer.Window > window):

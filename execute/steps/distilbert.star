@@ -10,7 +10,8 @@ def step(config, tokens):
     hidden, act = config["dim"], activation(config.get("activation", "gelu"))
     dense, norm = dense_under(PREFIXES, True), layer_norm_under(PREFIXES, 1e-12)
     words = weight(under(PREFIXES, "embeddings.word_embeddings.weight"), config["vocab_size"], hidden)
-    places = weight(under(PREFIXES, "embeddings.position_embeddings.weight"), config.get("max_position_embeddings", 512), hidden)
+    longest = config.get("max_position_embeddings", 512)
+    places = weight(under(PREFIXES, "embeddings.position_embeddings.weight"), longest, hidden)
     x = norm(embed(tokens, words) + positions(tokens, places), "embeddings.LayerNorm")
     for i in range(config["n_layers"]):
         layer = "transformer.layer.%d." % i
@@ -21,4 +22,5 @@ def step(config, tokens):
         x = norm(dense(wide, layer + "ffn.lin2", hidden) + x, layer + "output_layer_norm")
     if not class_count(config):
         return {"hidden": x}
-    return {"hidden": x, "classes": dense(relu(dense(pool(x, "first"), "pre_classifier", hidden)), "classifier", class_count(config))}
+    pooled = relu(dense(pool(x, "first"), "pre_classifier", hidden))
+    return {"hidden": x, "classes": dense(pooled, "classifier", class_count(config))}

@@ -192,14 +192,12 @@ var sweepRefusals = []struct {
 }{
 	{regexp.MustCompile(`="mish"`), "mish"},
 	{regexp.MustCompile(`type":"dynamic"`), "dynamic RoPE"},
-	{regexp.MustCompile(`type":"proportional"`), "proportional RoPE"},
 	{regexp.MustCompile(`use_bidirectional_attention=true`), "use_bidirectional_attention"},
 	{regexp.MustCompile(`^(\S+-classes|\S*bert|\S*roberta) problem_type="regression"`), "regression"},
 	{regexp.MustCompile(`^(\S+-classes|\S*bert|\S*roberta) architectures=`), "no classification head"},
 	{regexp.MustCompile(`^(llama|mi\w+al|qwen\w+|phi3) architectures=\["SomeModel"\]`), "does not predict text"},
 	{regexp.MustCompile(`^(mi\w+al|qwen\w+|gemma\w+) .*partial_rotary_factor=0.5`), "partial_rotary_factor"},
 	{regexp.MustCompile(`^(llama|mi\w+al|qwen\w+|phi3) rope_parameters={"full_attention"`), "for each kind of layer"},
-	{regexp.MustCompile(`^(mixtral|qwen3_moe) hidden_act="(relu|gelu)`), "experts with the activation"},
 	{regexp.MustCompile(`^(mistral|ministral|phi3|gemma3\w*)-classes \S*is_causal=false`), "is_causal"},
 	{regexp.MustCompile(`^gemma3 is_causal=false`), "is_causal"},
 	{regexp.MustCompile(`^(gemma3|\S*bert|\S*roberta) kv_sharing_modes=`), "kv_sharing_modes"},
@@ -222,14 +220,20 @@ func refusalOf(sweep string, edits configEdits) (words string) {
 }
 
 func TestEveryConfigKeyIsHonouredOrRefused(t *testing.T) {
-	for _, step := range must(filepath.Glob("execute/steps/*.star")) {
-		name := strings.TrimSuffix(filepath.Base(step), ".star")
-		if _, err := os.Stat(filepath.Join("testdata/config_sweep", name+".jsonl")); err != nil {
-			t.Errorf("add %s to scripts/fixtures/config_sweep.py: %v", name, err)
-		}
-	}
+	swept := map[string]bool{}
 	for _, file := range must(filepath.Glob("testdata/config_sweep/*.jsonl")) {
 		name := strings.TrimSuffix(filepath.Base(file), ".jsonl")
+		sweep, _ := readSweep(name)
+		var config struct {
+			Type string `json:"model_type"`
+			Text struct {
+				Type string `json:"model_type"`
+			} `json:"text_config"`
+		}
+		written := must(os.ReadFile(filepath.Join("testdata", sweep.Checkpoint, "config.json")))
+		decodeExactly(sweep.Base.applyTo(written), &config)
+		swept[config.Type] = true
+		swept[config.Text.Type] = true
 		if testing.Short() && name != "mistral-classes" {
 			continue
 		}
@@ -237,6 +241,11 @@ func TestEveryConfigKeyIsHonouredOrRefused(t *testing.T) {
 			t.Parallel()
 			replaySweep(t, name)
 		})
+	}
+	for _, step := range must(filepath.Glob("execute/steps/*.star")) {
+		if name := strings.TrimSuffix(filepath.Base(step), ".star"); !swept[name] {
+			t.Errorf("add %s to scripts/fixtures/config_sweep.py", name)
+		}
 	}
 }
 

@@ -4,7 +4,7 @@ load("parts.star", "activation", "class_count", "dense_under", "layer_norm_under
 load("sizes.star", "check_sizes")
 
 def encoder(config, tokens, prefixes, first_position, head, padding = None):
-    """head names the two products that turn the first token's state into classes. padding is a token that has no position."""
+    """head names the two products from the first token's state to classes. padding is a token with no position."""
     check_sizes(config)
     if config.get("position_embedding_type", "absolute") != "absolute" or config.get("is_decoder"):
         not_yet("an encoder with is_decoder, or with a position_embedding_type other than absolute")
@@ -14,7 +14,8 @@ def encoder(config, tokens, prefixes, first_position, head, padding = None):
     def table(name, count):
         return weight(under(prefixes, "embeddings.%s_embeddings.weight" % name), count, hidden)
 
-    x = embed(tokens, table("word", config["vocab_size"])) + segments(tokens, table("token_type", config.get("type_vocab_size", 2)))
+    x = embed(tokens, table("word", config["vocab_size"]))
+    x = x + segments(tokens, table("token_type", config.get("type_vocab_size", 2)))
     places = table("position", config.get("max_position_embeddings", 512))
     x = norm(x + positions(tokens, places, first_position, padding), "embeddings.LayerNorm")
     for i in range(config["num_hidden_layers"]):
@@ -26,7 +27,8 @@ def encoder(config, tokens, prefixes, first_position, head, padding = None):
         x = norm(dense(wide, layer + "output.dense", hidden) + x, layer + "output.LayerNorm")
     if not class_count(config):
         return {"hidden": x}
-    return {"hidden": x, "classes": dense(tanh(dense(pool(x, "first"), head[0], hidden)), head[1], class_count(config))}
+    pooled = tanh(dense(pool(x, "first"), head[0], hidden))
+    return {"hidden": x, "classes": dense(pooled, head[1], class_count(config))}
 
 def roberta(config, tokens):
     """Positions count from just after the padding token's id."""

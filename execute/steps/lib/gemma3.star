@@ -1,6 +1,7 @@
 """Gemma 3's decoder: a norm on both sides of each block, and a window in most layers."""
 
 load("decoder.star", "attend", "gated", "heads", "norm", "project_normed", "tables")
+load("layers.star", "FULL", "SLIDING", "layer_kinds", "periodic")
 load("rope.star", "rope_angles")
 load("sizes.star", "check_sizes")
 
@@ -10,7 +11,6 @@ DEFAULTS = {
     "sliding_window": 4096, "sliding_window_pattern": 6, "hidden_activation": "gelu_pytorch_tanh",
     "tie_word_embeddings": True, "norm_offset": 1,
 }
-FULL, SLIDING = "full_attention", "sliding_attention"
 
 def rope_by_kind(config):
     given = config.get("rope_parameters") or config.get("rope_scaling", {})
@@ -28,17 +28,17 @@ def gemma3(config, tokens):
     for option in ("attn_logit_softcapping", "final_logit_softcapping", "use_bidirectional_attention"):
         if config.get(option):
             not_yet("Gemma with " + option)
-    layers = range(config["num_hidden_layers"])
-    kinds = config.get("layer_types") or [SLIDING if (i + 1) % config["sliding_window_pattern"] else FULL for i in layers]
+    kinds = layer_kinds(config, [FULL, SLIDING], periodic(SLIDING, config["sliding_window_pattern"]))
+    scale = 1 / math.sqrt(config["query_pre_attn_scalar"])
     turns = {
         kind: rope_angles(config | {"rope_parameters": params}, tokens, config["head_dim"])
         for kind, params in rope_by_kind(config).items()
     }
     x = embed(tokens, tables(config)[0]) * math.sqrt(config["hidden_size"])
-    for i in layers:
-        layer, window = "layers.%d." % i, config["sliding_window"] if kinds[i] == SLIDING else None
+    for i, kind in enumerate(kinds):
+        layer, window = "layers.%d." % i, config["sliding_window"] if kind == SLIDING else None
         qkv = project_normed(config, norm(config, x, layer + "input_layernorm"), layer + "self_attn.")
-        mixed = attend(config, qkv, layer + "self_attn.", turns[kinds[i]], window, 1 / math.sqrt(config["query_pre_attn_scalar"]))
+        mixed = attend(config, qkv, layer + "self_attn.", turns[kind], window, scale)
         x = x + norm(config, mixed, layer + "post_attention_layernorm")
         fed = gated(config, norm(config, x, layer + "pre_feedforward_layernorm"), layer)
         x = x + norm(config, fed, layer + "post_feedforward_layernorm")

@@ -1,12 +1,28 @@
 """Parts that most families have."""
 
+_FUNCTIONS = {
+    "silu": silu, "relu": relu, "relu2": relu2, "gelu": gelu, "gelu_tanh": gelu_tanh, "sigmoid": sigmoid, "tanh": tanh,
+}
+_SYNONYMS = {"swish": "silu", "gelu_new": "gelu_tanh", "gelu_fast": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
+
+def activation_name(name):
+    """The name of the built-in that transformers knows by this one."""
+    own = _SYNONYMS.get(name, name)
+    return own if own in _FUNCTIONS else not_yet("the activation %s" % name)
+
 def activation(name):
     """The function that transformers knows by this name."""
-    functions = {
-        "silu": silu, "swish": silu, "relu": relu, "gelu": gelu,
-        "gelu_new": gelu_tanh, "gelu_fast": gelu_tanh, "gelu_pytorch_tanh": gelu_tanh,
-    }
-    return functions[name] if name in functions else not_yet("the activation %s" % name)
+    return _FUNCTIONS[activation_name(name)]
+
+def total(numbers):
+    result = 0
+    for number in numbers:
+        result += number
+    return result
+
+def pieces(x, *widths, **options):
+    """The parts of a row, or of each group in it, that follow one another with these widths."""
+    return [columns(x, total(widths[:i]), width, **options) for i, width in enumerate(widths)]
 
 def under(prefixes, name, suffix = ""):
     """A tensor's names. Its prefix depends on the class from which the model was saved."""

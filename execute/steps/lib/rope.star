@@ -1,21 +1,46 @@
 """Rotary position angles, from the rope_parameters of config.json."""
 
 def rope_angles(config, tokens, head_dim, partial = False):
+    frequencies, gain = rope_frequencies(config, tokens, head_dim, partial)
+    return angles(tokens, frequencies, gain)
+
+def partial_angles(config, tokens, head_dim):
+    """The angles of a family that may turn only the first part of each head."""
+    return rope_angles(config, tokens, head_dim, partial = True)
+
+def scale_by_position(config, tokens, q):
+    """Queries that grow with each original context that lies before them, as in Llama 4."""
+    params = config["rope_parameters"]
+    beta = params.get("llama_4_scaling_beta")
+    if not beta:
+        return q
+    trained = params["original_max_position_embeddings"]
+    if tokens.context <= trained:
+        return q
+    factors = [[1 + beta * math.log(1 + i)] for i in range(math.ceil(tokens.context / trained))]
+    return q * cycle(tokens, factors, trained)
+
+def rope_frequencies(config, tokens, head_dim, partial = False):
+    """The frequency of each pair of values, and the gain of their cosines and sines."""
     params = config.get("rope_parameters", {})
     kind, theta = params.get("rope_type", "default"), params.get("rope_theta", 10000.0)
     share = params.get("partial_rotary_factor", config.get("partial_rotary_factor", 1))
+    if theta <= 0 or params.get("factor", 1) <= 0:
+        fail("rope_theta and the RoPE factor must be positive")
+    if kind == "proportional":
+        # The pairs span the whole head, and the slow ones stand still.
+        turning, factor = int(share * head_dim // 2), params.get("factor", 1)
+        return [math.pow(theta, -2 * i / head_dim) / factor if i < turning else 0 for i in range(head_dim // 2)], 1
     if share != 1 and not partial:
         not_yet("a partial_rotary_factor")
     head_dim = int(head_dim * share)
-    if theta <= 0 or params.get("factor", 1) <= 0:
-        fail("rope_theta and the RoPE factor must be positive")
     plain = [math.pow(theta, -i / head_dim) for i in range(0, head_dim, 2)]
     if kind == "default":
-        return angles(tokens, plain)
+        return plain, 1
     if kind == "linear":
-        return angles(tokens, [f / params["factor"] for f in plain])
+        return [f / params["factor"] for f in plain], 1
     if kind == "divisors":
-        return angles(tokens, _divided(plain, params["divisors"]))
+        return _divided(plain, params["divisors"]), 1
     if kind not in ("llama3", "yarn", "longrope", "su"):
         not_yet("%s RoPE scaling" % kind)
 
@@ -28,7 +53,7 @@ def rope_angles(config, tokens, head_dim, partial = False):
             not_yet("LongRoPE past the %d positions of its short factors: lower --max-context" % trained)
         factor = max(params.get("factor", longest / trained), 1)
         gain = params.get("attention_factor", math.sqrt(1 + math.log(factor) / math.log(trained)))
-        return angles(tokens, _divided(plain, params["short_factor"]), gain)
+        return _divided(plain, params["short_factor"]), gain
 
     # The others stretch the slow frequencies, keep the fast ones, and blend in between.
     if kind == "llama3":
@@ -40,7 +65,7 @@ def rope_angles(config, tokens, head_dim, partial = False):
         gain = _yarn_gain(params, factor)
         low, high = _yarn_band(params, trained, theta, head_dim)
         stretched = [_ramp(i, low, high) for i in range(len(plain))]
-    return angles(tokens, [f * (1 - s + s / factor) for f, s in zip(plain, stretched)], gain)
+    return [f * (1 - s + s / factor) for f, s in zip(plain, stretched)], gain
 
 def _divided(frequencies, divisors):
     return [frequencies[i] / divisors[i] for i in range(len(frequencies))]
