@@ -14,7 +14,8 @@ import (
 var ggufFolder = flag.String("gguf", "testdata/gguf", "what scripts/fixtures/gguf_models.py wrote")
 
 func TestGGUFMatchesTransformers(t *testing.T) {
-	for _, name := range strings.Fields("llama mistral mixtral qwen2 qwen3 qwen3moe gemma3 phi3 gpt2 quantised") {
+	const recent = "qwen35 qwen35moe gemma4 gemma4moe gpt-oss"
+	for name := range strings.FieldsSeq("llama mistral mixtral qwen2 qwen3 qwen3moe gemma3 phi3 gpt2 quantised " + recent) {
 		t.Run(name, func(t *testing.T) {
 			path := filepath.Join(*ggufFolder, name)
 			want := readAnswers(t, path+".json")

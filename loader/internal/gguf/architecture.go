@@ -1,33 +1,37 @@
 package gguf
 
 import (
-	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/sluice/sluice/internal/parsecost"
 )
 
-// An architecture says what the converter renamed in one family of models.
+// An architecture says what the converter made of one model. It comes from architectures.star.
 type architecture struct {
-	name      string
-	modelType string
-	class     string // The class in transformers decides how a model with no pooling of its own embeds.
-	outer     names  // These tensors are outside the layers.
-	layer     string // A layer's tensors begin with this, and then its number.
-	inner     names  // These are a layer's tensors, without .weight or .bias. A * is an expert's number.
-	configure func(settings)
+	name   string
+	Config object            // This is config.json.
+	Outer  map[string]string // These tensors are outside the layers.
+	Layer  string            // A layer's tensors begin with this, and then its number.
+	// Inner names a layer's tensors, with their suffix or else for any. A * is an expert's number.
+	Inner  map[string]string
+	Joined map[string][]joinedPart // Each of these tensors is the rows of several of Inner.
+	// SpareFrom, unless it is 0, is the first of the layers that only predict further tokens.
+	SpareFrom int `json:"spare_from"`
+
+	Ends          []string // These added tokens end a reply, besides the usual ones.
+	GoesOn        string   `json:"goes_on"`         // This one of the usual ones does not.
+	ByteLevelOnly bool     `json:"byte_level_only"` // The tokenizer's class cannot be SentencePiece.
+	// LegacyPieces says that SentencePiece puts a space before every text, and that added tokens take the one after.
+	LegacyPieces bool `json:"legacy_pieces"`
 }
 
-type names map[string]string
-
-func (n names) with(more names) names {
-	n = maps.Clone(n)
-	maps.Copy(n, more)
-	return n
+type joinedPart struct {
+	Name string
+	Rows int
 }
 
 // The tensors that become part of the config.
@@ -42,107 +46,89 @@ const (
 	head       = "output.weight"
 )
 
-var (
-	outerNames = names{
-		embeddings:           "model.embed_tokens.weight",
-		"output_norm.weight": "model.norm.weight",
-		head:                 "lm_head.weight",
-	}
-	llamaNames = names{
-		"attn_norm": "input_layernorm", "ffn_norm": "post_attention_layernorm",
-		"attn_q": "self_attn.q_proj", "attn_k": "self_attn.k_proj", "attn_v": "self_attn.v_proj",
-		"attn_output": "self_attn.o_proj",
-		"ffn_gate":    "mlp.gate_proj", "ffn_up": "mlp.up_proj", "ffn_down": "mlp.down_proj",
-	}
-	qwen3Names = llamaNames.with(names{"attn_q_norm": "self_attn.q_norm", "attn_k_norm": "self_attn.k_norm"})
-)
+var inLayer = regexp.MustCompile(`^blk\.(\d+)\.(.+?)(\.weight|\.bias)?$`)
 
-var architectures = []architecture{
-	{"llama", "llama", "LlamaForCausalLM", outerNames, "model.layers.", llamaNames.with(names{
-		"ffn_gate_inp": "block_sparse_moe.gate", "ffn_gate_exps": "block_sparse_moe.experts.*.w1",
-		"ffn_down_exps": "block_sparse_moe.experts.*.w2", "ffn_up_exps": "block_sparse_moe.experts.*.w3",
-	}), settings.llama},
-	{"qwen2", "qwen2", "Qwen2ForCausalLM", outerNames, "model.layers.", llamaNames, settings.decoder},
-	{"qwen3", "qwen3", "Qwen3ForCausalLM", outerNames, "model.layers.", qwen3Names, settings.decoder},
-	{"qwen3moe", "qwen3_moe", "Qwen3MoeForCausalLM", outerNames, "model.layers.", qwen3Names.with(names{
-		"ffn_gate_inp": "mlp.gate", "ffn_gate_exps": "mlp.experts.*.gate_proj",
-		"ffn_down_exps": "mlp.experts.*.down_proj", "ffn_up_exps": "mlp.experts.*.up_proj",
-	}), settings.qwen3MoE},
-	{"gemma3", "gemma3_text", "Gemma3ForCausalLM", outerNames, "model.layers.", qwen3Names.with(names{
-		"post_attention_norm": "post_attention_layernorm", "ffn_norm": "pre_feedforward_layernorm",
-		"post_ffw_norm": "post_feedforward_layernorm",
-	}), settings.gemma3},
-	{"phi3", "phi3", "Phi3ForCausalLM", outerNames, "model.layers.", names{
-		"attn_norm": "input_layernorm", "attn_qkv": "self_attn.qkv_proj", "attn_output": "self_attn.o_proj",
-		"ffn_norm": "post_attention_layernorm", "ffn_up": "mlp.gate_up_proj", "ffn_down": "mlp.down_proj",
-	}, settings.phi3},
-	{"gpt2", "gpt2", "GPT2LMHeadModel", names{
-		embeddings: "transformer.wte.weight", "position_embd.weight": "transformer.wpe.weight", head: "lm_head.weight",
-		"output_norm.weight": "transformer.ln_f.weight", "output_norm.bias": "transformer.ln_f.bias",
-	}, "transformer.h.", names{
-		"attn_norm": "ln_1", "attn_qkv": "attn.c_attn", "attn_output": "attn.c_proj",
-		"ffn_norm": "ln_2", "ffn_up": "mlp.c_fc", "ffn_down": "mlp.c_proj",
-	}, settings.gpt2},
-}
-
-func (m *metadata) architecture() (architecture, error) {
-	name := m.string("general.architecture")
-	if kind := m.string("general.type"); kind == "adapter" || kind == "mmproj" || kind == "imatrix" {
-		m.fail("it is an %s, not a model", kind)
-	}
-	var known []string
-	for _, a := range architectures {
-		known = append(known, a.name)
-		if a.name == name {
-			return a, m.err
-		}
-	}
-	m.fail("the GGUF architecture %.40q is not supported, only %s: %w",
-		name, strings.Join(known, ", "), errors.ErrUnsupported)
-	return architecture{}, m.err
-}
-
-var inLayer = regexp.MustCompile(`^blk\.(\d+\.)(\w+)(\.weight|\.bias)$`)
-
-// rename also takes stacked experts apart. It refuses a tensor that it does not
+// rename also takes joined tensors and stacked experts apart. It refuses a tensor that it does not
 // know, since the model would run without it and be wrong.
-func (a architecture) rename(stored []Tensor, parsed *parsecost.Counter) (tensors []Tensor, err error) {
+func (a *architecture) rename(stored []Tensor, parsed *parsecost.Counter) (tensors []Tensor, err error) {
 	for _, t := range stored {
-		if slices.Contains([]string{ropeDivisors, ropeShort, ropeLong}, t.Name) {
+		if slices.Contains([]string{ropeDivisors, ropeShort, ropeLong}, t.Name) || a.spare(t.Name) {
 			continue
 		}
-		name := a.outer[t.Name]
-		if part := inLayer.FindStringSubmatch(t.Name); part != nil && a.inner[part[2]] != "" {
-			name = a.layer + part[1] + a.inner[part[2]] + part[3]
+		parts, err := a.partsOf(t, maxTensors-len(tensors))
+		if err == nil {
+			err = parsed.Take(int64(max(len(parts)-1, 0)) * entryHeap)
 		}
-		before, after, stacked := strings.Cut(name, "*")
-		switch {
-		case name == "":
-			return nil, fmt.Errorf("tensor %q is not supported in the %s architecture: %w",
-				t.Name, a.name, errors.ErrUnsupported)
-		case !stacked:
-			t.Name = name
-			tensors = append(tensors, t)
-		case len(t.Shape) != 3:
-			return nil, fmt.Errorf("tensor %q has shape %v, and must be a stack of matrices", t.Name, t.Shape)
-		case t.Shape[0] > maxTensors-len(tensors):
-			return nil, errTooManyTensors
-		default:
-			if err := parsed.Take(int64(t.Shape[0]) * entryHeap); err != nil {
-				return nil, err
-			}
-			for e := range int64(t.Shape[0]) {
-				size := t.Bytes / int64(t.Shape[0])
-				tensors = append(tensors, Tensor{
-					Name:   fmt.Sprint(before, e, after),
-					Type:   t.Type,
-					Shape:  t.Shape[1:],
-					File:   t.File,
-					Offset: t.Offset + e*size,
-					Bytes:  size,
-				})
-			}
+		if err != nil {
+			return nil, err
 		}
+		tensors = append(tensors, parts...)
 	}
 	return tensors, nil
+}
+
+func (a *architecture) spare(name string) bool {
+	match := inLayer.FindStringSubmatch(name)
+	if match == nil || a.SpareFrom == 0 {
+		return false
+	}
+	layer, _ := strconv.Atoi(match[1])
+	return layer >= a.SpareFrom
+}
+
+// partsOf returns the tensors that a stored one was made of, which may be at most so many.
+func (a *architecture) partsOf(t Tensor, most int) ([]Tensor, error) {
+	name := a.Outer[t.Name]
+	if match := inLayer.FindStringSubmatch(t.Name); match != nil {
+		layer, stem, suffix := a.Layer+match[1]+".", match[2], match[3]
+		switch {
+		case a.Inner[stem+suffix] != "":
+			name = layer + a.Inner[stem+suffix]
+		case a.Inner[stem] != "" && suffix != "":
+			name = layer + a.Inner[stem] + suffix
+		case a.Joined[stem] != nil:
+			return a.cutRows(t, layer, a.Joined[stem], suffix)
+		}
+	}
+	before, after, stacked := strings.Cut(name, "*")
+	switch {
+	case name == "":
+		return nil, unsupportedf("tensor %q is not supported in the %s architecture", t.Name, a.name)
+	case !stacked:
+		t.Name = name
+		return []Tensor{t}, nil
+	case len(t.Shape) != 3:
+		return nil, fmt.Errorf("tensor %q has shape %v, and must be a stack of matrices", t.Name, t.Shape)
+	case t.Shape[0] > most:
+		return nil, errTooManyTensors
+	}
+	var experts []Tensor
+	for e := range t.Shape[0] {
+		expert := t.slice(fmt.Sprint(before, e, after), e, 1)
+		expert.Shape = t.Shape[1:]
+		experts = append(experts, expert)
+	}
+	return experts, nil
+}
+
+func (a *architecture) cutRows(t Tensor, layer string, parts []joinedPart, suffix string) (cut []Tensor, err error) {
+	first := 0
+	for i, part := range parts {
+		last := i == len(parts)-1
+		if len(t.Shape) != 2 || part.Rows < 1 || part.Rows > t.Shape[0]-first || last && first+part.Rows < t.Shape[0] {
+			return nil, fmt.Errorf("tensor %q has shape %v, and the metadata gives it the rows %v",
+				t.Name, t.Shape, parts)
+		}
+		rows := t.slice(layer+a.Inner[part.Name]+suffix, first, part.Rows)
+		rows.Shape = []int{part.Rows, t.Shape[1]}
+		cut = append(cut, rows)
+		first += part.Rows
+	}
+	return cut, nil
+}
+
+// slice locates a range of t's first dimension. The caller gives it a shape.
+func (t Tensor) slice(name string, first, count int) Tensor {
+	size := t.Bytes / int64(t.Shape[0])
+	return Tensor{Name: name, Type: t.Type, File: t.File, Offset: t.Offset + int64(first)*size, Bytes: int64(count) * size}
 }

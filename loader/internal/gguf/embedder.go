@@ -5,7 +5,7 @@ var poolings = map[int64]string{1: "mean", 2: "cls", 3: "lasttoken"}
 
 // embedder lists sentence-transformers' files for a model that has a pooling. The
 // converter drops the Normalize module, and llama.cpp normalises every embedding.
-func (m *metadata) embedder(a architecture) ([]document, error) {
+func (m *metadata) embedder(a *architecture) ([]document, error) {
 	key := a.name + ".pooling_type"
 	number := get[int64](m, key, 0)
 	if number == 0 {

@@ -120,11 +120,7 @@ func (s *source) model() (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	vocabulary, err := readVocabulary(s.metadata, arch.name)
-	if err != nil {
-		return nil, err
-	}
-	config, err := s.config(arch)
+	vocabulary, err := readVocabulary(s.metadata, arch)
 	if err != nil {
 		return nil, err
 	}
@@ -133,9 +129,12 @@ func (s *source) model() (*Model, error) {
 		return nil, err
 	}
 	if vocabulary != nil {
-		config["eos_token_id"] = vocabulary.stops
+		arch.Config["eos_token_id"] = vocabulary.stops
+		if len(vocabulary.suppressed) > 0 {
+			arch.Config["suppress_tokens"] = vocabulary.suppressed
+		}
 		files = append(files, vocabulary.documents()...)
 	}
-	m.Files, err = publish(append(files, jsonDocument(layout.Config, config)))
+	m.Files, err = publish(append(files, jsonDocument(layout.Config, arch.Config)))
 	return m, err
 }

@@ -31,6 +31,10 @@ func (m *metadata) refuse(format string, args ...any) {
 	m.fail("%s is not supported: %w", fmt.Sprintf(format, args...), errors.ErrUnsupported)
 }
 
+func unsupportedf(format string, args ...any) error {
+	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), errors.ErrUnsupported)
+}
+
 // get returns a key's value, or usual if there is none.
 func get[T int64 | float32 | bool | text | array](m *metadata, key string, usual T) T {
 	value, found := m.values[key]
@@ -89,6 +93,21 @@ func (m *metadata) array(key string, k kind) array {
 		m.fail("%s has values of type %d, and must have type %d", key, a.kind, k)
 	}
 	return a
+}
+
+// integers reads a list of at most so many whole numbers or flags. It is empty if the key is absent.
+func (m *metadata) integers(key string, most int64) (values []int64) {
+	a := get(m, key, array{})
+	if a.count > most || a.kind == kindString || a.kind == kindFloat32 || a.kind == kindFloat64 {
+		m.fail("%s must be at most %d whole numbers", key, most)
+		return nil
+	}
+	in := m.file.items(a)
+	for range a.count {
+		values = append(values, in.integer(a.kind))
+	}
+	m.err = cmp.Or(m.err, in.err)
+	return values
 }
 
 func (f File) items(a array) *cursor { return f.cursor(a.offset, a.length) }

@@ -25,6 +25,7 @@ const (
 	gpt2Words   = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+` + marks + `|\s+(?!\S)|\s+`
 	llama3Words = contractions + `|` + lead + `\p{L}+|\p{N}{1,3}` + marks + `[\r\n]*` + spaces
 	qwen2Words  = contractions + `|` + lead + `\p{L}+|\p{N}` + marks + `[\r\n]*` + spaces
+	qwen35Words = contractions + `|` + lead + `[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*` + spaces
 	tekkenWords = lead + upper + `*` + lower + `+|` + lead + upper + `+` + lower +
 		`*|\p{N}` + marks + `[\r\n/]*` + spaces
 	gpt4oWords = lead + upper + `*` + lower + `+` + contractions + `?|` +
@@ -42,6 +43,7 @@ var byteLevelStyles = []struct {
 	{names: "llama-bpe llama3 llama-v3", patterns: []string{llama3Words}, wholeWords: true, bos: true},
 	{names: "dbrx smaug-bpe", patterns: []string{llama3Words}},
 	{names: "qwen2 deepseek-r1-qwen", patterns: []string{qwen2Words}, nfc: true},
+	{names: "qwen35", patterns: []string{qwen35Words}, nfc: true},
 	{names: "tekken", patterns: []string{tekkenWords}, wholeWords: true, bos: true},
 	{names: "gpt-4o", patterns: []string{gpt4oWords}},
 	{
@@ -82,7 +84,7 @@ func byteLevelStyle(m *metadata) style {
 
 const spaceMark = "▁"
 
-func pieceStyle(m *metadata, arch string) style {
+func pieceStyle(m *metadata, arch *architecture) style {
 	replace := func(old, content string) object {
 		return object{"type": "Replace", "pattern": object{"String": old}, "content": content}
 	}
@@ -92,7 +94,7 @@ func pieceStyle(m *metadata, arch string) style {
 		scheme = "never"
 	}
 	var steps []object
-	if arch == "phi3" && scheme == "" {
+	if arch.LegacyPieces && scheme == "" {
 		steps = []object{{"type": "Prepend", "prepend": spaceMark}, replace(" ", spaceMark)}
 	} else {
 		s.preTokenizer = object{
@@ -109,7 +111,7 @@ func pieceStyle(m *metadata, arch string) style {
 	}
 	s.decoder = sequence("decoders", steps...)
 	// GGUF drops the options of added tokens, and Phi-3's prompts depend on this one.
-	if arch == "phi3" {
+	if arch.LegacyPieces {
 		s.trimsAfter = func(t token) bool {
 			return !slices.Contains([]string{"<unk>", "<s>", "<|endoftext|>"}, string(t.text))
 		}

@@ -46,7 +46,7 @@ func (v *vocabulary) writeTokenizer(w *writer) {
 		w.buf = strconv.AppendInt(append(w.buf, ':'), t.id, 10)
 	})
 	w.text(`},"merges":[`)
-	if v.pieces {
+	if v.scored {
 		v.writePieceMerges(w)
 	} else {
 		merges := v.file.items(v.merges)

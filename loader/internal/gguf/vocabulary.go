@@ -15,6 +15,7 @@ const (
 
 	maxTokens     = 1 << 22
 	maxTokenBytes = 1 << 16
+	maxSuppressed = 1 << 12
 )
 
 // The types of token.
@@ -39,19 +40,21 @@ func (t token) added() bool { return t.kind == unknown || t.kind == control || t
 type vocabulary struct {
 	file           File
 	tokens, kinds  array
-	merges, scores array // Byte-level BPE has merges, and SentencePiece has scores.
+	merges, scores array
 	template       text
-	pieces         bool // The tokenizer is SentencePiece.
+	pieces         bool // The tokenizer is SentencePiece, and not byte-level.
+	scored         bool // Its merges follow from scores, and are not listed.
 
 	style
 	named          map[string]token // It maps names such as "bos_token" to their tokens.
 	addBOS, addEOS bool
 	stops          []int64 // These go in config.json.
 	moreEnds       []int64 // These go in layout.EndTokens.
+	suppressed     []int64 // These are never generated.
 }
 
 // readVocabulary returns nil for a file that has none.
-func readVocabulary(m *metadata, arch string) (*vocabulary, error) {
+func readVocabulary(m *metadata, arch *architecture) (*vocabulary, error) {
 	v := &vocabulary{file: m.file, template: get(m, templateKey, text{})}
 	switch model := m.string(tokenizerKeys + "model"); {
 	case model == "" || model == "none" || model == "no_vocab":
@@ -59,25 +62,30 @@ func readVocabulary(m *metadata, arch string) (*vocabulary, error) {
 	case model == "gpt2":
 		v.merges = m.array(tokenizerKeys+"merges", kindString)
 		v.style = byteLevelStyle(m)
-	case model == "llama" && arch != "qwen2": // Qwen2's tokenizer class is always byte-level.
+	case model == "llama" && !arch.ByteLevelOnly:
 		v.scores = m.array(tokenizerKeys+"scores", kindFloat32)
+		v.style = pieceStyle(m, arch)
+		v.pieces, v.scored = true, true
+	case model == "gemma4":
+		v.merges = m.array(tokenizerKeys+"merges", kindString)
 		v.style = pieceStyle(m, arch)
 		v.pieces = true
 	default:
-		m.refuse("the tokenizer model %.40q in the %s architecture", model, arch)
+		m.refuse("the tokenizer model %.40q in the %s architecture", model, arch.name)
 	}
 	v.tokens = m.array(tokensKey, kindString)
 	v.kinds = m.array(tokenizerKeys+"token_type", kindInt32)
-	if n := v.tokens.count; n > maxTokens || v.kinds.count != n || v.pieces && v.scores.count != n {
+	if n := v.tokens.count; n > maxTokens || v.kinds.count != n || v.scored && v.scores.count != n {
 		m.fail("it has %d tokens: there may be %d, each with a type and, for SentencePiece, a score", n, maxTokens)
 	}
-	if v.pieces { // The table is made whenever the merges are written, and is not kept.
+	if v.scored { // The table is made whenever the merges are written, and is not kept.
 		end := m.parsed.Scope()
 		m.err = cmp.Or(m.err, m.parsed.Take(v.pieceTableBytes()))
 		end()
 	}
 	if m.err == nil {
-		v.readNamed(m)
+		v.readNamed(m, arch)
+		v.suppressed = m.integers(tokenizerKeys+"suppress_tokens", maxSuppressed)
 	}
 	return v, m.err
 }
@@ -100,9 +108,9 @@ func (t token) endsText() bool {
 	return t.added() && slices.Contains(textEnds, string(t.text)) && (t.kind == control || string(t.text) != "</s>")
 }
 
-func (v *vocabulary) readNamed(m *metadata) {
+func (v *vocabulary) readNamed(m *metadata, arch *architecture) {
 	id := func(name string, inPieces int64) int64 {
-		if !v.pieces {
+		if !v.scored {
 			inPieces = -1
 		}
 		// Some files have 0xFFFFFFFF for none.
@@ -115,8 +123,13 @@ func (v *vocabulary) readNamed(m *metadata) {
 	stops := []int64{id("eos", 2), id("eot", -1), id("eom", -1)}
 	template := m.string(templateKey)
 	ends := slices.DeleteFunc(slices.Clone(turnEnds), func(end string) bool { return !strings.Contains(template, end) })
+	ends = append(ends, arch.Ends...)
+	goesOn := int64(-1)
 	v.named = map[string]token{}
 	err := v.each(func(t token) bool {
+		if t.added() && string(t.text) == arch.GoesOn {
+			goesOn = t.id
+		}
 		if i := slices.IndexFunc(ends, func(end string) bool { return t.added() && end == string(t.text) }); i >= 0 {
 			stops = append(stops, t.id)
 			ends = slices.Delete(ends, i, i+1)
@@ -133,7 +146,8 @@ func (v *vocabulary) readNamed(m *metadata) {
 		return true
 	})
 	m.err = cmp.Or(m.err, err)
-	v.stops = slices.DeleteFunc(stops, func(id int64) bool { return id < 0 })
+	v.stops = slices.DeleteFunc(stops, func(id int64) bool { return id < 0 || id == goesOn })
+	v.moreEnds = slices.DeleteFunc(v.moreEnds, func(id int64) bool { return id == goesOn })
 
 	_, hasBOS := v.named["bos_token"]
 	_, hasEOS := v.named["eos_token"]
@@ -154,7 +168,7 @@ func (v *vocabulary) each(visit func(token) bool) error {
 			return fmt.Errorf("token %d: %w", id, err)
 		}
 		// The converter spells Gemma's runs of space marks with spaces.
-		if v.pieces && t.kind == userDefined && len(bytes.Trim(t.text, " ")) == 0 {
+		if v.scored && t.kind == userDefined && len(bytes.Trim(t.text, " ")) == 0 {
 			t.text = bytes.Repeat([]byte(spaceMark), len(t.text))
 		}
 		if t.kind != unused && len(t.text) > 0 && !visit(t) {
