@@ -60,6 +60,9 @@ func TestGGUFMatchesItsSource(t *testing.T) {
 			case "mistral":
 				want.Config["model_type"] = "llama"
 				want.Config["architectures"] = []string{"LlamaForCausalLM"}
+			case "gemma4", "gemma4moe":
+				rope := want.Config["rope_parameters"].(map[string]any)
+				rope["full_attention"].(map[string]any)["rope_type"] = "divisors"
 			case "llama":
 				want.Config["rope_parameters"].(map[string]any)["rope_type"] = "divisors"
 			}

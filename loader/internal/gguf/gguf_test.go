@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -124,6 +125,8 @@ func TestOpenSaysWhatIsWrong(t *testing.T) {
 		{llama.without("tokenizer.ggml.pre"), `pre-tokenizer "default"`},
 		{llama.with("tokenizer.ggml.model", kindString, "t5"), `tokenizer model "t5"`},
 		{llama.with("tokenizer.ggml.normalizer.lowercase", kindBool, true), "lowercase is not supported"},
+		{llama.with("prism.hadamard.version", kindUint32, uint32(1)), "Hadamard transform"},
+		{fixture(t, "gemma4").with("gemma4.block_count", kindUint32, uint32(5)), "has 4 values, for 5 layers"},
 		{llama.without("tokenizer.ggml.merges"), "lacks tokenizer.ggml.merges"},
 		{llama.without("tokenizer.ggml.bos_token_id"), "does not say which"},
 		{llama.put(tokensKey, 24, uint8(0xff)), "not UTF-8"},
@@ -153,6 +156,11 @@ func TestMetadataChangesTheFiles(t *testing.T) {
 		{gemma.with("gemma3.pooling_type", kindUint32, uint32(2)), "1_Pooling/config.json", `"cls"`},
 		{gemma.with("gemma3.pooling_type", kindUint32, uint32(3)), "1_Pooling/config.json", `"lasttoken"`},
 		{gemma.with("gemma3.block_count", kindUint32, uint32(62)), "config.json", `"query_pre_attn_scalar":16`},
+		{
+			fixture(t, "gemma4").with("tokenizer.ggml.suppress_tokens", kindArray, kindInt32, uint64(1), int32(7)),
+			"config.json",
+			`"suppress_tokens":[7]`,
+		},
 	} {
 		m, err := test.file.open()
 		if err != nil {
@@ -161,6 +169,29 @@ func TestMetadataChangesTheFiles(t *testing.T) {
 		if text, err := fs.ReadFile(m.Files, test.name); !bytes.Contains(text, []byte(test.want)) {
 			t.Errorf("%s lacks %s (error %v)", test.name, test.want, err)
 		}
+	}
+}
+
+func TestJoinedTensorsComeApartAndSpareLayersGo(t *testing.T) {
+	s := fixture(t, "qwen35").with("qwen35.nextn_predict_layers", kindUint32, uint32(1))
+	source := &source{shards: []File{s.file()}, byName: map[string]int{}}
+	if err := source.addShard(0); err != nil {
+		t.Fatal(err)
+	}
+	a, err := source.architecture()
+	if err != nil {
+		t.Fatal(err)
+	}
+	joined := Tensor{Name: "blk.0.ssm_beta_alpha.weight", Type: "F32", Shape: []int{8, 32}, Offset: 64, Bytes: 1024}
+	got, err := a.rename([]Tensor{joined, {Name: "blk.3.nextn.enorm.weight"}}, nil)
+	const name = "[{model.layers.0.linear_attn.in_proj_b.weight F32 [4 32] 0 64 512} " +
+		"{model.layers.0.linear_attn.in_proj_a.weight F32 [4 32] 0 576 512}]"
+	if err != nil || fmt.Sprint(got) != name || a.Config["num_hidden_layers"] != 3.0 {
+		t.Errorf("got %v, %v layers and the error %v", got, a.Config["num_hidden_layers"], err)
+	}
+	joined.Shape[0]++
+	if _, err := a.rename([]Tensor{joined}, nil); err == nil {
+		t.Error("a joined tensor may have a row too many")
 	}
 }
 
@@ -194,7 +225,7 @@ func TestEveryPreTokenizerLoads(t *testing.T) {
 // files that are as long as they claim and are JSON.
 func FuzzOpen(f *testing.F) {
 	const size = 1 << 18 // what the fuzzer does not supply is filler, so that it works on the header
-	for _, name := range []string{"llama", "mixtral", "qwen2", "qwen3moe", "gemma3", "phi3", "gpt2", "embedder"} {
+	for name := range strings.FieldsSeq("llama mixtral qwen2 qwen35moe gemma3 gemma4 gpt-oss phi3 gpt2 embedder") {
 		s := fixture(f, name)
 		_, tensors, _ := parse(s.file(), nil)
 		f.Add([]byte(s[:tensors[0].Offset+64]))

@@ -1,0 +1,48 @@
+package execute_test
+
+import (
+	"testing"
+
+	"github.com/sluice/sluice/execute"
+)
+
+func TestBuiltinsRefuseWhatDoesNotFit(t *testing.T) {
+	c := openModel(t, "gqa")
+	const experts = "s, g, d = columns(x, 0, 4), weight('g', 8, 72), weight('d', 72, 8); experts(x, s, "
+	for line, cause := range map[string]string{
+		"x * columns(x, 0, 5)":                                      "72 and 5 wide",
+		"x + columns(x, 0, 6)":                                      "72 and 6 wide",
+		"columns(x, 70, 3)":                                         "no 3 values from column 70",
+		"columns(x, 0, 3, -6)":                                      "in each -6",
+		"join(x, x, 5)":                                             "5 equal parts",
+		"mix(x, columns(x, 0, 5), 2)":                               "2 equal parts",
+		"sinkhorn(x, 3, 1e-6)":                                      "needs a square",
+		"rms_norm(x, None, 1e-6, group = 5)":                        "whole groups of 5",
+		"softcap(x, 0)":                                             "must be positive",
+		"cycle(tokens, [[1, 2], [3]])":                              "lists of one length",
+		"cycle(tokens, [1], 0)":                                     "every from 1",
+		"linear(x, weight('w', 4, 72, stacked = 2))":                "only experts",
+		"head_linear(x, weight('w', 10, 24), 3)":                    "equally",
+		"head_linear(x, weight('w', 12, 24), 3, 2, 3)":              "3 rows from row 2",
+		"attention(x, x, x, 12, sinks = weight('s', 5))":            "does not fit",
+		"shared_attention(x, x)":                                    "result of attention",
+		"latent_attention(x, x, 73, 1)":                             "no value of 73",
+		"latent_attention(x, x, 8, 1, summaries = x, every = 5)":    "divide 16",
+		"convolution(x, weight('w', 72, 1))":                        "2 to 64 columns",
+		"convolution(pool(x, 'last'), weight('w', 72, 3))":          "pooled tensor",
+		"recurrence(x, x, x, x, x, 7)":                              "keys of 7",
+		"compress(x, columns(x, 0, 8), 4)":                          "one width",
+		experts + "g, g, d, 5, True)":                               "top 5 of 4",
+		experts + "g, g, d, 3, True, groups = 2)":                   "top 3 of 2",
+		experts + "g, g, d, 1, True, groups = 3)":                   "3 equal groups",
+		experts + "g, g, d, 1, True, interleaved = True)":           "up must be None",
+		experts + "g, None, d, 1, True, interleaved = True)":        "does not fit",
+		experts + "g, g, d, 1, True, choose_by = x)":                "not have 4 values",
+		experts + "g, g, d, 1, True, biases = [g, None, None])":     "stack of 4 vectors",
+		experts + "weight('g', 8, 72, stacked = 3), g, d, 1, True)": "stack of 3",
+	} {
+		t.Run(line, func(t *testing.T) {
+			mentions(t, as[*execute.GraphError](t, compileError(t, c, body(line))).Cause.Error(), cause)
+		})
+	}
+}
