@@ -18,7 +18,7 @@ var functions = map[device.Kind]func(s *kernel.Set, dst, a []float32){
 	device.Sigmoid:  (*kernel.Set).Sigmoid,
 	device.ReLU:     relu,
 	device.ReLU2:    relu2,
-	device.Exp:      func(s *kernel.Set, dst, a []float32) { s.ExpSum(dst, a, 0, 1) },
+	device.Exp:      exponential,
 	// Models take these two of only one value for each head or expert.
 	device.Sqrt:     scalar(math.Sqrt),
 	device.Softplus: scalar(func(x float64) float64 { return max(x, 0) + math.Log1p(math.Exp(-math.Abs(x))) }),
@@ -36,6 +36,12 @@ func scalar(f func(float64) float64) func(*kernel.Set, []float32, []float32) {
 			dst[i] = float32(f(float64(a[i])))
 		}
 	}
+}
+
+// exponential squares e^(a/2), because the kernel holds its argument to ±88, and an overflow must show.
+func exponential(s *kernel.Set, dst, a []float32) {
+	s.ExpSum(dst, a, 0, 0.5)
+	s.Mul(dst, dst, dst)
 }
 
 func relu(_ *kernel.Set, dst, a []float32) {
