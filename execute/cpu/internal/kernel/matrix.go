@@ -96,10 +96,13 @@ func (s *Set) Linear(c, a Rows, o device.Operand, n int, w Weights, next []byte,
 // oneRow computes as many outputs as the direct kernels can, and returns that number.
 func (s *Set) oneRow(c, a []float32, o device.Operand, w Weights, next []byte, scratch []float32) (done int) {
 	run := s.direct[w.Type]
-	if o == device.BFloat16 {
+	if o != device.Float32 {
+		run = nil
+	}
+	if o == device.BFloat16 && w.Type == BF16 {
 		run = s.bf16.direct
 	}
-	if run == nil || o == device.Int8 || w.K%packColumns != 0 {
+	if run == nil || w.K%packColumns != 0 {
 		return 0
 	}
 	_ = a[o.Words(w.K)-1]

@@ -46,14 +46,14 @@ func (s *Set) packBlock(scratch []float32, o device.Operand, w Weights, k, depth
 		to := scratch[wideFloats+row/Panel*size:][:size]
 		from := w.Slice(row, min(row+Panel, w.N))
 		if o != device.Int8 || w.Type.integral() {
-			s.packPanel(to, o, from, k, depth, fetch)
+			s.packPanel(to, o, &from, k, depth, fetch)
 			continue
 		}
 		// Once transposed, the weights that share a scale are in one lane.
 		for done := 0; done < depth; done += wideFloats / Panel {
 			n := min(wideFloats/Panel, depth-done)
 			blocks := ceilDiv(n, blockValues)
-			s.packPanel(scratch, device.Float32, from, k+done, n, fetch)
+			s.packPanel(scratch, device.Float32, &from, k+done, n, fetch)
 			clear(scratch[n*Panel : blocks*blockValues*Panel])
 			s.int8.panel(&to[panelRows(o, done)*Panel], &scratch[0], blocks)
 		}
@@ -63,7 +63,7 @@ func (s *Set) packBlock(scratch []float32, o device.Operand, w Weights, k, depth
 
 // packPanel transposes depth columns of up to a panel's rows, from column k on.
 // Only integral types go straight to int8.
-func (s *Set) packPanel(dst []float32, o device.Operand, w Weights, k, depth int, fetch *stream) {
+func (s *Set) packPanel(dst []float32, o device.Operand, w *Weights, k, depth int, fetch *stream) {
 	t, done := w.Type, 0
 	if whole := s.packFor(o, t); whole != nil && w.N == Panel && depth >= t.span() {
 		done = depth &^ (t.span() - 1)
@@ -79,11 +79,11 @@ func (s *Set) packPanel(dst []float32, o device.Operand, w Weights, k, depth int
 	}
 	switch to := dst[panelRows(o, done)*Panel:]; o {
 	case device.Int8:
-		rescaleRows(device.View[panelBlock](device.Bytes(to)), &w, k+done, depth-done)
+		rescaleRows(device.View[panelBlock](device.Bytes(to)), w, k+done, depth-done)
 	case device.BFloat16:
-		packPairs(to, &w, k+done, depth-done)
+		packPairs(to, w, k+done, depth-done)
 	default:
-		packRows(to, &w, k+done, depth-done)
+		packRows(to, w, k+done, depth-done)
 	}
 }
 

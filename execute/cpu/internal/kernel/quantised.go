@@ -59,7 +59,7 @@ func (t Type) decode(groups []group, src []byte) {
 func decodeShort(block []group, src []byte, t Type) {
 	scale := half(src)
 	if t == MXFP4 {
-		scale = e8m0(src[0]) / 2 // Its codes count halves.
+		scale = e8m0Values[src[0]] / 2 // Its codes count halves.
 	}
 	nibbles := len(src) - groupValues
 	for g := range block {

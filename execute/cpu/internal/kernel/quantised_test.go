@@ -64,6 +64,14 @@ func multiplied(t testing.TB, s *Set, o device.Operand, w Weights) []float64 {
 	return values
 }
 
+// flushed is the magnitude below which an operand's instructions may take a value for zero.
+func flushed(o device.Operand) float64 {
+	if o == device.BFloat16 {
+		return 0x1p-126
+	}
+	return 0
+}
+
 func TestWidenGivesTheValuesOfGGUF(t *testing.T) {
 	eachSet(t, func(t *testing.T, s *Set, r *rand.Rand) {
 		for typ := Q80; typ <= MXFP4; typ++ {
@@ -84,7 +92,8 @@ func TestPanelsHoldTheValuesOfGGUF(t *testing.T) {
 		got := multiplied(t, s, o, w)
 		want := nearest(o, values)
 		if o != device.Int8 {
-			if !slices.Equal(got, want) {
+			same := func(x, y float64) bool { return x == y || max(x, -x, y, -y) < flushed(o) }
+			if !slices.EqualFunc(got, want, same) {
 				t.Fatal("the values differ")
 			}
 			return
@@ -117,8 +126,11 @@ func TestQuantisedLinear(t *testing.T) {
 			right := multiplied(t, s, o, w)
 			for i := range rows {
 				left := nearest(o, a.Row(i, k))
+				// Each term may lose a subnormal weight, and each sum a subnormal result.
+				lost := float64(k) * (1 + max(slices.Max(left), -slices.Min(left))) * flushed(o)
 				for j, got := range c.Row(i, n) {
-					if want, size := dot(left, right[j*k:]); !(math.Abs(float64(got)-want) <= 1e-6*size) {
+					want, size := dot(left, right[j*k:])
+					if !(math.Abs(float64(got)-want) <= 1e-6*size+lost) {
 						t.Fatalf("%d×%d×%d: c[%d][%d] = %g, want %g", rows, n, k, i, j, got, want)
 					}
 				}

@@ -33,9 +33,10 @@ func (w *Weights) placeScales(panel []float32, o device.Operand, k, depth int) b
 	if p.columns%scaledColumns != 0 && p.columns < w.K {
 		return false
 	}
-	var starts [Panel]int
 	start, within := p.first/p.rows*p.stride, p.first%p.rows
-	for lane := range starts {
+	shared := within+Panel <= p.rows
+	var starts [Panel]int
+	for lane := 0; lane < Panel && !shared; lane++ {
 		starts[lane] = start
 		within++
 		if within == p.rows {
@@ -44,13 +45,19 @@ func (w *Weights) placeScales(panel []float32, o device.Operand, k, depth int) b
 	}
 	gap := panelRows(o, scaledColumns) * Panel
 	for at, block, end := 0, k/p.columns, k+depth; k < end; block++ {
-		scales := (*[Panel]float32)(panel[at:])
-		p.gather(scales, &starts, block)
-		if w.Type == FP8 && !allBelow(scales, fp8ScaleLimit) {
+		var scales [Panel]float32
+		distinct := scales[:]
+		if shared {
+			x := p.typ.at(p.data[start:], block)
+			scales, distinct = [Panel]float32{x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x}, scales[:1]
+		} else {
+			p.gather(&scales, &starts, block)
+		}
+		if w.Type == FP8 && !allBelow(distinct, fp8ScaleLimit) {
 			return false
 		}
 		for stop := min(end, (block+1)*p.columns); k < stop; k, at = k+scaledColumns, at+gap {
-			*(*[Panel]float32)(panel[at:]) = *scales
+			*(*[Panel]float32)(panel[at:]) = scales
 		}
 	}
 	return true
@@ -59,17 +66,14 @@ func (w *Weights) placeScales(panel []float32, o device.Operand, k, depth int) b
 // gather reads one column of the plane, from the rows that start at the given bytes.
 // The types of the formats with the most scales have loops of their own.
 func (p *plane) gather(dst *[Panel]float32, starts *[Panel]int, column int) {
-	switch src := p.data[p.typ.Bytes(column):]; {
-	case starts[0] == starts[Panel-1]:
-		x := p.typ.at(src[starts[0]:], 0)
-		*dst = [Panel]float32{x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x}
-	case p.typ == E8M0:
+	switch src := p.data[p.typ.Bytes(column):]; p.typ {
+	case E8M0:
 		for lane, start := range starts {
-			dst[lane] = e8m0(src[start])
+			dst[lane] = e8m0Values[src[start]]
 		}
-	case p.typ == BF16:
+	case BF16:
 		for lane, start := range starts {
-			dst[lane] = math.Float32frombits(uint32(src[start])<<16 | uint32(src[start+1])<<24)
+			dst[lane] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(src[start:start+2])) << 16)
 		}
 	default:
 		for lane, start := range starts {
@@ -79,7 +83,7 @@ func (p *plane) gather(dst *[Panel]float32, starts *[Panel]int, column int) {
 }
 
 // allBelow reports whether every magnitude is less than limit.
-func allBelow(values *[Panel]float32, limit float32) bool {
+func allBelow(values []float32, limit float32) bool {
 	for _, x := range values {
 		if math.Float32bits(x)&math.MaxInt32 >= math.Float32bits(limit) {
 			return false
@@ -98,18 +102,7 @@ func (t Type) at(src []byte, i int) float32 {
 	case F16:
 		return half(src[2*i:])
 	}
-	return e8m0(src[i])
-}
-
-// e8m0 is 2^(e - 127), but 255 stands for NaN.
-func e8m0(e byte) float32 {
-	switch e {
-	case 0:
-		return 0x1p-127
-	case 255:
-		return float32(math.NaN())
-	}
-	return math.Float32frombits(uint32(e) << 23)
+	return e8m0Values[src[i]]
 }
 
 // These tables give the value of each code.
@@ -117,7 +110,17 @@ var (
 	fp4Values  = [16]float32{0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6}
 	int4Values = [16]float32{-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7}
 	fp8Values  = e4m3()
+	e8m0Values = e8m0()
 )
+
+// e8m0 lists the powers of two from 2^-127 on, and then NaN.
+func e8m0() (values [256]float32) {
+	for code := range 255 {
+		values[code] = float32(math.Ldexp(1, code-127))
+	}
+	values[255] = float32(math.NaN())
+	return values
+}
 
 // e4m3 lists the floats with four bits of exponent, biased by 7, and three of fraction.
 // They have no infinity, and what would be the largest magnitude is NaN.
