@@ -55,14 +55,14 @@ func orderedChecks() (checks []Check) {
 	return checks
 }
 
-func largeOrderedChecks() (checks []Check) {
-	s := shape{in: []int{4 * 128, 4 * 128, 8 * 128, 8, 8}, out: 8 * 128, group: 128}
-	lengths := append(slices.Repeat([]int{1, 2}, 150), 400)
-	for _, kind := range []device.Kind{device.Recur, device.DeltaRule} {
-		try := func(r *rig) { orderedReferences[kind].try(r, kind, s, lengths...) }
-		checks = append(checks, check("large/"+string(kind), try))
+func largeOrderedChecks() []Check {
+	wide := shape{in: []int{16 * 128, 16 * 128, 32 * 128, 32, 32}, out: 32 * 128, group: 128}
+	many := shape{in: []int{8, 8, 16 * 64, 16, 16}, out: 16 * 64, group: 8}
+	short := slices.Repeat([]int{1, 2}, 150)
+	return []Check{
+		check("large/delta_rule", func(r *rig) { orderedReferences[device.DeltaRule].try(r, device.DeltaRule, wide, 30) }),
+		check("large/recur", func(r *rig) { orderedReferences[device.Recur].try(r, device.Recur, many, short...) }),
 	}
-	return checks
 }
 
 func (reference orderedReference) try(r *rig, kind device.Kind, s shape, lengths ...int) {

@@ -78,7 +78,7 @@ func (r *rig) waves(t *trial, w way) (waves []*device.Wave, ids [][]int) {
 	longest := [...]int{together: chunk, apart: 32, replayed: 21}[w]
 	for _, stretches := range r.schedule(t, w) {
 		wave, list := &device.Wave{}, []int(nil)
-		sampled := len(stretches)
+		sampled := len(stretches) // So many of the stretches have samples.
 		if t.ordered {
 			wave.Runs, stretches = r.runs(t, stretches, slots)
 			sampled = len(wave.Runs)
