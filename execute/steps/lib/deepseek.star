@@ -56,15 +56,18 @@ def _latent_decoder(config, tokens, feed_forward, scale_queries = lambda config,
 def deepseek_v3(config, tokens):
     return _latent_decoder(config, tokens, deepseek_feed_forward(tokens, after_dense_layers(config)))
 
+def listed_mixtures(config, tokens, sparse):
+    """A V3 whose mlp_layer_types say which layers have experts. Without that list, layer i has them if sparse(i)."""
+    kinds = layer_kinds(config, ["dense", "sparse"], lambda i: "sparse" if sparse(i) else "dense", "mlp_layer_types")
+    return _latent_decoder(config, tokens, deepseek_feed_forward(tokens, lambda i: kinds[i] == "sparse"))
+
 def deepseek_v32(config, tokens):
     """A V3 with an indexer. Its class has the field mlp_bias, and does not use it."""
     count = config.get("num_experts", config["n_routed_experts"])
     config = config | {"n_routed_experts": count, "rope_interleave": True, "mlp_bias": False}
     layer_kinds(config, [INDEXED], lambda i: INDEXED)
     check_indexer(tokens, config["index_topk"])
-    sparse = after_dense_layers(config)
-    kinds = layer_kinds(config, ["dense", "sparse"], lambda i: "sparse" if sparse(i) else "dense", "mlp_layer_types")
-    return _latent_decoder(config, tokens, deepseek_feed_forward(tokens, lambda i: kinds[i] == "sparse"))
+    return listed_mixtures(config, tokens, after_dense_layers(config))
 
 def _softmax_routing(config, _tokens, x, name):
     scores = dense(x, name + "gate", config["n_routed_experts"])
