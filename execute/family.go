@@ -69,8 +69,8 @@ func (f family) has(field string) bool {
 }
 
 // stepOnlyKeys are read by the built-in library for every family, but by transformers
-// only where the class has the field. The first three are Sluice's own, for GGUF.
-var stepOnlyKeys = []string{"rope_interleaved", "norm_offset", "conv1d", "attention_bias", "mlp_bias"}
+// only where the class has the field. The first four are Sluice's own, for GGUF.
+var stepOnlyKeys = []string{"rope_interleaved", "norm_offset", "conv1d", "tiled_value_heads", "attention_bias", "mlp_bias"}
 
 // modelConfig reads config.json as transformers does, for the given step file or, if
 // that is nil, the built-in one.

@@ -1,22 +1,34 @@
 """gpt-oss: attention with sinks and a window in every other layer, and experts with biases and clamps."""
 
-load("decoder.star", "attend", "blocks", "dense", "head_sizes", "named", "project", "windows")
+load("decoder.star", "attend", "blocks", "dense", "has", "head_sizes", "named", "project", "windows")
 load("layers.star", "SLIDING", "layer_number", "periodic")
 load("rope.star", "rope_angles")
 load("sizes.star", "check_sizes")
 
-def feed_forward(config, x, layer):
-    name, count, ffn = layer + "mlp.experts.", config["num_local_experts"], config["intermediate_size"]
-    gate_up = named(name + "gate_up_proj", 2 * ffn, x.width, transposed = True, stacked = count)
-    down = named(name + "down_proj", x.width, ffn, transposed = True, stacked = count)
-    biases = [
-        named(name + "gate_up_proj_bias", 2 * ffn, stacked = count),
+def interleaved_experts(name, count, ffn, hidden):
+    """The weights and the biases of the gate, up and down products, of which the first has the second too."""
+    weights = [
+        named(name + "gate_up_proj", 2 * ffn, hidden, transposed = True, stacked = count),
         None,
-        named(name + "down_proj_bias", x.width, stacked = count),
+        named(name + "down_proj", hidden, ffn, transposed = True, stacked = count),
     ]
+    gate_up = named(name + "gate_up_proj_bias", 2 * ffn, stacked = count)
+    return weights, [gate_up, None, named(name + "down_proj_bias", hidden, stacked = count)]
+
+def separate_experts(name, count, ffn, hidden):
+    """The same as GGUF has them."""
+    shapes = {"gate_proj": (ffn, hidden), "up_proj": (ffn, hidden), "down_proj": (hidden, ffn)}.items()
+    weights = [named(name + part + ".weight", stacked = count, *shape) for part, shape in shapes]
+    return weights, [named(name + part + ".bias", shape[0], stacked = count) for part, shape in shapes]
+
+def feed_forward(config, x, layer):
+    name, count = layer + "mlp.experts.", config["num_local_experts"]
+    stored = separate_experts if has(name + "gate_proj.weight") else interleaved_experts
+    (gate, up, down), biases = stored(name, count, config["intermediate_size"], x.width)
     return experts(
-        x, dense(x, layer + "mlp.router", count, True), gate_up, None, down, config["num_experts_per_tok"], True,
-        interleaved = True, biases = biases, limit = config["swiglu_limit"], slope = config["swiglu_alpha"], shift = 1,
+        x, dense(x, layer + "mlp.router", count, True), gate, up, down, config["num_experts_per_tok"], True,
+        interleaved = up == None, biases = biases,
+        limit = config["swiglu_limit"], slope = config["swiglu_alpha"], shift = 1,
     )
 
 def step(config, tokens):

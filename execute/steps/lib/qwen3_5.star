@@ -1,8 +1,8 @@
 """The decoder of Qwen3.5 and Qwen3-Next: most layers have a gated delta net, and the others gated attention."""
 
 load(
-    "decoder.star", "GATED", "blocks", "dense", "gated", "gated_block", "head_sizes", "mixture", "named", "norm",
-    "project_out", "rotary_attention", "vector",
+    "decoder.star", "GATED", "blocks", "dense", "gated", "gated_block", "has", "head_sizes", "mixture", "named",
+    "norm", "project_out", "rotary_attention", "vector",
 )
 load("layers.star", "FULL", "LINEAR", "layer_kinds", "layer_number", "periodic")
 load("parts.star", "activation", "pieces")
@@ -21,6 +21,12 @@ def _project(config, x, name):
     widths = {"qkv": 2 * keys + values, "z": values, "b": heads, "a": heads}
     return [dense(x, name + "in_proj_" + part, width) for part, width in widths.items()]
 
+def _repeated(x, times):
+    joined = x
+    for _ in range(times - 1):
+        joined = join(joined, x)
+    return joined
+
 def _delta_net(config, tokens, projected, name):
     qkv, gate, rate, step = projected
     keys, values, heads = delta_sizes(config)
@@ -31,7 +37,9 @@ def _delta_net(config, tokens, projected, name):
     dim = config["linear_key_head_dim"]
     q = rms_norm(q, None, 1e-6 / dim, group = dim) * (1 / dim)
     k = rms_norm(k, None, 1e-6 / dim, group = dim) * (1 / math.sqrt(dim))
-    speed = exp(vector(tokens, name + "A_log", heads)) * -1
+    if config.get("tiled_value_heads"):
+        q, k = [_repeated(x, heads // config["linear_num_key_heads"]) for x in (q, k)]
+    speed = vector(tokens, name + "A", heads) if has(name + "A") else exp(vector(tokens, name + "A_log", heads)) * -1
     decay = softplus(step + vector(tokens, name + "dt_bias", heads)) * speed
     mixed = recurrence(q, k, v, decay, sigmoid(rate), dim, delta = True)
     normed = rms_norm(mixed, named(name + "norm.weight", values // heads), config["rms_norm_eps"])
