@@ -119,7 +119,8 @@ func FuzzRanks(f *testing.F) {
 	single := strings.Join(slices.Collect(strings.Lines(readFixture(f, ranksName)))[:256], "")
 	f.Add("YWE= 257\r\n\nYWFh 256\n5Lg= 258\n", `"259":{"content":"[BOS]"},"260":{"content":"[EOS]"}`, "aaaaa 世[EOS]")
 	f.Fuzz(func(t *testing.T, lines, added, text string) {
-		tok, err := loadRanks(single+lines, `{"tokenizer_class":"TikTokenTokenizer","added_tokens_decoder":{`+added+`}}`)
+		config := `{"tokenizer_class":"TikTokenTokenizer","added_tokens_decoder":{` + added + `}}`
+		tok, err := loadRanks(single+lines, config)
 		if err != nil || !utf8.ValidString(text) {
 			return
 		}
