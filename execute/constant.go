@@ -24,6 +24,7 @@ type constant struct {
 	offset     float32 // This is added to each value of a vector.
 	gathered   bool    // It is a table whose rows the host looks up.
 	tensor     loader.Tensor
+	scales     *loader.Scales // It is nil unless the tensor is codes.
 	literal    []float32
 }
 
@@ -35,12 +36,34 @@ func (c *constant) matrix(rows int) device.Matrix {
 	if isInteger(m.Type) {
 		m.Type = loader.F32
 	}
+	if s := c.scales; s != nil {
+		m.Scales = device.Scales{Type: s.Type, Rows: s.Rows, Columns: s.Columns}
+	}
 	return m
 }
 
 // extent locates some of c's rows.
 func (c *constant) extent(from *loader.Checkpoint, row, rows int) loader.Extent {
 	return from.Extent(c.tensor, int64(c.first+row)*int64(c.rowBytes()), int64(rows)*int64(c.rowBytes()))
+}
+
+// scaleRowBytes is the size of a row of c's plane of scales.
+func (c *constant) scaleRowBytes() int {
+	return ceilDiv(c.whole[1], c.scales.Columns) * c.scales.Type.Size()
+}
+
+// scaleRow is the row of the plane that serves a row of the tensor. Each matrix of a stack begins a block.
+func (c *constant) scaleRow(row int) int {
+	rows, block := c.whole[0], c.scales.Rows
+	return row/rows*ceilDiv(rows, block) + row%rows/block
+}
+
+// streamedBytes is the bytes that some rows take with their share of the scales.
+func (c *constant) streamedBytes(rows int) int {
+	if c.scales == nil {
+		return rows * c.rowBytes()
+	}
+	return rows*c.rowBytes() + ceilDiv(rows, c.scales.Rows)*c.scaleRowBytes()
 }
 
 func (c *constant) values() int {
@@ -51,34 +74,43 @@ func (c *constant) values() int {
 }
 
 func (c *constant) bind(from *loader.Checkpoint) error {
+	for _, name := range c.names {
+		if w, ok := from.Weight(name); ok {
+			return c.bindTo(from, name, w)
+		}
+	}
+	return &UnboundError{Name: c.names[0]}
+}
+
+func (c *constant) bindTo(from *loader.Checkpoint, name string, w loader.Weight) error {
+	refuse := func(why string) error { return &FormatError{Tensor: w.Name, Type: string(w.Type), Why: why} }
+	transposed := c.transposed != w.Swapped
 	stored := slices.Clone(c.whole)
-	if c.transposed {
+	if transposed {
 		slices.Reverse(stored)
 	}
 	if c.stacked > 0 {
 		stored = slices.Insert(stored, 0, c.stacked)
 	}
-	for _, name := range c.names {
-		t, ok := from.Tensor(name)
-		switch {
-		case !ok:
-			continue
-		case !t.Type.Readable() && !(c.gathered && isInteger(t.Type)):
-			why := fmt.Sprintf("only the types %s can be read", dtype.Computed)
-			return &FormatError{Tensor: name, Type: string(t.Type), Why: why}
-		case !slices.Equal(squeezed(t.Shape), squeezed(stored)):
-			return &ShapeError{Name: name, Declared: stored, Bound: t.Shape}
-		case c.transposed:
-			t.Shape = stored
-			t = from.Transposed(t)
-			if t.Shape == nil {
-				return &FormatError{Tensor: name, Type: string(t.Type), Why: "only floats can be read transposed"}
-			}
-		}
-		c.tensor = t
-		return nil
+	switch {
+	case !w.Type.Readable() && (!c.gathered || !isInteger(w.Type)):
+		return refuse(fmt.Sprintf("only the types %s can be read", dtype.Computed))
+	case !slices.Equal(squeezed(w.Shape), squeezed(stored)):
+		return &ShapeError{Name: w.Name, Declared: stored, Bound: w.Shape}
 	}
-	return &UnboundError{Name: c.names[0]}
+	w.Shape = stored
+	c.tensor = w.Tensor
+	var err error
+	if c.scales, err = from.Scales(name, w); err != nil {
+		return refuse(err.Error())
+	}
+	if transposed {
+		c.tensor = from.Transposed(w.Tensor)
+		if c.tensor.Shape == nil {
+			return refuse("only floats can be read transposed")
+		}
+	}
+	return nil
 }
 
 // squeezed leaves out the dimensions of size 1.
@@ -123,7 +155,7 @@ func (r *recorder) hasWeight(unpack unpacker) (starlark.Value, error) {
 	}
 	names, err := namesOf(name)
 	return starlark.Bool(slices.ContainsFunc(names, func(name string) bool {
-		_, ok := r.checkpoint.Tensor(name)
+		_, ok := r.checkpoint.Weight(name)
 		return ok
 	})), err
 }

@@ -2,6 +2,7 @@ package execute
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/loader"
@@ -34,9 +35,9 @@ type Pass struct {
 // A Unit is the weights that travel together: whole matrices, or a slice of the
 // rows of a large one.
 type Unit struct {
-	Parts  []Part
-	Size   int // The buffer that holds the unit has this many bytes.
-	Stored int // This many bytes are read from the checkpoint.
+	Parts  []Part // The matrices come first, and then the scales of those that have them.
+	Size   int    // The buffer that holds the unit has this many bytes.
+	Stored int    // This many bytes are read from the checkpoint.
 	// Blocks, if not 0, says that it can cross to a discrete device as it is stored,
 	// to be unpacked there from this many blocks.
 	Blocks int
@@ -45,9 +46,10 @@ type Unit struct {
 	EveryToken bool
 
 	packed bool // At least one part is.
+	planes int  // This many parts are scales.
 }
 
-// A Part is consecutive rows of one matrix.
+// A Part is consecutive rows of one matrix, or of its plane of scales.
 type Part struct {
 	Tensor       string
 	Row, Rows    int
@@ -59,6 +61,7 @@ type Part struct {
 	source  *constant
 	operand device.Operand // The rows are multiplied in this type.
 	byHeads bool           // Each head takes some of the rows, so they must stay rows.
+	plane   int32          // If the source has scales, this is their place among the unit's planes.
 }
 
 // Start is where the rows begin in the unit's buffer, before or after [Lane.Repack].
@@ -74,28 +77,30 @@ func (p *Part) Start(repacked bool) int {
 // and lets the device arrange them. On a discrete device, the upload puts them there.
 func (l *Lane) Repack(u *Unit, buffer Buffer) {
 	for _, part := range u.Parts {
-		m := l.matrix(&part, buffer, true)
-		copy(m.Host(), buffer.Host()[part.Start(false):])
-		if m.Arranged {
+		copy(buffer.Host()[part.Start(true):][:part.Bytes], buffer.Host()[part.Start(false):])
+	}
+	for i, part := range u.Parts[:u.matrices()] {
+		if m := l.unitMatrix(u, i, Lease{Buffer: buffer, Repacked: true}); m.Arranged {
 			l.library.Arrange(m, part.operand)
 		}
 	}
 }
 
-// unitMatrix finds the matrix at an index among a unit's, in the unit's lease.
-func (l *Lane) unitMatrix(u *Unit, index int, lease Lease) device.Matrix {
-	return l.matrix(&u.Parts[index], lease.Buffer, lease.Repacked)
-}
-
 // matrices is the number of matrices in the unit.
-func (u *Unit) matrices() int { return len(u.Parts) }
+func (u *Unit) matrices() int { return len(u.Parts) - u.planes }
 
-// matrix finds a part in its unit's buffer. A tied head is never arranged, because
-// embeddings are gathered from its rows.
-func (l *Lane) matrix(part *Part, buffer device.Buffer, repacked bool) device.Matrix {
+// unitMatrix finds the matrix at an index among a unit's, in the unit's lease. A tied head is
+// never arranged, because embeddings are gathered from its rows.
+func (l *Lane) unitMatrix(u *Unit, index int, lease Lease) device.Matrix {
+	part := &u.Parts[index]
 	m := part.source.matrix(part.Rows)
-	m.Buffer = buffer.Slice(part.Start(repacked), part.Bytes)
-	m.Arranged = repacked && !l.traits.Discrete && part.Tensor != l.table.tensor.Name && !part.byHeads
+	m.Buffer = lease.Buffer.Slice(part.Start(lease.Repacked), part.Bytes)
+	m.Arranged = lease.Repacked && !l.traits.Discrete && part.Tensor != l.table.tensor.Name && !part.byHeads
+	if part.source.scales != nil {
+		plane := &u.Parts[u.matrices()+int(part.plane)]
+		m.Scales.Buffer = lease.Buffer.Slice(plane.Start(lease.Repacked), plane.Bytes)
+		m.Scales.First = part.Row % part.source.whole[0] % m.Scales.Rows
+	}
 	return m
 }
 
@@ -103,7 +108,7 @@ func (l *Lane) matrix(part *Part, buffer device.Buffer, repacked bool) device.Ma
 func (u *Unit) Packed() bool { return u.packed }
 
 func (u *Unit) String() string {
-	first, last := u.Parts[0], u.Parts[len(u.Parts)-1]
+	first, last := u.Parts[0], u.Parts[u.matrices()-1]
 	return fmt.Sprintf("%s row %d to %s row %d", first.Tensor, first.Row, last.Tensor, last.Row+last.Rows-1)
 }
 
@@ -134,10 +139,10 @@ func (l *Lane) Cut(unitBytes int) *Pass {
 			most = min(most, l.headColumns())
 		}
 		grains := ceilDiv(n.width, grain)
-		slices := ceilDiv(grains, most/grain)
-		for s := range slices {
-			lo := grains * s / slices * grain
-			hi := min(grains*(s+1)/slices*grain, n.width)
+		count := ceilDiv(grains, most/grain)
+		for s := range count {
+			lo := grains * s / count * grain
+			hi := min(grains*(s+1)/count*grain, n.width)
 			bytes := (hi - lo) * n.rowBytes()
 			packed := n.weights[0].extent(l.checkpoint, n.weightRow(lo), 1).Packed
 			if len(p.Units) == 0 || filled+bytes > unitBytes || p.Units[len(p.Units)-1].Packed() != packed {
@@ -184,7 +189,7 @@ func (l *Lane) grain(n *node) int {
 // rowBytes is the bytes of weights that a column of a node needs.
 func (n *node) rowBytes() (bytes int) {
 	for _, w := range n.matrices() {
-		bytes += ceilDiv(n.weightRow(n.width)*w.rowBytes(), n.width)
+		bytes += ceilDiv(w.streamedBytes(n.weightRow(n.width)), n.width)
 	}
 	return bytes
 }
@@ -196,29 +201,45 @@ func (p *Pass) addPiece(n *node, lo, hi int) {
 	u.EveryToken = u.EveryToken || n.everyToken
 	for _, w := range n.matrices() {
 		p.add(u, w, n.weightRow(lo), n.weightRow(hi)-n.weightRow(lo), n.in[0].operand)
-		u.Parts[len(u.Parts)-1].byHeads = n.byHeads()
+		u.Parts[u.matrices()-1].byHeads = n.byHeads()
 	}
 }
 
+// add puts some rows of a matrix in a unit, with their scales.
 func (l *Lane) add(u *Unit, w *constant, row, rows int, operand device.Operand) {
-	e := w.extent(l.checkpoint, row, rows)
+	matrix := Part{
+		Tensor:  w.tensor.Name,
+		Row:     w.first + row,
+		Rows:    rows,
+		Extent:  w.extent(l.checkpoint, row, rows),
+		Bytes:   rows * w.rowBytes(),
+		source:  w,
+		operand: operand,
+		plane:   int32(u.planes),
+	}
+	l.insert(u, u.matrices(), matrix)
+	if w.scales == nil {
+		return
+	}
+	plane := Part{Tensor: w.scales.Name, Row: w.scaleRow(matrix.Row)}
+	plane.Rows = w.scaleRow(matrix.Row+rows-1) + 1 - plane.Row
+	plane.Bytes = plane.Rows * w.scaleRowBytes()
+	plane.Extent = l.checkpoint.Extent(w.scales.Tensor, int64(plane.Row)*int64(w.scaleRowBytes()), int64(plane.Bytes))
+	l.insert(u, len(u.Parts), plane)
+	u.planes++
+}
+
+// insert gives a part a place in a unit's list, and room at the end of its buffers.
+func (l *Lane) insert(u *Unit, at int, part Part) {
+	e := part.Extent
 	// A lead would leave the rows out of line.
 	if l.unpacks && e.Blocks() > 0 && e.Lead == 0 && (u.Blocks > 0 || len(u.Parts) == 0) {
 		u.Blocks += e.Blocks()
 	} else {
 		u.Blocks = 0
 	}
-	u.Parts = append(u.Parts, Part{
-		Tensor:       w.tensor.Name,
-		Row:          w.first + row,
-		Rows:         rows,
-		Extent:       e,
-		Offset:       u.Size,
-		StoredOffset: u.Stored,
-		Bytes:        rows * w.rowBytes(),
-		source:       w,
-		operand:      operand,
-	})
+	part.Offset, part.StoredOffset = u.Size, u.Stored
+	u.Parts = slices.Insert(u.Parts, at, part)
 	u.packed = u.packed || e.Packed
 	u.Size += e.Size
 	u.Stored += e.Stored

@@ -44,7 +44,7 @@ type Lane struct {
 	traits     device.Traits
 	embeds     []*node
 	table      *constant // This is the table of the first of embeds.
-	last       *node     // This is the last product.
+	last       *node     // This is the last product or, if any has scales, the last of those.
 	padded     []*node   // These nodes treat the padding token apart.
 	experts    []Unit
 	whole      bool
@@ -97,6 +97,9 @@ func Compile(c *loader.Checkpoint, d Device, o Options) (*Lane, error) {
 	}
 	g.round(func(weights []*constant) device.Operand { return l.operandOf(weights, o.Precision) })
 	l.listExperts(o.Precision)
+	if err := l.followScales(); err != nil {
+		return nil, err
+	}
 	kv := loader.F16
 	if o.Precision == Float32 || l.last.weights[0].tensor.Type == loader.F32 {
 		kv = loader.F32
@@ -113,8 +116,8 @@ func Compile(c *loader.Checkpoint, d Device, o Options) (*Lane, error) {
 // graphOf runs the step file on the checkpoint's config, and refuses whatever in the
 // checkpoint the resulting graph would ignore.
 func graphOf(c *loader.Checkpoint, context int, o Options) (*graph, error) {
-	if c.Config()["quantization_config"] != nil {
-		return nil, unsupported("a quantised checkpoint (config.json has a quantization_config)")
+	if err := c.CheckQuantization(); err != nil {
+		return nil, unsupported("%v", err)
 	}
 	if o.Legacy {
 		return fusedGraph(c, legacyConfig(c, o.Step), context, o)
@@ -185,6 +188,29 @@ func (l *Lane) findEnds() error {
 	if l.table == nil || l.last == nil ||
 		l.logits != nil && (l.logits.kind != device.Linear || l.logits.width > l.table.shape[0]) {
 		return &NotYetError{Feature: "a step that does not run from an embed to a linear over its vocabulary"}
+	}
+	return nil
+}
+
+// followScales refuses codes anywhere but in a product. If there are any, one of their products
+// stands for the lane, since the head of such a model is seldom quantised.
+func (l *Lane) followScales() error {
+	for _, n := range l.nodes {
+		lookedUp := n.allVectors()
+		switch {
+		case n.kind == device.Embed:
+			lookedUp = n.weights[:1]
+		case n.mixture != nil && n.mixture.matrices[0][gatePart].scales != nil:
+			l.last = &node{in: n.in, weights: [2]*constant{n.mixture.matrices[0][gatePart]}}
+		case len(n.matrices()) > 0 && n.weights[0].scales != nil && !n.byHeads():
+			l.last = n
+		}
+		for _, c := range lookedUp {
+			if c.scales != nil {
+				const why = "only the matrices of products may have scales, and not tables or vectors"
+				return &FormatError{Tensor: c.tensor.Name, Type: string(c.tensor.Type), Why: why}
+			}
+		}
 	}
 	return nil
 }

@@ -32,7 +32,6 @@ func (l *Lane) Probe(d Device, memory int, duration time.Duration) (_ Speed, err
 	if err != nil {
 		return Speed{}, err
 	}
-	t := w.tensor.Type
 	a := l.tensorOf(l.Operand(), depth)
 	out := l.tensorOf(device.Float32, width)
 	activations := 4 * rows * l.stride(device.Float32, max(depth, width))
@@ -54,7 +53,13 @@ func (l *Lane) Probe(d Device, memory int, duration time.Duration) (_ Speed, err
 	ops := make([]device.Op, (buffer.Size-2*activations)/matrix)
 	perWeight := func(n int) (float64, error) {
 		for i := range ops {
-			weights := device.Matrix{Buffer: buffer.Slice(2*activations+i*matrix, matrix), Type: t, N: width, K: depth}
+			weights := w.matrix(width)
+			weights.K = depth
+			weights.Buffer = buffer.Slice(2*activations+i*matrix, matrix)
+			if w.scales != nil { // The codes serve as their own scales, and have room for one in eight.
+				weights.Scales.Buffer = weights.Buffer
+				weights.Scales.Columns = min(max(w.scales.Columns, 8), depth)
+			}
 			ops[i] = device.Op{Kind: device.Linear, Rows: n, A: a, Out: out, Weights: [2]device.Matrix{weights}}
 		}
 		return timeOps(dispatch, ops, duration/2)

@@ -1,6 +1,10 @@
 package execute
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/sluice/sluice/loader"
+)
 
 // A Tensor describes one of a job's tensors, for a plan.
 type Tensor struct {
@@ -17,6 +21,12 @@ type Tensor struct {
 func (p *Pass) Tensors(s Shape, pages int) []Tensor {
 	list := []Tensor{{Name: "tokens", Role: Input, Bytes: int64(4 * s.Tokens)}}
 	seen := map[string]bool{}
+	addParameter := func(t loader.Tensor) {
+		if !seen[t.Name] {
+			seen[t.Name] = true
+			list = append(list, Tensor{Name: t.Name, Role: Parameter, Bytes: t.Bytes})
+		}
+	}
 	blocks, _ := p.layOut(s)
 	var last *node
 	for at, op := range p.ops(s) {
@@ -24,18 +34,16 @@ func (p *Pass) Tensors(s Shape, pages int) []Tensor {
 			continue
 		}
 		last = at.node
-		for _, c := range append(present(at.weights[:]...), at.allVectors()...) {
-			if c.literal == nil && !seen[c.tensor.Name] {
-				seen[c.tensor.Name] = true
-				list = append(list, Tensor{Name: c.tensor.Name, Role: Parameter, Bytes: c.tensor.Bytes})
-			}
-		}
+		constants := append(present(at.weights[:]...), at.allVectors()...)
 		for e := 0; at.mixture != nil && e < at.mixture.count; e++ {
-			for _, c := range present(at.mixture.matrices[e][:]...) {
-				if !seen[c.tensor.Name] {
-					seen[c.tensor.Name] = true
-					list = append(list, Tensor{Name: c.tensor.Name, Role: Parameter, Bytes: c.tensor.Bytes})
-				}
+			constants = append(constants, present(at.mixture.matrices[e][:]...)...)
+		}
+		for _, c := range constants {
+			if c.literal == nil {
+				addParameter(c.tensor)
+			}
+			if c.scales != nil {
+				addParameter(c.scales.Tensor)
 			}
 		}
 		if scratch := p.library.Plan(op.Key()).Workspace; scratch > 0 {

@@ -8,6 +8,7 @@ import (
 	"maps"
 
 	"github.com/sluice/sluice/internal/layout"
+	"github.com/sluice/sluice/loader/internal/quantization"
 )
 
 // Config is config.json, with numbers as json.Number (which may be "Infinity",
@@ -35,6 +36,7 @@ func (c *Checkpoint) readConfig() (err error) {
 	if err := NormaliseConfig(c.config); err != nil {
 		return fmt.Errorf("%s: %w", layout.Config, err)
 	}
+	c.format, c.formatErr = quantization.Read(c.config)
 	return c.readGeneration()
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/dtype"
 	"github.com/sluice/sluice/loader/internal/direct"
 	"github.com/sluice/sluice/loader/internal/pack"
+	"github.com/sluice/sluice/loader/internal/quantization"
 )
 
 // Type is a tensor's element type: a string, as safetensors or ggml spells it. Types other
@@ -62,6 +63,8 @@ type Checkpoint struct {
 	// It has an error for each small file that a hub model may have and the cache lacks.
 	unknown     map[string]error
 	config      map[string]any
+	format      quantization.Format
+	formatErr   error // It says why the quantization_config is refused.
 	stops       []int32
 	weights     []*direct.File
 	tensors     []Tensor

@@ -9,23 +9,28 @@ import (
 )
 
 const (
-	// MaxJSON bounds every JSON document that the loader parses. The largest real
-	// ones, the shard indexes of models with hundreds of experts, are under half of it.
+	// MaxJSON bounds a JSON document that the loader parses, unless another limit does.
 	MaxJSON = 32 << 20
+	// MaxIndex bounds a list of all a model's tensors. The largest real shard index, of
+	// 290,000 tensors, is a quarter of it.
+	MaxIndex = 128 << 20
 	// maxTokenizer is seven times the largest real tokenizer.json, which is never held whole.
 	maxTokenizer = 256 << 20
 
 	// MaxConfigValues allows for a classifier with a hundred thousand labels.
 	MaxConfigValues = 1 << 18
 	// MaxListValues is for lists of tensors or files.
-	MaxListValues = 1 << 21
+	MaxListValues = 1 << 23
 )
 
 // CheckSize refuses a companion file or shard index that is too large.
 func CheckSize(name string, size int64) error {
 	limit := int64(MaxJSON)
-	if name == Tokenizer {
+	switch name {
+	case Tokenizer:
 		limit = maxTokenizer
+	case Index:
+		limit = MaxIndex
 	}
 	if size > limit {
 		return fmt.Errorf("the file is over the limit of %d MiB", limit>>20)

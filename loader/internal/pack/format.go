@@ -130,7 +130,7 @@ func parseHeader(b []byte, size int64) (h header, err error) {
 		return h, damaged("header")
 	case h.IndexOffset == 0:
 		return h, errors.New("the pack was never finished; pack the model again")
-	case h.ManifestBytes > layout.MaxJSON, h.Blocks > maxBlocks, h.IndexOffset < headerSize, h.IndexOffset > 1<<60:
+	case h.ManifestBytes > layout.MaxIndex, h.Blocks > maxBlocks, h.IndexOffset < headerSize, h.IndexOffset > 1<<60:
 		return h, errors.New("the pack's header describes an impossible index")
 	}
 	if want := int64(h.IndexOffset) + h.indexBytes(); size != want {

@@ -16,6 +16,7 @@ func TestBlockSize(t *testing.T) {
 		{[]int{8, 1000, 576}, 269e6, 32 * 1152},
 		{[]int{5120, 5120}, 28e9, 16 * 10240},
 		{[]int{5120, 13824}, 28e9, 4 * 27648},
+		{[]int{128, 5760, 90, 8}, 60e9, 32 << 10},
 		{[]int{2, 100000}, 1e6, 200000},
 		{[]int{2, 200000}, 1e6, 64 << 10},
 	} {
@@ -23,7 +24,7 @@ func TestBlockSize(t *testing.T) {
 		for _, n := range test.shape {
 			size *= int64(n)
 		}
-		if got := blockSize(test.shape, size, blockGoal(test.total)); got != test.want {
+		if got := blockSize(test.shape, size, test.total); got != test.want {
 			t.Errorf("%+v: got %d", test, got)
 		}
 	}

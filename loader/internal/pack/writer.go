@@ -16,21 +16,21 @@ import (
 
 // Writer writes a pack: first its tensors, then its files, then Finish.
 type Writer struct {
-	disk      direct.Writer
-	out       *bufio.Writer
-	written   int64
-	manifest  manifest
-	lengths   []byte
-	blockGoal int64
-	stored    [checksumSize + maxBlock]byte
+	disk     direct.Writer
+	out      *bufio.Writer
+	written  int64
+	manifest manifest
+	lengths  []byte
+	total    int64
+	stored   [checksumSize + maxBlock]byte
 }
 
 // NewWriter starts a pack, of about total bytes of weights, in an empty file.
 func NewWriter(f *os.File, name, revision string, total int64) (*Writer, error) {
 	w := &Writer{
-		disk:      direct.Writer{File: f},
-		manifest:  manifest{Name: name, Revision: revision},
-		blockGoal: blockGoal(total),
+		disk:     direct.Writer{File: f},
+		manifest: manifest{Name: name, Revision: revision},
+		total:    total,
 	}
 	w.out = bufio.NewWriterSize(&w.disk, 1<<20)
 	return w, w.write(header{Version: version}.encode())
@@ -42,7 +42,9 @@ func blockGoal(total int64) int64 { return min(max(total>>17, 64<<10), maxBlock)
 
 // blockSize is a power-of-two number of rows, at most 64, so that slices cut at
 // multiples of 64 rows share no block. Only a row over maxBlock is itself cut.
-func blockSize(shape []int, bytes, goal int64) int64 {
+// Rows as short as a large model's scales go more to a block, or there would be over maxBlocks.
+func blockSize(shape []int, bytes, total int64) int64 {
+	goal := blockGoal(total)
 	if bytes == 0 {
 		return goal
 	}
@@ -54,7 +56,7 @@ func blockSize(shape []int, bytes, goal int64) int64 {
 		return goal &^ (direct.Align - 1)
 	}
 	size := row
-	for size < 64*row && 2*size <= goal {
+	for size < max(64*row, total/(maxBlocks/4)) && 2*size <= goal {
 		size *= 2
 	}
 	return size
@@ -73,7 +75,7 @@ func (w *Writer) AddTensor(
 	bytes int64,
 	read func(offset, length int64) ([]byte, error),
 ) error {
-	block := blockSize(shape, bytes, w.blockGoal)
+	block := blockSize(shape, bytes, w.total)
 	tensor := Tensor{Name: name, Type: dtype, Shape: shape, Bytes: bytes, Block: block}
 	w.manifest.Tensors = append(w.manifest.Tensors, tensor)
 	step := (4 << 20) / block * block
@@ -112,9 +114,9 @@ func (w *Writer) Finish() error {
 	if err != nil {
 		return err
 	}
-	if len(text) > layout.MaxJSON {
+	if len(text) > layout.MaxIndex {
 		return fmt.Errorf("the list of %d tensors is over the limit of %d MiB",
-			len(w.manifest.Tensors), layout.MaxJSON>>20)
+			len(w.manifest.Tensors), layout.MaxIndex>>20)
 	}
 	index := append(text, w.lengths...)
 	h := header{version, uint64(w.written), uint64(len(text)), uint64(len(w.lengths) / 4), xxh3.Hash(index)}
