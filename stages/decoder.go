@@ -166,7 +166,8 @@ type generator struct {
 	reply    *reasoning.Reply // It is nil if all the output is the answer.
 
 	spelled []byte // It is the answer's bytes, up to a stop string.
-	// From this position on, the row's tokens stand in the answer just as they are spelled. Before any thinking it is 0.
+	// From this position on, the row's tokens stand in the answer just as they are spelled.
+	// It is 0 until a token has been left out of the answer, or cut.
 	verbatimFrom int
 }
 

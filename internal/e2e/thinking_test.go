@@ -107,7 +107,8 @@ func TestReasoningAndOutputAreWhatTransformersParses(t *testing.T) {
 		if !row.reads(c.Reasoning, c.Output, "stop") {
 			t.Errorf("%s, %q: got %v, want %q and %q", c.Style, c.Reply, row, c.Reasoning, c.Output)
 		}
-		if n := len(c.OutputIDs); !slices.Equal(row.OutputIDs, c.OutputIDs) || row.OutputTokens != n || len(row.Logprobs) != n {
+		n := len(c.OutputIDs)
+		if !slices.Equal(row.OutputIDs, c.OutputIDs) || row.OutputTokens != n || len(row.Logprobs) != n {
 			t.Errorf("%s, %q: the tokens are %v, want %v", c.Style, c.Reply, row.OutputIDs, c.OutputIDs)
 		}
 	}
@@ -128,6 +129,9 @@ func TestLabelsAreScoredWhereTheAnswerBegins(t *testing.T) {
 
 func TestWhereAThinkingRowEnds(t *testing.T) {
 	const reply = "<think>a\nb.</think>\n\nc d.\ne<|im_start|>f"
+	const channels = analysis + "a" + nextMessage + final + "b"
+	const words = "<think>a <think></think>b <think>c</think>"
+	const toolCall = "<|channel|>commentary to=f<|message|>{}"
 	long := strings.Repeat("0123456789", 30)
 	limit := func(n int) sluice.Generation { return sluice.Generation{MaxTokens: n} }
 	stop := func(text string) sluice.Generation { return sluice.Generation{Stop: []string{text}} }
@@ -139,7 +143,7 @@ func TestWhereAThinkingRowEnds(t *testing.T) {
 		"cut off in thought":    {"model-opens", reply, limit(4), "a\nb", "", "length"},
 		"cut off at its end":    {"model-opens", reply, limit(7), "a\nb.", "", "length"},
 		"cut off in the answer": {"model-opens", reply, limit(8), "a\nb.", "c", "length"},
-		"cut off in a header":   {"channels", analysis + "a" + nextMessage + final + "b", limit(25), "a", "", "length"},
+		"cut off in a header":   {"channels", channels, limit(25), "a", "", "length"},
 		"cut off in a label":    {"label", "<|channel>thought\na", limit(8), "", "", "length"},
 		"cut off undecided":     {"spelled", "<think>a", limit(3), "", "<th", "length"},
 		"stop at a line break":  {"model-opens", reply, stop("\n"), "a\nb.", "c d.", "stop"},
@@ -147,14 +151,14 @@ func TestWhereAThinkingRowEnds(t *testing.T) {
 		"stop at the start":     {"model-opens", reply, stop("c"), "a\nb.", "", "stop"},
 		"stop across the gap":   {"model-opens", reply, stop("\nc"), "a\nb.", "c d.\nef", "stop"},
 		"stop at a special":     {"model-opens", reply, stop("e<|im_start|>"), "a\nb.", "c d.\n", "stop"},
-		"stop at a marker":      {"channels", analysis + "a" + nextMessage + final + "b<|start|>c", stop("<|start|>"), "a", "b", "stop"},
+		"stop at a marker":      {"channels", channels + "<|start|>c", stop("<|start|>"), "a", "b", "stop"},
 		"long thought":          {"model-opens", "<think>" + long + "</think>a", limit(0), long, "a", "stop"},
 		"long answer":           {"model-opens", "<think>a</think>" + long, limit(0), "a", long[:256], "length"},
 		"long and no thought":   {"model-opens", " " + long, limit(0), "", " " + long[:255], "length"},
-		"markers as words":      {"model-opens", "<think>a <think></think>b <think>c</think>", limit(0), "a <think>", "b <think>c</think>", "stop"},
+		"markers as words":      {"model-opens", words, limit(0), "a <think>", "b <think>c</think>", "stop"},
 		"opened twice":          {"prompt-opens", "<think>a</think>b", limit(0), "a", "b", "stop"},
 		"hidden second thought": {"brackets", "[THINK]a[/THINK]b[THINK]c[/THINK]d", limit(0), "a\nc", "bd", "stop"},
-		"a call of a tool":      {"channels", "<|channel|>commentary to=f<|message|>{}", limit(0), "commentary to=f\n{}", "", "stop"},
+		"a call of a tool":      {"channels", toolCall, limit(0), "commentary to=f\n{}", "", "stop"},
 	} {
 		row := think(t, thinker(t, c.style, c.reply), jobOf(t, "Hi"), c.Generation)
 		if !row.reads(c.reasoning, c.output, c.finishReason) {
@@ -185,6 +189,7 @@ func TestASchemaHoldsTheAnswerAndNotTheThinking(t *testing.T) {
 		{Style: "brackets", Reply: "[THINK]x[/THINK][THINK]y", Reasoning: "x"},
 		{Style: "channels", Reply: analysis + "x" + nextMessage + final + "Prose", Reasoning: "x"},
 		{Style: "spelled", Reply: "<think>x</think>"},
+		{Style: "spelled", Reply: "x</think>\nProse", Reasoning: "x", Args: map[string]any{"enable_thinking": true}},
 	} {
 		c.Text = "Hi"
 		row := think(t, thinker(t, c.Style, c.Reply), c.job(t), g)
@@ -216,7 +221,8 @@ func TestOnlyAChatWithAModelThatThinksIsParted(t *testing.T) {
 func TestAStreamGivesTheReasoningAndItsTokens(t *testing.T) {
 	m := open(t, thinker(t, "model-opens", "<think>ab</think>\n\nc"), sluice.Options{})
 	rows := 0
-	for r, err := range sluice.Stream(t.Context(), m, sluice.Generation{}, slices.Values([]string{"a", "a"}), sluice.Text) {
+	twins := slices.Values([]string{"a", "a"})
+	for r, err := range sluice.Stream(t.Context(), m, sluice.Generation{}, twins, sluice.Text) {
 		check(t, err)
 		check(t, r.Err)
 		if c := r.Output; c.Text != "c" || c.Reasoning != "ab" || c.ReasoningTokens != 5 || len(c.Tokens) != 7 {
@@ -246,7 +252,10 @@ func TestABatchHasReasoningAndTakesAnEffort(t *testing.T) {
 		line string
 		want []string
 	}{
-		{ask("channels", reply, ""), []string{`"content":"b"`, `"reasoning":"a"`, `"reasoning_tokens":29`, prompt("medium")}},
+		{
+			ask("channels", reply, ""),
+			[]string{`"content":"b"`, `"reasoning":"a"`, `"reasoning_tokens":29`, prompt("medium")},
+		},
 		{ask("channels", reply, `, "reasoning_effort": "low"`), []string{prompt("low")}},
 		{
 			ask("channels", reply, `, "reasoning_effort": "high", "chat_template_kwargs": {"reasoning_effort": "low"}`),

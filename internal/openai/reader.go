@@ -152,7 +152,8 @@ func (r *Reader) completion(request *Request) (p stages.Prompt, err error) {
 	case request.Chat && r.chat == nil:
 		return p, r.errNoChat
 	case request.reasoningEffort != nil && r.model.Options.Legacy: // It would not check that the template reads it.
-		return p, errors.New(`parameter "reasoning_effort" is not supported by the version of Sluice that began this job`)
+		return p, errors.New(`parameter "reasoning_effort" is not supported ` +
+			"by the version of Sluice that began this job")
 	case request.Chat:
 		p = r.chat.Chat(request.Messages, request.templateArgs())
 	case request.PromptIDs != nil:

@@ -116,7 +116,8 @@ func (f *Format) learnEmpty(files fs.FS) {
 			_, gap, _ := strings.Cut(empty, f.close)
 			f.gap = f.encode(gap)
 		} else {
-			empty, found = f.emptyIn(template, []chat.Field{{Name: "reasoning_content", Value: []byte(`"` + thought + `"`)}})
+			field := chat.Field{Name: "reasoning_content", Value: []byte(`"` + thought + `"`)}
+			empty, found = f.emptyIn(template, []chat.Field{field})
 		}
 		if found {
 			f.empty = empty
