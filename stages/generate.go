@@ -25,7 +25,7 @@ import (
 type Generation struct {
 	// MaxTokens counts a model's thinking too. If it is 0, the answer has up to 256 tokens,
 	// and the thinking may take whatever else the context has.
-	MaxTokens int `json:"max_tokens" type:"count" placeholder:"N" help:"The most tokens in an output, with any thinking. Default: 256 in the answer, and the rest of --max-context for thinking."`
+	MaxTokens int `json:"max_tokens" type:"count" placeholder:"N" help:"The most tokens in an output. Default: 256. Thinking counts only if this is given, and may otherwise fill --max-context."`
 	// Temperature is 0 for greedy. Above that, tokens are drawn from the
 	// distribution at that temperature, cut to TopK and then to TopP where those
 	// are not zero. A row's draws follow from Seed and its number in the input.

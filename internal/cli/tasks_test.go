@@ -35,8 +35,8 @@ func TestFlagsFillInATask(t *testing.T) {
 		line string
 		want sluice.Task
 	}{
-		{"generate", sluice.Generation{MaxTokens: 256, TopP: 1}},
-		{"generate|--schema|" + schema, sluice.Generation{MaxTokens: 256, TopP: 1, Schema: []byte("{}")}},
+		{"generate", sluice.Generation{TopP: 1}},
+		{"generate|--schema|" + schema, sluice.Generation{TopP: 1, Schema: []byte("{}")}},
 		{
 			"generate|--max-tokens|7|--stop|a,b|--stop|c",
 			sluice.Generation{MaxTokens: 7, TopP: 1, Stop: []string{"a,b", "c"}},
