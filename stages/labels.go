@@ -42,6 +42,7 @@ func (c Classification) byLabels(m *Model) (*Spec, error) {
 		spec.Needs.Probes = max(spec.Needs.Probes, len(f.next))
 		spec.Method.NewTokens = max(spec.Method.NewTokens, len(f.path)+1)
 	}
+	spec.Needs.Rewinds = len(tree) > spec.Method.NewTokens // The forks do not all lie on one path.
 	if format != nil {
 		spec.Text.input.TemplateArgs = []byte(reasoning.Off)
 		spec.Method.extend = format.SkipThinking

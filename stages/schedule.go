@@ -182,7 +182,7 @@ func (s *Scheduler) add(row *Row) {
 		}
 	}
 	q := &schedule.Sequence[*group]{Value: g, MaxNew: row.NewTokens, Second: row.secondText}
-	q.Rewinds = row.client.spec.Needs.Samples > row.NewTokens // It cannot take so many without going back.
+	q.Rewinds = row.client.spec.Needs.Rewinds
 	if row.Err == nil {
 		if err := row.start(&q.Request); err != nil {
 			row.fail(ErrBadPrompt, err)

@@ -35,6 +35,7 @@ func (c *Client) Demands(s Survey) prefetch.Demands {
 	needs := &c.spec.Needs
 	rows := s.Work
 	rows.Scored = needs.Tokens == All
+	rows.Rewinds = needs.Rewinds
 	if needs.Samples > 0 {
 		rows.Output = float64(needs.Samples)
 	}

@@ -86,6 +86,9 @@ type Needs struct {
 	Values int
 	// Samples is how many samples a row takes, if that is not one for each token that it generates.
 	Samples int
+	// Rewinds says that a row may replace tokens that it has appended. A model with a recurrence then keeps
+	// the state at the end of the prompt, so as not to compute the prompt again.
+	Rewinds bool
 	// Probes is the most tokens whose log-probabilities one sample asks for.
 	Probes int
 	// Sampling is the most demanding that a sample may have.

@@ -67,7 +67,8 @@ func NewReader(m *stages.Model, spec *stages.Spec, t *stages.Table, batch Batch)
 	// A model without a chat template can still answer completions.
 	r.chat, err = stages.NewFormat(m, spec, batch.FormatOptions)
 	if errors.Is(err, chat.ErrNoTemplate) && len(batch.TemplateArgs) == 0 {
-		r.errNoChat = fmt.Errorf("%w: use /v1/completions", chat.ErrNoTemplate)
+		r.errNoChat = fmt.Errorf("%w: use /v1/completions, or give it one with %s",
+			chat.ErrNoTemplate, chat.TemplateFlag)
 		return r, nil
 	}
 	return r, err
