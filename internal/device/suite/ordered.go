@@ -59,9 +59,10 @@ func largeOrderedChecks() []Check {
 	wide := shape{in: []int{16 * 128, 16 * 128, 32 * 128, 32, 32}, out: 32 * 128, group: 128}
 	many := shape{in: []int{8, 8, 16 * 64, 16, 16}, out: 16 * 64, group: 8}
 	short := slices.Repeat([]int{1, 2}, 150)
+	delta, plain := orderedReferences[device.DeltaRule], orderedReferences[device.Recur]
 	return []Check{
-		check("large/delta_rule", func(r *rig) { orderedReferences[device.DeltaRule].try(r, device.DeltaRule, wide, 30) }),
-		check("large/recur", func(r *rig) { orderedReferences[device.Recur].try(r, device.Recur, many, short...) }),
+		check("large/delta_rule", func(r *rig) { delta.try(r, device.DeltaRule, wide, 30) }),
+		check("large/recur", func(r *rig) { plain.try(r, device.Recur, many, short...) }),
 	}
 }
 

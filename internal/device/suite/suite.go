@@ -37,9 +37,8 @@ func Checks() []Check {
 // Large lists further checks, at the sizes of real models. There a library picks other
 // algorithms, and work is divided in other ways.
 func Large() []Check {
-	checks := slices.Concat(largeProductChecks(), largeAttentionChecks(), largeOrderedChecks(), largeSamplingChecks(), []Check{
-		check("large/unpack/malformed", func(r *rig) { unpackMalformed(r, 5000) }),
-	})
+	checks := slices.Concat(largeProductChecks(), largeAttentionChecks(), largeOrderedChecks(), largeSamplingChecks())
+	checks = append(checks, check("large/unpack/malformed", func(r *rig) { unpackMalformed(r, 5000) }))
 	for i := range checks {
 		b := &checks[i].bounds
 		b.Tokens, b.Samples, b.Context, b.Vocabulary = 4096, 4096, 2048, 1<<17
