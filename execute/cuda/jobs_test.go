@@ -176,7 +176,7 @@ func TestEveryFamilyAgreesWithTheCPU(t *testing.T) {
 			wantClose(t, got, want, 1e-3)
 			if _, generates := j.task.(sluice.Generation); generates {
 				j.task = sluice.Scoring{} // since rounding may choose another token
-				want, _ = j.run(t, onCPU)
+				want, _ = j.run(t, onRoundingCPU())
 			}
 			got, _ = j.run(t, onGPU)
 			wantClose(t, got, want, 0.05)
@@ -214,6 +214,10 @@ func TestSameBitsHoweverAJobRuns(t *testing.T) {
 	if *model == "" {
 		jobs["mixture"] = family(t, filepath.Join(*testdata, "families", "mixtral"), 3)
 		jobs["encoder"] = family(t, filepath.Join(*testdata, "families", "roberta"), 3)
+		recurrent := family(t, filepath.Join(*testdata, "families", "qwen3_5"), 3)
+		recurrent.task = greedy(6) // That is enough waves of one shape for a replay.
+		jobs["recurrent"] = recurrent
+		jobs["latent"] = family(t, filepath.Join(*testdata, "families", "deepseek_v4"), 2)
 	}
 	for name, j := range jobs {
 		t.Run(name, func(t *testing.T) { sameBitsEveryWay(t, j) })
