@@ -33,8 +33,7 @@ type Weights interface {
 // A Spill supplies the state of a Runner that has no pages of its own.
 type Spill interface {
 	// Layer waits for the next of [StateLayout.Layers]. Before it waits, it calls drain, which
-	// returns once the device is idle. If the layout has several layers in use at once, each must come
-	// in the same buffer in every pass.
+	// returns once the device is idle.
 	Layer(drain func() error) (Lease, error)
 }
 

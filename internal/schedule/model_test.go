@@ -20,6 +20,9 @@ type row struct {
 	sampled int
 	leaves  int // if set, it is dropped once it has seen this many waves
 	forced  int // if set, it samples this many targets and appends nothing
+	// If back is set, it says after each sample how many of the appended tokens stay.
+	back  func(appended int) int
+	warns bool // It tells the scheduler that it will go back.
 }
 
 // A cell stands for the key and value at one position. Like them, it depends
@@ -42,20 +45,30 @@ func cellOf(tokens []int32) (c cell) {
 // test when a scheduler breaks a rule.
 type machine struct {
 	*Scheduler[*row]
-	t       *testing.T
-	cache   [][device.PageTokens]cell
-	pending []*row
-	live    []*Sequence[*row]
+	t             *testing.T
+	cache, window [][device.PageTokens]cell
+	state         []cell // Each slot has the cell of the last token that it took.
+	pending       []*row
+	live          []*Sequence[*row]
 	// each, if set, sees every wave before its samples are answered.
 	each func(w *device.Wave)
 }
 
 func newMachine(t *testing.T, l Limits, rows []*row) *machine {
-	return &machine{Scheduler: New[*row](l), t: t, cache: make([][device.PageTokens]cell, l.Pages), pending: rows}
+	return &machine{
+		Scheduler: New[*row](l), t: t, pending: rows, state: make([]cell, l.Slots),
+		cache: make([][device.PageTokens]cell, l.Pages), window: make([][device.PageTokens]cell, l.WindowPages),
+	}
 }
 
-func (m *machine) at(s device.Span, position int) *cell {
-	return &m.cache[s.Pages[position/device.PageTokens]][position%device.PageTokens]
+// cells finds a position in each pool of pages in which a span's first token, or a later one, sees it.
+func (m *machine) cells(s device.Span, position int) []*cell {
+	page, i := position/device.PageTokens, position%device.PageTokens
+	cells := []*cell{&m.cache[s.Pages[page]][i]}
+	if m.limits.Window > 0 && position > s.Position-m.limits.Window {
+		cells = append(cells, &m.window[s.WindowPages[page]][i])
+	}
+	return cells
 }
 
 // owner finds the sequence whose own list of pages a span was given.
@@ -79,7 +92,7 @@ func (m *machine) run() {
 		}
 		for ; len(m.pending) > 0 && m.Hungry(); m.pending = m.pending[1:] {
 			r := m.pending[0]
-			q := &Sequence[*row]{Value: r, MaxNew: r.maxNew}
+			q := &Sequence[*row]{Value: r, MaxNew: r.maxNew, Rewinds: r.warns}
 			q.Tokens = slices.Clone(r.prompt)
 			q.Sample.Row = int64(len(rows) - len(m.pending))
 			for at := len(q.Tokens) - r.forced; at < len(q.Tokens); at++ {
@@ -96,13 +109,18 @@ func (m *machine) run() {
 		m.checkShape(w, sampled)
 		m.store(w)
 		m.attend(w)
+		m.recur(w)
 		if m.each != nil {
 			m.each(w)
 		}
 		for i, q := range sampled {
 			if r := q.Value; r.forced == 0 {
 				// So few kinds of token that an output often matches another row's prompt.
-				q.Tokens = append(q.Tokens, int32(cellOf(q.Tokens)%2))
+				token := int32(cellOf(q.Tokens) % 2)
+				if r.back != nil {
+					q.Tokens = q.Tokens[:len(r.prompt)+r.back(len(q.Tokens)-len(r.prompt))]
+				}
+				q.Tokens = append(q.Tokens, token)
 			} else if before := w.Samples[i].Position - 1 - (len(q.Tokens) - r.forced); before == 0 {
 				r.sampled = 0 // it may have been preempted
 			} else if before != r.sampled {
@@ -120,7 +138,7 @@ func (m *machine) run() {
 			m.t.Fatalf("row %d sampled %d tokens, not %d", i, r.sampled, r.stops)
 		}
 	}
-	m.checkAllPagesAreBack()
+	m.checkAllEntriesAreBack()
 }
 
 // drop counts a row's waves down to -1, at which it is gone.
@@ -158,6 +176,12 @@ func (m *machine) checkShape(w *device.Wave, sampled []*Sequence[*row]) {
 		s := w.Spans[slices.IndexFunc(w.Spans, func(s device.Span) bool { return i < s.Row+s.Count })]
 		follows := s.Position + i - s.Row + 1
 		want := device.Sample{Row: q.Sample.Row, Position: len(q.Tokens)}
+		if l.First {
+			want.Position = 1
+		}
+		if l.Whole {
+			want.Others = device.Range{Row: w.Samples[i].Others.Row, Count: len(q.Tokens) - 1}
+		}
 		if q.Value.forced > 0 {
 			want.Position = follows
 			want.Forced = true
@@ -176,19 +200,20 @@ func (m *machine) store(w *device.Wave) {
 	for _, s := range w.Spans {
 		c := cellOf(m.owner(s).Tokens[:s.Position])
 		for i, token := range w.Tokens[s.Row:][:s.Count] {
-			to := m.at(s, s.Position+i)
-			if written[to] {
-				m.t.Fatalf("span %+v writes a cell that the wave has already written", s)
-			}
 			c = c.then(token)
-			*to = c
-			written[to] = true
+			for _, to := range m.cells(s, s.Position+i) {
+				if written[to] {
+					m.t.Fatalf("span %+v writes a cell that the wave has already written", s)
+				}
+				*to = c
+				written[to] = true
+			}
 		}
 	}
 }
 
 // attend checks what each span reads. A page that was written while another
-// sequence relied on it shows here, because every running sequence is in every wave.
+// sequence relied on it shows here, when that is next in a wave.
 func (m *machine) attend(w *device.Wave) {
 	present := map[*Sequence[*row]]bool{}
 	for _, s := range w.Spans {
@@ -197,32 +222,72 @@ func (m *machine) attend(w *device.Wave) {
 		present[q] = true
 		for position, token := range q.Tokens[:s.Position+s.Count] {
 			c = c.then(token)
-			if *m.at(s, position) != c {
-				m.t.Fatalf("span %+v reads something else at position %d", s, position)
+			for pool, held := range m.cells(s, position) {
+				if *held != c {
+					m.t.Fatalf("span %+v reads something else at position %d of pool %d", s, position, pool)
+				}
 			}
 		}
 	}
-	if len(present) != len(m.running) {
+	if len(present) != len(m.running) && m.limits.Slots == 0 { // Only a snapshot holds a sequence up.
 		m.t.Fatalf("%d of %d running sequences are in the wave", len(present), len(m.running))
 	}
 }
 
-func (m *machine) checkAllPagesAreBack() {
-	p := m.pages()
-	if p.available() != m.limits.Pages || m.queued != 0 {
-		m.t.Fatalf("%d of %d pages came back, and %d tokens are queued", p.available(), m.limits.Pages, m.queued)
+// recur takes each run through its slots. No run may depend on another of its wave.
+func (m *machine) recur(w *device.Wave) {
+	users, tokens := map[int32]int{}, 0
+	for _, run := range w.Runs {
+		tokens += run.Count()
+		users[run.To]++
+		if run.From != run.To {
+			users[run.From]++
+		}
 	}
-	taken := make([]bool, m.limits.Pages)
-	for range taken {
-		taken[p.take()] = true
+	if tokens != len(w.Tokens)*min(m.limits.Slots, 1) {
+		m.t.Fatalf("the runs have %d of %d tokens", tokens, len(w.Tokens))
 	}
-	if slices.Contains(taken, false) || len(p.holder) > 0 {
-		m.t.Fatalf("taking every page gave %v, and left %d that can be found by their contents", taken, len(p.holder))
+	for _, run := range w.Runs {
+		c := cell(0)
+		if run.From != device.NoSlot {
+			c = m.state[run.From]
+		}
+		for i := range run.Count() {
+			c = c.then(w.Tokens[run.Row(i)])
+		}
+		q := m.owner(w.Spans[slices.IndexFunc(w.Spans, func(s device.Span) bool { return s.Row == run.Row(0) })])
+		if c != cellOf(q.Tokens[:run.Position+run.Count()]) || users[run.To] > 1 {
+			m.t.Fatalf("run %+v has the wrong state, or writes a slot that another uses", run)
+		}
+		m.state[run.To] = c
 	}
 }
 
+func (m *machine) checkAllEntriesAreBack() {
+	m.begin()
+	for i := range m.pools {
+		p := &m.pools[i]
+		if p.available() != p.limit || m.queued != 0 {
+			m.t.Fatalf("%d of pool %d's %d came back, and %d tokens are queued", p.available(), i, p.limit, m.queued)
+		}
+		taken := make([]bool, p.limit)
+		for range taken {
+			taken[p.take()] = true
+		}
+		if slices.Contains(taken, false) || len(p.holder) > 0 {
+			m.t.Fatalf("taking all of pool %d gave %v, and left %d that can be found", i, taken, len(p.holder))
+		}
+	}
+}
+
+// layouts are the pools that a model may have besides its pages.
+var layouts = []struct {
+	name           string
+	windows, slots bool
+}{{"pages", false, false}, {"windows", true, false}, {"slots", false, true}, {"both", true, true}}
+
 // randomJob makes rows that begin with part of one of a few stems, and limits
-// that are often as tight as they may be.
+// that are often as tight as they may be. The seed also chooses one of the layouts.
 func randomJob(seed uint64) (Limits, []*row) {
 	r := rand.New(rand.NewPCG(seed, 0))
 	tokens := func(n int) []int32 {
@@ -237,36 +302,49 @@ func randomJob(seed uint64) (Limits, []*row) {
 	rows := make([]*row, 1+r.IntN(40))
 	longest := 0
 	output := 1 + r.IntN(80)
+	wanders := r.IntN(3) == 0
 	for i := range rows {
 		stem := stems[r.IntN(len(stems))][:max(1, 8*r.IntN(11))]
 		maxNew := 1 + r.IntN(output)
-		rows[i] = &row{
+		row := &row{
 			prompt: slices.Concat(stem, tokens(r.IntN(2)*r.IntN(40))),
 			maxNew: maxNew,
 			stops:  1 + r.IntN(min(maxNew, 3)),
 		}
+		rows[i] = row
 		if i > len(rows)/2 && r.IntN(4) > 0 {
-			rows[i].stops = maxNew // far more than the scheduler has learned to expect
+			row.stops = maxNew // far more than the scheduler has learned to expect
 		}
-		longest = max(longest, len(rows[i].prompt)+maxNew-1)
-		if row := rows[i]; i%7 == 6 {
+		longest = max(longest, len(row.prompt)+maxNew-1)
+		if i%7 == 6 {
 			row.forced = 1 + r.IntN(len(row.prompt))
 			row.maxNew = 0
 			row.stops = row.forced
+		} else if wanders && r.IntN(2) == 0 {
+			row.warns = r.IntN(2) == 0
+			row.back = func(appended int) int { return min(appended, r.IntN(12*appended+1)) }
 		}
 	}
 	l := Limits{Tokens: 1 + r.IntN(4<<r.IntN(7)), Chunk: 1 << r.IntN(7), Share: r.IntN(3) > 0}
 	l.Sequences = 1 + r.IntN(l.Tokens)
 	l.Pages = pagesFor(longest) + r.IntN(1<<r.IntN(7))
+	layout := layouts[seed%uint64(len(layouts))]
+	if layout.windows {
+		l.Window = 1 + r.IntN(50)
+		l.WindowPages = min(l.windowPages(1), pagesFor(longest)) + r.IntN(1<<r.IntN(7))
+	}
+	if layout.slots {
+		l.Slots = 1 + r.IntN(1<<r.IntN(7))
+	}
 	return l, rows
 }
 
 func TestRandomJobsKeepTheRules(t *testing.T) {
-	seeds := uint64(600)
+	seeds := uint64(1000)
 	if testing.Short() {
-		seeds = 100
+		seeds = 300
 	}
-	var total Counts
+	totals := make([]Counts, len(layouts))
 	for seed := range seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			l, rows := randomJob(seed)
@@ -277,23 +355,39 @@ func TestRandomJobsKeepTheRules(t *testing.T) {
 			for _, r := range rows {
 				needed += int64(len(r.prompt) + max(r.stops-r.forced-1, 0))
 			}
-			if m.Preempted == 0 && computed+m.Shared != needed || !l.Share && m.Shared > 0 {
+			wanders := slices.ContainsFunc(rows, func(r *row) bool { return r.back != nil })
+			repeats := m.Preempted > 0 || wanders && l.Slots > 0
+			if !repeats && computed+m.Shared != needed || !l.Share && m.Shared > 0 {
 				t.Errorf("computed %d tokens of %d, with %+v, under %+v", computed, needed, m.Counts, l)
 			}
-			if l.Share {
+			if total := &totals[seed%uint64(len(layouts))]; l.Share && !wanders {
 				total.Shared += m.Shared
 				total.Preempted += m.Preempted
 			}
 		})
 	}
-	if total.Shared < 1000 || total.Preempted < 20 {
-		t.Errorf("the jobs hardly tested sharing with preemption: %+v", total)
+	for i, total := range totals {
+		if total.Shared < 1000 || total.Preempted < 5 {
+			t.Errorf("the jobs hardly tested sharing with preemption, on %s: %+v", layouts[i].name, total)
+		}
+	}
+}
+
+func TestWholeRowsTakeTheirTokensInOrder(t *testing.T) {
+	for seed := range uint64(40) {
+		l, rows := randomJob(seed)
+		l.Whole, l.First, l.Share, l.Window = true, seed%3 > 0, false, 0
+		for _, r := range rows {
+			*r = row{prompt: r.prompt, stops: 1}
+			l.Tokens = max(l.Tokens, len(r.prompt))
+		}
+		newMachine(t, l, rows).run()
 	}
 }
 
 func TestDroppedRowsLeaveTheOthersWhole(t *testing.T) {
 	begun := 0
-	for seed := range uint64(100) {
+	for seed := range uint64(120) {
 		l, rows := randomJob(seed)
 		for i := 0; i < len(rows); i += 2 {
 			rows[i].leaves = 1 + i%9

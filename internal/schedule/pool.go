@@ -104,26 +104,31 @@ func (p *pool) release(id int32) {
 	p.idle[e.ring]++
 }
 
-// publish lets an entry be found by its contents, unless another with the same can be.
+// publish lets an entry that is in use be found by its contents. It takes the place of any other with
+// the same, which is older and may be taken sooner.
 func (p *pool) publish(id int32, name prefix) {
 	e := p.at(id)
 	e.prefix = name
-	if twin, ok := p.holder[name]; ok {
-		e.serial = p.at(twin).serial
+	twin, ok := p.holder[name]
+	p.holder[name] = id
+	if !ok {
+		p.serials++
+		e.serial = p.serials
 		return
 	}
-	p.serials++
-	e.serial = p.serials
-	p.holder[name] = id
+	e.serial = p.at(twin).serial
+	if p.at(twin).ring == kept {
+		p.use(twin)
+		p.at(twin).ring = ordinary
+		p.release(twin)
+		e.ring = kept
+	}
 }
 
-// keep publishes an entry that is in use, and has those contents outlast all ordinary ones.
+// keep publishes an entry, and has it outlast all ordinary ones.
 func (p *pool) keep(id int32, name prefix) {
 	p.publish(id, name)
-	holder := p.holder[name]
-	p.use(holder)
-	p.at(holder).ring = kept
-	p.release(holder)
+	p.at(id).ring = kept
 }
 
 // prefixAfter names the page that follows held in a sequence of the given tokens.

@@ -78,10 +78,10 @@ type Scheduler[T any] struct {
 	credit int // Delays for snapshots may leave this many more tokens of room unused.
 
 	// These are for the wave that is being planned.
-	turn       int     // This is the index in running of the sequence that is being advanced.
-	delayed    int     // Snapshots hold back this many tokens.
-	madeBefore uint64  // Snapshots with a later serial are written by the wave.
-	read       []int32 // Sequences have left these snapshots, which must last until it has run.
+	turn    int     // This is the index in running of the sequence that is being advanced.
+	delayed int     // Snapshots hold back this many sequences.
+	made    []int32 // The wave writes these snapshots.
+	read    []int32 // Sequences have left these snapshots, which must last until it has run.
 
 	wave    device.Wave
 	sampled []*Sequence[T] // Each of the wave's samples has its sequence here.
@@ -179,10 +179,9 @@ func (s *Scheduler[T]) begin() {
 	for _, slot := range s.read {
 		s.slots().release(slot)
 	}
-	s.read = s.read[:0]
+	s.made, s.read = s.made[:0], s.read[:0]
 	s.parts = s.parts[:0]
 	s.samples, s.delayed = 0, 0
-	s.madeBefore = s.slots().serials
 	for i, q := range slices.Backward(s.running) {
 		if !s.settle(q) {
 			s.preempt(i)
@@ -206,8 +205,8 @@ func (s *Scheduler[T]) makeRoom(q *Sequence[T], room int) bool {
 // advance puts up to room of q's tokens in the wave, and returns the room that is left.
 func (s *Scheduler[T]) advance(q *Sequence[T], room int) int {
 	from := q.computed
-	if q.atSnapshot() && s.beingMade(q.from) {
-		s.delayed += len(q.Tokens) - from
+	if slices.Contains(s.made, q.from) {
+		s.delayed++
 		return room
 	}
 	to := min(len(q.Tokens), from+room, max(from, q.logitsFrom())+s.limits.Sequences-s.samples, s.reach(q))
@@ -221,7 +220,8 @@ func (s *Scheduler[T]) advance(q *Sequence[T], room int) int {
 	q.computed, q.from = to, run.To
 	if q.atSnapshot() {
 		s.slots().keep(q.from, s.nameOf(q, len(q.pages)-1))
-		s.delayed += len(q.Tokens) - to
+		s.made = append(s.made, q.from)
+		s.delayed++
 	}
 	p := part[T]{sequence: q, run: run}
 	p.filling = tokenRange{from, min(to, q.logitsFrom())}

@@ -19,7 +19,7 @@ const (
 	// minSaving is the least part of a sequence's remaining tokens that is worth a pass's delay: a sixteenth.
 	minSaving = 16
 	// Delays may leave room unused in waves. They may waste startingCredit waves at the start of a job, and
-	// then what sharing has saved, and a part of each wave in case a new prefix turns up.
+	// then half of what sharing has saved, and a part of each wave in case a new prefix turns up.
 	startingCredit, creditPart = 2, 16
 )
 
@@ -28,8 +28,9 @@ func (s *Scheduler[T]) shares(q *Sequence[T]) bool {
 	return s.limits.Share && len(q.Targets) < len(q.Tokens)
 }
 
-// sharable is the tokens that q may skip. It may write over those that it has appended.
-func (q *Sequence[T]) sharable() []int32 { return q.Tokens[:min(q.logitsFrom(), q.prompt)] }
+// sharable is the tokens that q may skip. The last of its prompt is not one of them, even after a
+// preemption, since it may go back to the state there and write over what follows.
+func (q *Sequence[T]) sharable() []int32 { return q.Tokens[:min(q.logitsFrom(), q.prompt-1)] }
 
 // nameOf is the prefix of one of q's full pages.
 func (s *Scheduler[T]) nameOf(q *Sequence[T], page int) prefix {
@@ -78,16 +79,13 @@ func (s *Scheduler[T]) lastStart(q *Sequence[T], held int) int {
 			unbroken = end
 		}
 		slot, ok := s.slots().holder[name]
-		ok = ok && (!s.beingMade(slot) || s.worthDelay(q, last*device.PageTokens, position))
+		ok = ok && (!slices.Contains(s.made, slot) || s.worthDelay(q, last*device.PageTokens, position))
 		if (ok || s.limits.Slots == 0) && unbroken <= s.limits.firstSeen(position) {
 			last = end
 		}
 	}
 	return last
 }
-
-// beingMade reports whether a snapshot is one that the current wave writes.
-func (s *Scheduler[T]) beingMade(slot int32) bool { return s.slots().at(slot).serial > s.madeBefore }
 
 // worthDelay reports whether q should lose a pass so that the tokens between two positions are computed only once.
 func (s *Scheduler[T]) worthDelay(q *Sequence[T], from, to int) bool {
@@ -127,8 +125,7 @@ func commonPages(a, b []int32) int {
 // nextSnapshot is the position at which q should stop to make a snapshot, or 0.
 func (s *Scheduler[T]) nextSnapshot(q *Sequence[T]) (next int) {
 	for at := range s.branches(q) {
-		// A sequence that stopped at the end of its prompt would have to keep the state for itself too.
-		if at <= q.logitsFrom() && at < q.prompt && s.worthDelay(q, q.computed, at) && (next == 0 || at < next) {
+		if at <= len(q.sharable()) && s.worthDelay(q, q.computed, at) && (next == 0 || at < next) {
 			next = at
 		}
 	}
@@ -162,8 +159,9 @@ func (s *Scheduler[T]) keepWindow(q *Sequence[T], position int) {
 	}
 }
 
-// settleCredit charges the delays of a wave for the room that they left unused.
+// settleCredit charges each sequence that a wave delayed for its share of the wave, as far as that had room to spare.
 func (s *Scheduler[T]) settleCredit(room int, saved int64) {
-	s.credit += int(saved) + max(1, s.limits.Tokens/creditPart) - min(room, s.delayed)
+	wasted := min(room, s.limits.Tokens*s.delayed/max(len(s.running), 1))
+	s.credit += int(saved/2) + max(1, s.limits.Tokens/creditPart) - wasted
 	s.credit = min(s.credit, startingCredit*s.limits.Tokens)
 }
