@@ -192,6 +192,18 @@ func (l *Lane) Routed() float64 {
 	return float64(taken) / float64(max(len(l.experts), 1))
 }
 
+// ExpertValues is how many of the experts' weights a token is multiplied by, whether or not it needs logits.
+func (l *Lane) ExpertValues() (values int64) {
+	for _, n := range l.nodes {
+		if m := n.mixture; m != nil && n.everyToken {
+			for _, w := range present(m.patterns[:]...) {
+				values += int64(m.top) * int64(w.shape[0]) * int64(w.shape[1])
+			}
+		}
+	}
+	return values
+}
+
 // expertsOp describes a mixture's operation without its buffers. Its Weights only show a device
 // the types and sizes of an expert's first and last matrices.
 func (l *Lane) expertsOp(n *node) device.Op {

@@ -1,6 +1,7 @@
 package prefetch
 
 import (
+	"container/heap"
 	"context"
 	"sync"
 	"time"
@@ -9,9 +10,6 @@ import (
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/pipeline"
 )
-
-// bankReaders is how many experts are read at once.
-const bankReaders = 3
 
 // A Bank keeps some of a mixture's experts on the device, and reads the others as
 // tokens are routed to them, while the device works on the experts before.
@@ -25,9 +23,10 @@ type Bank struct {
 	reads    chan *bankSlot // It leads to the stage "experts", and never fills.
 	changed  chan struct{}  // It gets a token when a slot becomes ready or free.
 
-	mu     sync.Mutex
-	slots  []bankSlot
-	slotOf []*bankSlot // It is nil for an expert that is not in the bank.
+	mu      sync.Mutex
+	slots   []bankSlot
+	victims victims
+	slotOf  []*bankSlot // It is nil for an expert that is not in the bank.
 	// Of the routed experts, those before claimed have a slot, and those before given are the device's.
 	routed         []int
 	claimed, given int
@@ -42,10 +41,11 @@ type bankSlot struct {
 	buffer device.Buffer
 	expert int // It is -1 while the slot is empty.
 
-	held, ready bool
-	awaited     bool  // Its expert is routed to, and not yet claimed.
-	lastUse     int64 // This is by the bank's clock.
-	uses        int64 // These are since the expert was read.
+	ready   bool
+	awaited bool  // Its expert is routed to, and not yet claimed.
+	lastUse int64 // This is by the bank's clock.
+	uses    int64 // These are since the expert was read.
+	place   int   // This is its index among the victims, unless it is held.
 }
 
 func newBank(s *Store) *Bank {
@@ -59,16 +59,18 @@ func newBank(s *Store) *Bank {
 		reads:    make(chan *bankSlot, plan.Slots),
 		changed:  make(chan struct{}, 1),
 		slots:    make([]bankSlot, plan.Slots),
+		victims:  victims{eviction: plan.Eviction},
 		slotOf:   make([]*bankSlot, len(experts)),
 	}
 	for i := range b.slots {
 		b.slots[i] = bankSlot{bank: b, buffer: s.deviceMemory.take(int(sizer.slot)), expert: -1}
+		heap.Push(&b.victims, &b.slots[i])
 	}
 	// Full waves leave the first experts in the slots, so the host keeps the last.
 	for i := range plan.Cached {
 		b.cached[len(experts)-1-i] = s.hostMemory.take(int(sizer.payload)).Host()
 	}
-	for range plan.readers() {
+	for range sizer.readers(&plan) {
 		b.buffers = append(b.buffers, new(s.newHostBuffers(sizer.reader)))
 	}
 	return b
@@ -140,6 +142,7 @@ func (b *Bank) assign(slot *bankSlot, expert int) {
 	slot.ready = false
 	slot.awaited = false
 	slot.uses = 0
+	heap.Fix(&b.victims, slot.place)
 	b.slotOf[expert] = slot
 }
 
@@ -152,6 +155,7 @@ func (b *Bank) route(experts []int) {
 	for _, e := range experts {
 		if slot := b.slotOf[e]; slot != nil {
 			slot.awaited = true
+			heap.Fix(&b.victims, slot.place)
 		}
 	}
 	b.claim()
@@ -167,7 +171,7 @@ func (b *Bank) claim() {
 		for _, e := range chunk {
 			if b.slotOf[e] == nil {
 				b.stats.Misses++
-				b.assign(b.victim(), e)
+				b.assign(b.victims.slots[0], e)
 				b.reads <- b.slotOf[e]
 			} else {
 				b.stats.Hits++
@@ -176,40 +180,13 @@ func (b *Bank) claim() {
 			b.held++
 			b.claimed++
 			slot := b.slotOf[e]
-			slot.held = true
+			heap.Remove(&b.victims, slot.place)
 			slot.awaited = false
 			slot.lastUse = b.clock
 			slot.uses++
 		}
 		b.stats.HeldPeak = max(b.stats.HeldPeak, b.held)
 	}
-}
-
-// victim is the slot that is least worth keeping, of those that are not held.
-func (b *Bank) victim() (worst *bankSlot) {
-	for i := range b.slots {
-		slot := &b.slots[i]
-		if slot.expert < 0 {
-			return slot
-		}
-		if !slot.held && (worst == nil || b.evictsBefore(slot, worst)) {
-			worst = slot
-		}
-	}
-	return worst
-}
-
-func (b *Bank) evictsBefore(x, y *bankSlot) bool {
-	switch {
-	case x.awaited != y.awaited:
-		return y.awaited
-	case b.plan.Eviction == LRU:
-		return x.lastUse < y.lastUse
-	case x.uses != y.uses:
-		return x.uses < y.uses
-	}
-	// Passes are a cycle, in which what was used last is needed again last.
-	return x.lastUse > y.lastUse
 }
 
 // next is as [execute.Bank.Expert]. Only a wait with the device idle is a stall, and counts as starving.
@@ -255,7 +232,7 @@ func (b *Bank) awaitChange(stage *pipeline.Stage) error {
 func (slot *bankSlot) Complete(error) {
 	b := slot.bank
 	b.mu.Lock()
-	slot.held = false
+	heap.Push(&b.victims, slot)
 	b.held--
 	b.working--
 	b.claim()

@@ -8,8 +8,12 @@ import (
 	"github.com/sluice/sluice/internal/size"
 )
 
-// usualScratch is enough experts for the readers to keep ahead of the device.
-const usualScratch = 8
+const (
+	// usualScratch is enough experts for the readers to keep ahead of the device.
+	usualScratch = 8
+	// bufferedReaders is how many experts are read at once, if each passes through a buffer.
+	bufferedReaders = 3
+)
 
 // A BankPlan sizes a bank, in experts.
 type BankPlan struct {
@@ -20,8 +24,6 @@ type BankPlan struct {
 	Eviction Eviction `json:"eviction"`
 	Cached   int      `json:"cached,omitempty"` // This many stay in host memory, for a discrete device.
 }
-
-func (b *BankPlan) readers() int { return min(bankReaders, b.Scratch) }
 
 // A bankSizer plans the bank of one lane.
 type bankSizer struct {
@@ -62,9 +64,29 @@ func (s *bankSizer) plan(slots int64) *BankPlan {
 	prefill := s.policy.bankPrefill.or(0)
 	b := &BankPlan{Experts: s.experts, Eviction: cmp.Or(s.policy.eviction, LFU)}
 	b.Slots = experts(s.policy.bankBudget.or(math.MaxInt64), int(min(slots, int64(s.experts))))
-	b.Scratch = experts(s.policy.bankScratch.or(max(usualScratch*s.slot, prefill)), b.Slots)
+	scratch := s.ampleScratch()
+	if b.Slots == s.experts { // No slot is needed for another expert, so all may be lent.
+		scratch = s.experts
+	}
+	b.Scratch = experts(s.policy.bankScratch.or(max(int64(scratch)*s.slot, prefill)), b.Slots)
 	b.Chunk = experts(prefill, b.Scratch)
 	return b
+}
+
+// ampleScratch is more than the usual, for a model with many experts. That evens out those with few tokens
+// and those with many, and lets a GPU take more in a launch. It costs few hits, being so small a part of them.
+func (s *bankSizer) ampleScratch() int {
+	const part, most = 256, 64
+	return min(max(usualScratch, s.experts/part), most)
+}
+
+// readers is how many experts are read at once. An expert is several small reads, so a disk needs
+// more of them under way than of units. It gets them if the readers need no buffers of their own.
+func (s *bankSizer) readers(b *BankPlan) int {
+	if s.reader == (bufferSizes{}) {
+		return min(usualScratch, b.Scratch)
+	}
+	return min(bufferedReaders, b.Scratch)
 }
 
 // cache keeps up to room bytes of experts in host memory, unless the device has them all.
@@ -78,7 +100,7 @@ func (s *bankSizer) bytes(b *BankPlan) footprint {
 	if b == nil {
 		return footprint{}
 	}
-	readers := int64(b.readers())
+	readers := int64(s.readers(b))
 	return footprint{
 		device: int64(b.Slots)*s.slot + readers*int64(s.reader.packedBuffer),
 		host:   s.cachedBytes(b) + readers*int64(s.reader.buffer+s.reader.staging),

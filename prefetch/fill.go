@@ -90,6 +90,9 @@ func (f *filler) fillDevice(keep Placement) (allowed int64, ok bool) {
 		if !f.growKV(f.wanted) {
 			return 0, false
 		}
+		if f.Bank != nil && f.sizer.ampleScratch() > usualScratch {
+			allowed -= f.growBank(min(allowed, int64(f.sizer.ampleScratch()-f.Bank.Slots)*f.sizer.slot))
+		}
 		f.place(min(f.headroom().device, allowed), keep)
 	}
 	memory := f.unitMemory()
@@ -133,7 +136,7 @@ func (f *filler) startBank(all bool) {
 // growBank gives the bank what is spare, up to the allowed bytes, and returns how much it took.
 func (f *filler) growBank(allowed int64) int64 {
 	before := f.Bank
-	room := min(f.spare(), allowed) - int64(bankReaders-before.readers())*f.readerBytes()
+	room := min(f.spare(), allowed) - int64(bufferedReaders-f.sizer.readers(before))*f.readerBytes()
 	f.Bank = f.sizer.plan(int64(before.Slots) + max(0, room)/f.sizer.slot)
 	if f.headroom().pinned < 0 { // More readers do not fit.
 		f.Bank.Scratch, f.Bank.Chunk = before.Scratch, before.Chunk

@@ -54,11 +54,12 @@ type forecaster struct {
 	demands *Demands
 	speeds  Speeds
 
-	body, head                   passCost              // Every token goes through the body.
-	expertsRead, expertsUploaded float64               // These are the bytes of a pass that takes every expert.
-	entry                        [device.Pools]float64 // These are the bytes of an entry of each pool.
-	attention                    float64               // These are the seconds for a token.
-	perUpload                    float64               // These are the seconds for a byte.
+	body, head passCost // Every token goes through the body.
+	// This is for a pass that takes every expert, except that it has the values that one token takes.
+	experts   passCost
+	entry     [device.Pools]float64 // These are the bytes of an entry of each pool.
+	attention float64               // These are the seconds for a token.
+	perUpload float64               // These are the seconds for a byte.
 
 	seconds float64
 	waiting float64 // The device is idle for this part of seconds.
@@ -84,9 +85,9 @@ func newForecaster(p *Plan, demands *Demands, speeds Speeds) *forecaster {
 	}
 	lane, rows := demands.Lane, demands.Rows
 	everyToken, sampled := lane.MatrixValues()
-	f.body.values, f.head.values = float64(everyToken), float64(sampled)
 	read, uploaded := p.sizer.missing(p.Bank)
-	f.expertsRead, f.expertsUploaded = float64(read), float64(uploaded)
+	f.experts = passCost{values: float64(lane.ExpertValues()), read: float64(read), uploaded: float64(uploaded)}
+	f.body.values, f.head.values = float64(everyToken)-f.experts.values, float64(sampled)
 	for _, layer := range p.state.Layers {
 		f.entry[layer.Pool] += float64(layer.EntryBytes)
 	}
@@ -146,10 +147,10 @@ func (f *forecaster) addPasses(count, tokens, samples float64) {
 	body := f.body
 	f.addKV(&body, count, tokens, samples)
 	if f.Bank != nil {
-		f.addExperts(&body, count, tokens)
+		f.addExperts(count, tokens)
 	}
-	f.addUnits(body, count, tokens)
-	f.addUnits(f.head, count, samples)
+	f.addWeights(body, count, tokens, f.depth() > 1)
+	f.addWeights(f.head, count, samples, f.depth() > 1)
 	f.seconds += count * tokens * f.attention
 }
 
@@ -190,22 +191,24 @@ func (f *forecaster) addKV(body *passCost, count, tokens, samples float64) {
 }
 
 // addExperts allows for a pass reading, and going over, each expert that any of its tokens takes.
-func (f *forecaster) addExperts(body *passCost, count, tokens float64) {
+// Those reads begin at a router, so only the experts' own arithmetic can hide them.
+func (f *forecaster) addExperts(count, tokens float64) {
 	routed := f.demands.Lane.Routed()
 	taken := 1 - math.Pow(1-routed, tokens)
-	read, uploaded := taken*f.expertsRead, taken*f.expertsUploaded
-	if f.Bank.Scratch > f.Bank.Chunk {
-		body.read += read
-		body.uploaded += uploaded
-	} else { // Nothing is read while an expert is in use.
-		reading, uploading := read/f.speeds.Disk, uploaded*f.perUpload
-		f.addWait(count*(reading+uploading), uploading > reading)
+	if taken == 0 {
+		return
 	}
-	f.seconds += count * max(taken/routed-1, 0) * body.values * f.speeds.Device.PerPass
+	cost := passCost{
+		values:   f.experts.values * taken / routed,
+		read:     taken * f.experts.read,
+		uploaded: taken * f.experts.uploaded,
+	}
+	// With no more scratch than a chunk, nothing is read while an expert is in use.
+	f.addWeights(cost, count, tokens*routed/taken, f.Bank.Scratch > f.Bank.Chunk)
 }
 
-// addUnits adds the arithmetic of some units, and the part of their coming that it does not hide.
-func (f *forecaster) addUnits(cost passCost, count, tokens float64) {
+// addWeights adds the arithmetic of some weights, and the part of their coming that it does not hide.
+func (f *forecaster) addWeights(cost passCost, count, tokens float64, overlaps bool) {
 	s := f.speeds
 	compute := cost.values * (s.Device.PerPass + tokens*s.Device.PerToken)
 	if cost.unpacked > 0 && s.Unpack > 0 {
@@ -217,7 +220,7 @@ func (f *forecaster) addUnits(cost passCost, count, tokens float64) {
 	if f.Lookahead == 1 { // Filling the one slot and emptying it take turns.
 		coming = reading + uploading
 	}
-	if f.depth() > 1 {
+	if overlaps {
 		coming = max(0, coming-compute)
 	}
 	f.addWait(count*coming, uploading > reading)
@@ -243,10 +246,11 @@ func (f *forecaster) limit() Limit {
 }
 
 func (f *forecaster) breakEven() int {
-	reading := (f.body.read + f.expertsRead) / f.speeds.Disk
-	uploading := (f.body.uploaded + f.expertsUploaded) * f.perUpload
-	if coming := max(reading, uploading); coming > 0 {
-		return int(coming / (f.body.values * f.speeds.Device.PerToken))
+	tokens := 0.0
+	for _, cost := range []passCost{f.body, f.experts} {
+		if coming := max(cost.read/f.speeds.Disk, cost.uploaded*f.perUpload); coming > 0 {
+			tokens = max(tokens, coming/(cost.values*f.speeds.Device.PerToken))
+		}
 	}
-	return 0
+	return int(tokens)
 }
