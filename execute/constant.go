@@ -23,6 +23,7 @@ type constant struct {
 	shape      []int
 	offset     float32 // This is added to each value of a vector.
 	gathered   bool    // It is a table whose rows the host looks up.
+	adapts     bool    // It is one of a LoRA's thin matrices.
 	tensor     loader.Tensor
 	scales     *loader.Scales // It is nil unless the tensor is codes.
 	literal    []float32

@@ -145,7 +145,9 @@ func (l *Lane) Cut(unitBytes int) *Pass {
 			hi := min(grains*(s+1)/count*grain, n.width)
 			bytes := (hi - lo) * n.rowBytes()
 			packed := n.weights[0].extent(l.checkpoint, n.weightRow(lo), 1).Packed
-			if len(p.Units) == 0 || filled+bytes > unitBytes || p.Units[len(p.Units)-1].Packed() != packed {
+			// An adapter's matrices are too thin for units of their own.
+			if len(p.Units) == 0 || filled+bytes > unitBytes ||
+				p.Units[len(p.Units)-1].Packed() != packed && !n.weights[0].adapts {
 				p.Units = append(p.Units, Unit{})
 				filled = 0
 			}

@@ -148,6 +148,9 @@ func fusedGraph(c *loader.Checkpoint, config map[string]any, context int, o Opti
 	if err != nil {
 		return nil, err
 	}
+	if err := g.adapt(c); err != nil {
+		return nil, err
+	}
 	g.fuse()
 	return g, nil
 }
@@ -174,7 +177,7 @@ func (l *Lane) Traits() device.Traits { return l.traits }
 // logits are a product with one for each of its rows.
 func (l *Lane) findEnds() error {
 	for _, n := range l.nodes {
-		if len(n.matrices()) > 0 {
+		if len(n.matrices()) > 0 && !n.weights[0].adapts {
 			l.last = n
 		}
 		if n.kind == device.Embed {

@@ -33,6 +33,7 @@ func (c *Checkpoint) readConfig() (err error) {
 	if err != nil {
 		return err
 	}
+	c.adapter.adaptConfig(c.config)
 	if err := NormaliseConfig(c.config); err != nil {
 		return fmt.Errorf("%s: %w", layout.Config, err)
 	}
@@ -127,6 +128,7 @@ func fill(m map[string]any, key string, values ...any) {
 // can be filled in first. [NormaliseConfig] then adds them.
 func (c *Checkpoint) ConfigAsWritten() (map[string]any, error) {
 	config, err := readObject(c.files, layout.Config)
+	c.adapter.adaptConfig(config)
 	if errors.Is(err, fs.ErrNotExist) && c.skipWeights {
 		return config, nil
 	}
@@ -144,7 +146,7 @@ func (c *Checkpoint) UnreadWeights() string {
 	switch {
 	case has(layout.Adapter):
 		return "an adapter (the model has an adapter_config.json): " +
-			"merge it into the weights, or run them without it from a folder that lacks that file"
+			"move the adapter's files to a folder of their own, and pass that as --adapter if it should apply"
 	case has("shard-?????-model-?????-of-?????.safetensors"):
 		return "a distributed checkpoint (the model has shard-*.safetensors files): " +
 			"load it with transformers and call save_pretrained, or remove them to run " + layout.Weights

@@ -41,6 +41,10 @@ func (c *Checkpoint) hashTo(ctx context.Context, sum *xxh3.Hasher) error {
 	if err := c.hashSmallFiles(sum); err != nil {
 		return err
 	}
+	return c.hashTensors(ctx, sum)
+}
+
+func (c *Checkpoint) hashTensors(ctx context.Context, sum *xxh3.Hasher) error {
 	byFile := map[*direct.File][]Tensor{}
 	for _, t := range c.tensors {
 		byFile[t.at.file] = append(byFile[t.at.file], t)
@@ -108,6 +112,9 @@ func (c *Checkpoint) Unchanged(ctx context.Context) (err error) {
 	}
 	if err != nil {
 		return fmt.Errorf("model %s: %w", c.name, err)
+	}
+	if c.adapter != nil {
+		return c.adapter.files.Unchanged(ctx)
 	}
 	return nil
 }

@@ -11,21 +11,43 @@ import (
 	"github.com/sluice/sluice/loader/internal/hub"
 )
 
-func (c *Checkpoint) openHub(ctx context.Context, repo hub.Repo, o Options) error {
+// download brings a model or an adapter into the hub's cache.
+func (c *Checkpoint) download(ctx context.Context, repo hub.Repo, o Options) (hub.Copy, error) {
 	client, err := hub.FromEnvironment()
 	if err != nil {
-		return err
+		return hub.Copy{}, err
 	}
 	client.Progress = o.Progress
 	client.Waiting = o.Waiting
 	client.Parsed = &c.parsed
+	client.Vet = func(remote fs.FS) error { return c.vetGGUF(remote, repo.File, o) }
 	cached, err := client.Fetch(ctx, repo, !o.SkipWeights)
 	if errors.Is(err, ErrNotFound) {
 		// It may be a mistyped path that happens to look like a hub name.
 		if _, statErr := os.Stat(filepath.Dir(c.name)); statErr == nil {
-			return fmt.Errorf("%w; nor is it a file or folder: %s", err, nearest(c.source, c.name))
+			err = fmt.Errorf("%w; nor is it a file or folder: %s", err, nearest(c.source, c.name))
 		}
 	}
+	return cached, err
+}
+
+// vetGGUF opens a GGUF file that is still on the hub, which reads only its header.
+func (c *Checkpoint) vetGGUF(remote fs.FS, file string, o Options) error {
+	header := &Checkpoint{
+		name: c.name, source: givenFS{remote}, byName: map[string]int{}, parsed: c.parsed, adapter: c.adapter,
+	}
+	defer header.Close() //nolint:errcheck // only read
+	if err := header.openGGUF(file); err != nil {
+		return err
+	}
+	if err := header.readConfig(); err != nil || o.Vet == nil {
+		return err
+	}
+	return o.Vet(header)
+}
+
+func (c *Checkpoint) openHub(ctx context.Context, repo hub.Repo, o Options) error {
+	cached, err := c.download(ctx, repo, o)
 	if err != nil {
 		return err
 	}

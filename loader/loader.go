@@ -50,6 +50,7 @@ type location struct {
 	bytes      int64
 	file       *direct.File
 	offset     int64         // This is its place in a safetensors or GGUF file.
+	memory     []byte        // It is set in place of a file.
 	packed     *pack.Tensor  // It is set if the file is a pack.
 	transposed *storedMatrix // It is set if the tensor is a transposed view.
 }
@@ -70,6 +71,7 @@ type Checkpoint struct {
 	tensors     []Tensor
 	byName      map[string]int
 	throttle    throttle
+	adapter     *Adapter
 	skipWeights bool // The checkpoint was opened with SkipWeights.
 	parsed      ParseCounter
 	hashing     func(done, total int64)

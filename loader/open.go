@@ -30,6 +30,7 @@ func Open(ctx context.Context, name string, o Options) (*Checkpoint, error) {
 		skipWeights: o.SkipWeights,
 		parsed:      o.Parsed,
 		hashing:     o.Hashing,
+		adapter:     o.Adapter,
 	}
 	var err error
 	if o.FS != nil {

@@ -40,7 +40,7 @@ func TestOpenSaysWhatIsWrong(t *testing.T) {
 		"missing GGUF":       {"model.gguf", "no such file", true},
 		"GGUF folder":        {single(files{weights: "", "q4.gguf": "x"}), "only q4.gguf; name one", false},
 		"pickle":             {single(files{weights: "", "pytorch_model.bin": "x"}), "only pytorch_model.bin", false},
-		"adapter":            {single(files{weights: "", "adapter_model.safetensors": "x"}), "merge it", false},
+		"adapter":            {single(files{weights: "", "adapter_model.safetensors": "x"}), "--adapter", false},
 		"shards, no index":   {folder(t, "sharded", files{index: ""}), "shards need their index", false},
 		"no config":          {single(files{"config.json": ""}), "no config.json; found chat_template.jinja", false},
 		"truncated":          {single(files{weights: whole[:len(whole)-1]}), weights + ": truncated", false},

@@ -17,6 +17,12 @@ type Options struct {
 	// the tokenizer. The checkpoint has no tensors, and config.json is optional.
 	// A GGUF file, which holds the tokenizer, is fetched all the same.
 	SkipWeights bool
+	// Adapter, if set, lies over the checkpoint. [Checkpoint.Weight] finds its tensors by their own
+	// names, and the config has its head. The checkpoint's hash, and its pack, leave it out.
+	Adapter *Adapter
+	// Vet, if set, may refuse a GGUF file on the hub before it is downloaded. It is given the
+	// checkpoint that the file's header describes, and must not keep it.
+	Vet func(*Checkpoint) error
 
 	// Progress is called as each file downloads from the hub, from the goroutine that called
 	// Open. The total is -1 while it is unknown.

@@ -32,6 +32,11 @@ func (c *Checkpoint) CheckQuantization() error { return c.formatErr }
 
 // Weight finds a tensor by the name that it has when it is not quantised.
 func (c *Checkpoint) Weight(name string) (Weight, bool) {
+	if a := c.Adapter(); a != nil {
+		if t, ok := a.files.Tensor(name); ok {
+			return Weight{Tensor: t}, true
+		}
+	}
 	if t, ok := c.Tensor(name); ok {
 		switch {
 		case c.format.Blocks[dtype.FP4] == nil:

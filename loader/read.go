@@ -95,6 +95,9 @@ func (e Extent) read(ctx context.Context, buf []byte, limit *throttle) error {
 		return fmt.Errorf("tensor %q: the read needs a buffer of %d bytes, and got %d", e.at.name, e.Stored, len(buf))
 	case e.Stored == 0:
 		return nil
+	case e.at.memory != nil:
+		copy(buf[:e.fetched], e.at.memory[e.start:])
+		return nil
 	}
 	due := limit.reserve(e.fetched)
 	if err := e.at.file.ReadAligned(ctx, buf[:e.fetched], e.start); err != nil {

@@ -1,6 +1,8 @@
 package loader
 
 import (
+	"context"
+	"fmt"
 	"slices"
 	"unsafe"
 
@@ -25,6 +27,28 @@ func (c *Checkpoint) Transposed(t Tensor) Tensor {
 	t.Shape = slices.Concat(t.Shape[:last-1], []int{columns, rows})
 	t.at = &at
 	return t
+}
+
+// transposeInMemory is for a small matrix whose columns will be read one at a time.
+func (c *Checkpoint) transposeInMemory(ctx context.Context, t Tensor) (Tensor, error) {
+	view := c.Transposed(t)
+	if len(view.Shape) != 2 || t.Bytes == 0 {
+		return view, fmt.Errorf("tensor %q is not a matrix of floats", t.Name)
+	}
+	e := c.Extent(view, 0, view.Bytes)
+	if err := c.parsed.Take(int64(e.Size)); err != nil {
+		return view, err
+	}
+	defer c.parsed.Scope()()
+	if err := c.parsed.Take(int64(e.Stored)); err != nil {
+		return view, err
+	}
+	stored := NewBuffer(e.Stored)
+	view.at = &location{name: t.Name, bytes: t.Bytes, memory: make([]byte, e.Size)}
+	if err := c.Read(ctx, e, stored); err != nil {
+		return view, err
+	}
+	return view, c.Unpack(e, stored, view.at.memory)
 }
 
 // storedMatrix is the stored form of a transposed view.

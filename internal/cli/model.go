@@ -21,6 +21,7 @@ type ModelName struct {
 // ModelFlags says which model, and how it runs.
 type ModelFlags struct {
 	ModelName
+	Adapter string `placeholder:"DIR|NAME" help:"A LoRA adapter that peft has saved, to run over the model: a folder or a hub name."`
 
 	MaxContext Count  `group:"machine" placeholder:"N" help:"Bounds a row's prompt and output together. Default: 2048, or less if the model's files say so."`
 	Device     string `group:"machine" default:"auto" placeholder:"NAME" help:"auto (the default, which is the CPU), cpu or cuda."`
@@ -104,7 +105,7 @@ func (f *ModelFlags) Open(ctx context.Context, d *Display) (*sluice.Model, error
 		Threads: int(f.Threads), Device: f.Device, Precision: sluice.Precision(f.Precision), Kernels: f.Kernels,
 		MaxContext: int(f.MaxContext), Step: f.Step, ScratchDir: f.ScratchDir, NoSharing: f.PrefixSharing == "off",
 		NoCapture: f.Capture == "off", ReadLimit: int64(f.ReadLimit), Download: d.download, HubWait: d.hubWait,
-		Hashing: d.hashing, Reclaim: debug.FreeOSMemory, Logger: f.Logger,
+		Hashing: d.hashing, Reclaim: debug.FreeOSMemory, Logger: f.Logger, Adapter: f.Adapter,
 	}
 	var err error
 	o.Policy, err = f.policy()

@@ -48,6 +48,8 @@ type instance struct {
 	compiling turn // It guards lanes.
 	lanes     map[laneKey]*execute.Lane
 
+	adapter *loader.Adapter // It is nil without Options.Adapter.
+
 	threads int
 	// These are the memory that the model holds whether or not it is loaded.
 	tokenizerHeap, parsingHeap atomic.Int64
@@ -80,9 +82,16 @@ func Open(ctx context.Context, name string, o Options) (*Model, error) {
 	m.Options = o
 	m.instance = &instance{compiling: newTurn(), lanes: map[laneKey]*execute.Lane{}, threads: o.Threads}
 	m.life, m.end = context.WithCancelCause(context.Background())
+	if o.Adapter != "" {
+		m.adapter, err = loader.OpenAdapter(ctx, o.Adapter, m.loaderOptions(parsecost.Counter{Limit: m.parsingLimit()}))
+		if err != nil {
+			return nil, usage.Classify(err)
+		}
+	}
 	laneOptions := execute.Options{Step: step, Precision: o.Precision, Context: o.MaxContext}
 	if err := m.openSmallFiles(ctx, name, laneOptions, func() error { return m.enterBudget(ctx) }); err != nil {
 		o.Budget.forget(m.instance)
+		_ = m.adapter.Close() // It was only read.
 		return nil, err
 	}
 	m.close = sync.OnceValue(m.shutDown)
@@ -104,6 +113,10 @@ func (m *Model) openSmallFiles(ctx context.Context, name string, o execute.Optio
 	start := time.Now()
 	options := m.loaderOptions(parsecost.Counter{Limit: m.parsingLimit()})
 	options.SkipWeights = true
+	options.Vet = func(header *loader.Checkpoint) error { return m.vet(header, m.limited(o.Step)) }
+	if m.adapter != nil {
+		options.Parsed = m.adapter.Parsed()
+	}
 	small, err := loader.Open(ctx, name, options)
 	if err != nil {
 		return usage.Classify(err)
@@ -137,7 +150,27 @@ func (m *Model) loaderOptions(parsed parsecost.Counter) loader.Options {
 	o := &m.Options
 	return loader.Options{
 		FS: o.FS, Progress: o.Download, Waiting: o.HubWait, Hashing: o.Hashing, ReadLimit: o.ReadLimit, Parsed: parsed,
+		Adapter: m.adapter,
 	}
+}
+
+// vet refuses a model that no task could run. A context of 1 leaves out what depends on the task.
+func (m *Model) vet(header *loader.Checkpoint, step *execute.Step) error {
+	_, err := withAnyHead(execute.Options{Step: step, Context: 1}, func(o execute.Options) (*execute.Lane, error) {
+		return execute.Compile(header, m.Options.On, o)
+	})
+	return err
+}
+
+// withAnyHead compiles a lane with the head that the options ask for or, if the model lacks that, with another.
+func withAnyHead(o execute.Options, compile func(execute.Options) (*execute.Lane, error)) (*execute.Lane, error) {
+	lane, err := compile(o)
+	if other, ok := errors.AsType[*execute.HeadError](err); ok && len(other.Has) > 0 {
+		o.Head = other.Has[len(other.Has)-1]
+		o.Pooling = execute.Mean
+		return compile(o)
+	}
+	return lane, err
 }
 
 // Close frees the model's memory and ends its goroutines. It may be called again.
@@ -152,7 +185,15 @@ func (m *Model) shutDown() error {
 		err = errors.Join(err, lane.Checkpoint().Close())
 		delete(m.lanes, key)
 	}
-	return errors.Join(err, m.Text.Checkpoint.Close())
+	return errors.Join(err, m.Text.Checkpoint.Close(), m.adapter.Close())
+}
+
+// AdapterHash identifies the model's adapter. It is "" if there is none.
+func (m *Model) AdapterHash() string {
+	if m.adapter == nil {
+		return ""
+	}
+	return m.adapter.Hash
 }
 
 // Closed returns ErrClosed once the model has been closed, and nil before.

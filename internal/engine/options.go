@@ -20,7 +20,7 @@ import (
 const maxThreads = 1024
 
 // Options says how a model runs. The zero value suits most uses. Of all these,
-// only Step, Device, On, Precision and Kernels can change the bits of a result.
+// only Step, Adapter, Device, On, Precision and Kernels can change the bits of a result.
 type Options struct {
 	// Memory bounds the resident bytes of the model and all its calls, with the Go runtime's,
 	// but not those of the rest of the program. Zero is what the machine or container has to spare.
@@ -42,7 +42,9 @@ type Options struct {
 	MaxContext int
 	// Step is the path of a step file, for a model family that is not built in.
 	Step string
-	// FS, if set, has the model, whose name is then a folder or a file in it. Its files must be [io.ReaderAt]s.
+	// Adapter is a LoRA adapter that peft has saved: its folder, or its name on the hub.
+	Adapter string
+	// FS, if set, has the model and any adapter, whose names are then paths in it. Its files must be [io.ReaderAt]s.
 	FS fs.FS
 
 	// Policy constrains where the weights stay.

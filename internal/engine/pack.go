@@ -29,13 +29,10 @@ func (m *Model) Pack(ctx context.Context, path string, o PackOptions) (err error
 		const advice = "name another file, or pass --overwrite to replace a file"
 		return usage.Errorf("output %s: %w: %s", path, fs.ErrExist, advice)
 	}
-	options := m.Text.Options
-	lane, err := m.compile(ctx, options)
-	if other, ok := errors.AsType[*execute.HeadError](err); ok && len(other.Has) > 0 {
-		options.Head = other.Has[len(other.Has)-1]
-		options.Pooling = execute.Mean
-		lane, err = m.compile(ctx, options)
+	if m.adapter != nil {
+		return usage.Errorf("a pack holds no adapter: pack the model alone, and open the pack with the adapter")
 	}
+	lane, err := withAnyHead(m.Text.Options, func(o execute.Options) (*execute.Lane, error) { return m.compile(ctx, o) })
 	if err != nil {
 		return err
 	}

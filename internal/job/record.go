@@ -78,7 +78,8 @@ const reasoningApart, reasoningInline = "apart", "inline"
 type flags struct {
 	Legacy bool `json:"legacy,omitempty"`
 
-	Step       string            `json:"step,omitempty"` // It is a hash of the file.
+	Step       string            `json:"step,omitempty"`    // It is a hash of the file.
+	Adapter    string            `json:"adapter,omitempty"` // It is a hash of its files.
 	Precision  execute.Precision `json:"precision"`
 	MaxContext int               `json:"max_context"`
 
@@ -111,6 +112,7 @@ func newRecord(m *engine.Model, job *Job, task stages.Task, spec *stages.Spec) (
 	rec.Started = cmp.Or(job.Started, time.Now()).Truncate(time.Second)
 	_, rec.Branch = m.HubName()
 	rec.Step = stepHash(m)
+	rec.Adapter = m.AdapterHash()
 	rec.Columns = ownColumns(task, spec)
 	switch {
 	case job.Raw || !m.Text.DiffersUnderInlineReasoning(spec):

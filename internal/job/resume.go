@@ -177,6 +177,9 @@ func Fingerprint(ctx context.Context, m *engine.Model) (_ string, err error) {
 	if err != nil {
 		return "", err
 	}
+	if adapter := m.AdapterHash(); adapter != "" {
+		identity.hash += ", adapter " + adapter
+	}
 	o := &m.Options
 	return fmt.Sprintf("%s, %s, %s, numerics %d/%s, max-context %d, step %q", identity.hash, o.Precision, o.Kernels,
 		numericsVersion, o.On.Traits().Numerics, o.MaxContext, stepHash(m)), nil

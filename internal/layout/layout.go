@@ -20,6 +20,7 @@ const (
 	TokenizerConfig = "tokenizer_config.json"
 	ChatTemplate    = "chat_template.jinja"
 	Adapter         = "adapter_config.json"
+	AdapterWeights  = "adapter_model.safetensors"
 	Weights         = "model.safetensors"
 	Index           = "model.safetensors.index.json"
 	// EndTokens lists the other tokens that end a GGUF model's text. They are not in
@@ -92,7 +93,7 @@ var ErrNotFound = errors.New("model not found")
 // NoWeights explains why a folder or repository with these files cannot be used.
 func NoWeights(names []string) error {
 	for _, kind := range []struct{ pattern, advice string }{
-		{"adapter_model.*", "an adapter is not supported: merge it into its base model first"},
+		{"adapter_model.*", "this is an adapter: pass it as --adapter, and its base model as -m"},
 		{"*.safetensors", "a single file must be named " + Weights + ", and shards need their index"},
 		{"pytorch_model*.bin", "convert it by loading it with transformers and calling save_pretrained"},
 		{"*.gguf", "name one, as FOLDER/FILE.gguf or OWNER/NAME:FILE.gguf"},
@@ -106,6 +107,22 @@ func NoWeights(names []string) error {
 		}
 	}
 	return fmt.Errorf("no %s or %s; found %s", Weights, Index, List(names))
+}
+
+// AdapterFiles are all that is read of an adapter.
+var AdapterFiles = []string{Adapter, AdapterWeights}
+
+// CheckAdapter returns an error unless a folder or repository with these files is an adapter.
+func CheckAdapter(names []string) error {
+	if slices.Contains(names, Adapter) && slices.Contains(names, AdapterWeights) {
+		return nil
+	}
+	advice := ""
+	if slices.Contains(names, "adapter_model.bin") {
+		advice = "; convert it by loading it with peft and calling save_pretrained"
+	}
+	return fmt.Errorf("%w: an adapter has %s and %s; found %s%s",
+		ErrNotFound, Adapter, AdapterWeights, List(names), advice)
 }
 
 // List joins the first few names for a message.

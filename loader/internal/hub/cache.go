@@ -53,14 +53,17 @@ func (s snapshot) index(parsed *parsecost.Counter) (safetensors.Index, error) {
 }
 
 // usable says what the snapshot lacks of the files that cannot be done without.
-func (s snapshot) usable(gguf string, weights bool, parsed *parsecost.Counter) error {
+func (s snapshot) usable(file string, weights bool, parsed *parsecost.Counter) error {
 	needed := []string{layout.Tokenizer}
 	if slices.ContainsFunc(layout.Vocabularies, s.has) {
 		needed = nil // If the model may also have a tokenizer.json, that is in Copy.Unknown.
 	}
-	if gguf != "" {
-		needed = layout.GGUFShards(gguf)
-	} else if weights {
+	switch {
+	case file == layout.AdapterWeights:
+		needed = slices.Clone(layout.AdapterFiles)
+	case file != "":
+		needed = layout.GGUFShards(file)
+	case weights:
 		needed = []string{layout.Config, layout.Weights}
 		if !s.has(layout.Weights) && s.has(layout.Index) {
 			index, err := s.index(parsed)
@@ -71,7 +74,7 @@ func (s snapshot) usable(gguf string, weights bool, parsed *parsecost.Counter) e
 		}
 	}
 	// An adapter is found by its presence alone, so a doubt about it would go unnoticed.
-	if _, listed := s.inventory().listed[layout.Adapter]; listed && gguf == "" {
+	if _, listed := s.inventory().listed[layout.Adapter]; listed && file == "" {
 		needed = append(needed, layout.Adapter)
 	}
 	if missing := slices.DeleteFunc(needed, s.has); len(missing) > 0 {

@@ -37,7 +37,7 @@ func (w *connection) describe(ctx context.Context, s snapshot, file string) (rem
 	address := url.URL{Path: "/" + s.repo + "/resolve/" + s.commit + "/" + file}
 	r := remote{file: file, path: address.EscapedPath(), size: -1}
 	err := w.retry(ctx, func() (bool, error) {
-		res, err := w.send(ctx, http.MethodHead, r.path, 0, w.lookupTimeout)
+		res, err := w.send(ctx, http.MethodHead, r.path, "", w.lookupTimeout)
 		if err != nil {
 			return false, err
 		}
@@ -131,7 +131,11 @@ func (w *connection) resume(ctx context.Context, out *progressWriter) error {
 	if out.size >= 0 && out.done >= out.size {
 		return nil
 	}
-	res, err := w.send(ctx, http.MethodGet, out.path, out.done, w.stallTimeout)
+	rest := ""
+	if out.done > 0 {
+		rest = fmt.Sprintf("%d-", out.done)
+	}
+	res, err := w.send(ctx, http.MethodGet, out.path, rest, w.stallTimeout)
 	refusal, refused := errors.AsType[*statusError](err)
 	if refused && refusal.status == http.StatusRequestedRangeNotSatisfiable {
 		return fmt.Errorf("%w: %w", errDamaged, err)

@@ -25,7 +25,7 @@ type Copy struct {
 }
 
 // Fetch brings a model's companion files, and its weights if asked, into the cache; or else
-// the shards of its GGUF file. When the hub cannot say what the revision is now, a cached copy serves.
+// its File and those that go with it. When the hub cannot say what the revision is now, a cached copy serves.
 func (c *Client) Fetch(ctx context.Context, r Repo, weights bool) (Copy, error) {
 	web := c.connect()
 	defer web.close()
@@ -78,10 +78,16 @@ func (w *connection) fetch(ctx context.Context, r Repo, weights bool) (_ Copy, e
 
 // update fills a snapshot, given the files that its commit has.
 func (w *connection) update(ctx context.Context, r Repo, s snapshot, files []string, weights bool) (_ Copy, err error) {
-	if r.File != "" {
-		err = w.fillGGUF(ctx, s, files, r.File)
-	} else {
+	switch r.File {
+	case "":
 		err = w.fill(ctx, s, files, weights)
+	case layout.AdapterWeights:
+		err = layout.CheckAdapter(files)
+		if err == nil {
+			err = w.downloadAll(ctx, s, layout.AdapterFiles)
+		}
+	default:
+		err = w.fillGGUF(ctx, s, files, r.File)
 	}
 	if err != nil {
 		return Copy{}, err
@@ -107,7 +113,7 @@ func (c *Client) cachedModels() []string {
 // list asks which commit a revision is, and which files that has.
 func (w *connection) list(ctx context.Context, r Repo) (commit string, files []string, err error) {
 	path := "/api/models/" + r.Name + "/revision/" + url.PathEscape(r.Revision)
-	res, err := w.send(ctx, http.MethodGet, path, 0, w.lookupTimeout)
+	res, err := w.send(ctx, http.MethodGet, path, "", w.lookupTimeout)
 	if refusal, ok := errors.AsType[*statusError](err); ok && refusal.unknownModel() {
 		// The hub answers alike for a model that is private and one that does not exist.
 		return "", nil, fmt.Errorf("%w at revision %s: %w; "+
@@ -173,6 +179,11 @@ func (w *connection) fillGGUF(ctx context.Context, s snapshot, files []string, f
 		if !slices.Contains(have, shard) {
 			return fmt.Errorf("%w: it has no GGUF file %s; of those it has %s",
 				layout.ErrNotFound, shard, layout.List(have))
+		}
+	}
+	if w.Vet != nil && slices.ContainsFunc(shards, func(shard string) bool { return !s.has(shard) }) {
+		if err := w.vet(ctx, s, shards); err != nil {
+			return err
 		}
 	}
 	return w.downloadAll(ctx, s, shards)

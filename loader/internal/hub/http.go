@@ -38,13 +38,11 @@ func (w *connection) follow(req *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// send makes one request, for the bytes from an offset on. It and the reads of
-// its body fail once the server has been silent for longer than timeout.
+// send makes one request, for a span of bytes such as "5-" or, with "", for all. It and the
+// reads of its body fail once the server has been silent for longer than timeout.
 func (w *connection) send(
 	ctx context.Context,
-	method,
-	path string,
-	from int64,
+	method, path, span string,
 	timeout time.Duration,
 ) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -56,8 +54,8 @@ func (w *connection) send(
 	}
 	req.Header.Set("User-Agent", "sluice")
 	req.Header.Set("Accept-Encoding", "identity") // Sizes and ranges are then the file's own.
-	if from > 0 {
-		req.Header.Set("Range", fmt.Sprintf("bytes=%d-", from))
+	if span != "" {
+		req.Header.Set("Range", "bytes="+span)
 	}
 	res, err := (&http.Client{Transport: w, CheckRedirect: w.follow}).Do(req)
 	if err != nil {

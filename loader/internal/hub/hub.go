@@ -33,7 +33,7 @@ import (
 // Repo names a model at a branch, tag or commit.
 type Repo struct {
 	Name, Revision string
-	File           string // It is set if the model is one GGUF file.
+	File           string // It is set if the model is one GGUF file, or an adapter's weights.
 }
 
 var (
@@ -63,6 +63,8 @@ type Client struct {
 	Progress func(file string, done, total int64)
 	Waiting  func(wait time.Duration, cause error)
 	Parsed   *parsecost.Counter // It bounds the shard index and the list of files, and may be nil.
+	// Vet, if set, may refuse a GGUF file before its download. The FS has its shards, still on the hub.
+	Vet func(fs.FS) error
 
 	endpoint      *url.URL
 	cache         string

@@ -20,7 +20,7 @@ func TestTokenStaysAtTheHub(t *testing.T) {
 		network.answers = append(network.answers, "302 Found\nLocation: "+to+"\n\n")
 	}
 	network.answers = append(network.answers, "200 OK\n\n")
-	res, err := (&connection{c, network}).send(t.Context(), http.MethodGet, "/", 0, c.lookupTimeout)
+	res, err := (&connection{c, network}).send(t.Context(), http.MethodGet, "/", "", c.lookupTimeout)
 	check(t, err)
 	check(t, res.Body.Close())
 	if len(network.answers) > 0 {

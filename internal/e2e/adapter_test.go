@@ -1,0 +1,152 @@
+package e2e
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/device/sim"
+	"github.com/sluice/sluice/prefetch"
+)
+
+const adapters = "testdata/adapters/"
+
+func baseOf(t *testing.T, adapter string) string {
+	return "testdata/" + readAnswers(t, filepath.Join(adapter, "expected.json")).Model
+}
+
+func TestEveryAdapterMatchesPeft(t *testing.T) {
+	for _, adapter := range must(filepath.Glob(adapters + "*")) {
+		if testing.Short() && !strings.HasSuffix(adapter, "embeddings") {
+			continue
+		}
+		t.Run(filepath.Base(adapter), func(t *testing.T) {
+			cases, prompts, generation := greedyJob(t, adapter)
+			var task sluice.Task = generation
+			if cases[0].Probs != nil {
+				task = sluice.Classification{}
+			}
+			job := jobOf(t, prompts...)
+			run := func(model string, o sluice.Options) []byte {
+				o.Adapter = adapter
+				o.Precision = sluice.Float32
+				o.MaxContext = 80
+				_, err := open(t, model, o).Run(t.Context(), job, task)
+				check(t, err)
+				return must(os.ReadFile(job.Output))
+			}
+			base := baseOf(t, adapter)
+			resident := run(base, sluice.Options{Threads: 1})
+			rows := results(t, job)
+			if cases[0].Probs == nil {
+				wantAnswers(t, rows, cases)
+			}
+			for i, want := range cases {
+				if want.Probs != nil {
+					wantNear(t, fmt.Sprint("classes of case ", i), rows[i].Probs, want.Probs, 1e-3)
+				}
+			}
+			streamed := policy(prefetch.WithHostBudget(0))
+			if !bytes.Equal(run(base, sluice.Options{Threads: 1, Policy: streamed}), resident) {
+				t.Error("the streamed model gives other bits")
+			}
+			o := sluice.Options{On: sim.New(t, sim.Config{}), Policy: streamed}
+			if !bytes.Equal(run(packed(t, base), o), resident) {
+				t.Error("the model's pack gives other bits on a discrete device")
+			}
+		})
+	}
+}
+
+func TestAnAdapterRunsInEachPrecision(t *testing.T) {
+	adapter := adapters + "patterns"
+	cases, prompts, task := greedyJob(t, adapter)
+	task.MaxTokens = 1
+	for _, precision := range []sluice.Precision{sluice.Auto, sluice.Int8} {
+		m := open(t, baseOf(t, adapter), sluice.Options{Adapter: adapter, Precision: precision})
+		rows, _ := generate(t, m, jobOf(t, prompts...), task)
+		for i, want := range cases {
+			wantNear(t, fmt.Sprint(precision, " in case ", i), rows[i].Logprobs, want.Logprobs[:1], 0.15)
+		}
+	}
+}
+
+func TestWhatAnAdapterWouldLoseIsRefusedByName(t *testing.T) {
+	const layer = "base_model.model.model.layers.1."
+	type entries = map[string]*headerEntry
+	moving := func(from, to string) func(entries) {
+		return func(e entries) {
+			renaming(from+".lora_A.weight", to+".lora_A.weight")(e)
+			renaming(from+".lora_B.weight", to+".lora_B.weight")(e)
+		}
+	}
+	const out, anyModule = layer + "self_attn.o_proj", `{"target_modules": ".*"}`
+	for _, c := range []struct {
+		adapter, options string
+		edit             func(entries)
+		want             string
+	}{
+		{"mixture", `{"use_dora": true}`, nil, "use_dora = true"},
+		{"mixture", `{"peft_type": "IA3", "feedforward_modules": ["a"]}`, nil, `peft_type = "IA3"`},
+		{"mixture", `{"init_lora_weights": "pissa"}`, nil, `init_lora_weights = "pissa"`},
+		{"mixture", `{"task_type": "TOKEN_CLS"}`, nil, "TOKEN_CLS"},
+		{"mixture", `{"target_parameters": ["experts.down_proj"]}`, nil, "target_parameters"},
+		{"mixture", `{"novelty": 1}`, nil, "novelty = 1"},
+		{"mixture", `{"r": 4}`, nil, "the rank 3, where r and rank_pattern give 4"},
+		{"mixture", `{"layers_to_transform": 0}`, nil, "model.layers.1.self_attn.kv_a_proj_with_mqa: target_modules"},
+		{"mixture", `{"exclude_modules": ".*o_proj"}`, nil, "model.layers.0.self_attn.o_proj: target_modules"},
+		{"mixture", `{"target_modules": "("}`, nil, `the pattern "("`},
+		{"mixture", `{"task_type": "SEQ_CLS"}`, nil, "no tensors for score or classifier"},
+		{"mixture", anyModule, moving(out, layer+"self_attn.kv_b_proj"), "LoRA on model.layers.1.self_attn.kv_b_proj"},
+		{"mixture", anyModule, moving(out, "base_model.model.lm_head"), "LoRA on lm_head.weight"},
+		{"mixture", anyModule, moving(out, layer+"mlp.experts.2.up_proj"), "experts.2.up_proj.lora_A.weight"},
+		{"mixture", anyModule, moving(out, layer+"self_attn.absent"), "absent.lora_A.weight"},
+		{"mixture", anyModule, moving(out, layer+"mlp.gate"), "check that it was trained on this model"},
+		{"mixture", `{}`, renaming(out+".lora_B.weight", out+".weight"), "it needs two matrices"},
+		{"joined", `{"lora_bias": false}`, nil, "lora_B.bias"},
+		{"patterns", `{}`, renaming(layer+"self_attn.q_proj.base_layer.bias", out+".bias"), "o_proj.bias"},
+	} {
+		dir := copyOf(t, adapters+c.adapter)
+		editJSON(t, filepath.Join(dir, "adapter_config.json"), func(options map[string]any) {
+			check(t, json.Unmarshal([]byte(c.options), &options))
+		})
+		if c.edit != nil {
+			editHeader(t, filepath.Join(dir, "adapter_model.safetensors"), c.edit)
+		}
+		run := call{model: baseOf(t, dir), Job: jobOf(t, []int32{3}), Generation: sluice.Generation{TokenIDs: true}}
+		run.Adapter = dir
+		if _, err := run.run(t); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: got %v, want an error with %q", c.options, err, c.want)
+		}
+	}
+}
+
+func TestAJobIsNotContinuedWithAnotherAdapter(t *testing.T) {
+	adapter := adapters + "patterns"
+	c := call{model: baseOf(t, adapter), Job: jobOf(t, []int32{3}, []int32{4})}
+	c.Generation = sluice.Generation{MaxTokens: 1, TokenIDs: true}
+	c.Adapter = adapter
+	c.Overwrite = false
+	c.Limit = 1
+	c.mustRun(t)
+	c.Limit = 0
+
+	scaled, retrained := copyOf(t, adapter), copyOf(t, adapter)
+	editJSON(t, filepath.Join(scaled, "adapter_config.json"), func(options map[string]any) { options["lora_alpha"] = 6 })
+	path := filepath.Join(retrained, "adapter_model.safetensors")
+	weights := must(os.ReadFile(path))
+	weights[len(weights)-4]++
+	check(t, os.WriteFile(path, weights, 0o600))
+	for _, c.Adapter = range []string{"", scaled, retrained} {
+		c.wantRefusal(t, "--adapter was")
+	}
+	c.Adapter = copyOf(t, adapter)
+	if report := c.mustRun(t); report.RowsResumed != 1 {
+		t.Errorf("a copy of the adapter resumed %d rows", report.RowsResumed)
+	}
+}
