@@ -24,6 +24,8 @@ const (
 type family struct {
 	Defaults map[string]any    // Every field of the class has a default, which may be nil.
 	Aliases  map[string]string // These map other names to fields. An alias wins over the field's own name.
+	// Nullable are the fields in which a null means "none", although the default is some.
+	Nullable []string
 	// Retypes gives the model type that a config is taken to have if it has a certain key.
 	Retypes map[string]string
 	// TextType is the model type of text_config, in a model that also takes images. With
@@ -183,13 +185,7 @@ func complete(config map[string]any, step *Step, saved bool) error {
 	return checkRope(rope)
 }
 
-// ropeFields are those that RoPE cannot do without.
-var ropeFields = []string{
-	"rope_theta", "rope_parameters", "max_position_embeddings", "original_max_position_embeddings",
-}
-
-// fillDefaults leaves a null alone, unless it is one of ropeFields, since it may
-// mean "none" where the default is some, as it does for sliding_window.
+// fillDefaults takes a null for a field that is left out, unless the field is nullable.
 func (f family) fillDefaults(config map[string]any) {
 	for alias, field := range f.Aliases {
 		if config[alias] != nil {
@@ -198,7 +194,7 @@ func (f family) fillDefaults(config map[string]any) {
 	}
 	for field, value := range f.Defaults {
 		given, ok := config[field]
-		if value != nil && (!ok || given == nil && slices.Contains(ropeFields, field)) {
+		if value != nil && (!ok || given == nil && !slices.Contains(f.Nullable, field)) {
 			config[field] = value
 		}
 	}

@@ -50,7 +50,11 @@ func (f family) checkSettings(config map[string]any, step *Step) error {
 		byLayer := byKind && slices.Contains(f.RopeKinds, fullAttention)
 		rope, _ := config[key].(map[string]any)
 		for _, value := range rope {
-			_, nested := value.(map[string]any)
+			forKind, nested := value.(map[string]any)
+			if nested && f.Defaults["rope_parameters"] != nil && forKind["rope_theta"] == nil {
+				// The class has defaults for the parameters as a whole, but not for one of them.
+				return unsupported("%s for a kind of layer with no rope_theta", key)
+			}
 			if nested && !byKind {
 				return unsupported("%s for each kind of layer, in a model of type %s", key, config["model_type"])
 			}

@@ -207,6 +207,8 @@ var sweepRefusals = []struct {
 	{regexp.MustCompile(`^gemma3 text_config.configuration_files=`), "configuration_files"},
 	{regexp.MustCompile(`^gemma\w+ \S*_logit_softcapping=2`), "_logit_softcapping"},
 	{regexp.MustCompile(`^gemma\w+ \S*rope_parameters={"rope_theta"`), "rope_parameters that are not under"},
+	{regexp.MustCompile(`num_experts_per_tok="\(removed\)"`), "cannot take the top 8 of 6"},
+	{regexp.MustCompile(`^qwen3_5\w* \S*rope_scaling=`), "an odd number of values"},
 	{regexp.MustCompile(`is_causal=null`), "is_causal"},
 }
 

@@ -22,6 +22,13 @@ def _head_sizes(config, kinds):
         full["num_key_value_heads"] = config.get("num_global_key_value_heads", usual["num_key_value_heads"])
     return [full if kind == FULL else usual for kind in kinds]
 
+def _angles(config, tokens, kind, head_dim):
+    params = config["rope_parameters"][kind]
+    if params["rope_type"] == "default":
+        # Plain RoPE turns the whole head, whatever the factor.
+        params = params | {"partial_rotary_factor": 1}
+    return rope_angles(config | {"rope_parameters": params}, tokens, head_dim)
+
 def _attention(config, x, name, kind, sizes, turn, earlier):
     """Attention before its last product. With earlier, the layer has no keys or values of its own."""
     dim, biased = sizes["head_dim"], config.get("attention_bias", False)
@@ -80,10 +87,7 @@ def gemma4(config, tokens):
     # transformers gives the last layer full attention, whatever the config says.
     kinds = layer_kinds(config, [FULL, SLIDING], periodic(SLIDING, 6))[:-1] + [FULL]
     sizes = _head_sizes(config, kinds)
-    turns = {
-        kind: rope_angles(config | {"rope_parameters": config["rope_parameters"][kind]}, tokens, layer["head_dim"])
-        for kind, layer in dict(zip(kinds, sizes)).items()
-    }
+    turns = {kind: _angles(config, tokens, kind, layer["head_dim"]) for kind, layer in dict(zip(kinds, sizes)).items()}
     x = embed(tokens, tables(config)[0]) * math.sqrt(config["hidden_size"])
     per_layer = _per_layer_inputs(config, tokens, x) if config.get("hidden_size_per_layer_input") else None
     caches = {}  # This has the last attention of each kind that keeps its own keys.

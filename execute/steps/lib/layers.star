@@ -13,6 +13,9 @@ def layer_kinds(config, known, default, key = "layer_types"):
     for kind in kinds:
         if kind not in known:
             not_yet("the kind of layer %s, in the %s of config.json" % (repr(kind)[:40], key))
+    if LINEAR in kinds and FULL not in kinds:
+        # transformers cannot generate with such a model, so there are no answers to hold it to.
+        not_yet("a model in which no layer has %s" % FULL)
     return kinds
 
 def periodic(kind, period):

@@ -61,6 +61,8 @@ def rope_frequencies(config, tokens, head_dim, partial = False):
         low, high = params["low_freq_factor"], params["high_freq_factor"]
         stretched = [1 - _ramp(trained * f / (2 * math.pi), low, high) for f in plain]
     else:
+        if head_dim % 2:
+            not_yet("yarn RoPE scaling of an odd number of values")
         factor = params.get("factor", longest / trained)
         gain = _yarn_gain(params, factor)
         low, high = _yarn_band(params, trained, theta, head_dim)
