@@ -76,5 +76,8 @@ def _softmax_routing(config, _tokens, x, name):
     return scores, ({"choose_by": exp(scores)} | groups(config) if config["n_group"] > 1 else {})
 
 def mistral4(config, tokens):
+    if config["rope_parameters"]["rope_type"] == "default":
+        # transformers cannot run this, so there are no answers to hold it to.
+        not_yet("a Mistral 4 with no RoPE scaling")
     feed_forward = deepseek_feed_forward(tokens, after_dense_layers(config), _softmax_routing)
     return _latent_decoder(config, tokens, feed_forward, scale_by_position)

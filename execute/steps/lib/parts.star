@@ -26,7 +26,8 @@ def pieces(x, *widths, **options):
 
 def under(prefixes, name, suffix = ""):
     """A tensor's names. Its prefix depends on the class from which the model was saved."""
-    return [prefix + name + suffix for prefix in prefixes]
+    name += suffix
+    return [prefix + name for prefix in prefixes]
 
 def dense_under(prefixes, biased):
     """A function that applies the nn.Linear of a given name."""

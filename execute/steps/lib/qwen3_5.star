@@ -5,7 +5,7 @@ load(
     "norm", "project_out", "rotary_attention", "vector",
 )
 load("layers.star", "FULL", "LINEAR", "layer_kinds", "layer_number", "periodic")
-load("parts.star", "activation", "pieces")
+load("parts.star", "activation", "activation_name", "pieces")
 load("rope.star", "partial_angles")
 load("sizes.star", "check_sizes")
 
@@ -63,6 +63,9 @@ def shared_mixture(config, x, layer, normalize = True):
 def qwen3_5(config, tokens, feed_forward = gated, project = _project):
     config = {"norm_offset": 1} | config
     check_sizes(config, "linear_num_key_heads", "linear_num_value_heads", "linear_key_head_dim")
+    if activation_name(config["hidden_act"]).startswith("gelu"):
+        # The norms of the queries and keys would magnify the small error of GELU's kernel near 0.
+        not_yet("a hidden_act of GELU in a gated delta net")
     kinds = layer_kinds(config, [FULL, LINEAR], periodic(LINEAR, config.get("full_attention_interval", 4)))
     turn = partial_angles(config, tokens, head_sizes(config)[0])
 

@@ -11,7 +11,9 @@ def partial_angles(config, tokens, head_dim):
 def scale_by_position(config, tokens, q):
     """Queries that grow with each original context that lies before them, as in Llama 4."""
     params = config["rope_parameters"]
-    beta = params.get("llama_4_scaling_beta")
+    if "llama_4_scaling_beta" not in params:
+        not_yet("rope_parameters with no llama_4_scaling_beta, in this type of model")
+    beta = params["llama_4_scaling_beta"]
     if not beta:
         return q
     trained = params["original_max_position_embeddings"]
