@@ -54,6 +54,12 @@ func describe(p *prefetch.Plan, generates bool) string {
 			line("", "%d are kept in host memory", b.Cached)
 		}
 	}
+	if state := p.Pass().State(); state.RowBytes(1) > 0 {
+		usual, longest := int(f.Rows.Prompt+f.Rows.Output), p.Pass().Context()
+		line("State", "%s for a row of %s, and %s for one of %s",
+			size.Format(state.RowBytes(usual)), cli.Counted(int64(usual), "token"),
+			size.Format(state.RowBytes(longest)), humanize.Comma(int64(longest)))
+	}
 	if p.SpillToHost {
 		line("KV cache", "spills to host memory")
 	} else if p.Spill {
@@ -88,6 +94,9 @@ func describe(p *prefetch.Plan, generates bool) string {
 	if f.Limit != prefetch.Compute {
 		line("Limit", "the %s: streaming is not free here, and the processor will wait %.0f%% of the time",
 			f.Limit, 100*f.Waiting)
+		if free := p.FreeBudget(f.Speeds); free > 0 {
+			line("Free from", "about --memory %s", size.Flag(free))
+		}
 	} else {
 		line("Limit", "compute")
 	}
