@@ -23,8 +23,8 @@ const (
 	cacheBytes = 128 * size.MiB
 )
 
-// Synth writes a made-up Llama checkpoint of one of [Shapes] to dir, which must
-// be new or empty. It has config.json and bf16 safetensors, with the same normal
+// Synth writes a made-up checkpoint of one of [Shapes] to dir, which must be
+// new or empty. It has config.json and safetensors, with the same normal
 // weights every time, and no tokenizer. If not nil, progress is told of the
 // bytes of weights written so far.
 func Synth(ctx context.Context, shape, dir string, progress func(done, total int64)) error {
@@ -32,21 +32,21 @@ func Synth(ctx context.Context, shape, dir string, progress func(done, total int
 	if i < 0 {
 		return fmt.Errorf("unknown shape %q: the shapes are %s", shape, strings.Join(Shapes(), ", "))
 	}
-	return shapes[i].synth(ctx, dir, shardBytes, progress)
+	return synth(ctx, shapes[i], dir, shardBytes, progress)
 }
 
 // A synthesis is a checkpoint that is being written.
 type synthesis struct {
 	dir         string
 	created     []string
-	weights     *normal
+	weights     *generator
 	buffer      []byte
 	done, total int64
 	progress    func(done, total int64)
 }
 
-func (m llama) synth(ctx context.Context, dir string, shardBytes int64, progress func(done, total int64)) (err error) {
-	s := &synthesis{dir: dir, weights: newNormal(), buffer: make([]byte, size.MiB), progress: progress}
+func synth(ctx context.Context, m shape, dir string, shardBytes int64, progress func(done, total int64)) (err error) {
+	s := &synthesis{dir: dir, weights: newGenerator(), buffer: make([]byte, size.MiB), progress: progress}
 	var shards [][]tensor
 	var filled int64
 	for _, t := range m.tensors() {
@@ -148,11 +148,7 @@ func (s *synthesis) writeShard(ctx context.Context, f *os.File, tensors []tensor
 				return err
 			}
 			n := min(left, int64(len(s.buffer)))
-			if len(t.shape) == 1 {
-				fillOnes(s.buffer[:n])
-			} else {
-				s.weights.fill(s.buffer[:n])
-			}
+			s.weights.fill(s.buffer[:n], t)
 			_, err := f.Write(s.buffer[:n])
 			left = left - n
 			s.done = s.done + n
@@ -174,7 +170,9 @@ func writeHeader(f *os.File, tensors []tensor) error {
 	entries := map[string]any{"__metadata__": map[string]string{"format": "pt"}}
 	var at int64
 	for _, t := range tensors {
-		entries[t.name] = map[string]any{"dtype": "BF16", "shape": t.shape, "data_offsets": []int64{at, at + t.bytes()}}
+		entries[t.name] = map[string]any{
+			"dtype": t.safetensorsType(), "shape": t.shape, "data_offsets": []int64{at, at + t.bytes()},
+		}
 		at += t.bytes()
 	}
 	header, err := json.Marshal(entries)

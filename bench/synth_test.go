@@ -73,11 +73,16 @@ func TestShapesHaveTheRealModelsSizes(t *testing.T) {
 		"moe":  2_668_693_504,
 		"8b":   8_030_261_248,
 		"14b":  14_137_397_248,
+		// These are the published numbers without the vision tower and the layer that predicts a further token.
+		"hybrid-0.8b": 752_393_024,
+		"hybrid-35b":  34_660_610_688,
 	}
 	for _, m := range shapes {
 		var parameters int64
 		for _, tensor := range m.tensors() {
-			parameters += tensor.bytes() / 2
+			if !strings.HasSuffix(tensor.name, "_scale_inv") {
+				parameters += tensor.values()
+			}
 		}
 		if parameters != want[m.name] {
 			t.Errorf("%s has %d parameters, want %d", m.name, parameters, want[m.name])
@@ -88,7 +93,7 @@ func TestShapesHaveTheRealModelsSizes(t *testing.T) {
 func TestSynthWritesNormalWeights(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "new", "folder")
 	var last, total int64
-	err := tiny.synth(t.Context(), dir, shardBytes, func(done, all int64) {
+	err := synth(t.Context(), tiny, dir, shardBytes, func(done, all int64) {
 		if done <= last || slices.Contains(filesIn(t, dir), "config.json") {
 			t.Errorf("progress went from %d to %d, with the files %v", last, done, filesIn(t, dir))
 		}
@@ -136,8 +141,8 @@ func TestShardsHoldTheSameWeights(t *testing.T) {
 	whole := t.TempDir()
 	sharded := t.TempDir()
 	err := errors.Join(
-		tiny.synth(t.Context(), whole, shardBytes, nil),
-		tiny.synth(t.Context(), sharded, 1_200_000, nil),
+		synth(t.Context(), tiny, whole, shardBytes, nil),
+		synth(t.Context(), tiny, sharded, 1_200_000, nil),
 	)
 	if err != nil {
 		t.Fatal(err)
@@ -164,7 +169,7 @@ func TestACancelledSynthLeavesNothing(t *testing.T) {
 	dir := t.TempDir()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	err := tiny.synth(ctx, dir, 1_200_000, func(done, total int64) {
+	err := synth(ctx, tiny, dir, 1_200_000, func(done, total int64) {
 		if done > total/2 {
 			cancel()
 		}
@@ -185,12 +190,12 @@ func TestSynthRefusals(t *testing.T) {
 			t.Errorf("got %v, want an error that says %q", err, says)
 		}
 	}
-	refused(Synth(ctx, "70b", dir, nil), "135m, 1b, moe, 8b, 14b")
+	refused(Synth(ctx, "70b", dir, nil), "135m, hybrid-0.8b, 1b, moe, 8b, 14b, hybrid-35b")
 
 	vast := tiny
 	vast.vocabulary = 1 << 30
 	vast.hidden = 1 << 28
-	refused(vast.synth(ctx, dir, shardBytes, nil), "free")
+	refused(synth(ctx, vast, dir, shardBytes, nil), "free")
 
 	if err := os.WriteFile(filepath.Join(dir, "notes.txt"), nil, 0o666); err != nil {
 		t.Fatal(err)
@@ -202,10 +207,10 @@ func TestSynthRefusals(t *testing.T) {
 }
 
 func BenchmarkNormal(b *testing.B) {
-	n := newNormal()
+	g := newGenerator()
 	buffer := make([]byte, 1<<20)
 	b.SetBytes(int64(len(buffer)))
 	for b.Loop() {
-		n.fill(buffer)
+		g.fill(buffer, tensor{distribution: fp8Codes})
 	}
 }

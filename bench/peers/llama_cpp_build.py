@@ -13,6 +13,7 @@ from pathlib import Path
 from protocol import Answer, installed, peak_rss_bytes
 
 MOST_SEQUENCES = 256  # llama.cpp's own limit
+CONVERTED = ("llama", "qwen3_5", "qwen3_5_text")  # the model types that write_gguf.py takes
 
 
 def new_parser(description: str | None) -> argparse.ArgumentParser:
@@ -32,15 +33,19 @@ def program(args: argparse.Namespace) -> Path:
     return (libraries(args) / "llama-batched-bench").resolve()
 
 
-def described(args: argparse.Namespace) -> Answer:
+def described(args: argparse.Namespace, converted: tuple[str, ...] = CONVERTED) -> Answer:
     if not program(args).is_file():
         return {"missing": f"{args.build} has no llama-batched-bench: build that target"}
     if args.model.is_file():
         answer = installed()
-    elif json.loads((args.model / "config.json").read_bytes()).get("model_type") == "llama":
-        answer = installed("gguf", "safetensors", "torch")
     else:
-        return {"missing": "only a Llama is converted for it: pass a GGUF of this model as -m"}
+        config = json.loads((args.model / "config.json").read_bytes())
+        if config.get("model_type") not in converted or "quantization_config" in config:
+            return {
+                "missing": f"only unquantised models of the type {' or '.join(converted)} are"
+                " converted for it: pass a GGUF of this model as -m"
+            }
+        answer = installed("gguf", "safetensors", "torch")
     if "versions" in answer:
         said = call(program(args), "--version")
         version = re.search(r"version: (.*)", said)

@@ -32,7 +32,8 @@ def describe(args: argparse.Namespace) -> Answer:
     folder = libraries(args).resolve()
     if not source or not any(folder.glob("libllama.*")) or not shutil.which("cc"):
         return {"missing": "it needs cc, and a build with shared libraries that has its source"}
-    answer = described(args)
+    # The driver rewinds each slot to the prefix, which a recurrent layer does not allow.
+    answer = described(args, converted=("llama",))
     if "versions" in answer:
         try:
             call(

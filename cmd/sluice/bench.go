@@ -21,7 +21,7 @@ type benchCommand struct {
 }
 
 type synthCommand struct {
-	Shape  string `required:"" placeholder:"NAME" help:"135m, 1b, moe, 8b or 14b."`
+	Shape  string `required:"" placeholder:"NAME" help:"135m, hybrid-0.8b, 1b, moe, 8b, 14b or hybrid-35b."`
 	Output string `short:"o" required:"" placeholder:"DIR" help:"A new or empty folder."`
 }
 

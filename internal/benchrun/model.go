@@ -1,15 +1,17 @@
 package benchrun
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"path/filepath"
 	"strconv"
 	"strings"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/loader"
 )
 
@@ -17,7 +19,7 @@ import (
 type Model struct {
 	*loader.Checkpoint
 	Bytes                 int64 // This is the size of all its tensors.
-	PassBytes, PassValues int64 // Even a pass of one token reads this much.
+	PassBytes, PassValues int64 // Even a pass of one token reads this much. They are 0 if no built-in step runs it.
 	Vocabulary            int
 	MainType              loader.Type // This type has the most bytes.
 	GGUF                  bool
@@ -34,42 +36,48 @@ func Open(ctx context.Context, name string) (*Model, error) {
 	m := &Model{Checkpoint: c, GGUF: strings.EqualFold(filepath.Ext(c.Paths()[0]), ".gguf")}
 	byType := map[loader.Type]int64{}
 	for _, t := range c.Tensors() {
-		values := int64(1)
-		for _, n := range t.Shape {
-			values *= int64(n)
-		}
-		read, of := m.shareRead(t.Name)
-		m.Bytes = m.Bytes + t.Bytes
-		m.PassBytes = m.PassBytes + t.Bytes*read/of
-		m.PassValues = m.PassValues + values*read/of
+		m.Bytes += t.Bytes
 		byType[t.Type] += t.Bytes
 		if byType[t.Type] > byType[m.MainType] {
 			m.MainType = t.Type
 		}
 	}
-	m.Vocabulary = int(m.count("vocab_size"))
-	if m.Vocabulary == 0 {
+	config := c.Config()
+	if text, ok := config["text_config"].(map[string]any); ok {
+		config = text
+	}
+	m.Vocabulary, _ = strconv.Atoi(fmt.Sprint(config["vocab_size"]))
+	if m.Vocabulary <= 0 {
 		return nil, errors.Join(fmt.Errorf("model %s has no vocab_size", name), c.Close())
 	}
+	m.countPass()
 	return m, nil
 }
 
-// count is a positive whole number in the config, or 0.
-func (m *Model) count(key string) int64 {
-	n, _ := strconv.ParseInt(fmt.Sprint(m.Config()[key]), 10, 32)
-	return max(n, 0)
-}
-
-// shareRead is how much of a tensor a token reads, on average: nothing to speak
-// of from a table that is not also the head, and only the experts that it is routed to.
-func (m *Model) shareRead(tensor string) (read, of int64) {
-	_, untied := m.Tensor("lm_head.weight")
-	experts := cmp.Or(m.count("num_local_experts"), m.count("num_experts"))
-	switch {
-	case strings.HasSuffix(tensor, "_embeddings.weight"), untied && tensor == "model.embed_tokens.weight":
-		return 0, 1
-	case experts > 0 && strings.Contains(tensor, ".experts."):
-		return min(m.count("num_experts_per_tok"), experts), experts
+// countPass counts the matrices that a token is multiplied by. That leaves out tables that are
+// only looked up, the experts that it is not routed to, and whatever the step does not use.
+func (m *Model) countPass() {
+	processor, err := cpu.New("", 1)
+	if err != nil {
+		return
 	}
-	return 1, 1
+	lane, err := execute.Compile(m.Checkpoint, processor, execute.Options{})
+	if err != nil {
+		lane, err = execute.Compile(m.Checkpoint, processor, execute.Options{Head: execute.Hidden, Pooling: execute.Mean})
+	}
+	if err != nil {
+		return // The runs may be given a step file. If they are not, the first plan says what is wrong.
+	}
+	bytesOf := func(units []execute.Unit) (bytes int64) {
+		for _, u := range units {
+			for _, p := range u.Parts {
+				bytes += int64(p.Bytes)
+			}
+		}
+		return bytes
+	}
+	routed := math.Round(float64(bytesOf(lane.Experts())) * lane.Routed())
+	m.PassBytes = bytesOf(lane.Cut(0).Units) + int64(routed)
+	everyToken, sampled := lane.MatrixValues()
+	m.PassValues = everyToken + sampled
 }

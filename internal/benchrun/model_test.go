@@ -9,22 +9,22 @@ import (
 
 func TestAPassReadsNoTableAndOnlyRoutedExperts(t *testing.T) {
 	for name, want := range map[string]struct {
-		unread int64 // This is in bytes.
-		main   loader.Type
+		values, width int64 // A value has so many bytes.
+		main          loader.Type
 	}{
-		"models/gqa":         {0, loader.BF16},
-		"models/untied":      {2 * 301 * 40, loader.F16},
-		"families/bert":      {4 * (131 + 192 + 2) * 40, loader.F32},
-		"families/mixtral":   {2 * (131*40 + 2*(5-2)*3*40*52), loader.BF16},
-		"families/qwen3-moe": {2 * (131*40 + 2*(6-3)*3*40*20), loader.BF16},
-		"gguf/mixtral.gguf":  {2 * (480*32 + 2*(4-2)*3*32*32), loader.F16},
+		"models/gqa":         {3*72*(2*72+2*24+3*136) + 523*72, 2, loader.BF16},
+		"models/untied":      {2*40*(4*40+3*77) + 301*40, 2, loader.F16},
+		"families/bert":      {2 * 40 * (4*40 + 2*52), 4, loader.F32},
+		"families/mixtral":   {2*40*(2*40+2*20+5+2*3*52) + 131*40, 2, loader.BF16},
+		"families/qwen3-moe": {3*40*(2*56+2*28) + 3*40*52 + 2*40*(6+3*3*20) + 131*40, 2, loader.BF16},
 	} {
 		m, err := Open(t.Context(), filepath.Join("../../testdata", name))
 		if err != nil {
 			t.Fatal(err)
 		}
-		if unread := m.Bytes - m.PassBytes; unread != want.unread || m.MainType != want.main {
-			t.Errorf("%s is mostly %s, and a pass leaves %d bytes unread; want %+v", name, m.MainType, unread, want)
+		if m.PassValues != want.values || m.PassBytes != want.values*want.width || m.MainType != want.main {
+			t.Errorf("%s is mostly %s, and a pass reads %d values in %d bytes; want %+v",
+				name, m.MainType, m.PassValues, m.PassBytes, want)
 		}
 		if err := m.Close(); err != nil {
 			t.Error(err)
