@@ -17,10 +17,8 @@ func (p *Pass) NewRunner(ctx context.Context, d Device, s Shape, placement Place
 		return nil, err
 	}
 	needs := p.Needs(s)
-	r := &Runner{pass: p, shape: s, device: d, state: p.State(), entries: placement.entries()}
-	if placement.WindowPages == 0 {
-		r.state = r.state.KeepingPages()
-	}
+	r := &Runner{pass: p, shape: s, device: d, entries: placement.entries()}
+	r.state = p.State().For(r.entries)
 	r.spills = placement.Pages == 0 && len(r.state.Layers) > 0
 	r.layers = make([]Lease, len(r.state.Layers))
 	r.slotUsers = map[int32]int{}

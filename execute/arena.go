@@ -18,7 +18,7 @@ type Needs struct {
 }
 
 // pieceHeap bounds the heap that a launch takes, with its node and its parts.
-const pieceHeap = 2048
+const pieceHeap = 2560
 
 // sideStreams serve a discrete device's runner: they upload, unpack and spill.
 const sideStreams = 3

@@ -58,8 +58,7 @@ func (p *Pass) ops(s Shape) iter.Seq2[*piece, device.Op] {
 type Placement struct {
 	// Pages is the size of the KV cache that the runner keeps. With none, all its state comes from a [Spill].
 	Pages int
-	// WindowPages and StateSlots are the sizes of the other pools. With no WindowPages, the
-	// layout is that of [StateLayout.KeepingPages].
+	// WindowPages and StateSlots are the sizes of the other pools. With no WindowPages, windows keep their pages.
 	WindowPages, StateSlots int
 	// Pinned reports whether a unit stays on the device, so that the runner never waits
 	// for it. If it is nil, no unit does.

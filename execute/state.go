@@ -75,8 +75,12 @@ func (s StateLayout) FirstSeen(position int) int { return max(0, position-s.Wind
 // RowBytes is the state of a row that has so many tokens, and is generating.
 func (s StateLayout) RowBytes(tokens int) int64 { return s.Bytes(s.Held(tokens, 1)) }
 
-// KeepingPages is the layout in which windows give no pages back, and are in [Pages] like other caches.
-func (s StateLayout) KeepingPages() StateLayout {
+// For is the layout in pools of some sizes. If they have no [WindowPages], windows give
+// no pages back, and are in [Pages] like other caches.
+func (s StateLayout) For(e Entries) StateLayout {
+	if e[WindowPages] > 0 {
+		return s
+	}
 	s.Window = 0
 	s.Layers = slices.Clone(s.Layers)
 	for i, l := range s.Layers {
@@ -139,18 +143,11 @@ func (l *Lane) layerFor(n *node) Layer {
 	if n.kind != device.Store {
 		return Layer{Pool: StateSlots, EntryBytes: 4 * n.state.SlotValues()}
 	}
-	layer := Layer{Pool: Pages, EntryBytes: n.pageBytes()}
+	layer := Layer{Pool: Pages, EntryBytes: n.cache.Heads * n.cache.HeadValues() * n.cache.Type.Size()}
 	if window := n.cache.Window; window > 0 && 2*window <= l.context && !l.whole {
 		layer.Pool = WindowPages
 	}
 	return layer
-}
-
-func (n *node) pageBytes() int {
-	if n.kind != device.Store {
-		return 0
-	}
-	return n.cache.Heads * n.cache.HeadValues() * n.cache.Type.Size()
 }
 
 // layerOwners lists the nodes whose layers n uses, in the order of [layerBuffers].

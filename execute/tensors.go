@@ -18,7 +18,7 @@ type Tensor struct {
 
 // Tensors lists every tensor of a job, in the order of first use. Activations
 // share the arena, so their sizes add up to more than it has.
-func (p *Pass) Tensors(s Shape, pages int) []Tensor {
+func (p *Pass) Tensors(s Shape, entries Entries) []Tensor {
 	list := []Tensor{{Name: "tokens", Role: Input, Bytes: int64(4 * s.Tokens)}}
 	seen := map[string]bool{}
 	addParameter := func(t loader.Tensor) {
@@ -28,6 +28,8 @@ func (p *Pass) Tensors(s Shape, pages int) []Tensor {
 		}
 	}
 	blocks, _ := p.layOut(s)
+	state, layerOf := p.layOutState()
+	state = state.For(entries)
 	var last *node
 	for at, op := range p.ops(s) {
 		if at.node == last {
@@ -51,24 +53,14 @@ func (p *Pass) Tensors(s Shape, pages int) []Tensor {
 		}
 		if at.width > 0 {
 			list = append(list, Tensor{Name: at.name(), Role: Activation, Bytes: int64(blocks[at.node].size)})
-		} else {
-			bytes := int64(pages * at.pageBytes())
+		}
+		if at.remembers() {
+			bytes := int64(state.Layers[layerOf[at.node]].Bytes(entries))
 			list = append(list, Tensor{Name: "cache of " + at.name(), Role: State, Bytes: bytes})
 		}
 	}
 	output := choiceBytes(s) + candidateBytes(s) + p.valueBytes(s)
 	return append(list, Tensor{Name: "choices", Role: Output, Bytes: int64(output)})
-}
-
-// AttentionValues is how many values a token multiplies and adds for each
-// position that it attends to.
-func (l *Lane) AttentionValues() (values int) {
-	for _, n := range l.nodes {
-		if n.store != nil {
-			values += n.in[0].width + n.width
-		}
-	}
-	return values
 }
 
 // MatrixValues is how many weights every token is multiplied by, and how many

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/sluice/sluice/capture"
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/size"
 )
@@ -26,10 +27,7 @@ func Adopt(stored *Plan, demands Demands) (*Plan, error) {
 	}
 	p.pass = demands.Lane.Cut(p.UnitBytes)
 	p.sizer = demands.sizer
-	p.state = demands.state
-	if p.WindowPages == 0 {
-		p.state = p.state.KeepingPages()
-	}
+	p.state = demands.state.For(p.Entries())
 	if demands.Eager {
 		p.Shape.Recorded = 0
 	}
@@ -40,6 +38,10 @@ func Adopt(stored *Plan, demands Demands) (*Plan, error) {
 	}
 	if err := demands.Lane.ValidateChunk(p.Shape.Chunk); err != nil {
 		return nil, err
+	}
+	// A plan that filled its budget would not survive a byte more in any account, as a later release may count.
+	if over := -p.account(&demands, p.pass.Needs(p.Shape)).host; over > 0 && stored.Bytes() <= demands.Budget {
+		p.Shape.Recorded -= int(min(1+over/capture.OpHeap, int64(p.Shape.Recorded)))
 	}
 	err := p.checkBudgets(&demands)
 	if e, ok := errors.AsType[*execute.MemoryError](err); ok {

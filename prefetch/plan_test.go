@@ -85,7 +85,7 @@ func TestListTensorsPlacesEveryParameter(t *testing.T) {
 	p := must(Choose(demands))
 	p.ListTensors()
 	listed := map[string]Tensor{}
-	described := p.pass.Tensors(p.Shape, p.Pages)
+	described := p.pass.Tensors(p.Shape, p.Entries())
 	for i, tensor := range p.Tensors {
 		listed[tensor.Name] = tensor
 		if (tensor.Space == SRAM) != described[i].Tile ||
@@ -160,5 +160,34 @@ func TestControlsReachThePlan(t *testing.T) {
 			t.Errorf("%s: lookahead %d and queue %d, want %d and %d",
 				name, p.Lookahead, p.QueueCapacity, c.lookahead, c.queue)
 		}
+	}
+}
+
+func TestAStoredPlanMustHaveThePoolsOfItsLane(t *testing.T) {
+	demands := demandsFor(t, "../testdata/families/gemma3")
+	chosen := must(Choose(demands))
+	if chosen.WindowPages == 0 {
+		t.Fatalf("the windows have no pool: %+v", chosen)
+	}
+	// An earlier release had no such pool, and its windows kept their pages.
+	chosen.WindowPages = 0
+	if p := must(Adopt(chosen, demands)); p.State().Window != 0 || p.State().Has(execute.WindowPages) {
+		t.Errorf("without the pool, the state is %+v", p.State())
+	}
+	for _, entries := range []execute.Entries{{chosen.Pages, 1, 0}, {chosen.Pages, -1, 0}, {chosen.Pages, 9, 1}} {
+		chosen.setEntries(entries)
+		if _, err := Adopt(chosen, demands); faultOf(err) != Mismatch {
+			t.Errorf("with pools of %v: %v", entries, err)
+		}
+	}
+}
+
+func TestAPlanThatFilledItsBudgetGivesUpRecordingsToFitIt(t *testing.T) {
+	demands := demandsFor(t, folderOf("gqa"))
+	stored := must(Choose(demands))
+	demands.Budget = stored.Bytes()
+	demands.Fixed = append(demands.Fixed, execute.Use{Name: "more", Bytes: 10_000})
+	if p := must(Adopt(stored, demands)); p.Bytes() > demands.Budget || p.Shape.Recorded != stored.Shape.Recorded-4 {
+		t.Errorf("the plan has %d bytes of %d, and the shape %+v", p.Bytes(), demands.Budget, p.Shape)
 	}
 }

@@ -43,7 +43,7 @@ func (p *Plan) ListTensors() {
 	}
 	p.Regions = p.pass.Regions(p.Shape, p.placement())
 	p.Tensors = nil
-	for _, t := range p.pass.Tensors(p.Shape, p.Pages) {
+	for _, t := range p.pass.Tensors(p.Shape, p.Entries()) {
 		entry := Tensor{Name: t.Name, Role: t.Role, Bytes: t.Bytes, Space: DRAM, Placement: placed[t.Name]}
 		if t.Role == execute.Parameter && entry.Placement == "" {
 			entry.Placement = Pinned

@@ -54,7 +54,7 @@ func (m *Model) Pack(ctx context.Context, path string, o PackOptions) (err error
 	}
 	defer c.GiveBack()
 	var order []string
-	for _, t := range lane.Cut(0).Tensors(execute.Shape{Tokens: 1, Sequences: 1, Chunk: 1}, 0) {
+	for _, t := range lane.Cut(0).Tensors(execute.Shape{Tokens: 1, Sequences: 1, Chunk: 1}, execute.Entries{}) {
 		if t.Role == execute.Parameter {
 			order = append(order, t.Name)
 		}
