@@ -173,7 +173,9 @@ func (d *Demands) draft(pass *execute.Pass, unitBytes, tokens, sequences int) *P
 	s.Tokens = cmp.Or(s.Tokens, max(tokens, s.Sequences, d.shortestWave()))
 	s.Sequences = min(cmp.Or(s.Sequences, sequences), s.Tokens)
 	s.Chunk = cmp.Or(s.Chunk, min(chunk, floorPowerOfTwo(d.Lane.Context())))
-	p.setEntries(d.state.Held(d.Lane.Context(), s.Tokens))
+	least := d.state.Held(d.Lane.Context(), s.Tokens)
+	least[execute.StateSlots] *= d.Rows.slots()
+	p.setEntries(least)
 	p.place(0, Pinned)
 	return p
 }

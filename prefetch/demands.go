@@ -35,7 +35,7 @@ type Demands struct {
 	// other sizes the user has fixed.
 	Shape execute.Shape
 
-	// Rows and Speeds steer the choice of a plan. Only Rows.Scored has a say in whether there is one.
+	// Rows and Speeds steer the choice of a plan. Only Scored and Rewinds have a say in whether there is one.
 	// If Rows has no numbers, the plan is for 1,000 prompts of 128 tokens and outputs of 64.
 	Rows   Rows
 	Speeds *Speeds // It is nil unless they were measured, by [Probe].
@@ -70,6 +70,14 @@ func (r Rows) decoding(tokens int) float64 {
 
 // pages is the number that a row has to itself when it ends.
 func (r Rows) pages() float64 { return float64(pagesFor(r.computedTokens())) + 0.25 }
+
+// slots is the number that a row has, if its lane has any. One that goes back keeps the state at its prompt's end too.
+func (r Rows) slots() int {
+	if r.Rewinds {
+		return 2
+	}
+	return 1
+}
 
 func pagesFor(tokens float64) int { return int(math.Ceil(tokens / device.PageTokens)) }
 

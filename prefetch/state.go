@@ -72,10 +72,7 @@ func (p *Plan) poolDemands(rows Rows) (all [len(execute.Entries{})]poolDemand) {
 		}
 	}
 	if p.state.Has(execute.StateSlots) {
-		all[execute.StateSlots].each = 1
-		if rows.Rewinds { // It also keeps the state at the end of its prompt.
-			all[execute.StateSlots].each = 2
-		}
+		all[execute.StateSlots].each = float64(rows.slots())
 	}
 	return all
 }

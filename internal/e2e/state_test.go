@@ -228,6 +228,21 @@ func TestAHybridSharesAsMuchAsAPlainModel(t *testing.T) {
 	}
 }
 
+func TestLabelsComputeAPromptOnceInTheSmallestBudget(t *testing.T) {
+	model, o := withTaps(t), statefulOptions(t, mixtures["every pool"])
+	o.NoSharing = true
+	job := jobOf(t, randomPrompts(3, 523)...)
+	task := sluice.Classification{Labels: []string{"the water runs", "a quiet gate", "x"}}
+	want, roomy := runBytes(t, model, o, job, task)
+	o.Memory = 1
+	_, err := open(t, model, o).Run(t.Context(), job, task)
+	o.Memory = needed(t, err)
+	if got, tight := runBytes(t, model, o, job, task); !bytes.Equal(got, want) ||
+		tight.ComputedTokens != roomy.ComputedTokens {
+		t.Errorf("%d tokens gave\n%s\nand with room %d gave\n%s", tight.ComputedTokens, got, roomy.ComputedTokens, want)
+	}
+}
+
 // A lane that takes rows whole uses its layers of state in turn. One that does not is the reference:
 // a causal model's first token is a row of that token alone.
 func TestWholeRowsReuseTheirLayersOfState(t *testing.T) {

@@ -28,13 +28,14 @@ func (e *engine) demands(calls []*Call) prefetch.Demands {
 
 func jointRows(a, b prefetch.Rows) prefetch.Rows {
 	return prefetch.Rows{
-		Count:  a.Count + b.Count,
-		Prompt: max(a.Prompt, b.Prompt),
-		Shared: min(a.Shared, b.Shared),
-		Output: max(a.Output, b.Output),
-		Bytes:  max(a.Bytes, b.Bytes),
-		Heap:   max(a.Heap, b.Heap),
-		Scored: a.Scored && b.Scored,
+		Count:   a.Count + b.Count,
+		Prompt:  max(a.Prompt, b.Prompt),
+		Shared:  min(a.Shared, b.Shared),
+		Output:  max(a.Output, b.Output),
+		Bytes:   max(a.Bytes, b.Bytes),
+		Heap:    max(a.Heap, b.Heap),
+		Scored:  a.Scored && b.Scored,
+		Rewinds: a.Rewinds || b.Rewinds,
 	}
 }
 
@@ -55,6 +56,7 @@ func (l *load) suits(d prefetch.Demands, spare int64) bool {
 		!l.hasRoomForRows(d, spare),
 		min(is.Count, manyRows) > tolerated*was.Count,
 		was.Scored && !is.Scored,
+		is.Rewinds && !was.Rewinds && l.plan.StateSlots > 0,
 		is.Scored && shape.Tokens > tolerated*shape.Sequences:
 		return false
 	case l.plan.Mode == prefetch.Resident: // The lengths of the rows took nothing from the wave.
