@@ -94,11 +94,11 @@ func (u *Unit) matrices() int { return len(u.Parts) - u.planes }
 func (l *Lane) unitMatrix(u *Unit, index int, lease Lease) device.Matrix {
 	part := &u.Parts[index]
 	m := part.source.matrix(part.Rows)
-	m.Buffer = lease.Buffer.Slice(part.Start(lease.Repacked), part.Bytes)
+	m.Buffer = lease.Slice(part.Start(lease.Repacked), part.Bytes)
 	m.Arranged = lease.Repacked && !l.traits.Discrete && part.Tensor != l.table.tensor.Name && !part.byHeads
 	if part.source.scales != nil {
 		plane := &u.Parts[u.matrices()+int(part.plane)]
-		m.Scales.Buffer = lease.Buffer.Slice(plane.Start(lease.Repacked), plane.Bytes)
+		m.Scales.Buffer = lease.Slice(plane.Start(lease.Repacked), plane.Bytes)
 		m.Scales.First = part.Row % part.source.whole[0] % m.Scales.Rows
 	}
 	return m

@@ -137,7 +137,7 @@ func TestAJobIsNotContinuedWithAnotherAdapter(t *testing.T) {
 	c.Limit = 0
 
 	scaled, retrained := copyOf(t, adapter), copyOf(t, adapter)
-	editJSON(t, filepath.Join(scaled, "adapter_config.json"), func(options map[string]any) { options["lora_alpha"] = 6 })
+	editJSON(t, filepath.Join(scaled, "adapter_config.json"), func(config map[string]any) { config["lora_alpha"] = 6 })
 	path := filepath.Join(retrained, "adapter_model.safetensors")
 	weights := must(os.ReadFile(path))
 	weights[len(weights)-4]++

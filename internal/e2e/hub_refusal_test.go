@@ -111,8 +111,10 @@ func TestAGGUFFileIsRefusedFromItsHeader(t *testing.T) {
 	const tensor, iq2XXS = "blk.0.attn_q.weight", 16
 	unreadable := slices.Clone(sound)
 	unreadable[bytes.Index(sound, []byte(tensor))+len(tensor)+4+2*8] = iq2XXS
-	unknown := bytes.ReplaceAll(sound, []byte("general.architecture\x08\x00\x00\x00\x05\x00\x00\x00\x00\x00\x00\x00llama"),
-		[]byte("general.architecture\x08\x00\x00\x00\x05\x00\x00\x00\x00\x00\x00\x00novel"))
+	// A string follows its key, its kind and its length.
+	const key = "general.architecture"
+	unknown := slices.Clone(sound)
+	copy(unknown[bytes.Index(sound, []byte(key))+len(key)+4+8:], "novel")
 	for _, c := range []struct {
 		file     []byte
 		noRanges bool

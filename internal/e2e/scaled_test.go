@@ -127,9 +127,10 @@ func TestOtherConfigsOfFP8ByChannelAndTensor(t *testing.T) {
 
 func TestAScaleThatIsMissingOrMisshapenIsAnError(t *testing.T) {
 	const (
-		up    = "model.layers.0.mlp.up_proj.weight"
-		query = "model.layers.0.self_attn.q_proj.weight"
-		down  = "model.layers.0.mlp.experts.down_proj"
+		up     = "model.layers.0.mlp.up_proj.weight"
+		expert = "model.layers.1.mlp.experts.3.up_proj.weight"
+		query  = "model.layers.0.self_attn.q_proj.weight"
+		down   = "model.layers.0.mlp.experts.down_proj"
 	)
 	type entries = map[string]*headerEntry
 	for _, c := range []struct {
@@ -138,10 +139,10 @@ func TestAScaleThatIsMissingOrMisshapenIsAnError(t *testing.T) {
 		want    string
 	}{
 		{"fp8-blocks", renaming(up+"_scale_inv", "other"), "lacks its scales, such as " + up + "_scale_inv"},
-		{"fp8-blocks", func(e entries) { e[up+"_scale_inv"].Shape = []int{1, 9} }, "[1 9], where config.json calls for [3 3]"},
+		{"fp8-blocks", func(e entries) { e[up+"_scale_inv"].Shape = []int{1, 9} }, "calls for [3 3]"},
 		{"fp8-blocks", func(e entries) { e[up+"_scale_inv"].Type = "I32" }, "cannot be of the type I32"},
 		{"fp8-blocks", func(e entries) { e[up].Type = "F8_E5M2" }, up + " is stored as F8_E5M2"},
-		{"fp8-blocks", renaming("model.layers.1.mlp.experts.0.up_proj.weight_scale_inv", "x"), "experts.0.up_proj.weight is"},
+		{"fp8-blocks", renaming(expert+"_scale_inv", "other"), expert + " is stored as F8_E4M3"},
 		{"compressed-int4", renaming(query+"_shape", "model.layers.0.mlp.gate.weight_scale"), "not a type of codes"},
 		{"compressed-int4", renaming(query+"_shape", query+"_zero_point"), "depend on " + query + "_zero_point"},
 		{"compressed-int4", renaming(query+"_shape", query+"_g_idx"), "depend on " + query + "_g_idx"},

@@ -32,7 +32,8 @@ func (m *Model) Pack(ctx context.Context, path string, o PackOptions) (err error
 	if m.adapter != nil {
 		return usage.Errorf("a pack holds no adapter: pack the model alone, and open the pack with the adapter")
 	}
-	lane, err := withAnyHead(m.Text.Options, func(o execute.Options) (*execute.Lane, error) { return m.compile(ctx, o) })
+	compile := func(o execute.Options) (*execute.Lane, error) { return m.compile(ctx, o) }
+	lane, err := withAnyHead(m.Text.Options, compile)
 	if err != nil {
 		return err
 	}
