@@ -239,7 +239,8 @@ func TestPublishedCheckpointsCompileWithAllTheirTensors(t *testing.T) {
 
 			used := map[string]bool{}
 			const wholeMatrices = math.MaxInt32
-			for _, tensor := range lane.Cut(wholeMatrices).Tensors(execute.Shape{Tokens: 1, Sequences: 1, Chunk: 1}, execute.Entries{}) {
+			shape := execute.Shape{Tokens: 1, Sequences: 1, Chunk: 1}
+			for _, tensor := range lane.Cut(wholeMatrices).Tensors(shape, execute.Entries{}) {
 				used[tensor.Name] = true
 			}
 			for _, tensor := range weights.Tensors() {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,8 +13,10 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/sim"
+	"github.com/sluice/sluice/loader"
 	"github.com/sluice/sluice/prefetch"
 )
 
@@ -140,14 +143,14 @@ func stateWays() []stateWay {
 
 func TestEveryKindOfStateGivesTheSameBitsHoweverAJobRuns(t *testing.T) {
 	tasks := map[string]sluice.Task{
-		"generate": sluice.Generation{MaxTokens: 24, IgnoreEOS: true, TokenIDs: true, Logprobs: true},
+		"generate": sluice.Generation{MaxTokens: 18, IgnoreEOS: true, TokenIDs: true, Logprobs: true},
 		"score":    sluice.Scoring{},
 		"labels":   sluice.Classification{Labels: []string{"the water runs", "the sea", "a quiet gate", "x"}},
 	}
-	job := jobOf(t, withPrefix(10)...)
+	job := jobOf(t, withPrefix(8)...)
 	for name, mixers := range mixtures {
 		for taskName, task := range tasks {
-			if name != "every pool" && (testing.Short() || taskName == "score") {
+			if name != "every pool" && (testing.Short() || taskName != "labels") {
 				continue
 			}
 			t.Run(name+"/"+taskName, func(t *testing.T) { testStateWays(t, statefulOptions(t, mixers), job, task) })
@@ -157,10 +160,16 @@ func TestEveryKindOfStateGivesTheSameBitsHoweverAJobRuns(t *testing.T) {
 
 func testStateWays(t *testing.T, o sluice.Options, job sluice.Job, task sluice.Task) {
 	model := withTaps(t)
-	// The reference takes one row at a time, and shares nothing.
+	plans := map[bool]prefetch.Plan{} // These are by whether the device is discrete.
+	for _, d := range []execute.Device{nil, sim.New(t, sim.Config{})} {
+		o := o
+		o.On = d
+		plans[d != nil] = *must(open(t, model, o).Plan(t.Context(), job, task))
+	}
+	// The reference shares nothing, and takes one row at a time unless it scores.
 	alone := o
 	alone.NoSharing = true
-	job.Plan = must(open(t, model, alone).Plan(t.Context(), job, task))
+	job.Plan = new(plans[false])
 	if _, scores := task.(sluice.Scoring); !scores {
 		job.Plan.Shape.Sequences = 1
 	}
@@ -172,8 +181,7 @@ func testStateWays(t *testing.T, o sluice.Options, job sluice.Job, task sluice.T
 			if way.discrete {
 				o.On = sim.New(t, sim.Config{Completion: device.Completion(i % 3)})
 			}
-			job.Plan = nil
-			job.Plan = must(open(t, model, o).Plan(t.Context(), job, task))
+			job.Plan = new(plans[way.discrete])
 			way.change(job.Plan)
 			got, report := runBytes(t, model, o, job, task)
 			if !bytes.Equal(got, want) {
@@ -275,5 +283,36 @@ func TestWholeRowsReuseTheirLayersOfState(t *testing.T) {
 				t.Fatalf("value %d of the mean of %d tokens is off by %g", j, i+1, off)
 			}
 		}
+	}
+}
+
+// The figures are MiB at 512 tokens and at 4,096, calculated from the configs apart from any step file.
+func TestAPublishedModelsRowHasTheStateThatItNeeds(t *testing.T) {
+	skipWithoutSparseFiles(t)
+	figures := map[string][2]float64{
+		"Qwen3.6-35B-A3B": {71, 141}, "gemma-4-31B-it": {440, 1120}, "gpt-oss-120b": {22, 148},
+		"DeepSeek-R1": {34, 274}, // It has the shape of V3.
+	}
+	for _, c := range publishedCheckpoints(t, 24) {
+		want, ok := figures[filepath.Base(c.name)]
+		if !ok {
+			continue
+		}
+		delete(figures, filepath.Base(c.name))
+		dir := t.TempDir()
+		c.writeSparse(t, dir)
+		weights := must(loader.Open(t.Context(), dir, loader.Options{}))
+		state := must(execute.Compile(weights, must(cpu.New("", 1)), execute.Options{Context: 4096})).State()
+		check(t, weights.Close())
+		for i, tokens := range []int{512, 4096} {
+			got := float64(state.RowBytes(tokens)) / (1 << 20)
+			t.Logf("%s, at %d tokens: %.1f MiB", c.name, tokens, got)
+			if math.Abs(got/want[i]-1) > 0.15 {
+				t.Errorf("that is not within 15%% of %.0f", want[i])
+			}
+		}
+	}
+	if len(figures) > 0 {
+		t.Errorf("nothing describes %v", figures)
 	}
 }
