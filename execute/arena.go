@@ -119,7 +119,8 @@ func (p *Pass) layOut(s Shape) (map[*node]block, int) {
 			}
 		}
 		left[n] = n.uses
-		if i := slices.Index(dead, blocks[n.in[0]]); i >= 0 && n.kind.Operation().InPlace && n.operand == device.Float32 {
+		inPlace := n.kind.Operation().InPlace && n.operand == device.Float32
+		if i := slices.Index(dead, blocks[n.in[0]]); i >= 0 && inPlace {
 			blocks[n] = dead[i]
 			dead = slices.Delete(dead, i, i+1)
 		} else if n.width > 0 {

@@ -199,7 +199,9 @@ var (
 const cachePages, stateSlots = 64, 10
 
 func placement(pages int, pinned bool) execute.Placement {
-	return execute.Placement{Pages: pages, WindowPages: pages, StateSlots: stateSlots, Pinned: func(int) bool { return pinned }}
+	return execute.Placement{
+		Pages: pages, WindowPages: pages, StateSlots: stateSlots, Pinned: func(int) bool { return pinned },
+	}
 }
 
 // A job is a runner with its weights.

@@ -141,7 +141,8 @@ func TestRunnerTakesWhatNeedsSays(t *testing.T) {
 	r := must(pass.NewRunner(t.Context(), d, shape, placement(5, false)))(t)
 	n := pass.Needs(shape)
 	must(r.Run(mixedWave(device.Sampling{}), loadWeights(t, pass, d.Device)))(t)
-	if want := n.Arena + n.Host + n.Workspace + n.Vectors + int(pass.State().Bytes(execute.Entries{5})); d.live != want {
+	state := int(pass.State().Bytes(execute.Entries{execute.Pages: 5}))
+	if want := n.Arena + n.Host + n.Workspace + n.Vectors + state; d.live != want {
 		t.Errorf("the runner holds %d bytes of the device, want %d", d.live, want)
 	}
 	check(t, r.Close())

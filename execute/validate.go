@@ -64,12 +64,13 @@ func (l *Lane) checkDevice(d Device) error {
 }
 
 func (l *Lane) checkSizes(s Shape, placement Placement) error {
-	entries := placement.entries()
+	pages, windows, slots := placement.Pages, placement.WindowPages, placement.StateSlots
 	switch {
-	case s.Tokens < 1 || min(s.Sequences, s.Candidates, s.Probes, s.Recorded, s.Adjustments, slices.Min(entries[:])) < 0:
+	case s.Tokens < 1,
+		min(s.Sequences, s.Candidates, s.Probes, s.Recorded, s.Adjustments, pages, windows, slots) < 0:
 		return fmt.Errorf("a runner needs a shape with at least one token, and no negative size: "+
-			"got %+v, %d pages, %d window pages and %d slots", s, entries[Pages], entries[WindowPages], entries[StateSlots])
-	case placement.StateSlots == 0 && l.State().Has(StateSlots):
+			"got %+v, %d pages, %d window pages and %d slots", s, pages, windows, slots)
+	case slots == 0 && l.State().Has(StateSlots):
 		return errors.New("the lane has a recurrence or a convolution, so its placement needs StateSlots")
 	}
 	return nil

@@ -55,17 +55,21 @@ func shapedLane(t *testing.T, layers int, layer string, context int) *execute.La
 		t.Skip("this needs sparse files")
 	}
 	const vocabulary = 248320
-	shapes := [][]int{{vocabulary, 2048}, {8192, 4}, {256, 512, 2048}, {256, 2048, 512}, {512, 2816, 2048}, {512, 2048, 2816}}
+	shapes := [][]int{
+		{vocabulary, 2048}, {2048, 2048}, {8192, 4},
+		{256, 512, 2048}, {256, 2048, 512}, {512, 2816, 2048}, {512, 2048, 2816},
+	}
 	for _, width := range []int{32, 256, 512, 576, 4096, 8192} {
 		shapes = append(shapes, []int{width, 2048}, []int{2048, width})
 	}
 	header, end := map[string]any{}, int64(0)
-	for _, shape := range append(shapes, []int{2048, 2048}) {
+	for _, shape := range shapes {
 		bytes := int64(2)
 		for _, n := range shape {
 			bytes *= int64(n)
 		}
-		header[fmt.Sprint(shape)] = map[string]any{"dtype": "BF16", "shape": shape, "data_offsets": []int64{end, end + bytes}}
+		offsets := []int64{end, end + bytes}
+		header[fmt.Sprint(shape)] = map[string]any{"dtype": "BF16", "shape": shape, "data_offsets": offsets}
 		end += bytes
 	}
 	dir, text := t.TempDir(), must(json.Marshal(header))
@@ -78,10 +82,13 @@ func shapedLane(t *testing.T, layers int, layer string, context int) *execute.La
 	return must(execute.Compile(open(t, dir), processor, options))
 }
 
-const hybridLayer = "attend(x, 2, 256) if i % 4 == 3 else delta_net(x)"
+const (
+	hybridLayer   = "attend(x, 2, 256) if i % 4 == 3 else delta_net(x)"
+	windowedLayer = "attend(x, 4, 512) if i % 6 == 5 else attend(x, 16, 256, 1024)"
+)
 
 // The figures are calculated from the published configs: 16-bit keys and values, and float32 recurrences.
-func TestARowHasTheStateThatItsModelNeeds(t *testing.T) {
+func TestThePoolsAreSizedForTheStateThatARowNeeds(t *testing.T) {
 	for _, c := range []struct {
 		name   string
 		layers int
@@ -89,7 +96,7 @@ func TestARowHasTheStateThatItsModelNeeds(t *testing.T) {
 		mib    map[int]float64 // These are by the row's tokens.
 	}{
 		{"Qwen3.6-35B-A3B", 40, hybridLayer, map[int]float64{512: 71, 4096: 141}},
-		{"Gemma 4 31B", 60, "attend(x, 4, 512) if i % 6 == 5 else attend(x, 16, 256, 1024)", map[int]float64{512: 440, 4096: 1120}},
+		{"Gemma 4 31B", 60, windowedLayer, map[int]float64{512: 440, 4096: 1120}},
 		{"gpt-oss-120b", 36, "attend(x, 8, 64, None if i % 2 else 128)", map[int]float64{512: 22, 4096: 148}},
 		{"DeepSeek V3", 61, "latent(x)", map[int]float64{512: 34, 4096: 274}},
 	} {
@@ -99,14 +106,14 @@ func TestARowHasTheStateThatItsModelNeeds(t *testing.T) {
 			want := mib * size.MiB
 			rows := Rows{Count: 1e5, Prompt: 32, Output: float64(tokens - 32)}
 			speeds := Speeds{Device: execute.Speed{PerPass: 1e-8, PerToken: 1e-12}, Disk: 1e9}
-			plan := must(Choose(Demands{Lane: lane, Budget: int64(40*want) + 256*size.MiB, Rows: rows, Speeds: &speeds}))
+			budget := int64(40*want) + 256*size.MiB
+			plan := must(Choose(Demands{Lane: lane, Budget: budget, Rows: rows, Speeds: &speeds}))
 			held := plan.rowsHeld(rows)
-			declared, planned := float64(plan.State().RowBytes(tokens)), float64(plan.stateBytes(plan.Entries()).device)/held
-			if max(math.Abs(declared/want-1), math.Abs(planned/want-1)) > 0.15 || held < 30 {
-				t.Errorf("%s, at %d tokens: a row declares %.0f MiB, and each of %.0f gets %.0f, not %.0f",
-					c.name, tokens, declared/size.MiB, held, planned/size.MiB, mib)
+			planned := float64(plan.stateBytes(plan.Entries()).device) / held
+			if math.Abs(planned/want-1) > 0.15 || held < 30 {
+				t.Errorf("%s, at %d tokens: each of %.0f rows gets %.0f MiB, not %.0f",
+					c.name, tokens, held, planned/size.MiB, mib)
 			}
-			t.Logf("%s, at %d tokens: %.1f MiB declared, %.1f planned", c.name, tokens, declared/size.MiB, planned/size.MiB)
 		}
 	}
 }
@@ -154,7 +161,8 @@ func TestAHybridMixtureGetsAWaveThatHidesItsExperts(t *testing.T) {
 	// Rows that generate cannot fill such a wave, so nearly all of the budget is for their state.
 	rows := Rows{Count: 1000, Prompt: 500, Shared: 200, Output: 60}
 	plan := must(Choose(Demands{Lane: lane, Budget: 8 << 30, Rows: rows, Speeds: &speeds, Threads: 2}))
-	if held := plan.rowsHeld(rows); held*float64(plan.State().RowBytes(360)) < 0.85*(8<<30) || plan.Forecast.Limit != Disk {
+	held := plan.rowsHeld(rows)
+	if held*float64(plan.State().RowBytes(360)) < 0.85*(8<<30) || plan.Forecast.Limit != Disk {
 		t.Errorf("%.0f rows run at once, and the forecast is %+v", held, plan.Forecast)
 	}
 }

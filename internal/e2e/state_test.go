@@ -51,7 +51,9 @@ def step(config, tokens):
 `
 
 var mixtures = map[string][]string{
-	"every pool":   {"convolution", "recurrence", "window", "full", "summaries", "wide", "again", "again", "recurrence"},
+	"every pool": {
+		"convolution", "recurrence", "window", "full", "summaries", "wide", "again", "again", "recurrence",
+	},
 	"no attention": {"recurrence", "convolution", "recurrence", "recurrence"},
 	"only windows": {"window", "wide", "window", "window"},
 }

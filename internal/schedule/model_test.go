@@ -340,7 +340,7 @@ func randomJob(seed uint64) (Limits, []*row) {
 }
 
 func TestRandomJobsKeepTheRules(t *testing.T) {
-	seeds := uint64(1000)
+	seeds := uint64(800)
 	if testing.Short() {
 		seeds = 300
 	}

@@ -73,7 +73,9 @@ func TestAPrefixIsComputedOnceOnEveryPool(t *testing.T) {
 
 func TestAPromptIsComputedOnceForAllItsLabels(t *testing.T) {
 	const rows, prefix, own, forks = 50, 64, 70, 9
-	all := Limits{Tokens: 256, Sequences: 64, Chunk: 64, Pages: 400, Window: 20, WindowPages: 200, Slots: 70, Share: true}
+	all := Limits{
+		Tokens: 256, Sequences: 64, Chunk: 64, Pages: 400, Window: 20, WindowPages: 200, Slots: 70, Share: true,
+	}
 	fewest := 0
 	eachLayout(t, all, func(t *testing.T, l Limits) {
 		var job []*row
