@@ -73,7 +73,8 @@ const NoSlot = -1
 // A Run is all the tokens that one sequence has in a wave, for the operations that take them in order.
 type Run struct {
 	Position int // The first token has this place in its sequence.
-	// Rows has the tokens that only fill caches, and then those that need logits. Either may be empty.
+	// Rows has the tokens in their order in the sequence. Those that need logits lie apart from the
+	// others in a wave, so there are two ranges. Either may be empty.
 	Rows [2]Range
 	// The state is read from the slot From, and is left in To. From stays unchanged unless it is
 	// To, and then no other run of the wave has it. So several runs can go on from one snapshot.
