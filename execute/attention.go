@@ -114,10 +114,11 @@ func (r *recorder) latentAttention(unpack unpacker) (starlark.Value, error) {
 	}
 	like := &node{scalar: float32(scale), vectors: [2]*constant{sinks.constant}}
 	cache := device.Cache{Heads: 1, HeadDim: latent.width, Latent: valueDim, Causal: true}
-	if summaries.node != nil {
-		if summaries.width != latent.width || !divides(every, PageTokens) && (every < 1 || every%PageTokens != 0) {
+	if summaries.node != nil || every != 0 {
+		fitsPages := every >= 1 && every <= maxContext && (PageTokens%every == 0 || every%PageTokens == 0)
+		if summaries.node == nil || summaries.width != latent.width || !fitsPages {
 			return nil, fmt.Errorf("latent_attention: summaries must be as wide as the keys, "+
-				"and every must divide %d or be a multiple of it", PageTokens)
+				"and every must divide %d or be a multiple of it, up to %d", PageTokens, maxContext)
 		}
 		sparse := cache
 		sparse.Every = every
@@ -134,6 +135,7 @@ func (r *recorder) latentAttention(unpack unpacker) (starlark.Value, error) {
 
 // store adds the node that declares a cache, and fills it.
 func (r *recorder) store(cache device.Cache, keys, values *node) (*node, error) {
+	cache.Window = min(cache.Window, maxContext) // A longer one sees no more, and sums with it could overflow.
 	n := &node{kind: device.Store, in: inputs{keys, values}, cache: cache}
 	_, err := r.add(n)
 	return n, err

@@ -215,14 +215,11 @@ func (r *recorder) clamp(unpack unpacker) (result starlark.Value, err error) {
 
 func (r *recorder) softcap(unpack unpacker) (starlark.Value, error) {
 	var x tensor
-	var limit number
+	var limit positive
 	if err := unpack("x", &x, "cap", &limit); err != nil {
 		return nil, err
 	}
-	if float32(limit) <= 0 {
-		return nil, fmt.Errorf("softcap: the cap is %v, and must be positive", limit)
-	}
-	return r.withScalar(device.Softcap, x.node, limit)
+	return r.withScalar(device.Softcap, x.node, number(limit))
 }
 
 func (r *recorder) pool(unpack unpacker) (starlark.Value, error) {

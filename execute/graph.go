@@ -77,7 +77,7 @@ func (g *graph) prune() {
 }
 
 // fuse turns f(linear(x)), and that times linear(x), into one operation, which
-// writes no product to memory. The bits are those of the separate operations.
+// writes no product to memory. The bits are those of the separate operations, in all whole panels of a row.
 func (g *graph) fuse() {
 	g.prune()
 	only := func(n *node, kind device.Kind) bool { return n.kind == kind && n.uses == 1 && n.weights[1] == nil }

@@ -43,7 +43,8 @@ type mixture struct {
 func (r *recorder) experts(unpack unpacker) (starlark.Value, error) {
 	var x, scores, chooseBy, chosen, scales tensor
 	var gate, up, down weight
-	var limit, slope, shift number
+	var limit, slope positive
+	var shift number
 	var interleaved bool
 	var biases *starlark.List
 	function := string(device.SiLU)
@@ -94,6 +95,8 @@ func (m *mixture) checkShapes(width int) error {
 	switch {
 	case m.activation.Interleaved && up.constant != nil:
 		return errors.New("up must be None if gate is interleaved")
+	case m.activation.Shift != 0 && up.constant == nil && !m.activation.Interleaved:
+		return errors.New("shift is added to the up projection, and there is none")
 	case m.activation.Interleaved:
 		return gate.fitsEach(2*inner, width)
 	case up.constant != nil:

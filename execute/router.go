@@ -143,7 +143,9 @@ func (r *router) group(m *mixture, rows int, scores device.Tensor) {
 		chosen := r.choices[row*m.top:][:m.top]
 		m.choose(chosen, r.groups, r.scores[row*scores.Stride:][:scores.Width])
 		for _, c := range chosen {
-			ends[c.expert]++
+			if c.expert != noExpert {
+				ends[c.expert]++
+			}
 		}
 	}
 	r.wanted = r.wanted[:0]
@@ -156,7 +158,9 @@ func (r *router) group(m *mixture, rows int, scores device.Tensor) {
 		}
 	}
 	for i, c := range r.choices[:rows*m.top] {
-		r.routes[ends[c.expert]] = device.Route{Row: int32(i / m.top), Weight: c.weight, First: i%m.top == 0}
-		ends[c.expert]++
+		if c.expert != noExpert {
+			r.routes[ends[c.expert]] = device.Route{Row: int32(i / m.top), Weight: c.weight, First: i%m.top == 0}
+			ends[c.expert]++
+		}
 	}
 }

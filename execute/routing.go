@@ -25,6 +25,9 @@ type choice struct {
 	weight float32 // It is what the expert is ranked by, until the choice is made.
 }
 
+// noExpert marks a choice that is not routed. A token's first choice is never one.
+const noExpert = -1
+
 func (r *routing) checkRouting() error {
 	switch {
 	case r.groups < 1 || r.count%r.groups != 0 || r.topGroups < 1 || r.topGroups > r.groups:
@@ -110,7 +113,21 @@ func (r *routing) choose(chosen, groups []choice, row []float32) {
 			chosen[i].weight *= row[r.scalesAt+int(c.expert)]
 		}
 	}
-	slices.SortFunc(chosen, func(a, b choice) int { return int(a.expert - b.expert) })
+	slices.SortFunc(chosen, byExpert)
+	mergeRepeats(chosen)
+}
+
+func byExpert(a, b choice) int { return int(a.expert - b.expert) }
+
+// mergeRepeats gives an expert that a sorted list names several times the sum of those weights, and puts
+// [noExpert] in its further places. A launch has scratch for only one route from each token to an expert.
+func mergeRepeats(chosen []choice) {
+	for i := len(chosen) - 1; i > 0; i-- {
+		if chosen[i].expert == chosen[i-1].expert {
+			chosen[i-1].weight += chosen[i].weight
+			chosen[i] = choice{expert: noExpert}
+		}
+	}
 }
 
 // rank takes the experts with the highest ranks from the best groups, and the first of any that tie.
@@ -125,7 +142,7 @@ func (r *routing) rank(chosen, groups []choice, ranks []float32) {
 		two = two[:2]
 		groups = keepBest(groups, choice{int32(group), two[0].weight + two[1].weight})
 	}
-	slices.SortFunc(groups, func(a, b choice) int { return int(a.expert - b.expert) })
+	slices.SortFunc(groups, byExpert)
 	best := chosen[:0:len(chosen)]
 	for _, group := range groups {
 		for e := int(group.expert) * size; e < int(group.expert+1)*size; e++ {

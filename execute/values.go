@@ -156,3 +156,16 @@ func (n *number) Unpack(v starlark.Value) error {
 	*n = number(f)
 	return nil
 }
+
+// A positive is a number that must be above 0, so that 0 can stand for one that was not given.
+type positive number
+
+func (p *positive) Unpack(v starlark.Value) error {
+	if err := (*number)(p).Unpack(v); err != nil {
+		return err
+	}
+	if float32(*p) <= 0 {
+		return fmt.Errorf("got %v, and it must be positive", v)
+	}
+	return nil
+}

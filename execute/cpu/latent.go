@@ -35,8 +35,14 @@ func latentBlockOf(c device.Cache) kernel.Block {
 func planLatent(key device.Key) plan {
 	c := key.Cache
 	block := latentBlockOf(c)
-	// Summaries are at most as many as positions.
-	row := device.Pad(c.HeadDim) + device.Pad(c.Latent) + scoreStride(2*c.Context+page) + 1
+	seen := c.Context // A span has a score for at most this many keys.
+	if c.Window > 0 {
+		seen = min(seen, page+c.Window+c.Chunk)
+	}
+	if key.SummaryEvery > 0 {
+		seen += device.Pad(c.Context / key.SummaryEvery)
+	}
+	row := device.Pad(c.HeadDim) + device.Pad(c.Latent) + scoreStride(seen) + 1
 	return plan{
 		scratch: block.Scratch(device.Float32) + latentBlock*device.Pad(c.HeadDim) + c.Chunk*latentHeads*row,
 		block:   block,

@@ -156,6 +156,7 @@ type Key struct {
 	Inner               int // An expert has this many values between its products, and a head's matrix in a row.
 	InnerType           Operand
 	Interleaved         bool
+	SummaryEvery        int   // An Attend sees a summary of each block of so many positions, unless this is 0.
 	Cache               Cache // The cache's buffer is left out.
 	State               State // So is the state's.
 }
@@ -173,7 +174,7 @@ func (op *Op) Key() Key {
 		OutType: op.Out.Type, InType: op.A.Type,
 		Type: op.Weights[0].Type, Alignment: 1 << bits.TrailingZeros(offsets),
 		Group: op.Group, Interleaved: op.Activation.Interleaved,
-		Cache: cache, State: state,
+		SummaryEvery: op.Summaries.Every, Cache: cache, State: state,
 	}
 	switch op.Kind {
 	case Experts:
