@@ -81,7 +81,8 @@ func (r *recorder) headLinear(unpack unpacker) (starlark.Value, error) {
 	var w weight
 	var heads, first, count int
 	var transposed bool
-	err := unpack("x", &x, "weight", &w, "heads", &heads, "first?", &first, "count??", &count, "transposed?", &transposed)
+	err := unpack("x", &x, "weight", &w, "heads", &heads,
+		"first?", &first, "count??", &count, "transposed?", &transposed)
 	if err != nil {
 		return nil, err
 	}

@@ -89,7 +89,8 @@ func (m *mixture) checkShapes(width int) error {
 	inner := down.shape[1]
 	for _, pattern := range m.patterns {
 		if pattern != nil && pattern.stacked != 0 && pattern.stacked != m.count {
-			return fmt.Errorf("%v is a stack of %d, and there are %d scores", weightOf(pattern), pattern.stacked, m.count)
+			return fmt.Errorf("%v is a stack of %d, and there are %d scores",
+				weightOf(pattern), pattern.stacked, m.count)
 		}
 	}
 	switch {

@@ -86,7 +86,8 @@ func FuzzStep(f *testing.F) {
 	for _, lines := range largeFamilyLines {
 		f.Add(body(lines...).Source)
 	}
-	f.Add(body(mlpPatterns, "x = experts(x, columns(x, 0, 3), g, u, d, 2, True, chosen = cycle(tokens, [1, 1]))").Source)
+	const chosenTwice = "x = experts(x, columns(x, 0, 3), g, u, d, 2, True, chosen = cycle(tokens, [1, 1]))"
+	f.Add(body(mlpPatterns, chosenTwice).Source)
 	c, d := openModel(f, "gqa"), newDevice(f, 1)
 	f.Fuzz(func(t *testing.T, source []byte) {
 		o := execute.Options{Step: &execute.Step{Name: "fuzz.star", Source: source}, Context: 32}
