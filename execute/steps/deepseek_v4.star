@@ -52,6 +52,8 @@ def rotations(config, tokens, kind):
             params = gain | params | {"rope_theta": config["compress_rope_theta"]}
         params["partial_rotary_factor"] = config.get("partial_rotary_factor", share)
     frequencies, gain = rope_frequencies(config | {"rope_parameters": params}, tokens, config["head_dim"], True)
+    if kind == SPARSE and 2 * len(frequencies) > config["index_head_dim"]:
+        fail("RoPE turns more values than the index_head_dim has")
     return {
         "width": 2 * len(frequencies),
         "forth": angles(tokens, frequencies, gain),

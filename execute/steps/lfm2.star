@@ -4,7 +4,7 @@ load(
     "decoder.star", "dense", "gated_block", "head_sizes", "heads", "named", "norm", "project", "rotary_attention",
     "split", "tables",
 )
-load("layers.star", "FULL", "layer_kinds")
+load("layers.star", "CONVOLUTION", "FULL", "layer_kinds")
 load("mixtures.star", "NUMBERED")
 load("rope.star", "rope_angles")
 load("sizes.star", "check_sizes")
@@ -37,7 +37,7 @@ def step(config, tokens):
     config = config | {"rms_norm_eps": config["norm_eps"], "hidden_act": "silu", "tie_word_embeddings": tied}
     check_sizes(config)
     full = config.get("full_attn_idxs")
-    kinds = layer_kinds(config, [FULL, "conv"], lambda i: FULL if full == None or i in full else "conv")
+    kinds = layer_kinds(config, [FULL, CONVOLUTION], lambda i: FULL if full == None or i in full else CONVOLUTION)
     turn, ffn = rope_angles(config, tokens, head_sizes(config)[0]), feed_forward_width(config)
     x = embed(tokens, tables(config)[0])
     for i, kind in enumerate(kinds):

@@ -208,7 +208,7 @@ var sweepRefusals = []struct {
 	{regexp.MustCompile(`^gemma\w+ \S*_logit_softcapping=2`), "_logit_softcapping"},
 	{regexp.MustCompile(`^gemma\w+ \S*rope_parameters={"rope_theta"`), "rope_parameters that are not under"},
 	{regexp.MustCompile(`num_experts_per_tok="\(removed\)"`), "cannot take the top 8 of 6"},
-	{regexp.MustCompile(`^qwen3_5\w* \S*rope_scaling=`), "an odd number of values"},
+	{regexp.MustCompile(`^qwen3_5\w* \S*rope_scaling=|^deepseek_v4 qk_rope_head_dim=`), "an odd number of values"},
 	{regexp.MustCompile(`^qwen3_(5|next)\w* \S*hidden_act="gelu`), "GELU in a gated delta net"},
 	{regexp.MustCompile(`^(granite\w*|lfm2) partial_rotary_factor=`), "partial_rotary_factor"},
 	{regexp.MustCompile(`^(deepseek_v32|glm_moe_dsa) is_causal=false`), "is_causal"},

@@ -1,6 +1,7 @@
 """The kinds of layer, as the layer_types of config.json names them."""
 
 FULL, SLIDING, LINEAR, INDEXED = "full_attention", "sliding_attention", "linear_attention", "indexed_attention"
+CONVOLUTION = "conv"
 
 _OLD_NAMES = {"attention": FULL, "mamba": LINEAR, "deepseek_sparse_attention": INDEXED}
 
@@ -13,7 +14,7 @@ def layer_kinds(config, known, default, key = "layer_types"):
     for kind in kinds:
         if kind not in known:
             not_yet("the kind of layer %s, in the %s of config.json" % (repr(kind)[:40], key))
-    if LINEAR in kinds and FULL not in kinds:
+    if FULL not in kinds and (LINEAR in kinds or CONVOLUTION in kinds):
         # transformers cannot generate with such a model, so there are no answers to hold it to.
         not_yet("a model in which no layer has %s" % FULL)
     return kinds
