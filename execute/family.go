@@ -72,7 +72,9 @@ func (f family) has(field string) bool {
 
 // stepOnlyKeys are read by the built-in library for every family, but by transformers
 // only where the class has the field. The first four are Sluice's own, for GGUF.
-var stepOnlyKeys = []string{"rope_interleaved", "norm_offset", "conv1d", "tiled_value_heads", "attention_bias", "mlp_bias"}
+var stepOnlyKeys = []string{
+	"rope_interleaved", "norm_offset", "conv1d", "tiled_value_heads", "attention_bias", "mlp_bias",
+}
 
 // modelConfig reads config.json as transformers does, for the given step file or, if
 // that is nil, the built-in one.
@@ -153,7 +155,7 @@ func complete(config map[string]any, step *Step, saved bool) error {
 	_, hadTrained := config[trained]
 	f.fillDefaults(config)
 	if !saved && !hadTrained {
-		// A GGUF file has this among the RoPE parameters, where Phi-3's default would override it.
+		// A GGUF file has this among the RoPE parameters, where a family's default would override it.
 		delete(config, trained)
 	}
 	if f.has(localTheta) {
