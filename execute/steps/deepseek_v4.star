@@ -110,7 +110,7 @@ def mixture(config, tokens, x, layer, kind):
     limit, weights = config["swiglu_limit"], expert_weights(name, NUMBERED, (count, ffn), x.width)
     y = routed(config, x, scores, weights, top, True, softmax = False, limit = limit, **choice)
 
-    shared, biased = name + "shared_experts.", config.get("mlp_bias")
+    shared, biased = layer + "mlp.shared_experts.", config.get("mlp_bias")
     gate = activation(config["hidden_act"])(clamp(dense(x, shared + "gate_proj", ffn, biased), high = limit))
     up = clamp(dense(x, shared + "up_proj", ffn, biased), -limit, limit)
     return y * config["routed_scaling_factor"] + dense(gate * up, shared + "down_proj", x.width, biased)
