@@ -23,6 +23,18 @@ func (r *recorder) embed(unpack unpacker) (starlark.Value, error) {
 	return r.add(&node{kind: device.Embed, width: table.shape[1], weights: [2]*constant{table.constant}})
 }
 
+func (r *recorder) readAs(unpack unpacker) (starlark.Value, error) {
+	var id, other int32
+	if err := unpack("tokens", new(tokens), "id", &id, "other", &other); err != nil {
+		return nil, err
+	}
+	if r.graph.readAs == nil {
+		r.graph.readAs = map[int32]int32{}
+	}
+	r.graph.readAs[id] = other
+	return starlark.None, nil
+}
+
 func (r *recorder) positions(unpack unpacker) (starlark.Value, error) {
 	var table weight
 	var offset int

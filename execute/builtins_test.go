@@ -1,6 +1,10 @@
 package execute_test
 
 import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/sluice/sluice/execute"
@@ -49,5 +53,27 @@ func TestBuiltinsRefuseWhatDoesNotFit(t *testing.T) {
 		t.Run(line, func(t *testing.T) {
 			mentions(t, as[*execute.GraphError](t, compileError(t, c, body(line))).Cause.Error(), cause)
 		})
+	}
+}
+
+func TestThePlaceOfAnImageIsReadAsPadding(t *testing.T) {
+	const place, padding = 7, 0
+	for _, family := range []string{"gemma4", "gemma4_unified", "kimi_k25"} {
+		dir := t.TempDir()
+		check(t, os.CopyFS(dir, os.DirFS(filepath.Join("../testdata/families", family))))
+		path := filepath.Join(dir, "config.json")
+		key := regexp.MustCompile(`"image_token_id": \d+`)
+		config := key.ReplaceAll(must(os.ReadFile(path))(t), fmt.Appendf(nil, `"image_token_id": %d`, place))
+		check(t, os.WriteFile(path, config, 0o666))
+
+		var cases []answer
+		for _, id := range []int32{place, padding, place + 1} {
+			cases = append(cases, answer{Prompt: []int32{5, id, 9}, Output: make([]int32, 1)})
+		}
+		small := setup{0, 1, execute.Shape{Tokens: 16, Sequences: 3, Chunk: 4}, false}
+		got := newJob(t, open(t, dir), fastest, execute.Options{Context: 32}, small).generate(t, cases, execute.Sampling{})
+		if got[0].Logprobs[0] != got[1].Logprobs[0] || got[0].Logprobs[0] == got[2].Logprobs[0] {
+			t.Errorf("%s gives %v for the place, for padding and for another token", family, got)
+		}
 	}
 }

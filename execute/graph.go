@@ -15,6 +15,7 @@ type graph struct {
 	logits *node // This is the head, if that is a product whose logits are reduced to a choice.
 	// logitCap, unless it is 0, is the Scalar of a Softcap that the logits go through.
 	logitCap float32
+	readAs   map[int32]int32 // Every table is looked up at these ids in place of those.
 }
 
 // inputs are the nodes that an operation reads as its A, B and so on.

@@ -61,6 +61,8 @@ type Runner struct {
 	unit   Lease
 	layers []Lease
 
+	readIDs []int32 // These are a wave's tokens as the tables are to take them.
+
 	// Each of these pairs is the host's side and the device's side of a transfer.
 	gathered []byte
 	input    device.Buffer

@@ -36,10 +36,20 @@ func (l *Lane) inputOf(embed *node, s Shape) (offset, size int) {
 
 // gatherInput sends the device each table's rows for a wave.
 func (r *Runner) gatherInput(wave *device.Wave, weights Weights) error {
+	ids := wave.Tokens
+	if len(r.pass.readAs) > 0 {
+		r.readIDs = append(r.readIDs[:0], ids...)
+		ids = r.readIDs
+		for i, id := range ids {
+			if other, ok := r.pass.readAs[id]; ok {
+				ids[i] = other
+			}
+		}
+	}
 	for table, n := range r.pass.embeds {
 		offset, size := r.pass.inputOf(n, r.shape)
 		rows := r.gathered[offset:][:len(wave.Tokens)*n.weights[0].rowBytes()]
-		if err := weights.Gather(table, wave.Tokens, rows); err != nil {
+		if err := weights.Gather(table, ids, rows); err != nil {
 			return err
 		}
 		r.dispatch.Upload(r.input.Slice(offset, size), integersToFloats(rows, n.weights[0].tensor.Type))
@@ -70,6 +80,11 @@ func integersToFloats(rows []byte, t loader.Type) []byte {
 
 // checkTables checks that every table has a row for each token, and finds room enough to read any one.
 func (l *Lane) checkTables() error {
+	for id, other := range l.readAs {
+		if other < 0 || int(other) >= l.Vocabulary() {
+			return unsupported("reading the token %d as %d, which is outside the vocabulary", id, other)
+		}
+	}
 	for _, n := range l.embeds {
 		table := n.weights[0]
 		if table.shape[0] < l.Vocabulary() {

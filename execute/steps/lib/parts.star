@@ -50,3 +50,10 @@ def class_count(config):
     if not [a for a in config.get("architectures", []) if a.endswith("ForSequenceClassification")]:
         return 0
     return len(config.get("id2label", [])) or config.get("num_labels", 2)
+
+def text_half(config, tokens, padding):
+    """The config of a model's half for text, which reads the places of images and sounds as padding."""
+    for key in ("image_token_id", "video_token_id", "audio_token_id"):
+        if key in config and padding != None:
+            read_as(tokens, config[key], padding)
+    return config["text_config"]
