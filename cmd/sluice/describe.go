@@ -55,7 +55,10 @@ func describe(p *prefetch.Plan, generates bool) string {
 		}
 	}
 	if state := p.Pass().State(); state.RowBytes(1) > 0 {
-		usual, longest := int(f.Rows.Prompt+f.Rows.Output), p.Pass().Context()
+		usual, longest := int(f.Rows.Prompt), p.Pass().Context()
+		if generates {
+			usual = min(usual+int(f.Rows.Output), longest)
+		}
 		line("State", "%s for a row of %s, and %s for one of %s",
 			size.Format(state.RowBytes(usual)), cli.Counted(int64(usual), "token"),
 			size.Format(state.RowBytes(longest)), humanize.Comma(int64(longest)))
