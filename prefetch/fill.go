@@ -30,6 +30,8 @@ func (p *Plan) fill(demands *Demands, keep Placement) bool {
 	} else {
 		f.keepTable(min(f.spare(), allowed))
 	}
+	// The room that was kept for the wanted entries goes to them first, since the most are in other proportions.
+	f.growKV(wanted)
 	// What is left can go to rows that turn out longer than the sample's. On the CPU a
 	// page that is never used is never resident, but elsewhere it takes its room.
 	for pool := range most {

@@ -166,3 +166,13 @@ func TestAHybridMixtureGetsAWaveThatHidesItsExperts(t *testing.T) {
 		t.Errorf("%.0f rows run at once, and the forecast is %+v", held, plan.Forecast)
 	}
 }
+
+func TestAFewRowsOfAHybridAllRunAtOnceAndLeaveTheRestToExperts(t *testing.T) {
+	lane := shapedLane(t, 40, "mixture("+hybridLayer+", 256, 512)", 2048)
+	speeds := Speeds{Device: execute.Speed{PerPass: 1e-10, PerToken: 1e-11}, Disk: 2e9}
+	rows := Rows{Count: 16, Prompt: 128, Output: 32}
+	plan := must(Choose(Demands{Lane: lane, Budget: 8 << 30, Rows: rows, Speeds: &speeds, Threads: 2}))
+	if held := plan.rowsHeld(rows); held < 16 || plan.Shape.Tokens > 4096 || plan.Bank.Slots < 300 {
+		t.Errorf("%.0f rows run at once in waves of %d, and the bank is %+v", held, plan.Shape.Tokens, plan.Bank)
+	}
+}
