@@ -29,8 +29,9 @@ func ggufPath(name string) string { return filepath.Join(*ggufFolder, name+".ggu
 var ggufShards = []string{"split-00001-of-00003", "split-00002-of-00003", "split-00003-of-00003"}
 
 func TestGGUFMatchesItsSource(t *testing.T) {
+	const earlier = "llama mistral mixtral qwen2 qwen3 qwen3moe gemma3 phi3 gpt2 quantised"
 	const recent = "qwen35 qwen35moe gemma4 gemma4moe gpt-oss"
-	for name := range strings.FieldsSeq("llama mistral mixtral qwen2 qwen3 qwen3moe gemma3 phi3 gpt2 quantised " + recent) {
+	for name := range strings.FieldsSeq(earlier + " " + recent) {
 		t.Run(name, func(t *testing.T) {
 			var want struct {
 				Config map[string]any
@@ -110,6 +111,35 @@ func ggufDigest(t *testing.T, name string) string {
 	sum, err := open(t, name, loader.Options{}).Digest(t.Context())
 	check(t, err)
 	return sum
+}
+
+// Jobs store these hashes, which cover the config and the tokenizer that are made from the metadata.
+func TestGGUFKeepsItsHash(t *testing.T) {
+	for name, want := range map[string]string{
+		"embedder":  "ec85dabb713205bb9a252e49ef642ec8",
+		"gemma3":    "227e338c67a9f03fceed387e1919cc52",
+		"gemma4":    "012380a963045ad8ac6912cd6aa1e3d1",
+		"gemma4moe": "3cf16dd07bd1c66aef397a8e474ad3d6",
+		"gpt-oss":   "cfc27a87788ee58472ba34b13aa472ee",
+		"gpt2":      "84158bacade8442c6fb78c1ea338a119",
+		"llama":     "f2503b3b4a21a602bad4f085871a8610",
+		"mixtral":   "7b6d7c8978dfcece18fad8115d4a0816",
+		"phi3":      "909e754930d0ada0349859ff30ee6a96",
+		"qwen2":     "100ba4bf612efa395dd12b8d07048a14",
+		"qwen3":     "162b9ee83a68a795be5e3cdc816842f9",
+		"qwen35":    "def39768cc01eb1b8ee5a16a9abfac74",
+		"qwen35moe": "a12d919457927e4adf4380f9eec07b1c",
+		"qwen3moe":  "6309655f527c22d652062c7e8df5c744",
+	} {
+		c, err := loader.Open(t.Context(), filepath.Join("../testdata/gguf", name+".gguf"), loader.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		got, err := c.Hash(t.Context())
+		if err := errors.Join(err, c.Close()); err != nil || got != want {
+			t.Errorf("%s: got %s and the error %v, want %s", name, got, err, want)
+		}
+	}
 }
 
 func TestGGUFMatchesItsShardsAndPack(t *testing.T) {

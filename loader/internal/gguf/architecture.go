@@ -130,5 +130,6 @@ func (a *architecture) cutRows(t Tensor, layer string, parts []joinedPart, suffi
 // slice locates a range of t's first dimension. The caller gives it a shape.
 func (t Tensor) slice(name string, first, count int) Tensor {
 	size := t.Bytes / int64(t.Shape[0])
-	return Tensor{Name: name, Type: t.Type, File: t.File, Offset: t.Offset + int64(first)*size, Bytes: int64(count) * size}
+	offset := t.Offset + int64(first)*size
+	return Tensor{Name: name, Type: t.Type, File: t.File, Offset: offset, Bytes: int64(count) * size}
 }

@@ -24,7 +24,8 @@ var architecturesSource string
 // architectures is that file, compiled. Any name that it does not define is one of a [settings]' built-ins.
 var architectures = sync.OnceValues(func() (*starlark.Program, error) {
 	ours := func(name string) bool { return !starlark.Universe.Has(name) }
-	_, program, err := starlark.SourceProgramOptions(new(syntax.FileOptions), "architectures.star", architecturesSource, ours)
+	var options syntax.FileOptions
+	_, program, err := starlark.SourceProgramOptions(&options, "architectures.star", architecturesSource, ours)
 	return program, err
 })
 
@@ -58,7 +59,7 @@ func (s *source) architecture() (*architecture, error) {
 		get(s.metadata, tokensKey, array{}).count,
 	)
 	a.Config["tie_word_embeddings"] = c.rows(head) == 0
-	if !get(s.metadata, c.prefix+"attention.causal", true) {
+	if !c.flag("attention.causal", true) {
 		s.refuse("attention that is not causal")
 	}
 	return a, s.err
@@ -88,7 +89,7 @@ func (c settings) builtins(architecture string) starlark.StringDict {
 		"size":        func(args starlark.Tuple) any { return c.size(text(args[0])) },
 		"block_count": func(starlark.Tuple) any { return c.blockCount() },
 		"integer":     func(args starlark.Tuple) any { return c.optional(text(args[0]), whole(args[1])) },
-		"flag":        func(args starlark.Tuple) any { return get(c.metadata, c.prefix+text(args[0]), bool(args[1].Truth())) },
+		"flag":        func(args starlark.Tuple) any { return c.flag(text(args[0]), bool(args[1].Truth())) },
 		"per_layer":   func(args starlark.Tuple) any { return c.perLayer(text(args[0]), len(args) > 1) },
 		"rows":        func(args starlark.Tuple) any { return c.rows(text(args[0])) },
 		"rope":        func(args starlark.Tuple) any { return c.rope(whole(args[0]), bool(args[1].Truth())) },
@@ -115,7 +116,8 @@ func (c settings) builtins(architecture string) starlark.StringDict {
 			if err != nil {
 				return nil, fmt.Errorf("%s%v: %w", name, args, err)
 			}
-			return starlark.Call(thread, starjson.Module.Members["decode"], starlark.Tuple{starlark.String(encoded)}, nil)
+			decode := starjson.Module.Members["decode"]
+			return starlark.Call(thread, decode, starlark.Tuple{starlark.String(encoded)}, nil)
 		})
 	}
 	return all
@@ -139,6 +141,10 @@ func (c settings) blockCount() int64 {
 }
 
 func (c settings) optional(key string, usual int64) int64 {
+	return get(c.metadata, c.prefix+key, usual)
+}
+
+func (c settings) flag(key string, usual bool) bool {
 	return get(c.metadata, c.prefix+key, usual)
 }
 
