@@ -29,26 +29,29 @@ func (c *Checkpoint) Transposed(t Tensor) Tensor {
 	return t
 }
 
-// transposeInMemory is for a small matrix whose columns will be read one at a time.
+// transposeInMemory is for a matrix of few rows whose columns will be read one at a time. It reads
+// a row at a time, since a buffer for the whole would stay resident, and uncounted, after its use.
 func (c *Checkpoint) transposeInMemory(ctx context.Context, t Tensor) (Tensor, error) {
 	view := c.Transposed(t)
 	if len(view.Shape) != 2 || t.Bytes == 0 {
 		return view, fmt.Errorf("tensor %q is not a matrix of floats", t.Name)
 	}
-	e := c.Extent(view, 0, view.Bytes)
-	if err := c.parsed.Take(int64(e.Size)); err != nil {
+	m := view.at.transposed
+	size, rowBytes := direct.Up(t.Bytes), m.columns*m.width
+	// Half as much again is for the collector's slack.
+	if err := c.parsed.Take(size + size/2 + rowBytes); err != nil {
 		return view, err
 	}
-	defer c.parsed.Scope()()
-	if err := c.parsed.Take(int64(e.Stored)); err != nil {
-		return view, err
+	view.at = &location{name: t.Name, bytes: t.Bytes, memory: make([]byte, size)}
+	buffers := readBuffers{limit: new(throttle), stored: NewBuffer(int(direct.Up(rowBytes)) + Align)}
+	for row := range m.rows {
+		data, err := buffers.read(ctx, c, c.Extent(t, row*rowBytes, rowBytes))
+		if err != nil {
+			return view, err
+		}
+		m.copyBand(view.at.memory[row*m.width:], data, 1, m.columns)
 	}
-	stored := NewBuffer(e.Stored)
-	view.at = &location{name: t.Name, bytes: t.Bytes, memory: make([]byte, e.Size)}
-	if err := c.Read(ctx, e, stored); err != nil {
-		return view, err
-	}
-	return view, c.Unpack(e, stored, view.at.memory)
+	return view, nil
 }
 
 // storedMatrix is the stored form of a transposed view.
@@ -103,13 +106,18 @@ func (e Extent) unpackTransposed(stored, dst []byte) error {
 			}
 			src = scratch[offset-span.From:]
 		}
-		copyBand := transpose[[2]byte]
-		if m.width == 4 {
-			copyBand = transpose[[4]byte]
-		}
-		copyBand(dst[first*m.width:], src, int(count), int(e.length/m.rows/m.width), int(m.rows), int(m.columns))
+		m.copyBand(dst[first*m.width:], src, count, e.length/m.rows/m.width)
 	}
 	return nil
+}
+
+// copyBand turns some columns of some stored rows into rows of the view.
+func (m *storedMatrix) copyBand(dst, src []byte, rows, columns int64) {
+	copyValues := transpose[[2]byte]
+	if m.width == 4 {
+		copyValues = transpose[[4]byte]
+	}
+	copyValues(dst, src, int(rows), int(columns), int(m.rows), int(m.columns))
 }
 
 // tile is how many rows are transposed together: their cache lines stay in L1 until
