@@ -212,10 +212,19 @@ func (p *Plan) spread(room int64, keep Placement) {
 			bytes := cost(i)
 			seen += bytes
 			if bytes > 0 && kept+bytes <= room && float64(kept+bytes/2) <= share*float64(seen) {
-				p.Units[i].Placement = keep
+				p.keep(i, keep)
 				kept += bytes
 			}
 		}
 		room -= kept
 	}
+}
+
+// keep gives a unit a placement. One that a pass would neither unpack nor upload, such
+// as an adapter's beside a pack, cannot be Cached: nothing would bring it into a slot.
+func (p *Plan) keep(unit int, placement Placement) {
+	if !p.discrete() && !p.pass.Units[unit].Packed() {
+		placement = Pinned
+	}
+	p.Units[unit].Placement = placement
 }
