@@ -10,8 +10,14 @@ import (
 	"github.com/sluice/sluice/loader"
 )
 
-// headName is what transformers calls the matrix that gives logits, even if it is tied to the embeddings.
-const headName = "lm_head.weight"
+const (
+	// headName is what transformers calls the matrix that gives logits, even if it is tied to the embeddings.
+	headName = "lm_head.weight"
+	// textModule is what transformers calls the part for text, in a model that also takes images or sound.
+	textModule = "language_model."
+	// wrappedModule is what peft calls the model's own module under a LoRA.
+	wrappedModule = ".base_layer."
+)
 
 // An adaptation is the pass that puts an adapter into a graph. Each LoRA becomes two thin
 // products beside the model's own, so that the model's weights are read as they are stored.
@@ -99,7 +105,8 @@ func (a *adaptation) adaptNode(n *node) error {
 }
 
 // namesIn lists the names by which an adapter may know a constant of a node. To an adapter, a
-// tied head and its embeddings are two modules.
+// tied head and its embeddings are two modules. But peft loads the table that is saved
+// under a LoRA into the model's own matrix, which a tied head shares.
 func (a *adaptation) namesIn(n *node, c *constant) []string {
 	for _, name := range c.names {
 		a.named[name] = true
@@ -110,7 +117,10 @@ func (a *adaptation) namesIn(n *node, c *constant) []string {
 	case n.kind == device.Embed:
 		return slices.DeleteFunc(names, isHead)
 	case n == a.graph.logits && c == n.weights[0]:
-		return append(slices.DeleteFunc(names, func(name string) bool { return !isHead(name) }), headName)
+		isApart := func(name string) bool {
+			return !isHead(name) && !strings.Contains(a.Replaced[name].Name, wrappedModule)
+		}
+		return slices.Insert(slices.DeleteFunc(names, isApart), 0, headName)
 	}
 	return names
 }
@@ -177,8 +187,7 @@ func (a *adaptation) rowsOf(t loader.Tensor, first, rows int) *constant {
 	return c
 }
 
-// checkUnused refuses a tensor that is not in the graph, unless it is for one that the model has
-// and the step never reads, such as a weight of the part that sees images.
+// checkUnused refuses a tensor that is not in the graph, unless it is for one that the step never reads.
 func (a *adaptation) checkUnused() error {
 	tensors := maps.Clone(a.Replaced)
 	for name, l := range a.Added {
@@ -186,7 +195,14 @@ func (a *adaptation) checkUnused() error {
 			tensors[name] = l.A
 		}
 	}
+	isForText := func(name string) bool { return strings.Contains(name, textModule) }
+	multimodal := slices.ContainsFunc(slices.Collect(maps.Keys(a.used)), isForText)
 	for _, name := range slices.Sorted(maps.Keys(tensors)) {
+		// The other parts are not looked for: their names in a checkpoint are often not
+		// those that peft knows, and a GGUF file leaves them out.
+		if multimodal && !isForText(name) && !a.named[name] {
+			continue
+		}
 		t := tensors[name]
 		if !a.used[t.Name] && !a.isUnread(name) && !a.isUnread(strings.TrimPrefix(name, "model.")) {
 			return unsupported("the tensor %s of the adapter %s, which is for an expert or for "+

@@ -252,7 +252,7 @@ func (l *Lane) Table() loader.Tensor { return l.table.tensor }
 func (l *Lane) RowBuffer() int { return l.rowBuffer }
 
 // Compressed reports whether the checkpoint is a pack.
-func (l *Lane) Compressed() bool { return l.table.extent(l.checkpoint, 0, 1).Packed }
+func (l *Lane) Compressed() bool { return l.checkpoint.IsPack() }
 
 // Checkpoint is where the lane's weights are.
 func (l *Lane) Checkpoint() *loader.Checkpoint { return l.checkpoint }

@@ -104,6 +104,9 @@ func (c *Checkpoint) Paths() []string {
 	return paths
 }
 
+// IsPack reports whether the model's weights are in a pack.
+func (c *Checkpoint) IsPack() bool { return len(c.tensors) > 0 && c.tensors[0].at.packed != nil }
+
 // Tensor finds a tensor by name.
 func (c *Checkpoint) Tensor(name string) (Tensor, bool) {
 	i, ok := c.byName[name]

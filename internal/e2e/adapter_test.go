@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,7 +11,9 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/device/sim"
+	"github.com/sluice/sluice/loader"
 	"github.com/sluice/sluice/prefetch"
 )
 
@@ -55,12 +58,40 @@ func TestEveryAdapterMatchesPeft(t *testing.T) {
 			if !bytes.Equal(run(base, sluice.Options{Threads: 1, Policy: streamed}), resident) {
 				t.Error("the streamed model gives other bits")
 			}
+			pack := packed(t, base)
+			compressed := sluice.Options{Threads: 1, Policy: policy(prefetch.WithMode(prefetch.Host))}
+			if !bytes.Equal(run(pack, compressed), resident) {
+				t.Error("the model's pack gives other bits when it stays compressed in memory")
+			}
 			o := sluice.Options{On: sim.New(t, sim.Config{}), Policy: streamed}
-			if !bytes.Equal(run(packed(t, base), o), resident) {
+			if !bytes.Equal(run(pack, o), resident) {
 				t.Error("the model's pack gives other bits on a discrete device")
 			}
 		})
 	}
+}
+
+// Gemma 3 is published with names for the part that sees images which transformers no longer has.
+func TestAnAdapterForImagesTooRunsWhateverTheModelCallsThatPart(t *testing.T) {
+	const adapter = adapters + "embeddings"
+	model := copyOf(t, baseOf(t, adapter))
+	const projection = "encoder.layers.0.self_attn.v_proj.weight"
+	editHeader(t, filepath.Join(model, "model.safetensors"),
+		renaming("vision_tower."+projection, "vision_tower.vision_model."+projection))
+	cases, prompts, task := greedyJob(t, adapter)
+	m := open(t, model, sluice.Options{Adapter: adapter, Precision: sluice.Float32})
+	rows, _ := generate(t, m, jobOf(t, prompts...), task)
+	wantAnswers(t, rows, cases)
+}
+
+func TestAPackIsStillCompressedUnderAnAdapterThatReplacesItsTable(t *testing.T) {
+	const name = adapters + "embeddings"
+	adapter := must(loader.OpenAdapter(t.Context(), name, loader.Options{}))
+	model := must(loader.Open(t.Context(), packed(t, baseOf(t, name)), loader.Options{Adapter: adapter}))
+	if !must(execute.Compile(model, sim.New(t, sim.Config{}), execute.Options{})).Compressed() {
+		t.Error("a plan could not keep the weights compressed")
+	}
+	check(t, errors.Join(model.Close(), adapter.Close()))
 }
 
 func TestAnAdapterRunsInEachPrecision(t *testing.T) {
@@ -77,7 +108,7 @@ func TestAnAdapterRunsInEachPrecision(t *testing.T) {
 }
 
 func TestWhatAnAdapterWouldLoseIsRefusedByName(t *testing.T) {
-	const layer = "base_model.model.model.layers.1."
+	const layer, text = "base_model.model.model.layers.1.", "base_model.model.model.language_model.layers."
 	type entries = map[string]*headerEntry
 	moving := func(from, to string) func(entries) {
 		return func(e entries) {
@@ -97,6 +128,7 @@ func TestWhatAnAdapterWouldLoseIsRefusedByName(t *testing.T) {
 		{"mixture", `{"task_type": "TOKEN_CLS"}`, nil, "TOKEN_CLS"},
 		{"mixture", `{"target_parameters": ["experts.down_proj"]}`, nil, "target_parameters"},
 		{"mixture", `{"novelty": 1}`, nil, "novelty = 1"},
+		{"mixture", `{"alpha_pattern": {"o_proj": null}}`, nil, `alpha_pattern: "o_proj" must have a number`},
 		{"mixture", `{"r": 4}`, nil, "the rank 3, where r and rank_pattern give 4"},
 		{"mixture", `{"layers_to_transform": 0}`, nil, "model.layers.1.self_attn.kv_a_proj_with_mqa: target_modules"},
 		{"mixture", `{"exclude_modules": ".*o_proj"}`, nil, "model.layers.0.self_attn.o_proj: target_modules"},
@@ -108,6 +140,7 @@ func TestWhatAnAdapterWouldLoseIsRefusedByName(t *testing.T) {
 		{"mixture", anyModule, moving(out, layer+"self_attn.absent"), "absent.lora_A.weight"},
 		{"mixture", anyModule, moving(out, layer+"mlp.gate"), "check that it was trained on this model"},
 		{"mixture", `{}`, renaming(out+".lora_B.weight", out+".weight"), "it needs two matrices"},
+		{"embeddings", anyModule, moving(text+"2.self_attn.v_proj", text+"9.self_attn.v_proj"), "layers.9.self_attn"},
 		{"joined", `{"lora_bias": false}`, nil, "lora_B.bias"},
 		{"patterns", `{}`, renaming(layer+"self_attn.q_proj.base_layer.bias", out+".bias"), "o_proj.bias"},
 	} {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/dlclark/regexp2/v2"
 	"go.uber.org/goleak"
 
 	"github.com/sluice/sluice"
@@ -28,13 +29,21 @@ func TestMain(m *testing.M) {
 	_ = os.Setenv(filehash.CacheVariable, os.DevNull) // The tests leave nothing in the user's cache.
 	// The hub client's idle connections outlive a download.
 	goleak.VerifyTestMain(
-		m,
+		suite{m},
 		goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"),
 		goleak.IgnoreAnyFunction(
 			"net/http.(*persistConn).writeLoop",
 		),
 		goleak.IgnoreAnyFunction("net/http.(*http2ClientConn).readLoop"),
 	)
+}
+
+// A suite stops regexp2's clock after its tests. That ends by itself two seconds after an adapter is opened.
+type suite struct{ *testing.M }
+
+func (s suite) Run() int {
+	defer regexp2.StopTimeoutClock()
+	return s.M.Run()
 }
 
 // A result is a row of output.

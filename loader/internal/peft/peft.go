@@ -176,7 +176,7 @@ type pattern struct {
 }
 
 func (p *patterns) UnmarshalJSON(text []byte) error {
-	var values map[string]float64
+	var values map[string]*float64
 	if err := json.Unmarshal(text, &values); err != nil {
 		return err
 	}
@@ -185,9 +185,14 @@ func (p *patterns) UnmarshalJSON(text []byte) error {
 		if err != nil {
 			return nil //nolint:nilerr // The text is sound, so this is its end.
 		}
-		if key, ok := token.(string); ok {
-			*p = append(*p, pattern{key, values[key]})
+		key, ok := token.(string)
+		if !ok {
+			continue
 		}
+		if values[key] == nil {
+			return fmt.Errorf("%.80q must have a number", key)
+		}
+		*p = append(*p, pattern{key, *values[key]})
 	}
 }
 
