@@ -15,7 +15,8 @@ var ggufFolder = flag.String("gguf", "testdata/gguf", "what scripts/fixtures/ggu
 
 func TestGGUFMatchesTransformers(t *testing.T) {
 	const recent = "qwen35 qwen35moe gemma4 gemma4moe gpt-oss"
-	for name := range strings.FieldsSeq("llama mistral mixtral qwen2 qwen3 qwen3moe gemma3 phi3 gpt2 quantised " + recent) {
+	const earlier = "llama mistral mixtral qwen2 qwen3 qwen3moe gemma3 phi3 gpt2 quantised "
+	for name := range strings.FieldsSeq(earlier + recent) {
 		t.Run(name, func(t *testing.T) {
 			path := filepath.Join(*ggufFolder, name)
 			want := readAnswers(t, path+".json")
