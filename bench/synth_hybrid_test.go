@@ -50,7 +50,8 @@ func scoreOneRow(t *testing.T, m hybrid, tokens int) *sluice.Report {
 	model, err := sluice.Open(t.Context(), filepath.Join(dir, "model"), sluice.Options{MaxContext: tokens})
 	must(err)
 	defer func() { must(model.Close()) }()
-	report, err := model.Run(t.Context(), sluice.Job{Inputs: []string{input}, Column: "ids", Output: output}, sluice.Scoring{})
+	job := sluice.Job{Inputs: []string{input}, Column: "ids", Output: output}
+	report, err := model.Run(t.Context(), job, sluice.Scoring{})
 	must(err)
 	text, err := os.ReadFile(output)
 	must(err)

@@ -63,7 +63,8 @@ func (m *Model) countPass() {
 	}
 	lane, err := execute.Compile(m.Checkpoint, processor, execute.Options{})
 	if err != nil {
-		lane, err = execute.Compile(m.Checkpoint, processor, execute.Options{Head: execute.Hidden, Pooling: execute.Mean})
+		asEncoder := execute.Options{Head: execute.Hidden, Pooling: execute.Mean}
+		lane, err = execute.Compile(m.Checkpoint, processor, asEncoder)
 	}
 	if err != nil {
 		return // The runs may be given a step file. If they are not, the first plan says what is wrong.

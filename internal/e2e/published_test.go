@@ -65,12 +65,6 @@ func copies(name string) (n int64, part string) {
 // publishedCheckpoints reads the descriptions, with no more than so many experts in a layer.
 func publishedCheckpoints(t *testing.T, mostExperts int) (list []publishedCheckpoint) {
 	t.Helper()
-	builtin := func(name string, f func(starlark.Tuple, []starlark.Tuple) (starlark.Value, error)) starlark.Value {
-		return starlark.NewBuiltin(name,
-			func(_ *starlark.Thread, _ *starlark.Builtin, a starlark.Tuple, k []starlark.Tuple) (starlark.Value, error) {
-				return f(a, k)
-			})
-	}
 	run := func(path string, predeclared starlark.StringDict) starlark.StringDict {
 		globals, err := starlark.ExecFileOptions(new(syntax.FileOptions), new(starlark.Thread), path, nil, predeclared)
 		check(t, err)
@@ -78,12 +72,16 @@ func publishedCheckpoints(t *testing.T, mostExperts int) (list []publishedCheckp
 	}
 	const forms = "testdata/published/forms.star"
 	predeclared := run(forms, nil)
-	predeclared["experts"] = builtin("experts", func(args starlark.Tuple, _ []starlark.Tuple) (starlark.Value, error) {
+	predeclared["experts"] = starlark.NewBuiltin("experts", func(
+		_ *starlark.Thread, _ *starlark.Builtin, args starlark.Tuple, _ []starlark.Tuple,
+	) (starlark.Value, error) {
 		n, err := starlark.AsInt32(args[0])
 		return starlark.MakeInt(min(n, mostExperts)), err
 	})
-	predeclared["checkpoint"] = builtin("checkpoint", func(a starlark.Tuple, k []starlark.Tuple) (starlark.Value, error) {
-		c, err := newPublishedCheckpoint(a, k)
+	predeclared["checkpoint"] = starlark.NewBuiltin("checkpoint", func(
+		_ *starlark.Thread, _ *starlark.Builtin, args starlark.Tuple, keywords []starlark.Tuple,
+	) (starlark.Value, error) {
+		c, err := newPublishedCheckpoint(args, keywords)
 		list = append(list, c)
 		return starlark.None, err
 	})
