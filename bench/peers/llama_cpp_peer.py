@@ -44,8 +44,13 @@ def best_size(args: argparse.Namespace, rows: Rows, attention: str) -> tuple[flo
     sizes = sorted({min(size, MOST_SEQUENCES) for size in args.batch_size})
     if steps == 0:
         return 0, next((size for size in sizes if size * prompt >= DEFAULT_CHUNKS[0]), sizes[-1])
-    # One prompt, copied to every sequence, reaches the mean context at little cost.
-    timings = time_batches(args, sizes, prompt + steps // 2, TRIAL_STEPS, "-fa", attention, "-pps")
+    flags = ("-fa", attention)
+    try:
+        # One prompt, copied to every sequence, reaches the mean context at little cost.
+        timings = time_batches(args, sizes, prompt + steps // 2, TRIAL_STEPS, *flags, "-pps")
+    except SystemExit:
+        # The copy takes a token back, which a recurrence cannot. Context costs such a model little.
+        timings = time_batches(args, sizes, TRIAL_STEPS, TRIAL_STEPS, *flags)
     return min(
         (decode / TRIAL_STEPS * steps * math.ceil(len(rows) / size), size)
         for size, (_, decode) in zip(sizes, timings, strict=True)
