@@ -71,7 +71,8 @@ func TestThePlaceOfAnImageIsReadAsPadding(t *testing.T) {
 			cases = append(cases, answer{Prompt: []int32{5, id, 9}, Output: make([]int32, 1)})
 		}
 		small := setup{0, 1, execute.Shape{Tokens: 16, Sequences: 3, Chunk: 4}, false}
-		got := newJob(t, open(t, dir), fastest, execute.Options{Context: 32}, small).generate(t, cases, execute.Sampling{})
+		j := newJob(t, open(t, dir), fastest, execute.Options{Context: 32}, small)
+		got := j.generate(t, cases, execute.Sampling{})
 		if got[0].Logprobs[0] != got[1].Logprobs[0] || got[0].Logprobs[0] == got[2].Logprobs[0] {
 			t.Errorf("%s gives %v for the place, for padding and for another token", family, got)
 		}
