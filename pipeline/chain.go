@@ -76,6 +76,7 @@ func (c *Chain) start(p *Pipeline, ended func()) {
 	if errors.Is(context.Cause(c.ctx), errChainEnded) {
 		panic("pipeline: adapter added to a chain after Wait")
 	}
+	p.cancelChain = c.cancel
 	c.spawn(func() {
 		defer ended()
 		if err := p.Run(c.ctx); err != nil {

@@ -21,6 +21,9 @@ type Pipeline struct {
 	// This names the loop whose body is being built, if there is one.
 	openLoop *string
 
+	// This cancels the chain that the pipeline is a link of, if there is one.
+	cancelChain context.CancelCauseFunc
+
 	// Run sets these before any stage starts.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -112,6 +115,15 @@ func (p *Pipeline) Stats() []Stats {
 	return stats
 }
 
+// fail cancels the run. A chain is cancelled first, since a stopped inlet drops its items
+// as fast as they come, and its source would otherwise run on meanwhile.
+func (p *Pipeline) fail(cause error) {
+	if p.cancelChain != nil {
+		p.cancelChain(cause)
+	}
+	p.cancel(cause)
+}
+
 // err returns why the run was cancelled, or nil if it has not been.
 func (p *Pipeline) err() error {
 	if p.ctx.Err() == nil {
@@ -126,9 +138,9 @@ func (p *Pipeline) guard(name string, f func() error) {
 	err := errGoexit
 	defer func() {
 		if v := recover(); v != nil {
-			p.cancel(&PanicError{Stage: name, Value: v, Stack: debug.Stack()})
+			p.fail(&PanicError{Stage: name, Value: v, Stack: debug.Stack()})
 		} else if err != nil {
-			p.cancel(fmt.Errorf("%s: %w", name, err))
+			p.fail(fmt.Errorf("%s: %w", name, err))
 		}
 	}()
 	err = f()
