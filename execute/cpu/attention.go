@@ -108,7 +108,7 @@ func attend(l *launch, task int, scratch []float32) {
 	a.group = l.A.Width / (l.Cache.Heads * a.dim)
 	a.rows = a.span.Count * a.group
 	a.end = a.span.Position + a.span.Count
-	a.begin = firstSeen(&l.Cache, a.span.Position) &^ (page - 1)
+	a.begin = a.firstSeen(0) &^ (page - 1)
 	if !l.Cache.Causal {
 		a.end = a.span.Length
 	}
@@ -136,6 +136,7 @@ func attend(l *launch, task int, scratch []float32) {
 	for r := range a.rows {
 		sums[r] = a.exponentiate(r)
 	}
+	clear(a.vector.Data)
 	if inPlace {
 		a.weighInPlace()
 	} else {
@@ -161,6 +162,9 @@ func firstSeen(c *device.Cache, position int) int {
 	}
 	return max(0, position+1-c.Window)
 }
+
+// firstSeen is the first position that a token of the span attends to.
+func (a *attention) firstSeen(token int) int { return firstSeen(&a.Cache, a.span.Position+token) }
 
 // lastSeen is the last position that a token of the span attends to.
 func (a *attention) lastSeen(token int) int {
@@ -203,8 +207,10 @@ func (a *attention) scoreInPlace() {
 func (a *attention) weighInPlace() {
 	for first := a.begin; first < a.end; first += page {
 		src, next := a.half(first/page, values)
-		depth, panels := min(page, a.end-first), a.vector.Stride/kernel.Panel
-		a.set.MultiplyHalves(a.vector, a.scores.From(0, first), a.rows, src, depth, panels, first > a.begin, next)
+		from := max(first, a.firstSeen(0))
+		src = src[(from-first)*a.vector.Stride*a.cacheType.Size():]
+		depth, panels := min(first+page, a.end)-from, a.vector.Stride/kernel.Panel
+		a.set.MultiplyHalves(a.vector, a.scores.From(0, from), a.rows, src, depth, panels, true, next)
 	}
 }
 
@@ -226,7 +232,7 @@ func (a *attention) exponentiate(r int) float32 {
 	seen := a.lastSeen(r/a.group) + 1
 	row := a.scores.Row(r, device.Pad(seen))
 	hide(row[seen:])
-	hide(row[a.begin:firstSeen(&a.Cache, a.span.Position+r/a.group)])
+	hide(row[a.begin:a.firstSeen(r/a.group)])
 	return a.softmax(row[a.begin:], a.kvHead*a.group+r%a.group)
 }
 
@@ -247,11 +253,13 @@ func (l *launch) softmax(scores []float32, head int) float32 {
 	return sum
 }
 
-// weigh sums the values. No row touches a later token's value, even with a
-// weight of zero: one that overflowed would spoil a prefix that others share.
+// weigh adds the values to the results. No row touches a value that it does not see, even with a
+// weight of zero: one that overflowed would spoil the row, or a prefix that others share.
 func (a *attention) weigh() {
 	padded := a.vector.Stride
-	common := a.lastSeen(0) + 1
+	// Every token of the span sees the positions between these two.
+	commonEnd := a.lastSeen(0) + 1
+	commonBegin := min(a.firstSeen(a.span.Count-1), commonEnd)
 	for first := a.begin; first < a.end; first += blockPages * page {
 		last := first + a.widen(first, values)*page
 		sum := func(row, rows, from, to int) {
@@ -262,12 +270,15 @@ func (a *attention) weigh() {
 					Data: a.wide[(from-first)*padded:], Depth: to - from,
 					Count: padded / kernel.Panel, RowStride: padded, PanelStride: kernel.Panel,
 				}
-				a.set.Multiply(a.vector.From(row, 0), a.scores.From(row, from), rows, block, from > a.begin)
+				a.set.Multiply(a.vector.From(row, 0), a.scores.From(row, from), rows, block, true)
 			}
 		}
-		sum(0, a.rows, 0, common)
-		for token := 1; token < a.span.Count && a.Cache.Causal; token++ {
-			sum(token*a.group, a.group, common, common+token)
+		for token := 0; token < a.span.Count && first < commonBegin; token++ {
+			sum(token*a.group, a.group, a.firstSeen(token), commonBegin)
+		}
+		sum(0, a.rows, commonBegin, commonEnd)
+		for token := 1; token < a.span.Count && last > commonEnd; token++ {
+			sum(token*a.group, a.group, max(a.firstSeen(token), commonEnd), a.lastSeen(token)+1)
 		}
 	}
 }

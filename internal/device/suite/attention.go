@@ -33,6 +33,7 @@ func attentionChecks() []Check {
 		{name: "window", heads: 1, group: 1, dim: 64, window: 21, lengths: []int{150, 22}},
 		{name: "bidirectional", heads: 2, group: 1, dim: 32, bidirectional: true, lengths: []int{70, 1, 9}},
 		{name: "overflow", heads: 1, group: 2, dim: 16, overflow: true, lengths: []int{24, 5}},
+		{name: "window/overflow", heads: 1, group: 2, dim: 16, window: 2, overflow: true, lengths: []int{24, 5}},
 		{name: "ragged", heads: 2, group: 1, dim: 10, lengths: []int{19, 2}},
 		{name: "80", heads: 1, group: 2, dim: 80, lengths: []int{20}},
 		{name: "128", heads: 1, group: 1, dim: 128, lengths: []int{67}},
