@@ -23,15 +23,16 @@ import (
 // An Adapter is a LoRA adapter that peft has saved. [Options.Adapter] lays it over a checkpoint.
 // Its maps are keyed by the name of the model's tensor, and must not be changed.
 type Adapter struct {
-	// Name is as it was given. Hash identifies the adapter by every byte of its config and tensors.
+	// Name is as it was given. Hash identifies the adapter by every byte of its config, tokenizer and tensors.
 	Name, Hash string
 	// Added has the product that is added to each of some matrices.
 	Added map[string]*LoRA
 	// Replaced has the tensors that take the place of the model's own.
 	Replaced map[string]Tensor
 
-	files   *Checkpoint
-	classes int // A classifier's head has this many.
+	files     *Checkpoint
+	tokenizer []string // These small files are the adapter's, even where it lacks one that the model has.
+	classes   int      // A classifier's head has this many.
 }
 
 // A LoRA stands for the matrix Scale × B × A, whose rank is B's number of columns.
@@ -101,8 +102,12 @@ func (a *Adapter) open(ctx context.Context, o Options) error {
 	if err := c.openShard(dir, layout.AdapterWeights, nil); err != nil {
 		return err
 	}
+	if err := a.findTokenizer(); err != nil {
+		return err
+	}
 	sum := xxh3.New()
-	if err := cmp.Or(c.digestFile(sum, layout.Adapter), c.hashTensors(ctx, sum)); err != nil {
+	err = cmp.Or(c.digestFile(sum, layout.Adapter), c.digestFiles(sum, a.tokenizer), c.hashTensors(ctx, sum))
+	if err != nil {
 		return err
 	}
 	a.Hash = filehash.Hex(sum)
@@ -137,6 +142,7 @@ func (a *Adapter) find(ctx context.Context, o Options) (dir string, err error) {
 	}
 	repo.File = layout.AdapterWeights
 	cached, err := c.download(ctx, repo, o)
+	c.unknown = cached.Unknown
 	return cached.Dir, err
 }
 

@@ -64,9 +64,9 @@ func (c *Checkpoint) openHub(ctx context.Context, repo hub.Repo, o Options) erro
 // CachedFiles is like [Checkpoint.Files], but takes a file that the hub's cache lacks to be absent.
 func (c *Checkpoint) CachedFiles() fs.FS {
 	if unconfirmed, ok := c.files.(unconfirmedFiles); ok {
-		return unconfirmed.FS
+		return c.adapter.over(unconfirmed.FS)
 	}
-	return c.files
+	return c.Files()
 }
 
 // unconfirmedFiles refuses to say that a file is missing when nobody has asked the hub for it. So

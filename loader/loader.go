@@ -90,7 +90,8 @@ func (c *Checkpoint) Revision() string { return c.revision }
 // Files holds config.json, tokenizer.json and the model's other small files. A file gives
 // the same bytes every time, or an error. One that a hub model may have, if the cache lacks it
 // and the hub could not be asked, gives an error that is not [fs.ErrNotExist].
-func (c *Checkpoint) Files() fs.FS { return c.files }
+// If the adapter was saved with a tokenizer, that takes the place of the model's.
+func (c *Checkpoint) Files() fs.FS { return c.adapter.over(c.files) }
 
 // Paths lists the weight files on disk. It lists none for a checkpoint from [Options.FS].
 func (c *Checkpoint) Paths() []string {

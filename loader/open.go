@@ -109,7 +109,7 @@ func (c *Checkpoint) countSmallFiles() error {
 		if name != layout.Config {
 			defer c.parsed.Scope()()
 		}
-		f, err := c.parsed.Files(c.files).Open(name)
+		f, err := c.parsed.Files(c.Files()).Open(name)
 		if err != nil {
 			return err
 		}

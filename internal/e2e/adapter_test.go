@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -169,17 +170,68 @@ func TestAJobIsNotContinuedWithAnotherAdapter(t *testing.T) {
 	c.mustRun(t)
 	c.Limit = 0
 
-	scaled, retrained := copyOf(t, adapter), copyOf(t, adapter)
+	scaled, retrained, templated := copyOf(t, adapter), copyOf(t, adapter), copyOf(t, adapter)
+	check(t, os.WriteFile(filepath.Join(templated, "chat_template.jinja"), []byte("{{ messages }}"), 0o600))
 	editJSON(t, filepath.Join(scaled, "adapter_config.json"), func(config map[string]any) { config["lora_alpha"] = 6 })
 	path := filepath.Join(retrained, "adapter_model.safetensors")
 	weights := must(os.ReadFile(path))
 	weights[len(weights)-4]++
 	check(t, os.WriteFile(path, weights, 0o600))
-	for _, c.Adapter = range []string{"", scaled, retrained} {
+	for _, c.Adapter = range []string{"", scaled, retrained, templated} {
 		c.wantRefusal(t, "--adapter was")
 	}
 	c.Adapter = copyOf(t, adapter)
 	if report := c.mustRun(t); report.RowsResumed != 1 {
 		t.Errorf("a copy of the adapter resumed %d rows", report.RowsResumed)
+	}
+}
+
+func TestAnAdapterIsPromptedWithTheTokenizerThatWasSavedWithIt(t *testing.T) {
+	const adapter, tuned = adapters + "patterns", "Tuned: {{ messages[0].content }}"
+	write := func(dir, name, text string) { check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)) }
+	read := func(name string) string { return string(must(os.ReadFile("testdata/models/gqa/" + name))) }
+	base := copyOf(t, baseOf(t, adapter))
+	write(base, "tokenizer.json", read("tokenizer.json"))
+	write(base, "tokenizer_config.json", read("tokenizer_config.json"))
+	write(base, "chat_template.jinja", "Base: {{ messages[0].content }}")
+	ids := func(text string, raw bool, o sluice.Options) []int32 {
+		job := jobOf(t, text)
+		job.Raw = raw
+		_, err := open(t, base, o).Run(t.Context(), job, sluice.Tokenization{})
+		check(t, err)
+		return results(t, job)[0].TokenIDs
+	}
+	// A raw text gets a first token that these templates do not write.
+	raw := func(text string) []int32 { return ids(text, true, sluice.Options{})[1:] }
+	swapped := strings.NewReplacer(`"B":`, `"Q":`, `"Q":`, `"B":`).Replace(read("tokenizer.json"))
+	for want, files := range map[string]map[string]string{
+		"Base: Hello":   {},
+		"Tuned: Hello":  {"chat_template.jinja": tuned},
+		"Tuned: Hello.": {"tokenizer_config.json": fmt.Sprintf(`{"chat_template": "%s."}`, tuned)},
+		"Qase: Hello":   {"tokenizer.json": swapped},
+	} {
+		dir := copyOf(t, adapter)
+		for name, text := range files {
+			write(dir, name, text)
+		}
+		serveFolder(t, &folderHub{dir: dir})
+		for i, name := range []string{dir, "owner/tuned", "owner/tuned"} {
+			t.Setenv("HF_HUB_OFFLINE", fmt.Sprint(i/2))
+			if got := ids("Hello", false, sluice.Options{Adapter: name}); !slices.Equal(got, raw(want)) {
+				t.Errorf("%s gives %v, and %q is %v", name, got, want, raw(want))
+			}
+		}
+	}
+
+	// peft downloads only the adapter's own two files, so a cache that it filled says nothing of a tokenizer.
+	serveFolder(t, &folderHub{dir: adapter})
+	open(t, base, sluice.Options{Adapter: "owner/tuned"})
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	for _, absent := range must(filepath.Glob(os.Getenv("HF_HUB_CACHE") + "/*/.no_exist")) {
+		check(t, os.RemoveAll(absent))
+	}
+	_, err := sluice.Open(t.Context(), base, sluice.Options{Adapter: "owner/tuned"})
+	if err == nil || !strings.Contains(err.Error(), "pass --adapter ") {
+		t.Errorf("with a cache that may lack the template: %v", err)
 	}
 }

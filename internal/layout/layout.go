@@ -48,16 +48,19 @@ var TransformerConfigs = []string{
 // Vocabularies are the files that a tokenizer is built from when there is no tokenizer.json.
 var Vocabularies = []string{"vocab.txt", "vocab.json", "merges.txt", "tiktoken.model"}
 
+// TokenizerSettings are the files that are saved with a vocabulary: its special tokens and chat templates.
+var TokenizerSettings = []string{
+	TokenizerConfig, "special_tokens_map.json", "added_tokens.json",
+	ChatTemplate, "chat_template.json", "additional_chat_templates/tool_use.jinja",
+}
+
 // Companions lists the files beside the weights that are downloaded, packed and
 // hashed. It must have every file that Sluice acts on. Vocabularies do not count beside a
 // tokenizer.json, or a hash would depend on whether another program had put them in the cache.
 func Companions(hasTokenizer bool) []string {
-	names := []string{
-		Config, Generation, Adapter, EndTokens,
-		Tokenizer, TokenizerConfig, "special_tokens_map.json", "added_tokens.json",
-		ChatTemplate, "chat_template.json", "additional_chat_templates/tool_use.jinja",
-		Modules, SentenceConfig, Pooling, Normalize,
-	}
+	names := []string{Config, Generation, Adapter, EndTokens, Tokenizer}
+	names = append(names, TokenizerSettings...)
+	names = append(names, Modules, SentenceConfig, Pooling, Normalize)
 	names = append(names, TransformerConfigs...)
 	if hasTokenizer {
 		return names
@@ -108,9 +111,6 @@ func NoWeights(names []string) error {
 	}
 	return fmt.Errorf("no %s or %s; found %s", Weights, Index, List(names))
 }
-
-// AdapterFiles are all that is read of an adapter.
-var AdapterFiles = []string{Adapter, AdapterWeights}
 
 // CheckAdapter returns an error unless a folder or repository with these files is an adapter.
 func CheckAdapter(names []string) error {

@@ -60,7 +60,7 @@ func (s snapshot) usable(file string, weights bool, parsed *parsecost.Counter) e
 	}
 	switch {
 	case file == layout.AdapterWeights:
-		needed = slices.Clone(layout.AdapterFiles)
+		needed = []string{layout.Adapter, layout.AdapterWeights}
 	case file != "":
 		needed = layout.GGUFShards(file)
 	case weights:

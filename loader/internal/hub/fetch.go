@@ -39,7 +39,8 @@ func (w *connection) fetch(ctx context.Context, r Repo, weights bool) (_ Copy, e
 	if known {
 		unusable = old.usable(r.File, weights, w.Parsed)
 	}
-	confirmed := unusable == nil && (r.File != "" || len(old.inventory().unconfirmed()) == 0)
+	selfContained := r.File != "" && r.File != layout.AdapterWeights // A GGUF file has no companions.
+	confirmed := unusable == nil && (selfContained || len(old.inventory().unconfirmed()) == 0)
 	switch {
 	case confirmed && (w.offline || r.Revision == old.commit):
 		return Copy{Dir: old.path(""), Commit: old.commit}, nil
@@ -84,7 +85,7 @@ func (w *connection) update(ctx context.Context, r Repo, s snapshot, files []str
 	case layout.AdapterWeights:
 		err = layout.CheckAdapter(files)
 		if err == nil {
-			err = w.downloadAll(ctx, s, layout.AdapterFiles)
+			err = w.downloadAll(ctx, s, append(companionsAmong(files), layout.AdapterWeights))
 		}
 	default:
 		err = w.fillGGUF(ctx, s, files, r.File)
@@ -146,9 +147,13 @@ func (w *connection) list(ctx context.Context, r Repo) (commit string, files []s
 
 // fill downloads what the snapshot needs. The weights come last, so a snapshot
 // that has them has the rest.
-func (w *connection) fill(ctx context.Context, s snapshot, files []string, weights bool) error {
-	wanted := slices.DeleteFunc(layout.Companions(slices.Contains(files, layout.Tokenizer)),
+func companionsAmong(files []string) []string {
+	return slices.DeleteFunc(layout.Companions(slices.Contains(files, layout.Tokenizer)),
 		func(f string) bool { return !slices.Contains(files, f) })
+}
+
+func (w *connection) fill(ctx context.Context, s snapshot, files []string, weights bool) error {
+	wanted := companionsAmong(files)
 	sharded := weights && !slices.Contains(files, layout.Weights)
 	switch {
 	case sharded && !slices.Contains(files, layout.Index):

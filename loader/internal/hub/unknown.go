@@ -75,11 +75,15 @@ func (l inventory) presumedAbsent(file string) bool {
 // fallBack serves the snapshot as it is, since the hub could not be asked for the given reason.
 func (s snapshot) fallBack(reason error) Copy {
 	l := s.inventory()
+	flag := "-m"
+	if s.has(layout.AdapterWeights) {
+		flag = "--adapter"
+	}
 	unknown := map[string]error{}
 	for _, file := range slices.DeleteFunc(l.unconfirmed(), l.presumedAbsent) {
 		unknown[file] = fmt.Errorf("the model may have this file, but it is not in the cache and the hub "+
 			"could not be asked (%w): run this once where the hub can be reached or, if you know that there "+
-			"is no such file, pass -m %s", reason, s.path(""))
+			"is no such file, pass %s %s", reason, flag, s.path(""))
 	}
 	return Copy{Dir: s.path(""), Commit: s.commit, Unknown: unknown}
 }
