@@ -28,9 +28,6 @@ func (r *recorder) readAs(unpack unpacker) (starlark.Value, error) {
 	if err := unpack("tokens", new(tokens), "id", &id, "other", &other); err != nil {
 		return nil, err
 	}
-	if r.graph.readAs == nil {
-		r.graph.readAs = map[int32]int32{}
-	}
 	r.graph.readAs[id] = other
 	return starlark.None, nil
 }

@@ -66,7 +66,8 @@ func lift(c *loader.Checkpoint, step Step, config map[string]any, context int, o
 		message := fmt.Sprintf("the file is over the limit of %d KiB", MaxStepBytes>>10)
 		return nil, &ParseError{File: step.Name, Line: 1, Column: 1, Message: message}
 	}
-	r := &recorder{graph: &graph{}, checkpoint: c, context: context, quota: quota{memoryLimit: step.MemoryLimit}}
+	r := &recorder{checkpoint: c, context: context, quota: quota{memoryLimit: step.MemoryLimit}}
+	r.graph = &graph{readAs: map[int32]int32{}}
 	r.predeclared = r.builtins()
 	r.thread = &starlark.Thread{Load: r.load, Print: func(*starlark.Thread, string) {}}
 	r.thread.SetMaxExecutionSteps(maxSteps)

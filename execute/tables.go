@@ -84,6 +84,9 @@ func (l *Lane) checkTables() error {
 		if other < 0 || int(other) >= l.Vocabulary() {
 			return unsupported("reading the token %d as %d, which is outside the vocabulary", id, other)
 		}
+		if int(id) >= l.Vocabulary() {
+			delete(l.readAs, id) // No row can hold this token.
+		}
 	}
 	for _, n := range l.embeds {
 		table := n.weights[0]
