@@ -72,6 +72,20 @@ func TestOneWorkerRunsJobAfterJob(t *testing.T) {
 	}
 }
 
+func TestAWorkerRunsEachJobWithItsOwnAdapter(t *testing.T) {
+	c := newCluster(t, 0)
+	c.check(os.CopyFS(c.dir+"/lora", os.DirFS("../../../testdata/adapters/patterns")))
+	c.write("ids.jsonl", `{"ids": [3, 4, 5]}`+"\n"+`{"ids": [6, 7]}`+"\n")
+	const score = "score -m $tiny/../../families/qwen2 -i $dir/ids.jsonl --column ids"
+	c.start(fastWorker)
+	c.start("submit --shards 2 " + score + " -o plain.jsonl").end(0)
+	c.start("submit --shards 2 " + score + " --adapter lora -o tuned.jsonl").end(0)
+	want := c.alone(score+" --adapter $dir/lora", "out.jsonl", "out.jsonl")
+	if got := c.read("tuned.jsonl"); got != want || got == c.read("plain.jsonl") {
+		t.Errorf("with the adapter, got\n%swant\n%sand without it\n%s", got, want, c.read("plain.jsonl"))
+	}
+}
+
 func TestRowsStayPrivate(t *testing.T) {
 	c := newCluster(t, 2)
 	c.write("rows.csv", c.read("rows.csv")+"hunter2,hunter2,hunter2\n")
