@@ -32,9 +32,7 @@ func (a *Adapter) findTokenizer() error {
 	if slices.ContainsFunc(vocabulary, func(name string) bool { return slices.Contains(saved, name) }) {
 		saved = append(saved, vocabulary...)
 	}
-	// Other vocabularies are not read beside a tokenizer.json, and must not change the hash.
-	_, noTokenizer := fs.Stat(files, layout.Tokenizer)
-	a.tokenizer = slices.DeleteFunc(layout.Companions(noTokenizer == nil), func(name string) bool {
+	a.tokenizer = slices.DeleteFunc(a.files.companions(), func(name string) bool {
 		return !slices.Contains(saved, name)
 	})
 	return nil

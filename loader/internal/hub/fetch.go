@@ -145,13 +145,14 @@ func (w *connection) list(ctx context.Context, r Repo) (commit string, files []s
 	return info.SHA, files, nil
 }
 
-// fill downloads what the snapshot needs. The weights come last, so a snapshot
-// that has them has the rest.
+// companionsAmong picks the small files that Sluice reads out of those that a commit has.
 func companionsAmong(files []string) []string {
 	return slices.DeleteFunc(layout.Companions(slices.Contains(files, layout.Tokenizer)),
 		func(f string) bool { return !slices.Contains(files, f) })
 }
 
+// fill downloads what the snapshot needs. The weights come last, so a snapshot
+// that has them has the rest.
 func (w *connection) fill(ctx context.Context, s snapshot, files []string, weights bool) error {
 	wanted := companionsAmong(files)
 	sharded := weights && !slices.Contains(files, layout.Weights)
