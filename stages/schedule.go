@@ -58,6 +58,8 @@ type groupKey struct {
 type ScheduleOptions struct {
 	// NoSharing computes common prefixes and repeated rows every time.
 	NoSharing bool
+	// NoSpeculation puts no guesses in a wave.
+	NoSpeculation bool
 }
 
 // Schedule adds the stage "schedule". It runs until it is drained, or until the clients of a
@@ -90,6 +92,8 @@ type Counts struct {
 	SharedTokens int64 // These were already in the KV cache.
 	Duplicates   int64 // These rows took an equal row's result.
 	Preemptions  int64 // So many times, a row gave up its pages and began again.
+	// GuessedTokens were put in waves as guesses. AcceptedTokens of them were what their rows chose.
+	GuessedTokens, AcceptedTokens int64
 }
 
 // Counts may be called at any time.

@@ -34,9 +34,10 @@ type ModelFlags struct {
 
 // MachineFlags is the flags that suit a job to one machine, and cannot change a result.
 type MachineFlags struct {
-	Memory  *byteSize `group:"machine" placeholder:"SIZE" help:"Bounds the process's resident memory, as in 850MiB. Default: what the machine or container has to spare."`
-	Threads Count     `group:"machine" placeholder:"N" help:"Threads that compute. Default: the cores that the machine or container has."`
-	Capture string    `group:"machine" enum:"on,off" default:"on" placeholder:"on|off" help:"Record the launches of a pass, and replay them. Default: on."`
+	Memory    *byteSize `group:"machine" placeholder:"SIZE" help:"Bounds the process's resident memory, as in 850MiB. Default: what the machine or container has to spare."`
+	Threads   Count     `group:"machine" placeholder:"N" help:"Threads that compute. Default: the cores that the machine or container has."`
+	Capture   string    `group:"machine" enum:"on,off" default:"on" placeholder:"on|off" help:"Record the launches of a pass, and replay them. Default: on."`
+	Speculate string    `group:"machine" enum:"auto,off" default:"auto" placeholder:"auto|off" help:"While a pass waits for weights, try guesses at each row's next tokens. It changes no bit. Default: auto."`
 
 	Residency     string    `group:"residency" default:"auto" placeholder:"MODE" help:"auto (the default), resident, host or stream. To stream every weight, pass --host-memory 0."`
 	HostMemory    *byteSize `group:"residency" placeholder:"SIZE" help:"Bounds the weights that stay in memory between passes. 0 streams them all."`
@@ -106,6 +107,7 @@ func (f *ModelFlags) Open(ctx context.Context, d *Display) (*sluice.Model, error
 		MaxContext: int(f.MaxContext), Step: f.Step, ScratchDir: f.ScratchDir, NoSharing: f.PrefixSharing == "off",
 		NoCapture: f.Capture == "off", ReadLimit: int64(f.ReadLimit), Download: d.download, HubWait: d.hubWait,
 		Hashing: d.hashing, Reclaim: debug.FreeOSMemory, Logger: f.Logger, Adapter: f.Adapter,
+		NoSpeculation: f.Speculate == "off",
 	}
 	var err error
 	o.Policy, err = f.policy()

@@ -61,6 +61,7 @@ func (f *Figures) counts() []*int64 {
 	return []*int64{
 		&f.Executed.Passes, &f.Executed.Tokens, &f.Executed.Samples,
 		&f.Scheduled.SharedTokens, &f.Scheduled.Duplicates, &f.Scheduled.Preemptions,
+		&f.Scheduled.GuessedTokens, &f.Scheduled.AcceptedTokens,
 		&f.Fetched.Hits, &f.Fetched.Stalls, &f.Fetched.Evictions,
 		(*int64)(&f.Fetched.Stalled), (*int64)(&f.Fetched.Uploading),
 		&f.Bank.Hits, &f.Bank.Misses, &f.Bank.Evictions,

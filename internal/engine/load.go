@@ -61,7 +61,7 @@ func (e *engine) start(ctx context.Context, s *share) (*load, error) {
 		return nil, err
 	}
 	l.plan = l.store.Plan() // It is smaller, if the device turned out to be full.
-	l.connect(e.queue, stages.ScheduleOptions{NoSharing: m.Options.NoSharing})
+	l.connect(e.queue, stages.ScheduleOptions{NoSharing: m.Options.NoSharing, NoSpeculation: m.Options.NoSpeculation})
 	go l.run(life, e)
 
 	select {

@@ -55,6 +55,8 @@ type Options struct {
 	NoCapture bool
 	// NoSharing computes common prefixes and repeated rows every time, to measure what sharing gains.
 	NoSharing bool
+	// NoSpeculation puts no guesses in a pass, so that a row gains one token in each.
+	NoSpeculation bool
 	// ReadLimit holds reads of weights to this many bytes a second. Zero is no limit.
 	ReadLimit int64
 

@@ -73,6 +73,9 @@ type Report struct {
 	MatrixFLOPs int64 `json:"matrix_flops"`
 	// SharedTokens were already in the KV cache.
 	SharedTokens int64 `json:"shared_tokens"`
+	// GuessedTokens are among ComputedTokens as guesses. AcceptedTokens of them were what their rows chose.
+	GuessedTokens  int64 `json:"guessed_tokens"`
+	AcceptedTokens int64 `json:"accepted_tokens"`
 	// DuplicateRows took an equal row's result.
 	DuplicateRows int64 `json:"duplicate_rows"`
 	// Preemptions counts the times that a row gave up its KV cache and began again.
@@ -196,6 +199,8 @@ func (r *Report) addEngine(f engine.Figures) {
 	r.Passes = f.Executed.Passes
 	r.ComputedTokens = f.Executed.Tokens
 	r.SharedTokens = f.Scheduled.SharedTokens
+	r.GuessedTokens = f.Scheduled.GuessedTokens
+	r.AcceptedTokens = f.Scheduled.AcceptedTokens
 	r.DuplicateRows = f.Scheduled.Duplicates
 	r.Preemptions = f.Scheduled.Preemptions
 	everyToken, sampledOnly := f.Plan.Pass().MatrixValues()
