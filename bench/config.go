@@ -2,17 +2,12 @@ package bench
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/machine"
@@ -124,30 +119,13 @@ func listOr[T comparable](list []T, defaults ...T) (distinct []T) {
 }
 
 // parseBudgets returns the distinct budgets that a flag lists.
-func parseBudgets(flag string, texts []string, weights int64) (budgets []int64, err error) {
+func (b *benchmark) parseBudgets(flag string, texts []string) (budgets []int64, err error) {
 	for _, text := range texts {
-		budget, ok := parseBudget(text, weights)
-		if !ok {
-			const forms = "a size such as 850MiB, a fraction of the weights such as 1/4, or auto"
-			return nil, usagef("%s %s is not %s", flag, text, forms)
+		budget, err := b.model.Budget(flag, text)
+		if err != nil {
+			return nil, err
 		}
 		budgets = append(budgets, budget)
 	}
 	return listOr(budgets), nil
-}
-
-// parseBudget returns a budget's bytes, or 0 for none.
-func parseBudget(text string, weights int64) (int64, bool) {
-	if text == "auto" {
-		return 0, true
-	}
-	whole, err := humanize.ParseBytes(text)
-	bytes := float64(whole)
-	if above, below, ok := strings.Cut(text, "/"); ok {
-		a, errA := strconv.ParseUint(above, 10, 32)
-		b, errB := strconv.ParseUint(below, 10, 32)
-		bytes = float64(weights) * float64(a) / float64(b)
-		err = errors.Join(errA, errB)
-	}
-	return int64(bytes), err == nil && bytes >= 1 && bytes < math.MaxInt64/4
 }

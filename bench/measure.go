@@ -17,9 +17,6 @@ import (
 	"github.com/sluice/sluice/internal/benchrun"
 )
 
-// defaultContext is the length of a row that sluice generate takes without being told.
-const defaultContext = 2048
-
 // A benchmark is a Config under way.
 type benchmark struct {
 	Config
@@ -100,11 +97,11 @@ func (b *benchmark) newResults() *Results {
 // prepare writes every workload, and adds an entry for each program that will run it.
 func (b *benchmark) prepare(ctx context.Context) (cases []*preparedCase, err error) {
 	b.results = b.newResults()
-	b.budgets, err = parseBudgets("--memory", b.Memory, b.model.Bytes)
+	b.budgets, err = b.parseBudgets("--memory", b.Memory)
 	if err != nil {
 		return nil, err
 	}
-	b.deviceBudgets, err = parseBudgets("--device-memory", b.DeviceMemory, b.model.Bytes)
+	b.deviceBudgets, err = b.parseBudgets("--device-memory", b.DeviceMemory)
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +111,7 @@ func (b *benchmark) prepare(ctx context.Context) (cases []*preparedCase, err err
 	}
 	b.results.Versions[sluiceName] = strings.TrimPrefix(strings.TrimSpace(string(version)), "sluice ")
 	for _, w := range b.Workloads {
-		c, err := b.prepareWorkload(w)
+		c, err := b.prepareWorkload(ctx, w)
 		if err != nil {
 			return nil, err
 		}
@@ -172,7 +169,13 @@ func (b *benchmark) sluiceJob(c *preparedCase, e *Entry) (task string, flags ben
 		"-o", filepath.Join(b.folder, "out.parquet"), "--overwrite", "--threads", e.Threads, "--precision", e.Precision)
 	if n := c.Workload.OutputTokens; n > 0 {
 		task = "generate"
-		flags = flags.With("--ignore-eos", "--max-tokens", n)
+		flags = flags.With("--max-tokens", n)
+		if c.Workload.Prompt == "" {
+			flags = append(flags, benchrun.FixedLength...)
+		}
+		if c.schema != "" {
+			flags = flags.With("--schema", c.schema)
+		}
 	} else if c.Workload.Embed {
 		task = "embed"
 	}
@@ -189,7 +192,7 @@ func (b *benchmark) sluiceJob(c *preparedCase, e *Entry) (task string, flags ben
 		flags = flags.With("--lookahead", e.Lookahead)
 	}
 	// An embedder's files may give it a shorter context, to which rows would be cut.
-	if length := c.longestPrompt + c.Workload.OutputTokens; length > defaultContext || c.Workload.Embed {
+	if length := c.longestPrompt + c.Workload.OutputTokens; length > benchrun.DefaultContext || c.Workload.Embed {
 		flags = flags.With("--max-context", length)
 	}
 	return task, append(flags, b.Flags...)

@@ -42,7 +42,10 @@ type scope struct {
 }
 
 var (
-	decoding = scope{func(w Workload) bool { return !w.Embed }, "generates and scores"}
+	decoding = scope{
+		func(w Workload) bool { return !w.Embed && w.Prompt == "" },
+		"scores, and generates outputs of one length",
+	}
 	prefixed = scope{
 		func(w Workload) bool { return w.SharedTokens > 0 && w.OutputTokens > 0 },
 		"generates after a shared prefix, as in label",

@@ -172,16 +172,3 @@ func TestReadResultsRefusals(t *testing.T) {
 		}
 	}
 }
-
-func TestParseBudget(t *testing.T) {
-	const refused = -1
-	for text, want := range map[string]int64{
-		"auto": 0, "1/4": 250, "3/2": 1500, "2MiB": 2 << 20,
-		"0": refused, "0/0": refused, "1/0": refused, "-1/4": refused,
-		"1/4MiB": refused, "0.25": refused, "lots": refused,
-	} {
-		if got, ok := parseBudget(text, 1000); ok == (want == refused) || ok && got != want {
-			t.Errorf("%s is %d: %v", text, got, ok)
-		}
-	}
-}

@@ -15,11 +15,12 @@ import (
 type preparedCase struct {
 	*Case
 	rows          string
+	schema        string // This file holds the workload's schema, if it has one.
 	longestPrompt int
 }
 
 // prepareWorkload writes a workload's rows.
-func (b *benchmark) prepareWorkload(w Workload) (*preparedCase, error) {
+func (b *benchmark) prepareWorkload(ctx context.Context, w Workload) (*preparedCase, error) {
 	if w.Rows < 1 || w.OutputTokens < 0 {
 		return nil, usagef("workload %q needs at least one row, and its output tokens cannot be negative", w.Name)
 	}
@@ -33,24 +34,38 @@ func (b *benchmark) prepareWorkload(w Workload) (*preparedCase, error) {
 	if err := w.Write(&text, b.model.Vocabulary, 0); err != nil {
 		return nil, usagef("%w", err)
 	}
-	return b.prepareCase(w, text.Bytes())
+	if w.Prompt == "" {
+		return b.prepareCase(w, text.Bytes())
+	}
+	if !b.model.HasTokenizer() {
+		return nil, usagef("workload %q is text, so it needs a model with a tokenizer", w.Name)
+	}
+	path := filepath.Join(b.folder, "paragraphs.jsonl")
+	if err := os.WriteFile(path, text.Bytes(), 0o666); err != nil {
+		return nil, err
+	}
+	return b.tokenize(ctx, w, "-i", path, "--prompt", w.Prompt)
 }
 
-// prepareOwnRows tokenises the user's rows, so that every program gets the same ids.
 func (b *benchmark) prepareOwnRows(ctx context.Context) (*preparedCase, error) {
 	if b.Own.OutputTokens < 1 {
 		return nil, usagef("--max-tokens must be at least 1")
 	}
+	return b.tokenize(ctx, Workload{Name: "own rows", OutputTokens: b.Own.OutputTokens}, b.Own.Flags...)
+}
+
+// tokenize prepares rows of text, so that every program gets the same ids.
+func (b *benchmark) tokenize(ctx context.Context, w Workload, flags ...string) (*preparedCase, error) {
 	path := filepath.Join(b.folder, "tokens.jsonl")
-	command := append(benchrun.Command{b.Command, "tokenize", "-m", b.Model, "-o", path, "--keep", ""}, b.Own.Flags...)
-	if _, err := command.Output(ctx); err != nil {
+	command := benchrun.Command{b.Command, "tokenize", "-m", b.Model, "-o", path, "--overwrite", "--keep", ""}
+	if _, err := append(command, flags...).Output(ctx); err != nil {
 		return nil, refusal(err)
 	}
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	return b.prepareCase(Workload{Name: "own rows", OutputTokens: b.Own.OutputTokens}, text)
+	return b.prepareCase(w, text)
 }
 
 // prepareCase counts and stores the rows that [Workload.Write] or sluice tokenize wrote.
@@ -84,7 +99,7 @@ func (b *benchmark) prepareCase(w Workload, text []byte) (*preparedCase, error) 
 	if rows == 0 {
 		return nil, usagef("the input has no rows to measure")
 	}
-	if w.Rows == 0 {
+	if w.Rows == 0 || w.Prompt != "" {
 		w.Rows = rows
 		w.MinTokens = shortest
 		w.MaxTokens = c.longestPrompt
@@ -92,18 +107,28 @@ func (b *benchmark) prepareCase(w Workload, text []byte) (*preparedCase, error) 
 	if failed > 0 {
 		c.Notes = append(c.Notes, fmt.Sprintf("Left out: %s that could not be tokenised.", counted(failed, "row")))
 	}
+	if w.Schema != "" {
+		c.schema = c.rows + ".schema"
+		if err := os.WriteFile(c.schema, []byte(w.Schema), 0o666); err != nil {
+			return nil, err
+		}
+	}
 	c.Workload = w
 	b.results.Cases = append(b.results.Cases, c.Case)
 	return c, os.WriteFile(c.rows, kept.Bytes(), 0o666)
 }
 
 // check refuses a run that did other work than the workload's. A peer that runs
-// every row at the mean length rounds that up.
+// every row at the mean length rounds that up. Outputs that end by themselves may be of any length.
 func (c *Case) check(r Run) error {
 	rows := int64(c.Workload.Rows)
 	output := rows * int64(c.Workload.OutputTokens)
+	least := output
+	if c.Workload.Prompt != "" {
+		least = rows
+	}
 	extra := r.PromptTokens - c.PromptTokens
-	if extra < 0 || extra >= rows || r.OutputTokens != output || r.Seconds <= 0 {
+	if extra < 0 || extra >= rows || r.OutputTokens < least || r.OutputTokens > output || r.Seconds <= 0 {
 		return fmt.Errorf("it ran %d prompt and %d output tokens in %g s, and the workload has %d and %d",
 			r.PromptTokens, r.OutputTokens, r.Seconds, c.PromptTokens, output)
 	}

@@ -69,6 +69,7 @@ func TestShapesHaveTheRealModelsSizes(t *testing.T) {
 	// and moe has 16 of 160,501,760 and the table.
 	want := map[string]int64{
 		"135m": 134_515_008,
+		"360m": 361_821_120,
 		"1b":   1_235_814_400,
 		"moe":  2_668_693_504,
 		"8b":   8_030_261_248,

@@ -40,7 +40,9 @@ func (r *Results) title(c *Case) string {
 		prompt += fmt.Sprint(" to ", w.SharedTokens+w.MaxTokens)
 	}
 	done := "scored"
-	if w.OutputTokens > 0 {
+	if w.Prompt != "" {
+		done = fmt.Sprintf("in and up to %d out", w.OutputTokens)
+	} else if w.OutputTokens > 0 {
 		done = fmt.Sprintf("in and %d out", w.OutputTokens)
 	} else if w.Embed {
 		done = "embedded"

@@ -34,6 +34,7 @@ func TestNamedWorkloads(t *testing.T) {
 	for name, want := range map[string]struct{ rows, shared, shortest, longest, output int }{
 		"extract": {64, 0, 128, 128, 32},
 		"write":   {64, 0, 32, 32, 128},
+		"long":    {4, 0, 3900, 3900, 64},
 		"score":   {64, 0, 32, 480, 0},
 		"label":   {256, 256, 272, 368, 1},
 		"embed":   {2000, 0, 8, 256, 0},
@@ -56,8 +57,25 @@ func TestNamedWorkloads(t *testing.T) {
 			t.Errorf("%s has %d rows, which start in %d ways", name, len(prompts), len(firsts))
 		}
 	}
-	if _, err := NamedWorkload("sleep"); err == nil || !strings.Contains(err.Error(), "extract, write, score, label") {
+	if _, err := NamedWorkload("sleep"); err == nil || !strings.Contains(err.Error(), "extract, write, long, score") {
 		t.Errorf("an unknown workload gave %v", err)
+	}
+}
+
+func TestRealIsThreeJobsOnDistinctParagraphs(t *testing.T) {
+	jobs, err := NamedWorkloads("real")
+	if err != nil || len(jobs) != 3 {
+		t.Fatalf("real is %+v: %v", jobs, err)
+	}
+	for _, w := range jobs {
+		lines := slices.Compact(slices.Sorted(strings.Lines(textOf(t, w, 0, 0))))
+		if len(lines) != 96 || w.OutputTokens != 80 || !strings.Contains(w.Prompt, "{{text}}") {
+			t.Errorf("%+v has %d distinct rows", w, len(lines))
+		}
+		w.Rows++
+		if w.Write(io.Discard, 0, 0) == nil {
+			t.Errorf("%s was written with more rows than there are paragraphs", w.Name)
+		}
 	}
 }
 

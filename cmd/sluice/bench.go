@@ -21,7 +21,7 @@ type benchCommand struct {
 }
 
 type synthCommand struct {
-	Shape  string `required:"" placeholder:"NAME" help:"135m, hybrid-0.8b, 1b, moe, 8b, 14b or hybrid-35b."`
+	Shape  string `required:"" placeholder:"NAME" help:"135m, 360m, hybrid-0.8b, 1b, moe, 8b, 14b or hybrid-35b."`
 	Output string `short:"o" required:"" placeholder:"DIR" help:"A new or empty folder."`
 }
 
@@ -39,7 +39,9 @@ func (c *synthCommand) Run(ctx context.Context) error {
 
 type streamCommand struct {
 	Model      string    `short:"m" required:"" placeholder:"MODEL" help:"A hub name or a folder, such as one from bench synth."`
-	Only       []string  `enum:"prefill,extract,sweep,pack,sharing" default:"prefill,extract,sweep,pack,sharing" placeholder:"NAME" help:"Which to measure, of prefill, extract, sweep, pack and sharing. Default: all."`
+	Only       []string  `enum:"prefill,extract,write,speculation,sweep,pack,sharing" default:"prefill,extract,write,speculation,sweep,pack,sharing" placeholder:"NAME" help:"Which to measure, of prefill, extract, write, speculation, sweep, pack and sharing. Default: all."`
+	Memory     string    `placeholder:"SIZE" help:"The budget of prefill, extract, write and speculation: a size, a fraction of the weights such as 1/4, or auto for none. Default: each one's own."`
+	Workload   []string  `default:"real" placeholder:"NAME" help:"What speculation runs. Default: real."`
 	Rows       cli.Count `placeholder:"N" help:"The most rows in a workload, for a quicker and rougher result."`
 	ScratchDir string    `placeholder:"DIR" help:"Where workloads and the pack go. Default: the folder for temporary files."`
 	Flags      []string  `arg:"" optional:"" name:"run-flag" help:"After --, further flags for every run."`
@@ -50,12 +52,17 @@ func (c *streamCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	workloads, err := bench.NamedWorkloads(c.Workload...)
+	if err != nil {
+		return cli.Usagef("%w", err)
+	}
 	folder, err := os.MkdirTemp(c.ScratchDir, "sluice-bench")
 	if err != nil {
 		return cli.Usagef("--scratch-dir: %w", err)
 	}
 	defer func() { _ = os.RemoveAll(folder) }()
 	b := streambench.Bench{
+		Memory: c.Memory, Speculated: workloads,
 		Command: self, Model: c.Model, Folder: folder, Rows: int(c.Rows), Flags: c.Flags,
 		Print: func(line string) { fmt.Println(line) },
 	}

@@ -21,7 +21,7 @@ type runCommand struct {
 	Overwrite bool   `help:"Replace the results in that folder."`
 	Device    string `placeholder:"NAME" help:"cpu (the default) or cuda, for Sluice, the limits and the peers."`
 
-	Workload     []string    `group:"rows" placeholder:"NAME" help:"Of extract, write, score, label and embed. Default: extract, unless there is an input."`
+	Workload     []string    `group:"rows" placeholder:"NAME" help:"Of extract, write, long, score, label, embed and real. Default: extract, unless there is an input."`
 	Rows         cli.Count   `group:"rows" placeholder:"N" help:"Default: the workload's, or the first 64 of the input."`
 	PromptTokens lengthRange `group:"rows" placeholder:"N[-N]" help:"A made-up prompt's length, or a range, after any shared prefix. Default: the workload's."`
 	MaxTokens    cli.Count   `group:"rows" placeholder:"N" help:"The tokens in every output. Default: the workload's, or 32 for the input."`
@@ -112,10 +112,13 @@ func (c *runCommand) chooseRows(config *bench.Config) error {
 	case len(names) == 0:
 		names = []string{"extract"}
 	}
-	for _, name := range names {
-		w, err := bench.NamedWorkload(name)
-		if err != nil {
-			return cli.Usagef("%w", err)
+	workloads, err := bench.NamedWorkloads(names...)
+	if err != nil {
+		return cli.Usagef("%w", err)
+	}
+	for _, w := range workloads {
+		if w.Prompt != "" && c.PromptTokens.least > 0 {
+			return cli.Usagef("--prompt-tokens is for made-up rows: those of %s have their own lengths", w.Name)
 		}
 		w.Rows = cmp.Or(int(c.Rows), w.Rows)
 		w.OutputTokens = cmp.Or(int(c.MaxTokens), w.OutputTokens)

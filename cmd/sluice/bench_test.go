@@ -217,6 +217,31 @@ func TestBenchTakesOwnRowsAndSweeps(t *testing.T) {
 	}
 }
 
+func TestBenchRunsRealTextToItsOwnEnd(t *testing.T) {
+	s := benchShell(t)
+	stdout, _ := s.run(0, quick+"--workload real,write --rows 2 --repeats 1 --peers none")
+	s.wantText(stdout, "real-extract: 2 rows", "real-correct: 2 rows", "real-summarise: 2 rows", "up to 2 out")
+	for _, c := range s.results().Cases {
+		name := c.Workload.Name
+		command := strings.Join(c.Entries[0].Command, " ")
+		if strings.Contains(command, "--schema") != (name == "real-extract") ||
+			strings.Contains(command, "--ignore-eos --speculate off") != (name == "write") {
+			t.Errorf("%s ran as %s", name, command)
+		}
+	}
+}
+
+func TestBenchStream(t *testing.T) {
+	s := benchShell(t)
+	stdout, _ := s.run(0, "bench stream -m $tiny --rows 2 --workload real-extract --scratch-dir", s.dir)
+	s.wantText(stdout, "score, 2 rows", "extract, 2 rows", "write, 2 rows", "is under the minimum",
+		"real-extract, sampled", "over all the jobs, greedy", "every run has the same bits", "a pack is", "sharing is")
+	s.wantFiles("rows.csv")
+
+	stdout, _ = s.run(0, "bench stream -m $tiny --only write --rows 2 --memory 64MiB -- --max-tokens 2")
+	s.wantText(stdout, "of 64.0 MiB", "times the longer of", "of the limit")
+}
+
 func TestBenchLimits(t *testing.T) {
 	s := benchShell(t)
 	stdout, _ := s.run(0, "bench limits -m $tiny --threads 1,2 --probe-time 1ms")
@@ -229,6 +254,8 @@ func TestWrongBenchmarksAreRefusedBeforeAnyRun(t *testing.T) {
 	for line, want := range map[string]string{
 		quick + "--workload sleep":                      "extract, write",
 		quick + "--workload embed":                      "leave out --max-tokens",
+		quick + "--workload real --rows 97":             "96 paragraphs",
+		quick + "--workload real --prompt-tokens 9":     "their own lengths",
 		quick + "--peers vllm":                          "transformers-f32",
 		quick + "--memory 1/0":                          "a fraction of the weights",
 		quick + "--memory auto,1/4 --rows 1":            "too small",

@@ -283,15 +283,6 @@ func TestPack(t *testing.T) {
 	}
 }
 
-func TestBenchStream(t *testing.T) {
-	t.Parallel()
-	skipUnderRace(t)
-	s := newShell(t)
-	stdout, _ := s.run(0, "bench stream -m $tiny --rows 4 --scratch-dir", s.dir)
-	s.wantText(stdout, "score, 4 rows", "extract, 4 rows", "every run has the same bits", "a pack is", "sharing is")
-	s.wantFiles("rows.csv")
-}
-
 func TestTrace(t *testing.T) {
 	s := newShell(t)
 	job := "generate -m $tiny -o out.jsonl" + smallJob

@@ -234,7 +234,7 @@ func TestWrongCallsWriteNothing(t *testing.T) {
 		{"output among a glob", job + "-i */*.parquet -o parts/", "is among the files"},
 		{"file among the input", job + "-i .", "is among the files"},
 		{"batch to Parquet", "batch -m $tiny -i rows.csv -o out.parquet", "must end in .jsonl"},
-		{"unknown shape", "bench synth --shape 2b -o model", "135m, hybrid-0.8b, 1b, moe"},
+		{"unknown shape", "bench synth --shape 2b -o model", "135m, 360m, hybrid-0.8b, 1b, moe"},
 		{"folder in use", "bench synth --shape 135m -o .", "already holds rows.csv"},
 		{"unknown benchmark", "bench stream -m $tiny --only speed", "prefill"},
 	} {

@@ -19,8 +19,15 @@ import (
 	"github.com/sluice/sluice"
 )
 
+// DefaultContext is the length of a row that sluice generate takes without being told.
+const DefaultContext = 2048
+
 // A Command is a program's arguments, or the program and its arguments.
 type Command []string
+
+// FixedLength is the flags with which every row generates all its tokens. Such outputs soon repeat
+// themselves, so speculation would gain more on them than on any real work.
+var FixedLength = Command{"--ignore-eos", "--speculate", "off"}
 
 // With returns a copy with more arguments.
 func (c Command) With(arguments ...any) Command {

@@ -4,14 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/execute/cpu"
+	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/loader"
 )
 
@@ -23,6 +28,7 @@ type Model struct {
 	Vocabulary            int
 	MainType              loader.Type // This type has the most bytes.
 	GGUF                  bool
+	Mixture               bool // A built-in step routes its tokens to experts.
 }
 
 // Open opens a model, downloading it if need be.
@@ -54,6 +60,34 @@ func Open(ctx context.Context, name string) (*Model, error) {
 	return m, nil
 }
 
+// HasTokenizer reports whether the model can take text.
+func (m *Model) HasTokenizer() bool {
+	return slices.ContainsFunc(append([]string{layout.Tokenizer}, layout.Vocabularies...), func(name string) bool {
+		_, err := fs.Stat(m.Files(), name)
+		return err == nil
+	})
+}
+
+// Budget returns the bytes that a flag's value names, as a size or a fraction of the weights. For auto it is 0.
+func (m *Model) Budget(flag, text string) (int64, error) {
+	if text == "auto" {
+		return 0, nil
+	}
+	whole, err := humanize.ParseBytes(text)
+	bytes := float64(whole)
+	if above, below, ok := strings.Cut(text, "/"); ok {
+		a, errA := strconv.ParseUint(above, 10, 32)
+		b, errB := strconv.ParseUint(below, 10, 32)
+		bytes = float64(m.Bytes) * float64(a) / float64(b)
+		err = errors.Join(errA, errB)
+	}
+	if err == nil && bytes >= 1 && bytes < math.MaxInt64/4 {
+		return int64(bytes), nil
+	}
+	const forms = "a size such as 850MiB, a fraction of the weights such as 1/4, or auto"
+	return 0, &sluice.UsageError{Err: fmt.Errorf("%s %s is not %s", flag, text, forms)}
+}
+
 // countPass counts the matrices that a token is multiplied by. That leaves out tables that are
 // only looked up, the experts that it is not routed to, and whatever the step does not use.
 func (m *Model) countPass() {
@@ -77,6 +111,7 @@ func (m *Model) countPass() {
 		}
 		return bytes
 	}
+	m.Mixture = len(lane.Experts()) > 0
 	routed := math.Round(float64(bytesOf(lane.Experts())) * lane.Routed())
 	m.PassBytes = bytesOf(lane.Cut(0).Units) + int64(routed)
 	everyToken, sampled := lane.MatrixValues()

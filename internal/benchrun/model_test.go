@@ -31,3 +31,17 @@ func TestAPassReadsNoTableAndOnlyRoutedExperts(t *testing.T) {
 		}
 	}
 }
+
+func TestBudget(t *testing.T) {
+	const refused = -1
+	for text, want := range map[string]int64{
+		"auto": 0, "1/4": 250, "3/2": 1500, "2MiB": 2 << 20,
+		"0": refused, "0/0": refused, "1/0": refused, "-1/4": refused,
+		"1/4MiB": refused, "0.25": refused, "lots": refused,
+	} {
+		got, err := (&Model{Bytes: 1000}).Budget("--memory", text)
+		if (err != nil) != (want == refused) || err == nil && got != want {
+			t.Errorf("%s is %d: %v", text, got, err)
+		}
+	}
+}

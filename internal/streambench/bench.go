@@ -6,6 +6,7 @@ package streambench
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,6 +18,7 @@ import (
 	"github.com/sluice/sluice/bench"
 	"github.com/sluice/sluice/internal/benchrun"
 	"github.com/sluice/sluice/internal/machine"
+	"github.com/sluice/sluice/internal/size"
 	"github.com/sluice/sluice/prefetch"
 )
 
@@ -28,6 +30,9 @@ type Bench struct {
 	Rows    int      // No workload has more rows than this, unless it is 0.
 	Flags   []string // Every run gets these.
 	Print   func(line string)
+
+	Memory     string           // If this is not empty, it replaces the budget of each part that has just one.
+	Speculated []bench.Workload // The part speculation runs these.
 
 	model *benchrun.Model
 }
@@ -42,7 +47,8 @@ func (b *Bench) Run(ctx context.Context, parts []string) (err error) {
 	defer func() { err = errors.Join(err, b.model.Close()) }()
 	for _, name := range parts {
 		part, ok := map[string]func(context.Context) error{
-			"prefill": b.prefill, "extract": b.extract, "sweep": b.sweep, "pack": b.pack, "sharing": b.sharing,
+			"prefill": b.prefill, "extract": b.extract, "write": b.write, "speculation": b.speculation,
+			"sweep": b.sweep, "pack": b.pack, "sharing": b.sharing,
 		}[name]
 		if !ok {
 			return fmt.Errorf("there is no part %q", name)
@@ -59,20 +65,54 @@ func (b *Bench) printf(format string, args ...any) { b.Print(fmt.Sprintf(format,
 // A job is the arguments that generate and plan share.
 type job = benchrun.Command
 
-// job writes a workload, and returns the arguments that run it.
-func (b *Bench) job(w *bench.Workload) (job, error) {
-	if b.Rows > 0 {
-		w.Rows = min(w.Rows, b.Rows)
+// job writes a workload, and returns the arguments that run it. The user's flags come last, and so prevail.
+func (b *Bench) job(w *bench.Workload, flags ...any) (job, error) {
+	w.Rows = b.bound(w.Rows)
+	var rows bytes.Buffer
+	if err := w.Write(&rows, b.model.Vocabulary, 0); err != nil {
+		return nil, err
 	}
-	f, err := os.Create(filepath.Join(b.Folder, "rows.jsonl"))
+	input := filepath.Join(b.Folder, "rows.jsonl")
+	j := job{"-m", b.Model, "-i", input, "--token-ids", "--logprobs", "--keep", "",
+		"-o", filepath.Join(b.Folder, "out.jsonl"), "--overwrite"}
+	if w.Prompt == "" {
+		j = append(j.With("--column", "ids"), benchrun.FixedLength...)
+	} else {
+		j = j.With("--prompt", w.Prompt)
+	}
+	if length := w.SharedTokens + w.MaxTokens + w.OutputTokens; length > benchrun.DefaultContext {
+		j = j.With("--max-context", length)
+	}
+	if w.Schema != "" {
+		schema := filepath.Join(b.Folder, "schema.json")
+		if err := os.WriteFile(schema, []byte(w.Schema), 0o666); err != nil {
+			return nil, err
+		}
+		j = j.With("--schema", schema)
+	}
+	j = append(j.With("--max-tokens", w.OutputTokens).With(flags...), b.Flags...)
+	return j, os.WriteFile(input, rows.Bytes(), 0o666)
+}
+
+// bound returns the number of rows that a workload may have.
+func (b *Bench) bound(rows int) int { return min(rows, cmp.Or(b.Rows, rows)) }
+
+// within returns a job under a budget, which is that of Memory or else the part's own. If the budget
+// is under the job's minimum, it says so and returns nil.
+func (b *Bench) within(ctx context.Context, j job, memory string) (job, error) {
+	budget, err := b.model.Budget("--memory", cmp.Or(b.Memory, memory))
+	if err != nil || budget == 0 {
+		return j, err
+	}
+	plan, err := b.plan(ctx, j)
 	if err != nil {
 		return nil, err
 	}
-	j := job{"-m", b.Model, "-i", f.Name(), "--column", "ids",
-		"--ignore-eos", "--token-ids", "--logprobs", "--keep", "",
-		"-o", filepath.Join(b.Folder, "out.jsonl"), "--overwrite"}
-	j = append(j.With("--max-tokens", w.OutputTokens), b.Flags...)
-	return j, errors.Join(w.Write(f, b.model.Vocabulary, 0), f.Close())
+	if budget < plan.Minimum {
+		b.printf("  not run: %s is under the minimum of %s", size.Format(budget), size.Format(plan.Minimum))
+		return nil, nil
+	}
+	return j.With("--memory", budget), nil
 }
 
 func (b *Bench) command(verb string, j job) benchrun.Command {
@@ -124,7 +164,9 @@ func (b *Bench) cachedShare() string {
 
 // agree checks that two runs have the same bits in the rows that both have.
 func agree(a, b run) error {
-	if n := min(len(a.output), len(b.output)); !bytes.Equal(a.output[:n], b.output[:n]) {
+	n := min(len(a.output), len(b.output))
+	sameRows := a.Report != nil && a.Rows == b.Rows
+	if !bytes.Equal(a.output[:n], b.output[:n]) || sameRows && len(a.output) != len(b.output) {
 		return errors.New("two runs gave different ids or log-probabilities")
 	}
 	return nil

@@ -14,57 +14,8 @@ import (
 	"github.com/sluice/sluice/prefetch"
 )
 
-func (b *Bench) prefill(ctx context.Context) error { return b.compare(ctx, "score", 64, 8) }
-func (b *Bench) extract(ctx context.Context) error { return b.compare(ctx, "extract", 512, 4) }
-
-// compare runs a workload resident, and in a fraction of the checkpoint's size.
-func (b *Bench) compare(ctx context.Context, workload string, rows int, fraction int64) error {
-	w, err := bench.NamedWorkload(workload)
-	if err != nil {
-		return err
-	}
-	w.Rows = rows
-	w.OutputTokens = max(w.OutputTokens, 1) // Prefill is score's prompts, with one token drawn for each.
-	j, err := b.job(&w)
-	if err != nil {
-		return err
-	}
-	roomy, err := b.plan(ctx, j)
-	if err != nil {
-		return err
-	}
-	b.printf("%s, %d rows, resident and in 1/%d of the checkpoint's %s",
-		workload, w.Rows, fraction, size.Format(b.model.Bytes))
-	if b.model.Bytes/fraction < roomy.Minimum {
-		b.printf("  not run: that is under the minimum of %s", size.Format(roomy.Minimum))
-		return nil
-	}
-	var runs [2]run
-	for i, j := range []job{j.With("--residency", "resident"), j.With("--memory", b.model.Bytes/fraction)} {
-		plan, err := b.plan(ctx, j)
-		if err != nil {
-			return err
-		}
-		runs[i], err = b.generate(ctx, j)
-		if err != nil {
-			return err
-		}
-		b.show(string(runs[i].Residency.Mode), runs[i])
-		forecast := plan.Forecast.Seconds
-		b.printf("  %-10s plan said %.1f s (%+.0f%%)", "", forecast, 100*(forecast/runs[i].Seconds-1))
-	}
-	resident := runs[0]
-	streamed := runs[1]
-	flops := float64(resident.MatrixFLOPs) / resident.Seconds
-	disk := streamed.Residency.Transfers[prefetch.DiskToHost]
-	b.printf("  streamed is %.1f%% of resident, waits for weights %.1f%% of the time, "+
-		"and leaves %s of them in the page cache",
-		100*resident.Seconds/streamed.Seconds, 100*streamed.Residency.StallSeconds/streamed.Seconds, streamed.cached)
-	diskRate := float64(disk.Bytes) / disk.BusySeconds
-	b.printf("  resident does %.0f GFLOP/s, which is %.0f times the disk's %.0f MB/s; the disk was %.0f%% busy",
-		flops/1e9, flops/diskRate, diskRate/1e6, 100*disk.BusySeconds/streamed.Seconds)
-	return agree(resident, streamed)
-}
+// slowDisk is the bytes a second to which the parts pack and speculation hold reads.
+const slowDisk = 200_000_000
 
 func (b *Bench) show(label string, r run) {
 	b.printf("  %-10s %.1f s (and %.1f to start), %.1f tokens/s, %d passes of %d tokens, peak %s of %s",
@@ -116,7 +67,6 @@ func (b *Bench) sweep(ctx context.Context) error {
 
 // pack compares a pack with its checkpoint, on a slow disk and with too few rows to hide it.
 func (b *Bench) pack(ctx context.Context) error {
-	const readLimit = 200e6
 	path := filepath.Join(b.Folder, "model.pack")
 	if _, err := b.command("pack", job{"-m", b.Model, "-o", path, "--overwrite"}).Output(ctx); err != nil {
 		return err
@@ -126,12 +76,12 @@ func (b *Bench) pack(ctx context.Context) error {
 		return err
 	}
 	b.printf("a pack is %.1f%% of the weights; streaming all of them at %.0f MB/s",
-		100*float64(info.Size())/float64(b.model.Bytes), readLimit/1e6)
+		100*float64(info.Size())/float64(b.model.Bytes), slowDisk/1e6)
 	j, err := b.job(&bench.Workload{Rows: 4, MinTokens: 16, MaxTokens: 16, OutputTokens: 4})
 	if err != nil {
 		return err
 	}
-	j = j.With("--host-memory", 0, "--read-limit", int(readLimit))
+	j = j.With("--host-memory", 0, "--read-limit", slowDisk)
 	plain, err := b.generate(ctx, j)
 	if err != nil {
 		return err
