@@ -185,6 +185,16 @@ func (l *Lane) listExperts(p Precision) {
 // come from a [Bank].
 func (l *Lane) Experts() []Unit { return l.experts }
 
+// Mixtures lists where the experts of each mixture end in [Lane.Experts], in the order of a pass.
+func (l *Lane) Mixtures() (ends []int) {
+	for _, n := range l.nodes {
+		if m := n.mixture; m != nil {
+			ends = append(ends, m.first+m.count)
+		}
+	}
+	return ends
+}
+
 // Routed is the share of the experts' weights that a token takes.
 func (l *Lane) Routed() float64 {
 	taken := 0

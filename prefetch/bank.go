@@ -3,6 +3,7 @@ package prefetch
 import (
 	"container/heap"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,8 +12,9 @@ import (
 	"github.com/sluice/sluice/pipeline"
 )
 
-// A Bank keeps some of a mixture's experts on the device, and reads the others as
-// tokens are routed to them, while the device works on the experts before.
+// A Bank keeps some of a mixture's experts on the device, and reads the others while the device
+// works on those before. It reads the experts that a router has chosen, and then those that the
+// next router is likely to choose.
 type Bank struct {
 	store    *Store
 	plan     BankPlan
@@ -27,13 +29,15 @@ type Bank struct {
 	slots   []bankSlot
 	victims victims
 	slotOf  []*bankSlot // It is nil for an expert that is not in the bank.
-	// Of the routed experts, those before claimed have a slot, and those before given are the device's.
-	routed         []int
-	claimed, given int
-	held           int   // This many slots are in use or being filled.
-	working        int   // The device has yet to finish with this many of those.
-	clock          int64 // It counts the claims.
-	stats          BankStats
+	history routingHistory
+	// The first routed of the wanted experts are the last router's, and the others are guesses at the
+	// next one's. Those before claimed have a slot, and those before given are the device's.
+	wanted                 []int
+	routed, claimed, given int
+	held                   int   // This many slots have holders.
+	working                int   // The device has yet to finish with this many of those.
+	clock                  int64 // It counts the claims of routed experts.
+	stats                  BankStats
 }
 
 type bankSlot struct {
@@ -41,11 +45,14 @@ type bankSlot struct {
 	buffer device.Buffer
 	expert int // It is -1 while the slot is empty.
 
+	// A claim holds the slot, and so does a read. Only a slot without holders is among the victims.
+	holders int
 	ready   bool
+	err     error // It says why the expert could not be read.
+	early   bool  // Its expert was read on a guess, and has not been counted as a miss or as unused.
 	awaited bool  // Its expert is routed to, and not yet claimed.
 	lastUse int64 // This is by the bank's clock.
-	uses    int64 // These are since the expert was read.
-	place   int   // This is its index among the victims, unless it is held.
+	place   int   // This is its index among the victims.
 }
 
 func newBank(s *Store) *Bank {
@@ -59,16 +66,16 @@ func newBank(s *Store) *Bank {
 		reads:    make(chan *bankSlot, plan.Slots),
 		changed:  make(chan struct{}, 1),
 		slots:    make([]bankSlot, plan.Slots),
-		victims:  victims{eviction: plan.Eviction},
 		slotOf:   make([]*bankSlot, len(experts)),
+		history:  newRoutingHistory(s.plan.pass.Mixtures()),
 	}
+	b.victims = victims{eviction: plan.Eviction, history: &b.history}
 	for i := range b.slots {
 		b.slots[i] = bankSlot{bank: b, buffer: s.deviceMemory.take(int(sizer.slot)), expert: -1}
 		heap.Push(&b.victims, &b.slots[i])
 	}
-	// Full waves leave the first experts in the slots, so the host keeps the last.
-	for i := range plan.Cached {
-		b.cached[len(experts)-1-i] = s.hostMemory.take(int(sizer.payload)).Host()
+	for _, expert := range firstToLeave(len(experts), plan.Cached) {
+		b.cached[expert] = s.hostMemory.take(int(sizer.payload)).Host()
 	}
 	for range sizer.readers(&plan) {
 		b.buffers = append(b.buffers, new(s.newHostBuffers(sizer.reader)))
@@ -94,23 +101,34 @@ func (b *Bank) preload(ctx context.Context, expert int, through *hostBuffers) er
 	return b.fill(ctx, slot, through, &b.store.transfers.preloads)
 }
 
-// addStage adds the stage "experts", which reads the routed experts that the bank lacks.
+// addStage adds the stage "experts", which reads the wanted experts that the bank lacks. A failed
+// read stays with its slot, and fails the run only if a router chooses the expert.
 func (b *Bank) addStage(p *pipeline.Pipeline) {
 	addReaders(p, "experts", len(b.buffers), b.reads, func(ctx context.Context, worker int, slot *bankSlot) error {
-		return b.fill(ctx, slot, b.buffers[worker], &b.store.transfers.reads)
+		_ = b.fill(ctx, slot, b.buffers[worker], &b.store.transfers.reads)
+		return nil
 	})
 }
 
-// fill brings a slot's expert to it, and makes it ready.
+// end ends the stage "experts".
+func (b *Bank) end() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.wanted = b.wanted[:b.claimed]
+	close(b.reads)
+}
+
+// fill brings a slot's expert to it, and ends the hold that assign began.
 func (b *Bank) fill(ctx context.Context, slot *bankSlot, through *hostBuffers, counter *transferCounter) error {
-	if err := b.read(ctx, slot, through, counter); err != nil {
-		return err
-	}
+	err := b.read(ctx, slot, through, counter)
 	b.mu.Lock()
 	slot.ready = true
+	slot.err = err
+	b.release(slot)
+	b.claim()
 	b.mu.Unlock()
 	notify(b.changed)
-	return nil
+	return err
 }
 
 func (b *Bank) read(ctx context.Context, slot *bankSlot, through *hostBuffers, counter *transferCounter) (err error) {
@@ -132,17 +150,33 @@ func (b *Bank) read(ctx context.Context, slot *bankSlot, through *hostBuffers, c
 	return through.upload.run(u, from, slot.buffer)
 }
 
-// assign gives a slot to an expert, in place of the one that it has. The bank is locked.
+// hold keeps a slot from being evicted until it is released. The bank is locked, as it is for
+// release, assign and claim.
+func (b *Bank) hold(slot *bankSlot) {
+	if slot.holders == 0 {
+		heap.Remove(&b.victims, slot.place)
+		b.held++
+	}
+	slot.holders++
+}
+
+func (b *Bank) release(slot *bankSlot) {
+	slot.holders--
+	if slot.holders == 0 {
+		heap.Push(&b.victims, slot)
+		b.held--
+	}
+}
+
+// assign gives a slot to an expert, in place of the one that it has, and holds it for the read.
 func (b *Bank) assign(slot *bankSlot, expert int) {
+	b.hold(slot)
 	if slot.expert >= 0 {
 		b.slotOf[slot.expert] = nil
 		b.stats.Evictions++
 	}
 	slot.expert = expert
-	slot.ready = false
-	slot.awaited = false
-	slot.uses = 0
-	heap.Fix(&b.victims, slot.place)
+	slot.ready, slot.early, slot.awaited = false, false, false
 	b.slotOf[expert] = slot
 }
 
@@ -150,58 +184,102 @@ func (b *Bank) assign(slot *bankSlot, expert int) {
 func (b *Bank) route(experts []int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.routed = experts
-	b.claimed, b.given = 0, 0
-	for _, e := range experts {
-		if slot := b.slotOf[e]; slot != nil {
-			slot.awaited = true
-			heap.Fix(&b.victims, slot.place)
+	for _, guess := range b.wanted[min(b.routed, b.claimed):b.claimed] {
+		slot := b.slotOf[guess]
+		if _, chosen := slices.BinarySearch(experts, guess); slot.early && !chosen {
+			slot.early = false
+			b.stats.Unused++
 		}
+		b.release(slot)
+	}
+	b.wanted = append(b.wanted[:0], experts...)
+	b.routed, b.claimed, b.given = len(experts), 0, 0
+	if !b.resident && len(experts) > 0 {
+		b.history.record(experts, b.rerank)
+		b.wanted = b.history.appendGuesses(b.wanted)
 	}
 	b.claim()
 }
 
-// claim gives slots to the next routed experts, a chunk at a time, within the scratch limit.
+// rerank moves an expert's slot among the victims, once a router has chosen it or passed it over.
+func (b *Bank) rerank(expert int, chosen bool) {
+	slot := b.slotOf[expert]
+	if slot == nil {
+		return
+	}
+	slot.awaited = chosen
+	if slot.holders == 0 {
+		heap.Fix(&b.victims, slot.place)
+	}
+}
+
+// claim gives slots to the next wanted experts, a chunk at a time, within the scratch limit.
 func (b *Bank) claim() {
 	for {
-		chunk := b.routed[b.claimed:min(b.claimed+b.plan.Chunk, len(b.routed))]
-		if len(chunk) == 0 || b.held+len(chunk) > b.plan.Scratch {
+		chunk := b.wanted[b.claimed:min(b.claimed+b.plan.Chunk, len(b.wanted))]
+		if len(chunk) == 0 || b.held+b.unheld(chunk) > b.plan.Scratch {
 			return
 		}
-		for _, e := range chunk {
-			if b.slotOf[e] == nil {
-				b.stats.Misses++
-				b.assign(b.victims.slots[0], e)
-				b.reads <- b.slotOf[e]
-			} else {
-				b.stats.Hits++
-			}
-			b.clock++
-			b.held++
+		for _, expert := range chunk {
+			b.claimOne(expert, b.claimed >= b.routed)
 			b.claimed++
-			slot := b.slotOf[e]
-			heap.Remove(&b.victims, slot.place)
-			slot.awaited = false
-			slot.lastUse = b.clock
-			slot.uses++
 		}
 		b.stats.HeldPeak = max(b.stats.HeldPeak, b.held)
 	}
+}
+
+// unheld counts those of some experts that have no slot with a holder.
+func (b *Bank) unheld(experts []int) (count int) {
+	for _, expert := range experts {
+		if slot := b.slotOf[expert]; slot == nil || slot.holders == 0 {
+			count++
+		}
+	}
+	return count
+}
+
+// claimOne holds an expert's slot, and starts to read the expert if the bank lacks it.
+func (b *Bank) claimOne(expert int, guess bool) {
+	absent := b.slotOf[expert] == nil
+	if absent {
+		b.assign(b.victims.slots[0], expert)
+		b.reads <- b.slotOf[expert]
+	}
+	slot := b.slotOf[expert]
+	b.hold(slot)
+	if guess {
+		if absent {
+			slot.early = true
+			b.stats.ReadAhead++
+		}
+		return
+	}
+	if absent || slot.early {
+		b.stats.Misses++
+	} else {
+		b.stats.Hits++
+	}
+	b.clock++
+	slot.lastUse = b.clock
+	slot.early, slot.awaited = false, false
 }
 
 // next is as [execute.Bank.Expert]. Only a wait with the device idle is a stall, and counts as starving.
 func (b *Bank) next(stage *pipeline.Stage) (execute.Lease, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	expert := b.routed[b.given]
+	expert := b.wanted[b.given]
 	for b.given == b.claimed || !b.slotOf[expert].ready {
 		if err := b.awaitChange(stage); err != nil {
 			return execute.Lease{}, err
 		}
 	}
+	slot := b.slotOf[expert]
+	if slot.err != nil {
+		return execute.Lease{}, slot.err
+	}
 	b.given++
 	b.working++
-	slot := b.slotOf[expert]
 	return execute.Lease{Buffer: slot.buffer, Repacked: b.resident || b.store.plan.discrete(), Done: slot}, nil
 }
 
@@ -210,7 +288,7 @@ func (b *Bank) next(stage *pipeline.Stage) (execute.Lease, error) {
 func (b *Bank) atHand(taken int) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return (b.resident || taken < b.plan.Scratch/2) && b.given < b.claimed && b.slotOf[b.routed[b.given]].ready
+	return (b.resident || taken < b.plan.Scratch/2) && b.given < b.claimed && b.slotOf[b.wanted[b.given]].ready
 }
 
 // awaitChange unlocks the bank while it waits.
@@ -232,8 +310,7 @@ func (b *Bank) awaitChange(stage *pipeline.Stage) error {
 func (slot *bankSlot) Complete(error) {
 	b := slot.bank
 	b.mu.Lock()
-	heap.Push(&b.victims, slot)
-	b.held--
+	b.release(slot)
 	b.working--
 	b.claim()
 	b.mu.Unlock()

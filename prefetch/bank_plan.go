@@ -30,6 +30,7 @@ type bankSizer struct {
 	policy   Policy
 	discrete bool
 	experts  int
+	mixtures int
 	reader   bufferSizes // Each reader has these.
 
 	slot, payload          int64 // These are the bytes of the largest expert, on the device and as it is uploaded.
@@ -38,6 +39,7 @@ type bankSizer struct {
 
 func newBankSizer(lane *execute.Lane, policy Policy) *bankSizer {
 	s := &bankSizer{policy: policy, discrete: lane.Traits().Discrete, experts: len(lane.Experts())}
+	s.mixtures = len(lane.Mixtures())
 	for _, u := range lane.Experts() {
 		s.slot = max(s.slot, int64(u.Size))
 		s.payload = max(s.payload, int64(payloadBytes(&u)))
@@ -64,7 +66,9 @@ func (s *bankSizer) plan(slots int64) *BankPlan {
 	prefill := s.policy.bankPrefill.or(0)
 	b := &BankPlan{Experts: s.experts, Eviction: cmp.Or(s.policy.eviction, LFU)}
 	b.Slots = experts(s.policy.bankBudget.or(math.MaxInt64), int(min(slots, int64(s.experts))))
-	scratch := s.ampleScratch()
+	// Half of a mixture's experts take about as long to read as the rest of their layer takes to
+	// compute, in a wave that just hides its reads. So that many are worth reading ahead.
+	scratch := max(s.ampleScratch(), s.experts/s.mixtures/2)
 	if b.Slots == s.experts { // No slot is needed for another expert, so all may be lent.
 		scratch = s.experts
 	}
@@ -114,13 +118,14 @@ func (s *bankSizer) cachedBytes(b *BankPlan) int64 {
 	return int64(b.Cached) * s.payload
 }
 
-// missing is the bytes that are read, and uploaded, for the experts that a bank has no room for.
+// missing is the bytes that are read, and uploaded, by a pass that takes every expert.
 func (s *bankSizer) missing(b *BankPlan) (read, uploaded int64) {
-	if b == nil {
+	if b == nil || b.Slots == s.experts {
 		return 0, 0
 	}
+	// The absent share of the held experts is passing through, in slots that keep nothing.
 	all := float64(s.experts)
-	absent := float64(s.experts-b.Slots) / all
+	absent := float64(s.experts-b.Slots) / float64(s.experts-b.Scratch)
 	read = int64(float64(s.allStored) * absent * float64(s.experts-b.Cached) / all)
 	return read, int64(float64(s.allPayloads) * absent)
 }

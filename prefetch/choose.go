@@ -100,7 +100,7 @@ func newSearch(demands Demands, smallest *Plan) *search {
 func (s *search) candidates(kv kvPlacement) (plans []*Plan, times []float64) {
 	demands := &s.demands
 	for tokens := minWave; tokens <= maxWave; tokens += floorPowerOfTwo(tokens) / 2 {
-		for _, keep := range demands.keptPlacements() {
+		for _, keep := range demands.keepings() {
 			p := demands.draft(s.pass, s.unitBytes, tokens, demands.sequencesFor(tokens))
 			// As many rows again as are in the wave may be waiting for it, or for the sink.
 			inFlight := 2 * demands.Rows.decoding(p.Shape.Tokens)

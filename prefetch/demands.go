@@ -168,6 +168,17 @@ func (d *Demands) keptPlacements() []Placement {
 	return []Placement{Pinned, Cached}
 }
 
+// keepings lists the ways to keep weights that are worth a forecast.
+func (d *Demands) keepings() (ways []keeping) {
+	for _, placement := range d.keptPlacements() {
+		ways = append(ways, keeping{placement: placement})
+		if d.sizer.experts > 0 && !d.Policy.keepsAll() {
+			ways = append(ways, keeping{placement: placement, bankFirst: true})
+		}
+	}
+	return ways
+}
+
 func (d *Demands) contextPages() int { return pagesFor(float64(d.Lane.Context())) }
 
 // shortestWave has room for the longest row, if the lane takes rows whole.

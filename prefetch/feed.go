@@ -165,7 +165,7 @@ func (f *feed) End(s *pipeline.Stage) error {
 	f.store.ending.Store(true)
 	close(f.store.embeddings.requests)
 	if f.store.bank != nil {
-		close(f.store.bank.reads)
+		f.store.bank.end()
 	}
 	if f.spillStage != nil {
 		f.spillStage.waves.Close()

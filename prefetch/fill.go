@@ -16,9 +16,17 @@ type filler struct {
 	wanted  execute.Entries // This many keep the wave full.
 }
 
+// A keeping is a way to spend the device's budget on weights.
+type keeping struct {
+	placement Placement // The units that stay have this.
+	// bankFirst keeps experts before units. A unit is in every pass, so keeping it saves the most
+	// bytes. But it also has the most arithmetic, during which a disk with no units to read is idle.
+	bankFirst bool
+}
+
 // fill spends a draft's room on the KV cache and then on weights. It reports
 // whether the plan fits.
-func (p *Plan) fill(demands *Demands, keep Placement) bool {
+func (p *Plan) fill(demands *Demands, keep keeping) bool {
 	wanted, most := p.usefulEntries(demands)
 	f := filler{Plan: p, demands: demands, needs: p.pass.Needs(p.Shape), wanted: wanted}
 	allowed, ok := f.fillDevice(keep)
@@ -80,22 +88,24 @@ func (f *filler) growKV(to execute.Entries) bool {
 }
 
 // fillDevice keeps units and experts, and returns how much more the policy would let stay.
-func (f *filler) fillDevice(keep Placement) (allowed int64, ok bool) {
+func (f *filler) fillDevice(keep keeping) (allowed int64, ok bool) {
 	allowed, all := f.deviceAllowance()
 	if f.Bank != nil {
 		f.startBank(all)
 	}
 	// Keeping everything frees the slots, so it may fit where nearly everything does not.
-	f.place(allowed, keep)
-	if !all && f.spare() < 0 {
-		f.place(0, keep)
+	f.place(allowed, keep.placement)
+	if !all && (f.spare() < 0 || keep.bankFirst) {
+		f.place(0, keep.placement)
 		if !f.growKV(f.wanted) {
 			return 0, false
 		}
-		if f.Bank != nil && f.sizer.ampleScratch() > usualScratch {
+		if keep.bankFirst {
+			allowed -= f.growBank(allowed)
+		} else if f.Bank != nil && f.sizer.ampleScratch() > usualScratch {
 			allowed -= f.growBank(min(allowed, int64(f.sizer.ampleScratch()-f.Bank.Slots)*f.sizer.slot))
 		}
-		f.place(min(f.headroom().device, allowed), keep)
+		f.place(min(f.headroom().device, allowed), keep.placement)
 	}
 	memory := f.unitMemory()
 	allowed -= memory.pinned + memory.cached

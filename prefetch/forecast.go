@@ -146,12 +146,12 @@ func (p *Plan) forecast(demands *Demands, speeds Speeds) Forecast {
 func (f *forecaster) addPasses(count, tokens, samples float64) {
 	body := f.body
 	f.addKV(&body, count, tokens, samples)
-	if f.Bank != nil {
-		f.addExperts(count, tokens)
-	}
-	f.addWeights(body, count, tokens, f.depth() > 1)
-	f.addWeights(f.head, count, samples, f.depth() > 1)
+	idleInBody := f.addWeights(body, count, tokens, f.depth() > 1, 0) + tokens*f.attention
+	idleInHead := f.addWeights(f.head, count, samples, f.depth() > 1, 0)
 	f.seconds += count * tokens * f.attention
+	if f.Bank != nil {
+		f.addExperts(count, tokens, idleInBody, idleInHead)
+	}
 }
 
 // addKV adds the time of reading the KV cache, and adds the moves of a spilled one to the body's.
@@ -191,8 +191,9 @@ func (f *forecaster) addKV(body *passCost, count, tokens, samples float64) {
 }
 
 // addExperts allows for a pass reading, and going over, each expert that any of its tokens takes.
-// Those reads begin at a router, so only the experts' own arithmetic can hide them.
-func (f *forecaster) addExperts(count, tokens float64) {
+// The experts' own arithmetic hides those reads. A wide wave also has the scratch filled before
+// each router, in the seconds for which the rest of the pass leaves the disk idle.
+func (f *forecaster) addExperts(count, tokens, idleInBody, idleInHead float64) {
 	routed := f.demands.Lane.Routed()
 	taken := 1 - math.Pow(1-routed, tokens)
 	if taken == 0 {
@@ -203,27 +204,42 @@ func (f *forecaster) addExperts(count, tokens float64) {
 		read:     taken * f.experts.read,
 		uploaded: taken * f.experts.uploaded,
 	}
+	ahead := 0.0
+	if taken >= wideShare {
+		mixtures := float64(f.sizer.mixtures)
+		scratch := f.coming(cost) * min(float64(f.Bank.Scratch)/float64(f.Bank.Experts), 1/mixtures)
+		inLayer := min(scratch, idleInBody/mixtures)
+		ahead = (mixtures-1)*inLayer + min(scratch, inLayer+idleInHead)
+	}
 	// With no more scratch than a chunk, nothing is read while an expert is in use.
-	f.addWeights(cost, count, tokens*routed/taken, f.Bank.Scratch > f.Bank.Chunk)
+	f.addWeights(cost, count, tokens*routed/taken, f.Bank.Scratch > f.Bank.Chunk, ahead)
 }
 
-// addWeights adds the arithmetic of some weights, and the part of their coming that it does not hide.
-func (f *forecaster) addWeights(cost passCost, count, tokens float64, overlaps bool) {
+// addWeights adds the arithmetic of some weights, and the part of their coming that it does not hide
+// and that is not done ahead. It returns the seconds of one pass's arithmetic that hide nothing.
+func (f *forecaster) addWeights(cost passCost, count, tokens float64, overlaps bool, ahead float64) (idle float64) {
 	s := f.speeds
 	compute := cost.values * (s.Device.PerPass + tokens*s.Device.PerToken)
 	if cost.unpacked > 0 && s.Unpack > 0 {
 		compute += cost.unpacked / s.Unpack / float64(f.demands.Threads)
 	}
 	f.seconds += count * compute
-	reading, uploading := cost.read/s.Disk, cost.uploaded*f.perUpload
-	coming := max(reading, uploading)
-	if f.Lookahead == 1 { // Filling the one slot and emptying it take turns.
-		coming = reading + uploading
-	}
+	coming := max(0, f.coming(cost)-ahead)
+	hidden := 0.0
 	if overlaps {
-		coming = max(0, coming-compute)
+		hidden = min(coming, compute)
 	}
-	f.addWait(count*coming, uploading > reading)
+	f.addWait(count*(coming-hidden), cost.uploaded*f.perUpload > cost.read/s.Disk)
+	return compute - hidden
+}
+
+// coming is the seconds that some weights take to reach the device.
+func (f *forecaster) coming(cost passCost) float64 {
+	reading, uploading := cost.read/f.speeds.Disk, cost.uploaded*f.perUpload
+	if f.Lookahead == 1 { // Filling the one slot and emptying it take turns.
+		return reading + uploading
+	}
+	return max(reading, uploading)
 }
 
 func (f *forecaster) addWait(seconds float64, forBus bool) {

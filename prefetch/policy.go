@@ -30,7 +30,7 @@ type Eviction string
 
 // These are the evictions. A wave of many tokens takes nearly every expert in turn, and LRU then never hits.
 const (
-	LFU Eviction = "lfu" // The expert goes that has been used least often since it was read.
+	LFU Eviction = "lfu" // The expert goes that its router has chosen least often of late.
 	LRU Eviction = "lru" // The expert goes that was used longest ago.
 )
 

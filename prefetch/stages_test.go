@@ -158,7 +158,7 @@ func TestAFailedReadOfAnExpertFailsTheRun(t *testing.T) {
 		}
 	})
 	_, err := r.generate(t.Context(), r.feed(), 3)
-	wantError(t, err, "experts: unit ")
+	wantError(t, err, "experts.2.w1.weight")
 	wantError(t, err, "shrunk")
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/size"
+	"github.com/sluice/sluice/loader"
 )
 
 // shapedStep is the start of a step file whose tensors are named by their shapes. Layers use the same ones.
@@ -51,13 +52,17 @@ def step(config, tokens):
 
 // shapedLane compiles layers of the given expression against a sparse file of bf16 weights.
 func shapedLane(t *testing.T, layers int, layer string, context int) *execute.Lane {
+	return compileShaped(t, open(t, shapedFolder(t)), layers, layer, context)
+}
+
+func shapedFolder(t *testing.T) string {
 	if runtime.GOOS == "windows" {
 		t.Skip("this needs sparse files")
 	}
 	const vocabulary = 248320
 	shapes := [][]int{
 		{vocabulary, 2048}, {2048, 2048}, {8192, 4},
-		{256, 512, 2048}, {256, 2048, 512}, {512, 2816, 2048}, {512, 2048, 2816},
+		{256, 512, 2048}, {256, 2048, 512}, {512, 2816, 2048}, {512, 2048, 2816}, {32, 16, 2048}, {32, 2048, 16},
 	}
 	for _, width := range []int{32, 256, 512, 576, 4096, 8192} {
 		shapes = append(shapes, []int{width, 2048}, []int{2048, width})
@@ -77,9 +82,13 @@ func shapedLane(t *testing.T, layers int, layer string, context int) *execute.La
 	check(t, os.WriteFile(path, slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text), 0o600))
 	check(t, os.Truncate(path, 8+int64(len(text))+end))
 	check(t, os.WriteFile(filepath.Join(dir, "config.json"), fmt.Appendf(nil, `{"vocab_size":%d}`, vocabulary), 0o600))
+	return dir
+}
+
+func compileShaped(t *testing.T, c *loader.Checkpoint, layers int, layer string, context int) *execute.Lane {
 	source := fmt.Appendf(nil, "LAYERS = %d\ndef layer(x, i):\n    return %s\n%s", layers, layer, shapedStep)
 	options := execute.Options{Step: &execute.Step{Name: "shaped.star", Source: source}, Context: context}
-	return must(execute.Compile(open(t, dir), processor, options))
+	return must(execute.Compile(c, processor, options))
 }
 
 const (
@@ -140,7 +149,7 @@ func TestAMixtureOfATerabyteIsPlanned(t *testing.T) {
 	}
 }
 
-// A mixture's reads begin at its routers, so the other layers cannot hide them.
+// Only a scratch of experts is read before each router, so the other layers hide few of a mixture's reads.
 func TestAHybridMixtureGetsAWaveThatHidesItsExperts(t *testing.T) {
 	lane := shapedLane(t, 40, "mixture("+hybridLayer+", 256, 512)", 2048)
 	// In 16 bits and from this disk, the weights come as those of 8 bits do at 2 GB/s.
@@ -158,11 +167,12 @@ func TestAHybridMixtureGetsAWaveThatHidesItsExperts(t *testing.T) {
 			t.Errorf("with memory to spare, the bank is %+v", plan.Bank)
 		}
 	}
-	// Rows that generate cannot fill such a wave, so nearly all of the budget is for their state.
+	// Rows that generate cannot fill such a wave, so nearly all of the budget is for their state and that scratch.
 	rows := Rows{Count: 1000, Prompt: 500, Shared: 200, Output: 60}
 	plan := must(Choose(Demands{Lane: lane, Budget: 8 << 30, Rows: rows, Speeds: &speeds, Threads: 2}))
 	held := plan.rowsHeld(rows)
-	if held*float64(plan.State().RowBytes(360)) < 0.85*(8<<30) || plan.Forecast.Limit != Disk {
+	scratch := float64(plan.Bank.Scratch * 2 * expertValues)
+	if held*float64(plan.State().RowBytes(360))+scratch < 0.85*(8<<30) || plan.Forecast.Limit != Disk {
 		t.Errorf("%.0f rows run at once, and the forecast is %+v", held, plan.Forecast)
 	}
 }

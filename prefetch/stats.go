@@ -36,6 +36,10 @@ type BankStats struct {
 	Hits      int64 `json:"hits"`   // These routed experts were in the bank.
 	Misses    int64 `json:"misses"` // These had to be read.
 	Evictions int64 `json:"evictions"`
+	// ReadAhead counts the experts that were read before their router had chosen, and
+	// Unused those of them that it then did not choose. The others are among the misses.
+	ReadAhead int64 `json:"read_ahead"`
+	Unused    int64 `json:"read_ahead_unused"`
 	// HeldPeak is the most experts that were in use or on their way at once.
 	HeldPeak     int     `json:"held_peak"`
 	HitRate      float64 `json:"hit_rate"`

@@ -47,7 +47,7 @@ type MachineFlags struct {
 	DeviceDepth   *int      `group:"residency" placeholder:"N" help:"Streamed units on the device at once."`
 	BankMemory    *byteSize `group:"residency" placeholder:"SIZE" help:"Bounds the memory for a mixture's experts."`
 	BankEviction  string    `group:"residency" placeholder:"lfu|lru" help:"Which expert leaves a full bank. Default: lfu."`
-	BankScratch   *byteSize `group:"residency" placeholder:"SIZE" help:"Bounds the experts that are in use or on their way at once. Default: 8 experts."`
+	BankScratch   *byteSize `group:"residency" placeholder:"SIZE" help:"Bounds the experts that are in use or on their way at once. Default: half a layer's, and at least 8."`
 	BankPrefill   *byteSize `group:"residency" placeholder:"SIZE" help:"How much the bank starts to read at a time. Default: one expert."`
 	ScratchDir    string    `group:"residency" placeholder:"DIR" help:"Lets the KV cache spill to this folder."`
 	PrefixSharing string    `group:"residency" enum:"on,off" default:"on" placeholder:"on|off" help:"Compute common prefixes and repeated greedy rows once. Default: on."`

@@ -64,7 +64,7 @@ func (f *Figures) counts() []*int64 {
 		&f.Scheduled.GuessedTokens, &f.Scheduled.AcceptedTokens,
 		&f.Fetched.Hits, &f.Fetched.Stalls, &f.Fetched.Evictions,
 		(*int64)(&f.Fetched.Stalled), (*int64)(&f.Fetched.Uploading),
-		&f.Bank.Hits, &f.Bank.Misses, &f.Bank.Evictions,
+		&f.Bank.Hits, &f.Bank.Misses, &f.Bank.Evictions, &f.Bank.ReadAhead, &f.Bank.Unused,
 		&f.Captured.Captures, &f.Captured.Replays, &f.Captured.Seams, &f.Captured.Failures,
 		&f.Captured.Invalidations, &f.Captured.Evictions, &f.Captured.Overflows,
 	}
