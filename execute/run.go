@@ -27,7 +27,9 @@ func NewWaves(p *pipeline.Pipeline) Waves {
 type Outcome struct {
 	// Choices has one entry for each of the wave's samples.
 	Choices []Choice
-	runner  *Runner
+	// Took is the length of the pass. For Waited of that, the device had nothing to do until weights came.
+	Took, Waited time.Duration
+	runner       *Runner
 }
 
 // Values is as [Runner.Values].
@@ -42,6 +44,17 @@ type Feed interface {
 	Begin(s *pipeline.Stage, r *Runner, wave *Wave) error
 	// End comes after the last pass. It ends the feed's stages.
 	End(s *pipeline.Stage) error
+}
+
+// A waiter is weights that count how long the device has waited for them.
+type waiter interface{ Waited() time.Duration }
+
+// waitedFor is 0 for weights that do not count.
+func waitedFor(weights Weights) time.Duration {
+	if w, ok := weights.(waiter); ok {
+		return w.Waited()
+	}
+	return 0
 }
 
 // Run adds the stage "execute", which takes each wave through the runner's pass. The
@@ -66,11 +79,13 @@ func Run(p *pipeline.Pipeline, r *Runner, weights Weights, waves Waves) {
 			if err := feed.Begin(s, r, wave); err != nil {
 				return err
 			}
+			start, waited := time.Now(), waitedFor(weights)
 			choices, err := r.runWatched(s.Context(), wave, weights)
 			if err != nil {
 				return err
 			}
-			if err := waves.Done.Send(s, Outcome{Choices: choices, runner: r}); err != nil {
+			outcome := Outcome{Choices: choices, Took: time.Since(start), Waited: waitedFor(weights) - waited, runner: r}
+			if err := waves.Done.Send(s, outcome); err != nil {
 				return err
 			}
 		}

@@ -143,6 +143,9 @@ func (p *Plan) account(demands *Demands, needs execute.Needs) headroom {
 		p.addHostUse("compressed weights", memory.cached)
 	}
 	p.addHostUse("rows", p.RowBytes)
+	if bytes := p.Guesses.bytes(); bytes > 0 {
+		p.addHostUse("guesses", bytes)
+	}
 	p.addHostUse("lane", int64(needs.Heap))
 	p.Uses = append(p.Uses, demands.Fixed...)
 

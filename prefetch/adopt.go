@@ -31,6 +31,9 @@ func Adopt(stored *Plan, demands Demands) (*Plan, error) {
 	if demands.Eager {
 		p.Shape.Recorded = 0
 	}
+	if !demands.Guessing {
+		p.Guesses = Guesses{}
+	}
 	// A plan that was made without adjustments still serves, if the budgets have room for them.
 	p.Shape.Adjustments = demands.Shape.Adjustments
 	if err := cmp.Or(p.checkUnits(), p.sizer.check(p.Bank, Auto), p.checkSettings(&demands)); err != nil {
@@ -91,7 +94,7 @@ func (p *Plan) inRange() bool {
 		1 <= s.Sequences && s.Sequences <= s.Tokens && s.Tokens <= maxWave &&
 		max(p.Pages, p.WindowPages, p.StateSlots) <= math.MaxInt32 &&
 		0 <= s.Recorded && s.Recorded <= math.MaxInt32 &&
-		0 <= p.TableRows && p.TableRows <= p.pass.Vocabulary()
+		p.Guesses.inRange() && 0 <= p.TableRows && p.TableRows <= p.pass.Vocabulary()
 }
 
 func (p *Plan) suits(demands *Demands) bool {

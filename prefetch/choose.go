@@ -56,6 +56,9 @@ func Choose(demands Demands) (*Plan, error) {
 			toBeat = soonest / minSpillGain
 		}
 	}
+	if demands.Guessing && toBeat < math.Inf(1) {
+		best = search.withGuesses(best)
+	}
 	best.chosenFor = &demands
 	best.finish(&demands)
 	return best, nil
@@ -101,18 +104,37 @@ func (s *search) candidates(kv kvPlacement) (plans []*Plan, times []float64) {
 	demands := &s.demands
 	for tokens := minWave; tokens <= maxWave; tokens += floorPowerOfTwo(tokens) / 2 {
 		for _, keep := range demands.keepings() {
-			p := demands.draft(s.pass, s.unitBytes, tokens, demands.sequencesFor(tokens))
-			// As many rows again as are in the wave may be waiting for it, or for the sink.
-			inFlight := 2 * demands.Rows.decoding(p.Shape.Tokens)
-			p.RowBytes += min(s.spare.host/64, 256*size.MiB) + int64(inFlight*demands.Rows.Heap)
-			p.setKVPlacement(kv)
+			p := s.draft(tokens, demands.sequencesFor(tokens), kv)
 			if p.fill(demands, keep) {
 				plans = append(plans, p)
-				times = append(times, p.forecast(demands, s.speeds).Seconds)
+				times = append(times, s.seconds(p))
 			}
 		}
 	}
 	return plans, times
+}
+
+// seconds is how long a plan should take. Rows that end early need a wider wave, since their prompts come
+// faster, so a plan for rows that may is also judged on outputs of a quarter of their limit.
+func (s *search) seconds(p *Plan) float64 {
+	seconds := p.forecast(&s.demands, s.speeds).Seconds
+	if !s.demands.EndsEarly {
+		return seconds
+	}
+	early := s.demands
+	early.Rows.Output = max(1, early.Rows.Output/4)
+	return (seconds + p.forecast(&early, s.speeds).Seconds) / 2
+}
+
+// draft returns a plan with room for the rows of a wave, and with the rest of the budgets still to be spent.
+func (s *search) draft(tokens, sequences int, kv kvPlacement) *Plan {
+	demands := &s.demands
+	p := demands.draft(s.pass, s.unitBytes, tokens, sequences)
+	// As many rows again as are in the wave may be waiting for it, or for the sink.
+	inFlight := 2 * demands.Rows.decoding(p.Shape.Tokens)
+	p.RowBytes += min(s.spare.host/64, 256*size.MiB) + int64(inFlight*demands.Rows.Heap)
+	p.setKVPlacement(kv)
+	return p
 }
 
 func floorPowerOfTwo(n int) int { return 1 << (bits.Len(uint(n)) - 1) }

@@ -31,6 +31,8 @@ type Demands struct {
 	RowBytes    int64         // The rows in flight need at least this much.
 	ScratchDir  string        // If it is not empty, the KV cache may spill there.
 	Eager       bool          // Nothing is to be recorded.
+	Guessing    bool          // The rows generate, and waves are to have room for guesses at their next tokens.
+	EndsEarly   bool          // An output may be much shorter than Rows says.
 	// Shape has the candidates, probes and adjustments that the task needs, and whichever
 	// other sizes the user has fixed.
 	Shape execute.Shape

@@ -93,6 +93,16 @@ func (f *feed) Layer(drain func() error) (execute.Lease, error) {
 	return f.spillStage.next(f.stage, drain)
 }
 
+// Waited is how long the device has been idle for want of units, experts or spilled state.
+func (f *feed) Waited() time.Duration {
+	counts := f.store.Counts()
+	waited := counts.Stalled + counts.Uploading
+	if bank := f.store.bank; bank != nil {
+		waited += time.Duration(bank.Stats().StallSeconds * float64(time.Second))
+	}
+	return waited
+}
+
 func (f *feed) Acquire(unit int) (execute.Lease, error) {
 	if buffer, pinned := f.store.pinned(unit); pinned {
 		f.store.counts.hits.Add(1)

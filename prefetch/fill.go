@@ -27,6 +27,7 @@ type keeping struct {
 // fill spends a draft's room on the KV cache and then on weights. It reports
 // whether the plan fits.
 func (p *Plan) fill(demands *Demands, keep keeping) bool {
+	p.keeping = keep
 	wanted, most := p.usefulEntries(demands)
 	f := filler{Plan: p, demands: demands, needs: p.pass.Needs(p.Shape), wanted: wanted}
 	allowed, ok := f.fillDevice(keep)

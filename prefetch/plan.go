@@ -36,8 +36,9 @@ type Plan struct {
 	// Bank is nil if the model has no experts.
 	Bank *BankPlan `json:"bank,omitempty"`
 	// TableRows is how many rows of the embedding table stay once they have been read.
-	TableRows int    `json:"table_rows,omitempty"`
-	Units     []Unit `json:"units"`
+	TableRows int     `json:"table_rows,omitempty"`
+	Guesses   Guesses `json:"guesses,omitzero"`
+	Units     []Unit  `json:"units"`
 
 	Budget    int64            `json:"budget"`
 	Minimum   int64            `json:"minimum"` // This is the smallest budget that works.
@@ -53,6 +54,7 @@ type Plan struct {
 	pass        *execute.Pass
 	sizer       *bankSizer
 	state       execute.StateLayout
+	keeping     keeping // The plan was filled in this way.
 	threads     int
 	scratchDir  string
 	deviceUses  []execute.Use // These count against the device's budget, on the CPU too.

@@ -106,7 +106,10 @@ func (g Generation) Prepare(m *Model) (*Spec, error) {
 	}
 	spec := &Spec{
 		Name: "generate", Settings: g, Method: decoder.method(), Columns: g.columns(m, decoder),
-		Needs: Needs{Sampling: decoder.sampling, rules: decoder.rules, Memory: schemaMemory(decoder, nil)},
+		Needs: Needs{
+			Sampling: decoder.sampling, rules: decoder.rules, Memory: schemaMemory(decoder, nil),
+			guesses: true, endsEarly: !g.IgnoreEOS || len(g.Stop) > 0,
+		},
 	}
 	spec.MethodFor = func(p *Prompt) (*Method, error) {
 		if p.Generation != nil {

@@ -22,8 +22,8 @@ type PerRowGeneration struct {
 	NoSchemas bool `json:"no_schemas,omitempty"`
 }
 
-// rowGuideStates is how many states the guide of one row's own schema keeps.
-const rowGuideStates = 4
+// rowGuideStates is how many states the guide of one row's own schema keeps, for the row and its guesses.
+const rowGuideStates = 8
 
 // OutputOf implements [TaskOf].
 func (PerRowGeneration) OutputOf(row *Row) Completion { return row.Output.(Completion) }
@@ -36,7 +36,7 @@ func (t PerRowGeneration) Prepare(m *Model) (*Spec, error) {
 	}
 	t.Default = settled
 	// Any row may ask for a penalty and for top-p, which need the most room.
-	needs := Needs{Sampling: device.Sampling{Temperature: 1, TopP: 1}, rules: config.Rules}
+	needs := Needs{Sampling: device.Sampling{Temperature: 1, TopP: 1}, rules: config.Rules, guesses: true, endsEarly: true}
 	if !m.Options.Legacy {
 		needs.rules.RepetitionPenalty = decoding.MaxPenalty
 	}

@@ -58,8 +58,13 @@ func (m *replyMasks) footprint() (bytes int64) {
 
 // mask has the tokens that may come next in a row with a schema.
 func (g *generator) mask() []uint64 {
-	if g.reply != nil && g.reply.Choice() != reasoning.Answer {
-		return g.replyMasks[g.reply.Choice()]
+	if g.followsGrammar() {
+		return g.state.Mask()
 	}
-	return g.state.Mask()
+	return g.replyMasks[g.reply.Choice()]
+}
+
+// followsGrammar reports whether the row has a schema, which alone decides what may come next.
+func (g *generator) followsGrammar() bool {
+	return g.guide != nil && (g.reply == nil || g.reply.Choice() == reasoning.Answer)
 }

@@ -35,10 +35,12 @@ type Scheduler struct {
 	policy   *schedule.Scheduler[*group]
 	byPrompt map[groupKey]*group // It has the groups of repeatable methods.
 	masked   int                 // So many of the groups have masks.
+	guesser  *guesser            // It is nil without speculation.
 	stage    *pipeline.Stage
 
 	draining                        atomic.Bool
 	shared, preemptions, duplicates atomic.Int64
+	guessed, accepted               atomic.Int64
 }
 
 // A group is the rows in flight that must have one result. They share the first one's computation.
@@ -72,10 +74,17 @@ func Schedule(p *pipeline.Pipeline, q *Queue, plan *prefetch.Plan, o ScheduleOpt
 		Tokens: shape.Tokens, Sequences: shape.Sequences, Chunk: shape.Chunk,
 		Pages: plan.Pages, WindowPages: plan.WindowPages, Slots: plan.StateSlots, Window: plan.State().Window,
 		Share: !o.NoSharing && !whole, Whole: whole, First: first,
+		Supply: schedule.Supply{
+			FreeTokens: plan.Guesses.FreeTokens, Overlaps: plan.Overlaps(), Routed: plan.Pass().Routed(),
+		},
 	}
 	s := &Scheduler{
 		Waves: execute.NewWaves(p), queue: q, lane: plan.Pass().Lane, share: !o.NoSharing,
 		policy: schedule.New[*group](limits), byPrompt: map[groupKey]*group{},
+	}
+	if !o.NoSpeculation {
+		s.guesser = newGuesser(plan.Guesses, &s.masked)
+		s.policy.Guesser = s.guesser
 	}
 	p.Go("schedule", s.run)
 	return s
@@ -98,7 +107,10 @@ type Counts struct {
 
 // Counts may be called at any time.
 func (s *Scheduler) Counts() Counts {
-	return Counts{SharedTokens: s.shared.Load(), Duplicates: s.duplicates.Load(), Preemptions: s.preemptions.Load()}
+	return Counts{
+		SharedTokens: s.shared.Load(), Duplicates: s.duplicates.Load(), Preemptions: s.preemptions.Load(),
+		GuessedTokens: s.guessed.Load(), AcceptedTokens: s.accepted.Load(),
+	}
 }
 
 func (s *Scheduler) run(stage *pipeline.Stage) (err error) {
@@ -214,6 +226,7 @@ func (s *Scheduler) pass() error {
 	wave, sampled := s.policy.Next()
 	s.shared.Store(s.policy.Shared)
 	s.preemptions.Store(s.policy.Preempted)
+	s.guessed.Store(s.policy.Guessed)
 	if err := s.Waves.Pending.Send(s.stage, wave); err != nil {
 		return err
 	}
@@ -221,12 +234,22 @@ func (s *Scheduler) pass() error {
 	if !ok {
 		return err // The channel is never closed, so this is a cancel.
 	}
+	s.policy.Observe(outcome.Took, outcome.Waited)
+	if s.guesser != nil {
+		defer s.guesser.endPass()
+	}
 	for i, q := range sampled {
 		g := q.Value
 		sample := &wave.Samples[i]
 		// A row may have ended at an earlier target in this wave. After a preemption, its targets come again.
 		if g.rows == nil || sample.Forced && sample.Position <= g.taken {
 			continue
+		}
+		if afterGuess := i > 0 && sampled[i-1] == q && !sample.Forced; afterGuess {
+			if !follows(&q.Request, wave.Tokens[i], sample) {
+				continue
+			}
+			s.accepted.Add(1)
 		}
 		g.taken = sample.Position
 		if reached := max(sample.Position, sample.Others.Count); reached >= g.counted {
@@ -237,6 +260,9 @@ func (s *Scheduler) pass() error {
 		o := Outcome{Token: choice.Token, Position: sample.Position, Logprob: choice.Logprob, Values: outcome.Values(i)}
 		if s.lane.Values() == 0 { // The plan may have room for more probes than this sample has.
 			o.Values = o.Values[:len(sample.Probes)]
+		}
+		if s.policy.Guessing && finite(o.Logprob) {
+			s.guesser.learn(q, o.Token)
 		}
 		if ended, err := g.rows[0].take(&q.Request, o); ended || err != nil {
 			s.policy.Finish(q)

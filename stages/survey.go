@@ -51,7 +51,10 @@ func (c *Client) Demands(s Survey) prefetch.Demands {
 		Adjustments: c.maxAdjustments(),
 	}
 	fixed := append(slices.Clone(needs.Memory), s.Outsize)
-	return prefetch.Demands{Lane: c.lane, Shape: shape, Rows: rows, RowBytes: s.RowBytes, Fixed: fixed}
+	return prefetch.Demands{
+		Lane: c.lane, Shape: shape, Rows: rows, RowBytes: s.RowBytes, Fixed: fixed, EndsEarly: needs.endsEarly,
+		Guessing: needs.guesses && c.newTokens > 2, // The first token needs no guess, and the last is not fed back.
+	}
 }
 
 // Guess stands in for the survey of rows that cannot be read twice. It takes them to be short.

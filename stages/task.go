@@ -106,6 +106,10 @@ type Needs struct {
 
 	// rules is the most demanding penalties, biases and bans that a row may have.
 	rules decoding.Rules
+	// guesses says that a row's next tokens can be guessed.
+	guesses bool
+	// endsEarly says that a row may end before its limit of tokens.
+	endsEarly bool
 }
 
 func (n Needs) lane(o execute.Options) execute.Options {

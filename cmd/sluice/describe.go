@@ -92,6 +92,9 @@ func describe(p *prefetch.Plan, generates bool) string {
 		wave += fmt.Sprintf("; %d would hide the reads", f.BreakEven)
 	}
 	line("Wave", "%s", wave)
+	if p.Guesses.Tokens > 0 {
+		line("Guesses", "room for %d a pass, which the forecast does not count on", p.Guesses.Tokens)
+	}
 	line("Forecast", "%s tokens/s, %v in all%s",
 		cli.Rate(f.TokensPerSecond), time.Duration(f.Seconds*float64(time.Second)).Round(100*time.Millisecond), proviso)
 	if f.Limit != prefetch.Compute {

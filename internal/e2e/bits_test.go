@@ -79,7 +79,8 @@ func TestSameBitsHoweverAJobRuns(t *testing.T) {
 		if testing.Short() && name == "greedy" {
 			continue
 		}
-		want, plain := generate(t, open(t, tiny, sluice.Options{Threads: 2, NoSharing: true}), job, g)
+		o := sluice.Options{Threads: 2, NoSharing: true, NoSpeculation: true}
+		want, plain := generate(t, open(t, tiny, o), job, g)
 		if plain.SharedTokens+plain.DuplicateRows+plain.Residency.Evictions > 0 {
 			t.Fatalf("the plain run was not plain: %+v", plain)
 		}
@@ -118,7 +119,7 @@ func TestARowAloneHasTheBitsThatItHasAmongOthers(t *testing.T) {
 
 func TestEqualRowsAreComputedOnceUnlessSampled(t *testing.T) {
 	prompt := []int32{5, 6, 7}
-	m := open(t, tiny, sluice.Options{})
+	m := open(t, tiny, sluice.Options{NoSpeculation: true})
 	job := jobOf(t, prompt, prompt, prompt, prompt, prompt, prompt)
 	g := sluice.Generation{MaxTokens: 200, IgnoreEOS: true}
 	rows, report := generate(t, m, job, g)

@@ -14,7 +14,8 @@ import (
 	"github.com/sluice/sluice/prefetch"
 )
 
-// eachHome runs f on the CPU and on the simulated device, resident and streamed.
+// eachHome runs f on the CPU and on the simulated device, resident and streamed. It makes no guesses,
+// so that the passes are the same each time.
 func eachHome(
 	t *testing.T,
 	f func(t *testing.T, mode prefetch.Mode, open func(name string, eager bool) *sluice.Model),
@@ -23,7 +24,7 @@ func eachHome(
 		for _, mode := range []prefetch.Mode{prefetch.Resident, prefetch.Stream} {
 			t.Run(fmt.Sprint(on, "/", mode), func(t *testing.T) {
 				f(t, mode, func(name string, eager bool) *sluice.Model {
-					o := sluice.Options{Threads: 1, MaxContext: 128, NoCapture: eager}
+					o := sluice.Options{Threads: 1, MaxContext: 128, NoCapture: eager, NoSpeculation: true}
 					if mode == prefetch.Stream {
 						o.Policy = policy(prefetch.WithHostBudget(0))
 					}
@@ -84,7 +85,8 @@ func TestSteadyDenseDecodeOnlyReplays(t *testing.T) {
 	var stats []sim.Stats
 	for _, tokens := range []int{30, 60} {
 		d := sim.New(t, sim.Config{})
-		generate(t, open(t, tiny, sluice.Options{On: d}), job, sluice.Generation{MaxTokens: tokens, IgnoreEOS: true})
+		m := open(t, tiny, sluice.Options{On: d, NoSpeculation: true})
+		generate(t, m, job, sluice.Generation{MaxTokens: tokens, IgnoreEOS: true})
 		stats = append(stats, d.Stats())
 	}
 	if a, b := stats[0], stats[1]; b.Allocs != a.Allocs || b.Replays != a.Replays+30 {
@@ -134,7 +136,7 @@ func TestAKernelThatCannotBeRecordedLeavesTheResultUnchanged(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := sim.New(t, c.Config)
-			got, r := generate(t, open(t, tiny, sluice.Options{On: d}), job, g)
+			got, r := generate(t, open(t, tiny, sluice.Options{On: d, NoSpeculation: true}), job, g)
 			sameBits(t, got, want)
 			seams := seamsOf(r.Capture.Regions, c.why)
 			if r.Capture.ByReason[c.why] == 0 || (r.Capture.Failures > 0) != c.failed || r.Capture.Failures > 8 ||

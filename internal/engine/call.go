@@ -84,6 +84,7 @@ func (c *Call) Demand(survey stages.Survey, own ...execute.Use) {
 	d.Threads = o.Threads
 	d.Eager = o.NoCapture
 	d.ScratchDir = o.ScratchDir
+	d.Guessing = d.Guessing && !o.NoSpeculation
 	if o.NoSharing {
 		d.Rows.Shared = 0
 	}

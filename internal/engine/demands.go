@@ -20,6 +20,8 @@ func (e *engine) demands(calls []*Call) prefetch.Demands {
 		all.Rows = jointRows(all.Rows, c.demands.Rows)
 		all.Shape = jointShape(all.Shape, c.demands.Shape)
 		all.RowBytes = max(all.RowBytes, c.demands.RowBytes)
+		all.Guessing = all.Guessing || c.demands.Guessing
+		all.EndsEarly = all.EndsEarly || c.demands.EndsEarly
 	}
 	// A caller that has stalled gives none of its rows back, so a plan must leave them their room.
 	all.RowBytes = max(all.RowBytes, e.queue.Held())

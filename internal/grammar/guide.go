@@ -17,6 +17,7 @@ type Guide struct {
 	*Tokens
 	width    int
 	capacity int // So many states, the start aside, may be held at once.
+	holds    int // States other than the start are held so many times in all.
 
 	start  State
 	states []*State
@@ -29,6 +30,9 @@ type Guide struct {
 type State struct {
 	threads []thread
 	mask    mask
+	// The walks for the mask found so many tokens, and of those the longest.
+	choices int
+	longest branch
 	key     xxh3.Uint128
 	holders int
 	used    bool // The state has come up again since the clock's hand last passed it.
@@ -37,6 +41,13 @@ type State struct {
 // Mask has bit id%64 of word id/64 set for each token that may come next. There
 // is one at least, unless the state is final.
 func (s *State) Mask() []uint64 { return s.mask }
+
+// Forced returns the longest token that may come next, if the grammar leaves little choice: as a rule,
+// the others are then only its beginnings.
+func (s *State) Forced() (token int32, ok bool) {
+	const few = 16
+	return s.longest.token, 0 < s.choices && s.choices <= few
+}
 
 // Final reports whether the text is a whole value that cannot go on.
 func (s *State) Final() bool { return len(s.threads) == 1 && s.threads[0].node == finished }
@@ -76,8 +87,26 @@ func (g *Guide) Start() *State { return &g.start }
 // Next releases s, and holds the state that text leads to from there. That is
 // nil if the text is not allowed.
 func (g *Guide) Next(s *State, text []byte) *State {
-	g.stack = append(g.stack[:0], s.threads...)
 	g.Release(s)
+	return g.hold(s, text)
+}
+
+// Ahead is like Next, but s stays held. It also returns nil if the guide would have no state left for a text
+// at its start, or if the text ends the value.
+func (g *Guide) Ahead(s *State, text []byte) *State {
+	if g.holds+1 >= g.capacity {
+		return nil
+	}
+	next := g.hold(s, text)
+	if next != nil && next.Final() {
+		g.Release(next)
+		return nil
+	}
+	return next
+}
+
+func (g *Guide) hold(s *State, text []byte) *State {
+	g.stack = append(g.stack[:0], s.threads...)
 	for _, c := range text {
 		before := len(g.stack)
 		g.stack = slices.Delete(g.step(g.stack, g.stack, c), 0, before)
@@ -94,12 +123,18 @@ func (g *Guide) Next(s *State, text []byte) *State {
 		g.fill(next, g.stack)
 	}
 	next.holders++
+	g.holds++
 	next.used = known
 	return next
 }
 
-// Release lets go of a state that Next returned.
-func (g *Guide) Release(s *State) { s.holders-- }
+// Release lets go of a state that Next or Ahead returned.
+func (g *Guide) Release(s *State) {
+	if s != &g.start {
+		s.holders--
+		g.holds--
+	}
+}
 
 // vacant returns a state to fill. It spares those that come up often, so that a long
 // string, whose every length is a state of its own, does not push them out.
@@ -133,9 +168,13 @@ func (g *Guide) fill(s *State, threads []thread) {
 		}
 	}
 	s.mask = append(s.mask[:0], g.plainUpTo[min(room, longestPlain)]...)
-	g.walk(g.plain, s.mask)
+	s.choices, s.longest = 0, branch{}
+	g.walk(g.plain, s)
 	g.stack = append(g.stack[:0], s.threads...)
-	g.walk(g.others, s.mask)
+	g.walk(g.others, s)
+	if room > 0 { // It is in a string, which may go on in any way.
+		s.choices = 0
+	}
 	if slices.ContainsFunc(s.threads, func(t thread) bool { return t.node == finished }) {
 		for _, id := range g.stops {
 			s.mask.allow(id)
@@ -143,8 +182,8 @@ func (g *Guide) fill(s *State, threads []thread) {
 	}
 }
 
-// walk allows the tokens of t that the threads on the stack can take.
-func (g *Guide) walk(t trie, m mask) {
+// walk allows in s the tokens of t that the threads on the stack can take.
+func (g *Guide) walk(t trie, s *State) {
 	// The threads after d bytes of a token are stack[ends[d]:ends[d+1]].
 	ends := [longestToken + 2]int{1: len(g.stack)}
 	for i := int32(0); int(i) < len(t); {
@@ -158,7 +197,11 @@ func (g *Guide) walk(t trie, m mask) {
 		}
 		i++
 		if b.token != nowhere {
-			m.allow(b.token)
+			s.mask.allow(b.token)
+			s.choices++
+			if b.depth >= s.longest.depth {
+				s.longest = *b
+			}
 		}
 	}
 }

@@ -21,8 +21,9 @@ type row struct {
 	leaves  int // if set, it is dropped once it has seen this many waves
 	forced  int // if set, it samples this many targets and appends nothing
 	// If back is set, it says after each sample how many of the appended tokens stay.
-	back  func(appended int) int
-	warns bool // It tells the scheduler that it will go back.
+	back    func(appended int) int
+	warns   bool    // It tells the scheduler that it will go back.
+	guesses []int32 // The current wave has these after its tokens.
 }
 
 // A cell stands for the key and value at one position. Like them, it depends
@@ -41,6 +42,12 @@ func cellOf(tokens []int32) (c cell) {
 	return c
 }
 
+// next is the token that follows some others. There are so few kinds that an output often matches another row's prompt.
+func next(tokens []int32) int32 { return int32(cellOf(tokens) % 2) }
+
+// withGuesses is the tokens that a wave may have of a sequence.
+func withGuesses(q *Sequence[*row]) []int32 { return slices.Concat(q.Tokens, q.Value.guesses) }
+
 // A machine does with each wave what a device would, on cells, and fails the
 // test when a scheduler breaks a rule.
 type machine struct {
@@ -50,6 +57,7 @@ type machine struct {
 	state         []cell // Each slot has the cell of the last token that it took.
 	pending       []*row
 	live          []*Sequence[*row]
+	accepted      int64 // The rows have kept so many guesses.
 	// each, if set, sees every wave before its samples are answered.
 	each func(w *device.Wave)
 }
@@ -105,6 +113,9 @@ func (m *machine) run() {
 		if m.Idle() {
 			continue
 		}
+		for _, q := range m.live {
+			q.Value.guesses = nil
+		}
 		w, sampled := m.Next()
 		m.checkShape(w, sampled)
 		m.store(w)
@@ -114,9 +125,14 @@ func (m *machine) run() {
 			m.each(w)
 		}
 		for i, q := range sampled {
+			if r := q.Value; r.forced == 0 && i > 0 && sampled[i-1] == q {
+				if r.sampled == r.stops || len(q.Tokens) != w.Samples[i].Position || q.Tokens[len(q.Tokens)-1] != w.Tokens[i] {
+					continue
+				}
+				m.accepted++
+			}
 			if r := q.Value; r.forced == 0 {
-				// So few kinds of token that an output often matches another row's prompt.
-				token := int32(cellOf(q.Tokens) % 2)
+				token := next(q.Tokens)
 				if r.back != nil {
 					q.Tokens = q.Tokens[:len(r.prompt)+r.back(len(q.Tokens)-len(r.prompt))]
 				}
@@ -164,7 +180,7 @@ func (m *machine) checkShape(w *device.Wave, sampled []*Sequence[*row]) {
 		if s.Row != next || s.Count < 1 || s.Count > l.Chunk {
 			m.t.Fatalf("span %+v at row %d, under %+v", s, next, l)
 		}
-		if !slices.Equal(w.Tokens[s.Row:][:s.Count], m.owner(s).Tokens[s.Position:][:s.Count]) {
+		if !slices.Equal(w.Tokens[s.Row:][:s.Count], withGuesses(m.owner(s))[s.Position:][:s.Count]) {
 			m.t.Fatalf("span %+v does not carry its sequence's tokens", s)
 		}
 		next += s.Count
@@ -176,6 +192,10 @@ func (m *machine) checkShape(w *device.Wave, sampled []*Sequence[*row]) {
 		s := w.Spans[slices.IndexFunc(w.Spans, func(s device.Span) bool { return i < s.Row+s.Count })]
 		follows := s.Position + i - s.Row + 1
 		want := device.Sample{Row: q.Sample.Row, Position: len(q.Tokens)}
+		if guess := follows - len(q.Tokens); guess > 0 {
+			want.Position = follows
+			want.Seed = uint64(guess)
+		}
 		if l.First {
 			want.Position = 1
 		}
@@ -198,7 +218,7 @@ func (m *machine) checkShape(w *device.Wave, sampled []*Sequence[*row]) {
 func (m *machine) store(w *device.Wave) {
 	written := map[*cell]bool{}
 	for _, s := range w.Spans {
-		c := cellOf(m.owner(s).Tokens[:s.Position])
+		c := cellOf(withGuesses(m.owner(s))[:s.Position])
 		for i, token := range w.Tokens[s.Row:][:s.Count] {
 			c = c.then(token)
 			for _, to := range m.cells(s, s.Position+i) {
@@ -220,7 +240,7 @@ func (m *machine) attend(w *device.Wave) {
 		q := m.owner(s)
 		c := cell(0)
 		present[q] = true
-		for position, token := range q.Tokens[:s.Position+s.Count] {
+		for position, token := range withGuesses(q)[:s.Position+s.Count] {
 			c = c.then(token)
 			for pool, held := range m.cells(s, position) {
 				if *held != c {
@@ -229,7 +249,7 @@ func (m *machine) attend(w *device.Wave) {
 			}
 		}
 	}
-	if len(present) != len(m.running) && m.limits.Slots == 0 { // Only a snapshot holds a sequence up.
+	if len(present) != len(m.running) && m.limits.Slots == 0 { // Only a recurrence holds a sequence up.
 		m.t.Fatalf("%d of %d running sequences are in the wave", len(present), len(m.running))
 	}
 }
@@ -256,7 +276,7 @@ func (m *machine) recur(w *device.Wave) {
 			c = c.then(w.Tokens[run.Row(i)])
 		}
 		q := m.owner(w.Spans[slices.IndexFunc(w.Spans, func(s device.Span) bool { return s.Row == run.Row(0) })])
-		if c != cellOf(q.Tokens[:run.Position+run.Count()]) || users[run.To] > 1 {
+		if c != cellOf(withGuesses(q)[:run.Position+run.Count()]) || users[run.To] > 1 {
 			m.t.Fatalf("run %+v has the wrong state, or writes a slot that another uses", run)
 		}
 		m.state[run.To] = c

@@ -54,6 +54,9 @@ func (p *pool) available() int     { return p.idle[ordinary] + p.idle[kept] + p.
 // spare is how many entries may be promised to a new sequence.
 func (p *pool) spare() int { return p.available() - min(p.idle[kept], p.reserve) }
 
+// free is how many entries guesses may take. They leave the last kept entry alone, even in a pool with no reserve.
+func (p *pool) free() int { return p.available() - min(p.idle[kept], max(p.reserve, 1)) }
+
 // take returns an available entry, for new contents.
 func (p *pool) take() int32 {
 	idle, oldest := p.idle[ordinary], p.table[ordinary].next-rings

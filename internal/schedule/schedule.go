@@ -26,6 +26,7 @@ type Limits struct {
 	// Whole puts all of a sequence in one wave, which must have room for the longest.
 	// First then takes the sample at its first token, and not at its last.
 	Whole, First bool
+	Supply       Supply // This bounds the guesses in a wave.
 }
 
 // A Request is the part of a sequence that its caller decides.
@@ -62,11 +63,17 @@ func (q *Sequence[T]) logitsFrom() int { return len(q.Tokens) - max(len(q.Target
 type Counts struct {
 	Shared    int64 // This many tokens were found in the cache.
 	Preempted int64 // A sequence gave up its state and started again this many times.
+	Guessed   int64 // This many guesses were put in waves.
 }
 
 // A Scheduler batches sequences continuously, oldest first.
 type Scheduler[T any] struct {
 	Counts
+	// Guesser, if set, fills the time that a pass would spend waiting for weights.
+	Guesser Guesser[T]
+	// Guessing says that the last wave had such time, whether or not it had guesses.
+	Guessing bool
+
 	limits           Limits
 	pools            [device.Pools]pool
 	waiting, running []*Sequence[T]
@@ -76,12 +83,15 @@ type Scheduler[T any] struct {
 	generated int // The finished sequences have generated this many tokens in all.
 
 	credit int // Delays for snapshots may leave this many more tokens of room unused.
+	slack  slack
 
 	// These are for the wave that is being planned.
 	turn    int     // This is the index in running of the sequence that is being advanced.
 	delayed int     // Snapshots hold back this many sequences.
 	made    []int32 // The wave writes these snapshots.
 	read    []int32 // Sequences have left these snapshots, which must last until it has run.
+
+	proposals proposals
 
 	wave    device.Wave
 	sampled []*Sequence[T] // Each of the wave's samples has its sequence here.
@@ -95,6 +105,7 @@ type part[T any] struct {
 	sampling tokenRange // These tokens need logits.
 	filling  tokenRange // These tokens only go in the state.
 	run      device.Run
+	guessed  []device.Sample // These follow the guesses, which are the last of sampling.
 }
 
 // A tokenRange is consecutive tokens of a sequence. It is empty unless from is less than to.
@@ -102,7 +113,7 @@ type tokenRange struct{ from, to int }
 
 // New returns an empty scheduler.
 func New[T any](l Limits) *Scheduler[T] {
-	return &Scheduler[T]{limits: l, pools: newPools(l), credit: startingCredit * l.Tokens}
+	return &Scheduler[T]{limits: l, pools: newPools(l), credit: startingCredit * l.Tokens, slack: slack{Supply: l.Supply}}
 }
 
 // Add queues a sequence, whose Tokens must not be empty.
@@ -132,6 +143,9 @@ func (s *Scheduler[T]) Idle() bool { return len(s.waiting)+len(s.running) == 0 }
 // Next plans a wave, and returns it with the sequence of each of its samples.
 // Before the next call, the caller must give each of those a token or finish it,
 // unless it has Targets that are still to be sampled.
+//
+// Any further samples of a sequence without Targets follow guesses. The caller may answer each of those
+// in turn, for as long as the token that it last gave is the wave's token for that sample.
 func (s *Scheduler[T]) Next() (*device.Wave, []*Sequence[T]) {
 	s.begin()
 	before := s.Counts
@@ -170,6 +184,9 @@ func (s *Scheduler[T]) Next() (*device.Wave, []*Sequence[T]) {
 		promised.add(s.stillNeeds(q))
 	}
 	s.settleCredit(room, s.Shared-before.Shared)
+	if s.Guesser != nil {
+		s.guess(room)
+	}
 	s.assemble()
 	return &s.wave, s.sampled
 }
@@ -263,7 +280,7 @@ func (s *Scheduler[T]) assemble() {
 	for i := range s.parts {
 		p := &s.parts[i]
 		p.run.Rows[1] = s.addSpans(p.sequence, p.sampling)
-		s.addSamples(p.sequence, p.sampling)
+		s.addSamples(p)
 	}
 	for i, p := range s.parts {
 		p.run.Rows[0] = s.addSpans(p.sequence, p.filling)
@@ -276,12 +293,17 @@ func (s *Scheduler[T]) assemble() {
 		if s.limits.Slots > 0 {
 			w.Runs = append(w.Runs, p.run)
 		}
+		p.sequence.Tokens = p.sequence.Tokens[:len(p.sequence.Tokens)-len(p.guessed)]
 	}
 }
 
-func (s *Scheduler[T]) addSamples(q *Sequence[T], tokens tokenRange) {
-	for at := tokens.from; at < tokens.to; at++ {
+func (s *Scheduler[T]) addSamples(p *part[T]) {
+	q, firstGuess := p.sequence, p.sampling.to-len(p.guessed)
+	for at := p.sampling.from; at < p.sampling.to; at++ {
 		sample := q.Sample
+		if at >= firstGuess {
+			sample = p.guessed[at-firstGuess]
+		}
 		sample.Position = at + 1
 		if len(q.Targets) > 0 {
 			sample.Forced = true

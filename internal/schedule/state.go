@@ -21,11 +21,16 @@ type holding struct {
 	from int32 // Its next run begins with the state here: that of slot, of base or of a snapshot.
 	// base keeps the state at the end of the prompt, for going back. Like the others, it may be [device.NoSlot].
 	base int32
+
+	guessing  bool  // The last of its computed tokens are guesses.
+	trial     int32 // A run with guesses leaves its state here, so that slot keeps that at trialFrom.
+	trialFrom int
 }
 
 // empty holds nothing, and has room for so many pages.
 func (s *Scheduler[T]) empty(pages int) holding {
-	h := holding{pages: make([]int32, 0, pages), slot: device.NoSlot, from: device.NoSlot, base: device.NoSlot}
+	const none = device.NoSlot
+	h := holding{pages: make([]int32, 0, pages), slot: none, from: none, base: none, trial: none}
 	if s.limits.Window > 0 {
 		h.window = make([]int32, 0, pages)
 	}
@@ -156,6 +161,9 @@ func (s *Scheduler[T]) passWindow(q *Sequence[T], position int) {
 // settle takes note of what the caller has done to q since the last wave. It reports
 // false if q has gone back to a state that it no longer has.
 func (s *Scheduler[T]) settle(q *Sequence[T]) bool {
+	if q.guessing {
+		s.settleGuesses(q)
+	}
 	if q.computed >= len(q.Tokens) {
 		q.Rewinds = true
 		q.computed = len(q.Tokens) - 1
@@ -193,7 +201,7 @@ func (s *Scheduler[T]) releaseAll(q *Sequence[T]) {
 	if q.atSnapshot() {
 		s.slots().release(q.from)
 	}
-	for _, slot := range []int32{q.slot, q.base} {
+	for _, slot := range []int32{q.slot, q.base, q.trial} {
 		if slot != device.NoSlot {
 			s.slots().release(slot)
 		}

@@ -1,0 +1,140 @@
+// Package guess predicts a row's next token without the model, so that a pass can try it.
+//
+// A guess has three sources: what followed a like place in the row's own text, what followed the same few
+// tokens in the outputs of all rows, and what a schema forces. A logistic model weighs their evidence, and
+// learns from each token that a row really chooses. So its chances follow the rate at which guesses are accepted.
+//
+// It handles integers and never touches a tensor. A [Predictor] belongs to one goroutine.
+package guess
+
+import (
+	"math"
+	"slices"
+)
+
+// A Text is a row so far.
+type Text struct {
+	Tokens []int32
+	Prompt int      // So many of the tokens are the prompt.
+	Mask   []uint64 // If this is set, it has a bit for each token that may come next.
+	// IsForced says that a schema leaves little choice but the token Forced.
+	Forced   int32
+	IsForced bool
+}
+
+func (t *Text) allows(token int32) bool {
+	return t.Mask == nil || int(token/64) < len(t.Mask) && t.Mask[token/64]>>(token%64)&1 == 1
+}
+
+// The kinds of evidence for a candidate. Each has a grade, which is 0 if there is none.
+const (
+	byLikeness = iota // This is how alike the place is at which the row has it.
+	byVotes           // This is how often the row has it after the same token.
+	bySchema
+	byOutputs // This is how often outputs have it after the same context. Each of the orders has one.
+	kinds     = byOutputs + len(orders)
+	grades    = 64
+)
+
+const (
+	// maxCandidates bounds the work of one guess.
+	maxCandidates = 16
+	// learningRate is how far one token moves a weight.
+	learningRate = 0.15
+)
+
+// A candidate is a token that may come next.
+type candidate struct {
+	token    int32
+	evidence [kinds]uint8
+	votes    int
+	chance   float64
+}
+
+// A Predictor guesses, and learns from what comes.
+type Predictor struct {
+	outputs    table
+	weights    [kinds][grades]float64
+	candidates []candidate
+}
+
+// New returns a predictor whose table of outputs takes at most so many bytes. With none, it guesses from each row alone.
+func New(bytes int) *Predictor {
+	p := &Predictor{outputs: newTable(bytes)}
+	for grade := range grades {
+		p.weights[byLikeness][grade] = likenessPrior(grade)
+		for order := range orders {
+			p.weights[byOutputs+order][grade] = outputsPrior(grade)
+		}
+	}
+	p.weights[bySchema][1] = 3
+	return p
+}
+
+// Guess returns the likeliest token to follow a text, and its chance. That is 0 if there is none.
+func (p *Predictor) Guess(t *Text) (token int32, chance float64) {
+	p.weigh(t)
+	for _, c := range p.candidates {
+		if c.chance > chance {
+			token, chance = c.token, c.chance
+		}
+	}
+	return token, chance
+}
+
+// Learn takes the token that has really followed a text.
+func (p *Predictor) Learn(t *Text, token int32) {
+	p.weigh(t)
+	for _, c := range p.candidates {
+		miss := -c.chance
+		if c.token == token {
+			miss++
+		}
+		for kind, grade := range c.evidence {
+			if grade > 0 || kind == byLikeness { // That weight of grade 0 is the bias.
+				p.weights[kind][grade] += learningRate * miss
+			}
+		}
+	}
+	p.outputs.add(t.Tokens, token)
+}
+
+// weigh lists the candidates, with their chances. They compete with each other, and with all the other tokens.
+func (p *Predictor) weigh(t *Text) {
+	p.candidates = p.candidates[:0]
+	if t.IsForced {
+		if c := p.find(t, t.Forced); c != nil {
+			c.evidence[bySchema] = 1
+		}
+	}
+	for order, e := range p.outputs.lookUp(t.Tokens) {
+		if c := p.find(t, e.token); c != nil {
+			c.evidence[byOutputs+order] = e.grade()
+		}
+	}
+	p.searchRow(t)
+	total := 1.0
+	for i := range p.candidates {
+		c, logit := &p.candidates[i], 0.0
+		for kind, grade := range c.evidence {
+			logit += p.weights[kind][grade]
+		}
+		c.chance = math.Exp(logit)
+		total += c.chance
+	}
+	for i := range p.candidates {
+		p.candidates[i].chance /= total
+	}
+}
+
+// find returns a token's candidate, or nil if it may not come next or there is no room for it.
+func (p *Predictor) find(t *Text, token int32) *candidate {
+	if i := slices.IndexFunc(p.candidates, func(c candidate) bool { return c.token == token }); i >= 0 {
+		return &p.candidates[i]
+	}
+	if len(p.candidates) == maxCandidates || !t.allows(token) {
+		return nil
+	}
+	p.candidates = append(p.candidates, candidate{token: token})
+	return &p.candidates[len(p.candidates)-1]
+}

@@ -1,0 +1,136 @@
+package stages
+
+import (
+	"slices"
+
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/grammar"
+	"github.com/sluice/sluice/internal/guess"
+	"github.com/sluice/sluice/internal/schedule"
+	"github.com/sluice/sluice/prefetch"
+)
+
+// A guesser guesses at the tokens of the rows that generate, and foresees the samples that they would ask for
+// next. A mistake in either only wastes the guess: see [follows].
+type guesser struct {
+	predictor *guess.Predictor
+	masked    *int // The scheduler has so many rows with masks.
+
+	// These last for one pass.
+	adjustments []device.Adjustment // Each guessed sample has a piece of this.
+	held        []heldState
+	ahead       map[*generator]foreseen
+}
+
+// A heldState keeps the mask of a guessed sample from changing.
+type heldState struct {
+	guide *grammar.Guide
+	state *grammar.State
+}
+
+// foreseen is where a row would be after its guesses so far.
+type foreseen struct {
+	sample device.Sample
+	state  *grammar.State
+}
+
+func newGuesser(plan prefetch.Guesses, masked *int) *guesser {
+	return &guesser{
+		predictor: guess.New(plan.TableBytes), masked: masked,
+		adjustments: make([]device.Adjustment, 0, plan.Adjustments), ahead: map[*generator]foreseen{},
+	}
+}
+
+// foresee returns nil for a row that does not generate.
+func (g *guesser) foresee(q *schedule.Sequence[*group]) (*generator, foreseen) {
+	row, ok := q.Value.rows[0].computation.(*generator)
+	if !ok {
+		return nil, foreseen{}
+	}
+	if ahead, ok := g.ahead[row]; ok {
+		return row, ahead
+	}
+	return row, foreseen{sample: q.Sample, state: row.state}
+}
+
+// text is what the predictor sees of a row that has the given tokens.
+func (f foreseen) text(row *generator, tokens []int32) *guess.Text {
+	text := &guess.Text{Tokens: tokens, Prompt: row.promptTokens, Mask: f.sample.Mask}
+	if row.followsGrammar() {
+		text.Forced, text.IsForced = f.state.Forced()
+	}
+	return text
+}
+
+// Guess implements [schedule.Guesser].
+func (g *guesser) Guess(q *schedule.Sequence[*group]) (token int32, chance float64) {
+	row, ahead := g.foresee(q)
+	if row == nil {
+		return 0, 0
+	}
+	token, chance = g.predictor.Guess(ahead.text(row, q.Tokens))
+	if row.endsRow(token) { // Nothing follows it.
+		return 0, 0
+	}
+	return token, chance
+}
+
+// SampleAfter implements [schedule.Guesser].
+func (g *guesser) SampleAfter(q *schedule.Sequence[*group]) (_ device.Sample, ok bool) {
+	row, ahead := g.foresee(q)
+	if ahead.sample.Adjustments != nil {
+		room := g.adjustments[len(g.adjustments):]
+		if cap(room) < row.rules.MaxAdjustments(len(q.Tokens)) {
+			return device.Sample{}, false
+		}
+		list := row.rules.Next(append(room, ahead.sample.Adjustments...), q.Tokens, len(q.Tokens)-row.promptTokens)
+		g.adjustments = g.adjustments[:len(g.adjustments)+len(list)]
+		ahead.sample.Adjustments = list
+	}
+	if row.guide != nil {
+		if *g.masked+len(g.held) >= maxMasked {
+			return device.Sample{}, false
+		}
+		var text []byte // While the model thinks, its grammar has yet to begin.
+		if row.followsGrammar() {
+			text = row.tokenizer.AppendToken(make([]byte, 0, 64), q.Tokens[len(q.Tokens)-1])
+		}
+		ahead.state = row.guide.Ahead(ahead.state, text)
+		if ahead.state == nil {
+			return device.Sample{}, false
+		}
+		g.held = append(g.held, heldState{row.guide, ahead.state})
+		if row.followsGrammar() {
+			ahead.sample.Mask = ahead.state.Mask()
+		}
+	}
+	g.ahead[row] = ahead
+	return ahead.sample, true
+}
+
+// learn takes the token that a row has chosen, before the row does.
+func (g *guesser) learn(q *schedule.Sequence[*group], token int32) {
+	if row, ok := q.Value.rows[0].computation.(*generator); ok {
+		g.predictor.Learn(foreseen{sample: q.Sample, state: row.state}.text(row, q.Tokens), token)
+	}
+}
+
+// endPass lets go of what the guesses of a pass held.
+func (g *guesser) endPass() {
+	for _, h := range g.held {
+		h.guide.Release(h.state)
+	}
+	clear(g.held)
+	clear(g.ahead)
+	g.held, g.adjustments = g.held[:0], g.adjustments[:0]
+}
+
+// follows reports whether a sample that came after a guessed token is the very one that a sequence now asks for.
+func follows(q *Sequence, token int32, sample *device.Sample) bool {
+	same := func(a, b device.Adjustment) bool {
+		a.Original = b.Original // It is the device's scratch.
+		return a == b
+	}
+	return len(q.Tokens) == sample.Position && q.Tokens[len(q.Tokens)-1] == token &&
+		slices.Equal(q.Sample.Mask, sample.Mask) && slices.EqualFunc(q.Sample.Adjustments, sample.Adjustments, same)
+}
