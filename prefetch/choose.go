@@ -110,6 +110,9 @@ func (s *search) candidates(kv kvPlacement) (plans []*Plan, times []float64) {
 				times = append(times, s.seconds(p))
 			}
 		}
+		if float64(tokens) >= demands.Rows.allTokens() { // No larger wave could be filled.
+			break
+		}
 	}
 	return plans, times
 }

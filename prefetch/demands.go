@@ -64,6 +64,9 @@ type Rows struct {
 // computedTokens is the number of a row's tokens that go through the model.
 func (r Rows) computedTokens() float64 { return max(r.Prompt-r.Shared, 1) + r.Output - 1 }
 
+// allTokens is the number of the job's tokens that go through the model.
+func (r Rows) allTokens() float64 { return float64(max(r.Count, 1))*r.computedTokens() + r.Shared }
+
 // decoding is how many rows a full wave of the given size has in flight: each
 // brings a prompt once and then a token on every pass.
 func (r Rows) decoding(tokens int) float64 {

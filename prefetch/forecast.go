@@ -118,7 +118,7 @@ func (p *Plan) forecast(demands *Demands, speeds Speeds) Forecast {
 	spread := min(1, inFlight*(computed-rows.Output+1)/wave/rows.Output)
 	tail := inFlight * (1 - spread/2)
 	tailPasses := rows.Output - 1
-	tokens := count*computed + rows.Shared - tail*tailPasses
+	tokens := rows.allTokens() - tail*tailPasses
 	wave = min(wave, tokens)
 	samples := count*rows.Output - tail*tailPasses
 	rowTokens := rows.Prompt + rows.Output
