@@ -34,11 +34,27 @@ func (m Method) cachedSum(ctx context.Context, f File) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if after, err := stampOf(f); entry != "" && err == nil && after == before {
-		_ = os.MkdirAll(filepath.Dir(entry), 0o700)
-		_ = os.WriteFile(entry, []byte(entryText(sum, before)), 0o600)
+	if after, err := stampOf(f); err == nil && after == before {
+		store(entry, sum, before)
 	}
 	return sum, nil
+}
+
+// Derived returns a sum of some bytes that follows from its key, which names a method and the hash
+// of those bytes. Unless they are few, it calls compute only if the cache lacks the sum.
+func Derived(key string, size int64, compute func() (string, error)) (string, error) {
+	if size < smallestCached {
+		return compute()
+	}
+	entry := entryNamed(key)
+	if sum, ok := load(entry, key); ok {
+		return sum, nil
+	}
+	sum, err := compute()
+	if err == nil {
+		store(entry, sum, key)
+	}
+	return sum, err
 }
 
 // entryFor names the file that holds f's sum, or is "" if f is not to be cached. It goes by
@@ -49,6 +65,18 @@ func (m Method) entryFor(f File, s stamp) string {
 	if !ok || s.size < smallestCached || !s.hasRealTime() {
 		return ""
 	}
+	path, err := filepath.Abs(local.Name())
+	if err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	if err != nil {
+		return ""
+	}
+	return entryNamed(m.Name + "\n" + path)
+}
+
+// entryNamed names the file that holds the sum with a key, or is "" if there is no cache.
+func entryNamed(key string) string {
 	dir := os.Getenv(CacheVariable)
 	if dir == "" {
 		user, err := os.UserCacheDir()
@@ -57,25 +85,25 @@ func (m Method) entryFor(f File, s stamp) string {
 		}
 		dir = filepath.Join(user, "sluice")
 	}
-	path, err := filepath.Abs(local.Name())
-	if err == nil {
-		path, err = filepath.EvalSymlinks(path)
-	}
-	if err != nil {
-		return ""
-	}
-	name := sha256.Sum256([]byte(m.Name + "\n" + path))
+	name := sha256.Sum256([]byte(key))
 	return filepath.Join(dir, "hashes", hex.EncodeToString(name[:16]))
 }
 
-// entryText is the sum, then a seal that ties it to the stamp. An entry that is stale, cut
+// entryText is the sum, then a seal that ties it to a stamp or a key. An entry that is stale, cut
 // short or mixed from two writers has the wrong seal, so writers need no lock.
-func entryText(sum string, s stamp) string {
-	return fmt.Sprintf("%s %x\n", sum, sha256.Sum256(fmt.Appendln(nil, sum, s)))
+func entryText(sum string, of any) string {
+	return fmt.Sprintf("%s %x\n", sum, sha256.Sum256(fmt.Appendln(nil, sum, of)))
 }
 
-func load(entry string, s stamp) (sum string, ok bool) {
+func store(entry, sum string, of any) {
+	if entry != "" {
+		_ = os.MkdirAll(filepath.Dir(entry), 0o700)
+		_ = os.WriteFile(entry, []byte(entryText(sum, of)), 0o600)
+	}
+}
+
+func load(entry string, of any) (sum string, ok bool) {
 	text, err := os.ReadFile(entry)
 	sum, _, _ = strings.Cut(string(text), " ")
-	return sum, err == nil && string(text) == entryText(sum, s)
+	return sum, err == nil && string(text) == entryText(sum, of)
 }

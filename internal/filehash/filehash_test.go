@@ -196,3 +196,29 @@ func TestAFileWithAMadeUpTimeIsNotCached(t *testing.T) {
 		t.Error("only the file with a real time should have an entry")
 	}
 }
+
+func TestADerivedSumIsComputedOnceForEachKey(t *testing.T) {
+	t.Setenv(CacheVariable, t.TempDir())
+	for _, c := range []struct {
+		key, computed string
+		size          int64
+		fails         bool
+		want          string
+	}{
+		{"a", "broken", smallestCached, true, ""},
+		{"a", "first", smallestCached, false, "first"},
+		{"a", "second", smallestCached, false, "first"},
+		{"b", "third", smallestCached, false, "third"},
+		{"a", "small", smallestCached - 1, false, "small"},
+	} {
+		got, err := Derived(c.key, c.size, func() (string, error) {
+			if c.fails {
+				return c.computed, os.ErrClosed
+			}
+			return c.computed, nil
+		})
+		if (err != nil) != c.fails || err == nil && got != c.want {
+			t.Errorf("%+v: got %q, %v", c, got, err)
+		}
+	}
+}

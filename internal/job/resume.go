@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/filehash"
 	"github.com/sluice/sluice/internal/usage"
 	"github.com/sluice/sluice/loader"
 	"github.com/sluice/sluice/sinks"
@@ -149,7 +150,13 @@ func identityOf(ctx context.Context, checkpoint *loader.Checkpoint) (identity mo
 	if err != nil {
 		return identity, err
 	}
-	identity.digest, err = checkpoint.Digest(ctx)
+	var size int64
+	for _, t := range checkpoint.Tensors() {
+		size += t.Bytes
+	}
+	// The digest takes three reads of each tensor, and covers nothing that the hash does not.
+	digest := func() (string, error) { return checkpoint.Digest(ctx) }
+	identity.digest, err = filehash.Derived("digest of "+identity.hash, size, digest)
 	return identity, err
 }
 
