@@ -149,7 +149,9 @@ func (c *Checkpoint) hashFile(
 			sum.Reset()
 			_, _ = sum.WriteString(t.heading())
 			for offset := int64(0); offset < t.Bytes; offset += hashStep {
-				data, err := buffers.read(ctx, c, c.Extent(t, offset, min(hashStep, t.Bytes-offset)))
+				extent := c.Extent(t, offset, min(hashStep, t.Bytes-offset))
+				extent.Once = true
+				data, err := buffers.read(ctx, c, extent)
 				if err != nil {
 					return "", err
 				}

@@ -29,6 +29,9 @@ type Extent struct {
 	Stored int
 	// Packed says that what Read fetches must go through Unpack.
 	Packed bool
+	// Once may be set if the bytes will not be read again, as with weights that stay in memory.
+	// They are then taken from the page cache if it has them already.
+	Once bool
 
 	at             *location
 	offset, length int64     // This is the wanted range of the tensor.
@@ -100,7 +103,11 @@ func (e Extent) read(ctx context.Context, buf []byte, limit *throttle) error {
 		return nil
 	}
 	due := limit.reserve(e.fetched)
-	if err := e.at.file.ReadAligned(ctx, buf[:e.fetched], e.start); err != nil {
+	read := (*direct.File).ReadAligned
+	if e.Once {
+		read = (*direct.File).ReadOnce
+	}
+	if err := read(e.at.file, ctx, buf[:e.fetched], e.start); err != nil {
 		return fmt.Errorf("tensor %q: %w", e.at.name, err)
 	}
 	return sleepUntil(ctx, due)

@@ -100,6 +100,7 @@ func (e *embeddings) preload(ctx context.Context) (err error) {
 	for at := int64(0); at < e.table.Bytes; at += tableReadBytes {
 		length := min(tableReadBytes, e.table.Bytes-at)
 		extent := checkpoint.Extent(e.table, at, length)
+		extent.Once = true
 		buffer, err = ensureSize(buffer, extent.Size+extent.Staging())
 		if err != nil {
 			return err

@@ -12,6 +12,9 @@ import (
 // matrix from the heap, which the plan does not count by lookahead.
 const maxRepacks = 4
 
+// maxPreloaders is about where the memory's bandwidth, or any disk's, is used up.
+const maxPreloaders = 16
+
 // A preloader reads the weights that stay.
 type preloader struct {
 	*Store
@@ -46,6 +49,13 @@ func (l *preloader) run(ctx context.Context) error {
 	var buffers []*hostBuffers
 	for _, slot := range l.slots {
 		buffers = append(buffers, &slot.hostBuffers)
+	}
+	// Much of a read is the system clearing new memory, which more threads share out.
+	// Units that pass through no buffer can have a reader for each.
+	if !l.plan.discrete() && len(buffers[0].staging) == 0 {
+		for len(buffers) < min(l.plan.threads, maxPreloaders) {
+			buffers = append(buffers, new(hostBuffers))
+		}
 	}
 	stays := func(unit int) bool { return l.plan.Units[unit].Placement != Streamed }
 	if err := l.each(ctx, buffers, len(l.units), stays, l.readUnit); err != nil {

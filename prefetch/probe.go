@@ -125,7 +125,7 @@ func (p *diskProbe) fetch(ctx context.Context, from *loader.Checkpoint, u *execu
 		clear(p.buffer) // The read must not be charged for making it resident.
 	}
 	start := time.Now()
-	err = readParts(ctx, from, u, p.buffer)
+	err = readParts(ctx, from, u, p.buffer, false)
 	p.read += float64(u.Stored)
 	p.reading += elapsed(start)
 	if err == nil && u.Packed() {

@@ -52,7 +52,9 @@ func (s *Store) fetch(
 
 func (s *Store) read(ctx context.Context, units []execute.Unit, i int, to []byte, counter *transferCounter) error {
 	defer counter.end(units[i].Stored, counter.begin())
-	return unitError(units, i, readParts(ctx, s.checkpoint, &units[i], to))
+	// What streams is never copied from the page cache, since that would take the processor's time in every pass.
+	once := counter == &s.transfers.preloads
+	return unitError(units, i, readParts(ctx, s.checkpoint, &units[i], to, once))
 }
 
 func (s *Store) unpack(units []execute.Unit, i int, stored, to []byte) error {
@@ -96,8 +98,9 @@ func unitError(units []execute.Unit, i int, err error) error {
 	return &execute.IOError{Cause: fmt.Errorf("%s: %w", describeUnit(units, i), err)}
 }
 
-func readParts(ctx context.Context, from *loader.Checkpoint, u *execute.Unit, to []byte) error {
+func readParts(ctx context.Context, from *loader.Checkpoint, u *execute.Unit, to []byte, once bool) error {
 	for _, p := range u.Parts {
+		p.Extent.Once = once
 		if err := from.Read(ctx, p.Extent, to[p.StoredOffset:]); err != nil {
 			return err
 		}

@@ -184,7 +184,7 @@ func TestAStageOfOnesOwnSeesEachUnitAndChangesNothing(t *testing.T) {
 		})
 		read := look(r.load(requests), func(ticket Ticket, u *execute.Unit) {
 			stored := must(processor.AllocHost(u.Stored))
-			err := readParts(t.Context(), r.checkpoint, u, stored.Host())
+			err := readParts(t.Context(), r.checkpoint, u, stored.Host(), false)
 			if err != nil || !bytes.Equal(ticket.Bytes(), stored.Host()) || stored.Free() != nil {
 				t.Errorf("%v is not as it is stored: %v", u, err)
 			}

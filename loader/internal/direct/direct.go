@@ -40,7 +40,9 @@ type File struct {
 	path string
 	size int64
 	// cached is set if reads go through the page cache, as when the file system refused direct I/O.
-	cached  *os.File
+	cached *os.File
+	// warm is the same file, open for ordinary reads, if the page cache had some of it when it was opened.
+	warm    *os.File
 	version *filehash.Version // It is nil for the reads that make the hash.
 }
 
@@ -57,7 +59,8 @@ func Open(path string) (*File, error) {
 	if file, err := openUncached(path); err == nil {
 		// Some file systems accept the flag and refuse the first read.
 		f := &File{file: file, path: path, size: info.Size()}
-		if f.readAligned(Buffer(Align), 0) == nil {
+		if f.readAligned(Buffer(Align), 0, false) == nil {
+			f.warm = openWarm(file, path)
 			return f.pin()
 		}
 		_ = file.Close()
@@ -146,23 +149,42 @@ func (f *File) Path() string { return f.path }
 func (f *File) Size() int64 { return f.size }
 
 // Close releases the file.
-func (f *File) Close() error { return f.file.Close() }
+func (f *File) Close() error {
+	if f.warm != nil {
+		_ = f.warm.Close() // It was only read.
+	}
+	return f.file.Close()
+}
 
 // ReadAligned fills buf from offset, as far as the file's end. The address and
 // length of buf and the offset are multiples of Align.
 func (f *File) ReadAligned(ctx context.Context, buf []byte, offset int64) error {
-	if f.version == nil {
-		return f.readAligned(buf, offset)
-	}
-	return f.named(f.version.Read(ctx, f.file, func() error { return f.readAligned(buf, offset) }))
+	return f.readPinned(ctx, buf, offset, false)
 }
 
-func (f *File) readAligned(buf []byte, offset int64) error {
+// ReadOnce is ReadAligned for bytes that will not be read again. If another program has left them in
+// the page cache it copies them from there, which takes more of the processor but none of the disk.
+func (f *File) ReadOnce(ctx context.Context, buf []byte, offset int64) error {
+	return f.readPinned(ctx, buf, offset, true)
+}
+
+func (f *File) readPinned(ctx context.Context, buf []byte, offset int64, once bool) error {
+	if f.version == nil {
+		return f.readAligned(buf, offset, once)
+	}
+	return f.named(f.version.Read(ctx, f.file, func() error { return f.readAligned(buf, offset, once) }))
+}
+
+func (f *File) readAligned(buf []byte, offset int64, once bool) error {
 	// Checked even where it would work, so that a caller's mistake shows on every file system.
 	if (int64(address(buf))|int64(len(buf))|offset)%Align != 0 {
 		return fmt.Errorf("read %s: the buffer or offset is not aligned to %d bytes", f.Path(), Align)
 	}
-	n, err := f.file.ReadAt(buf, offset)
+	from := f.file
+	if once && f.isWarm(offset, int64(len(buf))) {
+		from = f.warm
+	}
+	n, err := from.ReadAt(buf, offset)
 	if f.cached != nil {
 		dropPages(f.cached, offset, int64(len(buf)))
 	}

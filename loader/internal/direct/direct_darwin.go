@@ -23,3 +23,6 @@ func noReadAhead(f *os.File) { _, _ = unix.FcntlInt(f.Fd(), unix.F_RDAHEAD, 0) }
 
 // macOS cannot be told to drop a file's pages.
 func dropPages(*os.File, int64, int64) {}
+
+// An uncached read on macOS takes what the cache has by itself.
+func cachedBytes(*os.File, int64, int64) int64 { return 0 }

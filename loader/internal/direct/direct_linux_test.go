@@ -75,3 +75,53 @@ func TestReadsLeaveNothingInThePageCache(t *testing.T) {
 		})
 	}
 }
+
+// blocksRead counts the 512-byte blocks that the process has had from a disk.
+func blocksRead(t *testing.T) int64 {
+	var usage unix.Rusage
+	check(t, unix.Getrusage(unix.RUSAGE_SELF, &usage))
+	return usage.Inblock
+}
+
+func TestAReadOnceTakesWhatIsCachedAndLeavesTheCacheAsItWas(t *testing.T) {
+	const size, step, left = 2*warmMargin + 123, 1 << 20, warmMargin + 8<<20
+	data := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{1}).Read(data)
+	path := filepath.Join(t.TempDir(), "weights")
+	check(t, os.WriteFile(path, data, 0o600))
+	other, err := os.Open(path)
+	check(t, err)
+	defer other.Close() //nolint:errcheck // It is only read.
+	check(t, other.Sync())
+	written := cachedBytes(other, 0, 0)
+	dropPages(other, 0, 0)
+	if written == 0 || cachedBytes(other, 0, 0) > 0 {
+		t.Skip("this kernel or file system does not show its page cache")
+	}
+
+	// Another program reads the start of the file, and then all of it.
+	for _, c := range []struct{ cached, spared int64 }{{0, 0}, {left, left - warmMargin - step}, {size, size}} {
+		_, err := io.CopyN(io.Discard, other, c.cached)
+		check(t, err)
+		_, err = other.Seek(0, io.SeekStart)
+		check(t, err)
+		f, err := Open(path)
+		check(t, err)
+		pages, blocks := cachedBytes(other, 0, 0), blocksRead(t)
+		got := Buffer(int(Up(size)))
+		for at := 0; at < len(got); at += step {
+			check(t, f.ReadOnce(t.Context(), got[at:min(at+step, len(got))], int64(at)))
+		}
+		read := 512 * (blocksRead(t) - blocks)
+		if !bytes.Equal(got[:size], data) || read > Up(size-c.spared) || cachedBytes(other, 0, 0) != pages {
+			t.Errorf("with %d bytes cached, %d came from the disk and %d are cached, or the bytes differ",
+				pages, read, cachedBytes(other, 0, 0))
+		}
+		blocks = blocksRead(t)
+		check(t, f.ReadAligned(t.Context(), got[:step], 0))
+		if read := 512 * (blocksRead(t) - blocks); read < step {
+			t.Errorf("a read that may be repeated had only %d bytes from the disk", read)
+		}
+		check(t, f.Close())
+	}
+}

@@ -14,3 +14,5 @@ func openUncached(string) (*os.File, error) { return nil, errors.ErrUnsupported 
 func noReadAhead(*os.File) {}
 
 func dropPages(*os.File, int64, int64) {}
+
+func cachedBytes(*os.File, int64, int64) int64 { return 0 }
