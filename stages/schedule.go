@@ -199,6 +199,7 @@ func (s *Scheduler) add(row *Row) {
 	}
 	q := &schedule.Sequence[*group]{Value: g, MaxNew: row.NewTokens, Second: row.secondText}
 	q.Rewinds = row.client.spec.Needs.Rewinds
+	q.Probed = row.client.spec.Needs.Probes > 0
 	if row.Err == nil {
 		if err := row.start(&q.Request); err != nil {
 			row.fail(ErrBadPrompt, err)
@@ -235,13 +236,11 @@ func (s *Scheduler) pass() error {
 		return err // The channel is never closed, so this is a cancel.
 	}
 	s.policy.Observe(outcome.Took, outcome.Waited)
-	if s.guesser != nil {
-		defer s.guesser.endPass()
-	}
+	s.policy.Record(outcome.Choices)
 	for i, q := range sampled {
-		g := q.Value
-		sample := &wave.Samples[i]
-		// A row may have ended at an earlier target in this wave. After a preemption, its targets come again.
+		g, sample := q.Value, &wave.Samples[i]
+		s.giveSkipped(q)
+		// A row may have ended at an earlier sample in this wave. After a preemption, its targets come again.
 		if g.rows == nil || sample.Forced && sample.Position <= g.taken {
 			continue
 		}
@@ -251,7 +250,6 @@ func (s *Scheduler) pass() error {
 			}
 			s.accepted.Add(1)
 		}
-		g.taken = sample.Position
 		if reached := max(sample.Position, sample.Others.Count); reached >= g.counted {
 			g.key.client.tokens.Add(int64(reached + 1 - g.counted))
 			g.counted = reached + 1
@@ -264,12 +262,33 @@ func (s *Scheduler) pass() error {
 		if s.policy.Guessing && finite(o.Logprob) {
 			s.guesser.learn(q, o.Token)
 		}
-		if ended, err := g.rows[0].take(&q.Request, o); ended || err != nil {
-			s.policy.Finish(q)
-			s.finish(g, err)
-		}
+		s.give(q, o)
+	}
+	if s.guesser != nil {
+		s.guesser.endPass()
 	}
 	return nil
+}
+
+// giveSkipped gives a row the outcomes of the targets in the pages that it shares.
+func (s *Scheduler) giveSkipped(q *schedule.Sequence[*group]) {
+	for g := q.Value; g.rows != nil; {
+		logprob, skipped := s.policy.Skipped(q, g.taken+1)
+		if !skipped {
+			return
+		}
+		s.give(q, Outcome{Token: q.Targets[g.taken], Position: g.taken + 1, Logprob: logprob})
+	}
+}
+
+// give hands a row an outcome, which may end it.
+func (s *Scheduler) give(q *schedule.Sequence[*group], o Outcome) {
+	g := q.Value
+	g.taken = o.Position
+	if ended, err := g.rows[0].take(&q.Request, o); ended || err != nil {
+		s.policy.Finish(q)
+		s.finish(g, err)
+	}
 }
 
 func (s *Scheduler) finish(g *group, err error) {

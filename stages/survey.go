@@ -42,7 +42,7 @@ func (c *Client) Demands(s Survey) prefetch.Demands {
 	if c.lane == nil { // Bind has not been called, and the planner refuses demands without a lane.
 		return prefetch.Demands{}
 	}
-	if whole, _ := c.lane.Whole(); whole || rows.Scored {
+	if whole, _ := c.lane.Whole(); whole || rows.Scored && needs.Probes > 0 {
 		rows.Shared = 0
 	}
 	shape := execute.Shape{

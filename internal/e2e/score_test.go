@@ -56,8 +56,11 @@ func TestScoresHaveTheSameBitsHoweverAJobRuns(t *testing.T) {
 	want, _ := score(t, open(t, tiny, sluice.Options{Threads: 1, NoSharing: true}), job)
 
 	m := open(t, tiny, sluice.Options{Threads: 3, MaxContext: 128, ScratchDir: t.TempDir()})
-	got, _ := score(t, m, job)
+	got, shared := score(t, m, job)
 	sameBits(t, got, want)
+	if shared.SharedTokens == 0 {
+		t.Error("the rows shared no tokens")
+	}
 
 	_, err := open(t, tiny, sluice.Options{MaxContext: 128, Memory: 1}).Run(t.Context(), job, sluice.Scoring{})
 	short, ok := errors.AsType[*execute.MemoryError](err)
@@ -78,6 +81,26 @@ func TestScoresHaveTheSameBitsHoweverAJobRuns(t *testing.T) {
 	sameBits(t, got, want)
 	if report.Residency.Transfers[prefetch.HostToScratch].Bytes == 0 {
 		t.Error("nothing was spilled")
+	}
+}
+
+// The tokens that rows have in common may end anywhere in a page, and their first tokens may be all that differs.
+func TestScoresShareTheirPrefixes(t *testing.T) {
+	stem := slices.Concat(randomPrompts(40, 523)...)[:70]
+	prompts := [][]int32{stem, stem[:33], stem[:34], slices.Concat([]int32{stem[0] + 1}, stem[1:])}
+	for _, common := range []int{16, 17, 31, 32, 33, 49} {
+		prompts = append(prompts, slices.Concat(stem[:common], []int32{stem[common] + 1, 9}))
+	}
+	job := jobOf(t, prompts...)
+	want, plain := score(t, open(t, tiny, sluice.Options{NoSharing: true}), job)
+	m := open(t, tiny, sluice.Options{})
+	generate(t, m, job, sluice.Generation{MaxTokens: 1}) // Its pages have no scores.
+	got, r := score(t, m, job)
+	sameBits(t, got, want)
+	// A page is shared if the token after it is common too, and is not the row's last.
+	const pages = 1 + 2 + 0 + 0 + 1 + 1 + 1 + 2 + 3
+	if r.SharedTokens != 16*pages || r.ComputedTokens != plain.ComputedTokens-r.SharedTokens {
+		t.Errorf("%d tokens were shared and %d computed, of %d", r.SharedTokens, r.ComputedTokens, plain.ComputedTokens)
 	}
 }
 

@@ -18,8 +18,9 @@ type row struct {
 	maxNew  int
 	stops   int // after this many tokens, at most maxNew
 	sampled int
-	leaves  int // if set, it is dropped once it has seen this many waves
-	forced  int // if set, it samples this many targets and appends nothing
+	leaves  int  // if set, it is dropped once it has seen this many waves
+	forced  int  // if set, it samples this many targets and appends nothing
+	scores  bool // Each token of its prompt but the first is a target, and it appends nothing.
 	// If back is set, it says after each sample how many of the appended tokens stay.
 	back    func(appended int) int
 	warns   bool    // It tells the scheduler that it will go back.
@@ -57,6 +58,7 @@ type machine struct {
 	state         []cell // Each slot has the cell of the last token that it took.
 	pending       []*row
 	live          []*Sequence[*row]
+	skipped       int   // The rows have been given so many scores that others sampled.
 	accepted      int64 // The rows have kept so many guesses.
 	// each, if set, sees every wave before its samples are answered.
 	each func(w *device.Wave)
@@ -106,6 +108,9 @@ func (m *machine) run() {
 			for at := len(q.Tokens) - r.forced; at < len(q.Tokens); at++ {
 				q.Targets = append(q.Targets, int32(at+1)) // its own position
 			}
+			if r.scores {
+				q.Tokens, q.Targets = r.prompt[:r.stops], r.prompt[1:]
+			}
 			m.live = append(m.live, q)
 			m.Add(q)
 		}
@@ -124,7 +129,14 @@ func (m *machine) run() {
 		if m.each != nil {
 			m.each(w)
 		}
+		m.skipped += m.score(w, sampled)
 		for i, q := range sampled {
+			if q.Value.scores {
+				if w.Samples[i].Position == q.Value.stops {
+					m.finish(q)
+				}
+				continue
+			}
 			if r := q.Value; r.forced == 0 && i > 0 && sampled[i-1] == q {
 				if r.sampled == r.stops || len(q.Tokens) != w.Samples[i].Position || q.Tokens[len(q.Tokens)-1] != w.Tokens[i] {
 					continue
@@ -144,8 +156,7 @@ func (m *machine) run() {
 			}
 			q.Value.sampled++
 			if q.Value.sampled == q.Value.stops {
-				m.Finish(q)
-				m.live = slices.DeleteFunc(m.live, func(other *Sequence[*row]) bool { return other == q })
+				m.finish(q)
 			}
 		}
 	}
@@ -155,6 +166,11 @@ func (m *machine) run() {
 		}
 	}
 	m.checkAllEntriesAreBack()
+}
+
+func (m *machine) finish(q *Sequence[*row]) {
+	m.Finish(q)
+	m.live = slices.DeleteFunc(m.live, func(other *Sequence[*row]) bool { return other == q })
 }
 
 // drop counts a row's waves down to -1, at which it is gone.
@@ -202,10 +218,10 @@ func (m *machine) checkShape(w *device.Wave, sampled []*Sequence[*row]) {
 		if l.Whole {
 			want.Others = device.Range{Row: w.Samples[i].Others.Row, Count: len(q.Tokens) - 1}
 		}
-		if q.Value.forced > 0 {
+		if len(q.Targets) > 0 {
 			want.Position = follows
 			want.Forced = true
-			want.Target = int32(follows)
+			want.Target = q.Targets[follows-1-(len(q.Tokens)-len(q.Targets))]
 		}
 		if m.owner(s) != q || s.Row+s.Count > len(sampled) || follows != want.Position ||
 			!reflect.DeepEqual(w.Samples[i], want) {
@@ -360,12 +376,8 @@ func randomJob(seed uint64) (Limits, []*row) {
 }
 
 func TestRandomJobsKeepTheRules(t *testing.T) {
-	seeds := uint64(800)
-	if testing.Short() {
-		seeds = 300
-	}
 	totals := make([]Counts, len(layouts))
-	for seed := range seeds {
+	for seed := range uint64(800) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			l, rows := randomJob(seed)
 			m := newMachine(t, l, rows)
@@ -436,12 +448,13 @@ func TestEntryHeapBoundsTheHeap(t *testing.T) {
 		before := heap()
 		p := newPool(limit, 0)
 		held := make([]int32, limit)
+		scores := make([][device.PageTokens]float32, limit)
 		tokens := make([]int32, device.PageTokens)
 		for round := range 3 {
 			for i := range held {
 				held[i] = p.take()
 				tokens[0] = int32(round*limit + i)
-				p.publish(held[i], p.prefixAfter(nil, tokens))
+				p.publish(held[i], p.prefixAfter(nil, text{tokens: tokens}))
 			}
 			for _, id := range held {
 				p.release(id)
@@ -450,6 +463,7 @@ func TestEntryHeapBoundsTheHeap(t *testing.T) {
 		if each := (heap() - before) / limit; each > EntryHeap {
 			t.Errorf("each of %d pages takes %d bytes, over EntryHeap", limit, each)
 		}
+		runtime.KeepAlive(scores)
 		runtime.KeepAlive(p)
 	}
 }

@@ -2,7 +2,7 @@ package schedule
 
 import "github.com/sluice/sluice/internal/device"
 
-// EntryHeap bounds the heap that a scheduler spends on each entry of a pool.
+// EntryHeap bounds the heap that a scheduler spends on each entry of a pool, with the scores of a page.
 const EntryHeap = 384
 
 // idleReserve is how many unused entries keep their contents, in case a later
@@ -13,8 +13,14 @@ const idleReserve = 128
 // A prefix names the tokens of a full page, and all before them. So it names what a page or a window
 // page holds for those tokens, and the state that a slot holds after them.
 type prefix struct {
-	before uint64 // This is the serial of the previous page's contents, or 0 for a first page.
+	before uint64 // This is the serial of the previous page's contents, or the root of a text.
 	tokens [device.PageTokens]int32
+}
+
+// A text is the tokens that name a sequence's pages.
+type text struct {
+	root   uint64 // This stands before the first page.
+	tokens []int32
 }
 
 // The rings of idle entries, each in the order in which they are taken.
@@ -134,19 +140,19 @@ func (p *pool) keep(id int32, name prefix) {
 	p.at(id).ring = kept
 }
 
-// prefixAfter names the page that follows held in a sequence of the given tokens.
-func (p *pool) prefixAfter(held []int32, tokens []int32) prefix {
-	name := prefix{tokens: [device.PageTokens]int32(tokens[len(held)*device.PageTokens:])}
+// prefixAfter names the page that follows held in a text.
+func (p *pool) prefixAfter(held []int32, t text) prefix {
+	name := prefix{before: t.root, tokens: [device.PageTokens]int32(t.tokens[len(held)*device.PageTokens:])}
 	if len(held) > 0 {
 		name.before = p.at(held[len(held)-1]).serial
 	}
 	return name
 }
 
-// match appends and uses the pages that already hold the start of tokens.
-func (p *pool) match(held []int32, tokens []int32) []int32 {
-	for len(held) < len(tokens)/device.PageTokens {
-		id, ok := p.holder[p.prefixAfter(held, tokens)]
+// match appends and uses the pages that already hold the start of a text.
+func (p *pool) match(held []int32, t text) []int32 {
+	for len(held) < len(t.tokens)/device.PageTokens {
+		id, ok := p.holder[p.prefixAfter(held, t)]
 		if !ok {
 			break
 		}

@@ -51,8 +51,11 @@ type Sequence[T any] struct {
 	// Rewinds says that the caller may go back, so that the state at the end of the prompt is worth keeping.
 	// Without it, the first time back may cost as much as a preemption.
 	Rewinds bool
+	// Probed says that the caller may want more of a target's sample than its log-probability.
+	Probed bool
 
-	prompt int // The prompt has this many tokens.
+	prompt  int  // The prompt has this many tokens.
+	scoring bool // It shares the log-probabilities of its targets, with their pages.
 	holding
 }
 
@@ -76,6 +79,7 @@ type Scheduler[T any] struct {
 
 	limits           Limits
 	pools            [device.Pools]pool
+	scores           [][device.PageTokens]float32 // Each page has these, once any sequence has been scored.
 	waiting, running []*Sequence[T]
 	queued           int // The waiting sequences will add at least this many tokens to waves.
 
@@ -119,6 +123,7 @@ func New[T any](l Limits) *Scheduler[T] {
 // Add queues a sequence, whose Tokens must not be empty.
 func (s *Scheduler[T]) Add(q *Sequence[T]) {
 	q.prompt = len(q.Tokens)
+	q.scoring = s.limits.Share && !q.Probed && q.scoresItself()
 	q.holding = s.empty(pagesFor(q.prompt + q.MaxNew))
 	s.waiting = append(s.waiting, q)
 	s.queued += s.minTokens(q)

@@ -25,12 +25,19 @@ const (
 
 // shares reports whether q takes state from others, and offers them its own.
 func (s *Scheduler[T]) shares(q *Sequence[T]) bool {
-	return s.limits.Share && len(q.Targets) < len(q.Tokens)
+	return q.scoring || s.limits.Share && len(q.Targets) < len(q.Tokens)
 }
 
 // sharable is the tokens that q may skip. The last of its prompt is not one of them, even after a
 // preemption, since it may go back to the state there and write over what follows.
-func (q *Sequence[T]) sharable() []int32 { return q.Tokens[:min(q.logitsFrom(), q.prompt-1)] }
+func (q *Sequence[T]) sharable() text {
+	t := q.text()
+	t.tokens = t.tokens[:q.prompt-1]
+	if !q.scoring {
+		t.tokens = t.tokens[:min(q.logitsFrom(), q.prompt-1)]
+	}
+	return t
+}
 
 // nameOf is the prefix of one of q's full pages.
 func (s *Scheduler[T]) nameOf(q *Sequence[T], page int) prefix {
@@ -105,7 +112,7 @@ func (s *Scheduler[T]) branches(q *Sequence[T]) iter.Seq[int] {
 		for _, behind := range [][]*Sequence[T]{s.running[s.turn:], s.waiting} {
 			for _, other := range behind[:min(len(behind), left)] {
 				left--
-				at := commonPages(q.Tokens[:q.prompt], other.sharable()) * device.PageTokens
+				at := commonPages(q.text(), other.sharable()) * device.PageTokens
 				if other != q && s.shares(other) && at > max(q.computed, other.computed) && !yield(at) {
 					return
 				}
@@ -114,9 +121,9 @@ func (s *Scheduler[T]) branches(q *Sequence[T]) iter.Seq[int] {
 	}
 }
 
-func commonPages(a, b []int32) int {
+func commonPages(a, b text) int {
 	n := 0
-	for n < min(len(a), len(b)) && a[n] == b[n] {
+	for a.root == b.root && n < min(len(a.tokens), len(b.tokens)) && a.tokens[n] == b.tokens[n] {
 		n++
 	}
 	return n / device.PageTokens
@@ -125,7 +132,7 @@ func commonPages(a, b []int32) int {
 // nextSnapshot is the position at which q should stop to make a snapshot, or 0.
 func (s *Scheduler[T]) nextSnapshot(q *Sequence[T]) (next int) {
 	for at := range s.branches(q) {
-		if at <= len(q.sharable()) && s.worthDelay(q, q.computed, at) && (next == 0 || at < next) {
+		if at <= len(q.sharable().tokens) && s.worthDelay(q, q.computed, at) && (next == 0 || at < next) {
 			next = at
 		}
 	}
@@ -136,7 +143,7 @@ func (s *Scheduler[T]) nextSnapshot(q *Sequence[T]) (next int) {
 // wave's keys before any token attends, so a page can be shared by the very wave that fills it.
 func (s *Scheduler[T]) publish(q *Sequence[T], to int) {
 	for page := q.computed / device.PageTokens; page < min(to, q.prompt)/device.PageTokens; page++ {
-		name := s.pages().prefixAfter(q.pages[:page], q.Tokens)
+		name := s.pages().prefixAfter(q.pages[:page], q.text())
 		s.pages().publish(q.pages[page], name)
 		if s.limits.Window > 0 {
 			s.windows().publish(q.window[page], name)
