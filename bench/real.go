@@ -21,7 +21,7 @@ const (
 "properties": {"topic": {"type": "string", "maxLength": 40}, "tone": {"enum": ["positive", "negative", "neutral"]},
 "keywords": {"type": "array", "items": {"type": "string", "maxLength": 24}, "maxItems": 3}}}`
 	correctPrompt   = "Correct the spelling and grammar of this text.\n\nText: {{text}}"
-	summarisePrompt = "{{text}}\n\nWrite a short summary of this paragraph."
+	summarisePrompt = "{{text}}\n\nWrite a one-sentence summary of this paragraph."
 )
 
 // writeParagraphs writes the first paragraphs as JSON Lines with one column, text.
