@@ -3,6 +3,7 @@ package bench
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -37,6 +38,8 @@ type Config struct {
 	Python     string   // This interpreter has the peers' packages. The default is python3.
 	LlamaCPP   string   // This folder holds a build of llama.cpp.
 	ONNX       string   // This is a float32 export of the model: by default, its onnx/model.onnx.
+	// A peer that is named here skips its search, and runs with these settings, spelled as in the table.
+	PeerSettings map[string]string
 
 	Repeats   int           // The default is 3 rounds.
 	ProbeTime time.Duration // Each round measures the limits for this long: by default, 2 s.
@@ -74,7 +77,7 @@ func (c *Config) resolve() error {
 	case c.Device != onGPU && len(c.DeviceMemory) > 0:
 		return usagef("--device-memory is for --device cuda")
 	}
-	for _, name := range c.Peers {
+	for _, name := range slices.AppendSeq(slices.Clone(c.Peers), maps.Keys(c.PeerSettings)) {
 		if !slices.Contains(Peers(), name) {
 			return usagef("unknown peer %q: the peers are %s", name, strings.Join(Peers(), ", "))
 		}

@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/benchrun"
+	"github.com/sluice/sluice/loader"
 )
 
 // peers/protocol.py says how the scripts are called.
@@ -27,6 +28,9 @@ const (
 	llamaCPP = "llama.cpp"
 	sharing  = "llama.cpp-sharing"
 	onnx     = "onnxruntime"
+	openVINO = "openvino"
+	// This is OpenVINO on weights that are widened beforehand, which takes twice the memory and can be faster.
+	openVINOF32 = "openvino-f32"
 )
 
 // A peer is a script with its flags, and the workloads that it runs.
@@ -50,7 +54,9 @@ var (
 		func(w Workload) bool { return w.SharedTokens > 0 && w.OutputTokens > 0 },
 		"generates after a shared prefix, as in label",
 	}
-	encoding = scope{func(w Workload) bool { return w.Embed }, "embeds"}
+	generating = scope{func(w Workload) bool { return w.OutputTokens > 0 }, "generates"}
+	unscored   = scope{func(w Workload) bool { return w.OutputTokens > 0 || w.Embed }, "generates and embeds"}
+	encoding   = scope{func(w Workload) bool { return w.Embed }, "embeds"}
 )
 
 var peers = map[string]*peer{
@@ -59,6 +65,8 @@ var peers = map[string]*peer{
 	offload:             {benchrun.Command{"transformers_peer.py", "--dtype", "bfloat16", "--offload"}, decoding},
 	llamaCPP:            {benchrun.Command{"llama_cpp_peer.py"}, decoding},
 	sharing:             {benchrun.Command{"llama_cpp_sharing_peer.py"}, prefixed},
+	openVINO:            {benchrun.Command{"openvino_peer.py"}, unscored},
+	openVINOF32:         {benchrun.Command{"openvino_peer.py", "--weights", "F32"}, generating},
 
 	"sentence-transformers-f32":  {benchrun.Command{"sentence_transformers_peer.py", "--dtype", "float32"}, encoding},
 	"sentence-transformers-bf16": {benchrun.Command{"sentence_transformers_peer.py", "--dtype", "bfloat16"}, encoding},
@@ -69,6 +77,8 @@ func takesGPU(name string) bool { return strings.HasPrefix(name, "transformers-"
 
 func usesLlamaCPP(name string) bool { return name == llamaCPP || name == sharing }
 
+func usesOpenVINO(name string) bool { return name == openVINO || name == openVINOF32 }
+
 // Peers names the programs that Sluice can be measured beside.
 func Peers() []string { return slices.Sorted(maps.Keys(peers)) }
 
@@ -76,9 +86,10 @@ func (b *benchmark) peerCommand(name, verb string) benchrun.Command {
 	script := peers[name].script
 	model := b.model.Paths()[0]
 	command := append(benchrun.Command{b.Python, filepath.Join(b.folder, "peers", script[0]), verb}, script[1:]...)
-	if b.model.GGUF {
+	if b.model.GGUF || name == openVINO {
 		command = command.With("--weights", b.model.MainType)
-	} else {
+	}
+	if !b.model.GGUF {
 		model = filepath.Dir(model)
 	}
 	if usesLlamaCPP(name) {
@@ -130,6 +141,8 @@ func (b *benchmark) findPeers(ctx context.Context) (found []string, err error) {
 			answer.Missing = "it cannot compute on a GGUF file's weights as they are stored"
 		case !b.model.GGUF && filepath.Ext(b.model.Paths()[0]) != ".safetensors":
 			answer.Missing = "it cannot read a pack: pass the checkpoint that was packed"
+		case name == openVINOF32 && b.model.MainType == loader.F32:
+			answer.Missing = "the weights are float32 already, so it is the same as openvino"
 		case name == offload && slices.Max(b.budgets) == 0:
 			answer.Missing = "it needs a budget: pass --memory"
 		case usesLlamaCPP(name) && b.LlamaCPP == "":
@@ -161,10 +174,22 @@ func (b *benchmark) search(ctx context.Context, c *preparedCase, e *Entry) error
 	command := func(verb string) benchrun.Command {
 		command := b.peerCommand(e.Program, verb).
 			With("--input", c.rows, "--max-tokens", c.Workload.OutputTokens, "--threads", e.Threads)
+		if c.Workload.Prompt != "" {
+			command = command.With("--stop-at-eos")
+		}
+		if c.schema != "" {
+			command = command.With("--schema", c.schema)
+		}
 		if e.Budget > 0 {
 			return command.With("--memory", e.Budget)
 		}
 		return command
+	}
+	if settings, ok := b.PeerSettings[e.Program]; ok {
+		e.Settings = strings.Fields(settings)
+		// The settings come last, so a batch size among them prevails.
+		e.Command = append(command("run").With("--batch-size", c.Workload.Rows), e.Settings...)
+		return nil
 	}
 	var sizes []any
 	for _, size := range slices.Sorted(slices.Values(b.BatchSizes)) {

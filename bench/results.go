@@ -81,6 +81,8 @@ type Run struct {
 	PeakRSSBytes   int64   `json:"peak_rss_bytes"`
 	Operands       string  `json:"operands"` // Its matrix products multiplied this type.
 	Kernels        string  `json:"kernels"`  // It reported this kernel set, or these instruction sets.
+	// This peer kept its weights as narrow as the checkpoint's, whatever type it multiplied.
+	WeightsAsStored bool `json:"weights_as_stored,omitempty"`
 
 	Report *sluice.Report `json:"report,omitempty"` // This is nil for a peer.
 }

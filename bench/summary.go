@@ -95,9 +95,9 @@ func (r *Results) roofline(e *Entry, work *sluice.Report) (seconds float64, limi
 	bound(operands, float64(work.MatrixFLOPs), limits.Arithmetic[operands])
 
 	// A peer holds weights in the type that it multiplies, unless they are a GGUF's
-	// own. Sluice reads them as they are stored.
+	// own or it says otherwise. Sluice reads them as they are stored.
 	bytes := float64(r.PassValues) * map[string]float64{"f32": 4, "bf16": 2}[run.Operands]
-	if run.Report != nil || bytes == 0 {
+	if run.Report != nil || run.WeightsAsStored || bytes == 0 {
 		bytes = float64(r.PassBytes)
 	}
 	bound("memory", float64(work.Passes)*bytes, limits.Memory)

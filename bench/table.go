@@ -148,10 +148,12 @@ func (c *Case) notes() []string {
 		r := e.Runs[0].Report
 		return r != nil && r.SharedTokens+r.DuplicateRows > 0
 	})
-	recomputes := func(e *Entry) bool { return e.Program != sluiceName && e.Program != sharing }
+	recomputes := func(e *Entry) bool {
+		return e.Program != sluiceName && e.Program != sharing && !usesOpenVINO(e.Program)
+	}
 	if shared && slices.ContainsFunc(c.Entries, recomputes) {
 		notes = append(notes, "Sluice computes a shared prefix, or a repeated row, once. "+
-			"The peers but "+sharing+" compute it for every row.")
+			"The peers but "+sharing+" and OpenVINO compute it for every row.")
 	}
 	return notes
 }

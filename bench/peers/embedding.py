@@ -22,6 +22,22 @@ def padded_batch(batch: Rows) -> tuple[Rows, Rows]:
     )
 
 
+def graph_inputs(batch: Rows) -> dict[str, Any]:
+    """Return the arrays that an exported encoder may take."""
+    import numpy
+
+    ids, mask = (numpy.array(rows, dtype=numpy.int64) for rows in padded_batch(batch))
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": numpy.zeros_like(ids)}
+
+
+def pooled(states: Any, mask: Any) -> Any:
+    """Return each row's mean state, normalised. That makes a sum as good as the mean."""
+    import numpy
+
+    sums = (mask[:, None, :].astype(numpy.float32) @ states)[:, 0]
+    return sums / numpy.linalg.norm(sums, axis=1, keepdims=True)
+
+
 def warm_up(encode: Encode) -> None:
     # Mapped weights are not read until they are used, and reading them is start-up.
     encode([[0] * 8], 1)

@@ -2,14 +2,12 @@
 
 import argparse
 import ctypes
-import hashlib
 import json
 import re
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
+from conversion import call, converted
 from protocol import Answer, installed, peak_rss_bytes
 
 MOST_SEQUENCES = 256  # llama.cpp's own limit
@@ -33,16 +31,16 @@ def program(args: argparse.Namespace) -> Path:
     return (libraries(args) / "llama-batched-bench").resolve()
 
 
-def described(args: argparse.Namespace, converted: tuple[str, ...] = CONVERTED) -> Answer:
+def described(args: argparse.Namespace, model_types: tuple[str, ...] = CONVERTED) -> Answer:
     if not program(args).is_file():
         return {"missing": f"{args.build} has no llama-batched-bench: build that target"}
     if args.model.is_file():
         answer = installed()
     else:
         config = json.loads((args.model / "config.json").read_bytes())
-        if config.get("model_type") not in converted or "quantization_config" in config:
+        if config.get("model_type") not in model_types or "quantization_config" in config:
             return {
-                "missing": f"only unquantised models of the type {' or '.join(converted)} are"
+                "missing": f"only unquantised models of the type {' or '.join(model_types)} are"
                 " converted for it: pass a GGUF of this model as -m"
             }
         answer = installed("gguf", "safetensors", "torch")
@@ -53,28 +51,17 @@ def described(args: argparse.Namespace, converted: tuple[str, ...] = CONVERTED) 
     return answer
 
 
-def call(*command: object) -> str:
-    words = [str(word) for word in command]
-    done = subprocess.run(words, capture_output=True, text=True, errors="replace")
-    if done.returncode != 0:
-        raise SystemExit(f"{done.stderr}\n{' '.join(words)} exited with {done.returncode}")
-    return done.stdout + done.stderr
-
-
 def gguf_file(args: argparse.Namespace) -> Path:
     """Convert the checkpoint, unless it is a GGUF file or an earlier benchmark has."""
     if args.model.is_file():
         return Path(args.model)
     converter = Path(__file__).with_name("write_gguf.py")
-    files = [args.model / "config.json", *sorted(args.model.glob("*.safetensors"))]
-    state = [(str(f.resolve()), f.stat().st_size, f.stat().st_mtime_ns) for f in files]
-    key = hashlib.sha256(repr(state).encode() + converter.read_bytes()).hexdigest()[:16]
-    path: Path = args.scratch_dir / f"{args.model.resolve().name}-{key}.gguf"
-    if not path.exists():
-        with tempfile.TemporaryDirectory(dir=args.scratch_dir) as folder:
-            call(sys.executable, converter, args.model, Path(folder) / path.name)
-            (Path(folder) / path.name).replace(path)
-    return path
+    return converted(
+        args,
+        ".gguf",
+        converter.read_bytes(),
+        lambda path: call(sys.executable, converter, args.model, path),
+    )
 
 
 def instruction_sets(folder: Path) -> str:

@@ -4,7 +4,8 @@ import argparse
 import math
 import re
 
-from llama_cpp_build import MOST_SEQUENCES, call, described, gguf_file, new_parser, outcome, program
+from conversion import call
+from llama_cpp_build import MOST_SEQUENCES, described, gguf_file, new_parser, outcome, program
 from protocol import Answer, Rows, read_rows, serve, trial
 
 DEFAULT_CHUNKS = (2048, 512)  # its -b and -ub

@@ -9,9 +9,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from conversion import call
 from llama_cpp_build import (
     MOST_SEQUENCES,
-    call,
     described,
     gguf_file,
     libraries,
@@ -33,7 +33,7 @@ def describe(args: argparse.Namespace) -> Answer:
     if not source or not any(folder.glob("libllama.*")) or not shutil.which("cc"):
         return {"missing": "it needs cc, and a build with shared libraries that has its source"}
     # The driver rewinds each slot to the prefix, which a recurrent layer does not allow.
-    answer = described(args, converted=("llama",))
+    answer = described(args, model_types=("llama",))
     if "versions" in answer:
         try:
             call(

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from embedding import Encode, padded_batch, timed, trials
+from embedding import Encode, graph_inputs, pooled, timed, trials
 from protocol import Answer, Rows, batches_of, installed, read_rows, serve
 
 # A session's own optimisations can miss an export's attention, which the package's optimiser for
@@ -36,8 +36,6 @@ def open_session(args: argparse.Namespace, graph: str) -> Any:
 
 
 def encoder(args: argparse.Namespace, graph: str) -> Encode:
-    import numpy
-
     session = open_session(args, graph)
     output = session.get_outputs()[0]
     width = json.loads((args.model / "config.json").read_bytes()).get("hidden_size")
@@ -45,12 +43,9 @@ def encoder(args: argparse.Namespace, graph: str) -> Encode:
         raise SystemExit(f"{args.onnx} gives {output.shape}, and not this model's hidden states")
 
     def embed(batch: Rows) -> Any:
-        ids, mask = (numpy.array(rows, dtype=numpy.int64) for rows in padded_batch(batch))
-        known = {"input_ids": ids, "attention_mask": mask, "token_type_ids": numpy.zeros_like(ids)}
+        known = graph_inputs(batch)
         [states] = session.run([output.name], {i.name: known[i.name] for i in session.get_inputs()})
-        # Normalising makes a sum of the states as good as their mean.
-        sums = (mask[:, None, :].astype(numpy.float32) @ states)[:, 0]
-        return sums / numpy.linalg.norm(sums, axis=1, keepdims=True)
+        return pooled(states, known["attention_mask"])
 
     return lambda rows, size: [row for batch in batches_of(rows, size) for row in embed(batch)]
 

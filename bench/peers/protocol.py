@@ -10,12 +10,18 @@ run       {"seconds", "prompt_tokens", "output_tokens", "peak_rss_bytes", "opera
 import argparse
 import importlib.metadata
 import json
+import os
 import platform
 import resource
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+# Both libraries report their use to their makers unless told not to. Every peer imports this module
+# before any library, and the processes that it starts inherit the settings.
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 Answer = dict[str, Any]
 Rows = list[list[int]]

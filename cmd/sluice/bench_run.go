@@ -37,11 +37,12 @@ type runCommand struct {
 	Threads      []int    `group:"Sweeps (every combination runs):" placeholder:"N" help:"For Sluice and the peers. Default: the cores that the machine or container has."`
 	Precision    []string `group:"Sweeps (every combination runs):" placeholder:"NAME" help:"Sluice's precisions. Default: auto."`
 
-	Peers      []string `group:"Peers:" placeholder:"NAME" help:"Of transformers-f32, transformers-bf16, accelerate-offload, llama.cpp, llama.cpp-sharing, sentence-transformers-f32, sentence-transformers-bf16 and onnxruntime; or none. Default: all that run the workload."`
-	BatchSizes []int    `group:"Peers:" placeholder:"N" help:"The sizes that each peer tries. Default: the powers of two up to 512."`
-	Python     string   `group:"Peers:" placeholder:"PATH" help:"The Python that has the peers' packages. Default: python3."`
-	LlamaCPP   string   `group:"Peers:" name:"llama-cpp" placeholder:"DIR" help:"A build of llama.cpp that has llama-batched-bench."`
-	ONNX       string   `group:"Peers:" name:"onnx" placeholder:"FILE" help:"A float32 export of the model. Default: onnx/model.onnx in its folder."`
+	Peers        []string          `group:"Peers:" placeholder:"NAME" help:"Of transformers-f32, transformers-bf16, accelerate-offload, llama.cpp, llama.cpp-sharing, openvino, openvino-f32, sentence-transformers-f32, sentence-transformers-bf16 and onnxruntime; or none. Default: all that run the workload."`
+	BatchSizes   []int             `group:"Peers:" placeholder:"N" help:"The sizes that each peer tries. Default: the powers of two up to 512."`
+	PeerSettings map[string]string `group:"Peers:" placeholder:"NAME=FLAGS" help:"Skip a peer's search, and run it with the settings that an earlier table gave. May repeat."`
+	Python       string            `group:"Peers:" placeholder:"PATH" help:"The Python that has the peers' packages. Default: python3."`
+	LlamaCPP     string            `group:"Peers:" name:"llama-cpp" placeholder:"DIR" help:"A build of llama.cpp that has llama-batched-bench."`
+	ONNX         string            `group:"Peers:" name:"onnx" placeholder:"FILE" help:"A float32 export of the model. Default: onnx/model.onnx in its folder."`
 
 	Repeats    cli.Count     `placeholder:"N" help:"Rounds, in each of which everything runs once. Default: 3."`
 	ProbeTime  time.Duration `placeholder:"TIME" help:"How long the machine's limits are measured in each round. Default: 2s."`
@@ -68,7 +69,8 @@ func (c *runCommand) Run(ctx context.Context) (err error) {
 		Model: c.Model, Device: c.Device, Memory: c.Memory, DeviceMemory: c.DeviceMemory,
 		Lookahead: c.Lookahead, Threads: c.Threads, Precision: c.Precision, Flags: c.Flags,
 		Peers: c.Peers, BatchSizes: c.BatchSizes, Python: c.Python, LlamaCPP: c.LlamaCPP, ONNX: c.ONNX,
-		Repeats: int(c.Repeats), ProbeTime: c.ProbeTime,
+		PeerSettings: c.PeerSettings,
+		Repeats:      int(c.Repeats), ProbeTime: c.ProbeTime,
 		Output: c.Output, Overwrite: c.Overwrite, ScratchDir: c.ScratchDir,
 		Call: append([]string{"sluice"}, os.Args[1:]...), Progress: func(line string) { cli.Say("%s", line) },
 	}

@@ -76,7 +76,10 @@ func TestBenchAlternatesWithPeersAtTheirBest(t *testing.T) {
 			order = append(order, strings.Split(rest, ":")[0])
 		}
 	}
-	round := []string{"Sluice", "Sluice, 64 MiB", "accelerate-offload, 64 MiB", "transformers-bf16", "transformers-f32"}
+	round := []string{
+		"Sluice", "Sluice, 64 MiB", "accelerate-offload, 64 MiB", "openvino", "openvino-f32",
+		"transformers-bf16", "transformers-f32",
+	}
 	back := slices.Clone(round)
 	slices.Reverse(back)
 	if !slices.Equal(order, append(round, back...)) {
@@ -134,7 +137,7 @@ func TestBenchEntersOnlyThePeersThatCanRun(t *testing.T) {
 	}{
 		"families/bert": {
 			"--workload embed --onnx export.onnx", "answer 1 6 0",
-			"sluice onnxruntime sentence-transformers-bf16 sentence-transformers-f32",
+			"sluice onnxruntime openvino sentence-transformers-bf16 sentence-transformers-f32",
 			[]string{"2 rows, 3 tokens embedded", "× best peer"}, []string{"run --onnx export.onnx"},
 		},
 		"models/gqa": {
@@ -219,7 +222,10 @@ func TestBenchTakesOwnRowsAndSweeps(t *testing.T) {
 
 func TestBenchRunsRealTextToItsOwnEnd(t *testing.T) {
 	s := benchShell(t)
-	stdout, _ := s.run(0, quick+"--workload real,write --rows 2 --repeats 1 --peers none")
+	s.fakePeers(`tokens=$(cat scratch/run*/$(echo "$*" | grep -o 'rows-..jsonl' | head -1) | tr , '\n' | wc -l)
+		case "$*" in *--stop-at-eos*) answer 1 $tokens 3 ;; *) answer 1 $tokens 4 ;; esac`)
+	const flags = "--workload real,write --rows 2 --repeats 1 --python ./python --peers openvino,transformers-f32"
+	stdout, _ := s.run(0, quick+flags)
 	s.wantText(stdout, "real-extract: 2 rows", "real-correct: 2 rows", "real-summarise: 2 rows", "up to 2 out")
 	for _, c := range s.results().Cases {
 		name := c.Workload.Name
@@ -228,6 +234,23 @@ func TestBenchRunsRealTextToItsOwnEnd(t *testing.T) {
 			strings.Contains(command, "--ignore-eos --speculate off") != (name == "write") {
 			t.Errorf("%s ran as %s", name, command)
 		}
+		peer := strings.Join(c.Entries[1].Command, " ")
+		if strings.Contains(peer, "--schema") != (name == "real-extract") ||
+			strings.Contains(peer, "--stop-at-eos") == (name == "write") || (len(c.Entries) == 3) != (name == "write") {
+			t.Errorf("%s has %d entries, and a peer ran it as %s", name, len(c.Entries), peer)
+		}
+	}
+}
+
+func TestBenchSkipsTheSearchOfAPeerWithSettings(t *testing.T) {
+	s := benchShell(t)
+	s.fakePeers("answer 1 12 6")
+	s.run(0, quick+"--rows 3 --prompt-tokens 4 --repeats 1 --python ./python --peers openvino",
+		"--peer-settings", "openvino=--batch-size 2 --kv-cache-precision u8")
+	calls := s.read("calls")
+	s.wantText(calls, "run --weights BF16", "--batch-size 2 --kv-cache-precision u8\n")
+	if strings.Contains(calls, "search") {
+		t.Errorf("the peer searched:\n%s", calls)
 	}
 }
 
@@ -256,6 +279,7 @@ func TestWrongBenchmarksAreRefusedBeforeAnyRun(t *testing.T) {
 		quick + "--workload embed":                      "leave out --max-tokens",
 		quick + "--workload real --rows 97":             "96 paragraphs",
 		quick + "--workload real --prompt-tokens 9":     "their own lengths",
+		quick + "--peer-settings vllm=--fast":           "unknown peer",
 		quick + "--peers vllm":                          "transformers-f32",
 		quick + "--memory 1/0":                          "a fraction of the weights",
 		quick + "--memory auto,1/4 --rows 1":            "too small",
