@@ -18,6 +18,7 @@ type guesser struct {
 
 	// These last for one pass.
 	adjustments []device.Adjustment // Each guessed sample has a piece of this.
+	masks       int                 // So many of them have masks.
 	held        []heldState
 	ahead       map[*generator]foreseen
 }
@@ -69,7 +70,8 @@ func (g *guesser) Guess(q *schedule.Sequence[*group]) (token int32, chance float
 		return 0, 0
 	}
 	token, chance = g.predictor.Guess(ahead.text(row, q.Tokens))
-	if row.endsRow(token) { // Nothing follows it.
+	// Nothing follows an end. A schema may offer a token that the tokenizer has and the weights lack.
+	if row.endsRow(token) || int(token) >= q.Value.key.client.vocabulary {
 		return 0, 0
 	}
 	return token, chance
@@ -78,34 +80,50 @@ func (g *guesser) Guess(q *schedule.Sequence[*group]) (token int32, chance float
 // SampleAfter implements [schedule.Guesser].
 func (g *guesser) SampleAfter(q *schedule.Sequence[*group]) (_ device.Sample, ok bool) {
 	row, ahead := g.foresee(q)
-	if ahead.sample.Adjustments != nil {
-		room := g.adjustments[len(g.adjustments):]
-		if cap(room) < row.rules.MaxAdjustments(len(q.Tokens)) {
-			return device.Sample{}, false
-		}
-		list := row.rules.Next(append(room, ahead.sample.Adjustments...), q.Tokens, len(q.Tokens)-row.promptTokens)
-		g.adjustments = g.adjustments[:len(g.adjustments)+len(list)]
-		ahead.sample.Adjustments = list
+	ok = g.foreseeAdjustments(row, q.Tokens, &ahead) && g.foreseeMask(row, q.Tokens[len(q.Tokens)-1], &ahead) &&
+		q.Value.rows[0].checkSample(&Sequence{Sample: ahead.sample}) == nil
+	if ok {
+		g.ahead[row] = ahead
 	}
-	if row.guide != nil {
-		if *g.masked+len(g.held) >= maxMasked {
-			return device.Sample{}, false
-		}
-		var text []byte // While the model thinks, its grammar has yet to begin.
-		if row.followsGrammar() {
-			text = row.tokenizer.AppendToken(make([]byte, 0, 64), q.Tokens[len(q.Tokens)-1])
-		}
-		ahead.state = row.guide.Ahead(ahead.state, text)
+	return ahead.sample, ok
+}
+
+// foreseeAdjustments takes a row's list past the last of its tokens, in a copy. It reports whether that had room.
+func (g *guesser) foreseeAdjustments(row *generator, tokens []int32, ahead *foreseen) bool {
+	if ahead.sample.Adjustments == nil {
+		return true
+	}
+	used := len(g.adjustments)
+	list := append(g.adjustments[used:], ahead.sample.Adjustments...)
+	list = row.rules.Next(list, tokens, len(tokens)-row.promptTokens)
+	if used+len(list) > cap(g.adjustments) {
+		return false
+	}
+	g.adjustments = g.adjustments[:used+len(list)]
+	ahead.sample.Adjustments = list
+	return true
+}
+
+// foreseeMask takes a row's grammar past a token, and reports whether there is a mask to be had there.
+// It takes a model that is thinking to go on with that.
+func (g *guesser) foreseeMask(row *generator, token int32, ahead *foreseen) bool {
+	if ahead.sample.Mask == nil {
+		return true
+	}
+	if *g.masked+g.masks >= maxMasked {
+		return false
+	}
+	if row.followsGrammar() {
+		var room [64]byte
+		ahead.state = row.guide.Ahead(ahead.state, row.tokenizer.AppendToken(room[:0], token))
 		if ahead.state == nil {
-			return device.Sample{}, false
+			return false
 		}
 		g.held = append(g.held, heldState{row.guide, ahead.state})
-		if row.followsGrammar() {
-			ahead.sample.Mask = ahead.state.Mask()
-		}
+		ahead.sample.Mask = ahead.state.Mask()
 	}
-	g.ahead[row] = ahead
-	return ahead.sample, true
+	g.masks++
+	return true
 }
 
 // learn takes the token that a row has chosen, before the row does.
@@ -123,6 +141,7 @@ func (g *guesser) endPass() {
 	clear(g.held)
 	clear(g.ahead)
 	g.held, g.adjustments = g.held[:0], g.adjustments[:0]
+	g.masks = 0
 }
 
 // follows reports whether a sample that came after a guessed token is the very one that a sequence now asks for.

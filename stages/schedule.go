@@ -225,6 +225,9 @@ func samePrompt(a, b *Row) bool {
 // pass has one wave executed, and gives each row its outcomes.
 func (s *Scheduler) pass() error {
 	wave, sampled := s.policy.Next()
+	if s.guesser != nil {
+		defer s.guesser.endPass()
+	}
 	s.shared.Store(s.policy.Shared)
 	s.preemptions.Store(s.policy.Preempted)
 	s.guessed.Store(s.policy.Guessed)
@@ -263,9 +266,6 @@ func (s *Scheduler) pass() error {
 			s.guesser.learn(q, o.Token)
 		}
 		s.give(q, o)
-	}
-	if s.guesser != nil {
-		s.guesser.endPass()
 	}
 	return nil
 }
