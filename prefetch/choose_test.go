@@ -115,6 +115,7 @@ func TestEveryBudgetFromTheMinimumGetsAPlanThatFits(t *testing.T) {
 				demands.Budget = minimum + extra
 				demands.Rows = someRows[r.IntN(len(someRows))]
 				demands.Speeds = []*Speeds{nil, &slowDisk, &fastDisk}[r.IntN(3)]
+				demands.Guessing, demands.EndsEarly = extra%2 == 1, extra%3 == 1
 				p := must(Choose(demands))
 				if p.Minimum != minimum || (p.Forecast != nil) != (demands.Speeds != nil) {
 					t.Fatalf("the plan's minimum is %d, not %d; its forecast is %+v", p.Minimum, minimum, p.Forecast)

@@ -33,6 +33,34 @@ func TestHeldStatesKeepTheirMasks(t *testing.T) {
 	}
 }
 
+func TestLookingAheadLeavesAStateForTheText(t *testing.T) {
+	g := must(must(Compile([]byte(`{"type":"string","maxLength":9}`))).Guide(guideOf(t, `{"const":1}`).Tokens, 4))
+	s := g.Next(g.Start(), []byte(`"`))
+	if g.Ahead(s, []byte("\n")) != nil || g.Ahead(s, []byte(`"`)) != nil {
+		t.Error("there is a state after a text that is not allowed, or after the end")
+	}
+	first := g.Ahead(s, []byte("a"))
+	if second := g.Ahead(first, []byte("a")); second == nil || g.Ahead(second, []byte("a")) != nil {
+		t.Fatal("a guide of four states does not look exactly two ahead")
+	}
+	s = g.Next(s, []byte("a"))
+	if s != first {
+		t.Error("the text did not come to the state that was foreseen")
+	}
+	checkMask(t, g, g.Next(s, []byte("bcd")), nil)
+}
+
+func TestTheLongestTokenOfAKeyIsForced(t *testing.T) {
+	g := guideOf(t, `{"type":"object","required":["hello"],"properties":{"hello":{"type":"string"}}}`)
+	key := g.Next(g.Start(), []byte(`{"`))
+	if token, ok := key.Forced(); !ok || spellings[token] != "hello" {
+		t.Errorf("got %q, %v", spellings[token], ok)
+	}
+	if token, ok := g.Next(key, []byte(`hello":"`)).Forced(); ok {
+		t.Errorf("in a string, %q is forced", spellings[token])
+	}
+}
+
 func TestMissingBytesAreRefused(t *testing.T) {
 	_, err := must(Compile([]byte(`{"const":"\ud8c0\udc00"}`))).Guide(Arrange(vocabulary), MaxHeld)
 	if err == nil || !strings.Contains(err.Error(), `"\xf1"`) {

@@ -3,7 +3,7 @@ package guess
 import "math/bits"
 
 // This file finds places in a row's own text that are like its end. An output often copies from its prompt,
-// and goes on copying after a word that it has changed, added or left out.
+// and goes on copying after a word that it has changed or added.
 
 const (
 	// searched bounds the tokens that one guess looks through.
@@ -14,8 +14,7 @@ const (
 
 // The grades of likeness, from the least. A place in the prompt has the grade above that of a place in the output.
 const (
-	afterSkip    = 1 + 2*iota // The row leaves a token out.
-	afterAdded                // The row's last token is an addition.
+	afterAdded   = 1 + 2*iota // The row's last token is an addition.
 	afterChanged              // The row's last token stands for another.
 	matching                  // The last token matches. Longer matches have the grades above.
 )
@@ -44,7 +43,7 @@ func (p *Predictor) searchRow(t *Text) {
 		if tokens[at] == tokens[last] {
 			votes++
 			length := matchLength(tokens, at, last)
-			// The text may match again before the token that differs.
+			// A match is worth more if it goes on before the token that ends it.
 			resumed := min(matchLength(tokens, at-length-1, last-length-1), 2) / 2
 			if c := offer(at+1, matching+4*lengthGrade(length)+2*resumed); c != nil {
 				c.votes++
@@ -75,7 +74,7 @@ func lengthGrade(length int) int { return min(length-1, 2+bits.Len(uint(length-1
 // likenessPrior is the weight of a grade before anything has been learnt.
 func likenessPrior(grade int) float64 {
 	if grade < matching {
-		return -2
+		return -2.5 + 0.2*float64(grade)
 	}
 	return -1 + 0.6*float64((grade-matching)/4)
 }

@@ -25,7 +25,7 @@ const maxSeen = 32
 
 func newTable(bytes int) table { return make(table, bytes/int(unsafe.Sizeof(entry{}))) }
 
-// places yields, for each order, the entry of the context that ends some tokens, and its check.
+// places visits, for each order, the entry of the context that ends some tokens, until visit returns false.
 func (t table) places(tokens []int32, visit func(order int, e *entry, check uint16) bool) {
 	hash, length := uint64(0), 0
 	for order := 0; order < len(orders) && orders[order] <= len(tokens) && len(t) > 0; order++ {
@@ -74,7 +74,7 @@ func (t table) add(tokens []int32, next int32) {
 // shares is the grades of an entry's lead, as a part of the times that it has been seen.
 const shares = 5
 
-// grade is from 1 to 25.
+// grade is from 1 to 25, for how often the context has come and how clearly its token leads.
 func (e entry) grade() uint8 {
 	return 1 + shares*uint8(bits.Len8(e.seen)-1) + (shares-1)*e.lead/e.seen
 }
