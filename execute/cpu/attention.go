@@ -7,52 +7,15 @@ import (
 	"github.com/sluice/sluice/internal/device"
 )
 
-const (
-	page = device.PageTokens
-	// blockPages of one head's keys or values are widened at a time, to stay in L1.
-	blockPages = 4
-)
+// attentionRows are taken at a time. They share each load of a key or a value, and their
+// scores for a few thousand positions stay in L2.
+const attentionRows = 24
 
-// The halves of a page.
-const (
-	keys = iota
-	values
-)
-
-// head returns one head's keys and values in a page.
-func (l *launch) head(pageID int32, head int) [2][]byte {
-	n := l.keyBytes + l.valueBytes
-	both := l.cache[(int(pageID)*l.Cache.Heads+head)*n:][:n]
-	return [2][]byte{keys: both[:l.keyBytes], values: both[l.keyBytes:]}
-}
-
-func store(l *launch, row, position int, s *device.Span, scratch []float32) {
-	if l.Cache.Latent > 0 {
-		storeLatent(l, row, position, s)
-		return
-	}
-	dim := l.Cache.HeadDim
-	size := l.cacheType.Size()
-	slot := position % page
-	rounded := device.Bytes(scratch)[:l.A.Width*size]
-	l.set.Narrow(rounded, l.a.Row(row, l.A.Width), l.cacheType)
-	for h := range l.Cache.Heads {
-		to := l.head(l.Cache.PagesOf(s)[position/page], h)
-		if size == 2 {
-			scatter[uint16](to[keys], rounded[h*dim*size:][:dim*size], slot)
-		} else {
-			scatter[uint32](to[keys], rounded[h*dim*size:][:dim*size], slot)
-		}
-		l.set.Narrow(to[values][slot*device.Pad(dim)*size:], l.b.From(row, h*dim).Data[:dim], l.cacheType)
-	}
-}
-
-// scatter writes a key as one column of a page, which makes the page a packed panel.
-func scatter[T any](panel, key []byte, column int) {
-	to := device.View[T](panel)[column:]
-	for i, x := range device.View[T](key) {
-		to[i*page] = x
-	}
+// queryGroup is the number of query heads that share a head of the cache, and blockTokens the
+// number of tokens whose queries are taken at a time.
+func queryGroup(width int, c *device.Cache) (heads, blockTokens int) {
+	heads = width / (c.Heads * c.HeadDim)
+	return heads, max(1, attentionRows/heads)
 }
 
 func planAttention(_ *processor, key device.Key) plan {
@@ -60,9 +23,16 @@ func planAttention(_ *processor, key device.Key) plan {
 	if c.Latent > 0 {
 		return planLatent(key)
 	}
-	rows := c.Chunk * key.Width / (c.Heads * c.HeadDim)
+	group, tokens := queryGroup(key.Width, &c)
+	rows := group * min(tokens, c.Chunk)
 	dim := device.Pad(c.HeadDim)
-	return plan{scratch: blockPages*page*dim + rows*(dim+1+scoreStride(c.Context)), parts: c.Heads}
+	scratch := orderWords(c.Context) + kernel.PagesScratch(dim) + rows*(dim+1+scoreStride(c.Context))
+	return plan{scratch: scratch, parts: c.Heads}
+}
+
+// orderWords is the scratch that lists the pages of so many positions: see [attention.list].
+func orderWords(positions int) int {
+	return device.Pad(2 * (2*ceilDiv(positions, page) + kernel.BlockPages))
 }
 
 // scoreStride is an odd number of cache lines, so that rows share no L1 set.
@@ -70,8 +40,8 @@ func scoreStride(positions int) int { return device.Pad(positions) | page }
 
 func attentionTasks(l *launch) int { return len(l.spans()) * l.parts }
 
-// An attention is the work on one span and one head of the cache. Its rows are
-// the span's tokens times the query heads that share that head, so each key and
+// An attention is the work on some tokens of a span and one head of the cache. Its rows are
+// those tokens times the query heads that share that head, so each key and
 // value is loaded once for them all.
 //
 // It takes the whole softmax of each row before weighing any value. A decode
@@ -79,16 +49,12 @@ func attentionTasks(l *launch) int { return len(l.spans()) * l.parts }
 // same order.
 type attention struct {
 	*launch
-	span             device.Span
-	pages            []int32
-	kvHead           int
-	nextPages        []int32 // This worker is likely to read nextHead of these pages next.
-	nextHead         int
-	group, dim, rows int
-	begin, end       int // The span sees these positions. A window begins at a whole page.
-	wide             []float32
-	vector           kernel.Rows // Each row holds its query, and later its result.
-	scores           kernel.Rows
+	span           device.Span
+	kvHead, group  int
+	begin, end     int // The span sees these positions. A window begins at a whole page.
+	keys, values   kernel.Pages
+	wide           []float32
+	vector, scores kernel.Rows // A row of vector holds a query, and later its result.
 }
 
 func attend(l *launch, task int, scratch []float32) {
@@ -98,61 +64,84 @@ func attend(l *launch, task int, scratch []float32) {
 	}
 	// Heads are outermost, so that each worker's range has short and long spans alike.
 	spans := l.spans()
-	a := attention{launch: l, span: spans[task%len(spans)], kvHead: task / len(spans), dim: l.Cache.HeadDim}
-	if next := task + 1; next < attentionTasks(l) {
-		s := &spans[next%len(spans)]
-		a.nextPages = l.Cache.PagesOf(s)[firstSeen(&l.Cache, s.Position)/page : ceilDiv(s.Position+s.Count, page)]
-		a.nextHead = next / len(spans)
+	group, tokens := queryGroup(l.A.Width, &l.Cache)
+	rest := attention{launch: l, span: spans[task%len(spans)], kvHead: task / len(spans), group: group}
+	for rest.span.Count > 0 {
+		a := rest
+		a.span.Count = min(a.span.Count, tokens)
+		rest.span.Row += a.span.Count
+		rest.span.Position += a.span.Count
+		rest.span.Count -= a.span.Count
+		if rest.span.Count > 0 {
+			a.run(&rest.span, rest.kvHead, scratch)
+		} else { // This worker is likely to take the next task.
+			next := min(task+1, len(spans)*l.parts-1)
+			a.run(&spans[next%len(spans)], next/len(spans), scratch)
+		}
 	}
-	a.pages = l.Cache.PagesOf(&a.span)
-	a.group = l.A.Width / (l.Cache.Heads * a.dim)
-	a.rows = a.span.Count * a.group
-	a.end = a.span.Position + a.span.Count
+}
+
+// run computes the results. At its end it prefetches the first keys of the span and head that come next.
+func (a *attention) run(next *device.Span, nextHead int, scratch []float32) {
+	rows, dim := a.span.Count*a.group, a.Cache.HeadDim
 	a.begin = a.firstSeen(0) &^ (page - 1)
-	if !l.Cache.Causal {
+	a.end = a.span.Position + a.span.Count
+	if !a.Cache.Causal {
 		a.end = a.span.Length
 	}
 	take := func(n int) (taken []float32) {
 		taken, scratch = scratch[:n], scratch[n:]
 		return taken
 	}
-	padded := device.Pad(a.dim)
-	stride := scoreStride(a.end)
-	a.wide = take(blockPages * page * padded)
-	a.vector = kernel.Rows{Data: take(a.rows * padded), Stride: padded}
-	a.scores = kernel.Rows{Data: take(a.rows * stride), Stride: stride}
-	sums := take(a.rows)
+	padded, stride := device.Pad(dim), scoreStride(a.end)
+	a.list(device.View[int](device.Bytes(take(orderWords(a.end))))[:0], next, nextHead)
+	a.wide = take(kernel.PagesScratch(dim))
+	a.vector = kernel.Rows{Data: take(rows * padded), Stride: padded}
+	a.scores = kernel.Rows{Data: take(rows * stride), Stride: stride}
+	sums := take(rows)
 
-	for r := range a.rows {
-		copy(a.vector.Row(r, a.dim), l.a.From(a.place(r)).Data)
+	for r := range rows {
+		copy(a.vector.Row(r, dim), a.a.From(a.place(r)).Data)
 	}
-	// A decoding row uses each key and value so few times that it widens them in registers.
-	inPlace := a.span.Count == 1 && a.rows <= l.set.HalfRows() && l.cacheType == kernel.F16
-	if inPlace {
-		a.scoreInPlace()
-	} else {
-		a.score()
-	}
-	for r := range a.rows {
+	a.set.Score(a.scores.From(0, a.begin), a.vector, rows, a.keys, a.wide)
+	for r := range rows {
 		sums[r] = a.exponentiate(r)
 	}
 	clear(a.vector.Data)
-	if inPlace {
-		a.weighInPlace()
-	} else {
-		a.weigh()
-	}
-	for r := range a.rows {
+	a.weigh()
+	for r := range rows {
 		row, column := a.place(r)
-		result := a.vector.Row(r, a.dim)
-		l.set.Scale(result, result, 1/sums[r])
-		l.put(row, column, result)
+		a.putScaled(row, column, a.vector.Row(r, dim), 1/sums[r])
 	}
+}
+
+// list finds the keys and the values. It puts their pages in the order in which they are read, followed
+// by the first of the next span's, so that each page can be fetched a block before its use.
+func (a *attention) list(order []int, next *device.Span, nextHead int) {
+	pages := a.Cache.PagesOf(&a.span)[a.begin/page : ceilDiv(a.end, page)]
+	for _, half := range []int{0, a.keyBytes} {
+		for _, id := range pages {
+			order = append(order, a.headOffset(id, a.kvHead)+half)
+		}
+	}
+	lead := min(kernel.BlockPages, len(pages))
+	following := a.Cache.PagesOf(next)[firstSeen(&a.Cache, next.Position)/page : ceilDiv(next.Position+next.Count, page)]
+	for i := range lead {
+		order = append(order, a.headOffset(following[min(i, len(following)-1)], nextHead))
+	}
+	half := func(first, width int) kernel.Pages {
+		return kernel.Pages{
+			Cache: a.cache, Type: a.cacheType, Width: width,
+			Offsets: order[first:][:len(pages)], Next: order[first+lead:],
+		}
+	}
+	a.keys = half(0, a.Cache.HeadDim)
+	a.values = half(len(pages), device.Pad(a.Cache.HeadDim))
 }
 
 // place finds a row's head in the operation's input or output.
 func (a *attention) place(r int) (row, column int) {
-	return a.span.Row + r/a.group, (a.kvHead*a.group + r%a.group) * a.dim
+	return a.span.Row + r/a.group, (a.kvHead*a.group + r%a.group) * a.Cache.HeadDim
 }
 
 // firstSeen is the first position of a cache that the token at a position attends to.
@@ -172,59 +161,6 @@ func (a *attention) lastSeen(token int) int {
 		return a.end - 1
 	}
 	return a.span.Position + token
-}
-
-// half returns the keys or the values of one of the span's pages, and what to fetch
-// while they are used: the values that go with those keys or, after values, the
-// keys of the next task.
-func (a *attention) half(at, half int) (now, next []byte) {
-	both := a.head(a.pages[at], a.kvHead)
-	if nth := at - a.begin/page; half == values && nth < len(a.nextPages) {
-		return both[values], a.head(a.nextPages[nth], a.nextHead)[keys]
-	}
-	return both[half], both[values]
-}
-
-// widen fills a.wide with the keys or the values of the block that starts at
-// position first, and returns the number of pages in it.
-func (a *attention) widen(first, half int) int {
-	count := min(blockPages, ceilDiv(a.end-first, page))
-	for i := range count {
-		src, next := a.half(first/page+i, half)
-		n := len(src) / a.cacheType.Size()
-		a.set.Widen(a.wide[i*n:][:n], src, a.cacheType, next)
-	}
-	return count
-}
-
-func (a *attention) scoreInPlace() {
-	for first := a.begin; first < a.end; first += page {
-		src, next := a.half(first/page, keys)
-		a.set.MultiplyHalves(a.scores.From(0, first), a.vector, a.rows, src, a.dim, 1, false, next)
-	}
-}
-
-func (a *attention) weighInPlace() {
-	for first := a.begin; first < a.end; first += page {
-		src, next := a.half(first/page, values)
-		from := max(first, a.firstSeen(0))
-		src = src[(from-first)*a.vector.Stride*a.cacheType.Size():]
-		depth, panels := min(first+page, a.end)-from, a.vector.Stride/kernel.Panel
-		a.set.MultiplyHalves(a.vector, a.scores.From(0, from), a.rows, src, depth, panels, true, next)
-	}
-}
-
-func (a *attention) score() {
-	for first := a.begin; first < a.end; first += blockPages * page {
-		block := kernel.Panels{
-			Data:        a.wide,
-			Depth:       a.dim,
-			Count:       a.widen(first, keys),
-			RowStride:   page,
-			PanelStride: a.dim * page,
-		}
-		a.set.Multiply(a.scores.From(0, first), a.vector, a.rows, block, false)
-	}
 }
 
 // exponentiate turns a row's scores into weights, and returns their sum.
@@ -256,29 +192,18 @@ func (l *launch) softmax(scores []float32, head int) float32 {
 // weigh adds the values to the results. No row touches a value that it does not see, even with a
 // weight of zero: one that overflowed would spoil the row, or a prefix that others share.
 func (a *attention) weigh() {
-	padded := a.vector.Stride
+	sum := func(token, tokens, from, to int) {
+		results, weights := a.vector.From(token*a.group, 0), a.scores.From(token*a.group, a.begin)
+		a.set.Weigh(results, weights, tokens*a.group, a.values, from-a.begin, to-a.begin, a.wide)
+	}
 	// Every token of the span sees the positions between these two.
 	commonEnd := a.lastSeen(0) + 1
 	commonBegin := min(a.firstSeen(a.span.Count-1), commonEnd)
-	for first := a.begin; first < a.end; first += blockPages * page {
-		last := first + a.widen(first, values)*page
-		sum := func(row, rows, from, to int) {
-			from = max(from, first)
-			to = min(to, last)
-			if from < to {
-				block := kernel.Panels{
-					Data: a.wide[(from-first)*padded:], Depth: to - from,
-					Count: padded / kernel.Panel, RowStride: padded, PanelStride: kernel.Panel,
-				}
-				a.set.Multiply(a.vector.From(row, 0), a.scores.From(row, from), rows, block, true)
-			}
-		}
-		for token := 0; token < a.span.Count && first < commonBegin; token++ {
-			sum(token*a.group, a.group, a.firstSeen(token), commonBegin)
-		}
-		sum(0, a.rows, commonBegin, commonEnd)
-		for token := 1; token < a.span.Count && last > commonEnd; token++ {
-			sum(token*a.group, a.group, max(a.firstSeen(token), commonEnd), a.lastSeen(token)+1)
-		}
+	for token := 0; token < a.span.Count && a.firstSeen(token) < commonBegin; token++ {
+		sum(token, 1, a.firstSeen(token), commonBegin)
+	}
+	sum(0, a.span.Count, commonBegin, commonEnd)
+	for token := 1; token < a.span.Count && a.Cache.Causal; token++ {
+		sum(token, 1, max(a.firstSeen(token), commonEnd), a.lastSeen(token)+1)
 	}
 }

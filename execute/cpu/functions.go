@@ -71,24 +71,29 @@ func softcap(l *launch, row int, out []float32) {
 	l.set.Scale(out, out, 2*l.Scalar)
 }
 
-// activate leaves the launch's activation in gate. It spoils up, which may be nil.
-func (l *launch) activate(gate, up []float32) {
+// activateGate applies the first half of the launch's activation, in place.
+func (l *launch) activateGate(gate []float32) {
 	a, s := &l.Activation, l.set
 	if a.Limit != 0 {
 		s.Clamp(gate, gate, -infinity, a.Limit)
-		s.Clamp(up, up, -a.Limit, a.Limit)
 	}
 	if a.Slope != 0 {
 		s.Scale(gate, gate, a.Slope)
 	}
-	functions[a.Function](s, gate, gate)
+	l.function(s, gate, gate)
 	if a.Slope != 0 {
 		s.Scale(gate, gate, 1/a.Slope)
+	}
+}
+
+// applyGate leaves the launch's activation in up, given a gate that has been activated.
+func (l *launch) applyGate(up, gate []float32) {
+	a, s := &l.Activation, l.set
+	if a.Limit != 0 {
+		s.Clamp(up, up, -a.Limit, a.Limit)
 	}
 	if a.Shift != 0 {
 		s.Shift(up, up, a.Shift)
 	}
-	if up != nil {
-		s.Mul(gate, gate, up)
-	}
+	s.Mul(up, gate, up)
 }

@@ -125,9 +125,7 @@ func attendLatent(l *launch, task int, scratch []float32) {
 	a.eachBlock(a.weigh)
 	for r := range rows {
 		row, head := a.place(r)
-		result := a.results.Row(r, c.Latent)
-		l.set.Scale(result, result, 1/sums[r])
-		l.put(row, head*c.Latent, result)
+		l.putScaled(row, head*c.Latent, a.results.Row(r, c.Latent), 1/sums[r])
 	}
 }
 

@@ -21,6 +21,7 @@ type launch struct {
 	ahead     []byte
 	weights   [2]kernel.Weights
 	vectors   [2][]float32
+	function  func(s *kernel.Set, dst, a []float32) // This is the activation's.
 	routes    []device.Route
 	cache     []byte
 	cacheType kernel.Type
@@ -35,6 +36,7 @@ func (l *launch) bind(op *device.Op, p *plan, workspace device.Buffer) {
 	l.Op = op
 	l.plan = p
 	l.kind = operations[op.Kind]
+	l.function = functions[op.Activation.Function]
 	l.workspace = floats(workspace)
 	l.share = p.scratch
 	l.state = floats(op.State.Buffer)
@@ -45,9 +47,9 @@ func (l *launch) bind(op *device.Op, p *plan, workspace device.Buffer) {
 	l.c = rowsOf(op.C)
 	l.d = rowsOf(op.D)
 	l.e = rowsOf(op.E)
-	l.ahead = weightsOf(op.Ahead, op.A.Type).Data
+	l.ahead = l.weightsOf(op.Ahead, op.A.Type).Data
 	for i, w := range op.Weights {
-		l.weights[i] = weightsOf(w, op.A.Type)
+		l.weights[i] = l.weightsOf(w, op.A.Type)
 		l.vectors[i] = floats(op.Vectors[i])
 	}
 	l.cache = op.Cache.Host()
@@ -65,11 +67,21 @@ func (l *launch) put(row, column int, values []float32) {
 	l.set.Round(l.out.From(row, l.Out.Type.Words(column)).Data, values, l.Out.Type)
 }
 
+// putScaled is put for values times a number. It may spoil the values.
+func (l *launch) putScaled(row, column int, values []float32, by float32) {
+	if l.Out.Type == device.Float32 {
+		l.set.Scale(l.out.From(row, column).Data[:len(values)], values, by)
+		return
+	}
+	l.set.Scale(values, values, by)
+	l.put(row, column, values)
+}
+
 func floats(b device.Buffer) []float32 { return device.View[float32](b.Host()) }
 
-func weightsOf(m device.Matrix, o device.Operand) kernel.Weights {
+func (l *launch) weightsOf(m device.Matrix, o device.Operand) kernel.Weights {
 	if m.Arranged {
-		return kernel.WeightsOf(m).Packed(o)
+		return l.set.Packed(kernel.WeightsOf(m), o)
 	}
 	return kernel.WeightsOf(m)
 }

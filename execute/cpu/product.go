@@ -9,9 +9,6 @@ import (
 // which at this height costs under one per cent.
 const taskRows = 576
 
-// gatedValues of both halves stay in L1 between the activation and the product.
-const gatedValues = 2048
-
 // taskOutputs is the fewest outputs that are worth a task.
 const taskOutputs = 512
 
@@ -115,32 +112,38 @@ func linear(l *launch, task int, scratch []float32) {
 	l.project(l.out.From(p.row, p.column), 0, p, l.following(task), scratch)
 }
 
-// gated multiplies while both halves of a piece are still in this core's cache.
+// gated multiplies while both halves of a piece are still in this core's cache. The last half goes
+// straight to an output of float32, where the product hides the wait for those lines.
 func gated(l *launch, task int, scratch []float32) {
 	p := l.piece(task)
 	width := device.Pad(p.columns)
 	gate := kernel.Rows{Data: scratch[l.block.Scratch(l.A.Type):], Stride: width}
-	up := gate.From(p.rows, 0)
-	switch {
-	case l.Activation.Interleaved:
+	if l.Activation.Interleaved {
 		l.gateInterleaved(gate.Data, p, l.following(task), scratch)
 		return
-	case l.Weights[1].N > 0:
-		l.project(gate, 0, p, l.columns(1, p).Data, scratch)
-		l.project(up, 1, p, l.following(task), scratch)
-	default:
-		l.project(gate, 0, p, l.following(task), scratch)
 	}
-	for i, n := 0, p.rows*width; i < n; i += gatedValues {
-		end := min(i+gatedValues, n)
-		if l.Weights[1].N > 0 {
-			l.activate(gate.Data[i:end], up.Data[i:end])
-		} else {
-			l.activate(gate.Data[i:end], nil)
-		}
+	last := gate.From(p.rows, 0)
+	if l.Out.Type == device.Float32 {
+		last = l.out.From(p.row, p.column)
+	}
+	hasUp := l.Weights[1].N > 0
+	if hasUp {
+		l.project(gate, 0, p, l.columns(1, p).Data, scratch)
+		l.project(last, 1, p, l.following(task), scratch)
+		l.activateGate(gate.Data[:p.rows*width])
+	} else {
+		l.project(last, 0, p, l.following(task), scratch)
 	}
 	for r := range p.rows {
-		l.put(p.row+r, p.column, gate.Row(r, p.columns))
+		row := last.Row(r, width)
+		if hasUp {
+			l.applyGate(row, gate.Row(r, width))
+		} else {
+			l.activateGate(row)
+		}
+		if l.Out.Type != device.Float32 {
+			l.put(p.row+r, p.column, row[:p.columns])
+		}
 	}
 }
 
@@ -153,7 +156,8 @@ func (l *launch) gateInterleaved(room []float32, p piece, next []byte, scratch [
 	gate, up := halves[:width], halves[width:]
 	for r := range p.rows {
 		split(gate, up, both.Row(r, 2*width))
-		l.activate(gate, up)
-		l.put(p.row+r, p.column, gate[:p.columns])
+		l.activateGate(gate)
+		l.applyGate(up, gate)
+		l.put(p.row+r, p.column, up[:p.columns])
 	}
 }

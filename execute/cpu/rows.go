@@ -35,23 +35,38 @@ func byRow(f func(l *launch, row int, out []float32)) *operation {
 	}}
 }
 
-// bySpan makes an operation of a function that also needs its token's place in
-// its sequence. The function gets scratch for a row of A.
-func bySpan(f func(l *launch, row, position int, s *device.Span, scratch []float32)) *operation {
-	withScratch := func(p *processor, key device.Key) plan {
-		// These cost more for each value than arithmetic does.
-		return plan{scratch: key.Depth, parts: max(1, min(4*p.threads, key.Bucket/8))}
-	}
-	tasks := func(l *launch) int { return min(l.parts, len(l.spans())) }
-	return &operation{withScratch, tasks, func(l *launch, task int, scratch []float32) {
+// planSpans plans an operation that needs its tokens' places in their sequences. These
+// cost more for each value than arithmetic does.
+func planSpans(p *processor, key device.Key) plan {
+	return plan{parts: max(1, min(4*p.threads, key.Bucket/8))}
+}
+
+// bySpan makes an operation of a function that takes a span, or the part of one that is in a task's rows.
+func bySpan(planner func(*processor, device.Key) plan, f func(l *launch, s device.Span, scratch []float32)) *operation {
+	return &operation{planner, rowTasks, func(l *launch, task int, scratch []float32) {
+		lo, hi := share(l.Rows, rowTasks(l), task)
 		spans := l.spans()
-		lo, hi := share(len(spans), tasks(l), task)
-		for at := lo; at < hi; at++ {
-			for s, i := &spans[at], 0; i < s.Count; i++ {
-				f(l, s.Row+i, s.Position+i, s, scratch)
+		first := sort.Search(len(spans), func(i int) bool { return spans[i].Row+spans[i].Count > lo })
+		for _, s := range spans[first:] {
+			if s.Row >= hi {
+				break
 			}
+			skipped := max(lo-s.Row, 0)
+			s.Count = min(s.Count, hi-s.Row) - skipped
+			s.Row += skipped
+			s.Position += skipped
+			f(l, s, scratch)
 		}
 	}}
+}
+
+// byToken is bySpan for a function that computes one token's row. It also gets the span's Second.
+func byToken(f func(l *launch, row, position, second int)) *operation {
+	return bySpan(planSpans, func(l *launch, s device.Span, _ []float32) {
+		for i := range s.Count {
+			f(l, s.Row+i, s.Position+i, s.Second)
+		}
+	})
 }
 
 // spans returns the spans that the launch covers.
@@ -100,15 +115,15 @@ func mean(l *launch, row int, out []float32) {
 	l.set.Scale(out, out, 1/float32(1+others.Count))
 }
 
-func position(l *launch, row, position int, _ *device.Span, _ []float32) {
+func position(l *launch, row, position, _ int) {
 	table, width := l.vectors[0], l.Out.Width
 	at := (position/max(l.Group, 1) + int(l.Scalar)) % (len(table) / width)
 	copy(l.out.Row(row, width), table[at*width:])
 }
 
-func segment(l *launch, row, position int, s *device.Span, _ []float32) {
+func segment(l *launch, row, position, second int) {
 	table := l.vectors[0]
-	if s.Second > 0 && position >= s.Second && len(table) > l.Out.Width {
+	if second > 0 && position >= second && len(table) > l.Out.Width {
 		table = table[l.Out.Width:]
 	}
 	copy(l.out.Row(row, l.Out.Width), table)
@@ -133,7 +148,7 @@ func mul(l *launch, row int, out []float32) {
 	}
 }
 
-func angles(l *launch, row, position int, _ *device.Span, _ []float32) {
+func angles(l *launch, row, position, _ int) {
 	out := l.out.Row(row, l.Out.Width)
 	half := l.Out.Width / 2
 	for i, frequency := range l.vectors[0] {

@@ -5,18 +5,18 @@
 // func tile1AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tile1AVX2(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -36,7 +36,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -45,9 +45,9 @@ wideStart:
 	MOVQ  ldb+24(FP), R9
 	MOVQ  k+56(FP), R10
 	CMPQ  R10, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
+wide4:
 	VBROADCASTSS (R8), Y4
 	VMOVUPS      (DI), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -58,8 +58,8 @@ wideFour:
 	VMOVUPS      32(DI)(SI*1), Y8
 	VFMADD231PS  Y8, Y4, Y3
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 4(R8), Y4
 	VMOVUPS      (DI), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -80,8 +80,8 @@ wideFour:
 	VMOVUPS      32(DI)(SI*1), Y8
 	VFMADD231PS  Y8, Y4, Y3
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 12(R8), Y4
 	VMOVUPS      (DI), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -95,13 +95,13 @@ wideFour:
 	ADDQ         $0x00000010, R8
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          wideFour
+	JGE          wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R10, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VBROADCASTSS (R8), Y4
 	VMOVUPS      (DI), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -115,10 +115,10 @@ wideOne:
 	ADDQ         $0x00000004, R8
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          wideOne
+	JGE          wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -128,20 +128,20 @@ wideOneDone:
 	VMOVUPS Y2, 64(SI)
 	VMOVUPS Y3, 96(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -157,7 +157,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -166,17 +166,17 @@ narrowStart:
 	MOVQ  ldb+24(FP), R8
 	MOVQ  k+56(FP), R9
 	CMPQ  R9, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VBROADCASTSS (SI), Y2
 	VMOVUPS      (DI), Y3
 	VFMADD231PS  Y3, Y2, Y0
 	VMOVUPS      32(DI), Y4
 	VFMADD231PS  Y4, Y2, Y1
 	ADDQ         R8, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 4(SI), Y2
 	VMOVUPS      (DI), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -189,8 +189,8 @@ narrowFour:
 	VMOVUPS      32(DI), Y4
 	VFMADD231PS  Y4, Y2, Y1
 	ADDQ         R8, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 12(SI), Y2
 	VMOVUPS      (DI), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -200,13 +200,13 @@ narrowFour:
 	ADDQ         $0x00000010, SI
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          narrowFour
+	JGE          narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R9, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VBROADCASTSS (SI), Y2
 	VMOVUPS      (DI), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -216,10 +216,10 @@ narrowOne:
 	ADDQ         $0x00000004, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          narrowOne
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -227,30 +227,1115 @@ narrowOneDone:
 	VMOVUPS Y0, (SI)
 	VMOVUPS Y1, 32(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
 	VZEROUPPER
 	RET
 
-// func tile1F16AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+// func keys1AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, FMA3, MMX+
+TEXT ·keys1AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), BX
+	MOVQ (BX)(CX*8), BX
+	MOVQ cache+16(FP), SI
+	ADDQ SI, BX
+	MOVQ CX, SI
+	INCQ SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(SI*8), DI
+	MOVQ cache+16(FP), SI
+	ADDQ SI, DI
+	SUBQ BX, DI
+	MOVQ next+32(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, SI
+	MOVQ CX, R8
+	INCQ R8
+	MOVQ next+32(FP), R9
+	MOVQ (R9)(R8*8), R9
+	MOVQ cache+16(FP), R8
+	ADDQ R8, R9
+	SUBQ SI, R9
+	MOVQ k+64(FP), R8
+	CMPQ R8, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (SI)(R9*1)
+	VBROADCASTSS (DX), Y4
+	VMOVUPS      (BX), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VMOVUPS      32(BX), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VMOVUPS      (BX)(DI*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VMOVUPS      32(BX)(DI*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   64(SI)
+	PREFETCHT1   64(SI)(R9*1)
+	VBROADCASTSS 4(DX), Y4
+	VMOVUPS      (BX), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VMOVUPS      32(BX), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VMOVUPS      (BX)(DI*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VMOVUPS      32(BX)(DI*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   128(SI)
+	PREFETCHT1   128(SI)(R9*1)
+	VBROADCASTSS 8(DX), Y4
+	VMOVUPS      (BX), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VMOVUPS      32(BX), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VMOVUPS      (BX)(DI*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VMOVUPS      32(BX)(DI*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   192(SI)
+	PREFETCHT1   192(SI)(R9*1)
+	VBROADCASTSS 12(DX), Y4
+	VMOVUPS      (BX), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VMOVUPS      32(BX), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VMOVUPS      (BX)(DI*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VMOVUPS      32(BX)(DI*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), BX
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, SI
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ R8, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (SI)(R9*1)
+	VBROADCASTSS (DX), Y4
+	VMOVUPS      (BX), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VMOVUPS      32(BX), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VMOVUPS      (BX)(DI*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VMOVUPS      32(BX)(DI*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), BX
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, SI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), BX
+	MOVQ (BX)(CX*8), BX
+	MOVQ cache+16(FP), SI
+	ADDQ SI, BX
+	MOVQ next+32(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ k+64(FP), DI
+	CMPQ DI, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (SI)
+	VBROADCASTSS (DX), Y2
+	VMOVUPS      (BX), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VMOVUPS      32(BX), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   64(SI)
+	VBROADCASTSS 4(DX), Y2
+	VMOVUPS      (BX), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VMOVUPS      32(BX), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   128(SI)
+	VBROADCASTSS 8(DX), Y2
+	VMOVUPS      (BX), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VMOVUPS      32(BX), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   192(SI)
+	VBROADCASTSS 12(DX), Y2
+	VMOVUPS      (BX), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VMOVUPS      32(BX), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), BX
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, SI
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ DI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (SI)
+	VBROADCASTSS (DX), Y2
+	VMOVUPS      (BX), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VMOVUPS      32(BX), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), BX
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, SI
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values1AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, CMOV, FMA3, MMX+
+TEXT ·values1AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ BX, BX
+
+widePage:
+	IMUL3Q  $-16, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	MOVQ    $0x00000010, DI
+	CMPQ    SI, DI
+	CMOVQGT DI, SI
+	MOVQ    pages+24(FP), DI
+	MOVQ    (DI)(BX*8), DI
+	MOVQ    cache+16(FP), R8
+	ADDQ    R8, DI
+	IMUL3Q  $0x00000040, CX, R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000040, R8
+	MOVQ    next+32(FP), R9
+	MOVQ    (R9)(BX*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000400, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000400, R10
+	CMPQ    SI, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R9)
+	PREFETCHT1   (R9)(R10*1)
+	VBROADCASTSS (DX), Y4
+	VMOVUPS      (DI), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VMOVUPS      32(DI), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VMOVUPS      (DI)(R8*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VMOVUPS      32(DI)(R8*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R9)
+	PREFETCHT1   64(R9)(R10*1)
+	VBROADCASTSS 4(DX), Y4
+	VMOVUPS      (DI), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VMOVUPS      32(DI), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VMOVUPS      (DI)(R8*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VMOVUPS      32(DI)(R8*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R9)
+	PREFETCHT1   128(R9)(R10*1)
+	VBROADCASTSS 8(DX), Y4
+	VMOVUPS      (DI), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VMOVUPS      32(DI), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VMOVUPS      (DI)(R8*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VMOVUPS      32(DI)(R8*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R9)
+	PREFETCHT1   192(R9)(R10*1)
+	VBROADCASTSS 12(DX), Y4
+	VMOVUPS      (DI), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VMOVUPS      32(DI), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VMOVUPS      (DI)(R8*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VMOVUPS      32(DI)(R8*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, R9
+	SUBQ         $0x00000004, SI
+	CMPQ         SI, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ SI, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R9)
+	PREFETCHT1   (R9)(R10*1)
+	VBROADCASTSS (DX), Y4
+	VMOVUPS      (DI), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VMOVUPS      32(DI), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VMOVUPS      (DI)(R8*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VMOVUPS      32(DI)(R8*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, R9
+	SUBQ         $0x00000001, SI
+	CMPQ         SI, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	INCQ    BX
+	IMUL3Q  $-16, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	CMPQ    SI, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ BX, BX
+
+narrowPage:
+	IMUL3Q  $-16, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	MOVQ    $0x00000010, DI
+	CMPQ    SI, DI
+	CMOVQGT DI, SI
+	MOVQ    pages+24(FP), DI
+	MOVQ    (DI)(BX*8), DI
+	MOVQ    cache+16(FP), R8
+	ADDQ    R8, DI
+	IMUL3Q  $0x00000040, CX, R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000040, R8
+	MOVQ    next+32(FP), R8
+	MOVQ    (R8)(BX*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000400, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000400, R9
+	CMPQ    SI, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R8)
+	VBROADCASTSS (DX), Y2
+	VMOVUPS      (DI), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VMOVUPS      32(DI), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VBROADCASTSS 4(DX), Y2
+	VMOVUPS      (DI), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VMOVUPS      32(DI), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R8)
+	VBROADCASTSS 8(DX), Y2
+	VMOVUPS      (DI), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VMOVUPS      32(DI), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R8)
+	VBROADCASTSS 12(DX), Y2
+	VMOVUPS      (DI), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VMOVUPS      32(DI), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, R8
+	SUBQ         $0x00000004, SI
+	CMPQ         SI, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ SI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R8)
+	VBROADCASTSS (DX), Y2
+	VMOVUPS      (DI), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VMOVUPS      32(DI), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, R8
+	SUBQ         $0x00000001, SI
+	CMPQ         SI, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    BX
+	IMUL3Q  $-16, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	CMPQ    SI, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys1F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·tile1F16AVX2(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+TEXT ·keys1F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
 	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), BX
+	MOVQ (BX)(CX*8), BX
+	MOVQ cache+16(FP), SI
+	ADDQ SI, BX
+	MOVQ CX, SI
+	INCQ SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(SI*8), DI
+	MOVQ cache+16(FP), SI
+	ADDQ SI, DI
+	SUBQ BX, DI
+	MOVQ next+32(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, SI
+	MOVQ CX, R8
+	INCQ R8
+	MOVQ next+32(FP), R9
+	MOVQ (R9)(R8*8), R9
+	MOVQ cache+16(FP), R8
+	ADDQ R8, R9
+	SUBQ SI, R9
+	MOVQ k+64(FP), R8
+	CMPQ R8, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (SI)(R9*1)
+	VBROADCASTSS (DX), Y4
+	VCVTPH2PS    (BX), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VCVTPH2PS    16(BX), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VCVTPH2PS    (BX)(DI*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VCVTPH2PS    16(BX)(DI*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), BX
+	VBROADCASTSS 4(DX), Y4
+	VCVTPH2PS    (BX), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VCVTPH2PS    16(BX), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VCVTPH2PS    (BX)(DI*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VCVTPH2PS    16(BX)(DI*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   64(SI)
+	PREFETCHT1   64(SI)(R9*1)
+	VBROADCASTSS 8(DX), Y4
+	VCVTPH2PS    (BX), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VCVTPH2PS    16(BX), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VCVTPH2PS    (BX)(DI*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VCVTPH2PS    16(BX)(DI*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), BX
+	VBROADCASTSS 12(DX), Y4
+	VCVTPH2PS    (BX), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VCVTPH2PS    16(BX), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VCVTPH2PS    (BX)(DI*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VCVTPH2PS    16(BX)(DI*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), BX
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, SI
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ R8, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (SI)(R9*1)
+	VBROADCASTSS (DX), Y4
+	VCVTPH2PS    (BX), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VCVTPH2PS    16(BX), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VCVTPH2PS    (BX)(DI*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VCVTPH2PS    16(BX)(DI*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), BX
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, SI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), BX
+	MOVQ (BX)(CX*8), BX
+	MOVQ cache+16(FP), SI
+	ADDQ SI, BX
+	MOVQ next+32(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ k+64(FP), DI
+	CMPQ DI, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (SI)
+	VBROADCASTSS (DX), Y2
+	VCVTPH2PS    (BX), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VCVTPH2PS    16(BX), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), BX
+	VBROADCASTSS 4(DX), Y2
+	VCVTPH2PS    (BX), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VCVTPH2PS    16(BX), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   64(SI)
+	VBROADCASTSS 8(DX), Y2
+	VCVTPH2PS    (BX), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VCVTPH2PS    16(BX), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), BX
+	VBROADCASTSS 12(DX), Y2
+	VCVTPH2PS    (BX), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VCVTPH2PS    16(BX), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), BX
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, SI
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ DI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (SI)
+	VBROADCASTSS (DX), Y2
+	VCVTPH2PS    (BX), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VCVTPH2PS    16(BX), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), BX
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, SI
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values1F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, CMOV, F16C, FMA3, MMX+
+TEXT ·values1F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ BX, BX
+
+widePage:
+	IMUL3Q  $-16, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	MOVQ    $0x00000010, DI
+	CMPQ    SI, DI
+	CMOVQGT DI, SI
+	MOVQ    pages+24(FP), DI
+	MOVQ    (DI)(BX*8), DI
+	MOVQ    cache+16(FP), R8
+	ADDQ    R8, DI
+	IMUL3Q  $0x00000020, CX, R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000020, R8
+	MOVQ    next+32(FP), R9
+	MOVQ    (R9)(BX*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000200, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000200, R10
+	CMPQ    SI, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R9)
+	PREFETCHT1   (R9)(R10*1)
+	VBROADCASTSS (DX), Y4
+	VCVTPH2PS    (DI), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VCVTPH2PS    16(DI), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VCVTPH2PS    (DI)(R8*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VCVTPH2PS    16(DI)(R8*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), DI
+	VBROADCASTSS 4(DX), Y4
+	VCVTPH2PS    (DI), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VCVTPH2PS    16(DI), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VCVTPH2PS    (DI)(R8*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VCVTPH2PS    16(DI)(R8*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R9)
+	PREFETCHT1   64(R9)(R10*1)
+	VBROADCASTSS 8(DX), Y4
+	VCVTPH2PS    (DI), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VCVTPH2PS    16(DI), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VCVTPH2PS    (DI)(R8*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VCVTPH2PS    16(DI)(R8*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), DI
+	VBROADCASTSS 12(DX), Y4
+	VCVTPH2PS    (DI), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VCVTPH2PS    16(DI), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VCVTPH2PS    (DI)(R8*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VCVTPH2PS    16(DI)(R8*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, R9
+	SUBQ         $0x00000004, SI
+	CMPQ         SI, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ SI, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R9)
+	PREFETCHT1   (R9)(R10*1)
+	VBROADCASTSS (DX), Y4
+	VCVTPH2PS    (DI), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VCVTPH2PS    16(DI), Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VCVTPH2PS    (DI)(R8*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VCVTPH2PS    16(DI)(R8*1), Y8
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, R9
+	SUBQ         $0x00000001, SI
+	CMPQ         SI, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	INCQ    BX
+	IMUL3Q  $-16, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	CMPQ    SI, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ BX, BX
+
+narrowPage:
+	IMUL3Q  $-16, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	MOVQ    $0x00000010, DI
+	CMPQ    SI, DI
+	CMOVQGT DI, SI
+	MOVQ    pages+24(FP), DI
+	MOVQ    (DI)(BX*8), DI
+	MOVQ    cache+16(FP), R8
+	ADDQ    R8, DI
+	IMUL3Q  $0x00000020, CX, R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000020, R8
+	MOVQ    next+32(FP), R8
+	MOVQ    (R8)(BX*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000200, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000200, R9
+	CMPQ    SI, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R8)
+	VBROADCASTSS (DX), Y2
+	VCVTPH2PS    (DI), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VCVTPH2PS    16(DI), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), DI
+	VBROADCASTSS 4(DX), Y2
+	VCVTPH2PS    (DI), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VCVTPH2PS    16(DI), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VBROADCASTSS 8(DX), Y2
+	VCVTPH2PS    (DI), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VCVTPH2PS    16(DI), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), DI
+	VBROADCASTSS 12(DX), Y2
+	VCVTPH2PS    (DI), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VCVTPH2PS    16(DI), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, R8
+	SUBQ         $0x00000004, SI
+	CMPQ         SI, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ SI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R8)
+	VBROADCASTSS (DX), Y2
+	VCVTPH2PS    (DI), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VCVTPH2PS    16(DI), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, R8
+	SUBQ         $0x00000001, SI
+	CMPQ         SI, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    BX
+	IMUL3Q  $-16, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	CMPQ    SI, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func tile1PairsAVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile1PairsAVX2(SB), NOSPLIT, $0-96
+	MOVQ         panels+64(FP), AX
+	XORQ         CX, CX
+	MOVQ         ahead+80(FP), DX
+	MOVQ         step+88(FP), BX
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	CMPQ         AX, $0x00000002
+	JL           wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -270,7 +1355,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -279,86 +1364,116 @@ wideStart:
 	MOVQ  ldb+24(FP), R9
 	MOVQ  k+56(FP), R10
 	CMPQ  R10, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+wide4:
 	VBROADCASTSS (R8), Y4
-	VCVTPH2PS    (DI), Y5
+	VMOVUPS      (DI), Y5
+	VPSLLD       $0x10, Y5, Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VCVTPH2PS    16(DI), Y6
+	VANDPS       30(DI), Y15, Y6
 	VFMADD231PS  Y6, Y4, Y1
-	VCVTPH2PS    (DI)(SI*1), Y7
+	VMOVUPS      (DI)(SI*1), Y7
+	VPSLLD       $0x10, Y7, Y7
 	VFMADD231PS  Y7, Y4, Y2
-	VCVTPH2PS    16(DI)(SI*1), Y8
+	VANDPS       30(DI)(SI*1), Y15, Y8
 	VFMADD231PS  Y8, Y4, Y3
-	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 4(R8), Y4
-	VCVTPH2PS    (DI), Y5
+	VANDPS       (DI), Y15, Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VCVTPH2PS    16(DI), Y6
+	VANDPS       32(DI), Y15, Y6
 	VFMADD231PS  Y6, Y4, Y1
-	VCVTPH2PS    (DI)(SI*1), Y7
+	VANDPS       (DI)(SI*1), Y15, Y7
 	VFMADD231PS  Y7, Y4, Y2
-	VCVTPH2PS    16(DI)(SI*1), Y8
+	VANDPS       32(DI)(SI*1), Y15, Y8
 	VFMADD231PS  Y8, Y4, Y3
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
 	VBROADCASTSS 8(R8), Y4
-	VCVTPH2PS    (DI), Y5
+	VMOVUPS      (DI), Y5
+	VPSLLD       $0x10, Y5, Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VCVTPH2PS    16(DI), Y6
+	VANDPS       30(DI), Y15, Y6
 	VFMADD231PS  Y6, Y4, Y1
-	VCVTPH2PS    (DI)(SI*1), Y7
+	VMOVUPS      (DI)(SI*1), Y7
+	VPSLLD       $0x10, Y7, Y7
 	VFMADD231PS  Y7, Y4, Y2
-	VCVTPH2PS    16(DI)(SI*1), Y8
+	VANDPS       30(DI)(SI*1), Y15, Y8
 	VFMADD231PS  Y8, Y4, Y3
-	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 12(R8), Y4
-	VCVTPH2PS    (DI), Y5
+	VANDPS       (DI), Y15, Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VCVTPH2PS    16(DI), Y6
+	VANDPS       32(DI), Y15, Y6
 	VFMADD231PS  Y6, Y4, Y1
-	VCVTPH2PS    (DI)(SI*1), Y7
+	VANDPS       (DI)(SI*1), Y15, Y7
 	VFMADD231PS  Y7, Y4, Y2
-	VCVTPH2PS    16(DI)(SI*1), Y8
+	VANDPS       32(DI)(SI*1), Y15, Y8
 	VFMADD231PS  Y8, Y4, Y3
 	ADDQ         R9, DI
 	ADDQ         $0x00000010, R8
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          wideFour
+	JGE          wide4
 
-wideFourDone:
-	CMPQ R10, $0x00000001
-	JL   wideOneDone
+wide4Done:
+	CMPQ R10, $0x00000002
+	JL   wide2Done
 
-wideOne:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+wide2:
 	VBROADCASTSS (R8), Y4
-	VCVTPH2PS    (DI), Y5
+	VMOVUPS      (DI), Y5
+	VPSLLD       $0x10, Y5, Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VCVTPH2PS    16(DI), Y6
+	VANDPS       30(DI), Y15, Y6
 	VFMADD231PS  Y6, Y4, Y1
-	VCVTPH2PS    (DI)(SI*1), Y7
+	VMOVUPS      (DI)(SI*1), Y7
+	VPSLLD       $0x10, Y7, Y7
 	VFMADD231PS  Y7, Y4, Y2
-	VCVTPH2PS    16(DI)(SI*1), Y8
+	VANDPS       30(DI)(SI*1), Y15, Y8
+	VFMADD231PS  Y8, Y4, Y3
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VBROADCASTSS 4(R8), Y4
+	VANDPS       (DI), Y15, Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VANDPS       32(DI), Y15, Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VANDPS       (DI)(SI*1), Y15, Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VANDPS       32(DI)(SI*1), Y15, Y8
 	VFMADD231PS  Y8, Y4, Y3
 	ADDQ         R9, DI
+	ADDQ         $0x00000008, R8
+	SUBQ         $0x00000002, R10
+	CMPQ         R10, $0x00000002
+	JGE          wide2
+
+wide2Done:
+	CMPQ R10, $0x00000001
+	JL   wide1Done
+
+wide1:
+	VBROADCASTSS (R8), Y4
+	VMOVUPS      (DI), Y5
+	VPSLLD       $0x10, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VANDPS       30(DI), Y15, Y6
+	VFMADD231PS  Y6, Y4, Y1
+	VMOVUPS      (DI)(SI*1), Y7
+	VPSLLD       $0x10, Y7, Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VANDPS       30(DI)(SI*1), Y15, Y8
+	VFMADD231PS  Y8, Y4, Y3
 	ADDQ         $0x00000004, R8
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          wideOne
+	JGE          wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -368,20 +1483,21 @@ wideOneDone:
 	VMOVUPS Y2, 64(SI)
 	VMOVUPS Y3, 96(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
-	JL   narrowDone
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	CMPQ         AX, $0x00000001
+	JL           narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -397,7 +1513,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -406,60 +1522,84 @@ narrowStart:
 	MOVQ  ldb+24(FP), R8
 	MOVQ  k+56(FP), R9
 	CMPQ  R9, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VBROADCASTSS (SI), Y2
-	VCVTPH2PS    (DI), Y3
+	VMOVUPS      (DI), Y3
+	VPSLLD       $0x10, Y3, Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VCVTPH2PS    16(DI), Y4
+	VANDPS       30(DI), Y15, Y4
 	VFMADD231PS  Y4, Y2, Y1
-	ADDQ         R8, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 4(SI), Y2
-	VCVTPH2PS    (DI), Y3
+	VANDPS       (DI), Y15, Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VCVTPH2PS    16(DI), Y4
+	VANDPS       32(DI), Y15, Y4
 	VFMADD231PS  Y4, Y2, Y1
 	ADDQ         R8, DI
 	VBROADCASTSS 8(SI), Y2
-	VCVTPH2PS    (DI), Y3
+	VMOVUPS      (DI), Y3
+	VPSLLD       $0x10, Y3, Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VCVTPH2PS    16(DI), Y4
+	VANDPS       30(DI), Y15, Y4
 	VFMADD231PS  Y4, Y2, Y1
-	ADDQ         R8, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 12(SI), Y2
-	VCVTPH2PS    (DI), Y3
+	VANDPS       (DI), Y15, Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VCVTPH2PS    16(DI), Y4
+	VANDPS       32(DI), Y15, Y4
 	VFMADD231PS  Y4, Y2, Y1
 	ADDQ         R8, DI
 	ADDQ         $0x00000010, SI
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          narrowFour
+	JGE          narrow4
 
-narrowFourDone:
-	CMPQ R9, $0x00000001
-	JL   narrowOneDone
+narrow4Done:
+	CMPQ R9, $0x00000002
+	JL   narrow2Done
 
-narrowOne:
+narrow2:
 	VBROADCASTSS (SI), Y2
-	VCVTPH2PS    (DI), Y3
+	VMOVUPS      (DI), Y3
+	VPSLLD       $0x10, Y3, Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VCVTPH2PS    16(DI), Y4
+	VANDPS       30(DI), Y15, Y4
+	VFMADD231PS  Y4, Y2, Y1
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VBROADCASTSS 4(SI), Y2
+	VANDPS       (DI), Y15, Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VANDPS       32(DI), Y15, Y4
 	VFMADD231PS  Y4, Y2, Y1
 	ADDQ         R8, DI
+	ADDQ         $0x00000008, SI
+	SUBQ         $0x00000002, R9
+	CMPQ         R9, $0x00000002
+	JGE          narrow2
+
+narrow2Done:
+	CMPQ R9, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	VBROADCASTSS (SI), Y2
+	VMOVUPS      (DI), Y3
+	VPSLLD       $0x10, Y3, Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VANDPS       30(DI), Y15, Y4
+	VFMADD231PS  Y4, Y2, Y1
 	ADDQ         $0x00000004, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          narrowOne
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -467,30 +1607,33 @@ narrowOneDone:
 	VMOVUPS Y0, (SI)
 	VMOVUPS Y1, 32(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
 	VZEROUPPER
 	RET
+
+DATA kffff0000<>+0(SB)/4, $0xffff0000
+GLOBL kffff0000<>(SB), RODATA|NOPTR, $4
 
 // func tile2AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tile2AVX2(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -519,7 +1662,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -528,9 +1671,9 @@ wideStart:
 	MOVQ  ldb+24(FP), R10
 	MOVQ  k+56(FP), R11
 	CMPQ  R11, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
+wide4:
 	VBROADCASTSS (R8), Y8
 	VBROADCASTSS (R8)(R9*1), Y9
 	VMOVUPS      (DI), Y10
@@ -546,8 +1689,8 @@ wideFour:
 	VFMADD231PS  Y13, Y8, Y3
 	VFMADD231PS  Y13, Y9, Y7
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 4(R8), Y8
 	VBROADCASTSS 4(R8)(R9*1), Y9
 	VMOVUPS      (DI), Y10
@@ -578,8 +1721,8 @@ wideFour:
 	VFMADD231PS  Y13, Y8, Y3
 	VFMADD231PS  Y13, Y9, Y7
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 12(R8), Y8
 	VBROADCASTSS 12(R8)(R9*1), Y9
 	VMOVUPS      (DI), Y10
@@ -598,13 +1741,13 @@ wideFour:
 	ADDQ         $0x00000010, R8
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          wideFour
+	JGE          wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R11, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VBROADCASTSS (R8), Y8
 	VBROADCASTSS (R8)(R9*1), Y9
 	VMOVUPS      (DI), Y10
@@ -623,10 +1766,10 @@ wideOne:
 	ADDQ         $0x00000004, R8
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          wideOne
+	JGE          wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -641,20 +1784,20 @@ wideOneDone:
 	VMOVUPS Y6, 64(SI)
 	VMOVUPS Y7, 96(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -675,7 +1818,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -684,9 +1827,9 @@ narrowStart:
 	MOVQ  ldb+24(FP), R9
 	MOVQ  k+56(FP), R10
 	CMPQ  R10, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VMOVUPS      (DI), Y4
 	VMOVUPS      32(DI), Y5
 	VBROADCASTSS (SI), Y6
@@ -696,8 +1839,8 @@ narrowFour:
 	VFMADD231PS  Y7, Y4, Y2
 	VFMADD231PS  Y7, Y5, Y3
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Y4
 	VMOVUPS      32(DI), Y5
 	VBROADCASTSS 4(SI), Y6
@@ -716,8 +1859,8 @@ narrowFour:
 	VFMADD231PS  Y7, Y4, Y2
 	VFMADD231PS  Y7, Y5, Y3
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Y4
 	VMOVUPS      32(DI), Y5
 	VBROADCASTSS 12(SI), Y6
@@ -730,13 +1873,13 @@ narrowFour:
 	ADDQ         $0x00000010, SI
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          narrowFour
+	JGE          narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R10, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Y4
 	VMOVUPS      32(DI), Y5
 	VBROADCASTSS (SI), Y6
@@ -749,10 +1892,10 @@ narrowOne:
 	ADDQ         $0x00000004, SI
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          narrowOne
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -763,30 +1906,1363 @@ narrowOneDone:
 	VMOVUPS Y2, (SI)
 	VMOVUPS Y3, 32(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
 	VZEROUPPER
 	RET
 
-// func tile2F16AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
-// Requires: AVX, F16C, FMA3, MMX+
-TEXT ·tile2F16AVX2(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+// func keys2AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, FMA3, MMX+
+TEXT ·keys2AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
 	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	VMOVUPS 64(DX), Y6
+	VMOVUPS 96(DX), Y7
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ CX, DI
+	INCQ DI
+	MOVQ pages+24(FP), R8
+	MOVQ (R8)(DI*8), R8
+	MOVQ cache+16(FP), DI
+	ADDQ DI, R8
+	SUBQ SI, R8
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R9
+	ADDQ R9, DI
+	MOVQ CX, R9
+	INCQ R9
+	MOVQ next+32(FP), R10
+	MOVQ (R10)(R9*8), R10
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R10
+	SUBQ DI, R10
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VBROADCASTSS (DX), Y8
+	VBROADCASTSS (DX)(BX*1), Y9
+	VMOVUPS      (SI), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VMOVUPS      32(SI), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VMOVUPS      (SI)(R8*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VMOVUPS      32(SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	PREFETCHT1   64(DI)(R10*1)
+	VBROADCASTSS 4(DX), Y8
+	VBROADCASTSS 4(DX)(BX*1), Y9
+	VMOVUPS      (SI), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VMOVUPS      32(SI), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VMOVUPS      (SI)(R8*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VMOVUPS      32(SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   128(DI)
+	PREFETCHT1   128(DI)(R10*1)
+	VBROADCASTSS 8(DX), Y8
+	VBROADCASTSS 8(DX)(BX*1), Y9
+	VMOVUPS      (SI), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VMOVUPS      32(SI), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VMOVUPS      (SI)(R8*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VMOVUPS      32(SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   192(DI)
+	PREFETCHT1   192(DI)(R10*1)
+	VBROADCASTSS 12(DX), Y8
+	VBROADCASTSS 12(DX)(BX*1), Y9
+	VMOVUPS      (SI), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VMOVUPS      32(SI), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VMOVUPS      (SI)(R8*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VMOVUPS      32(SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, DI
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ R9, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VBROADCASTSS (DX), Y8
+	VBROADCASTSS (DX)(BX*1), Y9
+	VMOVUPS      (SI), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VMOVUPS      32(SI), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VMOVUPS      (SI)(R8*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VMOVUPS      32(SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	VMOVUPS Y6, 64(DX)
+	VMOVUPS Y7, 96(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ k+64(FP), R8
+	CMPQ R8, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (DI)
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	VBROADCASTSS (DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS (DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	VBROADCASTSS 4(DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   128(DI)
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	VBROADCASTSS 8(DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   192(DI)
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	VBROADCASTSS 12(DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, DI
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (DI)
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	VBROADCASTSS (DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS (DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, DI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values2AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, CMOV, FMA3, MMX+
+TEXT ·values2AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	VMOVUPS 64(DX), Y6
+	VMOVUPS 96(DX), Y7
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+widePage:
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000040, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000040, R9
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(SI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000400, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000400, R11
+	CMPQ    DI, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VBROADCASTSS (DX), Y8
+	VBROADCASTSS (DX)(BX*1), Y9
+	VMOVUPS      (R8), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VMOVUPS      32(R8), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VMOVUPS      (R8)(R9*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VMOVUPS      32(R8)(R9*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R10)
+	PREFETCHT1   64(R10)(R11*1)
+	VBROADCASTSS 4(DX), Y8
+	VBROADCASTSS 4(DX)(BX*1), Y9
+	VMOVUPS      (R8), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VMOVUPS      32(R8), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VMOVUPS      (R8)(R9*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VMOVUPS      32(R8)(R9*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   128(R10)
+	PREFETCHT1   128(R10)(R11*1)
+	VBROADCASTSS 8(DX), Y8
+	VBROADCASTSS 8(DX)(BX*1), Y9
+	VMOVUPS      (R8), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VMOVUPS      32(R8), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VMOVUPS      (R8)(R9*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VMOVUPS      32(R8)(R9*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   192(R10)
+	PREFETCHT1   192(R10)(R11*1)
+	VBROADCASTSS 12(DX), Y8
+	VBROADCASTSS 12(DX)(BX*1), Y9
+	VMOVUPS      (R8), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VMOVUPS      32(R8), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VMOVUPS      (R8)(R9*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VMOVUPS      32(R8)(R9*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, R10
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ DI, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VBROADCASTSS (DX), Y8
+	VBROADCASTSS (DX)(BX*1), Y9
+	VMOVUPS      (R8), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VMOVUPS      32(R8), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VMOVUPS      (R8)(R9*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VMOVUPS      32(R8)(R9*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, R10
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	INCQ    SI
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	VMOVUPS Y6, 64(DX)
+	VMOVUPS Y7, 96(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+narrowPage:
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000040, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000040, R9
+	MOVQ    next+32(FP), R9
+	MOVQ    (R9)(SI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000400, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000400, R10
+	CMPQ    DI, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R9)
+	VMOVUPS      (R8), Y4
+	VMOVUPS      32(R8), Y5
+	VBROADCASTSS (DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS (DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R9)
+	VMOVUPS      (R8), Y4
+	VMOVUPS      32(R8), Y5
+	VBROADCASTSS 4(DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   128(R9)
+	VMOVUPS      (R8), Y4
+	VMOVUPS      32(R8), Y5
+	VBROADCASTSS 8(DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   192(R9)
+	VMOVUPS      (R8), Y4
+	VMOVUPS      32(R8), Y5
+	VBROADCASTSS 12(DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ DI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R9)
+	VMOVUPS      (R8), Y4
+	VMOVUPS      32(R8), Y5
+	VBROADCASTSS (DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS (DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, R9
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    SI
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys2F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·keys2F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	VMOVUPS 64(DX), Y6
+	VMOVUPS 96(DX), Y7
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ CX, DI
+	INCQ DI
+	MOVQ pages+24(FP), R8
+	MOVQ (R8)(DI*8), R8
+	MOVQ cache+16(FP), DI
+	ADDQ DI, R8
+	SUBQ SI, R8
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R9
+	ADDQ R9, DI
+	MOVQ CX, R9
+	INCQ R9
+	MOVQ next+32(FP), R10
+	MOVQ (R10)(R9*8), R10
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R10
+	SUBQ DI, R10
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VBROADCASTSS (DX), Y8
+	VBROADCASTSS (DX)(BX*1), Y9
+	VCVTPH2PS    (SI), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VCVTPH2PS    16(SI), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VCVTPH2PS    (SI)(R8*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VCVTPH2PS    16(SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), SI
+	VBROADCASTSS 4(DX), Y8
+	VBROADCASTSS 4(DX)(BX*1), Y9
+	VCVTPH2PS    (SI), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VCVTPH2PS    16(SI), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VCVTPH2PS    (SI)(R8*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VCVTPH2PS    16(SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	PREFETCHT1   64(DI)(R10*1)
+	VBROADCASTSS 8(DX), Y8
+	VBROADCASTSS 8(DX)(BX*1), Y9
+	VCVTPH2PS    (SI), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VCVTPH2PS    16(SI), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VCVTPH2PS    (SI)(R8*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VCVTPH2PS    16(SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), SI
+	VBROADCASTSS 12(DX), Y8
+	VBROADCASTSS 12(DX)(BX*1), Y9
+	VCVTPH2PS    (SI), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VCVTPH2PS    16(SI), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VCVTPH2PS    (SI)(R8*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VCVTPH2PS    16(SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, DI
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ R9, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VBROADCASTSS (DX), Y8
+	VBROADCASTSS (DX)(BX*1), Y9
+	VCVTPH2PS    (SI), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VCVTPH2PS    16(SI), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VCVTPH2PS    (SI)(R8*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VCVTPH2PS    16(SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	VMOVUPS Y6, 64(DX)
+	VMOVUPS Y7, 96(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ k+64(FP), R8
+	CMPQ R8, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (DI)
+	VCVTPH2PS    (SI), Y4
+	VCVTPH2PS    16(SI), Y5
+	VBROADCASTSS (DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS (DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), SI
+	VCVTPH2PS    (SI), Y4
+	VCVTPH2PS    16(SI), Y5
+	VBROADCASTSS 4(DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	VCVTPH2PS    (SI), Y4
+	VCVTPH2PS    16(SI), Y5
+	VBROADCASTSS 8(DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), SI
+	VCVTPH2PS    (SI), Y4
+	VCVTPH2PS    16(SI), Y5
+	VBROADCASTSS 12(DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, DI
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (DI)
+	VCVTPH2PS    (SI), Y4
+	VCVTPH2PS    16(SI), Y5
+	VBROADCASTSS (DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS (DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, DI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values2F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, CMOV, F16C, FMA3, MMX+
+TEXT ·values2F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	VMOVUPS 64(DX), Y6
+	VMOVUPS 96(DX), Y7
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+widePage:
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000020, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000020, R9
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(SI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000200, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000200, R11
+	CMPQ    DI, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VBROADCASTSS (DX), Y8
+	VBROADCASTSS (DX)(BX*1), Y9
+	VCVTPH2PS    (R8), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VCVTPH2PS    16(R8), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VCVTPH2PS    (R8)(R9*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VCVTPH2PS    16(R8)(R9*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R8
+	VBROADCASTSS 4(DX), Y8
+	VBROADCASTSS 4(DX)(BX*1), Y9
+	VCVTPH2PS    (R8), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VCVTPH2PS    16(R8), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VCVTPH2PS    (R8)(R9*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VCVTPH2PS    16(R8)(R9*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R10)
+	PREFETCHT1   64(R10)(R11*1)
+	VBROADCASTSS 8(DX), Y8
+	VBROADCASTSS 8(DX)(BX*1), Y9
+	VCVTPH2PS    (R8), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VCVTPH2PS    16(R8), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VCVTPH2PS    (R8)(R9*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VCVTPH2PS    16(R8)(R9*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R8
+	VBROADCASTSS 12(DX), Y8
+	VBROADCASTSS 12(DX)(BX*1), Y9
+	VCVTPH2PS    (R8), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VCVTPH2PS    16(R8), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VCVTPH2PS    (R8)(R9*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VCVTPH2PS    16(R8)(R9*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, R10
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ DI, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VBROADCASTSS (DX), Y8
+	VBROADCASTSS (DX)(BX*1), Y9
+	VCVTPH2PS    (R8), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VCVTPH2PS    16(R8), Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VCVTPH2PS    (R8)(R9*1), Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VCVTPH2PS    16(R8)(R9*1), Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, R10
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	INCQ    SI
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	VMOVUPS Y6, 64(DX)
+	VMOVUPS Y7, 96(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+narrowPage:
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000020, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000020, R9
+	MOVQ    next+32(FP), R9
+	MOVQ    (R9)(SI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000200, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000200, R10
+	CMPQ    DI, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R9)
+	VCVTPH2PS    (R8), Y4
+	VCVTPH2PS    16(R8), Y5
+	VBROADCASTSS (DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS (DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), R8
+	VCVTPH2PS    (R8), Y4
+	VCVTPH2PS    16(R8), Y5
+	VBROADCASTSS 4(DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R9)
+	VCVTPH2PS    (R8), Y4
+	VCVTPH2PS    16(R8), Y5
+	VBROADCASTSS 8(DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), R8
+	VCVTPH2PS    (R8), Y4
+	VCVTPH2PS    16(R8), Y5
+	VBROADCASTSS 12(DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ DI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R9)
+	VCVTPH2PS    (R8), Y4
+	VCVTPH2PS    16(R8), Y5
+	VBROADCASTSS (DX), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS (DX)(BX*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, R9
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    SI
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func tile2PairsAVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile2PairsAVX2(SB), NOSPLIT, $0-96
+	MOVQ         panels+64(FP), AX
+	XORQ         CX, CX
+	MOVQ         ahead+80(FP), DX
+	MOVQ         step+88(FP), BX
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	CMPQ         AX, $0x00000002
+	JL           wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -815,7 +3291,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -824,111 +3300,151 @@ wideStart:
 	MOVQ  ldb+24(FP), R10
 	MOVQ  k+56(FP), R11
 	CMPQ  R11, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+wide4:
 	VBROADCASTSS (R8), Y8
 	VBROADCASTSS (R8)(R9*1), Y9
-	VCVTPH2PS    (DI), Y10
+	VMOVUPS      (DI), Y10
+	VPSLLD       $0x10, Y10, Y10
 	VFMADD231PS  Y10, Y8, Y0
 	VFMADD231PS  Y10, Y9, Y4
-	VCVTPH2PS    16(DI), Y11
+	VANDPS       30(DI), Y15, Y11
 	VFMADD231PS  Y11, Y8, Y1
 	VFMADD231PS  Y11, Y9, Y5
-	VCVTPH2PS    (DI)(SI*1), Y12
+	VMOVUPS      (DI)(SI*1), Y12
+	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y12, Y8, Y2
 	VFMADD231PS  Y12, Y9, Y6
-	VCVTPH2PS    16(DI)(SI*1), Y13
+	VANDPS       30(DI)(SI*1), Y15, Y13
 	VFMADD231PS  Y13, Y8, Y3
 	VFMADD231PS  Y13, Y9, Y7
-	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 4(R8), Y8
 	VBROADCASTSS 4(R8)(R9*1), Y9
-	VCVTPH2PS    (DI), Y10
+	VANDPS       (DI), Y15, Y10
 	VFMADD231PS  Y10, Y8, Y0
 	VFMADD231PS  Y10, Y9, Y4
-	VCVTPH2PS    16(DI), Y11
+	VANDPS       32(DI), Y15, Y11
 	VFMADD231PS  Y11, Y8, Y1
 	VFMADD231PS  Y11, Y9, Y5
-	VCVTPH2PS    (DI)(SI*1), Y12
+	VANDPS       (DI)(SI*1), Y15, Y12
 	VFMADD231PS  Y12, Y8, Y2
 	VFMADD231PS  Y12, Y9, Y6
-	VCVTPH2PS    16(DI)(SI*1), Y13
+	VANDPS       32(DI)(SI*1), Y15, Y13
 	VFMADD231PS  Y13, Y8, Y3
 	VFMADD231PS  Y13, Y9, Y7
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
 	VBROADCASTSS 8(R8), Y8
 	VBROADCASTSS 8(R8)(R9*1), Y9
-	VCVTPH2PS    (DI), Y10
+	VMOVUPS      (DI), Y10
+	VPSLLD       $0x10, Y10, Y10
 	VFMADD231PS  Y10, Y8, Y0
 	VFMADD231PS  Y10, Y9, Y4
-	VCVTPH2PS    16(DI), Y11
+	VANDPS       30(DI), Y15, Y11
 	VFMADD231PS  Y11, Y8, Y1
 	VFMADD231PS  Y11, Y9, Y5
-	VCVTPH2PS    (DI)(SI*1), Y12
+	VMOVUPS      (DI)(SI*1), Y12
+	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y12, Y8, Y2
 	VFMADD231PS  Y12, Y9, Y6
-	VCVTPH2PS    16(DI)(SI*1), Y13
+	VANDPS       30(DI)(SI*1), Y15, Y13
 	VFMADD231PS  Y13, Y8, Y3
 	VFMADD231PS  Y13, Y9, Y7
-	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 12(R8), Y8
 	VBROADCASTSS 12(R8)(R9*1), Y9
-	VCVTPH2PS    (DI), Y10
+	VANDPS       (DI), Y15, Y10
 	VFMADD231PS  Y10, Y8, Y0
 	VFMADD231PS  Y10, Y9, Y4
-	VCVTPH2PS    16(DI), Y11
+	VANDPS       32(DI), Y15, Y11
 	VFMADD231PS  Y11, Y8, Y1
 	VFMADD231PS  Y11, Y9, Y5
-	VCVTPH2PS    (DI)(SI*1), Y12
+	VANDPS       (DI)(SI*1), Y15, Y12
 	VFMADD231PS  Y12, Y8, Y2
 	VFMADD231PS  Y12, Y9, Y6
-	VCVTPH2PS    16(DI)(SI*1), Y13
+	VANDPS       32(DI)(SI*1), Y15, Y13
 	VFMADD231PS  Y13, Y8, Y3
 	VFMADD231PS  Y13, Y9, Y7
 	ADDQ         R10, DI
 	ADDQ         $0x00000010, R8
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          wideFour
+	JGE          wide4
 
-wideFourDone:
-	CMPQ R11, $0x00000001
-	JL   wideOneDone
+wide4Done:
+	CMPQ R11, $0x00000002
+	JL   wide2Done
 
-wideOne:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+wide2:
 	VBROADCASTSS (R8), Y8
 	VBROADCASTSS (R8)(R9*1), Y9
-	VCVTPH2PS    (DI), Y10
+	VMOVUPS      (DI), Y10
+	VPSLLD       $0x10, Y10, Y10
 	VFMADD231PS  Y10, Y8, Y0
 	VFMADD231PS  Y10, Y9, Y4
-	VCVTPH2PS    16(DI), Y11
+	VANDPS       30(DI), Y15, Y11
 	VFMADD231PS  Y11, Y8, Y1
 	VFMADD231PS  Y11, Y9, Y5
-	VCVTPH2PS    (DI)(SI*1), Y12
+	VMOVUPS      (DI)(SI*1), Y12
+	VPSLLD       $0x10, Y12, Y12
 	VFMADD231PS  Y12, Y8, Y2
 	VFMADD231PS  Y12, Y9, Y6
-	VCVTPH2PS    16(DI)(SI*1), Y13
+	VANDPS       30(DI)(SI*1), Y15, Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VBROADCASTSS 4(R8), Y8
+	VBROADCASTSS 4(R8)(R9*1), Y9
+	VANDPS       (DI), Y15, Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VANDPS       32(DI), Y15, Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VANDPS       (DI)(SI*1), Y15, Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VANDPS       32(DI)(SI*1), Y15, Y13
 	VFMADD231PS  Y13, Y8, Y3
 	VFMADD231PS  Y13, Y9, Y7
 	ADDQ         R10, DI
+	ADDQ         $0x00000008, R8
+	SUBQ         $0x00000002, R11
+	CMPQ         R11, $0x00000002
+	JGE          wide2
+
+wide2Done:
+	CMPQ R11, $0x00000001
+	JL   wide1Done
+
+wide1:
+	VBROADCASTSS (R8), Y8
+	VBROADCASTSS (R8)(R9*1), Y9
+	VMOVUPS      (DI), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y4
+	VANDPS       30(DI), Y15, Y11
+	VFMADD231PS  Y11, Y8, Y1
+	VFMADD231PS  Y11, Y9, Y5
+	VMOVUPS      (DI)(SI*1), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VFMADD231PS  Y12, Y8, Y2
+	VFMADD231PS  Y12, Y9, Y6
+	VANDPS       30(DI)(SI*1), Y15, Y13
+	VFMADD231PS  Y13, Y8, Y3
+	VFMADD231PS  Y13, Y9, Y7
 	ADDQ         $0x00000004, R8
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          wideOne
+	JGE          wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -943,20 +3459,21 @@ wideOneDone:
 	VMOVUPS Y6, 64(SI)
 	VMOVUPS Y7, 96(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
-	JL   narrowDone
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	CMPQ         AX, $0x00000001
+	JL           narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -977,7 +3494,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -986,22 +3503,22 @@ narrowStart:
 	MOVQ  ldb+24(FP), R9
 	MOVQ  k+56(FP), R10
 	CMPQ  R10, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
-	VCVTPH2PS    (DI), Y4
-	VCVTPH2PS    16(DI), Y5
+narrow4:
+	VMOVUPS      (DI), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VANDPS       30(DI), Y15, Y5
 	VBROADCASTSS (SI), Y6
 	VFMADD231PS  Y6, Y4, Y0
 	VFMADD231PS  Y6, Y5, Y1
 	VBROADCASTSS (SI)(R8*1), Y7
 	VFMADD231PS  Y7, Y4, Y2
 	VFMADD231PS  Y7, Y5, Y3
-	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Y4
-	VCVTPH2PS    16(DI), Y5
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y4
+	VANDPS       32(DI), Y15, Y5
 	VBROADCASTSS 4(SI), Y6
 	VFMADD231PS  Y6, Y4, Y0
 	VFMADD231PS  Y6, Y5, Y1
@@ -1009,19 +3526,19 @@ narrowFour:
 	VFMADD231PS  Y7, Y4, Y2
 	VFMADD231PS  Y7, Y5, Y3
 	ADDQ         R9, DI
-	VCVTPH2PS    (DI), Y4
-	VCVTPH2PS    16(DI), Y5
+	VMOVUPS      (DI), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VANDPS       30(DI), Y15, Y5
 	VBROADCASTSS 8(SI), Y6
 	VFMADD231PS  Y6, Y4, Y0
 	VFMADD231PS  Y6, Y5, Y1
 	VBROADCASTSS 8(SI)(R8*1), Y7
 	VFMADD231PS  Y7, Y4, Y2
 	VFMADD231PS  Y7, Y5, Y3
-	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Y4
-	VCVTPH2PS    16(DI), Y5
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y4
+	VANDPS       32(DI), Y15, Y5
 	VBROADCASTSS 12(SI), Y6
 	VFMADD231PS  Y6, Y4, Y0
 	VFMADD231PS  Y6, Y5, Y1
@@ -1032,29 +3549,59 @@ narrowFour:
 	ADDQ         $0x00000010, SI
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          narrowFour
+	JGE          narrow4
 
-narrowFourDone:
-	CMPQ R10, $0x00000001
-	JL   narrowOneDone
+narrow4Done:
+	CMPQ R10, $0x00000002
+	JL   narrow2Done
 
-narrowOne:
-	VCVTPH2PS    (DI), Y4
-	VCVTPH2PS    16(DI), Y5
+narrow2:
+	VMOVUPS      (DI), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VANDPS       30(DI), Y15, Y5
 	VBROADCASTSS (SI), Y6
 	VFMADD231PS  Y6, Y4, Y0
 	VFMADD231PS  Y6, Y5, Y1
 	VBROADCASTSS (SI)(R8*1), Y7
 	VFMADD231PS  Y7, Y4, Y2
 	VFMADD231PS  Y7, Y5, Y3
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y4
+	VANDPS       32(DI), Y15, Y5
+	VBROADCASTSS 4(SI), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS 4(SI)(R8*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
 	ADDQ         R9, DI
+	ADDQ         $0x00000008, SI
+	SUBQ         $0x00000002, R10
+	CMPQ         R10, $0x00000002
+	JGE          narrow2
+
+narrow2Done:
+	CMPQ R10, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	VMOVUPS      (DI), Y4
+	VPSLLD       $0x10, Y4, Y4
+	VANDPS       30(DI), Y15, Y5
+	VBROADCASTSS (SI), Y6
+	VFMADD231PS  Y6, Y4, Y0
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS (SI)(R8*1), Y7
+	VFMADD231PS  Y7, Y4, Y2
+	VFMADD231PS  Y7, Y5, Y3
 	ADDQ         $0x00000004, SI
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          narrowOne
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -1065,9 +3612,9 @@ narrowOneDone:
 	VMOVUPS Y2, (SI)
 	VMOVUPS Y3, 32(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -1077,18 +3624,18 @@ narrowDone:
 // func tile3AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tile3AVX2(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -1126,7 +3673,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -1135,9 +3682,9 @@ wideStart:
 	MOVQ  ldb+24(FP), R10
 	MOVQ  k+56(FP), R11
 	CMPQ  R11, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
+wide4:
 	VBROADCASTSS (R8), Y12
 	VBROADCASTSS (R8)(R9*1), Y13
 	VBROADCASTSS (R8)(R9*2), Y14
@@ -1158,8 +3705,8 @@ wideFour:
 	VFMADD231PS  Y15, Y13, Y7
 	VFMADD231PS  Y15, Y14, Y11
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 4(R8), Y12
 	VBROADCASTSS 4(R8)(R9*1), Y13
 	VBROADCASTSS 4(R8)(R9*2), Y14
@@ -1200,8 +3747,8 @@ wideFour:
 	VFMADD231PS  Y15, Y13, Y7
 	VFMADD231PS  Y15, Y14, Y11
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 12(R8), Y12
 	VBROADCASTSS 12(R8)(R9*1), Y13
 	VBROADCASTSS 12(R8)(R9*2), Y14
@@ -1225,13 +3772,13 @@ wideFour:
 	ADDQ         $0x00000010, R8
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          wideFour
+	JGE          wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R11, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VBROADCASTSS (R8), Y12
 	VBROADCASTSS (R8)(R9*1), Y13
 	VBROADCASTSS (R8)(R9*2), Y14
@@ -1255,10 +3802,10 @@ wideOne:
 	ADDQ         $0x00000004, R8
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          wideOne
+	JGE          wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -1278,20 +3825,20 @@ wideOneDone:
 	VMOVUPS Y10, 64(SI)
 	VMOVUPS Y11, 96(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -1317,7 +3864,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -1326,9 +3873,9 @@ narrowStart:
 	MOVQ  ldb+24(FP), R9
 	MOVQ  k+56(FP), R10
 	CMPQ  R10, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VMOVUPS      (DI), Y6
 	VMOVUPS      32(DI), Y7
 	VBROADCASTSS (SI), Y8
@@ -1341,8 +3888,8 @@ narrowFour:
 	VFMADD231PS  Y10, Y6, Y4
 	VFMADD231PS  Y10, Y7, Y5
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Y6
 	VMOVUPS      32(DI), Y7
 	VBROADCASTSS 4(SI), Y8
@@ -1367,8 +3914,8 @@ narrowFour:
 	VFMADD231PS  Y10, Y6, Y4
 	VFMADD231PS  Y10, Y7, Y5
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Y6
 	VMOVUPS      32(DI), Y7
 	VBROADCASTSS 12(SI), Y8
@@ -1384,13 +3931,13 @@ narrowFour:
 	ADDQ         $0x00000010, SI
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          narrowFour
+	JGE          narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R10, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Y6
 	VMOVUPS      32(DI), Y7
 	VBROADCASTSS (SI), Y8
@@ -1406,10 +3953,10 @@ narrowOne:
 	ADDQ         $0x00000004, SI
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          narrowOne
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -1423,30 +3970,1610 @@ narrowOneDone:
 	VMOVUPS Y4, (SI)
 	VMOVUPS Y5, 32(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
 	VZEROUPPER
 	RET
 
-// func tile3F16AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+// func keys3AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, FMA3, MMX+
+TEXT ·keys3AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	VMOVUPS 64(DX), Y6
+	VMOVUPS 96(DX), Y7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y8
+	VMOVUPS 32(DX), Y9
+	VMOVUPS 64(DX), Y10
+	VMOVUPS 96(DX), Y11
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ CX, DI
+	INCQ DI
+	MOVQ pages+24(FP), R8
+	MOVQ (R8)(DI*8), R8
+	MOVQ cache+16(FP), DI
+	ADDQ DI, R8
+	SUBQ SI, R8
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R9
+	ADDQ R9, DI
+	MOVQ CX, R9
+	INCQ R9
+	MOVQ next+32(FP), R10
+	MOVQ (R10)(R9*8), R10
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R10
+	SUBQ DI, R10
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VBROADCASTSS (DX), Y12
+	VBROADCASTSS (DX)(BX*1), Y13
+	VBROADCASTSS (DX)(BX*2), Y14
+	VMOVUPS      (SI), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VMOVUPS      32(SI), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VMOVUPS      (SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VMOVUPS      32(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	PREFETCHT1   64(DI)(R10*1)
+	VBROADCASTSS 4(DX), Y12
+	VBROADCASTSS 4(DX)(BX*1), Y13
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	VMOVUPS      (SI), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VMOVUPS      32(SI), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VMOVUPS      (SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VMOVUPS      32(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   128(DI)
+	PREFETCHT1   128(DI)(R10*1)
+	VBROADCASTSS 8(DX), Y12
+	VBROADCASTSS 8(DX)(BX*1), Y13
+	VBROADCASTSS 8(DX)(BX*2), Y14
+	VMOVUPS      (SI), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VMOVUPS      32(SI), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VMOVUPS      (SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VMOVUPS      32(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   192(DI)
+	PREFETCHT1   192(DI)(R10*1)
+	VBROADCASTSS 12(DX), Y12
+	VBROADCASTSS 12(DX)(BX*1), Y13
+	VBROADCASTSS 12(DX)(BX*2), Y14
+	VMOVUPS      (SI), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VMOVUPS      32(SI), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VMOVUPS      (SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VMOVUPS      32(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, DI
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ R9, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VBROADCASTSS (DX), Y12
+	VBROADCASTSS (DX)(BX*1), Y13
+	VBROADCASTSS (DX)(BX*2), Y14
+	VMOVUPS      (SI), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VMOVUPS      32(SI), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VMOVUPS      (SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VMOVUPS      32(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	VMOVUPS Y6, 64(DX)
+	VMOVUPS Y7, 96(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y8, (DX)
+	VMOVUPS Y9, 32(DX)
+	VMOVUPS Y10, 64(DX)
+	VMOVUPS Y11, 96(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ k+64(FP), R8
+	CMPQ R8, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (DI)
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VBROADCASTSS (DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS (DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS (DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VBROADCASTSS 4(DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   128(DI)
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VBROADCASTSS 8(DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   192(DI)
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VBROADCASTSS 12(DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, DI
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (DI)
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VBROADCASTSS (DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS (DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS (DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, DI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values3AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, CMOV, FMA3, MMX+
+TEXT ·values3AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	VMOVUPS 64(DX), Y6
+	VMOVUPS 96(DX), Y7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y8
+	VMOVUPS 32(DX), Y9
+	VMOVUPS 64(DX), Y10
+	VMOVUPS 96(DX), Y11
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+widePage:
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000040, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000040, R9
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(SI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000400, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000400, R11
+	CMPQ    DI, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VBROADCASTSS (DX), Y12
+	VBROADCASTSS (DX)(BX*1), Y13
+	VBROADCASTSS (DX)(BX*2), Y14
+	VMOVUPS      (R8), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VMOVUPS      32(R8), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VMOVUPS      (R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VMOVUPS      32(R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R10)
+	PREFETCHT1   64(R10)(R11*1)
+	VBROADCASTSS 4(DX), Y12
+	VBROADCASTSS 4(DX)(BX*1), Y13
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	VMOVUPS      (R8), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VMOVUPS      32(R8), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VMOVUPS      (R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VMOVUPS      32(R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   128(R10)
+	PREFETCHT1   128(R10)(R11*1)
+	VBROADCASTSS 8(DX), Y12
+	VBROADCASTSS 8(DX)(BX*1), Y13
+	VBROADCASTSS 8(DX)(BX*2), Y14
+	VMOVUPS      (R8), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VMOVUPS      32(R8), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VMOVUPS      (R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VMOVUPS      32(R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   192(R10)
+	PREFETCHT1   192(R10)(R11*1)
+	VBROADCASTSS 12(DX), Y12
+	VBROADCASTSS 12(DX)(BX*1), Y13
+	VBROADCASTSS 12(DX)(BX*2), Y14
+	VMOVUPS      (R8), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VMOVUPS      32(R8), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VMOVUPS      (R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VMOVUPS      32(R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, R10
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ DI, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VBROADCASTSS (DX), Y12
+	VBROADCASTSS (DX)(BX*1), Y13
+	VBROADCASTSS (DX)(BX*2), Y14
+	VMOVUPS      (R8), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VMOVUPS      32(R8), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VMOVUPS      (R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VMOVUPS      32(R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, R10
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	INCQ    SI
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	VMOVUPS Y6, 64(DX)
+	VMOVUPS Y7, 96(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y8, (DX)
+	VMOVUPS Y9, 32(DX)
+	VMOVUPS Y10, 64(DX)
+	VMOVUPS Y11, 96(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+narrowPage:
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000040, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000040, R9
+	MOVQ    next+32(FP), R9
+	MOVQ    (R9)(SI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000400, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000400, R10
+	CMPQ    DI, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R9)
+	VMOVUPS      (R8), Y6
+	VMOVUPS      32(R8), Y7
+	VBROADCASTSS (DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS (DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS (DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R9)
+	VMOVUPS      (R8), Y6
+	VMOVUPS      32(R8), Y7
+	VBROADCASTSS 4(DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   128(R9)
+	VMOVUPS      (R8), Y6
+	VMOVUPS      32(R8), Y7
+	VBROADCASTSS 8(DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   192(R9)
+	VMOVUPS      (R8), Y6
+	VMOVUPS      32(R8), Y7
+	VBROADCASTSS 12(DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ DI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R9)
+	VMOVUPS      (R8), Y6
+	VMOVUPS      32(R8), Y7
+	VBROADCASTSS (DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS (DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS (DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, R9
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    SI
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys3F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·tile3F16AVX2(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+TEXT ·keys3F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	VMOVUPS 64(DX), Y6
+	VMOVUPS 96(DX), Y7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y8
+	VMOVUPS 32(DX), Y9
+	VMOVUPS 64(DX), Y10
+	VMOVUPS 96(DX), Y11
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ CX, DI
+	INCQ DI
+	MOVQ pages+24(FP), R8
+	MOVQ (R8)(DI*8), R8
+	MOVQ cache+16(FP), DI
+	ADDQ DI, R8
+	SUBQ SI, R8
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R9
+	ADDQ R9, DI
+	MOVQ CX, R9
+	INCQ R9
+	MOVQ next+32(FP), R10
+	MOVQ (R10)(R9*8), R10
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R10
+	SUBQ DI, R10
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VBROADCASTSS (DX), Y12
+	VBROADCASTSS (DX)(BX*1), Y13
+	VBROADCASTSS (DX)(BX*2), Y14
+	VCVTPH2PS    (SI), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VCVTPH2PS    16(SI), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VCVTPH2PS    (SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VCVTPH2PS    16(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), SI
+	VBROADCASTSS 4(DX), Y12
+	VBROADCASTSS 4(DX)(BX*1), Y13
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	VCVTPH2PS    (SI), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VCVTPH2PS    16(SI), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VCVTPH2PS    (SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VCVTPH2PS    16(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	PREFETCHT1   64(DI)(R10*1)
+	VBROADCASTSS 8(DX), Y12
+	VBROADCASTSS 8(DX)(BX*1), Y13
+	VBROADCASTSS 8(DX)(BX*2), Y14
+	VCVTPH2PS    (SI), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VCVTPH2PS    16(SI), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VCVTPH2PS    (SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VCVTPH2PS    16(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), SI
+	VBROADCASTSS 12(DX), Y12
+	VBROADCASTSS 12(DX)(BX*1), Y13
+	VBROADCASTSS 12(DX)(BX*2), Y14
+	VCVTPH2PS    (SI), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VCVTPH2PS    16(SI), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VCVTPH2PS    (SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VCVTPH2PS    16(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, DI
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ R9, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VBROADCASTSS (DX), Y12
+	VBROADCASTSS (DX)(BX*1), Y13
+	VBROADCASTSS (DX)(BX*2), Y14
+	VCVTPH2PS    (SI), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VCVTPH2PS    16(SI), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VCVTPH2PS    (SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VCVTPH2PS    16(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	VMOVUPS Y6, 64(DX)
+	VMOVUPS Y7, 96(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y8, (DX)
+	VMOVUPS Y9, 32(DX)
+	VMOVUPS Y10, 64(DX)
+	VMOVUPS Y11, 96(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ k+64(FP), R8
+	CMPQ R8, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (DI)
+	VCVTPH2PS    (SI), Y6
+	VCVTPH2PS    16(SI), Y7
+	VBROADCASTSS (DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS (DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS (DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), SI
+	VCVTPH2PS    (SI), Y6
+	VCVTPH2PS    16(SI), Y7
+	VBROADCASTSS 4(DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	VCVTPH2PS    (SI), Y6
+	VCVTPH2PS    16(SI), Y7
+	VBROADCASTSS 8(DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), SI
+	VCVTPH2PS    (SI), Y6
+	VCVTPH2PS    16(SI), Y7
+	VBROADCASTSS 12(DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, DI
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (DI)
+	VCVTPH2PS    (SI), Y6
+	VCVTPH2PS    16(SI), Y7
+	VBROADCASTSS (DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS (DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS (DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, DI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values3F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, CMOV, F16C, FMA3, MMX+
+TEXT ·values3F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	VMOVUPS 64(DX), Y6
+	VMOVUPS 96(DX), Y7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y8
+	VMOVUPS 32(DX), Y9
+	VMOVUPS 64(DX), Y10
+	VMOVUPS 96(DX), Y11
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+widePage:
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000020, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000020, R9
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(SI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000200, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000200, R11
+	CMPQ    DI, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VBROADCASTSS (DX), Y12
+	VBROADCASTSS (DX)(BX*1), Y13
+	VBROADCASTSS (DX)(BX*2), Y14
+	VCVTPH2PS    (R8), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VCVTPH2PS    16(R8), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VCVTPH2PS    (R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VCVTPH2PS    16(R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), R8
+	VBROADCASTSS 4(DX), Y12
+	VBROADCASTSS 4(DX)(BX*1), Y13
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	VCVTPH2PS    (R8), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VCVTPH2PS    16(R8), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VCVTPH2PS    (R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VCVTPH2PS    16(R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R10)
+	PREFETCHT1   64(R10)(R11*1)
+	VBROADCASTSS 8(DX), Y12
+	VBROADCASTSS 8(DX)(BX*1), Y13
+	VBROADCASTSS 8(DX)(BX*2), Y14
+	VCVTPH2PS    (R8), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VCVTPH2PS    16(R8), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VCVTPH2PS    (R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VCVTPH2PS    16(R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), R8
+	VBROADCASTSS 12(DX), Y12
+	VBROADCASTSS 12(DX)(BX*1), Y13
+	VBROADCASTSS 12(DX)(BX*2), Y14
+	VCVTPH2PS    (R8), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VCVTPH2PS    16(R8), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VCVTPH2PS    (R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VCVTPH2PS    16(R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, R10
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ DI, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VBROADCASTSS (DX), Y12
+	VBROADCASTSS (DX)(BX*1), Y13
+	VBROADCASTSS (DX)(BX*2), Y14
+	VCVTPH2PS    (R8), Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VCVTPH2PS    16(R8), Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VCVTPH2PS    (R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VCVTPH2PS    16(R8)(R9*1), Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, R10
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	INCQ    SI
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	VMOVUPS Y2, 64(DX)
+	VMOVUPS Y3, 96(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	VMOVUPS Y6, 64(DX)
+	VMOVUPS Y7, 96(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y8, (DX)
+	VMOVUPS Y9, 32(DX)
+	VMOVUPS Y10, 64(DX)
+	VMOVUPS Y11, 96(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+narrowPage:
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000020, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000020, R9
+	MOVQ    next+32(FP), R9
+	MOVQ    (R9)(SI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000200, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000200, R10
+	CMPQ    DI, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R9)
+	VCVTPH2PS    (R8), Y6
+	VCVTPH2PS    16(R8), Y7
+	VBROADCASTSS (DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS (DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS (DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), R8
+	VCVTPH2PS    (R8), Y6
+	VCVTPH2PS    16(R8), Y7
+	VBROADCASTSS 4(DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R9)
+	VCVTPH2PS    (R8), Y6
+	VCVTPH2PS    16(R8), Y7
+	VBROADCASTSS 8(DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), R8
+	VCVTPH2PS    (R8), Y6
+	VCVTPH2PS    16(R8), Y7
+	VBROADCASTSS 12(DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ DI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R9)
+	VCVTPH2PS    (R8), Y6
+	VCVTPH2PS    16(R8), Y7
+	VBROADCASTSS (DX), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS (DX)(BX*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS (DX)(BX*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, R9
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    SI
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func tile3PairsAVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile3PairsAVX2(SB), NOSPLIT, $0-96
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -1484,7 +5611,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -1493,93 +5620,103 @@ wideStart:
 	MOVQ  ldb+24(FP), R10
 	MOVQ  k+56(FP), R11
 	CMPQ  R11, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+wide4:
 	VBROADCASTSS (R8), Y12
 	VBROADCASTSS (R8)(R9*1), Y13
 	VBROADCASTSS (R8)(R9*2), Y14
-	VCVTPH2PS    (DI), Y15
+	VMOVUPS      (DI), Y15
+	VPSLLD       $0x10, Y15, Y15
 	VFMADD231PS  Y15, Y12, Y0
 	VFMADD231PS  Y15, Y13, Y4
 	VFMADD231PS  Y15, Y14, Y8
-	VCVTPH2PS    16(DI), Y15
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       30(DI), Y15, Y15
 	VFMADD231PS  Y15, Y12, Y1
 	VFMADD231PS  Y15, Y13, Y5
 	VFMADD231PS  Y15, Y14, Y9
-	VCVTPH2PS    (DI)(SI*1), Y15
+	VMOVUPS      (DI)(SI*1), Y15
+	VPSLLD       $0x10, Y15, Y15
 	VFMADD231PS  Y15, Y12, Y2
 	VFMADD231PS  Y15, Y13, Y6
 	VFMADD231PS  Y15, Y14, Y10
-	VCVTPH2PS    16(DI)(SI*1), Y15
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       30(DI)(SI*1), Y15, Y15
 	VFMADD231PS  Y15, Y12, Y3
 	VFMADD231PS  Y15, Y13, Y7
 	VFMADD231PS  Y15, Y14, Y11
-	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 4(R8), Y12
 	VBROADCASTSS 4(R8)(R9*1), Y13
 	VBROADCASTSS 4(R8)(R9*2), Y14
-	VCVTPH2PS    (DI), Y15
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       (DI), Y15, Y15
 	VFMADD231PS  Y15, Y12, Y0
 	VFMADD231PS  Y15, Y13, Y4
 	VFMADD231PS  Y15, Y14, Y8
-	VCVTPH2PS    16(DI), Y15
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       32(DI), Y15, Y15
 	VFMADD231PS  Y15, Y12, Y1
 	VFMADD231PS  Y15, Y13, Y5
 	VFMADD231PS  Y15, Y14, Y9
-	VCVTPH2PS    (DI)(SI*1), Y15
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       (DI)(SI*1), Y15, Y15
 	VFMADD231PS  Y15, Y12, Y2
 	VFMADD231PS  Y15, Y13, Y6
 	VFMADD231PS  Y15, Y14, Y10
-	VCVTPH2PS    16(DI)(SI*1), Y15
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       32(DI)(SI*1), Y15, Y15
 	VFMADD231PS  Y15, Y12, Y3
 	VFMADD231PS  Y15, Y13, Y7
 	VFMADD231PS  Y15, Y14, Y11
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
 	VBROADCASTSS 8(R8), Y12
 	VBROADCASTSS 8(R8)(R9*1), Y13
 	VBROADCASTSS 8(R8)(R9*2), Y14
-	VCVTPH2PS    (DI), Y15
+	VMOVUPS      (DI), Y15
+	VPSLLD       $0x10, Y15, Y15
 	VFMADD231PS  Y15, Y12, Y0
 	VFMADD231PS  Y15, Y13, Y4
 	VFMADD231PS  Y15, Y14, Y8
-	VCVTPH2PS    16(DI), Y15
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       30(DI), Y15, Y15
 	VFMADD231PS  Y15, Y12, Y1
 	VFMADD231PS  Y15, Y13, Y5
 	VFMADD231PS  Y15, Y14, Y9
-	VCVTPH2PS    (DI)(SI*1), Y15
+	VMOVUPS      (DI)(SI*1), Y15
+	VPSLLD       $0x10, Y15, Y15
 	VFMADD231PS  Y15, Y12, Y2
 	VFMADD231PS  Y15, Y13, Y6
 	VFMADD231PS  Y15, Y14, Y10
-	VCVTPH2PS    16(DI)(SI*1), Y15
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       30(DI)(SI*1), Y15, Y15
 	VFMADD231PS  Y15, Y12, Y3
 	VFMADD231PS  Y15, Y13, Y7
 	VFMADD231PS  Y15, Y14, Y11
-	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 12(R8), Y12
 	VBROADCASTSS 12(R8)(R9*1), Y13
 	VBROADCASTSS 12(R8)(R9*2), Y14
-	VCVTPH2PS    (DI), Y15
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       (DI), Y15, Y15
 	VFMADD231PS  Y15, Y12, Y0
 	VFMADD231PS  Y15, Y13, Y4
 	VFMADD231PS  Y15, Y14, Y8
-	VCVTPH2PS    16(DI), Y15
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       32(DI), Y15, Y15
 	VFMADD231PS  Y15, Y12, Y1
 	VFMADD231PS  Y15, Y13, Y5
 	VFMADD231PS  Y15, Y14, Y9
-	VCVTPH2PS    (DI)(SI*1), Y15
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       (DI)(SI*1), Y15, Y15
 	VFMADD231PS  Y15, Y12, Y2
 	VFMADD231PS  Y15, Y13, Y6
 	VFMADD231PS  Y15, Y14, Y10
-	VCVTPH2PS    16(DI)(SI*1), Y15
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       32(DI)(SI*1), Y15, Y15
 	VFMADD231PS  Y15, Y12, Y3
 	VFMADD231PS  Y15, Y13, Y7
 	VFMADD231PS  Y15, Y14, Y11
@@ -1587,42 +5724,102 @@ wideFour:
 	ADDQ         $0x00000010, R8
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          wideFour
+	JGE          wide4
 
-wideFourDone:
-	CMPQ R11, $0x00000001
-	JL   wideOneDone
+wide4Done:
+	CMPQ R11, $0x00000002
+	JL   wide2Done
 
-wideOne:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+wide2:
 	VBROADCASTSS (R8), Y12
 	VBROADCASTSS (R8)(R9*1), Y13
 	VBROADCASTSS (R8)(R9*2), Y14
-	VCVTPH2PS    (DI), Y15
+	VMOVUPS      (DI), Y15
+	VPSLLD       $0x10, Y15, Y15
 	VFMADD231PS  Y15, Y12, Y0
 	VFMADD231PS  Y15, Y13, Y4
 	VFMADD231PS  Y15, Y14, Y8
-	VCVTPH2PS    16(DI), Y15
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       30(DI), Y15, Y15
 	VFMADD231PS  Y15, Y12, Y1
 	VFMADD231PS  Y15, Y13, Y5
 	VFMADD231PS  Y15, Y14, Y9
-	VCVTPH2PS    (DI)(SI*1), Y15
+	VMOVUPS      (DI)(SI*1), Y15
+	VPSLLD       $0x10, Y15, Y15
 	VFMADD231PS  Y15, Y12, Y2
 	VFMADD231PS  Y15, Y13, Y6
 	VFMADD231PS  Y15, Y14, Y10
-	VCVTPH2PS    16(DI)(SI*1), Y15
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       30(DI)(SI*1), Y15, Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VBROADCASTSS 4(R8), Y12
+	VBROADCASTSS 4(R8)(R9*1), Y13
+	VBROADCASTSS 4(R8)(R9*2), Y14
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       (DI), Y15, Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       32(DI), Y15, Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       (DI)(SI*1), Y15, Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       32(DI)(SI*1), Y15, Y15
 	VFMADD231PS  Y15, Y12, Y3
 	VFMADD231PS  Y15, Y13, Y7
 	VFMADD231PS  Y15, Y14, Y11
 	ADDQ         R10, DI
+	ADDQ         $0x00000008, R8
+	SUBQ         $0x00000002, R11
+	CMPQ         R11, $0x00000002
+	JGE          wide2
+
+wide2Done:
+	CMPQ R11, $0x00000001
+	JL   wide1Done
+
+wide1:
+	VBROADCASTSS (R8), Y12
+	VBROADCASTSS (R8)(R9*1), Y13
+	VBROADCASTSS (R8)(R9*2), Y14
+	VMOVUPS      (DI), Y15
+	VPSLLD       $0x10, Y15, Y15
+	VFMADD231PS  Y15, Y12, Y0
+	VFMADD231PS  Y15, Y13, Y4
+	VFMADD231PS  Y15, Y14, Y8
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       30(DI), Y15, Y15
+	VFMADD231PS  Y15, Y12, Y1
+	VFMADD231PS  Y15, Y13, Y5
+	VFMADD231PS  Y15, Y14, Y9
+	VMOVUPS      (DI)(SI*1), Y15
+	VPSLLD       $0x10, Y15, Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y6
+	VFMADD231PS  Y15, Y14, Y10
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	VANDPS       30(DI)(SI*1), Y15, Y15
+	VFMADD231PS  Y15, Y12, Y3
+	VFMADD231PS  Y15, Y13, Y7
+	VFMADD231PS  Y15, Y14, Y11
 	ADDQ         $0x00000004, R8
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          wideOne
+	JGE          wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -1642,20 +5839,21 @@ wideOneDone:
 	VMOVUPS Y10, 64(SI)
 	VMOVUPS Y11, 96(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
-	JL   narrowDone
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	CMPQ         AX, $0x00000001
+	JL           narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -1681,7 +5879,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -1690,11 +5888,12 @@ narrowStart:
 	MOVQ  ldb+24(FP), R9
 	MOVQ  k+56(FP), R10
 	CMPQ  R10, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
-	VCVTPH2PS    (DI), Y6
-	VCVTPH2PS    16(DI), Y7
+narrow4:
+	VMOVUPS      (DI), Y6
+	VPSLLD       $0x10, Y6, Y6
+	VANDPS       30(DI), Y15, Y7
 	VBROADCASTSS (SI), Y8
 	VFMADD231PS  Y8, Y6, Y0
 	VFMADD231PS  Y8, Y7, Y1
@@ -1704,11 +5903,10 @@ narrowFour:
 	VBROADCASTSS (SI)(R8*2), Y10
 	VFMADD231PS  Y10, Y6, Y4
 	VFMADD231PS  Y10, Y7, Y5
-	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Y6
-	VCVTPH2PS    16(DI), Y7
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y6
+	VANDPS       32(DI), Y15, Y7
 	VBROADCASTSS 4(SI), Y8
 	VFMADD231PS  Y8, Y6, Y0
 	VFMADD231PS  Y8, Y7, Y1
@@ -1719,8 +5917,9 @@ narrowFour:
 	VFMADD231PS  Y10, Y6, Y4
 	VFMADD231PS  Y10, Y7, Y5
 	ADDQ         R9, DI
-	VCVTPH2PS    (DI), Y6
-	VCVTPH2PS    16(DI), Y7
+	VMOVUPS      (DI), Y6
+	VPSLLD       $0x10, Y6, Y6
+	VANDPS       30(DI), Y15, Y7
 	VBROADCASTSS 8(SI), Y8
 	VFMADD231PS  Y8, Y6, Y0
 	VFMADD231PS  Y8, Y7, Y1
@@ -1730,11 +5929,10 @@ narrowFour:
 	VBROADCASTSS 8(SI)(R8*2), Y10
 	VFMADD231PS  Y10, Y6, Y4
 	VFMADD231PS  Y10, Y7, Y5
-	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Y6
-	VCVTPH2PS    16(DI), Y7
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y6
+	VANDPS       32(DI), Y15, Y7
 	VBROADCASTSS 12(SI), Y8
 	VFMADD231PS  Y8, Y6, Y0
 	VFMADD231PS  Y8, Y7, Y1
@@ -1748,15 +5946,16 @@ narrowFour:
 	ADDQ         $0x00000010, SI
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          narrowFour
+	JGE          narrow4
 
-narrowFourDone:
-	CMPQ R10, $0x00000001
-	JL   narrowOneDone
+narrow4Done:
+	CMPQ R10, $0x00000002
+	JL   narrow2Done
 
-narrowOne:
-	VCVTPH2PS    (DI), Y6
-	VCVTPH2PS    16(DI), Y7
+narrow2:
+	VMOVUPS      (DI), Y6
+	VPSLLD       $0x10, Y6, Y6
+	VANDPS       30(DI), Y15, Y7
 	VBROADCASTSS (SI), Y8
 	VFMADD231PS  Y8, Y6, Y0
 	VFMADD231PS  Y8, Y7, Y1
@@ -1766,14 +5965,49 @@ narrowOne:
 	VBROADCASTSS (SI)(R8*2), Y10
 	VFMADD231PS  Y10, Y6, Y4
 	VFMADD231PS  Y10, Y7, Y5
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y6
+	VANDPS       32(DI), Y15, Y7
+	VBROADCASTSS 4(SI), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS 4(SI)(R8*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS 4(SI)(R8*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
 	ADDQ         R9, DI
+	ADDQ         $0x00000008, SI
+	SUBQ         $0x00000002, R10
+	CMPQ         R10, $0x00000002
+	JGE          narrow2
+
+narrow2Done:
+	CMPQ R10, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	VMOVUPS      (DI), Y6
+	VPSLLD       $0x10, Y6, Y6
+	VANDPS       30(DI), Y15, Y7
+	VBROADCASTSS (SI), Y8
+	VFMADD231PS  Y8, Y6, Y0
+	VFMADD231PS  Y8, Y7, Y1
+	VBROADCASTSS (SI)(R8*1), Y9
+	VFMADD231PS  Y9, Y6, Y2
+	VFMADD231PS  Y9, Y7, Y3
+	VBROADCASTSS (SI)(R8*2), Y10
+	VFMADD231PS  Y10, Y6, Y4
+	VFMADD231PS  Y10, Y7, Y5
 	ADDQ         $0x00000004, SI
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          narrowOne
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -1787,9 +6021,9 @@ narrowOneDone:
 	VMOVUPS Y4, (SI)
 	VMOVUPS Y5, 32(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -1799,18 +6033,18 @@ narrowDone:
 // func tile4AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tile4AVX2(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000001
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -1841,7 +6075,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -1852,9 +6086,9 @@ narrowStart:
 	MOVQ  ldb+24(FP), R10
 	MOVQ  k+56(FP), R11
 	CMPQ  R11, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VMOVUPS      (DI), Y8
 	VMOVUPS      32(DI), Y9
 	VBROADCASTSS (SI), Y10
@@ -1870,8 +6104,8 @@ narrowFour:
 	VFMADD231PS  Y13, Y8, Y6
 	VFMADD231PS  Y13, Y9, Y7
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Y8
 	VMOVUPS      32(DI), Y9
 	VBROADCASTSS 4(SI), Y10
@@ -1902,8 +6136,8 @@ narrowFour:
 	VFMADD231PS  Y13, Y8, Y6
 	VFMADD231PS  Y13, Y9, Y7
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Y8
 	VMOVUPS      32(DI), Y9
 	VBROADCASTSS 12(SI), Y10
@@ -1923,13 +6157,13 @@ narrowFour:
 	ADDQ         $0x00000010, R9
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          narrowFour
+	JGE          narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R11, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Y8
 	VMOVUPS      32(DI), Y9
 	VBROADCASTSS (SI), Y10
@@ -1949,10 +6183,10 @@ narrowOne:
 	ADDQ         $0x00000004, R9
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          narrowOne
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -1969,30 +6203,807 @@ narrowOneDone:
 	VMOVUPS Y6, (SI)
 	VMOVUPS Y7, 32(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
 	VZEROUPPER
 	RET
 
-// func tile4F16AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
-// Requires: AVX, F16C, FMA3, MMX+
-TEXT ·tile4F16AVX2(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000001
+// func keys4AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, FMA3, MMX+
+TEXT ·keys4AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000001
 	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y6
+	VMOVUPS 32(DX), Y7
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Y8
+	VMOVUPS      32(DI), Y9
+	VBROADCASTSS (DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS (DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS (DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS (SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VMOVUPS      (DI), Y8
+	VMOVUPS      32(DI), Y9
+	VBROADCASTSS 4(DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS 4(SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R8)
+	VMOVUPS      (DI), Y8
+	VMOVUPS      32(DI), Y9
+	VBROADCASTSS 8(DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS 8(SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R8)
+	VMOVUPS      (DI), Y8
+	VMOVUPS      32(DI), Y9
+	VBROADCASTSS 12(DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS 12(SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000100, R8
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R9, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Y8
+	VMOVUPS      32(DI), Y9
+	VBROADCASTSS (DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS (DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS (DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS (SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000040, R8
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values4AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, CMOV, FMA3, MMX+
+TEXT ·values4AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y6
+	VMOVUPS 32(DX), Y7
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+narrowPage:
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000010, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000040, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000040, R10
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(DI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000400, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000400, R11
+	CMPQ    R8, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R10)
+	VMOVUPS      (R9), Y8
+	VMOVUPS      32(R9), Y9
+	VBROADCASTSS (DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS (DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS (DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS (SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R10)
+	VMOVUPS      (R9), Y8
+	VMOVUPS      32(R9), Y9
+	VBROADCASTSS 4(DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS 4(SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   128(R10)
+	VMOVUPS      (R9), Y8
+	VMOVUPS      32(R9), Y9
+	VBROADCASTSS 8(DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS 8(SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   192(R10)
+	VMOVUPS      (R9), Y8
+	VMOVUPS      32(R9), Y9
+	VBROADCASTSS 12(DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS 12(SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000100, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R10)
+	VMOVUPS      (R9), Y8
+	VMOVUPS      32(R9), Y9
+	VBROADCASTSS (DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS (DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS (DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS (SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000040, R10
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    DI
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys4F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·keys4F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y6
+	VMOVUPS 32(DX), Y7
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (R8)
+	VCVTPH2PS    (DI), Y8
+	VCVTPH2PS    16(DI), Y9
+	VBROADCASTSS (DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS (DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS (DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS (SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), DI
+	VCVTPH2PS    (DI), Y8
+	VCVTPH2PS    16(DI), Y9
+	VBROADCASTSS 4(DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS 4(SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VCVTPH2PS    (DI), Y8
+	VCVTPH2PS    16(DI), Y9
+	VBROADCASTSS 8(DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS 8(SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), DI
+	VCVTPH2PS    (DI), Y8
+	VCVTPH2PS    16(DI), Y9
+	VBROADCASTSS 12(DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS 12(SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, R8
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R9, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R8)
+	VCVTPH2PS    (DI), Y8
+	VCVTPH2PS    16(DI), Y9
+	VBROADCASTSS (DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS (DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS (DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS (SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000020, R8
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values4F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, CMOV, F16C, FMA3, MMX+
+TEXT ·values4F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y6
+	VMOVUPS 32(DX), Y7
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+narrowPage:
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000010, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000020, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000020, R10
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(DI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000200, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000200, R11
+	CMPQ    R8, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R10)
+	VCVTPH2PS    (R9), Y8
+	VCVTPH2PS    16(R9), Y9
+	VBROADCASTSS (DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS (DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS (DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS (SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R9
+	VCVTPH2PS    (R9), Y8
+	VCVTPH2PS    16(R9), Y9
+	VBROADCASTSS 4(DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS 4(SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R10)
+	VCVTPH2PS    (R9), Y8
+	VCVTPH2PS    16(R9), Y9
+	VBROADCASTSS 8(DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS 8(SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R9
+	VCVTPH2PS    (R9), Y8
+	VCVTPH2PS    16(R9), Y9
+	VBROADCASTSS 12(DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS 12(SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R10)
+	VCVTPH2PS    (R9), Y8
+	VCVTPH2PS    16(R9), Y9
+	VBROADCASTSS (DX), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS (DX)(BX*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS (DX)(BX*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS (SI), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000020, R10
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    DI
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func tile4PairsAVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile4PairsAVX2(SB), NOSPLIT, $0-96
+	MOVQ         panels+64(FP), AX
+	XORQ         CX, CX
+	MOVQ         ahead+80(FP), DX
+	MOVQ         step+88(FP), BX
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	CMPQ         AX, $0x00000001
+	JL           narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -2023,7 +7034,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -2034,11 +7045,12 @@ narrowStart:
 	MOVQ  ldb+24(FP), R10
 	MOVQ  k+56(FP), R11
 	CMPQ  R11, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
-	VCVTPH2PS    (DI), Y8
-	VCVTPH2PS    16(DI), Y9
+narrow4:
+	VMOVUPS      (DI), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VANDPS       30(DI), Y15, Y9
 	VBROADCASTSS (SI), Y10
 	VFMADD231PS  Y10, Y8, Y0
 	VFMADD231PS  Y10, Y9, Y1
@@ -2051,11 +7063,10 @@ narrowFour:
 	VBROADCASTSS (R9), Y13
 	VFMADD231PS  Y13, Y8, Y6
 	VFMADD231PS  Y13, Y9, Y7
-	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Y8
-	VCVTPH2PS    16(DI), Y9
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y8
+	VANDPS       32(DI), Y15, Y9
 	VBROADCASTSS 4(SI), Y10
 	VFMADD231PS  Y10, Y8, Y0
 	VFMADD231PS  Y10, Y9, Y1
@@ -2069,8 +7080,9 @@ narrowFour:
 	VFMADD231PS  Y13, Y8, Y6
 	VFMADD231PS  Y13, Y9, Y7
 	ADDQ         R10, DI
-	VCVTPH2PS    (DI), Y8
-	VCVTPH2PS    16(DI), Y9
+	VMOVUPS      (DI), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VANDPS       30(DI), Y15, Y9
 	VBROADCASTSS 8(SI), Y10
 	VFMADD231PS  Y10, Y8, Y0
 	VFMADD231PS  Y10, Y9, Y1
@@ -2083,11 +7095,10 @@ narrowFour:
 	VBROADCASTSS 8(R9), Y13
 	VFMADD231PS  Y13, Y8, Y6
 	VFMADD231PS  Y13, Y9, Y7
-	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Y8
-	VCVTPH2PS    16(DI), Y9
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y8
+	VANDPS       32(DI), Y15, Y9
 	VBROADCASTSS 12(SI), Y10
 	VFMADD231PS  Y10, Y8, Y0
 	VFMADD231PS  Y10, Y9, Y1
@@ -2105,15 +7116,16 @@ narrowFour:
 	ADDQ         $0x00000010, R9
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          narrowFour
+	JGE          narrow4
 
-narrowFourDone:
-	CMPQ R11, $0x00000001
-	JL   narrowOneDone
+narrow4Done:
+	CMPQ R11, $0x00000002
+	JL   narrow2Done
 
-narrowOne:
-	VCVTPH2PS    (DI), Y8
-	VCVTPH2PS    16(DI), Y9
+narrow2:
+	VMOVUPS      (DI), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VANDPS       30(DI), Y15, Y9
 	VBROADCASTSS (SI), Y10
 	VFMADD231PS  Y10, Y8, Y0
 	VFMADD231PS  Y10, Y9, Y1
@@ -2126,15 +7138,57 @@ narrowOne:
 	VBROADCASTSS (R9), Y13
 	VFMADD231PS  Y13, Y8, Y6
 	VFMADD231PS  Y13, Y9, Y7
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y8
+	VANDPS       32(DI), Y15, Y9
+	VBROADCASTSS 4(SI), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS 4(SI)(R8*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS 4(SI)(R8*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS 4(R9), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
 	ADDQ         R10, DI
+	ADDQ         $0x00000008, SI
+	ADDQ         $0x00000008, R9
+	SUBQ         $0x00000002, R11
+	CMPQ         R11, $0x00000002
+	JGE          narrow2
+
+narrow2Done:
+	CMPQ R11, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	VMOVUPS      (DI), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VANDPS       30(DI), Y15, Y9
+	VBROADCASTSS (SI), Y10
+	VFMADD231PS  Y10, Y8, Y0
+	VFMADD231PS  Y10, Y9, Y1
+	VBROADCASTSS (SI)(R8*1), Y11
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y11, Y9, Y3
+	VBROADCASTSS (SI)(R8*2), Y12
+	VFMADD231PS  Y12, Y8, Y4
+	VFMADD231PS  Y12, Y9, Y5
+	VBROADCASTSS (R9), Y13
+	VFMADD231PS  Y13, Y8, Y6
+	VFMADD231PS  Y13, Y9, Y7
 	ADDQ         $0x00000004, SI
 	ADDQ         $0x00000004, R9
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          narrowOne
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -2151,9 +7205,9 @@ narrowOneDone:
 	VMOVUPS Y6, (SI)
 	VMOVUPS Y7, 32(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -2163,18 +7217,18 @@ narrowDone:
 // func tile5AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tile5AVX2(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000001
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -2210,7 +7264,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -2221,9 +7275,9 @@ narrowStart:
 	MOVQ  ldb+24(FP), R10
 	MOVQ  k+56(FP), R11
 	CMPQ  R11, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VMOVUPS      (DI), Y10
 	VMOVUPS      32(DI), Y11
 	VBROADCASTSS (SI), Y12
@@ -2242,8 +7296,8 @@ narrowFour:
 	VFMADD231PS  Y12, Y10, Y8
 	VFMADD231PS  Y12, Y11, Y9
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Y10
 	VMOVUPS      32(DI), Y11
 	VBROADCASTSS 4(SI), Y12
@@ -2280,8 +7334,8 @@ narrowFour:
 	VFMADD231PS  Y12, Y10, Y8
 	VFMADD231PS  Y12, Y11, Y9
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Y10
 	VMOVUPS      32(DI), Y11
 	VBROADCASTSS 12(SI), Y12
@@ -2304,13 +7358,13 @@ narrowFour:
 	ADDQ         $0x00000010, R9
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          narrowFour
+	JGE          narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R11, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Y10
 	VMOVUPS      32(DI), Y11
 	VBROADCASTSS (SI), Y12
@@ -2333,10 +7387,10 @@ narrowOne:
 	ADDQ         $0x00000004, R9
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          narrowOne
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -2356,9 +7410,1132 @@ narrowOneDone:
 	VMOVUPS Y8, (SI)
 	VMOVUPS Y9, 32(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys5AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, FMA3, MMX+
+TEXT ·keys5AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y6
+	VMOVUPS 32(DX), Y7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y8
+	VMOVUPS 32(DX), Y9
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Y10
+	VMOVUPS      32(DI), Y11
+	VBROADCASTSS (DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS (DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS (DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS (SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VMOVUPS      (DI), Y10
+	VMOVUPS      32(DI), Y11
+	VBROADCASTSS 4(DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS 4(SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS 4(SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R8)
+	VMOVUPS      (DI), Y10
+	VMOVUPS      32(DI), Y11
+	VBROADCASTSS 8(DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS 8(SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS 8(SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R8)
+	VMOVUPS      (DI), Y10
+	VMOVUPS      32(DI), Y11
+	VBROADCASTSS 12(DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS 12(SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS 12(SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000100, R8
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R9, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Y10
+	VMOVUPS      32(DI), Y11
+	VBROADCASTSS (DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS (DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS (DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS (SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000040, R8
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y8, (DX)
+	VMOVUPS Y9, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values5AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, CMOV, FMA3, MMX+
+TEXT ·values5AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y6
+	VMOVUPS 32(DX), Y7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y8
+	VMOVUPS 32(DX), Y9
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+narrowPage:
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000010, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000040, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000040, R10
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(DI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000400, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000400, R11
+	CMPQ    R8, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R10)
+	VMOVUPS      (R9), Y10
+	VMOVUPS      32(R9), Y11
+	VBROADCASTSS (DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS (DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS (DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS (SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R10)
+	VMOVUPS      (R9), Y10
+	VMOVUPS      32(R9), Y11
+	VBROADCASTSS 4(DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS 4(SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS 4(SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   128(R10)
+	VMOVUPS      (R9), Y10
+	VMOVUPS      32(R9), Y11
+	VBROADCASTSS 8(DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS 8(SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS 8(SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   192(R10)
+	VMOVUPS      (R9), Y10
+	VMOVUPS      32(R9), Y11
+	VBROADCASTSS 12(DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS 12(SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS 12(SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000100, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R10)
+	VMOVUPS      (R9), Y10
+	VMOVUPS      32(R9), Y11
+	VBROADCASTSS (DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS (DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS (DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS (SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000040, R10
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    DI
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y8, (DX)
+	VMOVUPS Y9, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys5F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·keys5F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y6
+	VMOVUPS 32(DX), Y7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y8
+	VMOVUPS 32(DX), Y9
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (R8)
+	VCVTPH2PS    (DI), Y10
+	VCVTPH2PS    16(DI), Y11
+	VBROADCASTSS (DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS (DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS (DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS (SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), DI
+	VCVTPH2PS    (DI), Y10
+	VCVTPH2PS    16(DI), Y11
+	VBROADCASTSS 4(DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS 4(SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS 4(SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VCVTPH2PS    (DI), Y10
+	VCVTPH2PS    16(DI), Y11
+	VBROADCASTSS 8(DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS 8(SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS 8(SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), DI
+	VCVTPH2PS    (DI), Y10
+	VCVTPH2PS    16(DI), Y11
+	VBROADCASTSS 12(DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS 12(SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS 12(SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, R8
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R9, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R8)
+	VCVTPH2PS    (DI), Y10
+	VCVTPH2PS    16(DI), Y11
+	VBROADCASTSS (DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS (DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS (DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS (SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000020, R8
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y8, (DX)
+	VMOVUPS Y9, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values5F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, CMOV, F16C, FMA3, MMX+
+TEXT ·values5F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y6
+	VMOVUPS 32(DX), Y7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y8
+	VMOVUPS 32(DX), Y9
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+narrowPage:
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000010, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000020, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000020, R10
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(DI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000200, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000200, R11
+	CMPQ    R8, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R10)
+	VCVTPH2PS    (R9), Y10
+	VCVTPH2PS    16(R9), Y11
+	VBROADCASTSS (DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS (DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS (DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS (SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), R9
+	VCVTPH2PS    (R9), Y10
+	VCVTPH2PS    16(R9), Y11
+	VBROADCASTSS 4(DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS 4(SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS 4(SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R10)
+	VCVTPH2PS    (R9), Y10
+	VCVTPH2PS    16(R9), Y11
+	VBROADCASTSS 8(DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS 8(SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS 8(SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), R9
+	VCVTPH2PS    (R9), Y10
+	VCVTPH2PS    16(R9), Y11
+	VBROADCASTSS 12(DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS 12(SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS 12(SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R10)
+	VCVTPH2PS    (R9), Y10
+	VCVTPH2PS    16(R9), Y11
+	VBROADCASTSS (DX), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS (DX)(BX*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS (DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y15, Y10, Y6
+	VFMADD231PS  Y15, Y11, Y7
+	VBROADCASTSS (SI)(BX*1), Y12
+	VFMADD231PS  Y12, Y10, Y8
+	VFMADD231PS  Y12, Y11, Y9
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000020, R10
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    DI
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y8, (DX)
+	VMOVUPS Y9, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func tile5PairsAVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile5PairsAVX2(SB), NOSPLIT, $0-96
+	MOVQ         panels+64(FP), AX
+	XORQ         CX, CX
+	MOVQ         ahead+80(FP), DX
+	MOVQ         step+88(FP), BX
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	CMPQ         AX, $0x00000001
+	JL           narrowDone
+
+narrow:
+	MOVB    add+72(FP), SI
+	TESTB   SI, SI
+	JZ      narrowZero
+	MOVQ    CX, SI
+	SHLQ    $0x06, SI
+	MOVQ    c+40(FP), DI
+	ADDQ    DI, SI
+	MOVQ    ldc+48(FP), DI
+	VMOVUPS (SI), Y0
+	VMOVUPS 32(SI), Y1
+	ADDQ    DI, SI
+	VMOVUPS (SI), Y2
+	VMOVUPS 32(SI), Y3
+	ADDQ    DI, SI
+	VMOVUPS (SI), Y4
+	VMOVUPS 32(SI), Y5
+	ADDQ    DI, SI
+	VMOVUPS (SI), Y6
+	VMOVUPS 32(SI), Y7
+	ADDQ    DI, SI
+	VMOVUPS (SI), Y8
+	VMOVUPS 32(SI), Y9
+	ADDQ    DI, SI
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+
+narrowStart:
+	MOVQ  panelStride+32(FP), SI
+	MOVQ  CX, DI
+	IMULQ SI, DI
+	MOVQ  b+16(FP), SI
+	ADDQ  SI, DI
+	MOVQ  a+0(FP), SI
+	MOVQ  lda+8(FP), R8
+	LEAQ  (SI)(R8*2), R9
+	ADDQ  R8, R9
+	MOVQ  ldb+24(FP), R10
+	MOVQ  k+56(FP), R11
+	CMPQ  R11, $0x00000004
+	JL    narrow4Done
+
+narrow4:
+	VMOVUPS      (DI), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VANDPS       30(DI), Y15, Y11
+	VBROADCASTSS (SI), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS (SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS (SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS (R9), Y12
+	VFMADD231PS  Y12, Y10, Y6
+	VFMADD231PS  Y12, Y11, Y7
+	VBROADCASTSS (R9)(R8*1), Y13
+	VFMADD231PS  Y13, Y10, Y8
+	VFMADD231PS  Y13, Y11, Y9
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y10
+	VANDPS       32(DI), Y15, Y11
+	VBROADCASTSS 4(SI), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 4(SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS 4(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS 4(R9), Y12
+	VFMADD231PS  Y12, Y10, Y6
+	VFMADD231PS  Y12, Y11, Y7
+	VBROADCASTSS 4(R9)(R8*1), Y13
+	VFMADD231PS  Y13, Y10, Y8
+	VFMADD231PS  Y13, Y11, Y9
+	ADDQ         R10, DI
+	VMOVUPS      (DI), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VANDPS       30(DI), Y15, Y11
+	VBROADCASTSS 8(SI), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 8(SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS 8(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS 8(R9), Y12
+	VFMADD231PS  Y12, Y10, Y6
+	VFMADD231PS  Y12, Y11, Y7
+	VBROADCASTSS 8(R9)(R8*1), Y13
+	VFMADD231PS  Y13, Y10, Y8
+	VFMADD231PS  Y13, Y11, Y9
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y10
+	VANDPS       32(DI), Y15, Y11
+	VBROADCASTSS 12(SI), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 12(SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS 12(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS 12(R9), Y12
+	VFMADD231PS  Y12, Y10, Y6
+	VFMADD231PS  Y12, Y11, Y7
+	VBROADCASTSS 12(R9)(R8*1), Y13
+	VFMADD231PS  Y13, Y10, Y8
+	VFMADD231PS  Y13, Y11, Y9
+	ADDQ         R10, DI
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000010, R9
+	SUBQ         $0x00000004, R11
+	CMPQ         R11, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R11, $0x00000002
+	JL   narrow2Done
+
+narrow2:
+	VMOVUPS      (DI), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VANDPS       30(DI), Y15, Y11
+	VBROADCASTSS (SI), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS (SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS (SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS (R9), Y12
+	VFMADD231PS  Y12, Y10, Y6
+	VFMADD231PS  Y12, Y11, Y7
+	VBROADCASTSS (R9)(R8*1), Y13
+	VFMADD231PS  Y13, Y10, Y8
+	VFMADD231PS  Y13, Y11, Y9
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y10
+	VANDPS       32(DI), Y15, Y11
+	VBROADCASTSS 4(SI), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS 4(SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS 4(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS 4(R9), Y12
+	VFMADD231PS  Y12, Y10, Y6
+	VFMADD231PS  Y12, Y11, Y7
+	VBROADCASTSS 4(R9)(R8*1), Y13
+	VFMADD231PS  Y13, Y10, Y8
+	VFMADD231PS  Y13, Y11, Y9
+	ADDQ         R10, DI
+	ADDQ         $0x00000008, SI
+	ADDQ         $0x00000008, R9
+	SUBQ         $0x00000002, R11
+	CMPQ         R11, $0x00000002
+	JGE          narrow2
+
+narrow2Done:
+	CMPQ R11, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	VMOVUPS      (DI), Y10
+	VPSLLD       $0x10, Y10, Y10
+	VANDPS       30(DI), Y15, Y11
+	VBROADCASTSS (SI), Y12
+	VFMADD231PS  Y12, Y10, Y0
+	VFMADD231PS  Y12, Y11, Y1
+	VBROADCASTSS (SI)(R8*1), Y13
+	VFMADD231PS  Y13, Y10, Y2
+	VFMADD231PS  Y13, Y11, Y3
+	VBROADCASTSS (SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS (R9), Y12
+	VFMADD231PS  Y12, Y10, Y6
+	VFMADD231PS  Y12, Y11, Y7
+	VBROADCASTSS (R9)(R8*1), Y13
+	VFMADD231PS  Y13, Y10, Y8
+	VFMADD231PS  Y13, Y11, Y9
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000004, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, SI
+	SHLQ    $0x06, SI
+	MOVQ    c+40(FP), DI
+	ADDQ    DI, SI
+	MOVQ    ldc+48(FP), DI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, 32(SI)
+	ADDQ    DI, SI
+	VMOVUPS Y2, (SI)
+	VMOVUPS Y3, 32(SI)
+	ADDQ    DI, SI
+	VMOVUPS Y4, (SI)
+	VMOVUPS Y5, 32(SI)
+	ADDQ    DI, SI
+	VMOVUPS Y6, (SI)
+	VMOVUPS Y7, 32(SI)
+	ADDQ    DI, SI
+	VMOVUPS Y8, (SI)
+	VMOVUPS Y9, 32(SI)
+	ADDQ    DI, SI
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -2368,18 +8545,18 @@ narrowDone:
 // func tile6AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tile6AVX2(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000001
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -2419,21 +8596,39 @@ narrowZero:
 	VXORPS Y11, Y11, Y11
 
 narrowStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), SI
-	ADDQ  SI, DI
-	MOVQ  a+0(FP), SI
-	MOVQ  lda+8(FP), R8
-	LEAQ  (SI)(R8*2), R9
-	ADDQ  R8, R9
-	MOVQ  ldb+24(FP), R10
-	MOVQ  k+56(FP), R11
-	CMPQ  R11, $0x00000004
-	JL    narrowFourDone
+	MOVQ       panelStride+32(FP), SI
+	MOVQ       CX, DI
+	IMULQ      SI, DI
+	MOVQ       b+16(FP), SI
+	ADDQ       SI, DI
+	MOVQ       a+0(FP), SI
+	MOVQ       lda+8(FP), R8
+	LEAQ       (SI)(R8*2), R9
+	ADDQ       R8, R9
+	MOVQ       ldb+24(FP), R10
+	MOVQ       k+56(FP), R11
+	MOVQ       CX, R12
+	SHLQ       $0x06, R12
+	MOVQ       c+40(FP), R13
+	ADDQ       R13, R12
+	MOVQ       ldc+48(FP), R13
+	PREFETCHT0 (R12)
+	ADDQ       R13, R12
+	PREFETCHT0 (R12)
+	ADDQ       R13, R12
+	PREFETCHT0 (R12)
+	ADDQ       R13, R12
+	PREFETCHT0 (R12)
+	ADDQ       R13, R12
+	PREFETCHT0 (R12)
+	ADDQ       R13, R12
+	PREFETCHT0 (R12)
+	ADDQ       R13, R12
+	CMPQ       R11, $0x00000010
+	JL         narrowLineDone
 
-narrowFour:
+narrowLine:
+	LEAQ         (R9)(R8*2), R12
 	VMOVUPS      (DI), Y12
 	VMOVUPS      32(DI), Y13
 	VBROADCASTSS (SI), Y14
@@ -2455,8 +8650,383 @@ narrowFour:
 	VFMADD231PS  Y15, Y12, Y10
 	VFMADD231PS  Y15, Y13, Y11
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 4(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 4(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 4(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 4(R9), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 4(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 4(R9)(R8*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         R10, DI
+	ADDQ         R8, R12
+	PREFETCHT1   (R12)
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 8(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 8(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 8(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 8(R9), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 8(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 8(R9)(R8*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         R10, DI
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 12(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 12(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 12(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 12(R9), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 12(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 12(R9)(R8*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         R10, DI
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 16(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 16(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 16(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 16(R9), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 16(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 16(R9)(R8*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         R10, DI
+	ADDQ         R8, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 20(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 20(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 20(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 20(R9), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 20(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 20(R9)(R8*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         R10, DI
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 24(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 24(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 24(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 24(R9), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 24(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 24(R9)(R8*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         R10, DI
+	ADDQ         R8, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 28(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 28(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 28(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 28(R9), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 28(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 28(R9)(R8*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         R10, DI
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 32(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 32(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 32(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 32(R9), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 32(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 32(R9)(R8*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         R10, DI
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 36(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 36(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 36(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 36(R9), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 36(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 36(R9)(R8*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         R10, DI
+	ADDQ         R8, R12
+	PREFETCHT1   (R12)
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 40(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 40(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 40(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 40(R9), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 40(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 40(R9)(R8*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         R10, DI
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 44(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 44(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 44(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 44(R9), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 44(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 44(R9)(R8*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         R10, DI
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 48(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 48(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 48(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 48(R9), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 48(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 48(R9)(R8*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         R10, DI
+	ADDQ         R8, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 52(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 52(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 52(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 52(R9), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 52(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 52(R9)(R8*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         R10, DI
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 56(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 56(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 56(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 56(R9), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 56(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 56(R9)(R8*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         R10, DI
+	ADDQ         R8, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 60(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 60(SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 60(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 60(R9), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 60(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 60(R9)(R8*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         R10, DI
+	ADDQ         $0x00000040, SI
+	ADDQ         $0x00000040, R9
+	SUBQ         $0x00000010, R11
+	CMPQ         R11, $0x00000010
+	JGE          narrowLine
+
+narrowLineDone:
+	CMPQ R11, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS (SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (SI)(R8*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS (SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (R9), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS (R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS (R9)(R8*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         R10, DI
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Y12
 	VMOVUPS      32(DI), Y13
 	VBROADCASTSS 4(SI), Y14
@@ -2499,8 +9069,8 @@ narrowFour:
 	VFMADD231PS  Y15, Y12, Y10
 	VFMADD231PS  Y15, Y13, Y11
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Y12
 	VMOVUPS      32(DI), Y13
 	VBROADCASTSS 12(SI), Y14
@@ -2526,13 +9096,13 @@ narrowFour:
 	ADDQ         $0x00000010, R9
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          narrowFour
+	JGE          narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R11, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Y12
 	VMOVUPS      32(DI), Y13
 	VBROADCASTSS (SI), Y14
@@ -2558,10 +9128,10 @@ narrowOne:
 	ADDQ         $0x00000004, R9
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          narrowOne
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -2584,9 +9154,1646 @@ narrowOneDone:
 	VMOVUPS Y10, (SI)
 	VMOVUPS Y11, 32(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys6AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, FMA3, MMX+
+TEXT ·keys6AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y6
+	VMOVUPS 32(DX), Y7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y8
+	VMOVUPS 32(DX), Y9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y10
+	VMOVUPS 32(DX), Y11
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS (DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS (DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS (SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS (SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 4(DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 4(SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 4(SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 4(SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R8)
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 8(DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 8(SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 8(SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 8(SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R8)
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS 12(DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 12(SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 12(SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 12(SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000100, R8
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R9, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Y12
+	VMOVUPS      32(DI), Y13
+	VBROADCASTSS (DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS (DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS (SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS (SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000040, R8
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y8, (DX)
+	VMOVUPS Y9, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y10, (DX)
+	VMOVUPS Y11, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values6AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, CMOV, FMA3, MMX+
+TEXT ·values6AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y6
+	VMOVUPS 32(DX), Y7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y8
+	VMOVUPS 32(DX), Y9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y10
+	VMOVUPS 32(DX), Y11
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+narrowPage:
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000010, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000040, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000040, R10
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(DI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000400, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000400, R11
+	CMPQ    R8, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R10)
+	VMOVUPS      (R9), Y12
+	VMOVUPS      32(R9), Y13
+	VBROADCASTSS (DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS (DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS (SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS (SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R10)
+	VMOVUPS      (R9), Y12
+	VMOVUPS      32(R9), Y13
+	VBROADCASTSS 4(DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 4(SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 4(SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 4(SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   128(R10)
+	VMOVUPS      (R9), Y12
+	VMOVUPS      32(R9), Y13
+	VBROADCASTSS 8(DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 8(SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 8(SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 8(SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   192(R10)
+	VMOVUPS      (R9), Y12
+	VMOVUPS      32(R9), Y13
+	VBROADCASTSS 12(DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 12(SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 12(SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 12(SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000100, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R10)
+	VMOVUPS      (R9), Y12
+	VMOVUPS      32(R9), Y13
+	VBROADCASTSS (DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS (DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS (SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS (SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000040, R10
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    DI
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y8, (DX)
+	VMOVUPS Y9, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y10, (DX)
+	VMOVUPS Y11, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys6F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·keys6F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y6
+	VMOVUPS 32(DX), Y7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y8
+	VMOVUPS 32(DX), Y9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y10
+	VMOVUPS 32(DX), Y11
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (R8)
+	VCVTPH2PS    (DI), Y12
+	VCVTPH2PS    16(DI), Y13
+	VBROADCASTSS (DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS (DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS (SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS (SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), DI
+	VCVTPH2PS    (DI), Y12
+	VCVTPH2PS    16(DI), Y13
+	VBROADCASTSS 4(DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 4(SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 4(SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 4(SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VCVTPH2PS    (DI), Y12
+	VCVTPH2PS    16(DI), Y13
+	VBROADCASTSS 8(DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 8(SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 8(SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 8(SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), DI
+	VCVTPH2PS    (DI), Y12
+	VCVTPH2PS    16(DI), Y13
+	VBROADCASTSS 12(DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 12(SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 12(SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 12(SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, R8
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R9, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R8)
+	VCVTPH2PS    (DI), Y12
+	VCVTPH2PS    16(DI), Y13
+	VBROADCASTSS (DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS (DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS (SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS (SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000020, R8
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y8, (DX)
+	VMOVUPS Y9, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y10, (DX)
+	VMOVUPS Y11, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values6F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, CMOV, F16C, FMA3, MMX+
+TEXT ·values6F16AVX2(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y2
+	VMOVUPS 32(DX), Y3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y4
+	VMOVUPS 32(DX), Y5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y6
+	VMOVUPS 32(DX), Y7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y8
+	VMOVUPS 32(DX), Y9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Y10
+	VMOVUPS 32(DX), Y11
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+narrowPage:
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000010, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000020, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000020, R10
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(DI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000200, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000200, R11
+	CMPQ    R8, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R10)
+	VCVTPH2PS    (R9), Y12
+	VCVTPH2PS    16(R9), Y13
+	VBROADCASTSS (DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS (DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS (SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS (SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), R9
+	VCVTPH2PS    (R9), Y12
+	VCVTPH2PS    16(R9), Y13
+	VBROADCASTSS 4(DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 4(DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 4(SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 4(SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 4(SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R10)
+	VCVTPH2PS    (R9), Y12
+	VCVTPH2PS    16(R9), Y13
+	VBROADCASTSS 8(DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 8(DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 8(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 8(SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 8(SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 8(SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), R9
+	VCVTPH2PS    (R9), Y12
+	VCVTPH2PS    16(R9), Y13
+	VBROADCASTSS 12(DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 12(DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS 12(DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 12(SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS 12(SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 12(SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R10)
+	VCVTPH2PS    (R9), Y12
+	VCVTPH2PS    16(R9), Y13
+	VBROADCASTSS (DX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (DX)(BX*1), Y15
+	VFMADD231PS  Y15, Y12, Y2
+	VFMADD231PS  Y15, Y13, Y3
+	VBROADCASTSS (DX)(BX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (SI), Y15
+	VFMADD231PS  Y15, Y12, Y6
+	VFMADD231PS  Y15, Y13, Y7
+	VBROADCASTSS (SI)(BX*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS (SI)(BX*2), Y15
+	VFMADD231PS  Y15, Y12, Y10
+	VFMADD231PS  Y15, Y13, Y11
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000020, R10
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    DI
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Y0, (DX)
+	VMOVUPS Y1, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y2, (DX)
+	VMOVUPS Y3, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y4, (DX)
+	VMOVUPS Y5, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y6, (DX)
+	VMOVUPS Y7, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y8, (DX)
+	VMOVUPS Y9, 32(DX)
+	ADDQ    BX, DX
+	VMOVUPS Y10, (DX)
+	VMOVUPS Y11, 32(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func tile6PairsAVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tile6PairsAVX2(SB), NOSPLIT, $0-96
+	MOVQ         panels+64(FP), AX
+	XORQ         CX, CX
+	MOVQ         ahead+80(FP), DX
+	MOVQ         step+88(FP), BX
+	VBROADCASTSS kffff0000<>+0(SB), Y15
+	CMPQ         AX, $0x00000001
+	JL           narrowDone
+
+narrow:
+	MOVB    add+72(FP), SI
+	TESTB   SI, SI
+	JZ      narrowZero
+	MOVQ    CX, SI
+	SHLQ    $0x06, SI
+	MOVQ    c+40(FP), DI
+	ADDQ    DI, SI
+	MOVQ    ldc+48(FP), DI
+	VMOVUPS (SI), Y0
+	VMOVUPS 32(SI), Y1
+	ADDQ    DI, SI
+	VMOVUPS (SI), Y2
+	VMOVUPS 32(SI), Y3
+	ADDQ    DI, SI
+	VMOVUPS (SI), Y4
+	VMOVUPS 32(SI), Y5
+	ADDQ    DI, SI
+	VMOVUPS (SI), Y6
+	VMOVUPS 32(SI), Y7
+	ADDQ    DI, SI
+	VMOVUPS (SI), Y8
+	VMOVUPS 32(SI), Y9
+	ADDQ    DI, SI
+	VMOVUPS (SI), Y10
+	VMOVUPS 32(SI), Y11
+	ADDQ    DI, SI
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+
+narrowStart:
+	MOVQ       panelStride+32(FP), SI
+	MOVQ       CX, DI
+	IMULQ      SI, DI
+	MOVQ       b+16(FP), SI
+	ADDQ       SI, DI
+	MOVQ       a+0(FP), SI
+	MOVQ       lda+8(FP), R8
+	LEAQ       (SI)(R8*2), R9
+	ADDQ       R8, R9
+	MOVQ       ldb+24(FP), R10
+	MOVQ       k+56(FP), R11
+	MOVQ       CX, R12
+	SHLQ       $0x06, R12
+	MOVQ       c+40(FP), R13
+	ADDQ       R13, R12
+	MOVQ       ldc+48(FP), R13
+	PREFETCHT0 (R12)
+	ADDQ       R13, R12
+	PREFETCHT0 (R12)
+	ADDQ       R13, R12
+	PREFETCHT0 (R12)
+	ADDQ       R13, R12
+	PREFETCHT0 (R12)
+	ADDQ       R13, R12
+	PREFETCHT0 (R12)
+	ADDQ       R13, R12
+	PREFETCHT0 (R12)
+	ADDQ       R13, R12
+	CMPQ       R11, $0x00000010
+	JL         narrowLineDone
+
+narrowLine:
+	LEAQ         (R9)(R8*2), R12
+	VMOVUPS      (DI), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VANDPS       30(DI), Y15, Y13
+	VBROADCASTSS (SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS (SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS (R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS (R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y12
+	VANDPS       32(DI), Y15, Y13
+	VBROADCASTSS 4(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 4(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 4(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 4(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 4(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 4(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         R10, DI
+	ADDQ         R8, R12
+	PREFETCHT1   (R12)
+	VMOVUPS      (DI), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VANDPS       30(DI), Y15, Y13
+	VBROADCASTSS 8(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 8(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 8(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 8(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 8(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 8(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y12
+	VANDPS       32(DI), Y15, Y13
+	VBROADCASTSS 12(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 12(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 12(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 12(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 12(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 12(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         R10, DI
+	VMOVUPS      (DI), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VANDPS       30(DI), Y15, Y13
+	VBROADCASTSS 16(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 16(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 16(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 16(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 16(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 16(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         R8, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y12
+	VANDPS       32(DI), Y15, Y13
+	VBROADCASTSS 20(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 20(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 20(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 20(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 20(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 20(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         R10, DI
+	VMOVUPS      (DI), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VANDPS       30(DI), Y15, Y13
+	VBROADCASTSS 24(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 24(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 24(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 24(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 24(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 24(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         R8, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y12
+	VANDPS       32(DI), Y15, Y13
+	VBROADCASTSS 28(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 28(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 28(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 28(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 28(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 28(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         R10, DI
+	VMOVUPS      (DI), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VANDPS       30(DI), Y15, Y13
+	VBROADCASTSS 32(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 32(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 32(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 32(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 32(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 32(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y12
+	VANDPS       32(DI), Y15, Y13
+	VBROADCASTSS 36(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 36(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 36(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 36(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 36(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 36(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         R10, DI
+	ADDQ         R8, R12
+	PREFETCHT1   (R12)
+	VMOVUPS      (DI), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VANDPS       30(DI), Y15, Y13
+	VBROADCASTSS 40(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 40(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 40(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 40(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 40(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 40(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y12
+	VANDPS       32(DI), Y15, Y13
+	VBROADCASTSS 44(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 44(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 44(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 44(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 44(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 44(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         R10, DI
+	VMOVUPS      (DI), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VANDPS       30(DI), Y15, Y13
+	VBROADCASTSS 48(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 48(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 48(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 48(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 48(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 48(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         R8, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y12
+	VANDPS       32(DI), Y15, Y13
+	VBROADCASTSS 52(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 52(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 52(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 52(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 52(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 52(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         R10, DI
+	VMOVUPS      (DI), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VANDPS       30(DI), Y15, Y13
+	VBROADCASTSS 56(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 56(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 56(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 56(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 56(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 56(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         R8, R12
+	PREFETCHT1   (R12)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y12
+	VANDPS       32(DI), Y15, Y13
+	VBROADCASTSS 60(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 60(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 60(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 60(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 60(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 60(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         R10, DI
+	ADDQ         $0x00000040, SI
+	ADDQ         $0x00000040, R9
+	SUBQ         $0x00000010, R11
+	CMPQ         R11, $0x00000010
+	JGE          narrowLine
+
+narrowLineDone:
+	CMPQ R11, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	VMOVUPS      (DI), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VANDPS       30(DI), Y15, Y13
+	VBROADCASTSS (SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS (SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS (R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS (R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y12
+	VANDPS       32(DI), Y15, Y13
+	VBROADCASTSS 4(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 4(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 4(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 4(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 4(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 4(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         R10, DI
+	VMOVUPS      (DI), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VANDPS       30(DI), Y15, Y13
+	VBROADCASTSS 8(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 8(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 8(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 8(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 8(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 8(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y12
+	VANDPS       32(DI), Y15, Y13
+	VBROADCASTSS 12(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 12(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 12(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 12(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 12(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 12(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         R10, DI
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000010, R9
+	SUBQ         $0x00000004, R11
+	CMPQ         R11, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R11, $0x00000002
+	JL   narrow2Done
+
+narrow2:
+	VMOVUPS      (DI), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VANDPS       30(DI), Y15, Y13
+	VBROADCASTSS (SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS (SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS (R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS (R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VANDPS       (DI), Y15, Y12
+	VANDPS       32(DI), Y15, Y13
+	VBROADCASTSS 4(SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS 4(SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS 4(SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS 4(R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS 4(R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS 4(R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         R10, DI
+	ADDQ         $0x00000008, SI
+	ADDQ         $0x00000008, R9
+	SUBQ         $0x00000002, R11
+	CMPQ         R11, $0x00000002
+	JGE          narrow2
+
+narrow2Done:
+	CMPQ R11, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	VMOVUPS      (DI), Y12
+	VPSLLD       $0x10, Y12, Y12
+	VANDPS       30(DI), Y15, Y13
+	VBROADCASTSS (SI), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (SI)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS (SI)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (R9), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS (R9)(R8*1), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS (R9)(R8*2), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000004, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, SI
+	SHLQ    $0x06, SI
+	MOVQ    c+40(FP), DI
+	ADDQ    DI, SI
+	MOVQ    ldc+48(FP), DI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, 32(SI)
+	ADDQ    DI, SI
+	VMOVUPS Y2, (SI)
+	VMOVUPS Y3, 32(SI)
+	ADDQ    DI, SI
+	VMOVUPS Y4, (SI)
+	VMOVUPS Y5, 32(SI)
+	ADDQ    DI, SI
+	VMOVUPS Y6, (SI)
+	VMOVUPS Y7, 32(SI)
+	ADDQ    DI, SI
+	VMOVUPS Y8, (SI)
+	VMOVUPS Y9, 32(SI)
+	ADDQ    DI, SI
+	VMOVUPS Y10, (SI)
+	VMOVUPS Y11, 32(SI)
+	ADDQ    DI, SI
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -2596,137 +10803,150 @@ narrowDone:
 // func tile1Int8AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tile1Int8AVX2(SB), $160-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000001
-	JL   narrowDone
+	MOVQ   panels+64(FP), AX
+	XORQ   CX, CX
+	MOVQ   ahead+80(FP), DX
+	MOVQ   step+88(FP), BX
+	MOVB   add+72(FP), CL
+	TESTB  CL, CL
+	JNZ    start
+	VXORPS Y0, Y0, Y0
+	XORQ   CX, CX
+	MOVQ   AX, SI
+	CMPQ   SI, $0x00000001
+	JL     zeroDone
 
-narrow:
-	MOVB    add+72(FP), SI
-	TESTB   SI, SI
-	JNZ     narrowStart
-	VXORPS  Y2, Y2, Y2
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS Y2, (SI)
-	VMOVUPS Y2, 32(SI)
-	ADDQ    DI, SI
+zero:
+	MOVQ    CX, DI
+	SHLQ    $0x06, DI
+	MOVQ    c+40(FP), R8
+	ADDQ    R8, DI
+	MOVQ    ldc+48(FP), R8
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	INCQ    CX
+	SUBQ    $0x00000001, SI
+	CMPQ    SI, $0x00000001
+	JGE     zero
 
-narrowStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), SI
-	ADDQ  SI, DI
-	MOVQ  a+0(FP), SI
-	MOVQ  lda+8(FP), R8
-	MOVQ  k+56(FP), R8
-	CMPQ  R8, $0x00000001
-	JL    narrowBlockDone
+zeroDone:
+start:
+	LEAQ 31(SP), SI
+	ANDQ $-32, SI
+	MOVQ a+0(FP), DI
+	MOVQ lda+8(FP), CX
+	MOVQ b+16(FP), R8
+	MOVQ k+56(FP), R9
+	CMPQ R9, $0x00000001
+	JL   blockDone
 
-narrowBlock:
-	VBROADCASTSS 68(SI), Y0
-	VBROADCASTSS 68(SI), Y1
-	LEAQ         31(SP), R9
-	ANDQ         $-32, R9
-	VMOVDQU      (SI), Y4
-	VPSLLW       $0x08, Y4, Y5
-	VPSRAW       $0x08, Y5, Y5
-	VMOVDQU      Y5, (R9)
-	VPSRAW       $0x08, Y4, Y4
-	VMOVDQU      Y4, 64(R9)
-	VMOVDQU      32(SI), Y4
-	VPSLLW       $0x08, Y4, Y5
-	VPSRAW       $0x08, Y5, Y5
-	VMOVDQU      Y5, 32(R9)
-	VPSRAW       $0x08, Y4, Y4
-	VMOVDQU      Y4, 96(R9)
-	MOVQ         $0x00000010, R10
-	CMPQ         R10, $0x00000002
+block:
+	VMOVDQU (DI), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, (SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 64(SI)
+	VMOVDQU 32(DI), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 32(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 96(SI)
+	MOVQ    R8, R10
+	XORQ    CX, CX
+	MOVQ    AX, R11
+	CMPQ    R11, $0x00000001
+	JL      panelDone
+
+panel:
+	VBROADCASTSS 68(DI), Y0
+	VBROADCASTSS 68(DI), Y1
+	MOVQ         $0x00000010, R12
+	CMPQ         R12, $0x00000002
 	JL           wordsDone
 
 words:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS k00ff00ff<>+0(SB), Y2
-	VPAND        (DI), Y2, Y2
+	VPAND        (R10), Y2, Y2
 	VBROADCASTSS k00ff00ff<>+0(SB), Y3
-	VPAND        32(DI), Y3, Y3
-	VBROADCASTSS (R9), Y4
+	VPAND        32(R10), Y3, Y3
+	VBROADCASTSS (SI), Y4
 	VPMADDWD     Y4, Y2, Y5
 	VPMADDWD     Y4, Y3, Y4
 	VPADDD       Y5, Y0, Y0
 	VPADDD       Y4, Y1, Y1
-	VMOVDQU      (DI), Y2
+	VMOVDQU      (R10), Y2
 	VPSRLW       $0x08, Y2, Y2
-	VMOVDQU      32(DI), Y3
+	VMOVDQU      32(R10), Y3
 	VPSRLW       $0x08, Y3, Y3
-	VBROADCASTSS 64(R9), Y4
+	VBROADCASTSS 64(SI), Y4
 	VPMADDWD     Y4, Y2, Y5
 	VPMADDWD     Y4, Y3, Y4
 	VPADDD       Y5, Y0, Y0
 	VPADDD       Y4, Y1, Y1
 	VBROADCASTSS k00ff00ff<>+0(SB), Y2
-	VPAND        64(DI), Y2, Y2
+	VPAND        64(R10), Y2, Y2
 	VBROADCASTSS k00ff00ff<>+0(SB), Y3
-	VPAND        96(DI), Y3, Y3
-	VBROADCASTSS 4(R9), Y4
+	VPAND        96(R10), Y3, Y3
+	VBROADCASTSS 4(SI), Y4
 	VPMADDWD     Y4, Y2, Y5
 	VPMADDWD     Y4, Y3, Y4
 	VPADDD       Y5, Y0, Y0
 	VPADDD       Y4, Y1, Y1
-	VMOVDQU      64(DI), Y2
+	VMOVDQU      64(R10), Y2
 	VPSRLW       $0x08, Y2, Y2
-	VMOVDQU      96(DI), Y3
+	VMOVDQU      96(R10), Y3
 	VPSRLW       $0x08, Y3, Y3
-	VBROADCASTSS 68(R9), Y4
+	VBROADCASTSS 68(SI), Y4
 	VPMADDWD     Y4, Y2, Y5
 	VPMADDWD     Y4, Y3, Y4
 	VPADDD       Y5, Y0, Y0
 	VPADDD       Y4, Y1, Y1
-	ADDQ         $0x08, R9
-	ADDQ         $0x00000080, DI
-	SUBQ         $0x00000002, R10
-	CMPQ         R10, $0x00000002
+	ADDQ         $0x08, SI
+	ADDQ         $0x00000080, R10
+	SUBQ         $0x00000002, R12
+	CMPQ         R12, $0x00000002
 	JGE          words
 
 wordsDone:
-	SUBQ         $0x00000400, DI
-	VMOVUPS      1024(DI), Y2
-	VMOVUPS      1056(DI), Y3
-	MOVQ         BX, R9
-	SHLQ         $0x06, R9
-	MOVQ         c+40(FP), R10
-	ADDQ         R10, R9
-	MOVQ         ldc+48(FP), R10
-	VBROADCASTSS 64(SI), Y4
+	SUBQ         $0x40, SI
+	SUBQ         $0x00000400, R10
+	VMOVUPS      1024(R10), Y2
+	VMOVUPS      1056(R10), Y3
+	MOVQ         CX, R12
+	SHLQ         $0x06, R12
+	MOVQ         c+40(FP), R13
+	ADDQ         R13, R12
+	MOVQ         ldc+48(FP), R13
+	VBROADCASTSS 64(DI), Y4
 	VCVTDQ2PS    Y0, Y0
 	VMULPS       Y2, Y0, Y0
-	VFMADD213PS  (R9), Y4, Y0
-	VMOVUPS      Y0, (R9)
+	VFMADD213PS  (R12), Y4, Y0
+	VMOVUPS      Y0, (R12)
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y3, Y1, Y1
-	VFMADD213PS  32(R9), Y4, Y1
-	VMOVUPS      Y1, 32(R9)
-	ADDQ         R10, R9
-	ADDQ         $0x00000048, SI
-	ADDQ         $0x00000440, DI
-	SUBQ         $0x00000001, R8
-	CMPQ         R8, $0x00000001
-	JGE          narrowBlock
+	VFMADD213PS  32(R12), Y4, Y1
+	VMOVUPS      Y1, 32(R12)
+	ADDQ         R13, R12
+	MOVQ         panelStride+32(FP), R12
+	ADDQ         R12, R10
+	INCQ         CX
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          panel
 
-narrowBlockDone:
-	ADDQ $0x00000001, BX
-	SUBQ $0x00000001, DX
-	CMPQ DX, $0x00000001
-	JGE  narrow
+panelDone:
+	ADDQ $0x00000048, DI
+	ADDQ $0x00000440, R8
+	SUBQ $0x00000001, R9
+	CMPQ R9, $0x00000001
+	JGE  block
 
-narrowDone:
+blockDone:
 	VZEROUPPER
 	RET
 
@@ -2736,1399 +10956,1464 @@ GLOBL k00ff00ff<>(SB), RODATA|NOPTR, $4
 // func tile2Int8AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tile2Int8AVX2(SB), $288-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000001
-	JL   narrowDone
+	MOVQ   panels+64(FP), AX
+	XORQ   CX, CX
+	MOVQ   ahead+80(FP), DX
+	MOVQ   step+88(FP), BX
+	MOVB   add+72(FP), CL
+	TESTB  CL, CL
+	JNZ    start
+	VXORPS Y0, Y0, Y0
+	XORQ   CX, CX
+	MOVQ   AX, SI
+	CMPQ   SI, $0x00000001
+	JL     zeroDone
 
-narrow:
-	MOVB    add+72(FP), SI
-	TESTB   SI, SI
-	JNZ     narrowStart
-	VXORPS  Y4, Y4, Y4
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS Y4, (SI)
-	VMOVUPS Y4, 32(SI)
-	ADDQ    DI, SI
-	VMOVUPS Y4, (SI)
-	VMOVUPS Y4, 32(SI)
-	ADDQ    DI, SI
+zero:
+	MOVQ    CX, DI
+	SHLQ    $0x06, DI
+	MOVQ    c+40(FP), R8
+	ADDQ    R8, DI
+	MOVQ    ldc+48(FP), R8
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	INCQ    CX
+	SUBQ    $0x00000001, SI
+	CMPQ    SI, $0x00000001
+	JGE     zero
 
-narrowStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), SI
-	ADDQ  SI, DI
-	MOVQ  a+0(FP), SI
-	MOVQ  lda+8(FP), R8
-	MOVQ  k+56(FP), R9
-	CMPQ  R9, $0x00000001
-	JL    narrowBlockDone
+zeroDone:
+start:
+	LEAQ 31(SP), SI
+	ANDQ $-32, SI
+	MOVQ a+0(FP), DI
+	MOVQ lda+8(FP), R8
+	MOVQ b+16(FP), R9
+	MOVQ k+56(FP), R10
+	CMPQ R10, $0x00000001
+	JL   blockDone
 
-narrowBlock:
-	VBROADCASTSS 68(SI), Y0
-	VBROADCASTSS 68(SI), Y1
-	VBROADCASTSS 68(SI)(R8*1), Y2
-	VBROADCASTSS 68(SI)(R8*1), Y3
-	LEAQ         31(SP), R10
-	ANDQ         $-32, R10
-	VMOVDQU      (SI), Y6
-	VPSLLW       $0x08, Y6, Y7
-	VPSRAW       $0x08, Y7, Y7
-	VMOVDQU      Y7, (R10)
-	VPSRAW       $0x08, Y6, Y6
-	VMOVDQU      Y6, 64(R10)
-	VMOVDQU      32(SI), Y6
-	VPSLLW       $0x08, Y6, Y7
-	VPSRAW       $0x08, Y7, Y7
-	VMOVDQU      Y7, 32(R10)
-	VPSRAW       $0x08, Y6, Y6
-	VMOVDQU      Y6, 96(R10)
-	VMOVDQU      (SI)(R8*1), Y6
-	VPSLLW       $0x08, Y6, Y7
-	VPSRAW       $0x08, Y7, Y7
-	VMOVDQU      Y7, 128(R10)
-	VPSRAW       $0x08, Y6, Y6
-	VMOVDQU      Y6, 192(R10)
-	VMOVDQU      32(SI)(R8*1), Y6
-	VPSLLW       $0x08, Y6, Y7
-	VPSRAW       $0x08, Y7, Y7
-	VMOVDQU      Y7, 160(R10)
-	VPSRAW       $0x08, Y6, Y6
-	VMOVDQU      Y6, 224(R10)
-	MOVQ         $0x00000010, R11
-	CMPQ         R11, $0x00000002
+block:
+	VMOVDQU (DI), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, (SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 64(SI)
+	VMOVDQU 32(DI), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 32(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 96(SI)
+	VMOVDQU (DI)(R8*1), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 128(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 192(SI)
+	VMOVDQU 32(DI)(R8*1), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 160(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 224(SI)
+	MOVQ    R9, R11
+	XORQ    CX, CX
+	MOVQ    AX, R12
+	CMPQ    R12, $0x00000001
+	JL      panelDone
+
+panel:
+	VBROADCASTSS 68(DI), Y0
+	VBROADCASTSS 68(DI), Y1
+	VBROADCASTSS 68(DI)(R8*1), Y2
+	VBROADCASTSS 68(DI)(R8*1), Y3
+	MOVQ         $0x00000010, R13
+	CMPQ         R13, $0x00000002
 	JL           wordsDone
 
 words:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS k00ff00ff<>+0(SB), Y4
-	VPAND        (DI), Y4, Y4
+	VPAND        (R11), Y4, Y4
 	VBROADCASTSS k00ff00ff<>+0(SB), Y5
-	VPAND        32(DI), Y5, Y5
-	VBROADCASTSS (R10), Y6
+	VPAND        32(R11), Y5, Y5
+	VBROADCASTSS (SI), Y6
 	VPMADDWD     Y6, Y4, Y7
 	VPMADDWD     Y6, Y5, Y6
 	VPADDD       Y7, Y0, Y0
 	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS 128(R10), Y6
+	VBROADCASTSS 128(SI), Y6
 	VPMADDWD     Y6, Y4, Y7
 	VPMADDWD     Y6, Y5, Y6
 	VPADDD       Y7, Y2, Y2
 	VPADDD       Y6, Y3, Y3
-	VMOVDQU      (DI), Y4
+	VMOVDQU      (R11), Y4
 	VPSRLW       $0x08, Y4, Y4
-	VMOVDQU      32(DI), Y5
+	VMOVDQU      32(R11), Y5
 	VPSRLW       $0x08, Y5, Y5
-	VBROADCASTSS 64(R10), Y6
+	VBROADCASTSS 64(SI), Y6
 	VPMADDWD     Y6, Y4, Y7
 	VPMADDWD     Y6, Y5, Y6
 	VPADDD       Y7, Y0, Y0
 	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS 192(R10), Y6
+	VBROADCASTSS 192(SI), Y6
 	VPMADDWD     Y6, Y4, Y7
 	VPMADDWD     Y6, Y5, Y6
 	VPADDD       Y7, Y2, Y2
 	VPADDD       Y6, Y3, Y3
 	VBROADCASTSS k00ff00ff<>+0(SB), Y4
-	VPAND        64(DI), Y4, Y4
+	VPAND        64(R11), Y4, Y4
 	VBROADCASTSS k00ff00ff<>+0(SB), Y5
-	VPAND        96(DI), Y5, Y5
-	VBROADCASTSS 4(R10), Y6
+	VPAND        96(R11), Y5, Y5
+	VBROADCASTSS 4(SI), Y6
 	VPMADDWD     Y6, Y4, Y7
 	VPMADDWD     Y6, Y5, Y6
 	VPADDD       Y7, Y0, Y0
 	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS 132(R10), Y6
+	VBROADCASTSS 132(SI), Y6
 	VPMADDWD     Y6, Y4, Y7
 	VPMADDWD     Y6, Y5, Y6
 	VPADDD       Y7, Y2, Y2
 	VPADDD       Y6, Y3, Y3
-	VMOVDQU      64(DI), Y4
+	VMOVDQU      64(R11), Y4
 	VPSRLW       $0x08, Y4, Y4
-	VMOVDQU      96(DI), Y5
+	VMOVDQU      96(R11), Y5
 	VPSRLW       $0x08, Y5, Y5
-	VBROADCASTSS 68(R10), Y6
+	VBROADCASTSS 68(SI), Y6
 	VPMADDWD     Y6, Y4, Y7
 	VPMADDWD     Y6, Y5, Y6
 	VPADDD       Y7, Y0, Y0
 	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS 196(R10), Y6
+	VBROADCASTSS 196(SI), Y6
 	VPMADDWD     Y6, Y4, Y7
 	VPMADDWD     Y6, Y5, Y6
 	VPADDD       Y7, Y2, Y2
 	VPADDD       Y6, Y3, Y3
-	ADDQ         $0x08, R10
-	ADDQ         $0x00000080, DI
-	SUBQ         $0x00000002, R11
-	CMPQ         R11, $0x00000002
+	ADDQ         $0x08, SI
+	ADDQ         $0x00000080, R11
+	SUBQ         $0x00000002, R13
+	CMPQ         R13, $0x00000002
 	JGE          words
 
 wordsDone:
-	SUBQ         $0x00000400, DI
-	VMOVUPS      1024(DI), Y4
-	VMOVUPS      1056(DI), Y5
-	MOVQ         BX, R10
-	SHLQ         $0x06, R10
-	MOVQ         c+40(FP), R11
-	ADDQ         R11, R10
-	MOVQ         ldc+48(FP), R11
-	VBROADCASTSS 64(SI), Y6
+	SUBQ         $0x40, SI
+	SUBQ         $0x00000400, R11
+	VMOVUPS      1024(R11), Y4
+	VMOVUPS      1056(R11), Y5
+	MOVQ         CX, R13
+	SHLQ         $0x06, R13
+	MOVQ         c+40(FP), R14
+	ADDQ         R14, R13
+	MOVQ         ldc+48(FP), R14
+	VBROADCASTSS 64(DI), Y6
 	VCVTDQ2PS    Y0, Y0
 	VMULPS       Y4, Y0, Y0
-	VFMADD213PS  (R10), Y6, Y0
-	VMOVUPS      Y0, (R10)
+	VFMADD213PS  (R13), Y6, Y0
+	VMOVUPS      Y0, (R13)
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y5, Y1, Y1
-	VFMADD213PS  32(R10), Y6, Y1
-	VMOVUPS      Y1, 32(R10)
-	ADDQ         R11, R10
-	VBROADCASTSS 64(SI)(R8*1), Y6
+	VFMADD213PS  32(R13), Y6, Y1
+	VMOVUPS      Y1, 32(R13)
+	ADDQ         R14, R13
+	VBROADCASTSS 64(DI)(R8*1), Y6
 	VCVTDQ2PS    Y2, Y2
 	VMULPS       Y4, Y2, Y2
-	VFMADD213PS  (R10), Y6, Y2
-	VMOVUPS      Y2, (R10)
+	VFMADD213PS  (R13), Y6, Y2
+	VMOVUPS      Y2, (R13)
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y5, Y3, Y3
-	VFMADD213PS  32(R10), Y6, Y3
-	VMOVUPS      Y3, 32(R10)
-	ADDQ         R11, R10
-	ADDQ         $0x00000048, SI
-	ADDQ         $0x00000440, DI
-	SUBQ         $0x00000001, R9
-	CMPQ         R9, $0x00000001
-	JGE          narrowBlock
+	VFMADD213PS  32(R13), Y6, Y3
+	VMOVUPS      Y3, 32(R13)
+	ADDQ         R14, R13
+	MOVQ         panelStride+32(FP), R13
+	ADDQ         R13, R11
+	INCQ         CX
+	SUBQ         $0x00000001, R12
+	CMPQ         R12, $0x00000001
+	JGE          panel
 
-narrowBlockDone:
-	ADDQ $0x00000001, BX
-	SUBQ $0x00000001, DX
-	CMPQ DX, $0x00000001
-	JGE  narrow
+panelDone:
+	ADDQ $0x00000048, DI
+	ADDQ $0x00000440, R9
+	SUBQ $0x00000001, R10
+	CMPQ R10, $0x00000001
+	JGE  block
 
-narrowDone:
+blockDone:
 	VZEROUPPER
 	RET
 
 // func tile3Int8AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tile3Int8AVX2(SB), $416-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000001
-	JL   narrowDone
+	MOVQ   panels+64(FP), AX
+	XORQ   CX, CX
+	MOVQ   ahead+80(FP), DX
+	MOVQ   step+88(FP), BX
+	MOVB   add+72(FP), CL
+	TESTB  CL, CL
+	JNZ    start
+	VXORPS Y0, Y0, Y0
+	XORQ   CX, CX
+	MOVQ   AX, SI
+	CMPQ   SI, $0x00000001
+	JL     zeroDone
 
-narrow:
-	MOVB    add+72(FP), SI
-	TESTB   SI, SI
-	JNZ     narrowStart
-	VXORPS  Y6, Y6, Y6
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS Y6, (SI)
-	VMOVUPS Y6, 32(SI)
-	ADDQ    DI, SI
-	VMOVUPS Y6, (SI)
-	VMOVUPS Y6, 32(SI)
-	ADDQ    DI, SI
-	VMOVUPS Y6, (SI)
-	VMOVUPS Y6, 32(SI)
-	ADDQ    DI, SI
+zero:
+	MOVQ    CX, DI
+	SHLQ    $0x06, DI
+	MOVQ    c+40(FP), R8
+	ADDQ    R8, DI
+	MOVQ    ldc+48(FP), R8
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	INCQ    CX
+	SUBQ    $0x00000001, SI
+	CMPQ    SI, $0x00000001
+	JGE     zero
 
-narrowStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), SI
-	ADDQ  SI, DI
-	MOVQ  a+0(FP), SI
-	MOVQ  lda+8(FP), R8
-	MOVQ  k+56(FP), R9
-	CMPQ  R9, $0x00000001
-	JL    narrowBlockDone
+zeroDone:
+start:
+	LEAQ 31(SP), SI
+	ANDQ $-32, SI
+	MOVQ a+0(FP), DI
+	MOVQ lda+8(FP), R8
+	MOVQ b+16(FP), R9
+	MOVQ k+56(FP), R10
+	CMPQ R10, $0x00000001
+	JL   blockDone
 
-narrowBlock:
-	VBROADCASTSS 68(SI), Y0
-	VBROADCASTSS 68(SI), Y1
-	VBROADCASTSS 68(SI)(R8*1), Y2
-	VBROADCASTSS 68(SI)(R8*1), Y3
-	VBROADCASTSS 68(SI)(R8*2), Y4
-	VBROADCASTSS 68(SI)(R8*2), Y5
-	LEAQ         31(SP), R10
-	ANDQ         $-32, R10
-	VMOVDQU      (SI), Y8
-	VPSLLW       $0x08, Y8, Y9
-	VPSRAW       $0x08, Y9, Y9
-	VMOVDQU      Y9, (R10)
-	VPSRAW       $0x08, Y8, Y8
-	VMOVDQU      Y8, 64(R10)
-	VMOVDQU      32(SI), Y8
-	VPSLLW       $0x08, Y8, Y9
-	VPSRAW       $0x08, Y9, Y9
-	VMOVDQU      Y9, 32(R10)
-	VPSRAW       $0x08, Y8, Y8
-	VMOVDQU      Y8, 96(R10)
-	VMOVDQU      (SI)(R8*1), Y8
-	VPSLLW       $0x08, Y8, Y9
-	VPSRAW       $0x08, Y9, Y9
-	VMOVDQU      Y9, 128(R10)
-	VPSRAW       $0x08, Y8, Y8
-	VMOVDQU      Y8, 192(R10)
-	VMOVDQU      32(SI)(R8*1), Y8
-	VPSLLW       $0x08, Y8, Y9
-	VPSRAW       $0x08, Y9, Y9
-	VMOVDQU      Y9, 160(R10)
-	VPSRAW       $0x08, Y8, Y8
-	VMOVDQU      Y8, 224(R10)
-	VMOVDQU      (SI)(R8*2), Y8
-	VPSLLW       $0x08, Y8, Y9
-	VPSRAW       $0x08, Y9, Y9
-	VMOVDQU      Y9, 256(R10)
-	VPSRAW       $0x08, Y8, Y8
-	VMOVDQU      Y8, 320(R10)
-	VMOVDQU      32(SI)(R8*2), Y8
-	VPSLLW       $0x08, Y8, Y9
-	VPSRAW       $0x08, Y9, Y9
-	VMOVDQU      Y9, 288(R10)
-	VPSRAW       $0x08, Y8, Y8
-	VMOVDQU      Y8, 352(R10)
-	MOVQ         $0x00000010, R11
-	CMPQ         R11, $0x00000002
+block:
+	VMOVDQU (DI), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, (SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 64(SI)
+	VMOVDQU 32(DI), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 32(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 96(SI)
+	VMOVDQU (DI)(R8*1), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 128(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 192(SI)
+	VMOVDQU 32(DI)(R8*1), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 160(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 224(SI)
+	VMOVDQU (DI)(R8*2), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 256(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 320(SI)
+	VMOVDQU 32(DI)(R8*2), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 288(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 352(SI)
+	MOVQ    R9, R11
+	XORQ    CX, CX
+	MOVQ    AX, R12
+	CMPQ    R12, $0x00000001
+	JL      panelDone
+
+panel:
+	VBROADCASTSS 68(DI), Y0
+	VBROADCASTSS 68(DI), Y1
+	VBROADCASTSS 68(DI)(R8*1), Y2
+	VBROADCASTSS 68(DI)(R8*1), Y3
+	VBROADCASTSS 68(DI)(R8*2), Y4
+	VBROADCASTSS 68(DI)(R8*2), Y5
+	MOVQ         $0x00000010, R13
+	CMPQ         R13, $0x00000002
 	JL           wordsDone
 
 words:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS k00ff00ff<>+0(SB), Y6
-	VPAND        (DI), Y6, Y6
+	VPAND        (R11), Y6, Y6
 	VBROADCASTSS k00ff00ff<>+0(SB), Y7
-	VPAND        32(DI), Y7, Y7
-	VBROADCASTSS (R10), Y8
+	VPAND        32(R11), Y7, Y7
+	VBROADCASTSS (SI), Y8
 	VPMADDWD     Y8, Y6, Y9
 	VPMADDWD     Y8, Y7, Y8
 	VPADDD       Y9, Y0, Y0
 	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS 128(R10), Y8
+	VBROADCASTSS 128(SI), Y8
 	VPMADDWD     Y8, Y6, Y9
 	VPMADDWD     Y8, Y7, Y8
 	VPADDD       Y9, Y2, Y2
 	VPADDD       Y8, Y3, Y3
-	VBROADCASTSS 256(R10), Y8
+	VBROADCASTSS 256(SI), Y8
 	VPMADDWD     Y8, Y6, Y9
 	VPMADDWD     Y8, Y7, Y8
 	VPADDD       Y9, Y4, Y4
 	VPADDD       Y8, Y5, Y5
-	VMOVDQU      (DI), Y6
+	VMOVDQU      (R11), Y6
 	VPSRLW       $0x08, Y6, Y6
-	VMOVDQU      32(DI), Y7
+	VMOVDQU      32(R11), Y7
 	VPSRLW       $0x08, Y7, Y7
-	VBROADCASTSS 64(R10), Y8
+	VBROADCASTSS 64(SI), Y8
 	VPMADDWD     Y8, Y6, Y9
 	VPMADDWD     Y8, Y7, Y8
 	VPADDD       Y9, Y0, Y0
 	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS 192(R10), Y8
+	VBROADCASTSS 192(SI), Y8
 	VPMADDWD     Y8, Y6, Y9
 	VPMADDWD     Y8, Y7, Y8
 	VPADDD       Y9, Y2, Y2
 	VPADDD       Y8, Y3, Y3
-	VBROADCASTSS 320(R10), Y8
+	VBROADCASTSS 320(SI), Y8
 	VPMADDWD     Y8, Y6, Y9
 	VPMADDWD     Y8, Y7, Y8
 	VPADDD       Y9, Y4, Y4
 	VPADDD       Y8, Y5, Y5
 	VBROADCASTSS k00ff00ff<>+0(SB), Y6
-	VPAND        64(DI), Y6, Y6
+	VPAND        64(R11), Y6, Y6
 	VBROADCASTSS k00ff00ff<>+0(SB), Y7
-	VPAND        96(DI), Y7, Y7
-	VBROADCASTSS 4(R10), Y8
+	VPAND        96(R11), Y7, Y7
+	VBROADCASTSS 4(SI), Y8
 	VPMADDWD     Y8, Y6, Y9
 	VPMADDWD     Y8, Y7, Y8
 	VPADDD       Y9, Y0, Y0
 	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS 132(R10), Y8
+	VBROADCASTSS 132(SI), Y8
 	VPMADDWD     Y8, Y6, Y9
 	VPMADDWD     Y8, Y7, Y8
 	VPADDD       Y9, Y2, Y2
 	VPADDD       Y8, Y3, Y3
-	VBROADCASTSS 260(R10), Y8
+	VBROADCASTSS 260(SI), Y8
 	VPMADDWD     Y8, Y6, Y9
 	VPMADDWD     Y8, Y7, Y8
 	VPADDD       Y9, Y4, Y4
 	VPADDD       Y8, Y5, Y5
-	VMOVDQU      64(DI), Y6
+	VMOVDQU      64(R11), Y6
 	VPSRLW       $0x08, Y6, Y6
-	VMOVDQU      96(DI), Y7
+	VMOVDQU      96(R11), Y7
 	VPSRLW       $0x08, Y7, Y7
-	VBROADCASTSS 68(R10), Y8
+	VBROADCASTSS 68(SI), Y8
 	VPMADDWD     Y8, Y6, Y9
 	VPMADDWD     Y8, Y7, Y8
 	VPADDD       Y9, Y0, Y0
 	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS 196(R10), Y8
+	VBROADCASTSS 196(SI), Y8
 	VPMADDWD     Y8, Y6, Y9
 	VPMADDWD     Y8, Y7, Y8
 	VPADDD       Y9, Y2, Y2
 	VPADDD       Y8, Y3, Y3
-	VBROADCASTSS 324(R10), Y8
+	VBROADCASTSS 324(SI), Y8
 	VPMADDWD     Y8, Y6, Y9
 	VPMADDWD     Y8, Y7, Y8
 	VPADDD       Y9, Y4, Y4
 	VPADDD       Y8, Y5, Y5
-	ADDQ         $0x08, R10
-	ADDQ         $0x00000080, DI
-	SUBQ         $0x00000002, R11
-	CMPQ         R11, $0x00000002
+	ADDQ         $0x08, SI
+	ADDQ         $0x00000080, R11
+	SUBQ         $0x00000002, R13
+	CMPQ         R13, $0x00000002
 	JGE          words
 
 wordsDone:
-	SUBQ         $0x00000400, DI
-	VMOVUPS      1024(DI), Y6
-	VMOVUPS      1056(DI), Y7
-	MOVQ         BX, R10
-	SHLQ         $0x06, R10
-	MOVQ         c+40(FP), R11
-	ADDQ         R11, R10
-	MOVQ         ldc+48(FP), R11
-	VBROADCASTSS 64(SI), Y8
+	SUBQ         $0x40, SI
+	SUBQ         $0x00000400, R11
+	VMOVUPS      1024(R11), Y6
+	VMOVUPS      1056(R11), Y7
+	MOVQ         CX, R13
+	SHLQ         $0x06, R13
+	MOVQ         c+40(FP), R14
+	ADDQ         R14, R13
+	MOVQ         ldc+48(FP), R14
+	VBROADCASTSS 64(DI), Y8
 	VCVTDQ2PS    Y0, Y0
 	VMULPS       Y6, Y0, Y0
-	VFMADD213PS  (R10), Y8, Y0
-	VMOVUPS      Y0, (R10)
+	VFMADD213PS  (R13), Y8, Y0
+	VMOVUPS      Y0, (R13)
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y7, Y1, Y1
-	VFMADD213PS  32(R10), Y8, Y1
-	VMOVUPS      Y1, 32(R10)
-	ADDQ         R11, R10
-	VBROADCASTSS 64(SI)(R8*1), Y8
+	VFMADD213PS  32(R13), Y8, Y1
+	VMOVUPS      Y1, 32(R13)
+	ADDQ         R14, R13
+	VBROADCASTSS 64(DI)(R8*1), Y8
 	VCVTDQ2PS    Y2, Y2
 	VMULPS       Y6, Y2, Y2
-	VFMADD213PS  (R10), Y8, Y2
-	VMOVUPS      Y2, (R10)
+	VFMADD213PS  (R13), Y8, Y2
+	VMOVUPS      Y2, (R13)
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y7, Y3, Y3
-	VFMADD213PS  32(R10), Y8, Y3
-	VMOVUPS      Y3, 32(R10)
-	ADDQ         R11, R10
-	VBROADCASTSS 64(SI)(R8*2), Y8
+	VFMADD213PS  32(R13), Y8, Y3
+	VMOVUPS      Y3, 32(R13)
+	ADDQ         R14, R13
+	VBROADCASTSS 64(DI)(R8*2), Y8
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y6, Y4, Y4
-	VFMADD213PS  (R10), Y8, Y4
-	VMOVUPS      Y4, (R10)
+	VFMADD213PS  (R13), Y8, Y4
+	VMOVUPS      Y4, (R13)
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y7, Y5, Y5
-	VFMADD213PS  32(R10), Y8, Y5
-	VMOVUPS      Y5, 32(R10)
-	ADDQ         R11, R10
-	ADDQ         $0x00000048, SI
-	ADDQ         $0x00000440, DI
-	SUBQ         $0x00000001, R9
-	CMPQ         R9, $0x00000001
-	JGE          narrowBlock
+	VFMADD213PS  32(R13), Y8, Y5
+	VMOVUPS      Y5, 32(R13)
+	ADDQ         R14, R13
+	MOVQ         panelStride+32(FP), R13
+	ADDQ         R13, R11
+	INCQ         CX
+	SUBQ         $0x00000001, R12
+	CMPQ         R12, $0x00000001
+	JGE          panel
 
-narrowBlockDone:
-	ADDQ $0x00000001, BX
-	SUBQ $0x00000001, DX
-	CMPQ DX, $0x00000001
-	JGE  narrow
+panelDone:
+	ADDQ $0x00000048, DI
+	ADDQ $0x00000440, R9
+	SUBQ $0x00000001, R10
+	CMPQ R10, $0x00000001
+	JGE  block
 
-narrowDone:
+blockDone:
 	VZEROUPPER
 	RET
 
 // func tile4Int8AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tile4Int8AVX2(SB), $544-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000001
-	JL   narrowDone
+	MOVQ   panels+64(FP), AX
+	XORQ   CX, CX
+	MOVQ   ahead+80(FP), DX
+	MOVQ   step+88(FP), BX
+	MOVB   add+72(FP), CL
+	TESTB  CL, CL
+	JNZ    start
+	VXORPS Y0, Y0, Y0
+	XORQ   CX, CX
+	MOVQ   AX, SI
+	CMPQ   SI, $0x00000001
+	JL     zeroDone
 
-narrow:
-	MOVB    add+72(FP), SI
-	TESTB   SI, SI
-	JNZ     narrowStart
-	VXORPS  Y8, Y8, Y8
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS Y8, (SI)
-	VMOVUPS Y8, 32(SI)
-	ADDQ    DI, SI
-	VMOVUPS Y8, (SI)
-	VMOVUPS Y8, 32(SI)
-	ADDQ    DI, SI
-	VMOVUPS Y8, (SI)
-	VMOVUPS Y8, 32(SI)
-	ADDQ    DI, SI
-	VMOVUPS Y8, (SI)
-	VMOVUPS Y8, 32(SI)
-	ADDQ    DI, SI
+zero:
+	MOVQ    CX, DI
+	SHLQ    $0x06, DI
+	MOVQ    c+40(FP), R8
+	ADDQ    R8, DI
+	MOVQ    ldc+48(FP), R8
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	INCQ    CX
+	SUBQ    $0x00000001, SI
+	CMPQ    SI, $0x00000001
+	JGE     zero
 
-narrowStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), SI
-	ADDQ  SI, DI
-	MOVQ  a+0(FP), SI
-	MOVQ  lda+8(FP), R8
-	LEAQ  (SI)(R8*2), R9
-	ADDQ  R8, R9
-	MOVQ  k+56(FP), R10
-	CMPQ  R10, $0x00000001
-	JL    narrowBlockDone
+zeroDone:
+start:
+	LEAQ 31(SP), SI
+	ANDQ $-32, SI
+	MOVQ a+0(FP), DI
+	MOVQ lda+8(FP), R8
+	LEAQ (DI)(R8*2), R9
+	ADDQ R8, R9
+	MOVQ b+16(FP), R10
+	MOVQ k+56(FP), R11
+	CMPQ R11, $0x00000001
+	JL   blockDone
 
-narrowBlock:
-	VBROADCASTSS 68(SI), Y0
-	VBROADCASTSS 68(SI), Y1
-	VBROADCASTSS 68(SI)(R8*1), Y2
-	VBROADCASTSS 68(SI)(R8*1), Y3
-	VBROADCASTSS 68(SI)(R8*2), Y4
-	VBROADCASTSS 68(SI)(R8*2), Y5
+block:
+	VMOVDQU (DI), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, (SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 64(SI)
+	VMOVDQU 32(DI), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 32(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 96(SI)
+	VMOVDQU (DI)(R8*1), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 128(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 192(SI)
+	VMOVDQU 32(DI)(R8*1), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 160(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 224(SI)
+	VMOVDQU (DI)(R8*2), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 256(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 320(SI)
+	VMOVDQU 32(DI)(R8*2), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 288(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 352(SI)
+	VMOVDQU (R9), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 384(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 448(SI)
+	VMOVDQU 32(R9), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 416(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 480(SI)
+	MOVQ    R10, R12
+	XORQ    CX, CX
+	MOVQ    AX, R13
+	CMPQ    R13, $0x00000001
+	JL      panelDone
+
+panel:
+	VBROADCASTSS 68(DI), Y0
+	VBROADCASTSS 68(DI), Y1
+	VBROADCASTSS 68(DI)(R8*1), Y2
+	VBROADCASTSS 68(DI)(R8*1), Y3
+	VBROADCASTSS 68(DI)(R8*2), Y4
+	VBROADCASTSS 68(DI)(R8*2), Y5
 	VBROADCASTSS 68(R9), Y6
 	VBROADCASTSS 68(R9), Y7
-	LEAQ         31(SP), R11
-	ANDQ         $-32, R11
-	VMOVDQU      (SI), Y10
-	VPSLLW       $0x08, Y10, Y11
-	VPSRAW       $0x08, Y11, Y11
-	VMOVDQU      Y11, (R11)
-	VPSRAW       $0x08, Y10, Y10
-	VMOVDQU      Y10, 64(R11)
-	VMOVDQU      32(SI), Y10
-	VPSLLW       $0x08, Y10, Y11
-	VPSRAW       $0x08, Y11, Y11
-	VMOVDQU      Y11, 32(R11)
-	VPSRAW       $0x08, Y10, Y10
-	VMOVDQU      Y10, 96(R11)
-	VMOVDQU      (SI)(R8*1), Y10
-	VPSLLW       $0x08, Y10, Y11
-	VPSRAW       $0x08, Y11, Y11
-	VMOVDQU      Y11, 128(R11)
-	VPSRAW       $0x08, Y10, Y10
-	VMOVDQU      Y10, 192(R11)
-	VMOVDQU      32(SI)(R8*1), Y10
-	VPSLLW       $0x08, Y10, Y11
-	VPSRAW       $0x08, Y11, Y11
-	VMOVDQU      Y11, 160(R11)
-	VPSRAW       $0x08, Y10, Y10
-	VMOVDQU      Y10, 224(R11)
-	VMOVDQU      (SI)(R8*2), Y10
-	VPSLLW       $0x08, Y10, Y11
-	VPSRAW       $0x08, Y11, Y11
-	VMOVDQU      Y11, 256(R11)
-	VPSRAW       $0x08, Y10, Y10
-	VMOVDQU      Y10, 320(R11)
-	VMOVDQU      32(SI)(R8*2), Y10
-	VPSLLW       $0x08, Y10, Y11
-	VPSRAW       $0x08, Y11, Y11
-	VMOVDQU      Y11, 288(R11)
-	VPSRAW       $0x08, Y10, Y10
-	VMOVDQU      Y10, 352(R11)
-	VMOVDQU      (R9), Y10
-	VPSLLW       $0x08, Y10, Y11
-	VPSRAW       $0x08, Y11, Y11
-	VMOVDQU      Y11, 384(R11)
-	VPSRAW       $0x08, Y10, Y10
-	VMOVDQU      Y10, 448(R11)
-	VMOVDQU      32(R9), Y10
-	VPSLLW       $0x08, Y10, Y11
-	VPSRAW       $0x08, Y11, Y11
-	VMOVDQU      Y11, 416(R11)
-	VPSRAW       $0x08, Y10, Y10
-	VMOVDQU      Y10, 480(R11)
-	MOVQ         $0x00000010, R12
-	CMPQ         R12, $0x00000002
+	MOVQ         $0x00000010, R14
+	CMPQ         R14, $0x00000002
 	JL           wordsDone
 
 words:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS k00ff00ff<>+0(SB), Y8
-	VPAND        (DI), Y8, Y8
+	VPAND        (R12), Y8, Y8
 	VBROADCASTSS k00ff00ff<>+0(SB), Y9
-	VPAND        32(DI), Y9, Y9
-	VBROADCASTSS (R11), Y10
+	VPAND        32(R12), Y9, Y9
+	VBROADCASTSS (SI), Y10
 	VPMADDWD     Y10, Y8, Y11
 	VPMADDWD     Y10, Y9, Y10
 	VPADDD       Y11, Y0, Y0
 	VPADDD       Y10, Y1, Y1
-	VBROADCASTSS 128(R11), Y10
+	VBROADCASTSS 128(SI), Y10
 	VPMADDWD     Y10, Y8, Y11
 	VPMADDWD     Y10, Y9, Y10
 	VPADDD       Y11, Y2, Y2
 	VPADDD       Y10, Y3, Y3
-	VBROADCASTSS 256(R11), Y10
+	VBROADCASTSS 256(SI), Y10
 	VPMADDWD     Y10, Y8, Y11
 	VPMADDWD     Y10, Y9, Y10
 	VPADDD       Y11, Y4, Y4
 	VPADDD       Y10, Y5, Y5
-	VBROADCASTSS 384(R11), Y10
+	VBROADCASTSS 384(SI), Y10
 	VPMADDWD     Y10, Y8, Y11
 	VPMADDWD     Y10, Y9, Y10
 	VPADDD       Y11, Y6, Y6
 	VPADDD       Y10, Y7, Y7
-	VMOVDQU      (DI), Y8
+	VMOVDQU      (R12), Y8
 	VPSRLW       $0x08, Y8, Y8
-	VMOVDQU      32(DI), Y9
+	VMOVDQU      32(R12), Y9
 	VPSRLW       $0x08, Y9, Y9
-	VBROADCASTSS 64(R11), Y10
+	VBROADCASTSS 64(SI), Y10
 	VPMADDWD     Y10, Y8, Y11
 	VPMADDWD     Y10, Y9, Y10
 	VPADDD       Y11, Y0, Y0
 	VPADDD       Y10, Y1, Y1
-	VBROADCASTSS 192(R11), Y10
+	VBROADCASTSS 192(SI), Y10
 	VPMADDWD     Y10, Y8, Y11
 	VPMADDWD     Y10, Y9, Y10
 	VPADDD       Y11, Y2, Y2
 	VPADDD       Y10, Y3, Y3
-	VBROADCASTSS 320(R11), Y10
+	VBROADCASTSS 320(SI), Y10
 	VPMADDWD     Y10, Y8, Y11
 	VPMADDWD     Y10, Y9, Y10
 	VPADDD       Y11, Y4, Y4
 	VPADDD       Y10, Y5, Y5
-	VBROADCASTSS 448(R11), Y10
+	VBROADCASTSS 448(SI), Y10
 	VPMADDWD     Y10, Y8, Y11
 	VPMADDWD     Y10, Y9, Y10
 	VPADDD       Y11, Y6, Y6
 	VPADDD       Y10, Y7, Y7
 	VBROADCASTSS k00ff00ff<>+0(SB), Y8
-	VPAND        64(DI), Y8, Y8
+	VPAND        64(R12), Y8, Y8
 	VBROADCASTSS k00ff00ff<>+0(SB), Y9
-	VPAND        96(DI), Y9, Y9
-	VBROADCASTSS 4(R11), Y10
+	VPAND        96(R12), Y9, Y9
+	VBROADCASTSS 4(SI), Y10
 	VPMADDWD     Y10, Y8, Y11
 	VPMADDWD     Y10, Y9, Y10
 	VPADDD       Y11, Y0, Y0
 	VPADDD       Y10, Y1, Y1
-	VBROADCASTSS 132(R11), Y10
+	VBROADCASTSS 132(SI), Y10
 	VPMADDWD     Y10, Y8, Y11
 	VPMADDWD     Y10, Y9, Y10
 	VPADDD       Y11, Y2, Y2
 	VPADDD       Y10, Y3, Y3
-	VBROADCASTSS 260(R11), Y10
+	VBROADCASTSS 260(SI), Y10
 	VPMADDWD     Y10, Y8, Y11
 	VPMADDWD     Y10, Y9, Y10
 	VPADDD       Y11, Y4, Y4
 	VPADDD       Y10, Y5, Y5
-	VBROADCASTSS 388(R11), Y10
+	VBROADCASTSS 388(SI), Y10
 	VPMADDWD     Y10, Y8, Y11
 	VPMADDWD     Y10, Y9, Y10
 	VPADDD       Y11, Y6, Y6
 	VPADDD       Y10, Y7, Y7
-	VMOVDQU      64(DI), Y8
+	VMOVDQU      64(R12), Y8
 	VPSRLW       $0x08, Y8, Y8
-	VMOVDQU      96(DI), Y9
+	VMOVDQU      96(R12), Y9
 	VPSRLW       $0x08, Y9, Y9
-	VBROADCASTSS 68(R11), Y10
+	VBROADCASTSS 68(SI), Y10
 	VPMADDWD     Y10, Y8, Y11
 	VPMADDWD     Y10, Y9, Y10
 	VPADDD       Y11, Y0, Y0
 	VPADDD       Y10, Y1, Y1
-	VBROADCASTSS 196(R11), Y10
+	VBROADCASTSS 196(SI), Y10
 	VPMADDWD     Y10, Y8, Y11
 	VPMADDWD     Y10, Y9, Y10
 	VPADDD       Y11, Y2, Y2
 	VPADDD       Y10, Y3, Y3
-	VBROADCASTSS 324(R11), Y10
+	VBROADCASTSS 324(SI), Y10
 	VPMADDWD     Y10, Y8, Y11
 	VPMADDWD     Y10, Y9, Y10
 	VPADDD       Y11, Y4, Y4
 	VPADDD       Y10, Y5, Y5
-	VBROADCASTSS 452(R11), Y10
+	VBROADCASTSS 452(SI), Y10
 	VPMADDWD     Y10, Y8, Y11
 	VPMADDWD     Y10, Y9, Y10
 	VPADDD       Y11, Y6, Y6
 	VPADDD       Y10, Y7, Y7
-	ADDQ         $0x08, R11
-	ADDQ         $0x00000080, DI
-	SUBQ         $0x00000002, R12
-	CMPQ         R12, $0x00000002
+	ADDQ         $0x08, SI
+	ADDQ         $0x00000080, R12
+	SUBQ         $0x00000002, R14
+	CMPQ         R14, $0x00000002
 	JGE          words
 
 wordsDone:
-	SUBQ         $0x00000400, DI
-	VMOVUPS      1024(DI), Y8
-	VMOVUPS      1056(DI), Y9
-	MOVQ         BX, R11
-	SHLQ         $0x06, R11
-	MOVQ         c+40(FP), R12
-	ADDQ         R12, R11
-	MOVQ         ldc+48(FP), R12
-	VBROADCASTSS 64(SI), Y10
+	SUBQ         $0x40, SI
+	SUBQ         $0x00000400, R12
+	VMOVUPS      1024(R12), Y8
+	VMOVUPS      1056(R12), Y9
+	MOVQ         CX, R14
+	SHLQ         $0x06, R14
+	MOVQ         c+40(FP), R15
+	ADDQ         R15, R14
+	MOVQ         ldc+48(FP), R15
+	VBROADCASTSS 64(DI), Y10
 	VCVTDQ2PS    Y0, Y0
 	VMULPS       Y8, Y0, Y0
-	VFMADD213PS  (R11), Y10, Y0
-	VMOVUPS      Y0, (R11)
+	VFMADD213PS  (R14), Y10, Y0
+	VMOVUPS      Y0, (R14)
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y9, Y1, Y1
-	VFMADD213PS  32(R11), Y10, Y1
-	VMOVUPS      Y1, 32(R11)
-	ADDQ         R12, R11
-	VBROADCASTSS 64(SI)(R8*1), Y10
+	VFMADD213PS  32(R14), Y10, Y1
+	VMOVUPS      Y1, 32(R14)
+	ADDQ         R15, R14
+	VBROADCASTSS 64(DI)(R8*1), Y10
 	VCVTDQ2PS    Y2, Y2
 	VMULPS       Y8, Y2, Y2
-	VFMADD213PS  (R11), Y10, Y2
-	VMOVUPS      Y2, (R11)
+	VFMADD213PS  (R14), Y10, Y2
+	VMOVUPS      Y2, (R14)
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y9, Y3, Y3
-	VFMADD213PS  32(R11), Y10, Y3
-	VMOVUPS      Y3, 32(R11)
-	ADDQ         R12, R11
-	VBROADCASTSS 64(SI)(R8*2), Y10
+	VFMADD213PS  32(R14), Y10, Y3
+	VMOVUPS      Y3, 32(R14)
+	ADDQ         R15, R14
+	VBROADCASTSS 64(DI)(R8*2), Y10
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y8, Y4, Y4
-	VFMADD213PS  (R11), Y10, Y4
-	VMOVUPS      Y4, (R11)
+	VFMADD213PS  (R14), Y10, Y4
+	VMOVUPS      Y4, (R14)
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y9, Y5, Y5
-	VFMADD213PS  32(R11), Y10, Y5
-	VMOVUPS      Y5, 32(R11)
-	ADDQ         R12, R11
+	VFMADD213PS  32(R14), Y10, Y5
+	VMOVUPS      Y5, 32(R14)
+	ADDQ         R15, R14
 	VBROADCASTSS 64(R9), Y10
 	VCVTDQ2PS    Y6, Y6
 	VMULPS       Y8, Y6, Y6
-	VFMADD213PS  (R11), Y10, Y6
-	VMOVUPS      Y6, (R11)
+	VFMADD213PS  (R14), Y10, Y6
+	VMOVUPS      Y6, (R14)
 	VCVTDQ2PS    Y7, Y7
 	VMULPS       Y9, Y7, Y7
-	VFMADD213PS  32(R11), Y10, Y7
-	VMOVUPS      Y7, 32(R11)
-	ADDQ         R12, R11
-	ADDQ         $0x00000048, SI
-	ADDQ         $0x00000048, R9
-	ADDQ         $0x00000440, DI
-	SUBQ         $0x00000001, R10
-	CMPQ         R10, $0x00000001
-	JGE          narrowBlock
+	VFMADD213PS  32(R14), Y10, Y7
+	VMOVUPS      Y7, 32(R14)
+	ADDQ         R15, R14
+	MOVQ         panelStride+32(FP), R14
+	ADDQ         R14, R12
+	INCQ         CX
+	SUBQ         $0x00000001, R13
+	CMPQ         R13, $0x00000001
+	JGE          panel
 
-narrowBlockDone:
-	ADDQ $0x00000001, BX
-	SUBQ $0x00000001, DX
-	CMPQ DX, $0x00000001
-	JGE  narrow
+panelDone:
+	ADDQ $0x00000048, DI
+	ADDQ $0x00000048, R9
+	ADDQ $0x00000440, R10
+	SUBQ $0x00000001, R11
+	CMPQ R11, $0x00000001
+	JGE  block
 
-narrowDone:
+blockDone:
 	VZEROUPPER
 	RET
 
 // func tile5Int8AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tile5Int8AVX2(SB), $672-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000001
-	JL   narrowDone
+	MOVQ   panels+64(FP), AX
+	XORQ   CX, CX
+	MOVQ   ahead+80(FP), DX
+	MOVQ   step+88(FP), BX
+	MOVB   add+72(FP), CL
+	TESTB  CL, CL
+	JNZ    start
+	VXORPS Y0, Y0, Y0
+	XORQ   CX, CX
+	MOVQ   AX, SI
+	CMPQ   SI, $0x00000001
+	JL     zeroDone
 
-narrow:
-	MOVB    add+72(FP), SI
-	TESTB   SI, SI
-	JNZ     narrowStart
-	VXORPS  Y10, Y10, Y10
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS Y10, (SI)
-	VMOVUPS Y10, 32(SI)
-	ADDQ    DI, SI
-	VMOVUPS Y10, (SI)
-	VMOVUPS Y10, 32(SI)
-	ADDQ    DI, SI
-	VMOVUPS Y10, (SI)
-	VMOVUPS Y10, 32(SI)
-	ADDQ    DI, SI
-	VMOVUPS Y10, (SI)
-	VMOVUPS Y10, 32(SI)
-	ADDQ    DI, SI
-	VMOVUPS Y10, (SI)
-	VMOVUPS Y10, 32(SI)
-	ADDQ    DI, SI
+zero:
+	MOVQ    CX, DI
+	SHLQ    $0x06, DI
+	MOVQ    c+40(FP), R8
+	ADDQ    R8, DI
+	MOVQ    ldc+48(FP), R8
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	INCQ    CX
+	SUBQ    $0x00000001, SI
+	CMPQ    SI, $0x00000001
+	JGE     zero
 
-narrowStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), SI
-	ADDQ  SI, DI
-	MOVQ  a+0(FP), SI
-	MOVQ  lda+8(FP), R8
-	LEAQ  (SI)(R8*2), R9
-	ADDQ  R8, R9
-	MOVQ  k+56(FP), R10
-	CMPQ  R10, $0x00000001
-	JL    narrowBlockDone
+zeroDone:
+start:
+	LEAQ 31(SP), SI
+	ANDQ $-32, SI
+	MOVQ a+0(FP), DI
+	MOVQ lda+8(FP), R8
+	LEAQ (DI)(R8*2), R9
+	ADDQ R8, R9
+	MOVQ b+16(FP), R10
+	MOVQ k+56(FP), R11
+	CMPQ R11, $0x00000001
+	JL   blockDone
 
-narrowBlock:
-	VBROADCASTSS 68(SI), Y0
-	VBROADCASTSS 68(SI), Y1
-	VBROADCASTSS 68(SI)(R8*1), Y2
-	VBROADCASTSS 68(SI)(R8*1), Y3
-	VBROADCASTSS 68(SI)(R8*2), Y4
-	VBROADCASTSS 68(SI)(R8*2), Y5
+block:
+	VMOVDQU (DI), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, (SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 64(SI)
+	VMOVDQU 32(DI), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 32(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 96(SI)
+	VMOVDQU (DI)(R8*1), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 128(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 192(SI)
+	VMOVDQU 32(DI)(R8*1), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 160(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 224(SI)
+	VMOVDQU (DI)(R8*2), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 256(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 320(SI)
+	VMOVDQU 32(DI)(R8*2), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 288(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 352(SI)
+	VMOVDQU (R9), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 384(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 448(SI)
+	VMOVDQU 32(R9), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 416(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 480(SI)
+	VMOVDQU (R9)(R8*1), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 512(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 576(SI)
+	VMOVDQU 32(R9)(R8*1), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 544(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 608(SI)
+	MOVQ    R10, R12
+	XORQ    CX, CX
+	MOVQ    AX, R13
+	CMPQ    R13, $0x00000001
+	JL      panelDone
+
+panel:
+	VBROADCASTSS 68(DI), Y0
+	VBROADCASTSS 68(DI), Y1
+	VBROADCASTSS 68(DI)(R8*1), Y2
+	VBROADCASTSS 68(DI)(R8*1), Y3
+	VBROADCASTSS 68(DI)(R8*2), Y4
+	VBROADCASTSS 68(DI)(R8*2), Y5
 	VBROADCASTSS 68(R9), Y6
 	VBROADCASTSS 68(R9), Y7
 	VBROADCASTSS 68(R9)(R8*1), Y8
 	VBROADCASTSS 68(R9)(R8*1), Y9
-	LEAQ         31(SP), R11
-	ANDQ         $-32, R11
-	VMOVDQU      (SI), Y12
-	VPSLLW       $0x08, Y12, Y13
-	VPSRAW       $0x08, Y13, Y13
-	VMOVDQU      Y13, (R11)
-	VPSRAW       $0x08, Y12, Y12
-	VMOVDQU      Y12, 64(R11)
-	VMOVDQU      32(SI), Y12
-	VPSLLW       $0x08, Y12, Y13
-	VPSRAW       $0x08, Y13, Y13
-	VMOVDQU      Y13, 32(R11)
-	VPSRAW       $0x08, Y12, Y12
-	VMOVDQU      Y12, 96(R11)
-	VMOVDQU      (SI)(R8*1), Y12
-	VPSLLW       $0x08, Y12, Y13
-	VPSRAW       $0x08, Y13, Y13
-	VMOVDQU      Y13, 128(R11)
-	VPSRAW       $0x08, Y12, Y12
-	VMOVDQU      Y12, 192(R11)
-	VMOVDQU      32(SI)(R8*1), Y12
-	VPSLLW       $0x08, Y12, Y13
-	VPSRAW       $0x08, Y13, Y13
-	VMOVDQU      Y13, 160(R11)
-	VPSRAW       $0x08, Y12, Y12
-	VMOVDQU      Y12, 224(R11)
-	VMOVDQU      (SI)(R8*2), Y12
-	VPSLLW       $0x08, Y12, Y13
-	VPSRAW       $0x08, Y13, Y13
-	VMOVDQU      Y13, 256(R11)
-	VPSRAW       $0x08, Y12, Y12
-	VMOVDQU      Y12, 320(R11)
-	VMOVDQU      32(SI)(R8*2), Y12
-	VPSLLW       $0x08, Y12, Y13
-	VPSRAW       $0x08, Y13, Y13
-	VMOVDQU      Y13, 288(R11)
-	VPSRAW       $0x08, Y12, Y12
-	VMOVDQU      Y12, 352(R11)
-	VMOVDQU      (R9), Y12
-	VPSLLW       $0x08, Y12, Y13
-	VPSRAW       $0x08, Y13, Y13
-	VMOVDQU      Y13, 384(R11)
-	VPSRAW       $0x08, Y12, Y12
-	VMOVDQU      Y12, 448(R11)
-	VMOVDQU      32(R9), Y12
-	VPSLLW       $0x08, Y12, Y13
-	VPSRAW       $0x08, Y13, Y13
-	VMOVDQU      Y13, 416(R11)
-	VPSRAW       $0x08, Y12, Y12
-	VMOVDQU      Y12, 480(R11)
-	VMOVDQU      (R9)(R8*1), Y12
-	VPSLLW       $0x08, Y12, Y13
-	VPSRAW       $0x08, Y13, Y13
-	VMOVDQU      Y13, 512(R11)
-	VPSRAW       $0x08, Y12, Y12
-	VMOVDQU      Y12, 576(R11)
-	VMOVDQU      32(R9)(R8*1), Y12
-	VPSLLW       $0x08, Y12, Y13
-	VPSRAW       $0x08, Y13, Y13
-	VMOVDQU      Y13, 544(R11)
-	VPSRAW       $0x08, Y12, Y12
-	VMOVDQU      Y12, 608(R11)
-	MOVQ         $0x00000010, R12
-	CMPQ         R12, $0x00000002
+	MOVQ         $0x00000010, R14
+	CMPQ         R14, $0x00000002
 	JL           wordsDone
 
 words:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS k00ff00ff<>+0(SB), Y10
-	VPAND        (DI), Y10, Y10
+	VPAND        (R12), Y10, Y10
 	VBROADCASTSS k00ff00ff<>+0(SB), Y11
-	VPAND        32(DI), Y11, Y11
-	VBROADCASTSS (R11), Y12
+	VPAND        32(R12), Y11, Y11
+	VBROADCASTSS (SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y0, Y0
 	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS 128(R11), Y12
+	VBROADCASTSS 128(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y2, Y2
 	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS 256(R11), Y12
+	VBROADCASTSS 256(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y4, Y4
 	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS 384(R11), Y12
+	VBROADCASTSS 384(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y6, Y6
 	VPADDD       Y12, Y7, Y7
-	VBROADCASTSS 512(R11), Y12
+	VBROADCASTSS 512(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y8, Y8
 	VPADDD       Y12, Y9, Y9
-	VMOVDQU      (DI), Y10
+	VMOVDQU      (R12), Y10
 	VPSRLW       $0x08, Y10, Y10
-	VMOVDQU      32(DI), Y11
+	VMOVDQU      32(R12), Y11
 	VPSRLW       $0x08, Y11, Y11
-	VBROADCASTSS 64(R11), Y12
+	VBROADCASTSS 64(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y0, Y0
 	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS 192(R11), Y12
+	VBROADCASTSS 192(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y2, Y2
 	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS 320(R11), Y12
+	VBROADCASTSS 320(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y4, Y4
 	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS 448(R11), Y12
+	VBROADCASTSS 448(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y6, Y6
 	VPADDD       Y12, Y7, Y7
-	VBROADCASTSS 576(R11), Y12
+	VBROADCASTSS 576(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y8, Y8
 	VPADDD       Y12, Y9, Y9
 	VBROADCASTSS k00ff00ff<>+0(SB), Y10
-	VPAND        64(DI), Y10, Y10
+	VPAND        64(R12), Y10, Y10
 	VBROADCASTSS k00ff00ff<>+0(SB), Y11
-	VPAND        96(DI), Y11, Y11
-	VBROADCASTSS 4(R11), Y12
+	VPAND        96(R12), Y11, Y11
+	VBROADCASTSS 4(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y0, Y0
 	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS 132(R11), Y12
+	VBROADCASTSS 132(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y2, Y2
 	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS 260(R11), Y12
+	VBROADCASTSS 260(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y4, Y4
 	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS 388(R11), Y12
+	VBROADCASTSS 388(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y6, Y6
 	VPADDD       Y12, Y7, Y7
-	VBROADCASTSS 516(R11), Y12
+	VBROADCASTSS 516(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y8, Y8
 	VPADDD       Y12, Y9, Y9
-	VMOVDQU      64(DI), Y10
+	VMOVDQU      64(R12), Y10
 	VPSRLW       $0x08, Y10, Y10
-	VMOVDQU      96(DI), Y11
+	VMOVDQU      96(R12), Y11
 	VPSRLW       $0x08, Y11, Y11
-	VBROADCASTSS 68(R11), Y12
+	VBROADCASTSS 68(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y0, Y0
 	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS 196(R11), Y12
+	VBROADCASTSS 196(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y2, Y2
 	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS 324(R11), Y12
+	VBROADCASTSS 324(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y4, Y4
 	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS 452(R11), Y12
+	VBROADCASTSS 452(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y6, Y6
 	VPADDD       Y12, Y7, Y7
-	VBROADCASTSS 580(R11), Y12
+	VBROADCASTSS 580(SI), Y12
 	VPMADDWD     Y12, Y10, Y13
 	VPMADDWD     Y12, Y11, Y12
 	VPADDD       Y13, Y8, Y8
 	VPADDD       Y12, Y9, Y9
-	ADDQ         $0x08, R11
-	ADDQ         $0x00000080, DI
-	SUBQ         $0x00000002, R12
-	CMPQ         R12, $0x00000002
+	ADDQ         $0x08, SI
+	ADDQ         $0x00000080, R12
+	SUBQ         $0x00000002, R14
+	CMPQ         R14, $0x00000002
 	JGE          words
 
 wordsDone:
-	SUBQ         $0x00000400, DI
-	VMOVUPS      1024(DI), Y10
-	VMOVUPS      1056(DI), Y11
-	MOVQ         BX, R11
-	SHLQ         $0x06, R11
-	MOVQ         c+40(FP), R12
-	ADDQ         R12, R11
-	MOVQ         ldc+48(FP), R12
-	VBROADCASTSS 64(SI), Y12
+	SUBQ         $0x40, SI
+	SUBQ         $0x00000400, R12
+	VMOVUPS      1024(R12), Y10
+	VMOVUPS      1056(R12), Y11
+	MOVQ         CX, R14
+	SHLQ         $0x06, R14
+	MOVQ         c+40(FP), R15
+	ADDQ         R15, R14
+	MOVQ         ldc+48(FP), R15
+	VBROADCASTSS 64(DI), Y12
 	VCVTDQ2PS    Y0, Y0
 	VMULPS       Y10, Y0, Y0
-	VFMADD213PS  (R11), Y12, Y0
-	VMOVUPS      Y0, (R11)
+	VFMADD213PS  (R14), Y12, Y0
+	VMOVUPS      Y0, (R14)
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y11, Y1, Y1
-	VFMADD213PS  32(R11), Y12, Y1
-	VMOVUPS      Y1, 32(R11)
-	ADDQ         R12, R11
-	VBROADCASTSS 64(SI)(R8*1), Y12
+	VFMADD213PS  32(R14), Y12, Y1
+	VMOVUPS      Y1, 32(R14)
+	ADDQ         R15, R14
+	VBROADCASTSS 64(DI)(R8*1), Y12
 	VCVTDQ2PS    Y2, Y2
 	VMULPS       Y10, Y2, Y2
-	VFMADD213PS  (R11), Y12, Y2
-	VMOVUPS      Y2, (R11)
+	VFMADD213PS  (R14), Y12, Y2
+	VMOVUPS      Y2, (R14)
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y11, Y3, Y3
-	VFMADD213PS  32(R11), Y12, Y3
-	VMOVUPS      Y3, 32(R11)
-	ADDQ         R12, R11
-	VBROADCASTSS 64(SI)(R8*2), Y12
+	VFMADD213PS  32(R14), Y12, Y3
+	VMOVUPS      Y3, 32(R14)
+	ADDQ         R15, R14
+	VBROADCASTSS 64(DI)(R8*2), Y12
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y10, Y4, Y4
-	VFMADD213PS  (R11), Y12, Y4
-	VMOVUPS      Y4, (R11)
+	VFMADD213PS  (R14), Y12, Y4
+	VMOVUPS      Y4, (R14)
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y11, Y5, Y5
-	VFMADD213PS  32(R11), Y12, Y5
-	VMOVUPS      Y5, 32(R11)
-	ADDQ         R12, R11
+	VFMADD213PS  32(R14), Y12, Y5
+	VMOVUPS      Y5, 32(R14)
+	ADDQ         R15, R14
 	VBROADCASTSS 64(R9), Y12
 	VCVTDQ2PS    Y6, Y6
 	VMULPS       Y10, Y6, Y6
-	VFMADD213PS  (R11), Y12, Y6
-	VMOVUPS      Y6, (R11)
+	VFMADD213PS  (R14), Y12, Y6
+	VMOVUPS      Y6, (R14)
 	VCVTDQ2PS    Y7, Y7
 	VMULPS       Y11, Y7, Y7
-	VFMADD213PS  32(R11), Y12, Y7
-	VMOVUPS      Y7, 32(R11)
-	ADDQ         R12, R11
+	VFMADD213PS  32(R14), Y12, Y7
+	VMOVUPS      Y7, 32(R14)
+	ADDQ         R15, R14
 	VBROADCASTSS 64(R9)(R8*1), Y12
 	VCVTDQ2PS    Y8, Y8
 	VMULPS       Y10, Y8, Y8
-	VFMADD213PS  (R11), Y12, Y8
-	VMOVUPS      Y8, (R11)
+	VFMADD213PS  (R14), Y12, Y8
+	VMOVUPS      Y8, (R14)
 	VCVTDQ2PS    Y9, Y9
 	VMULPS       Y11, Y9, Y9
-	VFMADD213PS  32(R11), Y12, Y9
-	VMOVUPS      Y9, 32(R11)
-	ADDQ         R12, R11
-	ADDQ         $0x00000048, SI
-	ADDQ         $0x00000048, R9
-	ADDQ         $0x00000440, DI
-	SUBQ         $0x00000001, R10
-	CMPQ         R10, $0x00000001
-	JGE          narrowBlock
+	VFMADD213PS  32(R14), Y12, Y9
+	VMOVUPS      Y9, 32(R14)
+	ADDQ         R15, R14
+	MOVQ         panelStride+32(FP), R14
+	ADDQ         R14, R12
+	INCQ         CX
+	SUBQ         $0x00000001, R13
+	CMPQ         R13, $0x00000001
+	JGE          panel
 
-narrowBlockDone:
-	ADDQ $0x00000001, BX
-	SUBQ $0x00000001, DX
-	CMPQ DX, $0x00000001
-	JGE  narrow
+panelDone:
+	ADDQ $0x00000048, DI
+	ADDQ $0x00000048, R9
+	ADDQ $0x00000440, R10
+	SUBQ $0x00000001, R11
+	CMPQ R11, $0x00000001
+	JGE  block
 
-narrowDone:
+blockDone:
 	VZEROUPPER
 	RET
 
 // func tile6Int8AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·tile6Int8AVX2(SB), $800-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000001
-	JL   narrowDone
+	MOVQ   panels+64(FP), AX
+	XORQ   CX, CX
+	MOVQ   ahead+80(FP), DX
+	MOVQ   step+88(FP), BX
+	MOVB   add+72(FP), CL
+	TESTB  CL, CL
+	JNZ    start
+	VXORPS Y0, Y0, Y0
+	XORQ   CX, CX
+	MOVQ   AX, SI
+	CMPQ   SI, $0x00000001
+	JL     zeroDone
 
-narrow:
-	MOVB    add+72(FP), SI
-	TESTB   SI, SI
-	JNZ     narrowStart
-	VXORPS  Y12, Y12, Y12
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS Y12, (SI)
-	VMOVUPS Y12, 32(SI)
-	ADDQ    DI, SI
-	VMOVUPS Y12, (SI)
-	VMOVUPS Y12, 32(SI)
-	ADDQ    DI, SI
-	VMOVUPS Y12, (SI)
-	VMOVUPS Y12, 32(SI)
-	ADDQ    DI, SI
-	VMOVUPS Y12, (SI)
-	VMOVUPS Y12, 32(SI)
-	ADDQ    DI, SI
-	VMOVUPS Y12, (SI)
-	VMOVUPS Y12, 32(SI)
-	ADDQ    DI, SI
-	VMOVUPS Y12, (SI)
-	VMOVUPS Y12, 32(SI)
-	ADDQ    DI, SI
+zero:
+	MOVQ    CX, DI
+	SHLQ    $0x06, DI
+	MOVQ    c+40(FP), R8
+	ADDQ    R8, DI
+	MOVQ    ldc+48(FP), R8
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, 32(DI)
+	ADDQ    R8, DI
+	INCQ    CX
+	SUBQ    $0x00000001, SI
+	CMPQ    SI, $0x00000001
+	JGE     zero
 
-narrowStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), SI
-	ADDQ  SI, DI
-	MOVQ  a+0(FP), SI
-	MOVQ  lda+8(FP), R8
-	LEAQ  (SI)(R8*2), R9
-	ADDQ  R8, R9
-	MOVQ  k+56(FP), R10
-	CMPQ  R10, $0x00000001
-	JL    narrowBlockDone
+zeroDone:
+start:
+	LEAQ 31(SP), SI
+	ANDQ $-32, SI
+	MOVQ a+0(FP), DI
+	MOVQ lda+8(FP), R8
+	LEAQ (DI)(R8*2), R9
+	ADDQ R8, R9
+	MOVQ b+16(FP), R10
+	MOVQ k+56(FP), R11
+	CMPQ R11, $0x00000001
+	JL   blockDone
 
-narrowBlock:
-	VBROADCASTSS 68(SI), Y0
-	VBROADCASTSS 68(SI), Y1
-	VBROADCASTSS 68(SI)(R8*1), Y2
-	VBROADCASTSS 68(SI)(R8*1), Y3
-	VBROADCASTSS 68(SI)(R8*2), Y4
-	VBROADCASTSS 68(SI)(R8*2), Y5
+block:
+	VMOVDQU (DI), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, (SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 64(SI)
+	VMOVDQU 32(DI), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 32(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 96(SI)
+	VMOVDQU (DI)(R8*1), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 128(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 192(SI)
+	VMOVDQU 32(DI)(R8*1), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 160(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 224(SI)
+	VMOVDQU (DI)(R8*2), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 256(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 320(SI)
+	VMOVDQU 32(DI)(R8*2), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 288(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 352(SI)
+	VMOVDQU (R9), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 384(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 448(SI)
+	VMOVDQU 32(R9), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 416(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 480(SI)
+	VMOVDQU (R9)(R8*1), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 512(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 576(SI)
+	VMOVDQU 32(R9)(R8*1), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 544(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 608(SI)
+	VMOVDQU (R9)(R8*2), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 640(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 704(SI)
+	VMOVDQU 32(R9)(R8*2), Y0
+	VPSLLW  $0x08, Y0, Y1
+	VPSRAW  $0x08, Y1, Y1
+	VMOVDQU Y1, 672(SI)
+	VPSRAW  $0x08, Y0, Y0
+	VMOVDQU Y0, 736(SI)
+	MOVQ    R10, R12
+	XORQ    CX, CX
+	MOVQ    AX, R13
+	CMPQ    R13, $0x00000001
+	JL      panelDone
+
+panel:
+	VBROADCASTSS 68(DI), Y0
+	VBROADCASTSS 68(DI), Y1
+	VBROADCASTSS 68(DI)(R8*1), Y2
+	VBROADCASTSS 68(DI)(R8*1), Y3
+	VBROADCASTSS 68(DI)(R8*2), Y4
+	VBROADCASTSS 68(DI)(R8*2), Y5
 	VBROADCASTSS 68(R9), Y6
 	VBROADCASTSS 68(R9), Y7
 	VBROADCASTSS 68(R9)(R8*1), Y8
 	VBROADCASTSS 68(R9)(R8*1), Y9
 	VBROADCASTSS 68(R9)(R8*2), Y10
 	VBROADCASTSS 68(R9)(R8*2), Y11
-	LEAQ         31(SP), R11
-	ANDQ         $-32, R11
-	VMOVDQU      (SI), Y14
-	VPSLLW       $0x08, Y14, Y15
-	VPSRAW       $0x08, Y15, Y15
-	VMOVDQU      Y15, (R11)
-	VPSRAW       $0x08, Y14, Y14
-	VMOVDQU      Y14, 64(R11)
-	VMOVDQU      32(SI), Y14
-	VPSLLW       $0x08, Y14, Y15
-	VPSRAW       $0x08, Y15, Y15
-	VMOVDQU      Y15, 32(R11)
-	VPSRAW       $0x08, Y14, Y14
-	VMOVDQU      Y14, 96(R11)
-	VMOVDQU      (SI)(R8*1), Y14
-	VPSLLW       $0x08, Y14, Y15
-	VPSRAW       $0x08, Y15, Y15
-	VMOVDQU      Y15, 128(R11)
-	VPSRAW       $0x08, Y14, Y14
-	VMOVDQU      Y14, 192(R11)
-	VMOVDQU      32(SI)(R8*1), Y14
-	VPSLLW       $0x08, Y14, Y15
-	VPSRAW       $0x08, Y15, Y15
-	VMOVDQU      Y15, 160(R11)
-	VPSRAW       $0x08, Y14, Y14
-	VMOVDQU      Y14, 224(R11)
-	VMOVDQU      (SI)(R8*2), Y14
-	VPSLLW       $0x08, Y14, Y15
-	VPSRAW       $0x08, Y15, Y15
-	VMOVDQU      Y15, 256(R11)
-	VPSRAW       $0x08, Y14, Y14
-	VMOVDQU      Y14, 320(R11)
-	VMOVDQU      32(SI)(R8*2), Y14
-	VPSLLW       $0x08, Y14, Y15
-	VPSRAW       $0x08, Y15, Y15
-	VMOVDQU      Y15, 288(R11)
-	VPSRAW       $0x08, Y14, Y14
-	VMOVDQU      Y14, 352(R11)
-	VMOVDQU      (R9), Y14
-	VPSLLW       $0x08, Y14, Y15
-	VPSRAW       $0x08, Y15, Y15
-	VMOVDQU      Y15, 384(R11)
-	VPSRAW       $0x08, Y14, Y14
-	VMOVDQU      Y14, 448(R11)
-	VMOVDQU      32(R9), Y14
-	VPSLLW       $0x08, Y14, Y15
-	VPSRAW       $0x08, Y15, Y15
-	VMOVDQU      Y15, 416(R11)
-	VPSRAW       $0x08, Y14, Y14
-	VMOVDQU      Y14, 480(R11)
-	VMOVDQU      (R9)(R8*1), Y14
-	VPSLLW       $0x08, Y14, Y15
-	VPSRAW       $0x08, Y15, Y15
-	VMOVDQU      Y15, 512(R11)
-	VPSRAW       $0x08, Y14, Y14
-	VMOVDQU      Y14, 576(R11)
-	VMOVDQU      32(R9)(R8*1), Y14
-	VPSLLW       $0x08, Y14, Y15
-	VPSRAW       $0x08, Y15, Y15
-	VMOVDQU      Y15, 544(R11)
-	VPSRAW       $0x08, Y14, Y14
-	VMOVDQU      Y14, 608(R11)
-	VMOVDQU      (R9)(R8*2), Y14
-	VPSLLW       $0x08, Y14, Y15
-	VPSRAW       $0x08, Y15, Y15
-	VMOVDQU      Y15, 640(R11)
-	VPSRAW       $0x08, Y14, Y14
-	VMOVDQU      Y14, 704(R11)
-	VMOVDQU      32(R9)(R8*2), Y14
-	VPSLLW       $0x08, Y14, Y15
-	VPSRAW       $0x08, Y15, Y15
-	VMOVDQU      Y15, 672(R11)
-	VPSRAW       $0x08, Y14, Y14
-	VMOVDQU      Y14, 736(R11)
-	MOVQ         $0x00000010, R12
-	CMPQ         R12, $0x00000002
+	MOVQ         $0x00000010, R14
+	CMPQ         R14, $0x00000002
 	JL           wordsDone
 
 words:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS k00ff00ff<>+0(SB), Y12
-	VPAND        (DI), Y12, Y12
+	VPAND        (R12), Y12, Y12
 	VBROADCASTSS k00ff00ff<>+0(SB), Y13
-	VPAND        32(DI), Y13, Y13
-	VBROADCASTSS (R11), Y14
+	VPAND        32(R12), Y13, Y13
+	VBROADCASTSS (SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y0, Y0
 	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS 128(R11), Y14
+	VBROADCASTSS 128(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y2, Y2
 	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS 256(R11), Y14
+	VBROADCASTSS 256(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y4, Y4
 	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS 384(R11), Y14
+	VBROADCASTSS 384(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y6, Y6
 	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS 512(R11), Y14
+	VBROADCASTSS 512(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y8, Y8
 	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS 640(R11), Y14
+	VBROADCASTSS 640(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y10, Y10
 	VPADDD       Y14, Y11, Y11
-	VMOVDQU      (DI), Y12
+	VMOVDQU      (R12), Y12
 	VPSRLW       $0x08, Y12, Y12
-	VMOVDQU      32(DI), Y13
+	VMOVDQU      32(R12), Y13
 	VPSRLW       $0x08, Y13, Y13
-	VBROADCASTSS 64(R11), Y14
+	VBROADCASTSS 64(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y0, Y0
 	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS 192(R11), Y14
+	VBROADCASTSS 192(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y2, Y2
 	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS 320(R11), Y14
+	VBROADCASTSS 320(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y4, Y4
 	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS 448(R11), Y14
+	VBROADCASTSS 448(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y6, Y6
 	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS 576(R11), Y14
+	VBROADCASTSS 576(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y8, Y8
 	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS 704(R11), Y14
+	VBROADCASTSS 704(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y10, Y10
 	VPADDD       Y14, Y11, Y11
 	VBROADCASTSS k00ff00ff<>+0(SB), Y12
-	VPAND        64(DI), Y12, Y12
+	VPAND        64(R12), Y12, Y12
 	VBROADCASTSS k00ff00ff<>+0(SB), Y13
-	VPAND        96(DI), Y13, Y13
-	VBROADCASTSS 4(R11), Y14
+	VPAND        96(R12), Y13, Y13
+	VBROADCASTSS 4(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y0, Y0
 	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS 132(R11), Y14
+	VBROADCASTSS 132(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y2, Y2
 	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS 260(R11), Y14
+	VBROADCASTSS 260(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y4, Y4
 	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS 388(R11), Y14
+	VBROADCASTSS 388(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y6, Y6
 	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS 516(R11), Y14
+	VBROADCASTSS 516(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y8, Y8
 	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS 644(R11), Y14
+	VBROADCASTSS 644(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y10, Y10
 	VPADDD       Y14, Y11, Y11
-	VMOVDQU      64(DI), Y12
+	VMOVDQU      64(R12), Y12
 	VPSRLW       $0x08, Y12, Y12
-	VMOVDQU      96(DI), Y13
+	VMOVDQU      96(R12), Y13
 	VPSRLW       $0x08, Y13, Y13
-	VBROADCASTSS 68(R11), Y14
+	VBROADCASTSS 68(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y0, Y0
 	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS 196(R11), Y14
+	VBROADCASTSS 196(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y2, Y2
 	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS 324(R11), Y14
+	VBROADCASTSS 324(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y4, Y4
 	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS 452(R11), Y14
+	VBROADCASTSS 452(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y6, Y6
 	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS 580(R11), Y14
+	VBROADCASTSS 580(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y8, Y8
 	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS 708(R11), Y14
+	VBROADCASTSS 708(SI), Y14
 	VPMADDWD     Y14, Y12, Y15
 	VPMADDWD     Y14, Y13, Y14
 	VPADDD       Y15, Y10, Y10
 	VPADDD       Y14, Y11, Y11
-	ADDQ         $0x08, R11
-	ADDQ         $0x00000080, DI
-	SUBQ         $0x00000002, R12
-	CMPQ         R12, $0x00000002
+	ADDQ         $0x08, SI
+	ADDQ         $0x00000080, R12
+	SUBQ         $0x00000002, R14
+	CMPQ         R14, $0x00000002
 	JGE          words
 
 wordsDone:
-	SUBQ         $0x00000400, DI
-	VMOVUPS      1024(DI), Y12
-	VMOVUPS      1056(DI), Y13
-	MOVQ         BX, R11
-	SHLQ         $0x06, R11
-	MOVQ         c+40(FP), R12
-	ADDQ         R12, R11
-	MOVQ         ldc+48(FP), R12
-	VBROADCASTSS 64(SI), Y14
+	SUBQ         $0x40, SI
+	SUBQ         $0x00000400, R12
+	VMOVUPS      1024(R12), Y12
+	VMOVUPS      1056(R12), Y13
+	MOVQ         CX, R14
+	SHLQ         $0x06, R14
+	MOVQ         c+40(FP), R15
+	ADDQ         R15, R14
+	MOVQ         ldc+48(FP), R15
+	VBROADCASTSS 64(DI), Y14
 	VCVTDQ2PS    Y0, Y0
 	VMULPS       Y12, Y0, Y0
-	VFMADD213PS  (R11), Y14, Y0
-	VMOVUPS      Y0, (R11)
+	VFMADD213PS  (R14), Y14, Y0
+	VMOVUPS      Y0, (R14)
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y13, Y1, Y1
-	VFMADD213PS  32(R11), Y14, Y1
-	VMOVUPS      Y1, 32(R11)
-	ADDQ         R12, R11
-	VBROADCASTSS 64(SI)(R8*1), Y14
+	VFMADD213PS  32(R14), Y14, Y1
+	VMOVUPS      Y1, 32(R14)
+	ADDQ         R15, R14
+	VBROADCASTSS 64(DI)(R8*1), Y14
 	VCVTDQ2PS    Y2, Y2
 	VMULPS       Y12, Y2, Y2
-	VFMADD213PS  (R11), Y14, Y2
-	VMOVUPS      Y2, (R11)
+	VFMADD213PS  (R14), Y14, Y2
+	VMOVUPS      Y2, (R14)
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y13, Y3, Y3
-	VFMADD213PS  32(R11), Y14, Y3
-	VMOVUPS      Y3, 32(R11)
-	ADDQ         R12, R11
-	VBROADCASTSS 64(SI)(R8*2), Y14
+	VFMADD213PS  32(R14), Y14, Y3
+	VMOVUPS      Y3, 32(R14)
+	ADDQ         R15, R14
+	VBROADCASTSS 64(DI)(R8*2), Y14
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y12, Y4, Y4
-	VFMADD213PS  (R11), Y14, Y4
-	VMOVUPS      Y4, (R11)
+	VFMADD213PS  (R14), Y14, Y4
+	VMOVUPS      Y4, (R14)
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y13, Y5, Y5
-	VFMADD213PS  32(R11), Y14, Y5
-	VMOVUPS      Y5, 32(R11)
-	ADDQ         R12, R11
+	VFMADD213PS  32(R14), Y14, Y5
+	VMOVUPS      Y5, 32(R14)
+	ADDQ         R15, R14
 	VBROADCASTSS 64(R9), Y14
 	VCVTDQ2PS    Y6, Y6
 	VMULPS       Y12, Y6, Y6
-	VFMADD213PS  (R11), Y14, Y6
-	VMOVUPS      Y6, (R11)
+	VFMADD213PS  (R14), Y14, Y6
+	VMOVUPS      Y6, (R14)
 	VCVTDQ2PS    Y7, Y7
 	VMULPS       Y13, Y7, Y7
-	VFMADD213PS  32(R11), Y14, Y7
-	VMOVUPS      Y7, 32(R11)
-	ADDQ         R12, R11
+	VFMADD213PS  32(R14), Y14, Y7
+	VMOVUPS      Y7, 32(R14)
+	ADDQ         R15, R14
 	VBROADCASTSS 64(R9)(R8*1), Y14
 	VCVTDQ2PS    Y8, Y8
 	VMULPS       Y12, Y8, Y8
-	VFMADD213PS  (R11), Y14, Y8
-	VMOVUPS      Y8, (R11)
+	VFMADD213PS  (R14), Y14, Y8
+	VMOVUPS      Y8, (R14)
 	VCVTDQ2PS    Y9, Y9
 	VMULPS       Y13, Y9, Y9
-	VFMADD213PS  32(R11), Y14, Y9
-	VMOVUPS      Y9, 32(R11)
-	ADDQ         R12, R11
+	VFMADD213PS  32(R14), Y14, Y9
+	VMOVUPS      Y9, 32(R14)
+	ADDQ         R15, R14
 	VBROADCASTSS 64(R9)(R8*2), Y14
 	VCVTDQ2PS    Y10, Y10
 	VMULPS       Y12, Y10, Y10
-	VFMADD213PS  (R11), Y14, Y10
-	VMOVUPS      Y10, (R11)
+	VFMADD213PS  (R14), Y14, Y10
+	VMOVUPS      Y10, (R14)
 	VCVTDQ2PS    Y11, Y11
 	VMULPS       Y13, Y11, Y11
-	VFMADD213PS  32(R11), Y14, Y11
-	VMOVUPS      Y11, 32(R11)
-	ADDQ         R12, R11
-	ADDQ         $0x00000048, SI
-	ADDQ         $0x00000048, R9
-	ADDQ         $0x00000440, DI
-	SUBQ         $0x00000001, R10
-	CMPQ         R10, $0x00000001
-	JGE          narrowBlock
+	VFMADD213PS  32(R14), Y14, Y11
+	VMOVUPS      Y11, 32(R14)
+	ADDQ         R15, R14
+	MOVQ         panelStride+32(FP), R14
+	ADDQ         R14, R12
+	INCQ         CX
+	SUBQ         $0x00000001, R13
+	CMPQ         R13, $0x00000001
+	JGE          panel
 
-narrowBlockDone:
-	ADDQ $0x00000001, BX
-	SUBQ $0x00000001, DX
-	CMPQ DX, $0x00000001
-	JGE  narrow
+panelDone:
+	ADDQ $0x00000048, DI
+	ADDQ $0x00000048, R9
+	ADDQ $0x00000440, R10
+	SUBQ $0x00000001, R11
+	CMPQ R11, $0x00000001
+	JGE  block
 
-narrowDone:
+blockDone:
 	VZEROUPPER
 	RET
 
@@ -6354,9 +14639,6 @@ loopDone:
 	VZEROUPPER
 	RET
 
-DATA kffff0000<>+0(SB)/4, $0xffff0000
-GLOBL kffff0000<>(SB), RODATA|NOPTR, $4
-
 // func directBF16AVX2(c *float32, a *float32, src *byte, stride int, k int, ahead uintptr, step int)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·directBF16AVX2(SB), NOSPLIT, $0-56
@@ -6927,6 +15209,333 @@ loopDone:
 	MOVQ         c+0(FP), AX
 	VMOVUPS      Y10, (AX)
 	VMOVUPS      Y11, 32(AX)
+	VZEROUPPER
+	RET
+
+// func packPairsAVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·packPairsAVX2(SB), NOSPLIT, $0-48
+	MOVQ        src+8(FP), AX
+	MOVQ        stride+16(FP), CX
+	LEAQ        (AX)(CX*2), DX
+	ADDQ        CX, DX
+	LEAQ        (DX)(CX*2), BX
+	ADDQ        CX, BX
+	LEAQ        (BX)(CX*2), SI
+	ADDQ        CX, SI
+	LEAQ        (SI)(CX*2), DI
+	ADDQ        CX, DI
+	LEAQ        (DI)(CX*2), R8
+	ADDQ        CX, R8
+	MOVQ        ahead+32(FP), R9
+	MOVQ        step+40(FP), R10
+	MOVQ        dst+0(FP), R11
+	MOVQ        k+24(FP), R12
+	SUBQ        $0x00000020, R12
+	VMOVUPS     (AX), Y0
+	VMOVUPS     (AX)(CX*1), Y1
+	VMOVUPS     (AX)(CX*2), Y2
+	VMOVUPS     (DX), Y3
+	VPUNPCKLDQ  Y1, Y0, Y8
+	VPUNPCKHDQ  Y1, Y0, Y1
+	VPUNPCKLDQ  Y3, Y2, Y0
+	VPUNPCKHDQ  Y3, Y2, Y3
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	VPUNPCKLQDQ Y0, Y8, Y2
+	VPUNPCKHQDQ Y0, Y8, Y0
+	VPUNPCKLQDQ Y3, Y1, Y8
+	VPUNPCKHQDQ Y3, Y1, Y3
+	VMOVUPS     (DX)(CX*1), Y4
+	VMOVUPS     (DX)(CX*2), Y5
+	VMOVUPS     (BX), Y6
+	VMOVUPS     (BX)(CX*1), Y7
+	VPUNPCKLDQ  Y5, Y4, Y1
+	VPUNPCKHDQ  Y5, Y4, Y5
+	VPUNPCKLDQ  Y7, Y6, Y4
+	VPUNPCKHDQ  Y7, Y6, Y7
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	VPUNPCKLQDQ Y4, Y1, Y6
+	VPUNPCKHQDQ Y4, Y1, Y4
+	VPUNPCKLQDQ Y7, Y5, Y1
+	VPUNPCKHQDQ Y7, Y5, Y7
+	VPERM2F128  $0x20, Y6, Y2, Y5
+	VPERM2F128  $0x31, Y6, Y2, Y6
+	VMOVUPS     Y5, (R11)
+	VMOVUPS     Y6, 256(R11)
+	VPERM2F128  $0x20, Y4, Y0, Y2
+	VPERM2F128  $0x31, Y4, Y0, Y4
+	VMOVUPS     Y2, 64(R11)
+	VMOVUPS     Y4, 320(R11)
+	VPERM2F128  $0x20, Y1, Y8, Y0
+	VPERM2F128  $0x31, Y1, Y8, Y1
+	VMOVUPS     Y0, 128(R11)
+	VMOVUPS     Y1, 384(R11)
+	VPERM2F128  $0x20, Y7, Y3, Y8
+	VPERM2F128  $0x31, Y7, Y3, Y7
+	VMOVUPS     Y8, 192(R11)
+	VMOVUPS     Y7, 448(R11)
+	VMOVUPS     32(AX), Y0
+	VMOVUPS     32(AX)(CX*1), Y1
+	VMOVUPS     32(AX)(CX*2), Y2
+	VMOVUPS     32(DX), Y3
+	VPUNPCKLDQ  Y1, Y0, Y8
+	VPUNPCKHDQ  Y1, Y0, Y1
+	VPUNPCKLDQ  Y3, Y2, Y0
+	VPUNPCKHDQ  Y3, Y2, Y3
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	VPUNPCKLQDQ Y0, Y8, Y2
+	VPUNPCKHQDQ Y0, Y8, Y0
+	VPUNPCKLQDQ Y3, Y1, Y8
+	VPUNPCKHQDQ Y3, Y1, Y3
+	VMOVUPS     32(DX)(CX*1), Y4
+	VMOVUPS     32(DX)(CX*2), Y5
+	VMOVUPS     32(BX), Y6
+	VMOVUPS     32(BX)(CX*1), Y7
+	VPUNPCKLDQ  Y5, Y4, Y1
+	VPUNPCKHDQ  Y5, Y4, Y5
+	VPUNPCKLDQ  Y7, Y6, Y4
+	VPUNPCKHDQ  Y7, Y6, Y7
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	VPUNPCKLQDQ Y4, Y1, Y6
+	VPUNPCKHQDQ Y4, Y1, Y4
+	VPUNPCKLQDQ Y7, Y5, Y1
+	VPUNPCKHQDQ Y7, Y5, Y7
+	VPERM2F128  $0x20, Y6, Y2, Y5
+	VPERM2F128  $0x31, Y6, Y2, Y6
+	VMOVUPS     Y5, 512(R11)
+	VMOVUPS     Y6, 768(R11)
+	VPERM2F128  $0x20, Y4, Y0, Y2
+	VPERM2F128  $0x31, Y4, Y0, Y4
+	VMOVUPS     Y2, 576(R11)
+	VMOVUPS     Y4, 832(R11)
+	VPERM2F128  $0x20, Y1, Y8, Y0
+	VPERM2F128  $0x31, Y1, Y8, Y1
+	VMOVUPS     Y0, 640(R11)
+	VMOVUPS     Y1, 896(R11)
+	VPERM2F128  $0x20, Y7, Y3, Y8
+	VPERM2F128  $0x31, Y7, Y3, Y7
+	VMOVUPS     Y8, 704(R11)
+	VMOVUPS     Y7, 960(R11)
+	CMPQ        R12, $0x00000010
+	JL          loopDone
+
+loop:
+	VMOVUPS     64(AX), Y0
+	VMOVUPS     64(AX)(CX*1), Y1
+	VMOVUPS     64(AX)(CX*2), Y2
+	VMOVUPS     64(DX), Y3
+	VPUNPCKLDQ  Y1, Y0, Y8
+	VPUNPCKHDQ  Y1, Y0, Y1
+	VPUNPCKLDQ  Y3, Y2, Y0
+	VPUNPCKHDQ  Y3, Y2, Y3
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	VPUNPCKLQDQ Y0, Y8, Y2
+	VPUNPCKHQDQ Y0, Y8, Y0
+	VPUNPCKLQDQ Y3, Y1, Y8
+	VPUNPCKHQDQ Y3, Y1, Y3
+	VMOVUPS     64(DX)(CX*1), Y4
+	VMOVUPS     64(DX)(CX*2), Y5
+	VMOVUPS     64(BX), Y6
+	VMOVUPS     64(BX)(CX*1), Y7
+	VPUNPCKLDQ  Y5, Y4, Y1
+	VPUNPCKHDQ  Y5, Y4, Y5
+	VPUNPCKLDQ  Y7, Y6, Y4
+	VPUNPCKHDQ  Y7, Y6, Y7
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	VPUNPCKLQDQ Y4, Y1, Y6
+	VPUNPCKHQDQ Y4, Y1, Y4
+	VPUNPCKLQDQ Y7, Y5, Y1
+	VPUNPCKHQDQ Y7, Y5, Y7
+	VPERM2F128  $0x20, Y6, Y2, Y5
+	VPERM2F128  $0x31, Y6, Y2, Y6
+	VMOVUPS     Y5, 1024(R11)
+	VMOVUPS     Y6, 1280(R11)
+	VPERM2F128  $0x20, Y4, Y0, Y2
+	VPERM2F128  $0x31, Y4, Y0, Y4
+	VMOVUPS     Y2, 1088(R11)
+	VMOVUPS     Y4, 1344(R11)
+	VPERM2F128  $0x20, Y1, Y8, Y0
+	VPERM2F128  $0x31, Y1, Y8, Y1
+	VMOVUPS     Y0, 1152(R11)
+	VMOVUPS     Y1, 1408(R11)
+	VPERM2F128  $0x20, Y7, Y3, Y8
+	VPERM2F128  $0x31, Y7, Y3, Y7
+	VMOVUPS     Y8, 1216(R11)
+	VMOVUPS     Y7, 1472(R11)
+	VMOVUPS     (BX)(CX*2), Y0
+	VMOVUPS     (SI), Y1
+	VMOVUPS     (SI)(CX*1), Y2
+	VMOVUPS     (SI)(CX*2), Y3
+	VPUNPCKLDQ  Y1, Y0, Y8
+	VPUNPCKHDQ  Y1, Y0, Y1
+	VPUNPCKLDQ  Y3, Y2, Y0
+	VPUNPCKHDQ  Y3, Y2, Y3
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	VPUNPCKLQDQ Y0, Y8, Y2
+	VPUNPCKHQDQ Y0, Y8, Y0
+	VPUNPCKLQDQ Y3, Y1, Y8
+	VPUNPCKHQDQ Y3, Y1, Y3
+	VMOVUPS     (DI), Y4
+	VMOVUPS     (DI)(CX*1), Y5
+	VMOVUPS     (DI)(CX*2), Y6
+	VMOVUPS     (R8), Y7
+	VPUNPCKLDQ  Y5, Y4, Y1
+	VPUNPCKHDQ  Y5, Y4, Y5
+	VPUNPCKLDQ  Y7, Y6, Y4
+	VPUNPCKHDQ  Y7, Y6, Y7
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	VPUNPCKLQDQ Y4, Y1, Y6
+	VPUNPCKHQDQ Y4, Y1, Y4
+	VPUNPCKLQDQ Y7, Y5, Y1
+	VPUNPCKHQDQ Y7, Y5, Y7
+	VPERM2F128  $0x20, Y6, Y2, Y5
+	VPERM2F128  $0x31, Y6, Y2, Y6
+	VMOVUPS     Y5, 32(R11)
+	VMOVUPS     Y6, 288(R11)
+	VPERM2F128  $0x20, Y4, Y0, Y2
+	VPERM2F128  $0x31, Y4, Y0, Y4
+	VMOVUPS     Y2, 96(R11)
+	VMOVUPS     Y4, 352(R11)
+	VPERM2F128  $0x20, Y1, Y8, Y0
+	VPERM2F128  $0x31, Y1, Y8, Y1
+	VMOVUPS     Y0, 160(R11)
+	VMOVUPS     Y1, 416(R11)
+	VPERM2F128  $0x20, Y7, Y3, Y8
+	VPERM2F128  $0x31, Y7, Y3, Y7
+	VMOVUPS     Y8, 224(R11)
+	VMOVUPS     Y7, 480(R11)
+	ADDQ        $0x00000020, AX
+	ADDQ        $0x00000020, DX
+	ADDQ        $0x00000020, BX
+	ADDQ        $0x00000020, SI
+	ADDQ        $0x00000020, DI
+	ADDQ        $0x00000020, R8
+	ADDQ        $0x00000200, R11
+	SUBQ        $0x00000010, R12
+	CMPQ        R12, $0x00000010
+	JGE         loop
+
+loopDone:
+	VMOVUPS     (BX)(CX*2), Y0
+	VMOVUPS     (SI), Y1
+	VMOVUPS     (SI)(CX*1), Y2
+	VMOVUPS     (SI)(CX*2), Y3
+	VPUNPCKLDQ  Y1, Y0, Y8
+	VPUNPCKHDQ  Y1, Y0, Y1
+	VPUNPCKLDQ  Y3, Y2, Y0
+	VPUNPCKHDQ  Y3, Y2, Y3
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	VPUNPCKLQDQ Y0, Y8, Y2
+	VPUNPCKHQDQ Y0, Y8, Y0
+	VPUNPCKLQDQ Y3, Y1, Y8
+	VPUNPCKHQDQ Y3, Y1, Y3
+	VMOVUPS     (DI), Y4
+	VMOVUPS     (DI)(CX*1), Y5
+	VMOVUPS     (DI)(CX*2), Y6
+	VMOVUPS     (R8), Y7
+	VPUNPCKLDQ  Y5, Y4, Y1
+	VPUNPCKHDQ  Y5, Y4, Y5
+	VPUNPCKLDQ  Y7, Y6, Y4
+	VPUNPCKHDQ  Y7, Y6, Y7
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	VPUNPCKLQDQ Y4, Y1, Y6
+	VPUNPCKHQDQ Y4, Y1, Y4
+	VPUNPCKLQDQ Y7, Y5, Y1
+	VPUNPCKHQDQ Y7, Y5, Y7
+	VPERM2F128  $0x20, Y6, Y2, Y5
+	VPERM2F128  $0x31, Y6, Y2, Y6
+	VMOVUPS     Y5, 32(R11)
+	VMOVUPS     Y6, 288(R11)
+	VPERM2F128  $0x20, Y4, Y0, Y2
+	VPERM2F128  $0x31, Y4, Y0, Y4
+	VMOVUPS     Y2, 96(R11)
+	VMOVUPS     Y4, 352(R11)
+	VPERM2F128  $0x20, Y1, Y8, Y0
+	VPERM2F128  $0x31, Y1, Y8, Y1
+	VMOVUPS     Y0, 160(R11)
+	VMOVUPS     Y1, 416(R11)
+	VPERM2F128  $0x20, Y7, Y3, Y8
+	VPERM2F128  $0x31, Y7, Y3, Y7
+	VMOVUPS     Y8, 224(R11)
+	VMOVUPS     Y7, 480(R11)
+	VMOVUPS     32(BX)(CX*2), Y0
+	VMOVUPS     32(SI), Y1
+	VMOVUPS     32(SI)(CX*1), Y2
+	VMOVUPS     32(SI)(CX*2), Y3
+	VPUNPCKLDQ  Y1, Y0, Y8
+	VPUNPCKHDQ  Y1, Y0, Y1
+	VPUNPCKLDQ  Y3, Y2, Y0
+	VPUNPCKHDQ  Y3, Y2, Y3
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	VPUNPCKLQDQ Y0, Y8, Y2
+	VPUNPCKHQDQ Y0, Y8, Y0
+	VPUNPCKLQDQ Y3, Y1, Y8
+	VPUNPCKHQDQ Y3, Y1, Y3
+	VMOVUPS     32(DI), Y4
+	VMOVUPS     32(DI)(CX*1), Y5
+	VMOVUPS     32(DI)(CX*2), Y6
+	VMOVUPS     32(R8), Y7
+	VPUNPCKLDQ  Y5, Y4, Y1
+	VPUNPCKHDQ  Y5, Y4, Y5
+	VPUNPCKLDQ  Y7, Y6, Y4
+	VPUNPCKHDQ  Y7, Y6, Y7
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	VPUNPCKLQDQ Y4, Y1, Y6
+	VPUNPCKHQDQ Y4, Y1, Y4
+	VPUNPCKLQDQ Y7, Y5, Y1
+	VPUNPCKHQDQ Y7, Y5, Y7
+	VPERM2F128  $0x20, Y6, Y2, Y5
+	VPERM2F128  $0x31, Y6, Y2, Y6
+	VMOVUPS     Y5, 544(R11)
+	VMOVUPS     Y6, 800(R11)
+	VPERM2F128  $0x20, Y4, Y0, Y2
+	VPERM2F128  $0x31, Y4, Y0, Y4
+	VMOVUPS     Y2, 608(R11)
+	VMOVUPS     Y4, 864(R11)
+	VPERM2F128  $0x20, Y1, Y8, Y0
+	VPERM2F128  $0x31, Y1, Y8, Y1
+	VMOVUPS     Y0, 672(R11)
+	VMOVUPS     Y1, 928(R11)
+	VPERM2F128  $0x20, Y7, Y3, Y8
+	VPERM2F128  $0x31, Y7, Y3, Y7
+	VMOVUPS     Y8, 736(R11)
+	VMOVUPS     Y7, 992(R11)
 	VZEROUPPER
 	RET
 
@@ -39317,18 +47926,18 @@ loopDone:
 // func tile1AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tile1AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -39344,7 +47953,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -39353,17 +47962,17 @@ wideStart:
 	MOVQ  ldb+24(FP), R9
 	MOVQ  k+56(FP), R10
 	CMPQ  R10, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
+wide4:
 	VBROADCASTSS (R8), Z2
 	VMOVUPS      (DI), Z3
 	VFMADD231PS  Z3, Z2, Z0
 	VMOVUPS      (DI)(SI*1), Z4
 	VFMADD231PS  Z4, Z2, Z1
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 4(R8), Z2
 	VMOVUPS      (DI), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -39376,8 +47985,8 @@ wideFour:
 	VMOVUPS      (DI)(SI*1), Z4
 	VFMADD231PS  Z4, Z2, Z1
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 12(R8), Z2
 	VMOVUPS      (DI), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -39387,13 +47996,13 @@ wideFour:
 	ADDQ         $0x00000010, R8
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          wideFour
+	JGE          wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R10, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VBROADCASTSS (R8), Z2
 	VMOVUPS      (DI), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -39403,10 +48012,10 @@ wideOne:
 	ADDQ         $0x00000004, R8
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          wideOne
+	JGE          wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -39414,20 +48023,20 @@ wideOneDone:
 	VMOVUPS Z0, (SI)
 	VMOVUPS Z1, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -39441,7 +48050,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -39450,15 +48059,15 @@ narrowStart:
 	MOVQ  ldb+24(FP), R8
 	MOVQ  k+56(FP), R9
 	CMPQ  R9, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VMOVUPS      (DI), Z1
 	VBROADCASTSS (SI), Z2
 	VFMADD231PS  Z2, Z1, Z0
 	ADDQ         R8, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z1
 	VBROADCASTSS 4(SI), Z2
 	VFMADD231PS  Z2, Z1, Z0
@@ -39467,8 +48076,8 @@ narrowFour:
 	VBROADCASTSS 8(SI), Z2
 	VFMADD231PS  Z2, Z1, Z0
 	ADDQ         R8, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z1
 	VBROADCASTSS 12(SI), Z2
 	VFMADD231PS  Z2, Z1, Z0
@@ -39476,13 +48085,13 @@ narrowFour:
 	ADDQ         $0x00000010, SI
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          narrowFour
+	JGE          narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R9, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Z1
 	VBROADCASTSS (SI), Z2
 	VFMADD231PS  Z2, Z1, Z0
@@ -39490,47 +48099,45 @@ narrowOne:
 	ADDQ         $0x00000004, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          narrowOne
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
 	MOVQ    ldc+48(FP), DI
 	VMOVUPS Z0, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
 	VZEROUPPER
 	RET
 
-// func tile1F16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+// func keys1AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile1F16AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+TEXT ·keys1AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
-	MOVB    add+72(FP), SI
-	TESTB   SI, SI
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
 	JZ      wideZero
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS (SI), Z0
-	VMOVUPS 64(SI), Z1
-	ADDQ    DI, SI
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
 	JMP     wideStart
 
 wideZero:
@@ -39538,172 +48145,901 @@ wideZero:
 	VXORPS Z1, Z1, Z1
 
 wideStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), R8
-	ADDQ  R8, DI
-	MOVQ  a+0(FP), R8
-	MOVQ  lda+8(FP), R9
-	MOVQ  ldb+24(FP), R9
-	MOVQ  k+56(FP), R10
-	CMPQ  R10, $0x00000004
-	JL    wideFourDone
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), BX
+	MOVQ (BX)(CX*8), BX
+	MOVQ cache+16(FP), SI
+	ADDQ SI, BX
+	MOVQ CX, SI
+	INCQ SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(SI*8), DI
+	MOVQ cache+16(FP), SI
+	ADDQ SI, DI
+	SUBQ BX, DI
+	MOVQ next+32(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, SI
+	MOVQ CX, R8
+	INCQ R8
+	MOVQ next+32(FP), R9
+	MOVQ (R9)(R8*8), R9
+	MOVQ cache+16(FP), R8
+	ADDQ R8, R9
+	SUBQ SI, R9
+	MOVQ k+64(FP), R8
+	CMPQ R8, $0x00000004
+	JL   wide4Done
 
-wideFour:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VBROADCASTSS (R8), Z2
-	VCVTPH2PS    (DI), Z3
+wide4:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (SI)(R9*1)
+	VBROADCASTSS (DX), Z2
+	VMOVUPS      (BX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VCVTPH2PS    (DI)(SI*1), Z4
+	VMOVUPS      (BX)(DI*1), Z4
 	VFMADD231PS  Z4, Z2, Z1
-	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VBROADCASTSS 4(R8), Z2
-	VCVTPH2PS    (DI), Z3
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   64(SI)
+	PREFETCHT1   64(SI)(R9*1)
+	VBROADCASTSS 4(DX), Z2
+	VMOVUPS      (BX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VCVTPH2PS    (DI)(SI*1), Z4
+	VMOVUPS      (BX)(DI*1), Z4
 	VFMADD231PS  Z4, Z2, Z1
-	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VBROADCASTSS 8(R8), Z2
-	VCVTPH2PS    (DI), Z3
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   128(SI)
+	PREFETCHT1   128(SI)(R9*1)
+	VBROADCASTSS 8(DX), Z2
+	VMOVUPS      (BX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VCVTPH2PS    (DI)(SI*1), Z4
+	VMOVUPS      (BX)(DI*1), Z4
 	VFMADD231PS  Z4, Z2, Z1
-	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VBROADCASTSS 12(R8), Z2
-	VCVTPH2PS    (DI), Z3
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   192(SI)
+	PREFETCHT1   192(SI)(R9*1)
+	VBROADCASTSS 12(DX), Z2
+	VMOVUPS      (BX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VCVTPH2PS    (DI)(SI*1), Z4
+	VMOVUPS      (BX)(DI*1), Z4
 	VFMADD231PS  Z4, Z2, Z1
-	ADDQ         R9, DI
-	ADDQ         $0x00000010, R8
-	SUBQ         $0x00000004, R10
-	CMPQ         R10, $0x00000004
-	JGE          wideFour
+	ADDQ         ldb+40(FP), BX
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, SI
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          wide4
 
-wideFourDone:
-	CMPQ R10, $0x00000001
-	JL   wideOneDone
+wide4Done:
+	CMPQ R8, $0x00000001
+	JL   wide1Done
 
-wideOne:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VBROADCASTSS (R8), Z2
-	VCVTPH2PS    (DI), Z3
+wide1:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (SI)(R9*1)
+	VBROADCASTSS (DX), Z2
+	VMOVUPS      (BX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VCVTPH2PS    (DI)(SI*1), Z4
+	VMOVUPS      (BX)(DI*1), Z4
 	VFMADD231PS  Z4, Z2, Z1
-	ADDQ         R9, DI
-	ADDQ         $0x00000004, R8
-	SUBQ         $0x00000001, R10
-	CMPQ         R10, $0x00000001
-	JGE          wideOne
+	ADDQ         ldb+40(FP), BX
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, SI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          wide1
 
-wideOneDone:
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS Z0, (SI)
-	VMOVUPS Z1, 64(SI)
-	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
-	MOVB    add+72(FP), SI
-	TESTB   SI, SI
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
 	JZ      narrowZero
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS (SI), Z0
-	ADDQ    DI, SI
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
 	JMP     narrowStart
 
 narrowZero:
 	VXORPS Z0, Z0, Z0
 
 narrowStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), SI
-	ADDQ  SI, DI
-	MOVQ  a+0(FP), SI
-	MOVQ  lda+8(FP), R8
-	MOVQ  ldb+24(FP), R8
-	MOVQ  k+56(FP), R9
-	CMPQ  R9, $0x00000004
-	JL    narrowFourDone
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), BX
+	MOVQ (BX)(CX*8), BX
+	MOVQ cache+16(FP), SI
+	ADDQ SI, BX
+	MOVQ next+32(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ k+64(FP), DI
+	CMPQ DI, $0x00000004
+	JL   narrow4Done
 
-narrowFour:
-	VCVTPH2PS    (DI), Z1
-	VBROADCASTSS (SI), Z2
+narrow4:
+	PREFETCHT1   (SI)
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS (DX), Z2
 	VFMADD231PS  Z2, Z1, Z0
-	ADDQ         R8, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z1
-	VBROADCASTSS 4(SI), Z2
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   64(SI)
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS 4(DX), Z2
 	VFMADD231PS  Z2, Z1, Z0
-	ADDQ         R8, DI
-	VCVTPH2PS    (DI), Z1
-	VBROADCASTSS 8(SI), Z2
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   128(SI)
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS 8(DX), Z2
 	VFMADD231PS  Z2, Z1, Z0
-	ADDQ         R8, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z1
-	VBROADCASTSS 12(SI), Z2
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   192(SI)
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS 12(DX), Z2
 	VFMADD231PS  Z2, Z1, Z0
-	ADDQ         R8, DI
-	ADDQ         $0x00000010, SI
-	SUBQ         $0x00000004, R9
-	CMPQ         R9, $0x00000004
-	JGE          narrowFour
+	ADDQ         ldb+40(FP), BX
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, SI
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          narrow4
 
-narrowFourDone:
-	CMPQ R9, $0x00000001
-	JL   narrowOneDone
+narrow4Done:
+	CMPQ DI, $0x00000001
+	JL   narrow1Done
 
-narrowOne:
-	VCVTPH2PS    (DI), Z1
-	VBROADCASTSS (SI), Z2
+narrow1:
+	PREFETCHT1   (SI)
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS (DX), Z2
 	VFMADD231PS  Z2, Z1, Z0
-	ADDQ         R8, DI
-	ADDQ         $0x00000004, SI
-	SUBQ         $0x00000001, R9
-	CMPQ         R9, $0x00000001
-	JGE          narrowOne
+	ADDQ         ldb+40(FP), BX
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, SI
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values1AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values1AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ BX, BX
+
+widePage:
+	IMUL3Q  $-16, BX, SI
+	MOVQ    k+64(FP), DI
 	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS Z0, (SI)
+	MOVQ    $0x00000010, DI
+	CMPQ    SI, DI
+	CMOVQGT DI, SI
+	MOVQ    pages+24(FP), DI
+	MOVQ    (DI)(BX*8), DI
+	MOVQ    cache+16(FP), R8
+	ADDQ    R8, DI
+	IMUL3Q  $0x00000040, CX, R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000040, R8
+	MOVQ    next+32(FP), R9
+	MOVQ    (R9)(BX*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000400, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000400, R10
+	CMPQ    SI, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R9)
+	PREFETCHT1   (R9)(R10*1)
+	VBROADCASTSS (DX), Z2
+	VMOVUPS      (DI), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VMOVUPS      (DI)(R8*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R9)
+	PREFETCHT1   64(R9)(R10*1)
+	VBROADCASTSS 4(DX), Z2
+	VMOVUPS      (DI), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VMOVUPS      (DI)(R8*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R9)
+	PREFETCHT1   128(R9)(R10*1)
+	VBROADCASTSS 8(DX), Z2
+	VMOVUPS      (DI), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VMOVUPS      (DI)(R8*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R9)
+	PREFETCHT1   192(R9)(R10*1)
+	VBROADCASTSS 12(DX), Z2
+	VMOVUPS      (DI), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VMOVUPS      (DI)(R8*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, R9
+	SUBQ         $0x00000004, SI
+	CMPQ         SI, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ SI, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R9)
+	PREFETCHT1   (R9)(R10*1)
+	VBROADCASTSS (DX), Z2
+	VMOVUPS      (DI), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VMOVUPS      (DI)(R8*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, R9
+	SUBQ         $0x00000001, SI
+	CMPQ         SI, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	INCQ    BX
+	IMUL3Q  $-16, BX, SI
+	MOVQ    k+64(FP), DI
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	CMPQ    SI, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ BX, BX
+
+narrowPage:
+	IMUL3Q  $-16, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	MOVQ    $0x00000010, DI
+	CMPQ    SI, DI
+	CMOVQGT DI, SI
+	MOVQ    pages+24(FP), DI
+	MOVQ    (DI)(BX*8), DI
+	MOVQ    cache+16(FP), R8
+	ADDQ    R8, DI
+	IMUL3Q  $0x00000040, CX, R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000040, R8
+	MOVQ    next+32(FP), R8
+	MOVQ    (R8)(BX*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000400, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000400, R9
+	CMPQ    SI, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Z1
+	VBROADCASTSS (DX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VMOVUPS      (DI), Z1
+	VBROADCASTSS 4(DX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R8)
+	VMOVUPS      (DI), Z1
+	VBROADCASTSS 8(DX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R8)
+	VMOVUPS      (DI), Z1
+	VBROADCASTSS 12(DX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, R8
+	SUBQ         $0x00000004, SI
+	CMPQ         SI, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ SI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Z1
+	VBROADCASTSS (DX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, R8
+	SUBQ         $0x00000001, SI
+	CMPQ         SI, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    BX
+	IMUL3Q  $-16, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	CMPQ    SI, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys1F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys1F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), BX
+	MOVQ (BX)(CX*8), BX
+	MOVQ cache+16(FP), SI
+	ADDQ SI, BX
+	MOVQ CX, SI
+	INCQ SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(SI*8), DI
+	MOVQ cache+16(FP), SI
+	ADDQ SI, DI
+	SUBQ BX, DI
+	MOVQ next+32(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, SI
+	MOVQ CX, R8
+	INCQ R8
+	MOVQ next+32(FP), R9
+	MOVQ (R9)(R8*8), R9
+	MOVQ cache+16(FP), R8
+	ADDQ R8, R9
+	SUBQ SI, R9
+	MOVQ k+64(FP), R8
+	CMPQ R8, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (SI)(R9*1)
+	VBROADCASTSS (DX), Z2
+	VCVTPH2PS    (BX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VCVTPH2PS    (BX)(DI*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), BX
+	VBROADCASTSS 4(DX), Z2
+	VCVTPH2PS    (BX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VCVTPH2PS    (BX)(DI*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   64(SI)
+	PREFETCHT1   64(SI)(R9*1)
+	VBROADCASTSS 8(DX), Z2
+	VCVTPH2PS    (BX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VCVTPH2PS    (BX)(DI*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), BX
+	VBROADCASTSS 12(DX), Z2
+	VCVTPH2PS    (BX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VCVTPH2PS    (BX)(DI*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), BX
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, SI
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ R8, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (SI)(R9*1)
+	VBROADCASTSS (DX), Z2
+	VCVTPH2PS    (BX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VCVTPH2PS    (BX)(DI*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), BX
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, SI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), BX
+	MOVQ (BX)(CX*8), BX
+	MOVQ cache+16(FP), SI
+	ADDQ SI, BX
+	MOVQ next+32(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ k+64(FP), DI
+	CMPQ DI, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (SI)
+	VCVTPH2PS    (BX), Z1
+	VBROADCASTSS (DX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         ldb+40(FP), BX
+	VCVTPH2PS    (BX), Z1
+	VBROADCASTSS 4(DX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   64(SI)
+	VCVTPH2PS    (BX), Z1
+	VBROADCASTSS 8(DX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         ldb+40(FP), BX
+	VCVTPH2PS    (BX), Z1
+	VBROADCASTSS 12(DX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         ldb+40(FP), BX
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, SI
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ DI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (SI)
+	VCVTPH2PS    (BX), Z1
+	VBROADCASTSS (DX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         ldb+40(FP), BX
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, SI
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values1F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values1F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ BX, BX
+
+widePage:
+	IMUL3Q  $-16, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	MOVQ    $0x00000010, DI
+	CMPQ    SI, DI
+	CMOVQGT DI, SI
+	MOVQ    pages+24(FP), DI
+	MOVQ    (DI)(BX*8), DI
+	MOVQ    cache+16(FP), R8
+	ADDQ    R8, DI
+	IMUL3Q  $0x00000020, CX, R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000020, R8
+	MOVQ    next+32(FP), R9
+	MOVQ    (R9)(BX*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000200, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000200, R10
+	CMPQ    SI, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R9)
+	PREFETCHT1   (R9)(R10*1)
+	VBROADCASTSS (DX), Z2
+	VCVTPH2PS    (DI), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VCVTPH2PS    (DI)(R8*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), DI
+	VBROADCASTSS 4(DX), Z2
+	VCVTPH2PS    (DI), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VCVTPH2PS    (DI)(R8*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R9)
+	PREFETCHT1   64(R9)(R10*1)
+	VBROADCASTSS 8(DX), Z2
+	VCVTPH2PS    (DI), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VCVTPH2PS    (DI)(R8*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), DI
+	VBROADCASTSS 12(DX), Z2
+	VCVTPH2PS    (DI), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VCVTPH2PS    (DI)(R8*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, R9
+	SUBQ         $0x00000004, SI
+	CMPQ         SI, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ SI, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R9)
+	PREFETCHT1   (R9)(R10*1)
+	VBROADCASTSS (DX), Z2
+	VCVTPH2PS    (DI), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VCVTPH2PS    (DI)(R8*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, R9
+	SUBQ         $0x00000001, SI
+	CMPQ         SI, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	INCQ    BX
+	IMUL3Q  $-16, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	CMPQ    SI, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ BX, BX
+
+narrowPage:
+	IMUL3Q  $-16, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	MOVQ    $0x00000010, DI
+	CMPQ    SI, DI
+	CMOVQGT DI, SI
+	MOVQ    pages+24(FP), DI
+	MOVQ    (DI)(BX*8), DI
+	MOVQ    cache+16(FP), R8
+	ADDQ    R8, DI
+	IMUL3Q  $0x00000020, CX, R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000020, R8
+	MOVQ    next+32(FP), R8
+	MOVQ    (R8)(BX*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000200, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000200, R9
+	CMPQ    SI, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R8)
+	VCVTPH2PS    (DI), Z1
+	VBROADCASTSS (DX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         ldb+40(FP), DI
+	VCVTPH2PS    (DI), Z1
+	VBROADCASTSS 4(DX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VCVTPH2PS    (DI), Z1
+	VBROADCASTSS 8(DX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         ldb+40(FP), DI
+	VCVTPH2PS    (DI), Z1
+	VBROADCASTSS 12(DX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, R8
+	SUBQ         $0x00000004, SI
+	CMPQ         SI, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ SI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R8)
+	VCVTPH2PS    (DI), Z1
+	VBROADCASTSS (DX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, R8
+	SUBQ         $0x00000001, SI
+	CMPQ         SI, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    BX
+	IMUL3Q  $-16, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	CMPQ    SI, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -39713,18 +49049,18 @@ narrowDone:
 // func tile1BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tile1BF16AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -39740,7 +49076,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -39749,9 +49085,9 @@ wideStart:
 	MOVQ  ldb+24(FP), R9
 	MOVQ  k+56(FP), R10
 	CMPQ  R10, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
+wide4:
 	VBROADCASTSS (R8), Z2
 	VMOVUPS      (DI), Z3
 
@@ -39764,8 +49100,8 @@ wideFour:
 	LONG         $0x486ef262
 	WORD         $0xcc52
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 4(R8), Z2
 	VMOVUPS      (DI), Z3
 
@@ -39790,8 +49126,8 @@ wideFour:
 	LONG         $0x486ef262
 	WORD         $0xcc52
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VBROADCASTSS 12(R8), Z2
 	VMOVUPS      (DI), Z3
 
@@ -39807,13 +49143,13 @@ wideFour:
 	ADDQ $0x00000010, R8
 	SUBQ $0x00000004, R10
 	CMPQ R10, $0x00000004
-	JGE  wideFour
+	JGE  wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R10, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VBROADCASTSS (R8), Z2
 	VMOVUPS      (DI), Z3
 
@@ -39829,10 +49165,10 @@ wideOne:
 	ADDQ $0x00000004, R8
 	SUBQ $0x00000001, R10
 	CMPQ R10, $0x00000001
-	JGE  wideOne
+	JGE  wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -39840,20 +49176,20 @@ wideOneDone:
 	VMOVUPS Z0, (SI)
 	VMOVUPS Z1, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -39867,7 +49203,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -39876,9 +49212,9 @@ narrowStart:
 	MOVQ  ldb+24(FP), R8
 	MOVQ  k+56(FP), R9
 	CMPQ  R9, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VMOVUPS      (DI), Z1
 	VBROADCASTSS (SI), Z2
 
@@ -39886,8 +49222,8 @@ narrowFour:
 	LONG         $0x4876f262
 	WORD         $0xc252
 	ADDQ         R8, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z1
 	VBROADCASTSS 4(SI), Z2
 
@@ -39902,8 +49238,8 @@ narrowFour:
 	LONG         $0x4876f262
 	WORD         $0xc252
 	ADDQ         R8, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z1
 	VBROADCASTSS 12(SI), Z2
 
@@ -39914,13 +49250,13 @@ narrowFour:
 	ADDQ $0x00000010, SI
 	SUBQ $0x00000004, R9
 	CMPQ R9, $0x00000004
-	JGE  narrowFour
+	JGE  narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R9, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Z1
 	VBROADCASTSS (SI), Z2
 
@@ -39931,19 +49267,19 @@ narrowOne:
 	ADDQ $0x00000004, SI
 	SUBQ $0x00000001, R9
 	CMPQ R9, $0x00000001
-	JGE  narrowOne
+	JGE  narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
 	MOVQ    ldc+48(FP), DI
 	VMOVUPS Z0, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -39953,18 +49289,18 @@ narrowDone:
 // func tile2AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tile2AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -39985,7 +49321,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -39994,9 +49330,9 @@ wideStart:
 	MOVQ  ldb+24(FP), R10
 	MOVQ  k+56(FP), R11
 	CMPQ  R11, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
+wide4:
 	VMOVUPS      (DI), Z4
 	VMOVUPS      (DI)(SI*1), Z5
 	VBROADCASTSS (R8), Z6
@@ -40006,8 +49342,8 @@ wideFour:
 	VFMADD231PS  Z7, Z4, Z2
 	VFMADD231PS  Z7, Z5, Z3
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z4
 	VMOVUPS      (DI)(SI*1), Z5
 	VBROADCASTSS 4(R8), Z6
@@ -40026,8 +49362,8 @@ wideFour:
 	VFMADD231PS  Z7, Z4, Z2
 	VFMADD231PS  Z7, Z5, Z3
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z4
 	VMOVUPS      (DI)(SI*1), Z5
 	VBROADCASTSS 12(R8), Z6
@@ -40040,13 +49376,13 @@ wideFour:
 	ADDQ         $0x00000010, R8
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          wideFour
+	JGE          wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R11, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VMOVUPS      (DI), Z4
 	VMOVUPS      (DI)(SI*1), Z5
 	VBROADCASTSS (R8), Z6
@@ -40059,10 +49395,10 @@ wideOne:
 	ADDQ         $0x00000004, R8
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          wideOne
+	JGE          wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -40073,20 +49409,20 @@ wideOneDone:
 	VMOVUPS Z2, (SI)
 	VMOVUPS Z3, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -40103,7 +49439,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -40112,17 +49448,17 @@ narrowStart:
 	MOVQ  ldb+24(FP), R9
 	MOVQ  k+56(FP), R10
 	CMPQ  R10, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VMOVUPS      (DI), Z2
 	VBROADCASTSS (SI), Z3
 	VFMADD231PS  Z3, Z2, Z0
 	VBROADCASTSS (SI)(R8*1), Z4
 	VFMADD231PS  Z4, Z2, Z1
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z2
 	VBROADCASTSS 4(SI), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -40135,8 +49471,8 @@ narrowFour:
 	VBROADCASTSS 8(SI)(R8*1), Z4
 	VFMADD231PS  Z4, Z2, Z1
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z2
 	VBROADCASTSS 12(SI), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -40146,13 +49482,13 @@ narrowFour:
 	ADDQ         $0x00000010, SI
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          narrowFour
+	JGE          narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R10, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Z2
 	VBROADCASTSS (SI), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -40162,10 +49498,10 @@ narrowOne:
 	ADDQ         $0x00000004, SI
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          narrowOne
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -40174,40 +49510,38 @@ narrowOneDone:
 	ADDQ    DI, SI
 	VMOVUPS Z1, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
 	VZEROUPPER
 	RET
 
-// func tile2F16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+// func keys2AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile2F16AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+TEXT ·keys2AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
-	MOVB    add+72(FP), SI
-	TESTB   SI, SI
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
 	JZ      wideZero
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS (SI), Z0
-	VMOVUPS 64(SI), Z1
-	ADDQ    DI, SI
-	VMOVUPS (SI), Z2
-	VMOVUPS 64(SI), Z3
-	ADDQ    DI, SI
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
 	JMP     wideStart
 
 wideZero:
@@ -40217,123 +49551,141 @@ wideZero:
 	VXORPS Z3, Z3, Z3
 
 wideStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), R8
-	ADDQ  R8, DI
-	MOVQ  a+0(FP), R8
-	MOVQ  lda+8(FP), R9
-	MOVQ  ldb+24(FP), R10
-	MOVQ  k+56(FP), R11
-	CMPQ  R11, $0x00000004
-	JL    wideFourDone
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ CX, DI
+	INCQ DI
+	MOVQ pages+24(FP), R8
+	MOVQ (R8)(DI*8), R8
+	MOVQ cache+16(FP), DI
+	ADDQ DI, R8
+	SUBQ SI, R8
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R9
+	ADDQ R9, DI
+	MOVQ CX, R9
+	INCQ R9
+	MOVQ next+32(FP), R10
+	MOVQ (R10)(R9*8), R10
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R10
+	SUBQ DI, R10
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   wide4Done
 
-wideFour:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z4
-	VCVTPH2PS    (DI)(SI*1), Z5
-	VBROADCASTSS (R8), Z6
+wide4:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VMOVUPS      (SI), Z4
+	VMOVUPS      (SI)(R8*1), Z5
+	VBROADCASTSS (DX), Z6
 	VFMADD231PS  Z6, Z4, Z0
 	VFMADD231PS  Z6, Z5, Z1
-	VBROADCASTSS (R8)(R9*1), Z7
+	VBROADCASTSS (DX)(BX*1), Z7
 	VFMADD231PS  Z7, Z4, Z2
 	VFMADD231PS  Z7, Z5, Z3
-	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z4
-	VCVTPH2PS    (DI)(SI*1), Z5
-	VBROADCASTSS 4(R8), Z6
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	PREFETCHT1   64(DI)(R10*1)
+	VMOVUPS      (SI), Z4
+	VMOVUPS      (SI)(R8*1), Z5
+	VBROADCASTSS 4(DX), Z6
 	VFMADD231PS  Z6, Z4, Z0
 	VFMADD231PS  Z6, Z5, Z1
-	VBROADCASTSS 4(R8)(R9*1), Z7
+	VBROADCASTSS 4(DX)(BX*1), Z7
 	VFMADD231PS  Z7, Z4, Z2
 	VFMADD231PS  Z7, Z5, Z3
-	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z4
-	VCVTPH2PS    (DI)(SI*1), Z5
-	VBROADCASTSS 8(R8), Z6
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   128(DI)
+	PREFETCHT1   128(DI)(R10*1)
+	VMOVUPS      (SI), Z4
+	VMOVUPS      (SI)(R8*1), Z5
+	VBROADCASTSS 8(DX), Z6
 	VFMADD231PS  Z6, Z4, Z0
 	VFMADD231PS  Z6, Z5, Z1
-	VBROADCASTSS 8(R8)(R9*1), Z7
+	VBROADCASTSS 8(DX)(BX*1), Z7
 	VFMADD231PS  Z7, Z4, Z2
 	VFMADD231PS  Z7, Z5, Z3
-	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z4
-	VCVTPH2PS    (DI)(SI*1), Z5
-	VBROADCASTSS 12(R8), Z6
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   192(DI)
+	PREFETCHT1   192(DI)(R10*1)
+	VMOVUPS      (SI), Z4
+	VMOVUPS      (SI)(R8*1), Z5
+	VBROADCASTSS 12(DX), Z6
 	VFMADD231PS  Z6, Z4, Z0
 	VFMADD231PS  Z6, Z5, Z1
-	VBROADCASTSS 12(R8)(R9*1), Z7
+	VBROADCASTSS 12(DX)(BX*1), Z7
 	VFMADD231PS  Z7, Z4, Z2
 	VFMADD231PS  Z7, Z5, Z3
-	ADDQ         R10, DI
-	ADDQ         $0x00000010, R8
-	SUBQ         $0x00000004, R11
-	CMPQ         R11, $0x00000004
-	JGE          wideFour
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, DI
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          wide4
 
-wideFourDone:
-	CMPQ R11, $0x00000001
-	JL   wideOneDone
+wide4Done:
+	CMPQ R9, $0x00000001
+	JL   wide1Done
 
-wideOne:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z4
-	VCVTPH2PS    (DI)(SI*1), Z5
-	VBROADCASTSS (R8), Z6
+wide1:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VMOVUPS      (SI), Z4
+	VMOVUPS      (SI)(R8*1), Z5
+	VBROADCASTSS (DX), Z6
 	VFMADD231PS  Z6, Z4, Z0
 	VFMADD231PS  Z6, Z5, Z1
-	VBROADCASTSS (R8)(R9*1), Z7
+	VBROADCASTSS (DX)(BX*1), Z7
 	VFMADD231PS  Z7, Z4, Z2
 	VFMADD231PS  Z7, Z5, Z3
-	ADDQ         R10, DI
-	ADDQ         $0x00000004, R8
-	SUBQ         $0x00000001, R11
-	CMPQ         R11, $0x00000001
-	JGE          wideOne
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          wide1
 
-wideOneDone:
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS Z0, (SI)
-	VMOVUPS Z1, 64(SI)
-	ADDQ    DI, SI
-	VMOVUPS Z2, (SI)
-	VMOVUPS Z3, 64(SI)
-	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
-	MOVB    add+72(FP), SI
-	TESTB   SI, SI
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
 	JZ      narrowZero
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS (SI), Z0
-	ADDQ    DI, SI
-	VMOVUPS (SI), Z1
-	ADDQ    DI, SI
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
 	JMP     narrowStart
 
 narrowZero:
@@ -40341,81 +49693,906 @@ narrowZero:
 	VXORPS Z1, Z1, Z1
 
 narrowStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), SI
-	ADDQ  SI, DI
-	MOVQ  a+0(FP), SI
-	MOVQ  lda+8(FP), R8
-	MOVQ  ldb+24(FP), R9
-	MOVQ  k+56(FP), R10
-	CMPQ  R10, $0x00000004
-	JL    narrowFourDone
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ k+64(FP), R8
+	CMPQ R8, $0x00000004
+	JL   narrow4Done
 
-narrowFour:
-	VCVTPH2PS    (DI), Z2
-	VBROADCASTSS (SI), Z3
+narrow4:
+	PREFETCHT1   (DI)
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS (DX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS (SI)(R8*1), Z4
+	VBROADCASTSS (DX)(BX*1), Z4
 	VFMADD231PS  Z4, Z2, Z1
-	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z2
-	VBROADCASTSS 4(SI), Z3
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS 4(DX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS 4(SI)(R8*1), Z4
+	VBROADCASTSS 4(DX)(BX*1), Z4
 	VFMADD231PS  Z4, Z2, Z1
-	ADDQ         R9, DI
-	VCVTPH2PS    (DI), Z2
-	VBROADCASTSS 8(SI), Z3
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   128(DI)
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS 8(DX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS 8(SI)(R8*1), Z4
+	VBROADCASTSS 8(DX)(BX*1), Z4
 	VFMADD231PS  Z4, Z2, Z1
-	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z2
-	VBROADCASTSS 12(SI), Z3
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   192(DI)
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS 12(DX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS 12(SI)(R8*1), Z4
+	VBROADCASTSS 12(DX)(BX*1), Z4
 	VFMADD231PS  Z4, Z2, Z1
-	ADDQ         R9, DI
-	ADDQ         $0x00000010, SI
-	SUBQ         $0x00000004, R10
-	CMPQ         R10, $0x00000004
-	JGE          narrowFour
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, DI
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
 
-narrowFourDone:
-	CMPQ R10, $0x00000001
-	JL   narrowOneDone
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
 
-narrowOne:
-	VCVTPH2PS    (DI), Z2
-	VBROADCASTSS (SI), Z3
+narrow1:
+	PREFETCHT1   (DI)
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS (DX), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS (SI)(R8*1), Z4
+	VBROADCASTSS (DX)(BX*1), Z4
 	VFMADD231PS  Z4, Z2, Z1
-	ADDQ         R9, DI
-	ADDQ         $0x00000004, SI
-	SUBQ         $0x00000001, R10
-	CMPQ         R10, $0x00000001
-	JGE          narrowOne
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, DI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS Z0, (SI)
-	ADDQ    DI, SI
-	VMOVUPS Z1, (SI)
-	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values2AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values2AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+widePage:
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000040, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000040, R9
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(SI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000400, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000400, R11
+	CMPQ    DI, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VMOVUPS      (R8), Z4
+	VMOVUPS      (R8)(R9*1), Z5
+	VBROADCASTSS (DX), Z6
+	VFMADD231PS  Z6, Z4, Z0
+	VFMADD231PS  Z6, Z5, Z1
+	VBROADCASTSS (DX)(BX*1), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VFMADD231PS  Z7, Z5, Z3
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R10)
+	PREFETCHT1   64(R10)(R11*1)
+	VMOVUPS      (R8), Z4
+	VMOVUPS      (R8)(R9*1), Z5
+	VBROADCASTSS 4(DX), Z6
+	VFMADD231PS  Z6, Z4, Z0
+	VFMADD231PS  Z6, Z5, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VFMADD231PS  Z7, Z5, Z3
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   128(R10)
+	PREFETCHT1   128(R10)(R11*1)
+	VMOVUPS      (R8), Z4
+	VMOVUPS      (R8)(R9*1), Z5
+	VBROADCASTSS 8(DX), Z6
+	VFMADD231PS  Z6, Z4, Z0
+	VFMADD231PS  Z6, Z5, Z1
+	VBROADCASTSS 8(DX)(BX*1), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VFMADD231PS  Z7, Z5, Z3
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   192(R10)
+	PREFETCHT1   192(R10)(R11*1)
+	VMOVUPS      (R8), Z4
+	VMOVUPS      (R8)(R9*1), Z5
+	VBROADCASTSS 12(DX), Z6
+	VFMADD231PS  Z6, Z4, Z0
+	VFMADD231PS  Z6, Z5, Z1
+	VBROADCASTSS 12(DX)(BX*1), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VFMADD231PS  Z7, Z5, Z3
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, R10
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ DI, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VMOVUPS      (R8), Z4
+	VMOVUPS      (R8)(R9*1), Z5
+	VBROADCASTSS (DX), Z6
+	VFMADD231PS  Z6, Z4, Z0
+	VFMADD231PS  Z6, Z5, Z1
+	VBROADCASTSS (DX)(BX*1), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VFMADD231PS  Z7, Z5, Z3
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, R10
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	INCQ    SI
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+narrowPage:
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000040, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000040, R9
+	MOVQ    next+32(FP), R9
+	MOVQ    (R9)(SI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000400, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000400, R10
+	CMPQ    DI, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R9)
+	VMOVUPS      (R8), Z2
+	VBROADCASTSS (DX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS (DX)(BX*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R9)
+	VMOVUPS      (R8), Z2
+	VBROADCASTSS 4(DX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS 4(DX)(BX*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   128(R9)
+	VMOVUPS      (R8), Z2
+	VBROADCASTSS 8(DX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS 8(DX)(BX*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   192(R9)
+	VMOVUPS      (R8), Z2
+	VBROADCASTSS 12(DX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS 12(DX)(BX*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ DI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R9)
+	VMOVUPS      (R8), Z2
+	VBROADCASTSS (DX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS (DX)(BX*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, R9
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    SI
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys2F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys2F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ CX, DI
+	INCQ DI
+	MOVQ pages+24(FP), R8
+	MOVQ (R8)(DI*8), R8
+	MOVQ cache+16(FP), DI
+	ADDQ DI, R8
+	SUBQ SI, R8
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R9
+	ADDQ R9, DI
+	MOVQ CX, R9
+	INCQ R9
+	MOVQ next+32(FP), R10
+	MOVQ (R10)(R9*8), R10
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R10
+	SUBQ DI, R10
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VCVTPH2PS    (SI), Z4
+	VCVTPH2PS    (SI)(R8*1), Z5
+	VBROADCASTSS (DX), Z6
+	VFMADD231PS  Z6, Z4, Z0
+	VFMADD231PS  Z6, Z5, Z1
+	VBROADCASTSS (DX)(BX*1), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VFMADD231PS  Z7, Z5, Z3
+	ADDQ         ldb+40(FP), SI
+	VCVTPH2PS    (SI), Z4
+	VCVTPH2PS    (SI)(R8*1), Z5
+	VBROADCASTSS 4(DX), Z6
+	VFMADD231PS  Z6, Z4, Z0
+	VFMADD231PS  Z6, Z5, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VFMADD231PS  Z7, Z5, Z3
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	PREFETCHT1   64(DI)(R10*1)
+	VCVTPH2PS    (SI), Z4
+	VCVTPH2PS    (SI)(R8*1), Z5
+	VBROADCASTSS 8(DX), Z6
+	VFMADD231PS  Z6, Z4, Z0
+	VFMADD231PS  Z6, Z5, Z1
+	VBROADCASTSS 8(DX)(BX*1), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VFMADD231PS  Z7, Z5, Z3
+	ADDQ         ldb+40(FP), SI
+	VCVTPH2PS    (SI), Z4
+	VCVTPH2PS    (SI)(R8*1), Z5
+	VBROADCASTSS 12(DX), Z6
+	VFMADD231PS  Z6, Z4, Z0
+	VFMADD231PS  Z6, Z5, Z1
+	VBROADCASTSS 12(DX)(BX*1), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VFMADD231PS  Z7, Z5, Z3
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, DI
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ R9, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VCVTPH2PS    (SI), Z4
+	VCVTPH2PS    (SI)(R8*1), Z5
+	VBROADCASTSS (DX), Z6
+	VFMADD231PS  Z6, Z4, Z0
+	VFMADD231PS  Z6, Z5, Z1
+	VBROADCASTSS (DX)(BX*1), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VFMADD231PS  Z7, Z5, Z3
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ k+64(FP), R8
+	CMPQ R8, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (DI)
+	VCVTPH2PS    (SI), Z2
+	VBROADCASTSS (DX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS (DX)(BX*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), SI
+	VCVTPH2PS    (SI), Z2
+	VBROADCASTSS 4(DX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS 4(DX)(BX*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	VCVTPH2PS    (SI), Z2
+	VBROADCASTSS 8(DX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS 8(DX)(BX*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), SI
+	VCVTPH2PS    (SI), Z2
+	VBROADCASTSS 12(DX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS 12(DX)(BX*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, DI
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (DI)
+	VCVTPH2PS    (SI), Z2
+	VBROADCASTSS (DX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS (DX)(BX*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, DI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values2F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values2F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+widePage:
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000020, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000020, R9
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(SI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000200, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000200, R11
+	CMPQ    DI, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VCVTPH2PS    (R8), Z4
+	VCVTPH2PS    (R8)(R9*1), Z5
+	VBROADCASTSS (DX), Z6
+	VFMADD231PS  Z6, Z4, Z0
+	VFMADD231PS  Z6, Z5, Z1
+	VBROADCASTSS (DX)(BX*1), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VFMADD231PS  Z7, Z5, Z3
+	ADDQ         ldb+40(FP), R8
+	VCVTPH2PS    (R8), Z4
+	VCVTPH2PS    (R8)(R9*1), Z5
+	VBROADCASTSS 4(DX), Z6
+	VFMADD231PS  Z6, Z4, Z0
+	VFMADD231PS  Z6, Z5, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VFMADD231PS  Z7, Z5, Z3
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R10)
+	PREFETCHT1   64(R10)(R11*1)
+	VCVTPH2PS    (R8), Z4
+	VCVTPH2PS    (R8)(R9*1), Z5
+	VBROADCASTSS 8(DX), Z6
+	VFMADD231PS  Z6, Z4, Z0
+	VFMADD231PS  Z6, Z5, Z1
+	VBROADCASTSS 8(DX)(BX*1), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VFMADD231PS  Z7, Z5, Z3
+	ADDQ         ldb+40(FP), R8
+	VCVTPH2PS    (R8), Z4
+	VCVTPH2PS    (R8)(R9*1), Z5
+	VBROADCASTSS 12(DX), Z6
+	VFMADD231PS  Z6, Z4, Z0
+	VFMADD231PS  Z6, Z5, Z1
+	VBROADCASTSS 12(DX)(BX*1), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VFMADD231PS  Z7, Z5, Z3
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, R10
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ DI, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VCVTPH2PS    (R8), Z4
+	VCVTPH2PS    (R8)(R9*1), Z5
+	VBROADCASTSS (DX), Z6
+	VFMADD231PS  Z6, Z4, Z0
+	VFMADD231PS  Z6, Z5, Z1
+	VBROADCASTSS (DX)(BX*1), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VFMADD231PS  Z7, Z5, Z3
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, R10
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	INCQ    SI
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+narrowPage:
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000020, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000020, R9
+	MOVQ    next+32(FP), R9
+	MOVQ    (R9)(SI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000200, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000200, R10
+	CMPQ    DI, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R9)
+	VCVTPH2PS    (R8), Z2
+	VBROADCASTSS (DX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS (DX)(BX*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), R8
+	VCVTPH2PS    (R8), Z2
+	VBROADCASTSS 4(DX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS 4(DX)(BX*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R9)
+	VCVTPH2PS    (R8), Z2
+	VBROADCASTSS 8(DX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS 8(DX)(BX*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), R8
+	VCVTPH2PS    (R8), Z2
+	VBROADCASTSS 12(DX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS 12(DX)(BX*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ DI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R9)
+	VCVTPH2PS    (R8), Z2
+	VBROADCASTSS (DX), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS (DX)(BX*1), Z4
+	VFMADD231PS  Z4, Z2, Z1
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, R9
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    SI
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -40425,18 +50602,18 @@ narrowDone:
 // func tile2BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tile2BF16AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -40457,7 +50634,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -40466,9 +50643,9 @@ wideStart:
 	MOVQ  ldb+24(FP), R10
 	MOVQ  k+56(FP), R11
 	CMPQ  R11, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
+wide4:
 	VMOVUPS      (DI), Z4
 	VMOVUPS      (DI)(SI*1), Z5
 	VBROADCASTSS (R8), Z6
@@ -40490,8 +50667,8 @@ wideFour:
 	LONG         $0x4856f262
 	WORD         $0xdf52
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z4
 	VMOVUPS      (DI)(SI*1), Z5
 	VBROADCASTSS 4(R8), Z6
@@ -40534,8 +50711,8 @@ wideFour:
 	LONG         $0x4856f262
 	WORD         $0xdf52
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z4
 	VMOVUPS      (DI)(SI*1), Z5
 	VBROADCASTSS 12(R8), Z6
@@ -40560,13 +50737,13 @@ wideFour:
 	ADDQ $0x00000010, R8
 	SUBQ $0x00000004, R11
 	CMPQ R11, $0x00000004
-	JGE  wideFour
+	JGE  wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R11, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VMOVUPS      (DI), Z4
 	VMOVUPS      (DI)(SI*1), Z5
 	VBROADCASTSS (R8), Z6
@@ -40591,10 +50768,10 @@ wideOne:
 	ADDQ $0x00000004, R8
 	SUBQ $0x00000001, R11
 	CMPQ R11, $0x00000001
-	JGE  wideOne
+	JGE  wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -40605,20 +50782,20 @@ wideOneDone:
 	VMOVUPS Z2, (SI)
 	VMOVUPS Z3, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -40635,7 +50812,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -40644,9 +50821,9 @@ narrowStart:
 	MOVQ  ldb+24(FP), R9
 	MOVQ  k+56(FP), R10
 	CMPQ  R10, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VMOVUPS      (DI), Z2
 	VBROADCASTSS (SI), Z3
 
@@ -40659,8 +50836,8 @@ narrowFour:
 	LONG         $0x486ef262
 	WORD         $0xcc52
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z2
 	VBROADCASTSS 4(SI), Z3
 
@@ -40685,8 +50862,8 @@ narrowFour:
 	LONG         $0x486ef262
 	WORD         $0xcc52
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z2
 	VBROADCASTSS 12(SI), Z3
 
@@ -40702,13 +50879,13 @@ narrowFour:
 	ADDQ $0x00000010, SI
 	SUBQ $0x00000004, R10
 	CMPQ R10, $0x00000004
-	JGE  narrowFour
+	JGE  narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R10, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Z2
 	VBROADCASTSS (SI), Z3
 
@@ -40724,10 +50901,10 @@ narrowOne:
 	ADDQ $0x00000004, SI
 	SUBQ $0x00000001, R10
 	CMPQ R10, $0x00000001
-	JGE  narrowOne
+	JGE  narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -40736,9 +50913,9 @@ narrowOneDone:
 	ADDQ    DI, SI
 	VMOVUPS Z1, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -40748,18 +50925,18 @@ narrowDone:
 // func tile3AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tile3AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -40785,7 +50962,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -40794,9 +50971,9 @@ wideStart:
 	MOVQ  ldb+24(FP), R10
 	MOVQ  k+56(FP), R11
 	CMPQ  R11, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
+wide4:
 	VMOVUPS      (DI), Z6
 	VMOVUPS      (DI)(SI*1), Z7
 	VBROADCASTSS (R8), Z8
@@ -40809,8 +50986,8 @@ wideFour:
 	VFMADD231PS  Z10, Z6, Z4
 	VFMADD231PS  Z10, Z7, Z5
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z6
 	VMOVUPS      (DI)(SI*1), Z7
 	VBROADCASTSS 4(R8), Z8
@@ -40835,8 +51012,8 @@ wideFour:
 	VFMADD231PS  Z10, Z6, Z4
 	VFMADD231PS  Z10, Z7, Z5
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z6
 	VMOVUPS      (DI)(SI*1), Z7
 	VBROADCASTSS 12(R8), Z8
@@ -40852,13 +51029,13 @@ wideFour:
 	ADDQ         $0x00000010, R8
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          wideFour
+	JGE          wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R11, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VMOVUPS      (DI), Z6
 	VMOVUPS      (DI)(SI*1), Z7
 	VBROADCASTSS (R8), Z8
@@ -40874,10 +51051,10 @@ wideOne:
 	ADDQ         $0x00000004, R8
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          wideOne
+	JGE          wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -40891,20 +51068,20 @@ wideOneDone:
 	VMOVUPS Z4, (SI)
 	VMOVUPS Z5, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -40924,7 +51101,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -40933,9 +51110,9 @@ narrowStart:
 	MOVQ  ldb+24(FP), R9
 	MOVQ  k+56(FP), R10
 	CMPQ  R10, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VMOVUPS      (DI), Z3
 	VBROADCASTSS (SI), Z4
 	VFMADD231PS  Z4, Z3, Z0
@@ -40944,8 +51121,8 @@ narrowFour:
 	VBROADCASTSS (SI)(R8*2), Z6
 	VFMADD231PS  Z6, Z3, Z2
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z3
 	VBROADCASTSS 4(SI), Z4
 	VFMADD231PS  Z4, Z3, Z0
@@ -40962,8 +51139,8 @@ narrowFour:
 	VBROADCASTSS 8(SI)(R8*2), Z6
 	VFMADD231PS  Z6, Z3, Z2
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z3
 	VBROADCASTSS 12(SI), Z4
 	VFMADD231PS  Z4, Z3, Z0
@@ -40975,13 +51152,13 @@ narrowFour:
 	ADDQ         $0x00000010, SI
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          narrowFour
+	JGE          narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R10, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Z3
 	VBROADCASTSS (SI), Z4
 	VFMADD231PS  Z4, Z3, Z0
@@ -40993,10 +51170,10 @@ narrowOne:
 	ADDQ         $0x00000004, SI
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          narrowOne
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -41007,43 +51184,41 @@ narrowOneDone:
 	ADDQ    DI, SI
 	VMOVUPS Z2, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
 	VZEROUPPER
 	RET
 
-// func tile3F16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+// func keys3AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile3F16AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+TEXT ·keys3AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
-	MOVB    add+72(FP), SI
-	TESTB   SI, SI
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
 	JZ      wideZero
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS (SI), Z0
-	VMOVUPS 64(SI), Z1
-	ADDQ    DI, SI
-	VMOVUPS (SI), Z2
-	VMOVUPS 64(SI), Z3
-	ADDQ    DI, SI
-	VMOVUPS (SI), Z4
-	VMOVUPS 64(SI), Z5
-	ADDQ    DI, SI
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
 	JMP     wideStart
 
 wideZero:
@@ -41055,143 +51230,161 @@ wideZero:
 	VXORPS Z5, Z5, Z5
 
 wideStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), R8
-	ADDQ  R8, DI
-	MOVQ  a+0(FP), R8
-	MOVQ  lda+8(FP), R9
-	MOVQ  ldb+24(FP), R10
-	MOVQ  k+56(FP), R11
-	CMPQ  R11, $0x00000004
-	JL    wideFourDone
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ CX, DI
+	INCQ DI
+	MOVQ pages+24(FP), R8
+	MOVQ (R8)(DI*8), R8
+	MOVQ cache+16(FP), DI
+	ADDQ DI, R8
+	SUBQ SI, R8
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R9
+	ADDQ R9, DI
+	MOVQ CX, R9
+	INCQ R9
+	MOVQ next+32(FP), R10
+	MOVQ (R10)(R9*8), R10
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R10
+	SUBQ DI, R10
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   wide4Done
 
-wideFour:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z6
-	VCVTPH2PS    (DI)(SI*1), Z7
-	VBROADCASTSS (R8), Z8
+wide4:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      (SI)(R8*1), Z7
+	VBROADCASTSS (DX), Z8
 	VFMADD231PS  Z8, Z6, Z0
 	VFMADD231PS  Z8, Z7, Z1
-	VBROADCASTSS (R8)(R9*1), Z9
+	VBROADCASTSS (DX)(BX*1), Z9
 	VFMADD231PS  Z9, Z6, Z2
 	VFMADD231PS  Z9, Z7, Z3
-	VBROADCASTSS (R8)(R9*2), Z10
+	VBROADCASTSS (DX)(BX*2), Z10
 	VFMADD231PS  Z10, Z6, Z4
 	VFMADD231PS  Z10, Z7, Z5
-	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z6
-	VCVTPH2PS    (DI)(SI*1), Z7
-	VBROADCASTSS 4(R8), Z8
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	PREFETCHT1   64(DI)(R10*1)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      (SI)(R8*1), Z7
+	VBROADCASTSS 4(DX), Z8
 	VFMADD231PS  Z8, Z6, Z0
 	VFMADD231PS  Z8, Z7, Z1
-	VBROADCASTSS 4(R8)(R9*1), Z9
+	VBROADCASTSS 4(DX)(BX*1), Z9
 	VFMADD231PS  Z9, Z6, Z2
 	VFMADD231PS  Z9, Z7, Z3
-	VBROADCASTSS 4(R8)(R9*2), Z10
+	VBROADCASTSS 4(DX)(BX*2), Z10
 	VFMADD231PS  Z10, Z6, Z4
 	VFMADD231PS  Z10, Z7, Z5
-	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z6
-	VCVTPH2PS    (DI)(SI*1), Z7
-	VBROADCASTSS 8(R8), Z8
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   128(DI)
+	PREFETCHT1   128(DI)(R10*1)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      (SI)(R8*1), Z7
+	VBROADCASTSS 8(DX), Z8
 	VFMADD231PS  Z8, Z6, Z0
 	VFMADD231PS  Z8, Z7, Z1
-	VBROADCASTSS 8(R8)(R9*1), Z9
+	VBROADCASTSS 8(DX)(BX*1), Z9
 	VFMADD231PS  Z9, Z6, Z2
 	VFMADD231PS  Z9, Z7, Z3
-	VBROADCASTSS 8(R8)(R9*2), Z10
+	VBROADCASTSS 8(DX)(BX*2), Z10
 	VFMADD231PS  Z10, Z6, Z4
 	VFMADD231PS  Z10, Z7, Z5
-	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z6
-	VCVTPH2PS    (DI)(SI*1), Z7
-	VBROADCASTSS 12(R8), Z8
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   192(DI)
+	PREFETCHT1   192(DI)(R10*1)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      (SI)(R8*1), Z7
+	VBROADCASTSS 12(DX), Z8
 	VFMADD231PS  Z8, Z6, Z0
 	VFMADD231PS  Z8, Z7, Z1
-	VBROADCASTSS 12(R8)(R9*1), Z9
+	VBROADCASTSS 12(DX)(BX*1), Z9
 	VFMADD231PS  Z9, Z6, Z2
 	VFMADD231PS  Z9, Z7, Z3
-	VBROADCASTSS 12(R8)(R9*2), Z10
+	VBROADCASTSS 12(DX)(BX*2), Z10
 	VFMADD231PS  Z10, Z6, Z4
 	VFMADD231PS  Z10, Z7, Z5
-	ADDQ         R10, DI
-	ADDQ         $0x00000010, R8
-	SUBQ         $0x00000004, R11
-	CMPQ         R11, $0x00000004
-	JGE          wideFour
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, DI
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          wide4
 
-wideFourDone:
-	CMPQ R11, $0x00000001
-	JL   wideOneDone
+wide4Done:
+	CMPQ R9, $0x00000001
+	JL   wide1Done
 
-wideOne:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z6
-	VCVTPH2PS    (DI)(SI*1), Z7
-	VBROADCASTSS (R8), Z8
+wide1:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      (SI)(R8*1), Z7
+	VBROADCASTSS (DX), Z8
 	VFMADD231PS  Z8, Z6, Z0
 	VFMADD231PS  Z8, Z7, Z1
-	VBROADCASTSS (R8)(R9*1), Z9
+	VBROADCASTSS (DX)(BX*1), Z9
 	VFMADD231PS  Z9, Z6, Z2
 	VFMADD231PS  Z9, Z7, Z3
-	VBROADCASTSS (R8)(R9*2), Z10
+	VBROADCASTSS (DX)(BX*2), Z10
 	VFMADD231PS  Z10, Z6, Z4
 	VFMADD231PS  Z10, Z7, Z5
-	ADDQ         R10, DI
-	ADDQ         $0x00000004, R8
-	SUBQ         $0x00000001, R11
-	CMPQ         R11, $0x00000001
-	JGE          wideOne
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          wide1
 
-wideOneDone:
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS Z0, (SI)
-	VMOVUPS Z1, 64(SI)
-	ADDQ    DI, SI
-	VMOVUPS Z2, (SI)
-	VMOVUPS Z3, 64(SI)
-	ADDQ    DI, SI
-	VMOVUPS Z4, (SI)
-	VMOVUPS Z5, 64(SI)
-	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
-	MOVB    add+72(FP), SI
-	TESTB   SI, SI
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
 	JZ      narrowZero
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS (SI), Z0
-	ADDQ    DI, SI
-	VMOVUPS (SI), Z1
-	ADDQ    DI, SI
-	VMOVUPS (SI), Z2
-	ADDQ    DI, SI
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
 	JMP     narrowStart
 
 narrowZero:
@@ -41200,93 +51393,1032 @@ narrowZero:
 	VXORPS Z2, Z2, Z2
 
 narrowStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), SI
-	ADDQ  SI, DI
-	MOVQ  a+0(FP), SI
-	MOVQ  lda+8(FP), R8
-	MOVQ  ldb+24(FP), R9
-	MOVQ  k+56(FP), R10
-	CMPQ  R10, $0x00000004
-	JL    narrowFourDone
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ k+64(FP), R8
+	CMPQ R8, $0x00000004
+	JL   narrow4Done
 
-narrowFour:
-	VCVTPH2PS    (DI), Z3
-	VBROADCASTSS (SI), Z4
+narrow4:
+	PREFETCHT1   (DI)
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS (DX), Z4
 	VFMADD231PS  Z4, Z3, Z0
-	VBROADCASTSS (SI)(R8*1), Z5
+	VBROADCASTSS (DX)(BX*1), Z5
 	VFMADD231PS  Z5, Z3, Z1
-	VBROADCASTSS (SI)(R8*2), Z6
+	VBROADCASTSS (DX)(BX*2), Z6
 	VFMADD231PS  Z6, Z3, Z2
-	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z3
-	VBROADCASTSS 4(SI), Z4
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS 4(DX), Z4
 	VFMADD231PS  Z4, Z3, Z0
-	VBROADCASTSS 4(SI)(R8*1), Z5
+	VBROADCASTSS 4(DX)(BX*1), Z5
 	VFMADD231PS  Z5, Z3, Z1
-	VBROADCASTSS 4(SI)(R8*2), Z6
+	VBROADCASTSS 4(DX)(BX*2), Z6
 	VFMADD231PS  Z6, Z3, Z2
-	ADDQ         R9, DI
-	VCVTPH2PS    (DI), Z3
-	VBROADCASTSS 8(SI), Z4
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   128(DI)
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS 8(DX), Z4
 	VFMADD231PS  Z4, Z3, Z0
-	VBROADCASTSS 8(SI)(R8*1), Z5
+	VBROADCASTSS 8(DX)(BX*1), Z5
 	VFMADD231PS  Z5, Z3, Z1
-	VBROADCASTSS 8(SI)(R8*2), Z6
+	VBROADCASTSS 8(DX)(BX*2), Z6
 	VFMADD231PS  Z6, Z3, Z2
-	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z3
-	VBROADCASTSS 12(SI), Z4
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   192(DI)
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS 12(DX), Z4
 	VFMADD231PS  Z4, Z3, Z0
-	VBROADCASTSS 12(SI)(R8*1), Z5
+	VBROADCASTSS 12(DX)(BX*1), Z5
 	VFMADD231PS  Z5, Z3, Z1
-	VBROADCASTSS 12(SI)(R8*2), Z6
+	VBROADCASTSS 12(DX)(BX*2), Z6
 	VFMADD231PS  Z6, Z3, Z2
-	ADDQ         R9, DI
-	ADDQ         $0x00000010, SI
-	SUBQ         $0x00000004, R10
-	CMPQ         R10, $0x00000004
-	JGE          narrowFour
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, DI
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
 
-narrowFourDone:
-	CMPQ R10, $0x00000001
-	JL   narrowOneDone
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
 
-narrowOne:
-	VCVTPH2PS    (DI), Z3
-	VBROADCASTSS (SI), Z4
+narrow1:
+	PREFETCHT1   (DI)
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS (DX), Z4
 	VFMADD231PS  Z4, Z3, Z0
-	VBROADCASTSS (SI)(R8*1), Z5
+	VBROADCASTSS (DX)(BX*1), Z5
 	VFMADD231PS  Z5, Z3, Z1
-	VBROADCASTSS (SI)(R8*2), Z6
+	VBROADCASTSS (DX)(BX*2), Z6
 	VFMADD231PS  Z6, Z3, Z2
-	ADDQ         R9, DI
-	ADDQ         $0x00000004, SI
-	SUBQ         $0x00000001, R10
-	CMPQ         R10, $0x00000001
-	JGE          narrowOne
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, DI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS Z0, (SI)
-	ADDQ    DI, SI
-	VMOVUPS Z1, (SI)
-	ADDQ    DI, SI
-	VMOVUPS Z2, (SI)
-	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values3AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values3AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+widePage:
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000040, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000040, R9
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(SI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000400, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000400, R11
+	CMPQ    DI, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VMOVUPS      (R8), Z6
+	VMOVUPS      (R8)(R9*1), Z7
+	VBROADCASTSS (DX), Z8
+	VFMADD231PS  Z8, Z6, Z0
+	VFMADD231PS  Z8, Z7, Z1
+	VBROADCASTSS (DX)(BX*1), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VFMADD231PS  Z9, Z7, Z3
+	VBROADCASTSS (DX)(BX*2), Z10
+	VFMADD231PS  Z10, Z6, Z4
+	VFMADD231PS  Z10, Z7, Z5
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R10)
+	PREFETCHT1   64(R10)(R11*1)
+	VMOVUPS      (R8), Z6
+	VMOVUPS      (R8)(R9*1), Z7
+	VBROADCASTSS 4(DX), Z8
+	VFMADD231PS  Z8, Z6, Z0
+	VFMADD231PS  Z8, Z7, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VFMADD231PS  Z9, Z7, Z3
+	VBROADCASTSS 4(DX)(BX*2), Z10
+	VFMADD231PS  Z10, Z6, Z4
+	VFMADD231PS  Z10, Z7, Z5
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   128(R10)
+	PREFETCHT1   128(R10)(R11*1)
+	VMOVUPS      (R8), Z6
+	VMOVUPS      (R8)(R9*1), Z7
+	VBROADCASTSS 8(DX), Z8
+	VFMADD231PS  Z8, Z6, Z0
+	VFMADD231PS  Z8, Z7, Z1
+	VBROADCASTSS 8(DX)(BX*1), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VFMADD231PS  Z9, Z7, Z3
+	VBROADCASTSS 8(DX)(BX*2), Z10
+	VFMADD231PS  Z10, Z6, Z4
+	VFMADD231PS  Z10, Z7, Z5
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   192(R10)
+	PREFETCHT1   192(R10)(R11*1)
+	VMOVUPS      (R8), Z6
+	VMOVUPS      (R8)(R9*1), Z7
+	VBROADCASTSS 12(DX), Z8
+	VFMADD231PS  Z8, Z6, Z0
+	VFMADD231PS  Z8, Z7, Z1
+	VBROADCASTSS 12(DX)(BX*1), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VFMADD231PS  Z9, Z7, Z3
+	VBROADCASTSS 12(DX)(BX*2), Z10
+	VFMADD231PS  Z10, Z6, Z4
+	VFMADD231PS  Z10, Z7, Z5
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, R10
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ DI, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VMOVUPS      (R8), Z6
+	VMOVUPS      (R8)(R9*1), Z7
+	VBROADCASTSS (DX), Z8
+	VFMADD231PS  Z8, Z6, Z0
+	VFMADD231PS  Z8, Z7, Z1
+	VBROADCASTSS (DX)(BX*1), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VFMADD231PS  Z9, Z7, Z3
+	VBROADCASTSS (DX)(BX*2), Z10
+	VFMADD231PS  Z10, Z6, Z4
+	VFMADD231PS  Z10, Z7, Z5
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, R10
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	INCQ    SI
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+narrowPage:
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000040, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000040, R9
+	MOVQ    next+32(FP), R9
+	MOVQ    (R9)(SI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000400, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000400, R10
+	CMPQ    DI, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R9)
+	VMOVUPS      (R8), Z3
+	VBROADCASTSS (DX), Z4
+	VFMADD231PS  Z4, Z3, Z0
+	VBROADCASTSS (DX)(BX*1), Z5
+	VFMADD231PS  Z5, Z3, Z1
+	VBROADCASTSS (DX)(BX*2), Z6
+	VFMADD231PS  Z6, Z3, Z2
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R9)
+	VMOVUPS      (R8), Z3
+	VBROADCASTSS 4(DX), Z4
+	VFMADD231PS  Z4, Z3, Z0
+	VBROADCASTSS 4(DX)(BX*1), Z5
+	VFMADD231PS  Z5, Z3, Z1
+	VBROADCASTSS 4(DX)(BX*2), Z6
+	VFMADD231PS  Z6, Z3, Z2
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   128(R9)
+	VMOVUPS      (R8), Z3
+	VBROADCASTSS 8(DX), Z4
+	VFMADD231PS  Z4, Z3, Z0
+	VBROADCASTSS 8(DX)(BX*1), Z5
+	VFMADD231PS  Z5, Z3, Z1
+	VBROADCASTSS 8(DX)(BX*2), Z6
+	VFMADD231PS  Z6, Z3, Z2
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   192(R9)
+	VMOVUPS      (R8), Z3
+	VBROADCASTSS 12(DX), Z4
+	VFMADD231PS  Z4, Z3, Z0
+	VBROADCASTSS 12(DX)(BX*1), Z5
+	VFMADD231PS  Z5, Z3, Z1
+	VBROADCASTSS 12(DX)(BX*2), Z6
+	VFMADD231PS  Z6, Z3, Z2
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000100, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ DI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R9)
+	VMOVUPS      (R8), Z3
+	VBROADCASTSS (DX), Z4
+	VFMADD231PS  Z4, Z3, Z0
+	VBROADCASTSS (DX)(BX*1), Z5
+	VFMADD231PS  Z5, Z3, Z1
+	VBROADCASTSS (DX)(BX*2), Z6
+	VFMADD231PS  Z6, Z3, Z2
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000040, R9
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    SI
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys3F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys3F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ CX, DI
+	INCQ DI
+	MOVQ pages+24(FP), R8
+	MOVQ (R8)(DI*8), R8
+	MOVQ cache+16(FP), DI
+	ADDQ DI, R8
+	SUBQ SI, R8
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R9
+	ADDQ R9, DI
+	MOVQ CX, R9
+	INCQ R9
+	MOVQ next+32(FP), R10
+	MOVQ (R10)(R9*8), R10
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R10
+	SUBQ DI, R10
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VCVTPH2PS    (SI), Z6
+	VCVTPH2PS    (SI)(R8*1), Z7
+	VBROADCASTSS (DX), Z8
+	VFMADD231PS  Z8, Z6, Z0
+	VFMADD231PS  Z8, Z7, Z1
+	VBROADCASTSS (DX)(BX*1), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VFMADD231PS  Z9, Z7, Z3
+	VBROADCASTSS (DX)(BX*2), Z10
+	VFMADD231PS  Z10, Z6, Z4
+	VFMADD231PS  Z10, Z7, Z5
+	ADDQ         ldb+40(FP), SI
+	VCVTPH2PS    (SI), Z6
+	VCVTPH2PS    (SI)(R8*1), Z7
+	VBROADCASTSS 4(DX), Z8
+	VFMADD231PS  Z8, Z6, Z0
+	VFMADD231PS  Z8, Z7, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VFMADD231PS  Z9, Z7, Z3
+	VBROADCASTSS 4(DX)(BX*2), Z10
+	VFMADD231PS  Z10, Z6, Z4
+	VFMADD231PS  Z10, Z7, Z5
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	PREFETCHT1   64(DI)(R10*1)
+	VCVTPH2PS    (SI), Z6
+	VCVTPH2PS    (SI)(R8*1), Z7
+	VBROADCASTSS 8(DX), Z8
+	VFMADD231PS  Z8, Z6, Z0
+	VFMADD231PS  Z8, Z7, Z1
+	VBROADCASTSS 8(DX)(BX*1), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VFMADD231PS  Z9, Z7, Z3
+	VBROADCASTSS 8(DX)(BX*2), Z10
+	VFMADD231PS  Z10, Z6, Z4
+	VFMADD231PS  Z10, Z7, Z5
+	ADDQ         ldb+40(FP), SI
+	VCVTPH2PS    (SI), Z6
+	VCVTPH2PS    (SI)(R8*1), Z7
+	VBROADCASTSS 12(DX), Z8
+	VFMADD231PS  Z8, Z6, Z0
+	VFMADD231PS  Z8, Z7, Z1
+	VBROADCASTSS 12(DX)(BX*1), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VFMADD231PS  Z9, Z7, Z3
+	VBROADCASTSS 12(DX)(BX*2), Z10
+	VFMADD231PS  Z10, Z6, Z4
+	VFMADD231PS  Z10, Z7, Z5
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, DI
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ R9, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VCVTPH2PS    (SI), Z6
+	VCVTPH2PS    (SI)(R8*1), Z7
+	VBROADCASTSS (DX), Z8
+	VFMADD231PS  Z8, Z6, Z0
+	VFMADD231PS  Z8, Z7, Z1
+	VBROADCASTSS (DX)(BX*1), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VFMADD231PS  Z9, Z7, Z3
+	VBROADCASTSS (DX)(BX*2), Z10
+	VFMADD231PS  Z10, Z6, Z4
+	VFMADD231PS  Z10, Z7, Z5
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ k+64(FP), R8
+	CMPQ R8, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (DI)
+	VCVTPH2PS    (SI), Z3
+	VBROADCASTSS (DX), Z4
+	VFMADD231PS  Z4, Z3, Z0
+	VBROADCASTSS (DX)(BX*1), Z5
+	VFMADD231PS  Z5, Z3, Z1
+	VBROADCASTSS (DX)(BX*2), Z6
+	VFMADD231PS  Z6, Z3, Z2
+	ADDQ         ldb+40(FP), SI
+	VCVTPH2PS    (SI), Z3
+	VBROADCASTSS 4(DX), Z4
+	VFMADD231PS  Z4, Z3, Z0
+	VBROADCASTSS 4(DX)(BX*1), Z5
+	VFMADD231PS  Z5, Z3, Z1
+	VBROADCASTSS 4(DX)(BX*2), Z6
+	VFMADD231PS  Z6, Z3, Z2
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	VCVTPH2PS    (SI), Z3
+	VBROADCASTSS 8(DX), Z4
+	VFMADD231PS  Z4, Z3, Z0
+	VBROADCASTSS 8(DX)(BX*1), Z5
+	VFMADD231PS  Z5, Z3, Z1
+	VBROADCASTSS 8(DX)(BX*2), Z6
+	VFMADD231PS  Z6, Z3, Z2
+	ADDQ         ldb+40(FP), SI
+	VCVTPH2PS    (SI), Z3
+	VBROADCASTSS 12(DX), Z4
+	VFMADD231PS  Z4, Z3, Z0
+	VBROADCASTSS 12(DX)(BX*1), Z5
+	VFMADD231PS  Z5, Z3, Z1
+	VBROADCASTSS 12(DX)(BX*2), Z6
+	VFMADD231PS  Z6, Z3, Z2
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, DI
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (DI)
+	VCVTPH2PS    (SI), Z3
+	VBROADCASTSS (DX), Z4
+	VFMADD231PS  Z4, Z3, Z0
+	VBROADCASTSS (DX)(BX*1), Z5
+	VFMADD231PS  Z5, Z3, Z1
+	VBROADCASTSS (DX)(BX*2), Z6
+	VFMADD231PS  Z6, Z3, Z2
+	ADDQ         ldb+40(FP), SI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, DI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values3F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values3F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+widePage:
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000020, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000020, R9
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(SI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000200, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000200, R11
+	CMPQ    DI, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VCVTPH2PS    (R8), Z6
+	VCVTPH2PS    (R8)(R9*1), Z7
+	VBROADCASTSS (DX), Z8
+	VFMADD231PS  Z8, Z6, Z0
+	VFMADD231PS  Z8, Z7, Z1
+	VBROADCASTSS (DX)(BX*1), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VFMADD231PS  Z9, Z7, Z3
+	VBROADCASTSS (DX)(BX*2), Z10
+	VFMADD231PS  Z10, Z6, Z4
+	VFMADD231PS  Z10, Z7, Z5
+	ADDQ         ldb+40(FP), R8
+	VCVTPH2PS    (R8), Z6
+	VCVTPH2PS    (R8)(R9*1), Z7
+	VBROADCASTSS 4(DX), Z8
+	VFMADD231PS  Z8, Z6, Z0
+	VFMADD231PS  Z8, Z7, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VFMADD231PS  Z9, Z7, Z3
+	VBROADCASTSS 4(DX)(BX*2), Z10
+	VFMADD231PS  Z10, Z6, Z4
+	VFMADD231PS  Z10, Z7, Z5
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R10)
+	PREFETCHT1   64(R10)(R11*1)
+	VCVTPH2PS    (R8), Z6
+	VCVTPH2PS    (R8)(R9*1), Z7
+	VBROADCASTSS 8(DX), Z8
+	VFMADD231PS  Z8, Z6, Z0
+	VFMADD231PS  Z8, Z7, Z1
+	VBROADCASTSS 8(DX)(BX*1), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VFMADD231PS  Z9, Z7, Z3
+	VBROADCASTSS 8(DX)(BX*2), Z10
+	VFMADD231PS  Z10, Z6, Z4
+	VFMADD231PS  Z10, Z7, Z5
+	ADDQ         ldb+40(FP), R8
+	VCVTPH2PS    (R8), Z6
+	VCVTPH2PS    (R8)(R9*1), Z7
+	VBROADCASTSS 12(DX), Z8
+	VFMADD231PS  Z8, Z6, Z0
+	VFMADD231PS  Z8, Z7, Z1
+	VBROADCASTSS 12(DX)(BX*1), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VFMADD231PS  Z9, Z7, Z3
+	VBROADCASTSS 12(DX)(BX*2), Z10
+	VFMADD231PS  Z10, Z6, Z4
+	VFMADD231PS  Z10, Z7, Z5
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, R10
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ DI, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VCVTPH2PS    (R8), Z6
+	VCVTPH2PS    (R8)(R9*1), Z7
+	VBROADCASTSS (DX), Z8
+	VFMADD231PS  Z8, Z6, Z0
+	VFMADD231PS  Z8, Z7, Z1
+	VBROADCASTSS (DX)(BX*1), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VFMADD231PS  Z9, Z7, Z3
+	VBROADCASTSS (DX)(BX*2), Z10
+	VFMADD231PS  Z10, Z6, Z4
+	VFMADD231PS  Z10, Z7, Z5
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, R10
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	INCQ    SI
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+narrowPage:
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000020, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000020, R9
+	MOVQ    next+32(FP), R9
+	MOVQ    (R9)(SI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000200, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000200, R10
+	CMPQ    DI, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R9)
+	VCVTPH2PS    (R8), Z3
+	VBROADCASTSS (DX), Z4
+	VFMADD231PS  Z4, Z3, Z0
+	VBROADCASTSS (DX)(BX*1), Z5
+	VFMADD231PS  Z5, Z3, Z1
+	VBROADCASTSS (DX)(BX*2), Z6
+	VFMADD231PS  Z6, Z3, Z2
+	ADDQ         ldb+40(FP), R8
+	VCVTPH2PS    (R8), Z3
+	VBROADCASTSS 4(DX), Z4
+	VFMADD231PS  Z4, Z3, Z0
+	VBROADCASTSS 4(DX)(BX*1), Z5
+	VFMADD231PS  Z5, Z3, Z1
+	VBROADCASTSS 4(DX)(BX*2), Z6
+	VFMADD231PS  Z6, Z3, Z2
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R9)
+	VCVTPH2PS    (R8), Z3
+	VBROADCASTSS 8(DX), Z4
+	VFMADD231PS  Z4, Z3, Z0
+	VBROADCASTSS 8(DX)(BX*1), Z5
+	VFMADD231PS  Z5, Z3, Z1
+	VBROADCASTSS 8(DX)(BX*2), Z6
+	VFMADD231PS  Z6, Z3, Z2
+	ADDQ         ldb+40(FP), R8
+	VCVTPH2PS    (R8), Z3
+	VBROADCASTSS 12(DX), Z4
+	VFMADD231PS  Z4, Z3, Z0
+	VBROADCASTSS 12(DX)(BX*1), Z5
+	VFMADD231PS  Z5, Z3, Z1
+	VBROADCASTSS 12(DX)(BX*2), Z6
+	VFMADD231PS  Z6, Z3, Z2
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000080, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ DI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R9)
+	VCVTPH2PS    (R8), Z3
+	VBROADCASTSS (DX), Z4
+	VFMADD231PS  Z4, Z3, Z0
+	VBROADCASTSS (DX)(BX*1), Z5
+	VFMADD231PS  Z5, Z3, Z1
+	VBROADCASTSS (DX)(BX*2), Z6
+	VFMADD231PS  Z6, Z3, Z2
+	ADDQ         ldb+40(FP), R8
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000020, R9
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    SI
+	IMUL3Q  $-16, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -41296,18 +52428,18 @@ narrowDone:
 // func tile3BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tile3BF16AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -41333,7 +52465,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -41342,9 +52474,9 @@ wideStart:
 	MOVQ  ldb+24(FP), R10
 	MOVQ  k+56(FP), R11
 	CMPQ  R11, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
+wide4:
 	VMOVUPS      (DI), Z6
 	VMOVUPS      (DI)(SI*1), Z7
 	VBROADCASTSS (R8), Z8
@@ -41375,8 +52507,8 @@ wideFour:
 	LONG         $0x4846d262
 	WORD         $0xea52
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z6
 	VMOVUPS      (DI)(SI*1), Z7
 	VBROADCASTSS 4(R8), Z8
@@ -41437,8 +52569,8 @@ wideFour:
 	LONG         $0x4846d262
 	WORD         $0xea52
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z6
 	VMOVUPS      (DI)(SI*1), Z7
 	VBROADCASTSS 12(R8), Z8
@@ -41472,13 +52604,13 @@ wideFour:
 	ADDQ $0x00000010, R8
 	SUBQ $0x00000004, R11
 	CMPQ R11, $0x00000004
-	JGE  wideFour
+	JGE  wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R11, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VMOVUPS      (DI), Z6
 	VMOVUPS      (DI)(SI*1), Z7
 	VBROADCASTSS (R8), Z8
@@ -41512,10 +52644,10 @@ wideOne:
 	ADDQ $0x00000004, R8
 	SUBQ $0x00000001, R11
 	CMPQ R11, $0x00000001
-	JGE  wideOne
+	JGE  wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -41529,20 +52661,20 @@ wideOneDone:
 	VMOVUPS Z4, (SI)
 	VMOVUPS Z5, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -41562,7 +52694,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -41571,9 +52703,9 @@ narrowStart:
 	MOVQ  ldb+24(FP), R9
 	MOVQ  k+56(FP), R10
 	CMPQ  R10, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VMOVUPS      (DI), Z3
 	VBROADCASTSS (SI), Z4
 
@@ -41591,8 +52723,8 @@ narrowFour:
 	LONG         $0x4866f262
 	WORD         $0xd652
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z3
 	VBROADCASTSS 4(SI), Z4
 
@@ -41627,8 +52759,8 @@ narrowFour:
 	LONG         $0x4866f262
 	WORD         $0xd652
 	ADDQ         R9, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z3
 	VBROADCASTSS 12(SI), Z4
 
@@ -41649,13 +52781,13 @@ narrowFour:
 	ADDQ $0x00000010, SI
 	SUBQ $0x00000004, R10
 	CMPQ R10, $0x00000004
-	JGE  narrowFour
+	JGE  narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R10, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Z3
 	VBROADCASTSS (SI), Z4
 
@@ -41676,10 +52808,10 @@ narrowOne:
 	ADDQ $0x00000004, SI
 	SUBQ $0x00000001, R10
 	CMPQ R10, $0x00000001
-	JGE  narrowOne
+	JGE  narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -41690,9 +52822,9 @@ narrowOneDone:
 	ADDQ    DI, SI
 	VMOVUPS Z2, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -41702,18 +52834,18 @@ narrowDone:
 // func tile4AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tile4AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -41744,7 +52876,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -41755,9 +52887,9 @@ wideStart:
 	MOVQ  ldb+24(FP), R11
 	MOVQ  k+56(FP), R12
 	CMPQ  R12, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
+wide4:
 	VMOVUPS      (DI), Z8
 	VMOVUPS      (DI)(SI*1), Z9
 	VBROADCASTSS (R8), Z10
@@ -41773,8 +52905,8 @@ wideFour:
 	VFMADD231PS  Z13, Z8, Z6
 	VFMADD231PS  Z13, Z9, Z7
 	ADDQ         R11, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z8
 	VMOVUPS      (DI)(SI*1), Z9
 	VBROADCASTSS 4(R8), Z10
@@ -41805,8 +52937,8 @@ wideFour:
 	VFMADD231PS  Z13, Z8, Z6
 	VFMADD231PS  Z13, Z9, Z7
 	ADDQ         R11, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z8
 	VMOVUPS      (DI)(SI*1), Z9
 	VBROADCASTSS 12(R8), Z10
@@ -41826,13 +52958,13 @@ wideFour:
 	ADDQ         $0x00000010, R10
 	SUBQ         $0x00000004, R12
 	CMPQ         R12, $0x00000004
-	JGE          wideFour
+	JGE          wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R12, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VMOVUPS      (DI), Z8
 	VMOVUPS      (DI)(SI*1), Z9
 	VBROADCASTSS (R8), Z10
@@ -41852,10 +52984,10 @@ wideOne:
 	ADDQ         $0x00000004, R10
 	SUBQ         $0x00000001, R12
 	CMPQ         R12, $0x00000001
-	JGE          wideOne
+	JGE          wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -41872,20 +53004,20 @@ wideOneDone:
 	VMOVUPS Z6, (SI)
 	VMOVUPS Z7, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -41908,7 +53040,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -41919,9 +53051,9 @@ narrowStart:
 	MOVQ  ldb+24(FP), R10
 	MOVQ  k+56(FP), R11
 	CMPQ  R11, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VMOVUPS      (DI), Z4
 	VBROADCASTSS (SI), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -41932,8 +53064,8 @@ narrowFour:
 	VBROADCASTSS (R9), Z8
 	VFMADD231PS  Z8, Z4, Z3
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z4
 	VBROADCASTSS 4(SI), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -41954,8 +53086,8 @@ narrowFour:
 	VBROADCASTSS 8(R9), Z8
 	VFMADD231PS  Z8, Z4, Z3
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z4
 	VBROADCASTSS 12(SI), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -41970,13 +53102,13 @@ narrowFour:
 	ADDQ         $0x00000010, R9
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          narrowFour
+	JGE          narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R11, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Z4
 	VBROADCASTSS (SI), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -41991,10 +53123,10 @@ narrowOne:
 	ADDQ         $0x00000004, R9
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          narrowOne
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -42007,46 +53139,44 @@ narrowOneDone:
 	ADDQ    DI, SI
 	VMOVUPS Z3, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
 	VZEROUPPER
 	RET
 
-// func tile4F16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+// func keys4AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4F16AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+TEXT ·keys4AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
-	MOVB    add+72(FP), SI
-	TESTB   SI, SI
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
 	JZ      wideZero
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS (SI), Z0
-	VMOVUPS 64(SI), Z1
-	ADDQ    DI, SI
-	VMOVUPS (SI), Z2
-	VMOVUPS 64(SI), Z3
-	ADDQ    DI, SI
-	VMOVUPS (SI), Z4
-	VMOVUPS 64(SI), Z5
-	ADDQ    DI, SI
-	VMOVUPS (SI), Z6
-	VMOVUPS 64(SI), Z7
-	ADDQ    DI, SI
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
 	JMP     wideStart
 
 wideZero:
@@ -42060,167 +53190,185 @@ wideZero:
 	VXORPS Z7, Z7, Z7
 
 wideStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), R8
-	ADDQ  R8, DI
-	MOVQ  a+0(FP), R8
-	MOVQ  lda+8(FP), R9
-	LEAQ  (R8)(R9*2), R10
-	ADDQ  R9, R10
-	MOVQ  ldb+24(FP), R11
-	MOVQ  k+56(FP), R12
-	CMPQ  R12, $0x00000004
-	JL    wideFourDone
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ CX, R8
+	INCQ R8
+	MOVQ pages+24(FP), R9
+	MOVQ (R9)(R8*8), R9
+	MOVQ cache+16(FP), R8
+	ADDQ R8, R9
+	SUBQ DI, R9
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R8
+	MOVQ CX, R10
+	INCQ R10
+	MOVQ next+32(FP), R11
+	MOVQ (R11)(R10*8), R11
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R11
+	SUBQ R8, R11
+	MOVQ k+64(FP), R10
+	CMPQ R10, $0x00000004
+	JL   wide4Done
 
-wideFour:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z8
-	VCVTPH2PS    (DI)(SI*1), Z9
-	VBROADCASTSS (R8), Z10
+wide4:
+	PREFETCHT1   (R8)
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      (DI), Z8
+	VMOVUPS      (DI)(R9*1), Z9
+	VBROADCASTSS (DX), Z10
 	VFMADD231PS  Z10, Z8, Z0
 	VFMADD231PS  Z10, Z9, Z1
-	VBROADCASTSS (R8)(R9*1), Z11
+	VBROADCASTSS (DX)(BX*1), Z11
 	VFMADD231PS  Z11, Z8, Z2
 	VFMADD231PS  Z11, Z9, Z3
-	VBROADCASTSS (R8)(R9*2), Z12
+	VBROADCASTSS (DX)(BX*2), Z12
 	VFMADD231PS  Z12, Z8, Z4
 	VFMADD231PS  Z12, Z9, Z5
-	VBROADCASTSS (R10), Z13
+	VBROADCASTSS (SI), Z13
 	VFMADD231PS  Z13, Z8, Z6
 	VFMADD231PS  Z13, Z9, Z7
-	ADDQ         R11, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z8
-	VCVTPH2PS    (DI)(SI*1), Z9
-	VBROADCASTSS 4(R8), Z10
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	PREFETCHT1   64(R8)(R11*1)
+	VMOVUPS      (DI), Z8
+	VMOVUPS      (DI)(R9*1), Z9
+	VBROADCASTSS 4(DX), Z10
 	VFMADD231PS  Z10, Z8, Z0
 	VFMADD231PS  Z10, Z9, Z1
-	VBROADCASTSS 4(R8)(R9*1), Z11
+	VBROADCASTSS 4(DX)(BX*1), Z11
 	VFMADD231PS  Z11, Z8, Z2
 	VFMADD231PS  Z11, Z9, Z3
-	VBROADCASTSS 4(R8)(R9*2), Z12
+	VBROADCASTSS 4(DX)(BX*2), Z12
 	VFMADD231PS  Z12, Z8, Z4
 	VFMADD231PS  Z12, Z9, Z5
-	VBROADCASTSS 4(R10), Z13
+	VBROADCASTSS 4(SI), Z13
 	VFMADD231PS  Z13, Z8, Z6
 	VFMADD231PS  Z13, Z9, Z7
-	ADDQ         R11, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z8
-	VCVTPH2PS    (DI)(SI*1), Z9
-	VBROADCASTSS 8(R8), Z10
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R8)
+	PREFETCHT1   128(R8)(R11*1)
+	VMOVUPS      (DI), Z8
+	VMOVUPS      (DI)(R9*1), Z9
+	VBROADCASTSS 8(DX), Z10
 	VFMADD231PS  Z10, Z8, Z0
 	VFMADD231PS  Z10, Z9, Z1
-	VBROADCASTSS 8(R8)(R9*1), Z11
+	VBROADCASTSS 8(DX)(BX*1), Z11
 	VFMADD231PS  Z11, Z8, Z2
 	VFMADD231PS  Z11, Z9, Z3
-	VBROADCASTSS 8(R8)(R9*2), Z12
+	VBROADCASTSS 8(DX)(BX*2), Z12
 	VFMADD231PS  Z12, Z8, Z4
 	VFMADD231PS  Z12, Z9, Z5
-	VBROADCASTSS 8(R10), Z13
+	VBROADCASTSS 8(SI), Z13
 	VFMADD231PS  Z13, Z8, Z6
 	VFMADD231PS  Z13, Z9, Z7
-	ADDQ         R11, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z8
-	VCVTPH2PS    (DI)(SI*1), Z9
-	VBROADCASTSS 12(R8), Z10
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R8)
+	PREFETCHT1   192(R8)(R11*1)
+	VMOVUPS      (DI), Z8
+	VMOVUPS      (DI)(R9*1), Z9
+	VBROADCASTSS 12(DX), Z10
 	VFMADD231PS  Z10, Z8, Z0
 	VFMADD231PS  Z10, Z9, Z1
-	VBROADCASTSS 12(R8)(R9*1), Z11
+	VBROADCASTSS 12(DX)(BX*1), Z11
 	VFMADD231PS  Z11, Z8, Z2
 	VFMADD231PS  Z11, Z9, Z3
-	VBROADCASTSS 12(R8)(R9*2), Z12
+	VBROADCASTSS 12(DX)(BX*2), Z12
 	VFMADD231PS  Z12, Z8, Z4
 	VFMADD231PS  Z12, Z9, Z5
-	VBROADCASTSS 12(R10), Z13
+	VBROADCASTSS 12(SI), Z13
 	VFMADD231PS  Z13, Z8, Z6
 	VFMADD231PS  Z13, Z9, Z7
-	ADDQ         R11, DI
-	ADDQ         $0x00000010, R8
-	ADDQ         $0x00000010, R10
-	SUBQ         $0x00000004, R12
-	CMPQ         R12, $0x00000004
-	JGE          wideFour
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000100, R8
+	SUBQ         $0x00000004, R10
+	CMPQ         R10, $0x00000004
+	JGE          wide4
 
-wideFourDone:
-	CMPQ R12, $0x00000001
-	JL   wideOneDone
+wide4Done:
+	CMPQ R10, $0x00000001
+	JL   wide1Done
 
-wideOne:
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z8
-	VCVTPH2PS    (DI)(SI*1), Z9
-	VBROADCASTSS (R8), Z10
+wide1:
+	PREFETCHT1   (R8)
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      (DI), Z8
+	VMOVUPS      (DI)(R9*1), Z9
+	VBROADCASTSS (DX), Z10
 	VFMADD231PS  Z10, Z8, Z0
 	VFMADD231PS  Z10, Z9, Z1
-	VBROADCASTSS (R8)(R9*1), Z11
+	VBROADCASTSS (DX)(BX*1), Z11
 	VFMADD231PS  Z11, Z8, Z2
 	VFMADD231PS  Z11, Z9, Z3
-	VBROADCASTSS (R8)(R9*2), Z12
+	VBROADCASTSS (DX)(BX*2), Z12
 	VFMADD231PS  Z12, Z8, Z4
 	VFMADD231PS  Z12, Z9, Z5
-	VBROADCASTSS (R10), Z13
+	VBROADCASTSS (SI), Z13
 	VFMADD231PS  Z13, Z8, Z6
 	VFMADD231PS  Z13, Z9, Z7
-	ADDQ         R11, DI
-	ADDQ         $0x00000004, R8
-	ADDQ         $0x00000004, R10
-	SUBQ         $0x00000001, R12
-	CMPQ         R12, $0x00000001
-	JGE          wideOne
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000040, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          wide1
 
-wideOneDone:
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS Z0, (SI)
-	VMOVUPS Z1, 64(SI)
-	ADDQ    DI, SI
-	VMOVUPS Z2, (SI)
-	VMOVUPS Z3, 64(SI)
-	ADDQ    DI, SI
-	VMOVUPS Z4, (SI)
-	VMOVUPS Z5, 64(SI)
-	ADDQ    DI, SI
-	VMOVUPS Z6, (SI)
-	VMOVUPS Z7, 64(SI)
-	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
-	MOVB    add+72(FP), SI
-	TESTB   SI, SI
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
 	JZ      narrowZero
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS (SI), Z0
-	ADDQ    DI, SI
-	VMOVUPS (SI), Z1
-	ADDQ    DI, SI
-	VMOVUPS (SI), Z2
-	ADDQ    DI, SI
-	VMOVUPS (SI), Z3
-	ADDQ    DI, SI
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
 	JMP     narrowStart
 
 narrowZero:
@@ -42230,109 +53378,1186 @@ narrowZero:
 	VXORPS Z3, Z3, Z3
 
 narrowStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), SI
-	ADDQ  SI, DI
-	MOVQ  a+0(FP), SI
-	MOVQ  lda+8(FP), R8
-	LEAQ  (SI)(R8*2), R9
-	ADDQ  R8, R9
-	MOVQ  ldb+24(FP), R10
-	MOVQ  k+56(FP), R11
-	CMPQ  R11, $0x00000004
-	JL    narrowFourDone
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   narrow4Done
 
-narrowFour:
-	VCVTPH2PS    (DI), Z4
-	VBROADCASTSS (SI), Z5
+narrow4:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Z4
+	VBROADCASTSS (DX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VBROADCASTSS (SI)(R8*1), Z6
+	VBROADCASTSS (DX)(BX*1), Z6
 	VFMADD231PS  Z6, Z4, Z1
-	VBROADCASTSS (SI)(R8*2), Z7
+	VBROADCASTSS (DX)(BX*2), Z7
 	VFMADD231PS  Z7, Z4, Z2
-	VBROADCASTSS (R9), Z8
+	VBROADCASTSS (SI), Z8
 	VFMADD231PS  Z8, Z4, Z3
-	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z4
-	VBROADCASTSS 4(SI), Z5
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VMOVUPS      (DI), Z4
+	VBROADCASTSS 4(DX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VBROADCASTSS 4(SI)(R8*1), Z6
+	VBROADCASTSS 4(DX)(BX*1), Z6
 	VFMADD231PS  Z6, Z4, Z1
-	VBROADCASTSS 4(SI)(R8*2), Z7
+	VBROADCASTSS 4(DX)(BX*2), Z7
 	VFMADD231PS  Z7, Z4, Z2
-	VBROADCASTSS 4(R9), Z8
+	VBROADCASTSS 4(SI), Z8
 	VFMADD231PS  Z8, Z4, Z3
-	ADDQ         R10, DI
-	VCVTPH2PS    (DI), Z4
-	VBROADCASTSS 8(SI), Z5
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R8)
+	VMOVUPS      (DI), Z4
+	VBROADCASTSS 8(DX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VBROADCASTSS 8(SI)(R8*1), Z6
+	VBROADCASTSS 8(DX)(BX*1), Z6
 	VFMADD231PS  Z6, Z4, Z1
-	VBROADCASTSS 8(SI)(R8*2), Z7
+	VBROADCASTSS 8(DX)(BX*2), Z7
 	VFMADD231PS  Z7, Z4, Z2
-	VBROADCASTSS 8(R9), Z8
+	VBROADCASTSS 8(SI), Z8
 	VFMADD231PS  Z8, Z4, Z3
-	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
-	VCVTPH2PS    (DI), Z4
-	VBROADCASTSS 12(SI), Z5
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R8)
+	VMOVUPS      (DI), Z4
+	VBROADCASTSS 12(DX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VBROADCASTSS 12(SI)(R8*1), Z6
+	VBROADCASTSS 12(DX)(BX*1), Z6
 	VFMADD231PS  Z6, Z4, Z1
-	VBROADCASTSS 12(SI)(R8*2), Z7
+	VBROADCASTSS 12(DX)(BX*2), Z7
 	VFMADD231PS  Z7, Z4, Z2
-	VBROADCASTSS 12(R9), Z8
+	VBROADCASTSS 12(SI), Z8
 	VFMADD231PS  Z8, Z4, Z3
-	ADDQ         R10, DI
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
 	ADDQ         $0x00000010, SI
-	ADDQ         $0x00000010, R9
-	SUBQ         $0x00000004, R11
-	CMPQ         R11, $0x00000004
-	JGE          narrowFour
+	ADDQ         $0x00000100, R8
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          narrow4
 
-narrowFourDone:
-	CMPQ R11, $0x00000001
-	JL   narrowOneDone
+narrow4Done:
+	CMPQ R9, $0x00000001
+	JL   narrow1Done
 
-narrowOne:
-	VCVTPH2PS    (DI), Z4
-	VBROADCASTSS (SI), Z5
+narrow1:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Z4
+	VBROADCASTSS (DX), Z5
 	VFMADD231PS  Z5, Z4, Z0
-	VBROADCASTSS (SI)(R8*1), Z6
+	VBROADCASTSS (DX)(BX*1), Z6
 	VFMADD231PS  Z6, Z4, Z1
-	VBROADCASTSS (SI)(R8*2), Z7
+	VBROADCASTSS (DX)(BX*2), Z7
 	VFMADD231PS  Z7, Z4, Z2
-	VBROADCASTSS (R9), Z8
+	VBROADCASTSS (SI), Z8
 	VFMADD231PS  Z8, Z4, Z3
-	ADDQ         R10, DI
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
 	ADDQ         $0x00000004, SI
-	ADDQ         $0x00000004, R9
-	SUBQ         $0x00000001, R11
-	CMPQ         R11, $0x00000001
-	JGE          narrowOne
+	ADDQ         $0x00000040, R8
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
-	SHLQ    $0x06, SI
-	MOVQ    c+40(FP), DI
-	ADDQ    DI, SI
-	MOVQ    ldc+48(FP), DI
-	VMOVUPS Z0, (SI)
-	ADDQ    DI, SI
-	VMOVUPS Z1, (SI)
-	ADDQ    DI, SI
-	VMOVUPS Z2, (SI)
-	ADDQ    DI, SI
-	VMOVUPS Z3, (SI)
-	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values4AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values4AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+widePage:
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000010, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000040, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000040, R10
+	MOVQ    next+32(FP), R11
+	MOVQ    (R11)(DI*8), R11
+	MOVQ    cache+16(FP), R12
+	ADDQ    R12, R11
+	IMUL3Q  $0x00000400, CX, R12
+	ADDQ    R12, R11
+	MOVQ    $0x00000400, R12
+	CMPQ    R8, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R11)
+	PREFETCHT1   (R11)(R12*1)
+	VMOVUPS      (R9), Z8
+	VMOVUPS      (R9)(R10*1), Z9
+	VBROADCASTSS (DX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z1
+	VBROADCASTSS (DX)(BX*1), Z11
+	VFMADD231PS  Z11, Z8, Z2
+	VFMADD231PS  Z11, Z9, Z3
+	VBROADCASTSS (DX)(BX*2), Z12
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z9, Z5
+	VBROADCASTSS (SI), Z13
+	VFMADD231PS  Z13, Z8, Z6
+	VFMADD231PS  Z13, Z9, Z7
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R11)
+	PREFETCHT1   64(R11)(R12*1)
+	VMOVUPS      (R9), Z8
+	VMOVUPS      (R9)(R10*1), Z9
+	VBROADCASTSS 4(DX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z11
+	VFMADD231PS  Z11, Z8, Z2
+	VFMADD231PS  Z11, Z9, Z3
+	VBROADCASTSS 4(DX)(BX*2), Z12
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z9, Z5
+	VBROADCASTSS 4(SI), Z13
+	VFMADD231PS  Z13, Z8, Z6
+	VFMADD231PS  Z13, Z9, Z7
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   128(R11)
+	PREFETCHT1   128(R11)(R12*1)
+	VMOVUPS      (R9), Z8
+	VMOVUPS      (R9)(R10*1), Z9
+	VBROADCASTSS 8(DX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z1
+	VBROADCASTSS 8(DX)(BX*1), Z11
+	VFMADD231PS  Z11, Z8, Z2
+	VFMADD231PS  Z11, Z9, Z3
+	VBROADCASTSS 8(DX)(BX*2), Z12
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z9, Z5
+	VBROADCASTSS 8(SI), Z13
+	VFMADD231PS  Z13, Z8, Z6
+	VFMADD231PS  Z13, Z9, Z7
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   192(R11)
+	PREFETCHT1   192(R11)(R12*1)
+	VMOVUPS      (R9), Z8
+	VMOVUPS      (R9)(R10*1), Z9
+	VBROADCASTSS 12(DX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z1
+	VBROADCASTSS 12(DX)(BX*1), Z11
+	VFMADD231PS  Z11, Z8, Z2
+	VFMADD231PS  Z11, Z9, Z3
+	VBROADCASTSS 12(DX)(BX*2), Z12
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z9, Z5
+	VBROADCASTSS 12(SI), Z13
+	VFMADD231PS  Z13, Z8, Z6
+	VFMADD231PS  Z13, Z9, Z7
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000100, R11
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ R8, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R11)
+	PREFETCHT1   (R11)(R12*1)
+	VMOVUPS      (R9), Z8
+	VMOVUPS      (R9)(R10*1), Z9
+	VBROADCASTSS (DX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z1
+	VBROADCASTSS (DX)(BX*1), Z11
+	VFMADD231PS  Z11, Z8, Z2
+	VFMADD231PS  Z11, Z9, Z3
+	VBROADCASTSS (DX)(BX*2), Z12
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z9, Z5
+	VBROADCASTSS (SI), Z13
+	VFMADD231PS  Z13, Z8, Z6
+	VFMADD231PS  Z13, Z9, Z7
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000040, R11
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	INCQ    DI
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+narrowPage:
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000010, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000040, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000040, R10
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(DI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000400, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000400, R11
+	CMPQ    R8, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R10)
+	VMOVUPS      (R9), Z4
+	VBROADCASTSS (DX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VBROADCASTSS (DX)(BX*1), Z6
+	VFMADD231PS  Z6, Z4, Z1
+	VBROADCASTSS (DX)(BX*2), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VBROADCASTSS (SI), Z8
+	VFMADD231PS  Z8, Z4, Z3
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R10)
+	VMOVUPS      (R9), Z4
+	VBROADCASTSS 4(DX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VBROADCASTSS 4(DX)(BX*1), Z6
+	VFMADD231PS  Z6, Z4, Z1
+	VBROADCASTSS 4(DX)(BX*2), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VBROADCASTSS 4(SI), Z8
+	VFMADD231PS  Z8, Z4, Z3
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   128(R10)
+	VMOVUPS      (R9), Z4
+	VBROADCASTSS 8(DX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VBROADCASTSS 8(DX)(BX*1), Z6
+	VFMADD231PS  Z6, Z4, Z1
+	VBROADCASTSS 8(DX)(BX*2), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VBROADCASTSS 8(SI), Z8
+	VFMADD231PS  Z8, Z4, Z3
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   192(R10)
+	VMOVUPS      (R9), Z4
+	VBROADCASTSS 12(DX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VBROADCASTSS 12(DX)(BX*1), Z6
+	VFMADD231PS  Z6, Z4, Z1
+	VBROADCASTSS 12(DX)(BX*2), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VBROADCASTSS 12(SI), Z8
+	VFMADD231PS  Z8, Z4, Z3
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000100, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R10)
+	VMOVUPS      (R9), Z4
+	VBROADCASTSS (DX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VBROADCASTSS (DX)(BX*1), Z6
+	VFMADD231PS  Z6, Z4, Z1
+	VBROADCASTSS (DX)(BX*2), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VBROADCASTSS (SI), Z8
+	VFMADD231PS  Z8, Z4, Z3
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000040, R10
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    DI
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys4F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys4F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ CX, R8
+	INCQ R8
+	MOVQ pages+24(FP), R9
+	MOVQ (R9)(R8*8), R9
+	MOVQ cache+16(FP), R8
+	ADDQ R8, R9
+	SUBQ DI, R9
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R8
+	MOVQ CX, R10
+	INCQ R10
+	MOVQ next+32(FP), R11
+	MOVQ (R11)(R10*8), R11
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R11
+	SUBQ R8, R11
+	MOVQ k+64(FP), R10
+	CMPQ R10, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (R8)
+	PREFETCHT1   (R8)(R11*1)
+	VCVTPH2PS    (DI), Z8
+	VCVTPH2PS    (DI)(R9*1), Z9
+	VBROADCASTSS (DX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z1
+	VBROADCASTSS (DX)(BX*1), Z11
+	VFMADD231PS  Z11, Z8, Z2
+	VFMADD231PS  Z11, Z9, Z3
+	VBROADCASTSS (DX)(BX*2), Z12
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z9, Z5
+	VBROADCASTSS (SI), Z13
+	VFMADD231PS  Z13, Z8, Z6
+	VFMADD231PS  Z13, Z9, Z7
+	ADDQ         ldb+40(FP), DI
+	VCVTPH2PS    (DI), Z8
+	VCVTPH2PS    (DI)(R9*1), Z9
+	VBROADCASTSS 4(DX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z11
+	VFMADD231PS  Z11, Z8, Z2
+	VFMADD231PS  Z11, Z9, Z3
+	VBROADCASTSS 4(DX)(BX*2), Z12
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z9, Z5
+	VBROADCASTSS 4(SI), Z13
+	VFMADD231PS  Z13, Z8, Z6
+	VFMADD231PS  Z13, Z9, Z7
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	PREFETCHT1   64(R8)(R11*1)
+	VCVTPH2PS    (DI), Z8
+	VCVTPH2PS    (DI)(R9*1), Z9
+	VBROADCASTSS 8(DX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z1
+	VBROADCASTSS 8(DX)(BX*1), Z11
+	VFMADD231PS  Z11, Z8, Z2
+	VFMADD231PS  Z11, Z9, Z3
+	VBROADCASTSS 8(DX)(BX*2), Z12
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z9, Z5
+	VBROADCASTSS 8(SI), Z13
+	VFMADD231PS  Z13, Z8, Z6
+	VFMADD231PS  Z13, Z9, Z7
+	ADDQ         ldb+40(FP), DI
+	VCVTPH2PS    (DI), Z8
+	VCVTPH2PS    (DI)(R9*1), Z9
+	VBROADCASTSS 12(DX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z1
+	VBROADCASTSS 12(DX)(BX*1), Z11
+	VFMADD231PS  Z11, Z8, Z2
+	VFMADD231PS  Z11, Z9, Z3
+	VBROADCASTSS 12(DX)(BX*2), Z12
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z9, Z5
+	VBROADCASTSS 12(SI), Z13
+	VFMADD231PS  Z13, Z8, Z6
+	VFMADD231PS  Z13, Z9, Z7
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, R8
+	SUBQ         $0x00000004, R10
+	CMPQ         R10, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ R10, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R8)
+	PREFETCHT1   (R8)(R11*1)
+	VCVTPH2PS    (DI), Z8
+	VCVTPH2PS    (DI)(R9*1), Z9
+	VBROADCASTSS (DX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z1
+	VBROADCASTSS (DX)(BX*1), Z11
+	VFMADD231PS  Z11, Z8, Z2
+	VFMADD231PS  Z11, Z9, Z3
+	VBROADCASTSS (DX)(BX*2), Z12
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z9, Z5
+	VBROADCASTSS (SI), Z13
+	VFMADD231PS  Z13, Z8, Z6
+	VFMADD231PS  Z13, Z9, Z7
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000020, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (R8)
+	VCVTPH2PS    (DI), Z4
+	VBROADCASTSS (DX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VBROADCASTSS (DX)(BX*1), Z6
+	VFMADD231PS  Z6, Z4, Z1
+	VBROADCASTSS (DX)(BX*2), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VBROADCASTSS (SI), Z8
+	VFMADD231PS  Z8, Z4, Z3
+	ADDQ         ldb+40(FP), DI
+	VCVTPH2PS    (DI), Z4
+	VBROADCASTSS 4(DX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VBROADCASTSS 4(DX)(BX*1), Z6
+	VFMADD231PS  Z6, Z4, Z1
+	VBROADCASTSS 4(DX)(BX*2), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VBROADCASTSS 4(SI), Z8
+	VFMADD231PS  Z8, Z4, Z3
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VCVTPH2PS    (DI), Z4
+	VBROADCASTSS 8(DX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VBROADCASTSS 8(DX)(BX*1), Z6
+	VFMADD231PS  Z6, Z4, Z1
+	VBROADCASTSS 8(DX)(BX*2), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VBROADCASTSS 8(SI), Z8
+	VFMADD231PS  Z8, Z4, Z3
+	ADDQ         ldb+40(FP), DI
+	VCVTPH2PS    (DI), Z4
+	VBROADCASTSS 12(DX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VBROADCASTSS 12(DX)(BX*1), Z6
+	VFMADD231PS  Z6, Z4, Z1
+	VBROADCASTSS 12(DX)(BX*2), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VBROADCASTSS 12(SI), Z8
+	VFMADD231PS  Z8, Z4, Z3
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, R8
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R9, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R8)
+	VCVTPH2PS    (DI), Z4
+	VBROADCASTSS (DX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VBROADCASTSS (DX)(BX*1), Z6
+	VFMADD231PS  Z6, Z4, Z1
+	VBROADCASTSS (DX)(BX*2), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VBROADCASTSS (SI), Z8
+	VFMADD231PS  Z8, Z4, Z3
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000020, R8
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values4F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values4F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+widePage:
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000010, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000020, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000020, R10
+	MOVQ    next+32(FP), R11
+	MOVQ    (R11)(DI*8), R11
+	MOVQ    cache+16(FP), R12
+	ADDQ    R12, R11
+	IMUL3Q  $0x00000200, CX, R12
+	ADDQ    R12, R11
+	MOVQ    $0x00000200, R12
+	CMPQ    R8, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R11)
+	PREFETCHT1   (R11)(R12*1)
+	VCVTPH2PS    (R9), Z8
+	VCVTPH2PS    (R9)(R10*1), Z9
+	VBROADCASTSS (DX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z1
+	VBROADCASTSS (DX)(BX*1), Z11
+	VFMADD231PS  Z11, Z8, Z2
+	VFMADD231PS  Z11, Z9, Z3
+	VBROADCASTSS (DX)(BX*2), Z12
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z9, Z5
+	VBROADCASTSS (SI), Z13
+	VFMADD231PS  Z13, Z8, Z6
+	VFMADD231PS  Z13, Z9, Z7
+	ADDQ         ldb+40(FP), R9
+	VCVTPH2PS    (R9), Z8
+	VCVTPH2PS    (R9)(R10*1), Z9
+	VBROADCASTSS 4(DX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z11
+	VFMADD231PS  Z11, Z8, Z2
+	VFMADD231PS  Z11, Z9, Z3
+	VBROADCASTSS 4(DX)(BX*2), Z12
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z9, Z5
+	VBROADCASTSS 4(SI), Z13
+	VFMADD231PS  Z13, Z8, Z6
+	VFMADD231PS  Z13, Z9, Z7
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R11)
+	PREFETCHT1   64(R11)(R12*1)
+	VCVTPH2PS    (R9), Z8
+	VCVTPH2PS    (R9)(R10*1), Z9
+	VBROADCASTSS 8(DX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z1
+	VBROADCASTSS 8(DX)(BX*1), Z11
+	VFMADD231PS  Z11, Z8, Z2
+	VFMADD231PS  Z11, Z9, Z3
+	VBROADCASTSS 8(DX)(BX*2), Z12
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z9, Z5
+	VBROADCASTSS 8(SI), Z13
+	VFMADD231PS  Z13, Z8, Z6
+	VFMADD231PS  Z13, Z9, Z7
+	ADDQ         ldb+40(FP), R9
+	VCVTPH2PS    (R9), Z8
+	VCVTPH2PS    (R9)(R10*1), Z9
+	VBROADCASTSS 12(DX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z1
+	VBROADCASTSS 12(DX)(BX*1), Z11
+	VFMADD231PS  Z11, Z8, Z2
+	VFMADD231PS  Z11, Z9, Z3
+	VBROADCASTSS 12(DX)(BX*2), Z12
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z9, Z5
+	VBROADCASTSS 12(SI), Z13
+	VFMADD231PS  Z13, Z8, Z6
+	VFMADD231PS  Z13, Z9, Z7
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, R11
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ R8, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R11)
+	PREFETCHT1   (R11)(R12*1)
+	VCVTPH2PS    (R9), Z8
+	VCVTPH2PS    (R9)(R10*1), Z9
+	VBROADCASTSS (DX), Z10
+	VFMADD231PS  Z10, Z8, Z0
+	VFMADD231PS  Z10, Z9, Z1
+	VBROADCASTSS (DX)(BX*1), Z11
+	VFMADD231PS  Z11, Z8, Z2
+	VFMADD231PS  Z11, Z9, Z3
+	VBROADCASTSS (DX)(BX*2), Z12
+	VFMADD231PS  Z12, Z8, Z4
+	VFMADD231PS  Z12, Z9, Z5
+	VBROADCASTSS (SI), Z13
+	VFMADD231PS  Z13, Z8, Z6
+	VFMADD231PS  Z13, Z9, Z7
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000020, R11
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	INCQ    DI
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+narrowPage:
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000010, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000020, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000020, R10
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(DI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000200, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000200, R11
+	CMPQ    R8, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R10)
+	VCVTPH2PS    (R9), Z4
+	VBROADCASTSS (DX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VBROADCASTSS (DX)(BX*1), Z6
+	VFMADD231PS  Z6, Z4, Z1
+	VBROADCASTSS (DX)(BX*2), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VBROADCASTSS (SI), Z8
+	VFMADD231PS  Z8, Z4, Z3
+	ADDQ         ldb+40(FP), R9
+	VCVTPH2PS    (R9), Z4
+	VBROADCASTSS 4(DX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VBROADCASTSS 4(DX)(BX*1), Z6
+	VFMADD231PS  Z6, Z4, Z1
+	VBROADCASTSS 4(DX)(BX*2), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VBROADCASTSS 4(SI), Z8
+	VFMADD231PS  Z8, Z4, Z3
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R10)
+	VCVTPH2PS    (R9), Z4
+	VBROADCASTSS 8(DX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VBROADCASTSS 8(DX)(BX*1), Z6
+	VFMADD231PS  Z6, Z4, Z1
+	VBROADCASTSS 8(DX)(BX*2), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VBROADCASTSS 8(SI), Z8
+	VFMADD231PS  Z8, Z4, Z3
+	ADDQ         ldb+40(FP), R9
+	VCVTPH2PS    (R9), Z4
+	VBROADCASTSS 12(DX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VBROADCASTSS 12(DX)(BX*1), Z6
+	VFMADD231PS  Z6, Z4, Z1
+	VBROADCASTSS 12(DX)(BX*2), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VBROADCASTSS 12(SI), Z8
+	VFMADD231PS  Z8, Z4, Z3
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R10)
+	VCVTPH2PS    (R9), Z4
+	VBROADCASTSS (DX), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	VBROADCASTSS (DX)(BX*1), Z6
+	VFMADD231PS  Z6, Z4, Z1
+	VBROADCASTSS (DX)(BX*2), Z7
+	VFMADD231PS  Z7, Z4, Z2
+	VBROADCASTSS (SI), Z8
+	VFMADD231PS  Z8, Z4, Z3
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000020, R10
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    DI
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -42342,18 +54567,18 @@ narrowDone:
 // func tile4BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tile4BF16AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -42384,7 +54609,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -42395,9 +54620,9 @@ wideStart:
 	MOVQ  ldb+24(FP), R11
 	MOVQ  k+56(FP), R12
 	CMPQ  R12, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
+wide4:
 	VMOVUPS      (DI), Z8
 	VMOVUPS      (DI)(SI*1), Z9
 	VBROADCASTSS (R8), Z10
@@ -42437,8 +54662,8 @@ wideFour:
 	LONG         $0x4836d262
 	WORD         $0xfd52
 	ADDQ         R11, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z8
 	VMOVUPS      (DI)(SI*1), Z9
 	VBROADCASTSS 4(R8), Z10
@@ -42517,8 +54742,8 @@ wideFour:
 	LONG         $0x4836d262
 	WORD         $0xfd52
 	ADDQ         R11, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z8
 	VMOVUPS      (DI)(SI*1), Z9
 	VBROADCASTSS 12(R8), Z10
@@ -42562,13 +54787,13 @@ wideFour:
 	ADDQ $0x00000010, R10
 	SUBQ $0x00000004, R12
 	CMPQ R12, $0x00000004
-	JGE  wideFour
+	JGE  wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R12, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VMOVUPS      (DI), Z8
 	VMOVUPS      (DI)(SI*1), Z9
 	VBROADCASTSS (R8), Z10
@@ -42612,10 +54837,10 @@ wideOne:
 	ADDQ $0x00000004, R10
 	SUBQ $0x00000001, R12
 	CMPQ R12, $0x00000001
-	JGE  wideOne
+	JGE  wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -42632,20 +54857,20 @@ wideOneDone:
 	VMOVUPS Z6, (SI)
 	VMOVUPS Z7, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -42668,7 +54893,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -42679,9 +54904,9 @@ narrowStart:
 	MOVQ  ldb+24(FP), R10
 	MOVQ  k+56(FP), R11
 	CMPQ  R11, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VMOVUPS      (DI), Z4
 	VBROADCASTSS (SI), Z5
 
@@ -42704,8 +54929,8 @@ narrowFour:
 	LONG         $0x485ed262
 	WORD         $0xd852
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z4
 	VBROADCASTSS 4(SI), Z5
 
@@ -42750,8 +54975,8 @@ narrowFour:
 	LONG         $0x485ed262
 	WORD         $0xd852
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z4
 	VBROADCASTSS 12(SI), Z5
 
@@ -42778,13 +55003,13 @@ narrowFour:
 	ADDQ $0x00000010, R9
 	SUBQ $0x00000004, R11
 	CMPQ R11, $0x00000004
-	JGE  narrowFour
+	JGE  narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R11, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Z4
 	VBROADCASTSS (SI), Z5
 
@@ -42811,10 +55036,10 @@ narrowOne:
 	ADDQ $0x00000004, R9
 	SUBQ $0x00000001, R11
 	CMPQ R11, $0x00000001
-	JGE  narrowOne
+	JGE  narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -42827,9 +55052,9 @@ narrowOneDone:
 	ADDQ    DI, SI
 	VMOVUPS Z3, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -42839,18 +55064,18 @@ narrowDone:
 // func tile6AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tile6AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -42891,7 +55116,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -42902,9 +55127,9 @@ wideStart:
 	MOVQ  ldb+24(FP), R11
 	MOVQ  k+56(FP), R12
 	CMPQ  R12, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
+wide4:
 	VMOVUPS      (DI), Z12
 	VMOVUPS      (DI)(SI*1), Z13
 	VBROADCASTSS (R8), Z14
@@ -42926,8 +55151,8 @@ wideFour:
 	VFMADD231PS  Z19, Z12, Z10
 	VFMADD231PS  Z19, Z13, Z11
 	ADDQ         R11, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z12
 	VMOVUPS      (DI)(SI*1), Z13
 	VBROADCASTSS 4(R8), Z14
@@ -42970,8 +55195,8 @@ wideFour:
 	VFMADD231PS  Z19, Z12, Z10
 	VFMADD231PS  Z19, Z13, Z11
 	ADDQ         R11, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z12
 	VMOVUPS      (DI)(SI*1), Z13
 	VBROADCASTSS 12(R8), Z14
@@ -42997,13 +55222,13 @@ wideFour:
 	ADDQ         $0x00000010, R10
 	SUBQ         $0x00000004, R12
 	CMPQ         R12, $0x00000004
-	JGE          wideFour
+	JGE          wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R12, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VMOVUPS      (DI), Z12
 	VMOVUPS      (DI)(SI*1), Z13
 	VBROADCASTSS (R8), Z14
@@ -43029,10 +55254,10 @@ wideOne:
 	ADDQ         $0x00000004, R10
 	SUBQ         $0x00000001, R12
 	CMPQ         R12, $0x00000001
-	JGE          wideOne
+	JGE          wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -43055,20 +55280,20 @@ wideOneDone:
 	VMOVUPS Z10, (SI)
 	VMOVUPS Z11, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -43097,7 +55322,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -43108,9 +55333,9 @@ narrowStart:
 	MOVQ  ldb+24(FP), R10
 	MOVQ  k+56(FP), R11
 	CMPQ  R11, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VMOVUPS      (DI), Z6
 	VBROADCASTSS (SI), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -43125,8 +55350,8 @@ narrowFour:
 	VBROADCASTSS (R9)(R8*2), Z12
 	VFMADD231PS  Z12, Z6, Z5
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z6
 	VBROADCASTSS 4(SI), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -43155,8 +55380,8 @@ narrowFour:
 	VBROADCASTSS 8(R9)(R8*2), Z12
 	VFMADD231PS  Z12, Z6, Z5
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z6
 	VBROADCASTSS 12(SI), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -43175,13 +55400,13 @@ narrowFour:
 	ADDQ         $0x00000010, R9
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          narrowFour
+	JGE          narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R11, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Z6
 	VBROADCASTSS (SI), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -43200,10 +55425,10 @@ narrowOne:
 	ADDQ         $0x00000004, R9
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          narrowOne
+	JGE          narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -43220,9 +55445,1729 @@ narrowOneDone:
 	ADDQ    DI, SI
 	VMOVUPS Z5, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys6AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys6AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ CX, R8
+	INCQ R8
+	MOVQ pages+24(FP), R9
+	MOVQ (R9)(R8*8), R9
+	MOVQ cache+16(FP), R8
+	ADDQ R8, R9
+	SUBQ DI, R9
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R8
+	MOVQ CX, R10
+	INCQ R10
+	MOVQ next+32(FP), R11
+	MOVQ (R11)(R10*8), R11
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R11
+	SUBQ R8, R11
+	MOVQ k+64(FP), R10
+	CMPQ R10, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (R8)
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      (DI), Z12
+	VMOVUPS      (DI)(R9*1), Z13
+	VBROADCASTSS (DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS (DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS (DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS (SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS (SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS (SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	PREFETCHT1   64(R8)(R11*1)
+	VMOVUPS      (DI), Z12
+	VMOVUPS      (DI)(R9*1), Z13
+	VBROADCASTSS 4(DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS 4(DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS 4(SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS 4(SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS 4(SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R8)
+	PREFETCHT1   128(R8)(R11*1)
+	VMOVUPS      (DI), Z12
+	VMOVUPS      (DI)(R9*1), Z13
+	VBROADCASTSS 8(DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS 8(DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS 8(DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS 8(SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS 8(SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS 8(SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R8)
+	PREFETCHT1   192(R8)(R11*1)
+	VMOVUPS      (DI), Z12
+	VMOVUPS      (DI)(R9*1), Z13
+	VBROADCASTSS 12(DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS 12(DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS 12(DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS 12(SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS 12(SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS 12(SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000100, R8
+	SUBQ         $0x00000004, R10
+	CMPQ         R10, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ R10, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R8)
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      (DI), Z12
+	VMOVUPS      (DI)(R9*1), Z13
+	VBROADCASTSS (DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS (DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS (DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS (SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS (SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS (SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000040, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Z6
+	VBROADCASTSS (DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS (DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS (DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS (SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS (SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS (SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VMOVUPS      (DI), Z6
+	VBROADCASTSS 4(DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS 4(DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS 4(DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS 4(SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS 4(SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS 4(SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R8)
+	VMOVUPS      (DI), Z6
+	VBROADCASTSS 8(DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS 8(DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS 8(DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS 8(SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS 8(SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS 8(SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R8)
+	VMOVUPS      (DI), Z6
+	VBROADCASTSS 12(DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS 12(DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS 12(DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS 12(SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS 12(SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS 12(SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000100, R8
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R9, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Z6
+	VBROADCASTSS (DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS (DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS (DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS (SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS (SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS (SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000040, R8
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values6AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values6AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+widePage:
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000010, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000040, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000040, R10
+	MOVQ    next+32(FP), R11
+	MOVQ    (R11)(DI*8), R11
+	MOVQ    cache+16(FP), R12
+	ADDQ    R12, R11
+	IMUL3Q  $0x00000400, CX, R12
+	ADDQ    R12, R11
+	MOVQ    $0x00000400, R12
+	CMPQ    R8, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R11)
+	PREFETCHT1   (R11)(R12*1)
+	VMOVUPS      (R9), Z12
+	VMOVUPS      (R9)(R10*1), Z13
+	VBROADCASTSS (DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS (DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS (DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS (SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS (SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS (SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R11)
+	PREFETCHT1   64(R11)(R12*1)
+	VMOVUPS      (R9), Z12
+	VMOVUPS      (R9)(R10*1), Z13
+	VBROADCASTSS 4(DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS 4(DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS 4(SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS 4(SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS 4(SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   128(R11)
+	PREFETCHT1   128(R11)(R12*1)
+	VMOVUPS      (R9), Z12
+	VMOVUPS      (R9)(R10*1), Z13
+	VBROADCASTSS 8(DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS 8(DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS 8(DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS 8(SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS 8(SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS 8(SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   192(R11)
+	PREFETCHT1   192(R11)(R12*1)
+	VMOVUPS      (R9), Z12
+	VMOVUPS      (R9)(R10*1), Z13
+	VBROADCASTSS 12(DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS 12(DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS 12(DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS 12(SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS 12(SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS 12(SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000100, R11
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ R8, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R11)
+	PREFETCHT1   (R11)(R12*1)
+	VMOVUPS      (R9), Z12
+	VMOVUPS      (R9)(R10*1), Z13
+	VBROADCASTSS (DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS (DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS (DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS (SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS (SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS (SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000040, R11
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	INCQ    DI
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+narrowPage:
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000010, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000040, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000040, R10
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(DI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000400, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000400, R11
+	CMPQ    R8, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R10)
+	VMOVUPS      (R9), Z6
+	VBROADCASTSS (DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS (DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS (DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS (SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS (SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS (SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R10)
+	VMOVUPS      (R9), Z6
+	VBROADCASTSS 4(DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS 4(DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS 4(DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS 4(SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS 4(SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS 4(SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   128(R10)
+	VMOVUPS      (R9), Z6
+	VBROADCASTSS 8(DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS 8(DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS 8(DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS 8(SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS 8(SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS 8(SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   192(R10)
+	VMOVUPS      (R9), Z6
+	VBROADCASTSS 12(DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS 12(DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS 12(DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS 12(SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS 12(SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS 12(SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000100, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R10)
+	VMOVUPS      (R9), Z6
+	VBROADCASTSS (DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS (DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS (DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS (SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS (SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS (SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000040, R10
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    DI
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys6F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys6F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ CX, R8
+	INCQ R8
+	MOVQ pages+24(FP), R9
+	MOVQ (R9)(R8*8), R9
+	MOVQ cache+16(FP), R8
+	ADDQ R8, R9
+	SUBQ DI, R9
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R8
+	MOVQ CX, R10
+	INCQ R10
+	MOVQ next+32(FP), R11
+	MOVQ (R11)(R10*8), R11
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R11
+	SUBQ R8, R11
+	MOVQ k+64(FP), R10
+	CMPQ R10, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (R8)
+	PREFETCHT1   (R8)(R11*1)
+	VCVTPH2PS    (DI), Z12
+	VCVTPH2PS    (DI)(R9*1), Z13
+	VBROADCASTSS (DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS (DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS (DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS (SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS (SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS (SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), DI
+	VCVTPH2PS    (DI), Z12
+	VCVTPH2PS    (DI)(R9*1), Z13
+	VBROADCASTSS 4(DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS 4(DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS 4(SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS 4(SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS 4(SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	PREFETCHT1   64(R8)(R11*1)
+	VCVTPH2PS    (DI), Z12
+	VCVTPH2PS    (DI)(R9*1), Z13
+	VBROADCASTSS 8(DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS 8(DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS 8(DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS 8(SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS 8(SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS 8(SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), DI
+	VCVTPH2PS    (DI), Z12
+	VCVTPH2PS    (DI)(R9*1), Z13
+	VBROADCASTSS 12(DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS 12(DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS 12(DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS 12(SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS 12(SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS 12(SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, R8
+	SUBQ         $0x00000004, R10
+	CMPQ         R10, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ R10, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R8)
+	PREFETCHT1   (R8)(R11*1)
+	VCVTPH2PS    (DI), Z12
+	VCVTPH2PS    (DI)(R9*1), Z13
+	VBROADCASTSS (DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS (DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS (DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS (SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS (SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS (SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000020, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (R8)
+	VCVTPH2PS    (DI), Z6
+	VBROADCASTSS (DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS (DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS (DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS (SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS (SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS (SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), DI
+	VCVTPH2PS    (DI), Z6
+	VBROADCASTSS 4(DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS 4(DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS 4(DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS 4(SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS 4(SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS 4(SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VCVTPH2PS    (DI), Z6
+	VBROADCASTSS 8(DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS 8(DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS 8(DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS 8(SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS 8(SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS 8(SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), DI
+	VCVTPH2PS    (DI), Z6
+	VBROADCASTSS 12(DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS 12(DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS 12(DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS 12(SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS 12(SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS 12(SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, R8
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R9, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R8)
+	VCVTPH2PS    (DI), Z6
+	VBROADCASTSS (DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS (DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS (DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS (SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS (SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS (SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), DI
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000020, R8
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values6F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values6F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+widePage:
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000010, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000020, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000020, R10
+	MOVQ    next+32(FP), R11
+	MOVQ    (R11)(DI*8), R11
+	MOVQ    cache+16(FP), R12
+	ADDQ    R12, R11
+	IMUL3Q  $0x00000200, CX, R12
+	ADDQ    R12, R11
+	MOVQ    $0x00000200, R12
+	CMPQ    R8, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R11)
+	PREFETCHT1   (R11)(R12*1)
+	VCVTPH2PS    (R9), Z12
+	VCVTPH2PS    (R9)(R10*1), Z13
+	VBROADCASTSS (DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS (DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS (DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS (SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS (SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS (SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), R9
+	VCVTPH2PS    (R9), Z12
+	VCVTPH2PS    (R9)(R10*1), Z13
+	VBROADCASTSS 4(DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS 4(DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS 4(SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS 4(SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS 4(SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R11)
+	PREFETCHT1   64(R11)(R12*1)
+	VCVTPH2PS    (R9), Z12
+	VCVTPH2PS    (R9)(R10*1), Z13
+	VBROADCASTSS 8(DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS 8(DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS 8(DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS 8(SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS 8(SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS 8(SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), R9
+	VCVTPH2PS    (R9), Z12
+	VCVTPH2PS    (R9)(R10*1), Z13
+	VBROADCASTSS 12(DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS 12(DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS 12(DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS 12(SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS 12(SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS 12(SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, R11
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          wide4
+
+wide4Done:
+	CMPQ R8, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R11)
+	PREFETCHT1   (R11)(R12*1)
+	VCVTPH2PS    (R9), Z12
+	VCVTPH2PS    (R9)(R10*1), Z13
+	VBROADCASTSS (DX), Z14
+	VFMADD231PS  Z14, Z12, Z0
+	VFMADD231PS  Z14, Z13, Z1
+	VBROADCASTSS (DX)(BX*1), Z15
+	VFMADD231PS  Z15, Z12, Z2
+	VFMADD231PS  Z15, Z13, Z3
+	VBROADCASTSS (DX)(BX*2), Z16
+	VFMADD231PS  Z16, Z12, Z4
+	VFMADD231PS  Z16, Z13, Z5
+	VBROADCASTSS (SI), Z17
+	VFMADD231PS  Z17, Z12, Z6
+	VFMADD231PS  Z17, Z13, Z7
+	VBROADCASTSS (SI)(BX*1), Z18
+	VFMADD231PS  Z18, Z12, Z8
+	VFMADD231PS  Z18, Z13, Z9
+	VBROADCASTSS (SI)(BX*2), Z19
+	VFMADD231PS  Z19, Z12, Z10
+	VFMADD231PS  Z19, Z13, Z11
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000020, R11
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          wide1
+
+wide1Done:
+	INCQ    DI
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+narrowPage:
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000010, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000020, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000020, R10
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(DI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000200, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000200, R11
+	CMPQ    R8, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R10)
+	VCVTPH2PS    (R9), Z6
+	VBROADCASTSS (DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS (DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS (DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS (SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS (SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS (SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), R9
+	VCVTPH2PS    (R9), Z6
+	VBROADCASTSS 4(DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS 4(DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS 4(DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS 4(SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS 4(SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS 4(SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R10)
+	VCVTPH2PS    (R9), Z6
+	VBROADCASTSS 8(DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS 8(DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS 8(DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS 8(SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS 8(SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS 8(SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), R9
+	VCVTPH2PS    (R9), Z6
+	VBROADCASTSS 12(DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS 12(DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS 12(DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS 12(SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS 12(SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS 12(SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000010, DX
+	ADDQ         $0x00000010, SI
+	ADDQ         $0x00000080, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R10)
+	VCVTPH2PS    (R9), Z6
+	VBROADCASTSS (DX), Z7
+	VFMADD231PS  Z7, Z6, Z0
+	VBROADCASTSS (DX)(BX*1), Z8
+	VFMADD231PS  Z8, Z6, Z1
+	VBROADCASTSS (DX)(BX*2), Z9
+	VFMADD231PS  Z9, Z6, Z2
+	VBROADCASTSS (SI), Z10
+	VFMADD231PS  Z10, Z6, Z3
+	VBROADCASTSS (SI)(BX*1), Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VBROADCASTSS (SI)(BX*2), Z12
+	VFMADD231PS  Z12, Z6, Z5
+	ADDQ         ldb+40(FP), R9
+	ADDQ         $0x00000004, DX
+	ADDQ         $0x00000004, SI
+	ADDQ         $0x00000020, R10
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          narrow1
+
+narrow1Done:
+	INCQ    DI
+	IMUL3Q  $-16, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -43232,18 +57177,18 @@ narrowDone:
 // func tile6BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tile6BF16AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -43284,7 +57229,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -43295,9 +57240,9 @@ wideStart:
 	MOVQ  ldb+24(FP), R11
 	MOVQ  k+56(FP), R12
 	CMPQ  R12, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
+wide4:
 	VMOVUPS      (DI), Z12
 	VMOVUPS      (DI)(SI*1), Z13
 	VBROADCASTSS (R8), Z14
@@ -43355,8 +57300,8 @@ wideFour:
 	LONG         $0x48163262
 	WORD         $0xdb52
 	ADDQ         R11, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z12
 	VMOVUPS      (DI)(SI*1), Z13
 	VBROADCASTSS 4(R8), Z14
@@ -43471,8 +57416,8 @@ wideFour:
 	LONG         $0x48163262
 	WORD         $0xdb52
 	ADDQ         R11, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z12
 	VMOVUPS      (DI)(SI*1), Z13
 	VBROADCASTSS 12(R8), Z14
@@ -43534,13 +57479,13 @@ wideFour:
 	ADDQ $0x00000010, R10
 	SUBQ $0x00000004, R12
 	CMPQ R12, $0x00000004
-	JGE  wideFour
+	JGE  wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R12, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VMOVUPS      (DI), Z12
 	VMOVUPS      (DI)(SI*1), Z13
 	VBROADCASTSS (R8), Z14
@@ -43602,10 +57547,10 @@ wideOne:
 	ADDQ $0x00000004, R10
 	SUBQ $0x00000001, R12
 	CMPQ R12, $0x00000001
-	JGE  wideOne
+	JGE  wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -43628,20 +57573,20 @@ wideOneDone:
 	VMOVUPS Z10, (SI)
 	VMOVUPS Z11, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -43670,7 +57615,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -43681,9 +57626,9 @@ narrowStart:
 	MOVQ  ldb+24(FP), R10
 	MOVQ  k+56(FP), R11
 	CMPQ  R11, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VMOVUPS      (DI), Z6
 	VBROADCASTSS (SI), Z7
 
@@ -43716,8 +57661,8 @@ narrowFour:
 	LONG         $0x484ed262
 	WORD         $0xec52
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z6
 	VBROADCASTSS 4(SI), Z7
 
@@ -43782,8 +57727,8 @@ narrowFour:
 	LONG         $0x484ed262
 	WORD         $0xec52
 	ADDQ         R10, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z6
 	VBROADCASTSS 12(SI), Z7
 
@@ -43820,13 +57765,13 @@ narrowFour:
 	ADDQ $0x00000010, R9
 	SUBQ $0x00000004, R11
 	CMPQ R11, $0x00000004
-	JGE  narrowFour
+	JGE  narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R11, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Z6
 	VBROADCASTSS (SI), Z7
 
@@ -43863,10 +57808,10 @@ narrowOne:
 	ADDQ $0x00000004, R9
 	SUBQ $0x00000001, R11
 	CMPQ R11, $0x00000001
-	JGE  narrowOne
+	JGE  narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -43883,9 +57828,9 @@ narrowOneDone:
 	ADDQ    DI, SI
 	VMOVUPS Z5, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -43895,18 +57840,18 @@ narrowDone:
 // func tile8AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tile8AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -43957,7 +57902,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -43970,9 +57915,9 @@ wideStart:
 	MOVQ  ldb+24(FP), R12
 	MOVQ  k+56(FP), R13
 	CMPQ  R13, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
+wide4:
 	VMOVUPS          (DI), Z16
 	PREFETCHT0       512(DI)
 	VMOVUPS          (DI)(SI*1), Z17
@@ -43999,8 +57944,8 @@ wideFour:
 	VFMADD231PS      Z25, Z16, Z14
 	VFMADD231PS      Z25, Z17, Z15
 	ADDQ             R12, DI
-	PREFETCHT1       (AX)
-	ADDQ             CX, AX
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
 	VMOVUPS          (DI), Z16
 	PREFETCHT0       512(DI)
 	VMOVUPS          (DI)(SI*1), Z17
@@ -44053,8 +57998,8 @@ wideFour:
 	VFMADD231PS      Z25, Z16, Z14
 	VFMADD231PS      Z25, Z17, Z15
 	ADDQ             R12, DI
-	PREFETCHT1       (AX)
-	ADDQ             CX, AX
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
 	VMOVUPS          (DI), Z16
 	PREFETCHT0       512(DI)
 	VMOVUPS          (DI)(SI*1), Z17
@@ -44086,13 +58031,13 @@ wideFour:
 	ADDQ             $0x00000010, R11
 	SUBQ             $0x00000004, R13
 	CMPQ             R13, $0x00000004
-	JGE              wideFour
+	JGE              wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R13, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VMOVUPS          (DI), Z16
 	PREFETCHT0       512(DI)
 	VMOVUPS          (DI)(SI*1), Z17
@@ -44124,10 +58069,10 @@ wideOne:
 	ADDQ             $0x00000004, R11
 	SUBQ             $0x00000001, R13
 	CMPQ             R13, $0x00000001
-	JGE              wideOne
+	JGE              wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -44156,20 +58101,20 @@ wideOneDone:
 	VMOVUPS Z14, (SI)
 	VMOVUPS Z15, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -44204,7 +58149,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -44217,9 +58162,9 @@ narrowStart:
 	MOVQ  ldb+24(FP), R11
 	MOVQ  k+56(FP), R12
 	CMPQ  R12, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VMOVUPS          (DI), Z8
 	PREFETCHT0       512(DI)
 	VFMADD231PS.BCST (SI), Z8, Z0
@@ -44236,8 +58181,8 @@ narrowFour:
 	VBROADCASTSS     (R10)(R8*1), Z16
 	VFMADD231PS      Z16, Z8, Z7
 	ADDQ             R11, DI
-	PREFETCHT1       (AX)
-	ADDQ             CX, AX
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
 	VMOVUPS          (DI), Z8
 	PREFETCHT0       512(DI)
 	VFMADD231PS.BCST 4(SI), Z8, Z0
@@ -44270,8 +58215,8 @@ narrowFour:
 	VBROADCASTSS     8(R10)(R8*1), Z16
 	VFMADD231PS      Z16, Z8, Z7
 	ADDQ             R11, DI
-	PREFETCHT1       (AX)
-	ADDQ             CX, AX
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
 	VMOVUPS          (DI), Z8
 	PREFETCHT0       512(DI)
 	VFMADD231PS.BCST 12(SI), Z8, Z0
@@ -44293,13 +58238,13 @@ narrowFour:
 	ADDQ             $0x00000010, R10
 	SUBQ             $0x00000004, R12
 	CMPQ             R12, $0x00000004
-	JGE              narrowFour
+	JGE              narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R12, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS          (DI), Z8
 	PREFETCHT0       512(DI)
 	VFMADD231PS.BCST (SI), Z8, Z0
@@ -44321,10 +58266,10 @@ narrowOne:
 	ADDQ             $0x00000004, R10
 	SUBQ             $0x00000001, R12
 	CMPQ             R12, $0x00000001
-	JGE              narrowOne
+	JGE              narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -44345,9 +58290,1975 @@ narrowOneDone:
 	ADDQ    DI, SI
 	VMOVUPS Z7, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys8AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys8AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VMOVUPS 64(DX), Z13
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z14
+	VMOVUPS 64(DX), Z15
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	MOVQ pages+24(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ CX, R9
+	INCQ R9
+	MOVQ pages+24(FP), R10
+	MOVQ (R10)(R9*8), R10
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R10
+	SUBQ R8, R10
+	MOVQ next+32(FP), R9
+	MOVQ (R9)(CX*8), R9
+	MOVQ cache+16(FP), R11
+	ADDQ R11, R9
+	MOVQ CX, R11
+	INCQ R11
+	MOVQ next+32(FP), R12
+	MOVQ (R12)(R11*8), R12
+	MOVQ cache+16(FP), R11
+	ADDQ R11, R12
+	SUBQ R9, R12
+	MOVQ k+64(FP), R11
+	CMPQ R11, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1       (R9)
+	PREFETCHT1       (R9)(R12*1)
+	VMOVUPS          (R8), Z16
+	PREFETCHT0       512(R8)
+	VMOVUPS          (R8)(R10*1), Z17
+	PREFETCHT0       512(R8)(R10*1)
+	VFMADD231PS.BCST (DX), Z16, Z0
+	VFMADD231PS.BCST (DX), Z17, Z1
+	VBROADCASTSS     (DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     (DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST (SI), Z16, Z6
+	VFMADD231PS.BCST (SI), Z17, Z7
+	VBROADCASTSS     (SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     (SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST (DI), Z16, Z12
+	VFMADD231PS.BCST (DI), Z17, Z13
+	VBROADCASTSS     (DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R8
+	PREFETCHT1       64(R9)
+	PREFETCHT1       64(R9)(R12*1)
+	VMOVUPS          (R8), Z16
+	PREFETCHT0       512(R8)
+	VMOVUPS          (R8)(R10*1), Z17
+	PREFETCHT0       512(R8)(R10*1)
+	VFMADD231PS.BCST 4(DX), Z16, Z0
+	VFMADD231PS.BCST 4(DX), Z17, Z1
+	VBROADCASTSS     4(DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     4(DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST 4(SI), Z16, Z6
+	VFMADD231PS.BCST 4(SI), Z17, Z7
+	VBROADCASTSS     4(SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     4(SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST 4(DI), Z16, Z12
+	VFMADD231PS.BCST 4(DI), Z17, Z13
+	VBROADCASTSS     4(DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R8
+	PREFETCHT1       128(R9)
+	PREFETCHT1       128(R9)(R12*1)
+	VMOVUPS          (R8), Z16
+	PREFETCHT0       512(R8)
+	VMOVUPS          (R8)(R10*1), Z17
+	PREFETCHT0       512(R8)(R10*1)
+	VFMADD231PS.BCST 8(DX), Z16, Z0
+	VFMADD231PS.BCST 8(DX), Z17, Z1
+	VBROADCASTSS     8(DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     8(DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST 8(SI), Z16, Z6
+	VFMADD231PS.BCST 8(SI), Z17, Z7
+	VBROADCASTSS     8(SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     8(SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST 8(DI), Z16, Z12
+	VFMADD231PS.BCST 8(DI), Z17, Z13
+	VBROADCASTSS     8(DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R8
+	PREFETCHT1       192(R9)
+	PREFETCHT1       192(R9)(R12*1)
+	VMOVUPS          (R8), Z16
+	PREFETCHT0       512(R8)
+	VMOVUPS          (R8)(R10*1), Z17
+	PREFETCHT0       512(R8)(R10*1)
+	VFMADD231PS.BCST 12(DX), Z16, Z0
+	VFMADD231PS.BCST 12(DX), Z17, Z1
+	VBROADCASTSS     12(DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     12(DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST 12(SI), Z16, Z6
+	VFMADD231PS.BCST 12(SI), Z17, Z7
+	VBROADCASTSS     12(SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     12(SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST 12(DI), Z16, Z12
+	VFMADD231PS.BCST 12(DI), Z17, Z13
+	VBROADCASTSS     12(DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R8
+	ADDQ             $0x00000010, DX
+	ADDQ             $0x00000010, SI
+	ADDQ             $0x00000010, DI
+	ADDQ             $0x00000100, R9
+	SUBQ             $0x00000004, R11
+	CMPQ             R11, $0x00000004
+	JGE              wide4
+
+wide4Done:
+	CMPQ R11, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1       (R9)
+	PREFETCHT1       (R9)(R12*1)
+	VMOVUPS          (R8), Z16
+	PREFETCHT0       512(R8)
+	VMOVUPS          (R8)(R10*1), Z17
+	PREFETCHT0       512(R8)(R10*1)
+	VFMADD231PS.BCST (DX), Z16, Z0
+	VFMADD231PS.BCST (DX), Z17, Z1
+	VBROADCASTSS     (DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     (DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST (SI), Z16, Z6
+	VFMADD231PS.BCST (SI), Z17, Z7
+	VBROADCASTSS     (SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     (SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST (DI), Z16, Z12
+	VFMADD231PS.BCST (DI), Z17, Z13
+	VBROADCASTSS     (DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R8
+	ADDQ             $0x00000004, DX
+	ADDQ             $0x00000004, SI
+	ADDQ             $0x00000004, DI
+	ADDQ             $0x00000040, R9
+	SUBQ             $0x00000001, R11
+	CMPQ             R11, $0x00000001
+	JGE              wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z14, (DX)
+	VMOVUPS Z15, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z7
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	MOVQ pages+24(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ next+32(FP), R9
+	MOVQ (R9)(CX*8), R9
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R9
+	MOVQ k+64(FP), R10
+	CMPQ R10, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1       (R9)
+	VMOVUPS          (R8), Z8
+	PREFETCHT0       512(R8)
+	VFMADD231PS.BCST (DX), Z8, Z0
+	VBROADCASTSS     (DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     (DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST (SI), Z8, Z3
+	VBROADCASTSS     (SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     (SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST (DI), Z8, Z6
+	VBROADCASTSS     (DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R8
+	PREFETCHT1       64(R9)
+	VMOVUPS          (R8), Z8
+	PREFETCHT0       512(R8)
+	VFMADD231PS.BCST 4(DX), Z8, Z0
+	VBROADCASTSS     4(DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     4(DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST 4(SI), Z8, Z3
+	VBROADCASTSS     4(SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     4(SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST 4(DI), Z8, Z6
+	VBROADCASTSS     4(DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R8
+	PREFETCHT1       128(R9)
+	VMOVUPS          (R8), Z8
+	PREFETCHT0       512(R8)
+	VFMADD231PS.BCST 8(DX), Z8, Z0
+	VBROADCASTSS     8(DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     8(DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST 8(SI), Z8, Z3
+	VBROADCASTSS     8(SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     8(SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST 8(DI), Z8, Z6
+	VBROADCASTSS     8(DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R8
+	PREFETCHT1       192(R9)
+	VMOVUPS          (R8), Z8
+	PREFETCHT0       512(R8)
+	VFMADD231PS.BCST 12(DX), Z8, Z0
+	VBROADCASTSS     12(DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     12(DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST 12(SI), Z8, Z3
+	VBROADCASTSS     12(SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     12(SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST 12(DI), Z8, Z6
+	VBROADCASTSS     12(DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R8
+	ADDQ             $0x00000010, DX
+	ADDQ             $0x00000010, SI
+	ADDQ             $0x00000010, DI
+	ADDQ             $0x00000100, R9
+	SUBQ             $0x00000004, R10
+	CMPQ             R10, $0x00000004
+	JGE              narrow4
+
+narrow4Done:
+	CMPQ R10, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1       (R9)
+	VMOVUPS          (R8), Z8
+	PREFETCHT0       512(R8)
+	VFMADD231PS.BCST (DX), Z8, Z0
+	VBROADCASTSS     (DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     (DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST (SI), Z8, Z3
+	VBROADCASTSS     (SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     (SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST (DI), Z8, Z6
+	VBROADCASTSS     (DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R8
+	ADDQ             $0x00000004, DX
+	ADDQ             $0x00000004, SI
+	ADDQ             $0x00000004, DI
+	ADDQ             $0x00000040, R9
+	SUBQ             $0x00000001, R10
+	CMPQ             R10, $0x00000001
+	JGE              narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z7, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values8AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values8AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VMOVUPS 64(DX), Z13
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z14
+	VMOVUPS 64(DX), Z15
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	XORQ R8, R8
+
+widePage:
+	IMUL3Q  $-16, R8, R9
+	MOVQ    k+64(FP), R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000010, R10
+	CMPQ    R9, R10
+	CMOVQGT R10, R9
+	MOVQ    pages+24(FP), R10
+	MOVQ    (R10)(R8*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000040, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000040, R11
+	MOVQ    next+32(FP), R12
+	MOVQ    (R12)(R8*8), R12
+	MOVQ    cache+16(FP), R13
+	ADDQ    R13, R12
+	IMUL3Q  $0x00000400, CX, R13
+	ADDQ    R13, R12
+	MOVQ    $0x00000400, R13
+	CMPQ    R9, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1       (R12)
+	PREFETCHT1       (R12)(R13*1)
+	VMOVUPS          (R10), Z16
+	PREFETCHT0       512(R10)
+	VMOVUPS          (R10)(R11*1), Z17
+	PREFETCHT0       512(R10)(R11*1)
+	VFMADD231PS.BCST (DX), Z16, Z0
+	VFMADD231PS.BCST (DX), Z17, Z1
+	VBROADCASTSS     (DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     (DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST (SI), Z16, Z6
+	VFMADD231PS.BCST (SI), Z17, Z7
+	VBROADCASTSS     (SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     (SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST (DI), Z16, Z12
+	VFMADD231PS.BCST (DI), Z17, Z13
+	VBROADCASTSS     (DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R10
+	PREFETCHT1       64(R12)
+	PREFETCHT1       64(R12)(R13*1)
+	VMOVUPS          (R10), Z16
+	PREFETCHT0       512(R10)
+	VMOVUPS          (R10)(R11*1), Z17
+	PREFETCHT0       512(R10)(R11*1)
+	VFMADD231PS.BCST 4(DX), Z16, Z0
+	VFMADD231PS.BCST 4(DX), Z17, Z1
+	VBROADCASTSS     4(DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     4(DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST 4(SI), Z16, Z6
+	VFMADD231PS.BCST 4(SI), Z17, Z7
+	VBROADCASTSS     4(SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     4(SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST 4(DI), Z16, Z12
+	VFMADD231PS.BCST 4(DI), Z17, Z13
+	VBROADCASTSS     4(DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R10
+	PREFETCHT1       128(R12)
+	PREFETCHT1       128(R12)(R13*1)
+	VMOVUPS          (R10), Z16
+	PREFETCHT0       512(R10)
+	VMOVUPS          (R10)(R11*1), Z17
+	PREFETCHT0       512(R10)(R11*1)
+	VFMADD231PS.BCST 8(DX), Z16, Z0
+	VFMADD231PS.BCST 8(DX), Z17, Z1
+	VBROADCASTSS     8(DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     8(DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST 8(SI), Z16, Z6
+	VFMADD231PS.BCST 8(SI), Z17, Z7
+	VBROADCASTSS     8(SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     8(SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST 8(DI), Z16, Z12
+	VFMADD231PS.BCST 8(DI), Z17, Z13
+	VBROADCASTSS     8(DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R10
+	PREFETCHT1       192(R12)
+	PREFETCHT1       192(R12)(R13*1)
+	VMOVUPS          (R10), Z16
+	PREFETCHT0       512(R10)
+	VMOVUPS          (R10)(R11*1), Z17
+	PREFETCHT0       512(R10)(R11*1)
+	VFMADD231PS.BCST 12(DX), Z16, Z0
+	VFMADD231PS.BCST 12(DX), Z17, Z1
+	VBROADCASTSS     12(DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     12(DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST 12(SI), Z16, Z6
+	VFMADD231PS.BCST 12(SI), Z17, Z7
+	VBROADCASTSS     12(SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     12(SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST 12(DI), Z16, Z12
+	VFMADD231PS.BCST 12(DI), Z17, Z13
+	VBROADCASTSS     12(DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R10
+	ADDQ             $0x00000010, DX
+	ADDQ             $0x00000010, SI
+	ADDQ             $0x00000010, DI
+	ADDQ             $0x00000100, R12
+	SUBQ             $0x00000004, R9
+	CMPQ             R9, $0x00000004
+	JGE              wide4
+
+wide4Done:
+	CMPQ R9, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1       (R12)
+	PREFETCHT1       (R12)(R13*1)
+	VMOVUPS          (R10), Z16
+	PREFETCHT0       512(R10)
+	VMOVUPS          (R10)(R11*1), Z17
+	PREFETCHT0       512(R10)(R11*1)
+	VFMADD231PS.BCST (DX), Z16, Z0
+	VFMADD231PS.BCST (DX), Z17, Z1
+	VBROADCASTSS     (DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     (DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST (SI), Z16, Z6
+	VFMADD231PS.BCST (SI), Z17, Z7
+	VBROADCASTSS     (SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     (SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST (DI), Z16, Z12
+	VFMADD231PS.BCST (DI), Z17, Z13
+	VBROADCASTSS     (DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R10
+	ADDQ             $0x00000004, DX
+	ADDQ             $0x00000004, SI
+	ADDQ             $0x00000004, DI
+	ADDQ             $0x00000040, R12
+	SUBQ             $0x00000001, R9
+	CMPQ             R9, $0x00000001
+	JGE              wide1
+
+wide1Done:
+	INCQ    R8
+	IMUL3Q  $-16, R8, R9
+	MOVQ    k+64(FP), R10
+	ADDQ    R10, R9
+	CMPQ    R9, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z14, (DX)
+	VMOVUPS Z15, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z7
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	XORQ R8, R8
+
+narrowPage:
+	IMUL3Q  $-16, R8, R9
+	MOVQ    k+64(FP), R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000010, R10
+	CMPQ    R9, R10
+	CMOVQGT R10, R9
+	MOVQ    pages+24(FP), R10
+	MOVQ    (R10)(R8*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000040, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000040, R11
+	MOVQ    next+32(FP), R11
+	MOVQ    (R11)(R8*8), R11
+	MOVQ    cache+16(FP), R12
+	ADDQ    R12, R11
+	IMUL3Q  $0x00000400, CX, R12
+	ADDQ    R12, R11
+	MOVQ    $0x00000400, R12
+	CMPQ    R9, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1       (R11)
+	VMOVUPS          (R10), Z8
+	PREFETCHT0       512(R10)
+	VFMADD231PS.BCST (DX), Z8, Z0
+	VBROADCASTSS     (DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     (DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST (SI), Z8, Z3
+	VBROADCASTSS     (SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     (SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST (DI), Z8, Z6
+	VBROADCASTSS     (DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R10
+	PREFETCHT1       64(R11)
+	VMOVUPS          (R10), Z8
+	PREFETCHT0       512(R10)
+	VFMADD231PS.BCST 4(DX), Z8, Z0
+	VBROADCASTSS     4(DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     4(DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST 4(SI), Z8, Z3
+	VBROADCASTSS     4(SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     4(SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST 4(DI), Z8, Z6
+	VBROADCASTSS     4(DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R10
+	PREFETCHT1       128(R11)
+	VMOVUPS          (R10), Z8
+	PREFETCHT0       512(R10)
+	VFMADD231PS.BCST 8(DX), Z8, Z0
+	VBROADCASTSS     8(DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     8(DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST 8(SI), Z8, Z3
+	VBROADCASTSS     8(SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     8(SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST 8(DI), Z8, Z6
+	VBROADCASTSS     8(DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R10
+	PREFETCHT1       192(R11)
+	VMOVUPS          (R10), Z8
+	PREFETCHT0       512(R10)
+	VFMADD231PS.BCST 12(DX), Z8, Z0
+	VBROADCASTSS     12(DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     12(DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST 12(SI), Z8, Z3
+	VBROADCASTSS     12(SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     12(SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST 12(DI), Z8, Z6
+	VBROADCASTSS     12(DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R10
+	ADDQ             $0x00000010, DX
+	ADDQ             $0x00000010, SI
+	ADDQ             $0x00000010, DI
+	ADDQ             $0x00000100, R11
+	SUBQ             $0x00000004, R9
+	CMPQ             R9, $0x00000004
+	JGE              narrow4
+
+narrow4Done:
+	CMPQ R9, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1       (R11)
+	VMOVUPS          (R10), Z8
+	PREFETCHT0       512(R10)
+	VFMADD231PS.BCST (DX), Z8, Z0
+	VBROADCASTSS     (DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     (DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST (SI), Z8, Z3
+	VBROADCASTSS     (SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     (SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST (DI), Z8, Z6
+	VBROADCASTSS     (DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R10
+	ADDQ             $0x00000004, DX
+	ADDQ             $0x00000004, SI
+	ADDQ             $0x00000004, DI
+	ADDQ             $0x00000040, R11
+	SUBQ             $0x00000001, R9
+	CMPQ             R9, $0x00000001
+	JGE              narrow1
+
+narrow1Done:
+	INCQ    R8
+	IMUL3Q  $-16, R8, R9
+	MOVQ    k+64(FP), R10
+	ADDQ    R10, R9
+	CMPQ    R9, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z7, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys8F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys8F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VMOVUPS 64(DX), Z13
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z14
+	VMOVUPS 64(DX), Z15
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	MOVQ pages+24(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ CX, R9
+	INCQ R9
+	MOVQ pages+24(FP), R10
+	MOVQ (R10)(R9*8), R10
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R10
+	SUBQ R8, R10
+	MOVQ next+32(FP), R9
+	MOVQ (R9)(CX*8), R9
+	MOVQ cache+16(FP), R11
+	ADDQ R11, R9
+	MOVQ CX, R11
+	INCQ R11
+	MOVQ next+32(FP), R12
+	MOVQ (R12)(R11*8), R12
+	MOVQ cache+16(FP), R11
+	ADDQ R11, R12
+	SUBQ R9, R12
+	MOVQ k+64(FP), R11
+	CMPQ R11, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1       (R9)
+	PREFETCHT1       (R9)(R12*1)
+	VCVTPH2PS        (R8), Z16
+	VCVTPH2PS        (R8)(R10*1), Z17
+	VFMADD231PS.BCST (DX), Z16, Z0
+	VFMADD231PS.BCST (DX), Z17, Z1
+	VBROADCASTSS     (DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     (DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST (SI), Z16, Z6
+	VFMADD231PS.BCST (SI), Z17, Z7
+	VBROADCASTSS     (SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     (SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST (DI), Z16, Z12
+	VFMADD231PS.BCST (DI), Z17, Z13
+	VBROADCASTSS     (DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R8
+	VCVTPH2PS        (R8), Z16
+	VCVTPH2PS        (R8)(R10*1), Z17
+	VFMADD231PS.BCST 4(DX), Z16, Z0
+	VFMADD231PS.BCST 4(DX), Z17, Z1
+	VBROADCASTSS     4(DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     4(DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST 4(SI), Z16, Z6
+	VFMADD231PS.BCST 4(SI), Z17, Z7
+	VBROADCASTSS     4(SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     4(SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST 4(DI), Z16, Z12
+	VFMADD231PS.BCST 4(DI), Z17, Z13
+	VBROADCASTSS     4(DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R8
+	PREFETCHT1       64(R9)
+	PREFETCHT1       64(R9)(R12*1)
+	VCVTPH2PS        (R8), Z16
+	VCVTPH2PS        (R8)(R10*1), Z17
+	VFMADD231PS.BCST 8(DX), Z16, Z0
+	VFMADD231PS.BCST 8(DX), Z17, Z1
+	VBROADCASTSS     8(DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     8(DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST 8(SI), Z16, Z6
+	VFMADD231PS.BCST 8(SI), Z17, Z7
+	VBROADCASTSS     8(SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     8(SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST 8(DI), Z16, Z12
+	VFMADD231PS.BCST 8(DI), Z17, Z13
+	VBROADCASTSS     8(DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R8
+	VCVTPH2PS        (R8), Z16
+	VCVTPH2PS        (R8)(R10*1), Z17
+	VFMADD231PS.BCST 12(DX), Z16, Z0
+	VFMADD231PS.BCST 12(DX), Z17, Z1
+	VBROADCASTSS     12(DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     12(DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST 12(SI), Z16, Z6
+	VFMADD231PS.BCST 12(SI), Z17, Z7
+	VBROADCASTSS     12(SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     12(SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST 12(DI), Z16, Z12
+	VFMADD231PS.BCST 12(DI), Z17, Z13
+	VBROADCASTSS     12(DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R8
+	ADDQ             $0x00000010, DX
+	ADDQ             $0x00000010, SI
+	ADDQ             $0x00000010, DI
+	ADDQ             $0x00000080, R9
+	SUBQ             $0x00000004, R11
+	CMPQ             R11, $0x00000004
+	JGE              wide4
+
+wide4Done:
+	CMPQ R11, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1       (R9)
+	PREFETCHT1       (R9)(R12*1)
+	VCVTPH2PS        (R8), Z16
+	VCVTPH2PS        (R8)(R10*1), Z17
+	VFMADD231PS.BCST (DX), Z16, Z0
+	VFMADD231PS.BCST (DX), Z17, Z1
+	VBROADCASTSS     (DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     (DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST (SI), Z16, Z6
+	VFMADD231PS.BCST (SI), Z17, Z7
+	VBROADCASTSS     (SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     (SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST (DI), Z16, Z12
+	VFMADD231PS.BCST (DI), Z17, Z13
+	VBROADCASTSS     (DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R8
+	ADDQ             $0x00000004, DX
+	ADDQ             $0x00000004, SI
+	ADDQ             $0x00000004, DI
+	ADDQ             $0x00000020, R9
+	SUBQ             $0x00000001, R11
+	CMPQ             R11, $0x00000001
+	JGE              wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z14, (DX)
+	VMOVUPS Z15, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z7
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	MOVQ pages+24(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ next+32(FP), R9
+	MOVQ (R9)(CX*8), R9
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R9
+	MOVQ k+64(FP), R10
+	CMPQ R10, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1       (R9)
+	VCVTPH2PS        (R8), Z8
+	VFMADD231PS.BCST (DX), Z8, Z0
+	VBROADCASTSS     (DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     (DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST (SI), Z8, Z3
+	VBROADCASTSS     (SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     (SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST (DI), Z8, Z6
+	VBROADCASTSS     (DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R8
+	VCVTPH2PS        (R8), Z8
+	VFMADD231PS.BCST 4(DX), Z8, Z0
+	VBROADCASTSS     4(DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     4(DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST 4(SI), Z8, Z3
+	VBROADCASTSS     4(SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     4(SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST 4(DI), Z8, Z6
+	VBROADCASTSS     4(DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R8
+	PREFETCHT1       64(R9)
+	VCVTPH2PS        (R8), Z8
+	VFMADD231PS.BCST 8(DX), Z8, Z0
+	VBROADCASTSS     8(DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     8(DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST 8(SI), Z8, Z3
+	VBROADCASTSS     8(SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     8(SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST 8(DI), Z8, Z6
+	VBROADCASTSS     8(DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R8
+	VCVTPH2PS        (R8), Z8
+	VFMADD231PS.BCST 12(DX), Z8, Z0
+	VBROADCASTSS     12(DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     12(DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST 12(SI), Z8, Z3
+	VBROADCASTSS     12(SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     12(SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST 12(DI), Z8, Z6
+	VBROADCASTSS     12(DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R8
+	ADDQ             $0x00000010, DX
+	ADDQ             $0x00000010, SI
+	ADDQ             $0x00000010, DI
+	ADDQ             $0x00000080, R9
+	SUBQ             $0x00000004, R10
+	CMPQ             R10, $0x00000004
+	JGE              narrow4
+
+narrow4Done:
+	CMPQ R10, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1       (R9)
+	VCVTPH2PS        (R8), Z8
+	VFMADD231PS.BCST (DX), Z8, Z0
+	VBROADCASTSS     (DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     (DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST (SI), Z8, Z3
+	VBROADCASTSS     (SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     (SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST (DI), Z8, Z6
+	VBROADCASTSS     (DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R8
+	ADDQ             $0x00000004, DX
+	ADDQ             $0x00000004, SI
+	ADDQ             $0x00000004, DI
+	ADDQ             $0x00000020, R9
+	SUBQ             $0x00000001, R10
+	CMPQ             R10, $0x00000001
+	JGE              narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z7, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values8F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values8F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VMOVUPS 64(DX), Z13
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z14
+	VMOVUPS 64(DX), Z15
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	XORQ R8, R8
+
+widePage:
+	IMUL3Q  $-16, R8, R9
+	MOVQ    k+64(FP), R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000010, R10
+	CMPQ    R9, R10
+	CMOVQGT R10, R9
+	MOVQ    pages+24(FP), R10
+	MOVQ    (R10)(R8*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000020, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000020, R11
+	MOVQ    next+32(FP), R12
+	MOVQ    (R12)(R8*8), R12
+	MOVQ    cache+16(FP), R13
+	ADDQ    R13, R12
+	IMUL3Q  $0x00000200, CX, R13
+	ADDQ    R13, R12
+	MOVQ    $0x00000200, R13
+	CMPQ    R9, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1       (R12)
+	PREFETCHT1       (R12)(R13*1)
+	VCVTPH2PS        (R10), Z16
+	VCVTPH2PS        (R10)(R11*1), Z17
+	VFMADD231PS.BCST (DX), Z16, Z0
+	VFMADD231PS.BCST (DX), Z17, Z1
+	VBROADCASTSS     (DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     (DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST (SI), Z16, Z6
+	VFMADD231PS.BCST (SI), Z17, Z7
+	VBROADCASTSS     (SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     (SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST (DI), Z16, Z12
+	VFMADD231PS.BCST (DI), Z17, Z13
+	VBROADCASTSS     (DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R10
+	VCVTPH2PS        (R10), Z16
+	VCVTPH2PS        (R10)(R11*1), Z17
+	VFMADD231PS.BCST 4(DX), Z16, Z0
+	VFMADD231PS.BCST 4(DX), Z17, Z1
+	VBROADCASTSS     4(DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     4(DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST 4(SI), Z16, Z6
+	VFMADD231PS.BCST 4(SI), Z17, Z7
+	VBROADCASTSS     4(SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     4(SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST 4(DI), Z16, Z12
+	VFMADD231PS.BCST 4(DI), Z17, Z13
+	VBROADCASTSS     4(DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R10
+	PREFETCHT1       64(R12)
+	PREFETCHT1       64(R12)(R13*1)
+	VCVTPH2PS        (R10), Z16
+	VCVTPH2PS        (R10)(R11*1), Z17
+	VFMADD231PS.BCST 8(DX), Z16, Z0
+	VFMADD231PS.BCST 8(DX), Z17, Z1
+	VBROADCASTSS     8(DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     8(DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST 8(SI), Z16, Z6
+	VFMADD231PS.BCST 8(SI), Z17, Z7
+	VBROADCASTSS     8(SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     8(SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST 8(DI), Z16, Z12
+	VFMADD231PS.BCST 8(DI), Z17, Z13
+	VBROADCASTSS     8(DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R10
+	VCVTPH2PS        (R10), Z16
+	VCVTPH2PS        (R10)(R11*1), Z17
+	VFMADD231PS.BCST 12(DX), Z16, Z0
+	VFMADD231PS.BCST 12(DX), Z17, Z1
+	VBROADCASTSS     12(DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     12(DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST 12(SI), Z16, Z6
+	VFMADD231PS.BCST 12(SI), Z17, Z7
+	VBROADCASTSS     12(SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     12(SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST 12(DI), Z16, Z12
+	VFMADD231PS.BCST 12(DI), Z17, Z13
+	VBROADCASTSS     12(DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R10
+	ADDQ             $0x00000010, DX
+	ADDQ             $0x00000010, SI
+	ADDQ             $0x00000010, DI
+	ADDQ             $0x00000080, R12
+	SUBQ             $0x00000004, R9
+	CMPQ             R9, $0x00000004
+	JGE              wide4
+
+wide4Done:
+	CMPQ R9, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1       (R12)
+	PREFETCHT1       (R12)(R13*1)
+	VCVTPH2PS        (R10), Z16
+	VCVTPH2PS        (R10)(R11*1), Z17
+	VFMADD231PS.BCST (DX), Z16, Z0
+	VFMADD231PS.BCST (DX), Z17, Z1
+	VBROADCASTSS     (DX)(BX*1), Z19
+	VFMADD231PS      Z19, Z16, Z2
+	VFMADD231PS      Z19, Z17, Z3
+	VBROADCASTSS     (DX)(BX*2), Z20
+	VFMADD231PS      Z20, Z16, Z4
+	VFMADD231PS      Z20, Z17, Z5
+	VFMADD231PS.BCST (SI), Z16, Z6
+	VFMADD231PS.BCST (SI), Z17, Z7
+	VBROADCASTSS     (SI)(BX*1), Z22
+	VFMADD231PS      Z22, Z16, Z8
+	VFMADD231PS      Z22, Z17, Z9
+	VBROADCASTSS     (SI)(BX*2), Z23
+	VFMADD231PS      Z23, Z16, Z10
+	VFMADD231PS      Z23, Z17, Z11
+	VFMADD231PS.BCST (DI), Z16, Z12
+	VFMADD231PS.BCST (DI), Z17, Z13
+	VBROADCASTSS     (DI)(BX*1), Z25
+	VFMADD231PS      Z25, Z16, Z14
+	VFMADD231PS      Z25, Z17, Z15
+	ADDQ             ldb+40(FP), R10
+	ADDQ             $0x00000004, DX
+	ADDQ             $0x00000004, SI
+	ADDQ             $0x00000004, DI
+	ADDQ             $0x00000020, R12
+	SUBQ             $0x00000001, R9
+	CMPQ             R9, $0x00000001
+	JGE              wide1
+
+wide1Done:
+	INCQ    R8
+	IMUL3Q  $-16, R8, R9
+	MOVQ    k+64(FP), R10
+	ADDQ    R10, R9
+	CMPQ    R9, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z14, (DX)
+	VMOVUPS Z15, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z7
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	XORQ R8, R8
+
+narrowPage:
+	IMUL3Q  $-16, R8, R9
+	MOVQ    k+64(FP), R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000010, R10
+	CMPQ    R9, R10
+	CMOVQGT R10, R9
+	MOVQ    pages+24(FP), R10
+	MOVQ    (R10)(R8*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000020, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000020, R11
+	MOVQ    next+32(FP), R11
+	MOVQ    (R11)(R8*8), R11
+	MOVQ    cache+16(FP), R12
+	ADDQ    R12, R11
+	IMUL3Q  $0x00000200, CX, R12
+	ADDQ    R12, R11
+	MOVQ    $0x00000200, R12
+	CMPQ    R9, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1       (R11)
+	VCVTPH2PS        (R10), Z8
+	VFMADD231PS.BCST (DX), Z8, Z0
+	VBROADCASTSS     (DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     (DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST (SI), Z8, Z3
+	VBROADCASTSS     (SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     (SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST (DI), Z8, Z6
+	VBROADCASTSS     (DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R10
+	VCVTPH2PS        (R10), Z8
+	VFMADD231PS.BCST 4(DX), Z8, Z0
+	VBROADCASTSS     4(DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     4(DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST 4(SI), Z8, Z3
+	VBROADCASTSS     4(SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     4(SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST 4(DI), Z8, Z6
+	VBROADCASTSS     4(DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R10
+	PREFETCHT1       64(R11)
+	VCVTPH2PS        (R10), Z8
+	VFMADD231PS.BCST 8(DX), Z8, Z0
+	VBROADCASTSS     8(DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     8(DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST 8(SI), Z8, Z3
+	VBROADCASTSS     8(SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     8(SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST 8(DI), Z8, Z6
+	VBROADCASTSS     8(DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R10
+	VCVTPH2PS        (R10), Z8
+	VFMADD231PS.BCST 12(DX), Z8, Z0
+	VBROADCASTSS     12(DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     12(DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST 12(SI), Z8, Z3
+	VBROADCASTSS     12(SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     12(SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST 12(DI), Z8, Z6
+	VBROADCASTSS     12(DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R10
+	ADDQ             $0x00000010, DX
+	ADDQ             $0x00000010, SI
+	ADDQ             $0x00000010, DI
+	ADDQ             $0x00000080, R11
+	SUBQ             $0x00000004, R9
+	CMPQ             R9, $0x00000004
+	JGE              narrow4
+
+narrow4Done:
+	CMPQ R9, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1       (R11)
+	VCVTPH2PS        (R10), Z8
+	VFMADD231PS.BCST (DX), Z8, Z0
+	VBROADCASTSS     (DX)(BX*1), Z10
+	VFMADD231PS      Z10, Z8, Z1
+	VBROADCASTSS     (DX)(BX*2), Z11
+	VFMADD231PS      Z11, Z8, Z2
+	VFMADD231PS.BCST (SI), Z8, Z3
+	VBROADCASTSS     (SI)(BX*1), Z13
+	VFMADD231PS      Z13, Z8, Z4
+	VBROADCASTSS     (SI)(BX*2), Z14
+	VFMADD231PS      Z14, Z8, Z5
+	VFMADD231PS.BCST (DI), Z8, Z6
+	VBROADCASTSS     (DI)(BX*1), Z16
+	VFMADD231PS      Z16, Z8, Z7
+	ADDQ             ldb+40(FP), R10
+	ADDQ             $0x00000004, DX
+	ADDQ             $0x00000004, SI
+	ADDQ             $0x00000004, DI
+	ADDQ             $0x00000020, R11
+	SUBQ             $0x00000001, R9
+	CMPQ             R9, $0x00000001
+	JGE              narrow1
+
+narrow1Done:
+	INCQ    R8
+	IMUL3Q  $-16, R8, R9
+	MOVQ    k+64(FP), R10
+	ADDQ    R10, R9
+	CMPQ    R9, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z7, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -44357,18 +60268,18 @@ narrowDone:
 // func tile8BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tile8BF16AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -44419,7 +60330,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -44432,9 +60343,9 @@ wideStart:
 	MOVQ  ldb+24(FP), R12
 	MOVQ  k+56(FP), R13
 	CMPQ  R13, $0x00000004
-	JL    wideFourDone
+	JL    wide4Done
 
-wideFour:
+wide4:
 	VMOVUPS      (DI), Z16
 	PREFETCHT0   512(DI)
 	VMOVUPS      (DI)(SI*1), Z17
@@ -44512,8 +60423,8 @@ wideFour:
 	LONG         $0x40761262
 	WORD         $0xf952
 	ADDQ         R12, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z16
 	PREFETCHT0   512(DI)
 	VMOVUPS      (DI)(SI*1), Z17
@@ -44668,8 +60579,8 @@ wideFour:
 	LONG         $0x40761262
 	WORD         $0xf952
 	ADDQ         R12, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z16
 	PREFETCHT0   512(DI)
 	VMOVUPS      (DI)(SI*1), Z17
@@ -44752,13 +60663,13 @@ wideFour:
 	ADDQ $0x00000010, R11
 	SUBQ $0x00000004, R13
 	CMPQ R13, $0x00000004
-	JGE  wideFour
+	JGE  wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R13, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VMOVUPS      (DI), Z16
 	PREFETCHT0   512(DI)
 	VMOVUPS      (DI)(SI*1), Z17
@@ -44841,10 +60752,10 @@ wideOne:
 	ADDQ $0x00000004, R11
 	SUBQ $0x00000001, R13
 	CMPQ R13, $0x00000001
-	JGE  wideOne
+	JGE  wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -44873,20 +60784,20 @@ wideOneDone:
 	VMOVUPS Z14, (SI)
 	VMOVUPS Z15, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -44921,7 +60832,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -44934,9 +60845,9 @@ narrowStart:
 	MOVQ  ldb+24(FP), R11
 	MOVQ  k+56(FP), R12
 	CMPQ  R12, $0x00000004
-	JL    narrowFourDone
+	JL    narrow4Done
 
-narrowFour:
+narrow4:
 	VMOVUPS      (DI), Z8
 	PREFETCHT0   512(DI)
 	VBROADCASTSS (SI), Z9
@@ -44980,8 +60891,8 @@ narrowFour:
 	LONG         $0x483eb262
 	WORD         $0xf852
 	ADDQ         R11, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z8
 	PREFETCHT0   512(DI)
 	VBROADCASTSS 4(SI), Z9
@@ -45068,8 +60979,8 @@ narrowFour:
 	LONG         $0x483eb262
 	WORD         $0xf852
 	ADDQ         R11, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z8
 	PREFETCHT0   512(DI)
 	VBROADCASTSS 12(SI), Z9
@@ -45118,13 +61029,13 @@ narrowFour:
 	ADDQ $0x00000010, R10
 	SUBQ $0x00000004, R12
 	CMPQ R12, $0x00000004
-	JGE  narrowFour
+	JGE  narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R12, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Z8
 	PREFETCHT0   512(DI)
 	VBROADCASTSS (SI), Z9
@@ -45173,10 +61084,10 @@ narrowOne:
 	ADDQ $0x00000004, R10
 	SUBQ $0x00000001, R12
 	CMPQ R12, $0x00000001
-	JGE  narrowOne
+	JGE  narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -45197,9 +61108,9 @@ narrowOneDone:
 	ADDQ    DI, SI
 	VMOVUPS Z7, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -45208,19 +61119,19 @@ narrowDone:
 
 // func tile12AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile12AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+TEXT ·tile12AVX512(SB), NOSPLIT, $8-96
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -45290,25 +61201,67 @@ wideZero:
 	VXORPS Z23, Z23, Z23
 
 wideStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), R8
-	ADDQ  R8, DI
-	MOVQ  a+0(FP), R8
-	MOVQ  lda+8(FP), R9
-	LEAQ  (R8)(R9*2), R10
-	ADDQ  R9, R10
-	LEAQ  (R10)(R9*2), R11
-	ADDQ  R9, R11
-	LEAQ  (R11)(R9*2), R12
-	ADDQ  R9, R12
-	MOVQ  ldb+24(FP), R13
-	MOVQ  k+56(FP), R14
-	CMPQ  R14, $0x00000004
-	JL    wideFourDone
+	MOVQ       panelStride+32(FP), SI
+	MOVQ       CX, DI
+	IMULQ      SI, DI
+	MOVQ       b+16(FP), R8
+	ADDQ       R8, DI
+	MOVQ       a+0(FP), R8
+	MOVQ       lda+8(FP), R9
+	LEAQ       (R8)(R9*2), R10
+	ADDQ       R9, R10
+	LEAQ       (R10)(R9*2), R11
+	ADDQ       R9, R11
+	LEAQ       (R11)(R9*2), R12
+	ADDQ       R9, R12
+	MOVQ       ldb+24(FP), R13
+	MOVQ       k+56(FP), R14
+	MOVQ       CX, R15
+	SHLQ       $0x06, R15
+	MOVQ       c+40(FP), BP
+	ADDQ       BP, R15
+	MOVQ       ldc+48(FP), BP
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	CMPQ       R14, $0x00000010
+	JL         wideLineDone
 
-wideFour:
+wideLine:
+	LEAQ             (R12)(R9*2), R15
 	VMOVUPS          (DI), Z24
 	PREFETCHT0       512(DI)
 	VMOVUPS          (DI)(SI*1), Z25
@@ -45346,8 +61299,653 @@ wideFour:
 	VFMADD231PS      Z31, Z24, Z22
 	VFMADD231PS      Z31, Z25, Z23
 	ADDQ             R13, DI
-	PREFETCHT1       (AX)
-	ADDQ             CX, AX
+	ADDQ             R9, R15
+	PREFETCHT1       (R15)
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
+	VMOVUPS          (DI), Z24
+	PREFETCHT0       512(DI)
+	VMOVUPS          (DI)(SI*1), Z25
+	PREFETCHT0       512(DI)(SI*1)
+	VFMADD231PS.BCST 4(R8), Z24, Z0
+	VFMADD231PS.BCST 4(R8), Z25, Z1
+	VBROADCASTSS     4(R8)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     4(R8)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 4(R10), Z24, Z6
+	VFMADD231PS.BCST 4(R10), Z25, Z7
+	VBROADCASTSS     4(R10)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     4(R10)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 4(R11), Z24, Z12
+	VFMADD231PS.BCST 4(R11), Z25, Z13
+	VBROADCASTSS     4(R11)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     4(R11)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 4(R12), Z24, Z18
+	VFMADD231PS.BCST 4(R12), Z25, Z19
+	VBROADCASTSS     4(R12)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     4(R12)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             R13, DI
+	ADDQ             R9, R15
+	PREFETCHT1       (R15)
+	VMOVUPS          (DI), Z24
+	PREFETCHT0       512(DI)
+	VMOVUPS          (DI)(SI*1), Z25
+	PREFETCHT0       512(DI)(SI*1)
+	VFMADD231PS.BCST 8(R8), Z24, Z0
+	VFMADD231PS.BCST 8(R8), Z25, Z1
+	VBROADCASTSS     8(R8)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     8(R8)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 8(R10), Z24, Z6
+	VFMADD231PS.BCST 8(R10), Z25, Z7
+	VBROADCASTSS     8(R10)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     8(R10)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 8(R11), Z24, Z12
+	VFMADD231PS.BCST 8(R11), Z25, Z13
+	VBROADCASTSS     8(R11)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     8(R11)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 8(R12), Z24, Z18
+	VFMADD231PS.BCST 8(R12), Z25, Z19
+	VBROADCASTSS     8(R12)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     8(R12)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             R13, DI
+	ADDQ             R9, R15
+	PREFETCHT1       (R15)
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
+	VMOVUPS          (DI), Z24
+	PREFETCHT0       512(DI)
+	VMOVUPS          (DI)(SI*1), Z25
+	PREFETCHT0       512(DI)(SI*1)
+	VFMADD231PS.BCST 12(R8), Z24, Z0
+	VFMADD231PS.BCST 12(R8), Z25, Z1
+	VBROADCASTSS     12(R8)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     12(R8)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 12(R10), Z24, Z6
+	VFMADD231PS.BCST 12(R10), Z25, Z7
+	VBROADCASTSS     12(R10)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     12(R10)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 12(R11), Z24, Z12
+	VFMADD231PS.BCST 12(R11), Z25, Z13
+	VBROADCASTSS     12(R11)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     12(R11)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 12(R12), Z24, Z18
+	VFMADD231PS.BCST 12(R12), Z25, Z19
+	VBROADCASTSS     12(R12)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     12(R12)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             R13, DI
+	VMOVUPS          (DI), Z24
+	PREFETCHT0       512(DI)
+	VMOVUPS          (DI)(SI*1), Z25
+	PREFETCHT0       512(DI)(SI*1)
+	VFMADD231PS.BCST 16(R8), Z24, Z0
+	VFMADD231PS.BCST 16(R8), Z25, Z1
+	VBROADCASTSS     16(R8)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     16(R8)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 16(R10), Z24, Z6
+	VFMADD231PS.BCST 16(R10), Z25, Z7
+	VBROADCASTSS     16(R10)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     16(R10)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 16(R11), Z24, Z12
+	VFMADD231PS.BCST 16(R11), Z25, Z13
+	VBROADCASTSS     16(R11)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     16(R11)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 16(R12), Z24, Z18
+	VFMADD231PS.BCST 16(R12), Z25, Z19
+	VBROADCASTSS     16(R12)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     16(R12)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             R13, DI
+	ADDQ             R9, R15
+	PREFETCHT1       (R15)
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
+	VMOVUPS          (DI), Z24
+	PREFETCHT0       512(DI)
+	VMOVUPS          (DI)(SI*1), Z25
+	PREFETCHT0       512(DI)(SI*1)
+	VFMADD231PS.BCST 20(R8), Z24, Z0
+	VFMADD231PS.BCST 20(R8), Z25, Z1
+	VBROADCASTSS     20(R8)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     20(R8)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 20(R10), Z24, Z6
+	VFMADD231PS.BCST 20(R10), Z25, Z7
+	VBROADCASTSS     20(R10)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     20(R10)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 20(R11), Z24, Z12
+	VFMADD231PS.BCST 20(R11), Z25, Z13
+	VBROADCASTSS     20(R11)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     20(R11)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 20(R12), Z24, Z18
+	VFMADD231PS.BCST 20(R12), Z25, Z19
+	VBROADCASTSS     20(R12)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     20(R12)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             R13, DI
+	ADDQ             R9, R15
+	PREFETCHT1       (R15)
+	VMOVUPS          (DI), Z24
+	PREFETCHT0       512(DI)
+	VMOVUPS          (DI)(SI*1), Z25
+	PREFETCHT0       512(DI)(SI*1)
+	VFMADD231PS.BCST 24(R8), Z24, Z0
+	VFMADD231PS.BCST 24(R8), Z25, Z1
+	VBROADCASTSS     24(R8)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     24(R8)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 24(R10), Z24, Z6
+	VFMADD231PS.BCST 24(R10), Z25, Z7
+	VBROADCASTSS     24(R10)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     24(R10)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 24(R11), Z24, Z12
+	VFMADD231PS.BCST 24(R11), Z25, Z13
+	VBROADCASTSS     24(R11)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     24(R11)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 24(R12), Z24, Z18
+	VFMADD231PS.BCST 24(R12), Z25, Z19
+	VBROADCASTSS     24(R12)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     24(R12)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             R13, DI
+	ADDQ             R9, R15
+	PREFETCHT1       (R15)
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
+	VMOVUPS          (DI), Z24
+	PREFETCHT0       512(DI)
+	VMOVUPS          (DI)(SI*1), Z25
+	PREFETCHT0       512(DI)(SI*1)
+	VFMADD231PS.BCST 28(R8), Z24, Z0
+	VFMADD231PS.BCST 28(R8), Z25, Z1
+	VBROADCASTSS     28(R8)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     28(R8)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 28(R10), Z24, Z6
+	VFMADD231PS.BCST 28(R10), Z25, Z7
+	VBROADCASTSS     28(R10)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     28(R10)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 28(R11), Z24, Z12
+	VFMADD231PS.BCST 28(R11), Z25, Z13
+	VBROADCASTSS     28(R11)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     28(R11)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 28(R12), Z24, Z18
+	VFMADD231PS.BCST 28(R12), Z25, Z19
+	VBROADCASTSS     28(R12)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     28(R12)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             R13, DI
+	VMOVUPS          (DI), Z24
+	PREFETCHT0       512(DI)
+	VMOVUPS          (DI)(SI*1), Z25
+	PREFETCHT0       512(DI)(SI*1)
+	VFMADD231PS.BCST 32(R8), Z24, Z0
+	VFMADD231PS.BCST 32(R8), Z25, Z1
+	VBROADCASTSS     32(R8)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     32(R8)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 32(R10), Z24, Z6
+	VFMADD231PS.BCST 32(R10), Z25, Z7
+	VBROADCASTSS     32(R10)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     32(R10)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 32(R11), Z24, Z12
+	VFMADD231PS.BCST 32(R11), Z25, Z13
+	VBROADCASTSS     32(R11)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     32(R11)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 32(R12), Z24, Z18
+	VFMADD231PS.BCST 32(R12), Z25, Z19
+	VBROADCASTSS     32(R12)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     32(R12)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             R13, DI
+	ADDQ             R9, R15
+	PREFETCHT1       (R15)
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
+	VMOVUPS          (DI), Z24
+	PREFETCHT0       512(DI)
+	VMOVUPS          (DI)(SI*1), Z25
+	PREFETCHT0       512(DI)(SI*1)
+	VFMADD231PS.BCST 36(R8), Z24, Z0
+	VFMADD231PS.BCST 36(R8), Z25, Z1
+	VBROADCASTSS     36(R8)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     36(R8)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 36(R10), Z24, Z6
+	VFMADD231PS.BCST 36(R10), Z25, Z7
+	VBROADCASTSS     36(R10)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     36(R10)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 36(R11), Z24, Z12
+	VFMADD231PS.BCST 36(R11), Z25, Z13
+	VBROADCASTSS     36(R11)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     36(R11)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 36(R12), Z24, Z18
+	VFMADD231PS.BCST 36(R12), Z25, Z19
+	VBROADCASTSS     36(R12)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     36(R12)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             R13, DI
+	ADDQ             R9, R15
+	PREFETCHT1       (R15)
+	VMOVUPS          (DI), Z24
+	PREFETCHT0       512(DI)
+	VMOVUPS          (DI)(SI*1), Z25
+	PREFETCHT0       512(DI)(SI*1)
+	VFMADD231PS.BCST 40(R8), Z24, Z0
+	VFMADD231PS.BCST 40(R8), Z25, Z1
+	VBROADCASTSS     40(R8)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     40(R8)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 40(R10), Z24, Z6
+	VFMADD231PS.BCST 40(R10), Z25, Z7
+	VBROADCASTSS     40(R10)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     40(R10)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 40(R11), Z24, Z12
+	VFMADD231PS.BCST 40(R11), Z25, Z13
+	VBROADCASTSS     40(R11)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     40(R11)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 40(R12), Z24, Z18
+	VFMADD231PS.BCST 40(R12), Z25, Z19
+	VBROADCASTSS     40(R12)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     40(R12)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             R13, DI
+	ADDQ             R9, R15
+	PREFETCHT1       (R15)
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
+	VMOVUPS          (DI), Z24
+	PREFETCHT0       512(DI)
+	VMOVUPS          (DI)(SI*1), Z25
+	PREFETCHT0       512(DI)(SI*1)
+	VFMADD231PS.BCST 44(R8), Z24, Z0
+	VFMADD231PS.BCST 44(R8), Z25, Z1
+	VBROADCASTSS     44(R8)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     44(R8)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 44(R10), Z24, Z6
+	VFMADD231PS.BCST 44(R10), Z25, Z7
+	VBROADCASTSS     44(R10)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     44(R10)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 44(R11), Z24, Z12
+	VFMADD231PS.BCST 44(R11), Z25, Z13
+	VBROADCASTSS     44(R11)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     44(R11)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 44(R12), Z24, Z18
+	VFMADD231PS.BCST 44(R12), Z25, Z19
+	VBROADCASTSS     44(R12)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     44(R12)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             R13, DI
+	VMOVUPS          (DI), Z24
+	PREFETCHT0       512(DI)
+	VMOVUPS          (DI)(SI*1), Z25
+	PREFETCHT0       512(DI)(SI*1)
+	VFMADD231PS.BCST 48(R8), Z24, Z0
+	VFMADD231PS.BCST 48(R8), Z25, Z1
+	VBROADCASTSS     48(R8)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     48(R8)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 48(R10), Z24, Z6
+	VFMADD231PS.BCST 48(R10), Z25, Z7
+	VBROADCASTSS     48(R10)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     48(R10)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 48(R11), Z24, Z12
+	VFMADD231PS.BCST 48(R11), Z25, Z13
+	VBROADCASTSS     48(R11)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     48(R11)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 48(R12), Z24, Z18
+	VFMADD231PS.BCST 48(R12), Z25, Z19
+	VBROADCASTSS     48(R12)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     48(R12)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             R13, DI
+	ADDQ             R9, R15
+	PREFETCHT1       (R15)
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
+	VMOVUPS          (DI), Z24
+	PREFETCHT0       512(DI)
+	VMOVUPS          (DI)(SI*1), Z25
+	PREFETCHT0       512(DI)(SI*1)
+	VFMADD231PS.BCST 52(R8), Z24, Z0
+	VFMADD231PS.BCST 52(R8), Z25, Z1
+	VBROADCASTSS     52(R8)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     52(R8)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 52(R10), Z24, Z6
+	VFMADD231PS.BCST 52(R10), Z25, Z7
+	VBROADCASTSS     52(R10)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     52(R10)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 52(R11), Z24, Z12
+	VFMADD231PS.BCST 52(R11), Z25, Z13
+	VBROADCASTSS     52(R11)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     52(R11)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 52(R12), Z24, Z18
+	VFMADD231PS.BCST 52(R12), Z25, Z19
+	VBROADCASTSS     52(R12)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     52(R12)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             R13, DI
+	ADDQ             R9, R15
+	PREFETCHT1       (R15)
+	VMOVUPS          (DI), Z24
+	PREFETCHT0       512(DI)
+	VMOVUPS          (DI)(SI*1), Z25
+	PREFETCHT0       512(DI)(SI*1)
+	VFMADD231PS.BCST 56(R8), Z24, Z0
+	VFMADD231PS.BCST 56(R8), Z25, Z1
+	VBROADCASTSS     56(R8)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     56(R8)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 56(R10), Z24, Z6
+	VFMADD231PS.BCST 56(R10), Z25, Z7
+	VBROADCASTSS     56(R10)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     56(R10)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 56(R11), Z24, Z12
+	VFMADD231PS.BCST 56(R11), Z25, Z13
+	VBROADCASTSS     56(R11)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     56(R11)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 56(R12), Z24, Z18
+	VFMADD231PS.BCST 56(R12), Z25, Z19
+	VBROADCASTSS     56(R12)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     56(R12)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             R13, DI
+	ADDQ             R9, R15
+	PREFETCHT1       (R15)
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
+	VMOVUPS          (DI), Z24
+	PREFETCHT0       512(DI)
+	VMOVUPS          (DI)(SI*1), Z25
+	PREFETCHT0       512(DI)(SI*1)
+	VFMADD231PS.BCST 60(R8), Z24, Z0
+	VFMADD231PS.BCST 60(R8), Z25, Z1
+	VBROADCASTSS     60(R8)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     60(R8)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 60(R10), Z24, Z6
+	VFMADD231PS.BCST 60(R10), Z25, Z7
+	VBROADCASTSS     60(R10)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     60(R10)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 60(R11), Z24, Z12
+	VFMADD231PS.BCST 60(R11), Z25, Z13
+	VBROADCASTSS     60(R11)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     60(R11)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 60(R12), Z24, Z18
+	VFMADD231PS.BCST 60(R12), Z25, Z19
+	VBROADCASTSS     60(R12)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     60(R12)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             R13, DI
+	ADDQ             $0x00000040, R8
+	ADDQ             $0x00000040, R10
+	ADDQ             $0x00000040, R11
+	ADDQ             $0x00000040, R12
+	SUBQ             $0x00000010, R14
+	CMPQ             R14, $0x00000010
+	JGE              wideLine
+
+wideLineDone:
+	CMPQ R14, $0x00000004
+	JL   wide4Done
+
+wide4:
+	VMOVUPS          (DI), Z24
+	PREFETCHT0       512(DI)
+	VMOVUPS          (DI)(SI*1), Z25
+	PREFETCHT0       512(DI)(SI*1)
+	VFMADD231PS.BCST (R8), Z24, Z0
+	VFMADD231PS.BCST (R8), Z25, Z1
+	VBROADCASTSS     (R8)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     (R8)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST (R10), Z24, Z6
+	VFMADD231PS.BCST (R10), Z25, Z7
+	VBROADCASTSS     (R10)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     (R10)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST (R11), Z24, Z12
+	VFMADD231PS.BCST (R11), Z25, Z13
+	VBROADCASTSS     (R11)(R9*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     (R11)(R9*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST (R12), Z24, Z18
+	VFMADD231PS.BCST (R12), Z25, Z19
+	VBROADCASTSS     (R12)(R9*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     (R12)(R9*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             R13, DI
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
 	VMOVUPS          (DI), Z24
 	PREFETCHT0       512(DI)
 	VMOVUPS          (DI)(SI*1), Z25
@@ -45422,8 +62020,8 @@ wideFour:
 	VFMADD231PS      Z31, Z24, Z22
 	VFMADD231PS      Z31, Z25, Z23
 	ADDQ             R13, DI
-	PREFETCHT1       (AX)
-	ADDQ             CX, AX
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
 	VMOVUPS          (DI), Z24
 	PREFETCHT0       512(DI)
 	VMOVUPS          (DI)(SI*1), Z25
@@ -45467,13 +62065,13 @@ wideFour:
 	ADDQ             $0x00000010, R12
 	SUBQ             $0x00000004, R14
 	CMPQ             R14, $0x00000004
-	JGE              wideFour
+	JGE              wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R14, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VMOVUPS          (DI), Z24
 	PREFETCHT0       512(DI)
 	VMOVUPS          (DI)(SI*1), Z25
@@ -45517,10 +62115,10 @@ wideOne:
 	ADDQ             $0x00000004, R12
 	SUBQ             $0x00000001, R14
 	CMPQ             R14, $0x00000001
-	JGE              wideOne
+	JGE              wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -45561,20 +62159,20 @@ wideOneDone:
 	VMOVUPS Z22, (SI)
 	VMOVUPS Z23, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -45620,25 +62218,55 @@ narrowZero:
 	VXORPS Z11, Z11, Z11
 
 narrowStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), SI
-	ADDQ  SI, DI
-	MOVQ  a+0(FP), SI
-	MOVQ  lda+8(FP), R8
-	LEAQ  (SI)(R8*2), R9
-	ADDQ  R8, R9
-	LEAQ  (R9)(R8*2), R10
-	ADDQ  R8, R10
-	LEAQ  (R10)(R8*2), R11
-	ADDQ  R8, R11
-	MOVQ  ldb+24(FP), R12
-	MOVQ  k+56(FP), R13
-	CMPQ  R13, $0x00000004
-	JL    narrowFourDone
+	MOVQ       panelStride+32(FP), SI
+	MOVQ       CX, DI
+	IMULQ      SI, DI
+	MOVQ       b+16(FP), SI
+	ADDQ       SI, DI
+	MOVQ       a+0(FP), SI
+	MOVQ       lda+8(FP), R8
+	LEAQ       (SI)(R8*2), R9
+	ADDQ       R8, R9
+	LEAQ       (R9)(R8*2), R10
+	ADDQ       R8, R10
+	LEAQ       (R10)(R8*2), R11
+	ADDQ       R8, R11
+	MOVQ       ldb+24(FP), R12
+	MOVQ       k+56(FP), R13
+	MOVQ       CX, R14
+	SHLQ       $0x06, R14
+	MOVQ       c+40(FP), R15
+	ADDQ       R15, R14
+	MOVQ       ldc+48(FP), R15
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	CMPQ       R13, $0x00000010
+	JL         narrowLineDone
 
-narrowFour:
+narrowLine:
+	LEAQ             (R11)(R8*2), R14
 	VMOVUPS          (DI), Z12
 	PREFETCHT0       512(DI)
 	VFMADD231PS.BCST (SI), Z12, Z0
@@ -45662,8 +62290,429 @@ narrowFour:
 	VBROADCASTSS     (R11)(R8*2), Z24
 	VFMADD231PS      Z24, Z12, Z11
 	ADDQ             R12, DI
-	PREFETCHT1       (AX)
-	ADDQ             CX, AX
+	ADDQ             R8, R14
+	PREFETCHT1       (R14)
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
+	VMOVUPS          (DI), Z12
+	PREFETCHT0       512(DI)
+	VFMADD231PS.BCST 4(SI), Z12, Z0
+	VBROADCASTSS     4(SI)(R8*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     4(SI)(R8*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 4(R9), Z12, Z3
+	VBROADCASTSS     4(R9)(R8*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     4(R9)(R8*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 4(R10), Z12, Z6
+	VBROADCASTSS     4(R10)(R8*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     4(R10)(R8*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 4(R11), Z12, Z9
+	VBROADCASTSS     4(R11)(R8*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     4(R11)(R8*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             R12, DI
+	ADDQ             R8, R14
+	PREFETCHT1       (R14)
+	VMOVUPS          (DI), Z12
+	PREFETCHT0       512(DI)
+	VFMADD231PS.BCST 8(SI), Z12, Z0
+	VBROADCASTSS     8(SI)(R8*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     8(SI)(R8*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 8(R9), Z12, Z3
+	VBROADCASTSS     8(R9)(R8*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     8(R9)(R8*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 8(R10), Z12, Z6
+	VBROADCASTSS     8(R10)(R8*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     8(R10)(R8*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 8(R11), Z12, Z9
+	VBROADCASTSS     8(R11)(R8*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     8(R11)(R8*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             R12, DI
+	ADDQ             R8, R14
+	PREFETCHT1       (R14)
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
+	VMOVUPS          (DI), Z12
+	PREFETCHT0       512(DI)
+	VFMADD231PS.BCST 12(SI), Z12, Z0
+	VBROADCASTSS     12(SI)(R8*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     12(SI)(R8*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 12(R9), Z12, Z3
+	VBROADCASTSS     12(R9)(R8*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     12(R9)(R8*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 12(R10), Z12, Z6
+	VBROADCASTSS     12(R10)(R8*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     12(R10)(R8*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 12(R11), Z12, Z9
+	VBROADCASTSS     12(R11)(R8*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     12(R11)(R8*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             R12, DI
+	VMOVUPS          (DI), Z12
+	PREFETCHT0       512(DI)
+	VFMADD231PS.BCST 16(SI), Z12, Z0
+	VBROADCASTSS     16(SI)(R8*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     16(SI)(R8*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 16(R9), Z12, Z3
+	VBROADCASTSS     16(R9)(R8*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     16(R9)(R8*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 16(R10), Z12, Z6
+	VBROADCASTSS     16(R10)(R8*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     16(R10)(R8*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 16(R11), Z12, Z9
+	VBROADCASTSS     16(R11)(R8*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     16(R11)(R8*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             R12, DI
+	ADDQ             R8, R14
+	PREFETCHT1       (R14)
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
+	VMOVUPS          (DI), Z12
+	PREFETCHT0       512(DI)
+	VFMADD231PS.BCST 20(SI), Z12, Z0
+	VBROADCASTSS     20(SI)(R8*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     20(SI)(R8*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 20(R9), Z12, Z3
+	VBROADCASTSS     20(R9)(R8*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     20(R9)(R8*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 20(R10), Z12, Z6
+	VBROADCASTSS     20(R10)(R8*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     20(R10)(R8*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 20(R11), Z12, Z9
+	VBROADCASTSS     20(R11)(R8*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     20(R11)(R8*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             R12, DI
+	ADDQ             R8, R14
+	PREFETCHT1       (R14)
+	VMOVUPS          (DI), Z12
+	PREFETCHT0       512(DI)
+	VFMADD231PS.BCST 24(SI), Z12, Z0
+	VBROADCASTSS     24(SI)(R8*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     24(SI)(R8*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 24(R9), Z12, Z3
+	VBROADCASTSS     24(R9)(R8*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     24(R9)(R8*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 24(R10), Z12, Z6
+	VBROADCASTSS     24(R10)(R8*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     24(R10)(R8*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 24(R11), Z12, Z9
+	VBROADCASTSS     24(R11)(R8*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     24(R11)(R8*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             R12, DI
+	ADDQ             R8, R14
+	PREFETCHT1       (R14)
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
+	VMOVUPS          (DI), Z12
+	PREFETCHT0       512(DI)
+	VFMADD231PS.BCST 28(SI), Z12, Z0
+	VBROADCASTSS     28(SI)(R8*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     28(SI)(R8*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 28(R9), Z12, Z3
+	VBROADCASTSS     28(R9)(R8*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     28(R9)(R8*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 28(R10), Z12, Z6
+	VBROADCASTSS     28(R10)(R8*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     28(R10)(R8*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 28(R11), Z12, Z9
+	VBROADCASTSS     28(R11)(R8*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     28(R11)(R8*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             R12, DI
+	VMOVUPS          (DI), Z12
+	PREFETCHT0       512(DI)
+	VFMADD231PS.BCST 32(SI), Z12, Z0
+	VBROADCASTSS     32(SI)(R8*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     32(SI)(R8*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 32(R9), Z12, Z3
+	VBROADCASTSS     32(R9)(R8*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     32(R9)(R8*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 32(R10), Z12, Z6
+	VBROADCASTSS     32(R10)(R8*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     32(R10)(R8*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 32(R11), Z12, Z9
+	VBROADCASTSS     32(R11)(R8*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     32(R11)(R8*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             R12, DI
+	ADDQ             R8, R14
+	PREFETCHT1       (R14)
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
+	VMOVUPS          (DI), Z12
+	PREFETCHT0       512(DI)
+	VFMADD231PS.BCST 36(SI), Z12, Z0
+	VBROADCASTSS     36(SI)(R8*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     36(SI)(R8*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 36(R9), Z12, Z3
+	VBROADCASTSS     36(R9)(R8*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     36(R9)(R8*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 36(R10), Z12, Z6
+	VBROADCASTSS     36(R10)(R8*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     36(R10)(R8*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 36(R11), Z12, Z9
+	VBROADCASTSS     36(R11)(R8*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     36(R11)(R8*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             R12, DI
+	ADDQ             R8, R14
+	PREFETCHT1       (R14)
+	VMOVUPS          (DI), Z12
+	PREFETCHT0       512(DI)
+	VFMADD231PS.BCST 40(SI), Z12, Z0
+	VBROADCASTSS     40(SI)(R8*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     40(SI)(R8*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 40(R9), Z12, Z3
+	VBROADCASTSS     40(R9)(R8*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     40(R9)(R8*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 40(R10), Z12, Z6
+	VBROADCASTSS     40(R10)(R8*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     40(R10)(R8*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 40(R11), Z12, Z9
+	VBROADCASTSS     40(R11)(R8*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     40(R11)(R8*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             R12, DI
+	ADDQ             R8, R14
+	PREFETCHT1       (R14)
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
+	VMOVUPS          (DI), Z12
+	PREFETCHT0       512(DI)
+	VFMADD231PS.BCST 44(SI), Z12, Z0
+	VBROADCASTSS     44(SI)(R8*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     44(SI)(R8*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 44(R9), Z12, Z3
+	VBROADCASTSS     44(R9)(R8*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     44(R9)(R8*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 44(R10), Z12, Z6
+	VBROADCASTSS     44(R10)(R8*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     44(R10)(R8*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 44(R11), Z12, Z9
+	VBROADCASTSS     44(R11)(R8*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     44(R11)(R8*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             R12, DI
+	VMOVUPS          (DI), Z12
+	PREFETCHT0       512(DI)
+	VFMADD231PS.BCST 48(SI), Z12, Z0
+	VBROADCASTSS     48(SI)(R8*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     48(SI)(R8*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 48(R9), Z12, Z3
+	VBROADCASTSS     48(R9)(R8*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     48(R9)(R8*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 48(R10), Z12, Z6
+	VBROADCASTSS     48(R10)(R8*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     48(R10)(R8*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 48(R11), Z12, Z9
+	VBROADCASTSS     48(R11)(R8*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     48(R11)(R8*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             R12, DI
+	ADDQ             R8, R14
+	PREFETCHT1       (R14)
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
+	VMOVUPS          (DI), Z12
+	PREFETCHT0       512(DI)
+	VFMADD231PS.BCST 52(SI), Z12, Z0
+	VBROADCASTSS     52(SI)(R8*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     52(SI)(R8*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 52(R9), Z12, Z3
+	VBROADCASTSS     52(R9)(R8*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     52(R9)(R8*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 52(R10), Z12, Z6
+	VBROADCASTSS     52(R10)(R8*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     52(R10)(R8*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 52(R11), Z12, Z9
+	VBROADCASTSS     52(R11)(R8*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     52(R11)(R8*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             R12, DI
+	ADDQ             R8, R14
+	PREFETCHT1       (R14)
+	VMOVUPS          (DI), Z12
+	PREFETCHT0       512(DI)
+	VFMADD231PS.BCST 56(SI), Z12, Z0
+	VBROADCASTSS     56(SI)(R8*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     56(SI)(R8*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 56(R9), Z12, Z3
+	VBROADCASTSS     56(R9)(R8*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     56(R9)(R8*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 56(R10), Z12, Z6
+	VBROADCASTSS     56(R10)(R8*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     56(R10)(R8*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 56(R11), Z12, Z9
+	VBROADCASTSS     56(R11)(R8*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     56(R11)(R8*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             R12, DI
+	ADDQ             R8, R14
+	PREFETCHT1       (R14)
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
+	VMOVUPS          (DI), Z12
+	PREFETCHT0       512(DI)
+	VFMADD231PS.BCST 60(SI), Z12, Z0
+	VBROADCASTSS     60(SI)(R8*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     60(SI)(R8*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 60(R9), Z12, Z3
+	VBROADCASTSS     60(R9)(R8*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     60(R9)(R8*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 60(R10), Z12, Z6
+	VBROADCASTSS     60(R10)(R8*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     60(R10)(R8*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 60(R11), Z12, Z9
+	VBROADCASTSS     60(R11)(R8*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     60(R11)(R8*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             R12, DI
+	ADDQ             $0x00000040, SI
+	ADDQ             $0x00000040, R9
+	ADDQ             $0x00000040, R10
+	ADDQ             $0x00000040, R11
+	SUBQ             $0x00000010, R13
+	CMPQ             R13, $0x00000010
+	JGE              narrowLine
+
+narrowLineDone:
+	CMPQ R13, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	VMOVUPS          (DI), Z12
+	PREFETCHT0       512(DI)
+	VFMADD231PS.BCST (SI), Z12, Z0
+	VBROADCASTSS     (SI)(R8*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     (SI)(R8*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST (R9), Z12, Z3
+	VBROADCASTSS     (R9)(R8*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     (R9)(R8*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST (R10), Z12, Z6
+	VBROADCASTSS     (R10)(R8*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     (R10)(R8*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST (R11), Z12, Z9
+	VBROADCASTSS     (R11)(R8*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     (R11)(R8*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             R12, DI
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
 	VMOVUPS          (DI), Z12
 	PREFETCHT0       512(DI)
 	VFMADD231PS.BCST 4(SI), Z12, Z0
@@ -45710,8 +62759,8 @@ narrowFour:
 	VBROADCASTSS     8(R11)(R8*2), Z24
 	VFMADD231PS      Z24, Z12, Z11
 	ADDQ             R12, DI
-	PREFETCHT1       (AX)
-	ADDQ             CX, AX
+	PREFETCHT1       (DX)
+	ADDQ             BX, DX
 	VMOVUPS          (DI), Z12
 	PREFETCHT0       512(DI)
 	VFMADD231PS.BCST 12(SI), Z12, Z0
@@ -45741,13 +62790,13 @@ narrowFour:
 	ADDQ             $0x00000010, R11
 	SUBQ             $0x00000004, R13
 	CMPQ             R13, $0x00000004
-	JGE              narrowFour
+	JGE              narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R13, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS          (DI), Z12
 	PREFETCHT0       512(DI)
 	VFMADD231PS.BCST (SI), Z12, Z0
@@ -45777,10 +62826,10 @@ narrowOne:
 	ADDQ             $0x00000004, R11
 	SUBQ             $0x00000001, R13
 	CMPQ             R13, $0x00000001
-	JGE              narrowOne
+	JGE              narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -45809,9 +62858,2575 @@ narrowOneDone:
 	ADDQ    DI, SI
 	VMOVUPS Z11, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys12AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys12AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VMOVUPS 64(DX), Z13
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z14
+	VMOVUPS 64(DX), Z15
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z16
+	VMOVUPS 64(DX), Z17
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z18
+	VMOVUPS 64(DX), Z19
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z20
+	VMOVUPS 64(DX), Z21
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z22
+	VMOVUPS 64(DX), Z23
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	LEAQ (DI)(BX*2), R8
+	ADDQ BX, R8
+	MOVQ pages+24(FP), R9
+	MOVQ (R9)(CX*8), R9
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R9
+	MOVQ CX, R10
+	INCQ R10
+	MOVQ pages+24(FP), R11
+	MOVQ (R11)(R10*8), R11
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R11
+	SUBQ R9, R11
+	MOVQ next+32(FP), R10
+	MOVQ (R10)(CX*8), R10
+	MOVQ cache+16(FP), R12
+	ADDQ R12, R10
+	MOVQ CX, R12
+	INCQ R12
+	MOVQ next+32(FP), R13
+	MOVQ (R13)(R12*8), R13
+	MOVQ cache+16(FP), R12
+	ADDQ R12, R13
+	SUBQ R10, R13
+	MOVQ k+64(FP), R12
+	CMPQ R12, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1       (R10)
+	PREFETCHT1       (R10)(R13*1)
+	VMOVUPS          (R9), Z24
+	PREFETCHT0       512(R9)
+	VMOVUPS          (R9)(R11*1), Z25
+	PREFETCHT0       512(R9)(R11*1)
+	VFMADD231PS.BCST (DX), Z24, Z0
+	VFMADD231PS.BCST (DX), Z25, Z1
+	VBROADCASTSS     (DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     (DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST (SI), Z24, Z6
+	VFMADD231PS.BCST (SI), Z25, Z7
+	VBROADCASTSS     (SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     (SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST (DI), Z24, Z12
+	VFMADD231PS.BCST (DI), Z25, Z13
+	VBROADCASTSS     (DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     (DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST (R8), Z24, Z18
+	VFMADD231PS.BCST (R8), Z25, Z19
+	VBROADCASTSS     (R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     (R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R9
+	PREFETCHT1       64(R10)
+	PREFETCHT1       64(R10)(R13*1)
+	VMOVUPS          (R9), Z24
+	PREFETCHT0       512(R9)
+	VMOVUPS          (R9)(R11*1), Z25
+	PREFETCHT0       512(R9)(R11*1)
+	VFMADD231PS.BCST 4(DX), Z24, Z0
+	VFMADD231PS.BCST 4(DX), Z25, Z1
+	VBROADCASTSS     4(DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     4(DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 4(SI), Z24, Z6
+	VFMADD231PS.BCST 4(SI), Z25, Z7
+	VBROADCASTSS     4(SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     4(SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 4(DI), Z24, Z12
+	VFMADD231PS.BCST 4(DI), Z25, Z13
+	VBROADCASTSS     4(DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     4(DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 4(R8), Z24, Z18
+	VFMADD231PS.BCST 4(R8), Z25, Z19
+	VBROADCASTSS     4(R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     4(R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R9
+	PREFETCHT1       128(R10)
+	PREFETCHT1       128(R10)(R13*1)
+	VMOVUPS          (R9), Z24
+	PREFETCHT0       512(R9)
+	VMOVUPS          (R9)(R11*1), Z25
+	PREFETCHT0       512(R9)(R11*1)
+	VFMADD231PS.BCST 8(DX), Z24, Z0
+	VFMADD231PS.BCST 8(DX), Z25, Z1
+	VBROADCASTSS     8(DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     8(DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 8(SI), Z24, Z6
+	VFMADD231PS.BCST 8(SI), Z25, Z7
+	VBROADCASTSS     8(SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     8(SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 8(DI), Z24, Z12
+	VFMADD231PS.BCST 8(DI), Z25, Z13
+	VBROADCASTSS     8(DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     8(DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 8(R8), Z24, Z18
+	VFMADD231PS.BCST 8(R8), Z25, Z19
+	VBROADCASTSS     8(R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     8(R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R9
+	PREFETCHT1       192(R10)
+	PREFETCHT1       192(R10)(R13*1)
+	VMOVUPS          (R9), Z24
+	PREFETCHT0       512(R9)
+	VMOVUPS          (R9)(R11*1), Z25
+	PREFETCHT0       512(R9)(R11*1)
+	VFMADD231PS.BCST 12(DX), Z24, Z0
+	VFMADD231PS.BCST 12(DX), Z25, Z1
+	VBROADCASTSS     12(DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     12(DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 12(SI), Z24, Z6
+	VFMADD231PS.BCST 12(SI), Z25, Z7
+	VBROADCASTSS     12(SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     12(SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 12(DI), Z24, Z12
+	VFMADD231PS.BCST 12(DI), Z25, Z13
+	VBROADCASTSS     12(DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     12(DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 12(R8), Z24, Z18
+	VFMADD231PS.BCST 12(R8), Z25, Z19
+	VBROADCASTSS     12(R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     12(R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R9
+	ADDQ             $0x00000010, DX
+	ADDQ             $0x00000010, SI
+	ADDQ             $0x00000010, DI
+	ADDQ             $0x00000010, R8
+	ADDQ             $0x00000100, R10
+	SUBQ             $0x00000004, R12
+	CMPQ             R12, $0x00000004
+	JGE              wide4
+
+wide4Done:
+	CMPQ R12, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1       (R10)
+	PREFETCHT1       (R10)(R13*1)
+	VMOVUPS          (R9), Z24
+	PREFETCHT0       512(R9)
+	VMOVUPS          (R9)(R11*1), Z25
+	PREFETCHT0       512(R9)(R11*1)
+	VFMADD231PS.BCST (DX), Z24, Z0
+	VFMADD231PS.BCST (DX), Z25, Z1
+	VBROADCASTSS     (DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     (DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST (SI), Z24, Z6
+	VFMADD231PS.BCST (SI), Z25, Z7
+	VBROADCASTSS     (SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     (SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST (DI), Z24, Z12
+	VFMADD231PS.BCST (DI), Z25, Z13
+	VBROADCASTSS     (DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     (DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST (R8), Z24, Z18
+	VFMADD231PS.BCST (R8), Z25, Z19
+	VBROADCASTSS     (R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     (R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R9
+	ADDQ             $0x00000004, DX
+	ADDQ             $0x00000004, SI
+	ADDQ             $0x00000004, DI
+	ADDQ             $0x00000004, R8
+	ADDQ             $0x00000040, R10
+	SUBQ             $0x00000001, R12
+	CMPQ             R12, $0x00000001
+	JGE              wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z14, (DX)
+	VMOVUPS Z15, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z16, (DX)
+	VMOVUPS Z17, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z18, (DX)
+	VMOVUPS Z19, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z20, (DX)
+	VMOVUPS Z21, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z22, (DX)
+	VMOVUPS Z23, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z11
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	LEAQ (DI)(BX*2), R8
+	ADDQ BX, R8
+	MOVQ pages+24(FP), R9
+	MOVQ (R9)(CX*8), R9
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R9
+	MOVQ next+32(FP), R10
+	MOVQ (R10)(CX*8), R10
+	MOVQ cache+16(FP), R11
+	ADDQ R11, R10
+	MOVQ k+64(FP), R11
+	CMPQ R11, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1       (R10)
+	VMOVUPS          (R9), Z12
+	PREFETCHT0       512(R9)
+	VFMADD231PS.BCST (DX), Z12, Z0
+	VBROADCASTSS     (DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     (DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST (SI), Z12, Z3
+	VBROADCASTSS     (SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     (SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST (DI), Z12, Z6
+	VBROADCASTSS     (DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     (DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST (R8), Z12, Z9
+	VBROADCASTSS     (R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     (R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R9
+	PREFETCHT1       64(R10)
+	VMOVUPS          (R9), Z12
+	PREFETCHT0       512(R9)
+	VFMADD231PS.BCST 4(DX), Z12, Z0
+	VBROADCASTSS     4(DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     4(DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 4(SI), Z12, Z3
+	VBROADCASTSS     4(SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     4(SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 4(DI), Z12, Z6
+	VBROADCASTSS     4(DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     4(DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 4(R8), Z12, Z9
+	VBROADCASTSS     4(R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     4(R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R9
+	PREFETCHT1       128(R10)
+	VMOVUPS          (R9), Z12
+	PREFETCHT0       512(R9)
+	VFMADD231PS.BCST 8(DX), Z12, Z0
+	VBROADCASTSS     8(DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     8(DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 8(SI), Z12, Z3
+	VBROADCASTSS     8(SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     8(SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 8(DI), Z12, Z6
+	VBROADCASTSS     8(DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     8(DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 8(R8), Z12, Z9
+	VBROADCASTSS     8(R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     8(R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R9
+	PREFETCHT1       192(R10)
+	VMOVUPS          (R9), Z12
+	PREFETCHT0       512(R9)
+	VFMADD231PS.BCST 12(DX), Z12, Z0
+	VBROADCASTSS     12(DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     12(DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 12(SI), Z12, Z3
+	VBROADCASTSS     12(SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     12(SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 12(DI), Z12, Z6
+	VBROADCASTSS     12(DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     12(DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 12(R8), Z12, Z9
+	VBROADCASTSS     12(R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     12(R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R9
+	ADDQ             $0x00000010, DX
+	ADDQ             $0x00000010, SI
+	ADDQ             $0x00000010, DI
+	ADDQ             $0x00000010, R8
+	ADDQ             $0x00000100, R10
+	SUBQ             $0x00000004, R11
+	CMPQ             R11, $0x00000004
+	JGE              narrow4
+
+narrow4Done:
+	CMPQ R11, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1       (R10)
+	VMOVUPS          (R9), Z12
+	PREFETCHT0       512(R9)
+	VFMADD231PS.BCST (DX), Z12, Z0
+	VBROADCASTSS     (DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     (DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST (SI), Z12, Z3
+	VBROADCASTSS     (SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     (SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST (DI), Z12, Z6
+	VBROADCASTSS     (DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     (DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST (R8), Z12, Z9
+	VBROADCASTSS     (R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     (R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R9
+	ADDQ             $0x00000004, DX
+	ADDQ             $0x00000004, SI
+	ADDQ             $0x00000004, DI
+	ADDQ             $0x00000004, R8
+	ADDQ             $0x00000040, R10
+	SUBQ             $0x00000001, R11
+	CMPQ             R11, $0x00000001
+	JGE              narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z7, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z9, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z11, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values12AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values12AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VMOVUPS 64(DX), Z13
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z14
+	VMOVUPS 64(DX), Z15
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z16
+	VMOVUPS 64(DX), Z17
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z18
+	VMOVUPS 64(DX), Z19
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z20
+	VMOVUPS 64(DX), Z21
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z22
+	VMOVUPS 64(DX), Z23
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	LEAQ (DI)(BX*2), R8
+	ADDQ BX, R8
+	XORQ R9, R9
+
+widePage:
+	IMUL3Q  $-16, R9, R10
+	MOVQ    k+64(FP), R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000010, R11
+	CMPQ    R10, R11
+	CMOVQGT R11, R10
+	MOVQ    pages+24(FP), R11
+	MOVQ    (R11)(R9*8), R11
+	MOVQ    cache+16(FP), R12
+	ADDQ    R12, R11
+	IMUL3Q  $0x00000040, CX, R12
+	ADDQ    R12, R11
+	MOVQ    $0x00000040, R12
+	MOVQ    next+32(FP), R13
+	MOVQ    (R13)(R9*8), R13
+	MOVQ    cache+16(FP), R14
+	ADDQ    R14, R13
+	IMUL3Q  $0x00000400, CX, R14
+	ADDQ    R14, R13
+	MOVQ    $0x00000400, R14
+	CMPQ    R10, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1       (R13)
+	PREFETCHT1       (R13)(R14*1)
+	VMOVUPS          (R11), Z24
+	PREFETCHT0       512(R11)
+	VMOVUPS          (R11)(R12*1), Z25
+	PREFETCHT0       512(R11)(R12*1)
+	VFMADD231PS.BCST (DX), Z24, Z0
+	VFMADD231PS.BCST (DX), Z25, Z1
+	VBROADCASTSS     (DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     (DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST (SI), Z24, Z6
+	VFMADD231PS.BCST (SI), Z25, Z7
+	VBROADCASTSS     (SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     (SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST (DI), Z24, Z12
+	VFMADD231PS.BCST (DI), Z25, Z13
+	VBROADCASTSS     (DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     (DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST (R8), Z24, Z18
+	VFMADD231PS.BCST (R8), Z25, Z19
+	VBROADCASTSS     (R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     (R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R11
+	PREFETCHT1       64(R13)
+	PREFETCHT1       64(R13)(R14*1)
+	VMOVUPS          (R11), Z24
+	PREFETCHT0       512(R11)
+	VMOVUPS          (R11)(R12*1), Z25
+	PREFETCHT0       512(R11)(R12*1)
+	VFMADD231PS.BCST 4(DX), Z24, Z0
+	VFMADD231PS.BCST 4(DX), Z25, Z1
+	VBROADCASTSS     4(DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     4(DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 4(SI), Z24, Z6
+	VFMADD231PS.BCST 4(SI), Z25, Z7
+	VBROADCASTSS     4(SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     4(SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 4(DI), Z24, Z12
+	VFMADD231PS.BCST 4(DI), Z25, Z13
+	VBROADCASTSS     4(DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     4(DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 4(R8), Z24, Z18
+	VFMADD231PS.BCST 4(R8), Z25, Z19
+	VBROADCASTSS     4(R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     4(R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R11
+	PREFETCHT1       128(R13)
+	PREFETCHT1       128(R13)(R14*1)
+	VMOVUPS          (R11), Z24
+	PREFETCHT0       512(R11)
+	VMOVUPS          (R11)(R12*1), Z25
+	PREFETCHT0       512(R11)(R12*1)
+	VFMADD231PS.BCST 8(DX), Z24, Z0
+	VFMADD231PS.BCST 8(DX), Z25, Z1
+	VBROADCASTSS     8(DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     8(DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 8(SI), Z24, Z6
+	VFMADD231PS.BCST 8(SI), Z25, Z7
+	VBROADCASTSS     8(SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     8(SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 8(DI), Z24, Z12
+	VFMADD231PS.BCST 8(DI), Z25, Z13
+	VBROADCASTSS     8(DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     8(DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 8(R8), Z24, Z18
+	VFMADD231PS.BCST 8(R8), Z25, Z19
+	VBROADCASTSS     8(R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     8(R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R11
+	PREFETCHT1       192(R13)
+	PREFETCHT1       192(R13)(R14*1)
+	VMOVUPS          (R11), Z24
+	PREFETCHT0       512(R11)
+	VMOVUPS          (R11)(R12*1), Z25
+	PREFETCHT0       512(R11)(R12*1)
+	VFMADD231PS.BCST 12(DX), Z24, Z0
+	VFMADD231PS.BCST 12(DX), Z25, Z1
+	VBROADCASTSS     12(DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     12(DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 12(SI), Z24, Z6
+	VFMADD231PS.BCST 12(SI), Z25, Z7
+	VBROADCASTSS     12(SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     12(SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 12(DI), Z24, Z12
+	VFMADD231PS.BCST 12(DI), Z25, Z13
+	VBROADCASTSS     12(DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     12(DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 12(R8), Z24, Z18
+	VFMADD231PS.BCST 12(R8), Z25, Z19
+	VBROADCASTSS     12(R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     12(R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R11
+	ADDQ             $0x00000010, DX
+	ADDQ             $0x00000010, SI
+	ADDQ             $0x00000010, DI
+	ADDQ             $0x00000010, R8
+	ADDQ             $0x00000100, R13
+	SUBQ             $0x00000004, R10
+	CMPQ             R10, $0x00000004
+	JGE              wide4
+
+wide4Done:
+	CMPQ R10, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1       (R13)
+	PREFETCHT1       (R13)(R14*1)
+	VMOVUPS          (R11), Z24
+	PREFETCHT0       512(R11)
+	VMOVUPS          (R11)(R12*1), Z25
+	PREFETCHT0       512(R11)(R12*1)
+	VFMADD231PS.BCST (DX), Z24, Z0
+	VFMADD231PS.BCST (DX), Z25, Z1
+	VBROADCASTSS     (DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     (DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST (SI), Z24, Z6
+	VFMADD231PS.BCST (SI), Z25, Z7
+	VBROADCASTSS     (SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     (SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST (DI), Z24, Z12
+	VFMADD231PS.BCST (DI), Z25, Z13
+	VBROADCASTSS     (DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     (DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST (R8), Z24, Z18
+	VFMADD231PS.BCST (R8), Z25, Z19
+	VBROADCASTSS     (R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     (R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R11
+	ADDQ             $0x00000004, DX
+	ADDQ             $0x00000004, SI
+	ADDQ             $0x00000004, DI
+	ADDQ             $0x00000004, R8
+	ADDQ             $0x00000040, R13
+	SUBQ             $0x00000001, R10
+	CMPQ             R10, $0x00000001
+	JGE              wide1
+
+wide1Done:
+	INCQ    R9
+	IMUL3Q  $-16, R9, R10
+	MOVQ    k+64(FP), R11
+	ADDQ    R11, R10
+	CMPQ    R10, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z14, (DX)
+	VMOVUPS Z15, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z16, (DX)
+	VMOVUPS Z17, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z18, (DX)
+	VMOVUPS Z19, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z20, (DX)
+	VMOVUPS Z21, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z22, (DX)
+	VMOVUPS Z23, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z11
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	LEAQ (DI)(BX*2), R8
+	ADDQ BX, R8
+	XORQ R9, R9
+
+narrowPage:
+	IMUL3Q  $-16, R9, R10
+	MOVQ    k+64(FP), R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000010, R11
+	CMPQ    R10, R11
+	CMOVQGT R11, R10
+	MOVQ    pages+24(FP), R11
+	MOVQ    (R11)(R9*8), R11
+	MOVQ    cache+16(FP), R12
+	ADDQ    R12, R11
+	IMUL3Q  $0x00000040, CX, R12
+	ADDQ    R12, R11
+	MOVQ    $0x00000040, R12
+	MOVQ    next+32(FP), R12
+	MOVQ    (R12)(R9*8), R12
+	MOVQ    cache+16(FP), R13
+	ADDQ    R13, R12
+	IMUL3Q  $0x00000400, CX, R13
+	ADDQ    R13, R12
+	MOVQ    $0x00000400, R13
+	CMPQ    R10, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1       (R12)
+	VMOVUPS          (R11), Z12
+	PREFETCHT0       512(R11)
+	VFMADD231PS.BCST (DX), Z12, Z0
+	VBROADCASTSS     (DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     (DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST (SI), Z12, Z3
+	VBROADCASTSS     (SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     (SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST (DI), Z12, Z6
+	VBROADCASTSS     (DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     (DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST (R8), Z12, Z9
+	VBROADCASTSS     (R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     (R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R11
+	PREFETCHT1       64(R12)
+	VMOVUPS          (R11), Z12
+	PREFETCHT0       512(R11)
+	VFMADD231PS.BCST 4(DX), Z12, Z0
+	VBROADCASTSS     4(DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     4(DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 4(SI), Z12, Z3
+	VBROADCASTSS     4(SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     4(SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 4(DI), Z12, Z6
+	VBROADCASTSS     4(DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     4(DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 4(R8), Z12, Z9
+	VBROADCASTSS     4(R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     4(R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R11
+	PREFETCHT1       128(R12)
+	VMOVUPS          (R11), Z12
+	PREFETCHT0       512(R11)
+	VFMADD231PS.BCST 8(DX), Z12, Z0
+	VBROADCASTSS     8(DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     8(DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 8(SI), Z12, Z3
+	VBROADCASTSS     8(SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     8(SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 8(DI), Z12, Z6
+	VBROADCASTSS     8(DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     8(DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 8(R8), Z12, Z9
+	VBROADCASTSS     8(R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     8(R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R11
+	PREFETCHT1       192(R12)
+	VMOVUPS          (R11), Z12
+	PREFETCHT0       512(R11)
+	VFMADD231PS.BCST 12(DX), Z12, Z0
+	VBROADCASTSS     12(DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     12(DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 12(SI), Z12, Z3
+	VBROADCASTSS     12(SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     12(SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 12(DI), Z12, Z6
+	VBROADCASTSS     12(DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     12(DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 12(R8), Z12, Z9
+	VBROADCASTSS     12(R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     12(R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R11
+	ADDQ             $0x00000010, DX
+	ADDQ             $0x00000010, SI
+	ADDQ             $0x00000010, DI
+	ADDQ             $0x00000010, R8
+	ADDQ             $0x00000100, R12
+	SUBQ             $0x00000004, R10
+	CMPQ             R10, $0x00000004
+	JGE              narrow4
+
+narrow4Done:
+	CMPQ R10, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1       (R12)
+	VMOVUPS          (R11), Z12
+	PREFETCHT0       512(R11)
+	VFMADD231PS.BCST (DX), Z12, Z0
+	VBROADCASTSS     (DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     (DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST (SI), Z12, Z3
+	VBROADCASTSS     (SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     (SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST (DI), Z12, Z6
+	VBROADCASTSS     (DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     (DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST (R8), Z12, Z9
+	VBROADCASTSS     (R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     (R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R11
+	ADDQ             $0x00000004, DX
+	ADDQ             $0x00000004, SI
+	ADDQ             $0x00000004, DI
+	ADDQ             $0x00000004, R8
+	ADDQ             $0x00000040, R12
+	SUBQ             $0x00000001, R10
+	CMPQ             R10, $0x00000001
+	JGE              narrow1
+
+narrow1Done:
+	INCQ    R9
+	IMUL3Q  $-16, R9, R10
+	MOVQ    k+64(FP), R11
+	ADDQ    R11, R10
+	CMPQ    R10, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z7, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z9, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z11, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys12F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys12F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VMOVUPS 64(DX), Z13
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z14
+	VMOVUPS 64(DX), Z15
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z16
+	VMOVUPS 64(DX), Z17
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z18
+	VMOVUPS 64(DX), Z19
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z20
+	VMOVUPS 64(DX), Z21
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z22
+	VMOVUPS 64(DX), Z23
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	LEAQ (DI)(BX*2), R8
+	ADDQ BX, R8
+	MOVQ pages+24(FP), R9
+	MOVQ (R9)(CX*8), R9
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R9
+	MOVQ CX, R10
+	INCQ R10
+	MOVQ pages+24(FP), R11
+	MOVQ (R11)(R10*8), R11
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R11
+	SUBQ R9, R11
+	MOVQ next+32(FP), R10
+	MOVQ (R10)(CX*8), R10
+	MOVQ cache+16(FP), R12
+	ADDQ R12, R10
+	MOVQ CX, R12
+	INCQ R12
+	MOVQ next+32(FP), R13
+	MOVQ (R13)(R12*8), R13
+	MOVQ cache+16(FP), R12
+	ADDQ R12, R13
+	SUBQ R10, R13
+	MOVQ k+64(FP), R12
+	CMPQ R12, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1       (R10)
+	PREFETCHT1       (R10)(R13*1)
+	VCVTPH2PS        (R9), Z24
+	VCVTPH2PS        (R9)(R11*1), Z25
+	VFMADD231PS.BCST (DX), Z24, Z0
+	VFMADD231PS.BCST (DX), Z25, Z1
+	VBROADCASTSS     (DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     (DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST (SI), Z24, Z6
+	VFMADD231PS.BCST (SI), Z25, Z7
+	VBROADCASTSS     (SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     (SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST (DI), Z24, Z12
+	VFMADD231PS.BCST (DI), Z25, Z13
+	VBROADCASTSS     (DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     (DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST (R8), Z24, Z18
+	VFMADD231PS.BCST (R8), Z25, Z19
+	VBROADCASTSS     (R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     (R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R9
+	VCVTPH2PS        (R9), Z24
+	VCVTPH2PS        (R9)(R11*1), Z25
+	VFMADD231PS.BCST 4(DX), Z24, Z0
+	VFMADD231PS.BCST 4(DX), Z25, Z1
+	VBROADCASTSS     4(DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     4(DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 4(SI), Z24, Z6
+	VFMADD231PS.BCST 4(SI), Z25, Z7
+	VBROADCASTSS     4(SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     4(SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 4(DI), Z24, Z12
+	VFMADD231PS.BCST 4(DI), Z25, Z13
+	VBROADCASTSS     4(DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     4(DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 4(R8), Z24, Z18
+	VFMADD231PS.BCST 4(R8), Z25, Z19
+	VBROADCASTSS     4(R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     4(R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R9
+	PREFETCHT1       64(R10)
+	PREFETCHT1       64(R10)(R13*1)
+	VCVTPH2PS        (R9), Z24
+	VCVTPH2PS        (R9)(R11*1), Z25
+	VFMADD231PS.BCST 8(DX), Z24, Z0
+	VFMADD231PS.BCST 8(DX), Z25, Z1
+	VBROADCASTSS     8(DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     8(DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 8(SI), Z24, Z6
+	VFMADD231PS.BCST 8(SI), Z25, Z7
+	VBROADCASTSS     8(SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     8(SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 8(DI), Z24, Z12
+	VFMADD231PS.BCST 8(DI), Z25, Z13
+	VBROADCASTSS     8(DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     8(DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 8(R8), Z24, Z18
+	VFMADD231PS.BCST 8(R8), Z25, Z19
+	VBROADCASTSS     8(R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     8(R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R9
+	VCVTPH2PS        (R9), Z24
+	VCVTPH2PS        (R9)(R11*1), Z25
+	VFMADD231PS.BCST 12(DX), Z24, Z0
+	VFMADD231PS.BCST 12(DX), Z25, Z1
+	VBROADCASTSS     12(DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     12(DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 12(SI), Z24, Z6
+	VFMADD231PS.BCST 12(SI), Z25, Z7
+	VBROADCASTSS     12(SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     12(SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 12(DI), Z24, Z12
+	VFMADD231PS.BCST 12(DI), Z25, Z13
+	VBROADCASTSS     12(DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     12(DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 12(R8), Z24, Z18
+	VFMADD231PS.BCST 12(R8), Z25, Z19
+	VBROADCASTSS     12(R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     12(R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R9
+	ADDQ             $0x00000010, DX
+	ADDQ             $0x00000010, SI
+	ADDQ             $0x00000010, DI
+	ADDQ             $0x00000010, R8
+	ADDQ             $0x00000080, R10
+	SUBQ             $0x00000004, R12
+	CMPQ             R12, $0x00000004
+	JGE              wide4
+
+wide4Done:
+	CMPQ R12, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1       (R10)
+	PREFETCHT1       (R10)(R13*1)
+	VCVTPH2PS        (R9), Z24
+	VCVTPH2PS        (R9)(R11*1), Z25
+	VFMADD231PS.BCST (DX), Z24, Z0
+	VFMADD231PS.BCST (DX), Z25, Z1
+	VBROADCASTSS     (DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     (DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST (SI), Z24, Z6
+	VFMADD231PS.BCST (SI), Z25, Z7
+	VBROADCASTSS     (SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     (SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST (DI), Z24, Z12
+	VFMADD231PS.BCST (DI), Z25, Z13
+	VBROADCASTSS     (DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     (DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST (R8), Z24, Z18
+	VFMADD231PS.BCST (R8), Z25, Z19
+	VBROADCASTSS     (R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     (R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R9
+	ADDQ             $0x00000004, DX
+	ADDQ             $0x00000004, SI
+	ADDQ             $0x00000004, DI
+	ADDQ             $0x00000004, R8
+	ADDQ             $0x00000020, R10
+	SUBQ             $0x00000001, R12
+	CMPQ             R12, $0x00000001
+	JGE              wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z14, (DX)
+	VMOVUPS Z15, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z16, (DX)
+	VMOVUPS Z17, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z18, (DX)
+	VMOVUPS Z19, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z20, (DX)
+	VMOVUPS Z21, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z22, (DX)
+	VMOVUPS Z23, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z11
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	LEAQ (DI)(BX*2), R8
+	ADDQ BX, R8
+	MOVQ pages+24(FP), R9
+	MOVQ (R9)(CX*8), R9
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R9
+	MOVQ next+32(FP), R10
+	MOVQ (R10)(CX*8), R10
+	MOVQ cache+16(FP), R11
+	ADDQ R11, R10
+	MOVQ k+64(FP), R11
+	CMPQ R11, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1       (R10)
+	VCVTPH2PS        (R9), Z12
+	VFMADD231PS.BCST (DX), Z12, Z0
+	VBROADCASTSS     (DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     (DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST (SI), Z12, Z3
+	VBROADCASTSS     (SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     (SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST (DI), Z12, Z6
+	VBROADCASTSS     (DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     (DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST (R8), Z12, Z9
+	VBROADCASTSS     (R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     (R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R9
+	VCVTPH2PS        (R9), Z12
+	VFMADD231PS.BCST 4(DX), Z12, Z0
+	VBROADCASTSS     4(DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     4(DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 4(SI), Z12, Z3
+	VBROADCASTSS     4(SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     4(SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 4(DI), Z12, Z6
+	VBROADCASTSS     4(DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     4(DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 4(R8), Z12, Z9
+	VBROADCASTSS     4(R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     4(R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R9
+	PREFETCHT1       64(R10)
+	VCVTPH2PS        (R9), Z12
+	VFMADD231PS.BCST 8(DX), Z12, Z0
+	VBROADCASTSS     8(DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     8(DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 8(SI), Z12, Z3
+	VBROADCASTSS     8(SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     8(SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 8(DI), Z12, Z6
+	VBROADCASTSS     8(DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     8(DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 8(R8), Z12, Z9
+	VBROADCASTSS     8(R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     8(R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R9
+	VCVTPH2PS        (R9), Z12
+	VFMADD231PS.BCST 12(DX), Z12, Z0
+	VBROADCASTSS     12(DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     12(DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 12(SI), Z12, Z3
+	VBROADCASTSS     12(SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     12(SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 12(DI), Z12, Z6
+	VBROADCASTSS     12(DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     12(DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 12(R8), Z12, Z9
+	VBROADCASTSS     12(R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     12(R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R9
+	ADDQ             $0x00000010, DX
+	ADDQ             $0x00000010, SI
+	ADDQ             $0x00000010, DI
+	ADDQ             $0x00000010, R8
+	ADDQ             $0x00000080, R10
+	SUBQ             $0x00000004, R11
+	CMPQ             R11, $0x00000004
+	JGE              narrow4
+
+narrow4Done:
+	CMPQ R11, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1       (R10)
+	VCVTPH2PS        (R9), Z12
+	VFMADD231PS.BCST (DX), Z12, Z0
+	VBROADCASTSS     (DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     (DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST (SI), Z12, Z3
+	VBROADCASTSS     (SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     (SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST (DI), Z12, Z6
+	VBROADCASTSS     (DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     (DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST (R8), Z12, Z9
+	VBROADCASTSS     (R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     (R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R9
+	ADDQ             $0x00000004, DX
+	ADDQ             $0x00000004, SI
+	ADDQ             $0x00000004, DI
+	ADDQ             $0x00000004, R8
+	ADDQ             $0x00000020, R10
+	SUBQ             $0x00000001, R11
+	CMPQ             R11, $0x00000001
+	JGE              narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z7, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z9, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z11, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values12F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values12F16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VMOVUPS 64(DX), Z13
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z14
+	VMOVUPS 64(DX), Z15
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z16
+	VMOVUPS 64(DX), Z17
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z18
+	VMOVUPS 64(DX), Z19
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z20
+	VMOVUPS 64(DX), Z21
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z22
+	VMOVUPS 64(DX), Z23
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	LEAQ (DI)(BX*2), R8
+	ADDQ BX, R8
+	XORQ R9, R9
+
+widePage:
+	IMUL3Q  $-16, R9, R10
+	MOVQ    k+64(FP), R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000010, R11
+	CMPQ    R10, R11
+	CMOVQGT R11, R10
+	MOVQ    pages+24(FP), R11
+	MOVQ    (R11)(R9*8), R11
+	MOVQ    cache+16(FP), R12
+	ADDQ    R12, R11
+	IMUL3Q  $0x00000020, CX, R12
+	ADDQ    R12, R11
+	MOVQ    $0x00000020, R12
+	MOVQ    next+32(FP), R13
+	MOVQ    (R13)(R9*8), R13
+	MOVQ    cache+16(FP), R14
+	ADDQ    R14, R13
+	IMUL3Q  $0x00000200, CX, R14
+	ADDQ    R14, R13
+	MOVQ    $0x00000200, R14
+	CMPQ    R10, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1       (R13)
+	PREFETCHT1       (R13)(R14*1)
+	VCVTPH2PS        (R11), Z24
+	VCVTPH2PS        (R11)(R12*1), Z25
+	VFMADD231PS.BCST (DX), Z24, Z0
+	VFMADD231PS.BCST (DX), Z25, Z1
+	VBROADCASTSS     (DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     (DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST (SI), Z24, Z6
+	VFMADD231PS.BCST (SI), Z25, Z7
+	VBROADCASTSS     (SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     (SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST (DI), Z24, Z12
+	VFMADD231PS.BCST (DI), Z25, Z13
+	VBROADCASTSS     (DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     (DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST (R8), Z24, Z18
+	VFMADD231PS.BCST (R8), Z25, Z19
+	VBROADCASTSS     (R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     (R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R11
+	VCVTPH2PS        (R11), Z24
+	VCVTPH2PS        (R11)(R12*1), Z25
+	VFMADD231PS.BCST 4(DX), Z24, Z0
+	VFMADD231PS.BCST 4(DX), Z25, Z1
+	VBROADCASTSS     4(DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     4(DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 4(SI), Z24, Z6
+	VFMADD231PS.BCST 4(SI), Z25, Z7
+	VBROADCASTSS     4(SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     4(SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 4(DI), Z24, Z12
+	VFMADD231PS.BCST 4(DI), Z25, Z13
+	VBROADCASTSS     4(DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     4(DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 4(R8), Z24, Z18
+	VFMADD231PS.BCST 4(R8), Z25, Z19
+	VBROADCASTSS     4(R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     4(R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R11
+	PREFETCHT1       64(R13)
+	PREFETCHT1       64(R13)(R14*1)
+	VCVTPH2PS        (R11), Z24
+	VCVTPH2PS        (R11)(R12*1), Z25
+	VFMADD231PS.BCST 8(DX), Z24, Z0
+	VFMADD231PS.BCST 8(DX), Z25, Z1
+	VBROADCASTSS     8(DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     8(DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 8(SI), Z24, Z6
+	VFMADD231PS.BCST 8(SI), Z25, Z7
+	VBROADCASTSS     8(SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     8(SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 8(DI), Z24, Z12
+	VFMADD231PS.BCST 8(DI), Z25, Z13
+	VBROADCASTSS     8(DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     8(DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 8(R8), Z24, Z18
+	VFMADD231PS.BCST 8(R8), Z25, Z19
+	VBROADCASTSS     8(R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     8(R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R11
+	VCVTPH2PS        (R11), Z24
+	VCVTPH2PS        (R11)(R12*1), Z25
+	VFMADD231PS.BCST 12(DX), Z24, Z0
+	VFMADD231PS.BCST 12(DX), Z25, Z1
+	VBROADCASTSS     12(DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     12(DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST 12(SI), Z24, Z6
+	VFMADD231PS.BCST 12(SI), Z25, Z7
+	VBROADCASTSS     12(SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     12(SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST 12(DI), Z24, Z12
+	VFMADD231PS.BCST 12(DI), Z25, Z13
+	VBROADCASTSS     12(DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     12(DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST 12(R8), Z24, Z18
+	VFMADD231PS.BCST 12(R8), Z25, Z19
+	VBROADCASTSS     12(R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     12(R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R11
+	ADDQ             $0x00000010, DX
+	ADDQ             $0x00000010, SI
+	ADDQ             $0x00000010, DI
+	ADDQ             $0x00000010, R8
+	ADDQ             $0x00000080, R13
+	SUBQ             $0x00000004, R10
+	CMPQ             R10, $0x00000004
+	JGE              wide4
+
+wide4Done:
+	CMPQ R10, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1       (R13)
+	PREFETCHT1       (R13)(R14*1)
+	VCVTPH2PS        (R11), Z24
+	VCVTPH2PS        (R11)(R12*1), Z25
+	VFMADD231PS.BCST (DX), Z24, Z0
+	VFMADD231PS.BCST (DX), Z25, Z1
+	VBROADCASTSS     (DX)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z2
+	VFMADD231PS      Z27, Z25, Z3
+	VBROADCASTSS     (DX)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z4
+	VFMADD231PS      Z28, Z25, Z5
+	VFMADD231PS.BCST (SI), Z24, Z6
+	VFMADD231PS.BCST (SI), Z25, Z7
+	VBROADCASTSS     (SI)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z8
+	VFMADD231PS      Z30, Z25, Z9
+	VBROADCASTSS     (SI)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z10
+	VFMADD231PS      Z31, Z25, Z11
+	VFMADD231PS.BCST (DI), Z24, Z12
+	VFMADD231PS.BCST (DI), Z25, Z13
+	VBROADCASTSS     (DI)(BX*1), Z27
+	VFMADD231PS      Z27, Z24, Z14
+	VFMADD231PS      Z27, Z25, Z15
+	VBROADCASTSS     (DI)(BX*2), Z28
+	VFMADD231PS      Z28, Z24, Z16
+	VFMADD231PS      Z28, Z25, Z17
+	VFMADD231PS.BCST (R8), Z24, Z18
+	VFMADD231PS.BCST (R8), Z25, Z19
+	VBROADCASTSS     (R8)(BX*1), Z30
+	VFMADD231PS      Z30, Z24, Z20
+	VFMADD231PS      Z30, Z25, Z21
+	VBROADCASTSS     (R8)(BX*2), Z31
+	VFMADD231PS      Z31, Z24, Z22
+	VFMADD231PS      Z31, Z25, Z23
+	ADDQ             ldb+40(FP), R11
+	ADDQ             $0x00000004, DX
+	ADDQ             $0x00000004, SI
+	ADDQ             $0x00000004, DI
+	ADDQ             $0x00000004, R8
+	ADDQ             $0x00000020, R13
+	SUBQ             $0x00000001, R10
+	CMPQ             R10, $0x00000001
+	JGE              wide1
+
+wide1Done:
+	INCQ    R9
+	IMUL3Q  $-16, R9, R10
+	MOVQ    k+64(FP), R11
+	ADDQ    R11, R10
+	CMPQ    R10, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z14, (DX)
+	VMOVUPS Z15, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z16, (DX)
+	VMOVUPS Z17, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z18, (DX)
+	VMOVUPS Z19, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z20, (DX)
+	VMOVUPS Z21, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z22, (DX)
+	VMOVUPS Z23, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z11
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	LEAQ (DI)(BX*2), R8
+	ADDQ BX, R8
+	XORQ R9, R9
+
+narrowPage:
+	IMUL3Q  $-16, R9, R10
+	MOVQ    k+64(FP), R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000010, R11
+	CMPQ    R10, R11
+	CMOVQGT R11, R10
+	MOVQ    pages+24(FP), R11
+	MOVQ    (R11)(R9*8), R11
+	MOVQ    cache+16(FP), R12
+	ADDQ    R12, R11
+	IMUL3Q  $0x00000020, CX, R12
+	ADDQ    R12, R11
+	MOVQ    $0x00000020, R12
+	MOVQ    next+32(FP), R12
+	MOVQ    (R12)(R9*8), R12
+	MOVQ    cache+16(FP), R13
+	ADDQ    R13, R12
+	IMUL3Q  $0x00000200, CX, R13
+	ADDQ    R13, R12
+	MOVQ    $0x00000200, R13
+	CMPQ    R10, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1       (R12)
+	VCVTPH2PS        (R11), Z12
+	VFMADD231PS.BCST (DX), Z12, Z0
+	VBROADCASTSS     (DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     (DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST (SI), Z12, Z3
+	VBROADCASTSS     (SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     (SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST (DI), Z12, Z6
+	VBROADCASTSS     (DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     (DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST (R8), Z12, Z9
+	VBROADCASTSS     (R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     (R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R11
+	VCVTPH2PS        (R11), Z12
+	VFMADD231PS.BCST 4(DX), Z12, Z0
+	VBROADCASTSS     4(DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     4(DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 4(SI), Z12, Z3
+	VBROADCASTSS     4(SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     4(SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 4(DI), Z12, Z6
+	VBROADCASTSS     4(DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     4(DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 4(R8), Z12, Z9
+	VBROADCASTSS     4(R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     4(R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R11
+	PREFETCHT1       64(R12)
+	VCVTPH2PS        (R11), Z12
+	VFMADD231PS.BCST 8(DX), Z12, Z0
+	VBROADCASTSS     8(DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     8(DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 8(SI), Z12, Z3
+	VBROADCASTSS     8(SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     8(SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 8(DI), Z12, Z6
+	VBROADCASTSS     8(DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     8(DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 8(R8), Z12, Z9
+	VBROADCASTSS     8(R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     8(R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R11
+	VCVTPH2PS        (R11), Z12
+	VFMADD231PS.BCST 12(DX), Z12, Z0
+	VBROADCASTSS     12(DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     12(DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST 12(SI), Z12, Z3
+	VBROADCASTSS     12(SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     12(SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST 12(DI), Z12, Z6
+	VBROADCASTSS     12(DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     12(DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST 12(R8), Z12, Z9
+	VBROADCASTSS     12(R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     12(R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R11
+	ADDQ             $0x00000010, DX
+	ADDQ             $0x00000010, SI
+	ADDQ             $0x00000010, DI
+	ADDQ             $0x00000010, R8
+	ADDQ             $0x00000080, R12
+	SUBQ             $0x00000004, R10
+	CMPQ             R10, $0x00000004
+	JGE              narrow4
+
+narrow4Done:
+	CMPQ R10, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1       (R12)
+	VCVTPH2PS        (R11), Z12
+	VFMADD231PS.BCST (DX), Z12, Z0
+	VBROADCASTSS     (DX)(BX*1), Z14
+	VFMADD231PS      Z14, Z12, Z1
+	VBROADCASTSS     (DX)(BX*2), Z15
+	VFMADD231PS      Z15, Z12, Z2
+	VFMADD231PS.BCST (SI), Z12, Z3
+	VBROADCASTSS     (SI)(BX*1), Z17
+	VFMADD231PS      Z17, Z12, Z4
+	VBROADCASTSS     (SI)(BX*2), Z18
+	VFMADD231PS      Z18, Z12, Z5
+	VFMADD231PS.BCST (DI), Z12, Z6
+	VBROADCASTSS     (DI)(BX*1), Z20
+	VFMADD231PS      Z20, Z12, Z7
+	VBROADCASTSS     (DI)(BX*2), Z21
+	VFMADD231PS      Z21, Z12, Z8
+	VFMADD231PS.BCST (R8), Z12, Z9
+	VBROADCASTSS     (R8)(BX*1), Z23
+	VFMADD231PS      Z23, Z12, Z10
+	VBROADCASTSS     (R8)(BX*2), Z24
+	VFMADD231PS      Z24, Z12, Z11
+	ADDQ             ldb+40(FP), R11
+	ADDQ             $0x00000004, DX
+	ADDQ             $0x00000004, SI
+	ADDQ             $0x00000004, DI
+	ADDQ             $0x00000004, R8
+	ADDQ             $0x00000020, R12
+	SUBQ             $0x00000001, R10
+	CMPQ             R10, $0x00000001
+	JGE              narrow1
+
+narrow1Done:
+	INCQ    R9
+	IMUL3Q  $-16, R9, R10
+	MOVQ    k+64(FP), R11
+	ADDQ    R11, R10
+	CMPQ    R10, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z7, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z9, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z11, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -45820,19 +65435,19 @@ narrowDone:
 
 // func tile12BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile12BF16AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+TEXT ·tile12BF16AVX512(SB), NOSPLIT, $8-96
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -45902,25 +65517,67 @@ wideZero:
 	VXORPS Z23, Z23, Z23
 
 wideStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), R8
-	ADDQ  R8, DI
-	MOVQ  a+0(FP), R8
-	MOVQ  lda+8(FP), R9
-	LEAQ  (R8)(R9*2), R10
-	ADDQ  R9, R10
-	LEAQ  (R10)(R9*2), R11
-	ADDQ  R9, R11
-	LEAQ  (R11)(R9*2), R12
-	ADDQ  R9, R12
-	MOVQ  ldb+24(FP), R13
-	MOVQ  k+56(FP), R14
-	CMPQ  R14, $0x00000004
-	JL    wideFourDone
+	MOVQ       panelStride+32(FP), SI
+	MOVQ       CX, DI
+	IMULQ      SI, DI
+	MOVQ       b+16(FP), R8
+	ADDQ       R8, DI
+	MOVQ       a+0(FP), R8
+	MOVQ       lda+8(FP), R9
+	LEAQ       (R8)(R9*2), R10
+	ADDQ       R9, R10
+	LEAQ       (R10)(R9*2), R11
+	ADDQ       R9, R11
+	LEAQ       (R11)(R9*2), R12
+	ADDQ       R9, R12
+	MOVQ       ldb+24(FP), R13
+	MOVQ       k+56(FP), R14
+	MOVQ       CX, R15
+	SHLQ       $0x06, R15
+	MOVQ       c+40(FP), BP
+	ADDQ       BP, R15
+	MOVQ       ldc+48(FP), BP
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	PREFETCHT0 (R15)
+	PREFETCHT0 64(R15)
+	ADDQ       BP, R15
+	CMPQ       R14, $0x00000010
+	JL         wideLineDone
 
-wideFour:
+wideLine:
+	LEAQ         (R12)(R9*2), R15
 	VMOVUPS      (DI), Z24
 	PREFETCHT0   512(DI)
 	VMOVUPS      (DI)(SI*1), Z25
@@ -46034,8 +65691,1869 @@ wideFour:
 	LONG         $0x40368262
 	WORD         $0xff52
 	ADDQ         R13, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	ADDQ         R9, R15
+	PREFETCHT1   (R15)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z24
+	PREFETCHT0   512(DI)
+	VMOVUPS      (DI)(SI*1), Z25
+	PREFETCHT0   512(DI)(SI*1)
+	VBROADCASTSS 4(R8), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 4(R8)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 4(R8)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 4(R10), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 4(R10)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 4(R10)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 4(R11), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 4(R11)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 4(R11)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 4(R12), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 4(R12)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 4(R12)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         R13, DI
+	ADDQ         R9, R15
+	PREFETCHT1   (R15)
+	VMOVUPS      (DI), Z24
+	PREFETCHT0   512(DI)
+	VMOVUPS      (DI)(SI*1), Z25
+	PREFETCHT0   512(DI)(SI*1)
+	VBROADCASTSS 8(R8), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 8(R8)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 8(R8)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 8(R10), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 8(R10)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 8(R10)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 8(R11), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 8(R11)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 8(R11)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 8(R12), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 8(R12)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 8(R12)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         R13, DI
+	ADDQ         R9, R15
+	PREFETCHT1   (R15)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z24
+	PREFETCHT0   512(DI)
+	VMOVUPS      (DI)(SI*1), Z25
+	PREFETCHT0   512(DI)(SI*1)
+	VBROADCASTSS 12(R8), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 12(R8)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 12(R8)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 12(R10), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 12(R10)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 12(R10)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 12(R11), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 12(R11)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 12(R11)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 12(R12), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 12(R12)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 12(R12)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         R13, DI
+	VMOVUPS      (DI), Z24
+	PREFETCHT0   512(DI)
+	VMOVUPS      (DI)(SI*1), Z25
+	PREFETCHT0   512(DI)(SI*1)
+	VBROADCASTSS 16(R8), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 16(R8)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 16(R8)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 16(R10), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 16(R10)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 16(R10)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 16(R11), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 16(R11)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 16(R11)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 16(R12), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 16(R12)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 16(R12)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         R13, DI
+	ADDQ         R9, R15
+	PREFETCHT1   (R15)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z24
+	PREFETCHT0   512(DI)
+	VMOVUPS      (DI)(SI*1), Z25
+	PREFETCHT0   512(DI)(SI*1)
+	VBROADCASTSS 20(R8), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 20(R8)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 20(R8)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 20(R10), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 20(R10)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 20(R10)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 20(R11), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 20(R11)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 20(R11)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 20(R12), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 20(R12)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 20(R12)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         R13, DI
+	ADDQ         R9, R15
+	PREFETCHT1   (R15)
+	VMOVUPS      (DI), Z24
+	PREFETCHT0   512(DI)
+	VMOVUPS      (DI)(SI*1), Z25
+	PREFETCHT0   512(DI)(SI*1)
+	VBROADCASTSS 24(R8), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 24(R8)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 24(R8)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 24(R10), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 24(R10)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 24(R10)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 24(R11), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 24(R11)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 24(R11)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 24(R12), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 24(R12)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 24(R12)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         R13, DI
+	ADDQ         R9, R15
+	PREFETCHT1   (R15)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z24
+	PREFETCHT0   512(DI)
+	VMOVUPS      (DI)(SI*1), Z25
+	PREFETCHT0   512(DI)(SI*1)
+	VBROADCASTSS 28(R8), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 28(R8)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 28(R8)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 28(R10), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 28(R10)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 28(R10)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 28(R11), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 28(R11)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 28(R11)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 28(R12), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 28(R12)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 28(R12)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         R13, DI
+	VMOVUPS      (DI), Z24
+	PREFETCHT0   512(DI)
+	VMOVUPS      (DI)(SI*1), Z25
+	PREFETCHT0   512(DI)(SI*1)
+	VBROADCASTSS 32(R8), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 32(R8)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 32(R8)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 32(R10), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 32(R10)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 32(R10)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 32(R11), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 32(R11)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 32(R11)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 32(R12), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 32(R12)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 32(R12)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         R13, DI
+	ADDQ         R9, R15
+	PREFETCHT1   (R15)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z24
+	PREFETCHT0   512(DI)
+	VMOVUPS      (DI)(SI*1), Z25
+	PREFETCHT0   512(DI)(SI*1)
+	VBROADCASTSS 36(R8), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 36(R8)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 36(R8)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 36(R10), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 36(R10)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 36(R10)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 36(R11), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 36(R11)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 36(R11)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 36(R12), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 36(R12)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 36(R12)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         R13, DI
+	ADDQ         R9, R15
+	PREFETCHT1   (R15)
+	VMOVUPS      (DI), Z24
+	PREFETCHT0   512(DI)
+	VMOVUPS      (DI)(SI*1), Z25
+	PREFETCHT0   512(DI)(SI*1)
+	VBROADCASTSS 40(R8), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 40(R8)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 40(R8)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 40(R10), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 40(R10)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 40(R10)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 40(R11), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 40(R11)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 40(R11)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 40(R12), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 40(R12)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 40(R12)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         R13, DI
+	ADDQ         R9, R15
+	PREFETCHT1   (R15)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z24
+	PREFETCHT0   512(DI)
+	VMOVUPS      (DI)(SI*1), Z25
+	PREFETCHT0   512(DI)(SI*1)
+	VBROADCASTSS 44(R8), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 44(R8)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 44(R8)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 44(R10), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 44(R10)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 44(R10)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 44(R11), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 44(R11)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 44(R11)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 44(R12), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 44(R12)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 44(R12)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         R13, DI
+	VMOVUPS      (DI), Z24
+	PREFETCHT0   512(DI)
+	VMOVUPS      (DI)(SI*1), Z25
+	PREFETCHT0   512(DI)(SI*1)
+	VBROADCASTSS 48(R8), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 48(R8)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 48(R8)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 48(R10), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 48(R10)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 48(R10)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 48(R11), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 48(R11)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 48(R11)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 48(R12), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 48(R12)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 48(R12)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         R13, DI
+	ADDQ         R9, R15
+	PREFETCHT1   (R15)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z24
+	PREFETCHT0   512(DI)
+	VMOVUPS      (DI)(SI*1), Z25
+	PREFETCHT0   512(DI)(SI*1)
+	VBROADCASTSS 52(R8), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 52(R8)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 52(R8)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 52(R10), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 52(R10)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 52(R10)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 52(R11), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 52(R11)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 52(R11)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 52(R12), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 52(R12)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 52(R12)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         R13, DI
+	ADDQ         R9, R15
+	PREFETCHT1   (R15)
+	VMOVUPS      (DI), Z24
+	PREFETCHT0   512(DI)
+	VMOVUPS      (DI)(SI*1), Z25
+	PREFETCHT0   512(DI)(SI*1)
+	VBROADCASTSS 56(R8), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 56(R8)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 56(R8)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 56(R10), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 56(R10)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 56(R10)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 56(R11), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 56(R11)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 56(R11)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 56(R12), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 56(R12)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 56(R12)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         R13, DI
+	ADDQ         R9, R15
+	PREFETCHT1   (R15)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z24
+	PREFETCHT0   512(DI)
+	VMOVUPS      (DI)(SI*1), Z25
+	PREFETCHT0   512(DI)(SI*1)
+	VBROADCASTSS 60(R8), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 60(R8)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 60(R8)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 60(R10), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 60(R10)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 60(R10)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 60(R11), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 60(R11)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 60(R11)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 60(R12), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 60(R12)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 60(R12)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG $0x40368262
+	WORD $0xff52
+	ADDQ R13, DI
+	ADDQ $0x00000040, R8
+	ADDQ $0x00000040, R10
+	ADDQ $0x00000040, R11
+	ADDQ $0x00000040, R12
+	SUBQ $0x00000010, R14
+	CMPQ R14, $0x00000010
+	JGE  wideLine
+
+wideLineDone:
+	CMPQ R14, $0x00000004
+	JL   wide4Done
+
+wide4:
+	VMOVUPS      (DI), Z24
+	PREFETCHT0   512(DI)
+	VMOVUPS      (DI)(SI*1), Z25
+	PREFETCHT0   512(DI)(SI*1)
+	VBROADCASTSS (R8), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS (R8)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS (R8)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS (R10), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS (R10)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS (R10)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS (R11), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS (R11)(R9*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS (R11)(R9*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS (R12), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS (R12)(R9*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS (R12)(R9*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         R13, DI
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z24
 	PREFETCHT0   512(DI)
 	VMOVUPS      (DI)(SI*1), Z25
@@ -46262,8 +67780,8 @@ wideFour:
 	LONG         $0x40368262
 	WORD         $0xff52
 	ADDQ         R13, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z24
 	PREFETCHT0   512(DI)
 	VMOVUPS      (DI)(SI*1), Z25
@@ -46383,13 +67901,13 @@ wideFour:
 	ADDQ $0x00000010, R12
 	SUBQ $0x00000004, R14
 	CMPQ R14, $0x00000004
-	JGE  wideFour
+	JGE  wide4
 
-wideFourDone:
+wide4Done:
 	CMPQ R14, $0x00000001
-	JL   wideOneDone
+	JL   wide1Done
 
-wideOne:
+wide1:
 	VMOVUPS      (DI), Z24
 	PREFETCHT0   512(DI)
 	VMOVUPS      (DI)(SI*1), Z25
@@ -46509,10 +68027,10 @@ wideOne:
 	ADDQ $0x00000004, R12
 	SUBQ $0x00000001, R14
 	CMPQ R14, $0x00000001
-	JGE  wideOne
+	JGE  wide1
 
-wideOneDone:
-	MOVQ    BX, SI
+wide1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -46553,20 +68071,20 @@ wideOneDone:
 	VMOVUPS Z22, (SI)
 	VMOVUPS Z23, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -46612,25 +68130,55 @@ narrowZero:
 	VXORPS Z11, Z11, Z11
 
 narrowStart:
-	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
-	IMULQ SI, DI
-	MOVQ  b+16(FP), SI
-	ADDQ  SI, DI
-	MOVQ  a+0(FP), SI
-	MOVQ  lda+8(FP), R8
-	LEAQ  (SI)(R8*2), R9
-	ADDQ  R8, R9
-	LEAQ  (R9)(R8*2), R10
-	ADDQ  R8, R10
-	LEAQ  (R10)(R8*2), R11
-	ADDQ  R8, R11
-	MOVQ  ldb+24(FP), R12
-	MOVQ  k+56(FP), R13
-	CMPQ  R13, $0x00000004
-	JL    narrowFourDone
+	MOVQ       panelStride+32(FP), SI
+	MOVQ       CX, DI
+	IMULQ      SI, DI
+	MOVQ       b+16(FP), SI
+	ADDQ       SI, DI
+	MOVQ       a+0(FP), SI
+	MOVQ       lda+8(FP), R8
+	LEAQ       (SI)(R8*2), R9
+	ADDQ       R8, R9
+	LEAQ       (R9)(R8*2), R10
+	ADDQ       R8, R10
+	LEAQ       (R10)(R8*2), R11
+	ADDQ       R8, R11
+	MOVQ       ldb+24(FP), R12
+	MOVQ       k+56(FP), R13
+	MOVQ       CX, R14
+	SHLQ       $0x06, R14
+	MOVQ       c+40(FP), R15
+	ADDQ       R15, R14
+	MOVQ       ldc+48(FP), R15
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	PREFETCHT0 (R14)
+	ADDQ       R15, R14
+	CMPQ       R13, $0x00000010
+	JL         narrowLineDone
 
-narrowFour:
+narrowLine:
+	LEAQ         (R11)(R8*2), R14
 	VMOVUPS      (DI), Z12
 	PREFETCHT0   512(DI)
 	VBROADCASTSS (SI), Z13
@@ -46694,8 +68242,1069 @@ narrowFour:
 	LONG         $0x481e1262
 	WORD         $0xd852
 	ADDQ         R12, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	ADDQ         R8, R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z12
+	PREFETCHT0   512(DI)
+	VBROADCASTSS 4(SI), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 4(SI)(R8*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 4(SI)(R8*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 4(R9), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 4(R9)(R8*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 4(R9)(R8*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 4(R10), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 4(R10)(R8*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 4(R10)(R8*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 4(R11), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 4(R11)(R8*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 4(R11)(R8*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         R12, DI
+	ADDQ         R8, R14
+	PREFETCHT1   (R14)
+	VMOVUPS      (DI), Z12
+	PREFETCHT0   512(DI)
+	VBROADCASTSS 8(SI), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 8(SI)(R8*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 8(SI)(R8*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 8(R9), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 8(R9)(R8*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 8(R9)(R8*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 8(R10), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 8(R10)(R8*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 8(R10)(R8*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 8(R11), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 8(R11)(R8*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 8(R11)(R8*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         R12, DI
+	ADDQ         R8, R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z12
+	PREFETCHT0   512(DI)
+	VBROADCASTSS 12(SI), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 12(SI)(R8*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 12(SI)(R8*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 12(R9), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 12(R9)(R8*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 12(R9)(R8*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 12(R10), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 12(R10)(R8*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 12(R10)(R8*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 12(R11), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 12(R11)(R8*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 12(R11)(R8*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         R12, DI
+	VMOVUPS      (DI), Z12
+	PREFETCHT0   512(DI)
+	VBROADCASTSS 16(SI), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 16(SI)(R8*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 16(SI)(R8*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 16(R9), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 16(R9)(R8*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 16(R9)(R8*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 16(R10), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 16(R10)(R8*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 16(R10)(R8*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 16(R11), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 16(R11)(R8*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 16(R11)(R8*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         R12, DI
+	ADDQ         R8, R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z12
+	PREFETCHT0   512(DI)
+	VBROADCASTSS 20(SI), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 20(SI)(R8*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 20(SI)(R8*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 20(R9), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 20(R9)(R8*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 20(R9)(R8*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 20(R10), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 20(R10)(R8*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 20(R10)(R8*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 20(R11), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 20(R11)(R8*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 20(R11)(R8*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         R12, DI
+	ADDQ         R8, R14
+	PREFETCHT1   (R14)
+	VMOVUPS      (DI), Z12
+	PREFETCHT0   512(DI)
+	VBROADCASTSS 24(SI), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 24(SI)(R8*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 24(SI)(R8*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 24(R9), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 24(R9)(R8*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 24(R9)(R8*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 24(R10), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 24(R10)(R8*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 24(R10)(R8*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 24(R11), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 24(R11)(R8*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 24(R11)(R8*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         R12, DI
+	ADDQ         R8, R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z12
+	PREFETCHT0   512(DI)
+	VBROADCASTSS 28(SI), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 28(SI)(R8*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 28(SI)(R8*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 28(R9), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 28(R9)(R8*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 28(R9)(R8*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 28(R10), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 28(R10)(R8*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 28(R10)(R8*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 28(R11), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 28(R11)(R8*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 28(R11)(R8*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         R12, DI
+	VMOVUPS      (DI), Z12
+	PREFETCHT0   512(DI)
+	VBROADCASTSS 32(SI), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 32(SI)(R8*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 32(SI)(R8*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 32(R9), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 32(R9)(R8*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 32(R9)(R8*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 32(R10), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 32(R10)(R8*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 32(R10)(R8*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 32(R11), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 32(R11)(R8*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 32(R11)(R8*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         R12, DI
+	ADDQ         R8, R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z12
+	PREFETCHT0   512(DI)
+	VBROADCASTSS 36(SI), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 36(SI)(R8*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 36(SI)(R8*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 36(R9), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 36(R9)(R8*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 36(R9)(R8*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 36(R10), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 36(R10)(R8*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 36(R10)(R8*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 36(R11), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 36(R11)(R8*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 36(R11)(R8*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         R12, DI
+	ADDQ         R8, R14
+	PREFETCHT1   (R14)
+	VMOVUPS      (DI), Z12
+	PREFETCHT0   512(DI)
+	VBROADCASTSS 40(SI), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 40(SI)(R8*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 40(SI)(R8*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 40(R9), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 40(R9)(R8*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 40(R9)(R8*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 40(R10), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 40(R10)(R8*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 40(R10)(R8*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 40(R11), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 40(R11)(R8*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 40(R11)(R8*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         R12, DI
+	ADDQ         R8, R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z12
+	PREFETCHT0   512(DI)
+	VBROADCASTSS 44(SI), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 44(SI)(R8*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 44(SI)(R8*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 44(R9), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 44(R9)(R8*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 44(R9)(R8*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 44(R10), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 44(R10)(R8*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 44(R10)(R8*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 44(R11), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 44(R11)(R8*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 44(R11)(R8*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         R12, DI
+	VMOVUPS      (DI), Z12
+	PREFETCHT0   512(DI)
+	VBROADCASTSS 48(SI), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 48(SI)(R8*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 48(SI)(R8*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 48(R9), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 48(R9)(R8*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 48(R9)(R8*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 48(R10), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 48(R10)(R8*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 48(R10)(R8*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 48(R11), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 48(R11)(R8*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 48(R11)(R8*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         R12, DI
+	ADDQ         R8, R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z12
+	PREFETCHT0   512(DI)
+	VBROADCASTSS 52(SI), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 52(SI)(R8*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 52(SI)(R8*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 52(R9), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 52(R9)(R8*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 52(R9)(R8*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 52(R10), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 52(R10)(R8*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 52(R10)(R8*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 52(R11), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 52(R11)(R8*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 52(R11)(R8*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         R12, DI
+	ADDQ         R8, R14
+	PREFETCHT1   (R14)
+	VMOVUPS      (DI), Z12
+	PREFETCHT0   512(DI)
+	VBROADCASTSS 56(SI), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 56(SI)(R8*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 56(SI)(R8*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 56(R9), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 56(R9)(R8*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 56(R9)(R8*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 56(R10), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 56(R10)(R8*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 56(R10)(R8*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 56(R11), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 56(R11)(R8*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 56(R11)(R8*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         R12, DI
+	ADDQ         R8, R14
+	PREFETCHT1   (R14)
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
+	VMOVUPS      (DI), Z12
+	PREFETCHT0   512(DI)
+	VBROADCASTSS 60(SI), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 60(SI)(R8*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 60(SI)(R8*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 60(R9), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 60(R9)(R8*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 60(R9)(R8*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 60(R10), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 60(R10)(R8*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 60(R10)(R8*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 60(R11), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 60(R11)(R8*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 60(R11)(R8*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG $0x481e1262
+	WORD $0xd852
+	ADDQ R12, DI
+	ADDQ $0x00000040, SI
+	ADDQ $0x00000040, R9
+	ADDQ $0x00000040, R10
+	ADDQ $0x00000040, R11
+	SUBQ $0x00000010, R13
+	CMPQ R13, $0x00000010
+	JGE  narrowLine
+
+narrowLineDone:
+	CMPQ R13, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	VMOVUPS      (DI), Z12
+	PREFETCHT0   512(DI)
+	VBROADCASTSS (SI), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS (SI)(R8*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS (SI)(R8*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS (R9), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS (R9)(R8*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS (R9)(R8*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS (R10), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS (R10)(R8*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS (R10)(R8*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS (R11), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS (R11)(R8*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS (R11)(R8*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         R12, DI
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z12
 	PREFETCHT0   512(DI)
 	VBROADCASTSS 4(SI), Z13
@@ -46822,8 +69431,8 @@ narrowFour:
 	LONG         $0x481e1262
 	WORD         $0xd852
 	ADDQ         R12, DI
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      (DI), Z12
 	PREFETCHT0   512(DI)
 	VBROADCASTSS 12(SI), Z13
@@ -46893,13 +69502,13 @@ narrowFour:
 	ADDQ $0x00000010, R11
 	SUBQ $0x00000004, R13
 	CMPQ R13, $0x00000004
-	JGE  narrowFour
+	JGE  narrow4
 
-narrowFourDone:
+narrow4Done:
 	CMPQ R13, $0x00000001
-	JL   narrowOneDone
+	JL   narrow1Done
 
-narrowOne:
+narrow1:
 	VMOVUPS      (DI), Z12
 	PREFETCHT0   512(DI)
 	VBROADCASTSS (SI), Z13
@@ -46969,10 +69578,10 @@ narrowOne:
 	ADDQ $0x00000004, R11
 	SUBQ $0x00000001, R13
 	CMPQ R13, $0x00000001
-	JGE  narrowOne
+	JGE  narrow1
 
-narrowOneDone:
-	MOVQ    BX, SI
+narrow1Done:
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -47001,9 +69610,9 @@ narrowOneDone:
 	ADDQ    DI, SI
 	VMOVUPS Z11, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -47013,18 +69622,18 @@ narrowDone:
 // func tile1Int8AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
 TEXT ·tile1Int8AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -47040,7 +69649,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -47058,8 +69667,8 @@ wideBlock:
 	VBROADCASTSS (R8), Z4
 	VPDPBUSD     Z4, Z2, Z0
 	VPDPBUSD     Z4, Z3, Z1
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(DI), Z2
 	VMOVUPS      64(DI)(SI*1), Z3
 	VBROADCASTSS 4(R8), Z4
@@ -47070,8 +69679,8 @@ wideBlock:
 	VBROADCASTSS 8(R8), Z4
 	VPDPBUSD     Z4, Z2, Z0
 	VPDPBUSD     Z4, Z3, Z1
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(DI), Z2
 	VMOVUPS      192(DI)(SI*1), Z3
 	VBROADCASTSS 12(R8), Z4
@@ -47082,8 +69691,8 @@ wideBlock:
 	VBROADCASTSS 16(R8), Z4
 	VPDPBUSD     Z4, Z2, Z0
 	VPDPBUSD     Z4, Z3, Z1
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(DI), Z2
 	VMOVUPS      320(DI)(SI*1), Z3
 	VBROADCASTSS 20(R8), Z4
@@ -47094,8 +69703,8 @@ wideBlock:
 	VBROADCASTSS 24(R8), Z4
 	VPDPBUSD     Z4, Z2, Z0
 	VPDPBUSD     Z4, Z3, Z1
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(DI), Z2
 	VMOVUPS      448(DI)(SI*1), Z3
 	VBROADCASTSS 28(R8), Z4
@@ -47106,8 +69715,8 @@ wideBlock:
 	VBROADCASTSS 32(R8), Z4
 	VPDPBUSD     Z4, Z2, Z0
 	VPDPBUSD     Z4, Z3, Z1
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(DI), Z2
 	VMOVUPS      576(DI)(SI*1), Z3
 	VBROADCASTSS 36(R8), Z4
@@ -47118,8 +69727,8 @@ wideBlock:
 	VBROADCASTSS 40(R8), Z4
 	VPDPBUSD     Z4, Z2, Z0
 	VPDPBUSD     Z4, Z3, Z1
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(DI), Z2
 	VMOVUPS      704(DI)(SI*1), Z3
 	VBROADCASTSS 44(R8), Z4
@@ -47130,8 +69739,8 @@ wideBlock:
 	VBROADCASTSS 48(R8), Z4
 	VPDPBUSD     Z4, Z2, Z0
 	VPDPBUSD     Z4, Z3, Z1
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(DI), Z2
 	VMOVUPS      832(DI)(SI*1), Z3
 	VBROADCASTSS 52(R8), Z4
@@ -47142,8 +69751,8 @@ wideBlock:
 	VBROADCASTSS 56(R8), Z4
 	VPDPBUSD     Z4, Z2, Z0
 	VPDPBUSD     Z4, Z3, Z1
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(DI), Z2
 	VMOVUPS      960(DI)(SI*1), Z3
 	VBROADCASTSS 60(R8), Z4
@@ -47151,7 +69760,7 @@ wideBlock:
 	VPDPBUSD     Z4, Z3, Z1
 	VMOVUPS      1024(DI), Z2
 	VMOVUPS      1024(DI)(SI*1), Z3
-	MOVQ         BX, R10
+	MOVQ         CX, R10
 	SHLQ         $0x06, R10
 	MOVQ         c+40(FP), R11
 	ADDQ         R11, R10
@@ -47171,7 +69780,7 @@ wideBlock:
 	JGE          wideBlock
 
 wideBlockDone:
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -47179,20 +69788,20 @@ wideBlockDone:
 	VMOVUPS Z31, (SI)
 	VMOVUPS Z30, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -47206,7 +69815,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -47221,69 +69830,69 @@ narrowBlock:
 	VMOVUPS      (DI), Z1
 	VBROADCASTSS (SI), Z2
 	VPDPBUSD     Z2, Z1, Z0
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(DI), Z1
 	VBROADCASTSS 4(SI), Z2
 	VPDPBUSD     Z2, Z1, Z0
 	VMOVUPS      128(DI), Z1
 	VBROADCASTSS 8(SI), Z2
 	VPDPBUSD     Z2, Z1, Z0
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(DI), Z1
 	VBROADCASTSS 12(SI), Z2
 	VPDPBUSD     Z2, Z1, Z0
 	VMOVUPS      256(DI), Z1
 	VBROADCASTSS 16(SI), Z2
 	VPDPBUSD     Z2, Z1, Z0
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(DI), Z1
 	VBROADCASTSS 20(SI), Z2
 	VPDPBUSD     Z2, Z1, Z0
 	VMOVUPS      384(DI), Z1
 	VBROADCASTSS 24(SI), Z2
 	VPDPBUSD     Z2, Z1, Z0
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(DI), Z1
 	VBROADCASTSS 28(SI), Z2
 	VPDPBUSD     Z2, Z1, Z0
 	VMOVUPS      512(DI), Z1
 	VBROADCASTSS 32(SI), Z2
 	VPDPBUSD     Z2, Z1, Z0
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(DI), Z1
 	VBROADCASTSS 36(SI), Z2
 	VPDPBUSD     Z2, Z1, Z0
 	VMOVUPS      640(DI), Z1
 	VBROADCASTSS 40(SI), Z2
 	VPDPBUSD     Z2, Z1, Z0
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(DI), Z1
 	VBROADCASTSS 44(SI), Z2
 	VPDPBUSD     Z2, Z1, Z0
 	VMOVUPS      768(DI), Z1
 	VBROADCASTSS 48(SI), Z2
 	VPDPBUSD     Z2, Z1, Z0
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(DI), Z1
 	VBROADCASTSS 52(SI), Z2
 	VPDPBUSD     Z2, Z1, Z0
 	VMOVUPS      896(DI), Z1
 	VBROADCASTSS 56(SI), Z2
 	VPDPBUSD     Z2, Z1, Z0
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(DI), Z1
 	VBROADCASTSS 60(SI), Z2
 	VPDPBUSD     Z2, Z1, Z0
 	VMOVUPS      1024(DI), Z1
-	MOVQ         BX, R9
+	MOVQ         CX, R9
 	SHLQ         $0x06, R9
 	MOVQ         c+40(FP), R10
 	ADDQ         R10, R9
@@ -47300,16 +69909,16 @@ narrowBlock:
 	JGE          narrowBlock
 
 narrowBlockDone:
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
 	MOVQ    ldc+48(FP), DI
 	VMOVUPS Z31, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -47319,18 +69928,18 @@ narrowDone:
 // func tile2Int8AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
 TEXT ·tile2Int8AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -47351,7 +69960,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -47374,8 +69983,8 @@ wideBlock:
 	VBROADCASTSS (R8)(R9*1), Z7
 	VPDPBUSD     Z7, Z4, Z2
 	VPDPBUSD     Z7, Z5, Z3
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(DI), Z4
 	VMOVUPS      64(DI)(SI*1), Z5
 	VBROADCASTSS 4(R8), Z6
@@ -47392,8 +70001,8 @@ wideBlock:
 	VBROADCASTSS 8(R8)(R9*1), Z7
 	VPDPBUSD     Z7, Z4, Z2
 	VPDPBUSD     Z7, Z5, Z3
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(DI), Z4
 	VMOVUPS      192(DI)(SI*1), Z5
 	VBROADCASTSS 12(R8), Z6
@@ -47410,8 +70019,8 @@ wideBlock:
 	VBROADCASTSS 16(R8)(R9*1), Z7
 	VPDPBUSD     Z7, Z4, Z2
 	VPDPBUSD     Z7, Z5, Z3
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(DI), Z4
 	VMOVUPS      320(DI)(SI*1), Z5
 	VBROADCASTSS 20(R8), Z6
@@ -47428,8 +70037,8 @@ wideBlock:
 	VBROADCASTSS 24(R8)(R9*1), Z7
 	VPDPBUSD     Z7, Z4, Z2
 	VPDPBUSD     Z7, Z5, Z3
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(DI), Z4
 	VMOVUPS      448(DI)(SI*1), Z5
 	VBROADCASTSS 28(R8), Z6
@@ -47446,8 +70055,8 @@ wideBlock:
 	VBROADCASTSS 32(R8)(R9*1), Z7
 	VPDPBUSD     Z7, Z4, Z2
 	VPDPBUSD     Z7, Z5, Z3
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(DI), Z4
 	VMOVUPS      576(DI)(SI*1), Z5
 	VBROADCASTSS 36(R8), Z6
@@ -47464,8 +70073,8 @@ wideBlock:
 	VBROADCASTSS 40(R8)(R9*1), Z7
 	VPDPBUSD     Z7, Z4, Z2
 	VPDPBUSD     Z7, Z5, Z3
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(DI), Z4
 	VMOVUPS      704(DI)(SI*1), Z5
 	VBROADCASTSS 44(R8), Z6
@@ -47482,8 +70091,8 @@ wideBlock:
 	VBROADCASTSS 48(R8)(R9*1), Z7
 	VPDPBUSD     Z7, Z4, Z2
 	VPDPBUSD     Z7, Z5, Z3
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(DI), Z4
 	VMOVUPS      832(DI)(SI*1), Z5
 	VBROADCASTSS 52(R8), Z6
@@ -47500,8 +70109,8 @@ wideBlock:
 	VBROADCASTSS 56(R8)(R9*1), Z7
 	VPDPBUSD     Z7, Z4, Z2
 	VPDPBUSD     Z7, Z5, Z3
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(DI), Z4
 	VMOVUPS      960(DI)(SI*1), Z5
 	VBROADCASTSS 60(R8), Z6
@@ -47512,7 +70121,7 @@ wideBlock:
 	VPDPBUSD     Z7, Z5, Z3
 	VMOVUPS      1024(DI), Z4
 	VMOVUPS      1024(DI)(SI*1), Z5
-	MOVQ         BX, R11
+	MOVQ         CX, R11
 	SHLQ         $0x06, R11
 	MOVQ         c+40(FP), R12
 	ADDQ         R12, R11
@@ -47540,7 +70149,7 @@ wideBlock:
 	JGE          wideBlock
 
 wideBlockDone:
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -47551,20 +70160,20 @@ wideBlockDone:
 	VMOVUPS Z29, (SI)
 	VMOVUPS Z28, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -47581,7 +70190,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -47599,8 +70208,8 @@ narrowBlock:
 	VPDPBUSD     Z3, Z2, Z0
 	VBROADCASTSS (SI)(R8*1), Z4
 	VPDPBUSD     Z4, Z2, Z1
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(DI), Z2
 	VBROADCASTSS 4(SI), Z3
 	VPDPBUSD     Z3, Z2, Z0
@@ -47611,8 +70220,8 @@ narrowBlock:
 	VPDPBUSD     Z3, Z2, Z0
 	VBROADCASTSS 8(SI)(R8*1), Z4
 	VPDPBUSD     Z4, Z2, Z1
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(DI), Z2
 	VBROADCASTSS 12(SI), Z3
 	VPDPBUSD     Z3, Z2, Z0
@@ -47623,8 +70232,8 @@ narrowBlock:
 	VPDPBUSD     Z3, Z2, Z0
 	VBROADCASTSS 16(SI)(R8*1), Z4
 	VPDPBUSD     Z4, Z2, Z1
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(DI), Z2
 	VBROADCASTSS 20(SI), Z3
 	VPDPBUSD     Z3, Z2, Z0
@@ -47635,8 +70244,8 @@ narrowBlock:
 	VPDPBUSD     Z3, Z2, Z0
 	VBROADCASTSS 24(SI)(R8*1), Z4
 	VPDPBUSD     Z4, Z2, Z1
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(DI), Z2
 	VBROADCASTSS 28(SI), Z3
 	VPDPBUSD     Z3, Z2, Z0
@@ -47647,8 +70256,8 @@ narrowBlock:
 	VPDPBUSD     Z3, Z2, Z0
 	VBROADCASTSS 32(SI)(R8*1), Z4
 	VPDPBUSD     Z4, Z2, Z1
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(DI), Z2
 	VBROADCASTSS 36(SI), Z3
 	VPDPBUSD     Z3, Z2, Z0
@@ -47659,8 +70268,8 @@ narrowBlock:
 	VPDPBUSD     Z3, Z2, Z0
 	VBROADCASTSS 40(SI)(R8*1), Z4
 	VPDPBUSD     Z4, Z2, Z1
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(DI), Z2
 	VBROADCASTSS 44(SI), Z3
 	VPDPBUSD     Z3, Z2, Z0
@@ -47671,8 +70280,8 @@ narrowBlock:
 	VPDPBUSD     Z3, Z2, Z0
 	VBROADCASTSS 48(SI)(R8*1), Z4
 	VPDPBUSD     Z4, Z2, Z1
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(DI), Z2
 	VBROADCASTSS 52(SI), Z3
 	VPDPBUSD     Z3, Z2, Z0
@@ -47683,15 +70292,15 @@ narrowBlock:
 	VPDPBUSD     Z3, Z2, Z0
 	VBROADCASTSS 56(SI)(R8*1), Z4
 	VPDPBUSD     Z4, Z2, Z1
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(DI), Z2
 	VBROADCASTSS 60(SI), Z3
 	VPDPBUSD     Z3, Z2, Z0
 	VBROADCASTSS 60(SI)(R8*1), Z4
 	VPDPBUSD     Z4, Z2, Z1
 	VMOVUPS      1024(DI), Z2
-	MOVQ         BX, R10
+	MOVQ         CX, R10
 	SHLQ         $0x06, R10
 	MOVQ         c+40(FP), R11
 	ADDQ         R11, R10
@@ -47713,7 +70322,7 @@ narrowBlock:
 	JGE          narrowBlock
 
 narrowBlockDone:
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -47722,9 +70331,9 @@ narrowBlockDone:
 	ADDQ    DI, SI
 	VMOVUPS Z30, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -47734,18 +70343,18 @@ narrowDone:
 // func tile3Int8AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
 TEXT ·tile3Int8AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -47771,7 +70380,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -47799,8 +70408,8 @@ wideBlock:
 	VBROADCASTSS (R8)(R9*2), Z10
 	VPDPBUSD     Z10, Z6, Z4
 	VPDPBUSD     Z10, Z7, Z5
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(DI), Z6
 	VMOVUPS      64(DI)(SI*1), Z7
 	VBROADCASTSS 4(R8), Z8
@@ -47823,8 +70432,8 @@ wideBlock:
 	VBROADCASTSS 8(R8)(R9*2), Z10
 	VPDPBUSD     Z10, Z6, Z4
 	VPDPBUSD     Z10, Z7, Z5
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(DI), Z6
 	VMOVUPS      192(DI)(SI*1), Z7
 	VBROADCASTSS 12(R8), Z8
@@ -47847,8 +70456,8 @@ wideBlock:
 	VBROADCASTSS 16(R8)(R9*2), Z10
 	VPDPBUSD     Z10, Z6, Z4
 	VPDPBUSD     Z10, Z7, Z5
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(DI), Z6
 	VMOVUPS      320(DI)(SI*1), Z7
 	VBROADCASTSS 20(R8), Z8
@@ -47871,8 +70480,8 @@ wideBlock:
 	VBROADCASTSS 24(R8)(R9*2), Z10
 	VPDPBUSD     Z10, Z6, Z4
 	VPDPBUSD     Z10, Z7, Z5
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(DI), Z6
 	VMOVUPS      448(DI)(SI*1), Z7
 	VBROADCASTSS 28(R8), Z8
@@ -47895,8 +70504,8 @@ wideBlock:
 	VBROADCASTSS 32(R8)(R9*2), Z10
 	VPDPBUSD     Z10, Z6, Z4
 	VPDPBUSD     Z10, Z7, Z5
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(DI), Z6
 	VMOVUPS      576(DI)(SI*1), Z7
 	VBROADCASTSS 36(R8), Z8
@@ -47919,8 +70528,8 @@ wideBlock:
 	VBROADCASTSS 40(R8)(R9*2), Z10
 	VPDPBUSD     Z10, Z6, Z4
 	VPDPBUSD     Z10, Z7, Z5
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(DI), Z6
 	VMOVUPS      704(DI)(SI*1), Z7
 	VBROADCASTSS 44(R8), Z8
@@ -47943,8 +70552,8 @@ wideBlock:
 	VBROADCASTSS 48(R8)(R9*2), Z10
 	VPDPBUSD     Z10, Z6, Z4
 	VPDPBUSD     Z10, Z7, Z5
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(DI), Z6
 	VMOVUPS      832(DI)(SI*1), Z7
 	VBROADCASTSS 52(R8), Z8
@@ -47967,8 +70576,8 @@ wideBlock:
 	VBROADCASTSS 56(R8)(R9*2), Z10
 	VPDPBUSD     Z10, Z6, Z4
 	VPDPBUSD     Z10, Z7, Z5
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(DI), Z6
 	VMOVUPS      960(DI)(SI*1), Z7
 	VBROADCASTSS 60(R8), Z8
@@ -47982,7 +70591,7 @@ wideBlock:
 	VPDPBUSD     Z10, Z7, Z5
 	VMOVUPS      1024(DI), Z6
 	VMOVUPS      1024(DI)(SI*1), Z7
-	MOVQ         BX, R11
+	MOVQ         CX, R11
 	SHLQ         $0x06, R11
 	MOVQ         c+40(FP), R12
 	ADDQ         R12, R11
@@ -48018,7 +70627,7 @@ wideBlock:
 	JGE          wideBlock
 
 wideBlockDone:
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -48032,20 +70641,20 @@ wideBlockDone:
 	VMOVUPS Z27, (SI)
 	VMOVUPS Z26, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -48065,7 +70674,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -48086,8 +70695,8 @@ narrowBlock:
 	VPDPBUSD     Z5, Z3, Z1
 	VBROADCASTSS (SI)(R8*2), Z6
 	VPDPBUSD     Z6, Z3, Z2
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(DI), Z3
 	VBROADCASTSS 4(SI), Z4
 	VPDPBUSD     Z4, Z3, Z0
@@ -48102,8 +70711,8 @@ narrowBlock:
 	VPDPBUSD     Z5, Z3, Z1
 	VBROADCASTSS 8(SI)(R8*2), Z6
 	VPDPBUSD     Z6, Z3, Z2
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(DI), Z3
 	VBROADCASTSS 12(SI), Z4
 	VPDPBUSD     Z4, Z3, Z0
@@ -48118,8 +70727,8 @@ narrowBlock:
 	VPDPBUSD     Z5, Z3, Z1
 	VBROADCASTSS 16(SI)(R8*2), Z6
 	VPDPBUSD     Z6, Z3, Z2
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(DI), Z3
 	VBROADCASTSS 20(SI), Z4
 	VPDPBUSD     Z4, Z3, Z0
@@ -48134,8 +70743,8 @@ narrowBlock:
 	VPDPBUSD     Z5, Z3, Z1
 	VBROADCASTSS 24(SI)(R8*2), Z6
 	VPDPBUSD     Z6, Z3, Z2
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(DI), Z3
 	VBROADCASTSS 28(SI), Z4
 	VPDPBUSD     Z4, Z3, Z0
@@ -48150,8 +70759,8 @@ narrowBlock:
 	VPDPBUSD     Z5, Z3, Z1
 	VBROADCASTSS 32(SI)(R8*2), Z6
 	VPDPBUSD     Z6, Z3, Z2
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(DI), Z3
 	VBROADCASTSS 36(SI), Z4
 	VPDPBUSD     Z4, Z3, Z0
@@ -48166,8 +70775,8 @@ narrowBlock:
 	VPDPBUSD     Z5, Z3, Z1
 	VBROADCASTSS 40(SI)(R8*2), Z6
 	VPDPBUSD     Z6, Z3, Z2
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(DI), Z3
 	VBROADCASTSS 44(SI), Z4
 	VPDPBUSD     Z4, Z3, Z0
@@ -48182,8 +70791,8 @@ narrowBlock:
 	VPDPBUSD     Z5, Z3, Z1
 	VBROADCASTSS 48(SI)(R8*2), Z6
 	VPDPBUSD     Z6, Z3, Z2
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(DI), Z3
 	VBROADCASTSS 52(SI), Z4
 	VPDPBUSD     Z4, Z3, Z0
@@ -48198,8 +70807,8 @@ narrowBlock:
 	VPDPBUSD     Z5, Z3, Z1
 	VBROADCASTSS 56(SI)(R8*2), Z6
 	VPDPBUSD     Z6, Z3, Z2
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(DI), Z3
 	VBROADCASTSS 60(SI), Z4
 	VPDPBUSD     Z4, Z3, Z0
@@ -48208,7 +70817,7 @@ narrowBlock:
 	VBROADCASTSS 60(SI)(R8*2), Z6
 	VPDPBUSD     Z6, Z3, Z2
 	VMOVUPS      1024(DI), Z3
-	MOVQ         BX, R10
+	MOVQ         CX, R10
 	SHLQ         $0x06, R10
 	MOVQ         c+40(FP), R11
 	ADDQ         R11, R10
@@ -48235,7 +70844,7 @@ narrowBlock:
 	JGE          narrowBlock
 
 narrowBlockDone:
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -48246,9 +70855,9 @@ narrowBlockDone:
 	ADDQ    DI, SI
 	VMOVUPS Z29, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -48258,18 +70867,18 @@ narrowDone:
 // func tile4Int8AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
 TEXT ·tile4Int8AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -48300,7 +70909,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -48335,8 +70944,8 @@ wideBlock:
 	VBROADCASTSS (R10), Z13
 	VPDPBUSD     Z13, Z8, Z6
 	VPDPBUSD     Z13, Z9, Z7
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(DI), Z8
 	VMOVUPS      64(DI)(SI*1), Z9
 	VBROADCASTSS 4(R8), Z10
@@ -48365,8 +70974,8 @@ wideBlock:
 	VBROADCASTSS 8(R10), Z13
 	VPDPBUSD     Z13, Z8, Z6
 	VPDPBUSD     Z13, Z9, Z7
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(DI), Z8
 	VMOVUPS      192(DI)(SI*1), Z9
 	VBROADCASTSS 12(R8), Z10
@@ -48395,8 +71004,8 @@ wideBlock:
 	VBROADCASTSS 16(R10), Z13
 	VPDPBUSD     Z13, Z8, Z6
 	VPDPBUSD     Z13, Z9, Z7
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(DI), Z8
 	VMOVUPS      320(DI)(SI*1), Z9
 	VBROADCASTSS 20(R8), Z10
@@ -48425,8 +71034,8 @@ wideBlock:
 	VBROADCASTSS 24(R10), Z13
 	VPDPBUSD     Z13, Z8, Z6
 	VPDPBUSD     Z13, Z9, Z7
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(DI), Z8
 	VMOVUPS      448(DI)(SI*1), Z9
 	VBROADCASTSS 28(R8), Z10
@@ -48455,8 +71064,8 @@ wideBlock:
 	VBROADCASTSS 32(R10), Z13
 	VPDPBUSD     Z13, Z8, Z6
 	VPDPBUSD     Z13, Z9, Z7
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(DI), Z8
 	VMOVUPS      576(DI)(SI*1), Z9
 	VBROADCASTSS 36(R8), Z10
@@ -48485,8 +71094,8 @@ wideBlock:
 	VBROADCASTSS 40(R10), Z13
 	VPDPBUSD     Z13, Z8, Z6
 	VPDPBUSD     Z13, Z9, Z7
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(DI), Z8
 	VMOVUPS      704(DI)(SI*1), Z9
 	VBROADCASTSS 44(R8), Z10
@@ -48515,8 +71124,8 @@ wideBlock:
 	VBROADCASTSS 48(R10), Z13
 	VPDPBUSD     Z13, Z8, Z6
 	VPDPBUSD     Z13, Z9, Z7
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(DI), Z8
 	VMOVUPS      832(DI)(SI*1), Z9
 	VBROADCASTSS 52(R8), Z10
@@ -48545,8 +71154,8 @@ wideBlock:
 	VBROADCASTSS 56(R10), Z13
 	VPDPBUSD     Z13, Z8, Z6
 	VPDPBUSD     Z13, Z9, Z7
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(DI), Z8
 	VMOVUPS      960(DI)(SI*1), Z9
 	VBROADCASTSS 60(R8), Z10
@@ -48563,7 +71172,7 @@ wideBlock:
 	VPDPBUSD     Z13, Z9, Z7
 	VMOVUPS      1024(DI), Z8
 	VMOVUPS      1024(DI)(SI*1), Z9
-	MOVQ         BX, R12
+	MOVQ         CX, R12
 	SHLQ         $0x06, R12
 	MOVQ         c+40(FP), R13
 	ADDQ         R13, R12
@@ -48608,7 +71217,7 @@ wideBlock:
 	JGE          wideBlock
 
 wideBlockDone:
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -48625,20 +71234,20 @@ wideBlockDone:
 	VMOVUPS Z25, (SI)
 	VMOVUPS Z24, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -48661,7 +71270,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -48687,8 +71296,8 @@ narrowBlock:
 	VPDPBUSD     Z7, Z4, Z2
 	VBROADCASTSS (R9), Z8
 	VPDPBUSD     Z8, Z4, Z3
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(DI), Z4
 	VBROADCASTSS 4(SI), Z5
 	VPDPBUSD     Z5, Z4, Z0
@@ -48707,8 +71316,8 @@ narrowBlock:
 	VPDPBUSD     Z7, Z4, Z2
 	VBROADCASTSS 8(R9), Z8
 	VPDPBUSD     Z8, Z4, Z3
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(DI), Z4
 	VBROADCASTSS 12(SI), Z5
 	VPDPBUSD     Z5, Z4, Z0
@@ -48727,8 +71336,8 @@ narrowBlock:
 	VPDPBUSD     Z7, Z4, Z2
 	VBROADCASTSS 16(R9), Z8
 	VPDPBUSD     Z8, Z4, Z3
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(DI), Z4
 	VBROADCASTSS 20(SI), Z5
 	VPDPBUSD     Z5, Z4, Z0
@@ -48747,8 +71356,8 @@ narrowBlock:
 	VPDPBUSD     Z7, Z4, Z2
 	VBROADCASTSS 24(R9), Z8
 	VPDPBUSD     Z8, Z4, Z3
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(DI), Z4
 	VBROADCASTSS 28(SI), Z5
 	VPDPBUSD     Z5, Z4, Z0
@@ -48767,8 +71376,8 @@ narrowBlock:
 	VPDPBUSD     Z7, Z4, Z2
 	VBROADCASTSS 32(R9), Z8
 	VPDPBUSD     Z8, Z4, Z3
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(DI), Z4
 	VBROADCASTSS 36(SI), Z5
 	VPDPBUSD     Z5, Z4, Z0
@@ -48787,8 +71396,8 @@ narrowBlock:
 	VPDPBUSD     Z7, Z4, Z2
 	VBROADCASTSS 40(R9), Z8
 	VPDPBUSD     Z8, Z4, Z3
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(DI), Z4
 	VBROADCASTSS 44(SI), Z5
 	VPDPBUSD     Z5, Z4, Z0
@@ -48807,8 +71416,8 @@ narrowBlock:
 	VPDPBUSD     Z7, Z4, Z2
 	VBROADCASTSS 48(R9), Z8
 	VPDPBUSD     Z8, Z4, Z3
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(DI), Z4
 	VBROADCASTSS 52(SI), Z5
 	VPDPBUSD     Z5, Z4, Z0
@@ -48827,8 +71436,8 @@ narrowBlock:
 	VPDPBUSD     Z7, Z4, Z2
 	VBROADCASTSS 56(R9), Z8
 	VPDPBUSD     Z8, Z4, Z3
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(DI), Z4
 	VBROADCASTSS 60(SI), Z5
 	VPDPBUSD     Z5, Z4, Z0
@@ -48839,7 +71448,7 @@ narrowBlock:
 	VBROADCASTSS 60(R9), Z8
 	VPDPBUSD     Z8, Z4, Z3
 	VMOVUPS      1024(DI), Z4
-	MOVQ         BX, R11
+	MOVQ         CX, R11
 	SHLQ         $0x06, R11
 	MOVQ         c+40(FP), R12
 	ADDQ         R12, R11
@@ -48872,7 +71481,7 @@ narrowBlock:
 	JGE          narrowBlock
 
 narrowBlockDone:
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -48885,9 +71494,9 @@ narrowBlockDone:
 	ADDQ    DI, SI
 	VMOVUPS Z28, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -48897,18 +71506,18 @@ narrowDone:
 // func tile5Int8AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
 TEXT ·tile5Int8AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -48944,7 +71553,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -48984,8 +71593,8 @@ wideBlock:
 	VBROADCASTSS (R10)(R9*1), Z12
 	VPDPBUSD     Z12, Z10, Z8
 	VPDPBUSD     Z12, Z11, Z9
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(DI), Z10
 	VMOVUPS      64(DI)(SI*1), Z11
 	VBROADCASTSS 4(R8), Z12
@@ -49020,8 +71629,8 @@ wideBlock:
 	VBROADCASTSS 8(R10)(R9*1), Z12
 	VPDPBUSD     Z12, Z10, Z8
 	VPDPBUSD     Z12, Z11, Z9
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(DI), Z10
 	VMOVUPS      192(DI)(SI*1), Z11
 	VBROADCASTSS 12(R8), Z12
@@ -49056,8 +71665,8 @@ wideBlock:
 	VBROADCASTSS 16(R10)(R9*1), Z12
 	VPDPBUSD     Z12, Z10, Z8
 	VPDPBUSD     Z12, Z11, Z9
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(DI), Z10
 	VMOVUPS      320(DI)(SI*1), Z11
 	VBROADCASTSS 20(R8), Z12
@@ -49092,8 +71701,8 @@ wideBlock:
 	VBROADCASTSS 24(R10)(R9*1), Z12
 	VPDPBUSD     Z12, Z10, Z8
 	VPDPBUSD     Z12, Z11, Z9
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(DI), Z10
 	VMOVUPS      448(DI)(SI*1), Z11
 	VBROADCASTSS 28(R8), Z12
@@ -49128,8 +71737,8 @@ wideBlock:
 	VBROADCASTSS 32(R10)(R9*1), Z12
 	VPDPBUSD     Z12, Z10, Z8
 	VPDPBUSD     Z12, Z11, Z9
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(DI), Z10
 	VMOVUPS      576(DI)(SI*1), Z11
 	VBROADCASTSS 36(R8), Z12
@@ -49164,8 +71773,8 @@ wideBlock:
 	VBROADCASTSS 40(R10)(R9*1), Z12
 	VPDPBUSD     Z12, Z10, Z8
 	VPDPBUSD     Z12, Z11, Z9
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(DI), Z10
 	VMOVUPS      704(DI)(SI*1), Z11
 	VBROADCASTSS 44(R8), Z12
@@ -49200,8 +71809,8 @@ wideBlock:
 	VBROADCASTSS 48(R10)(R9*1), Z12
 	VPDPBUSD     Z12, Z10, Z8
 	VPDPBUSD     Z12, Z11, Z9
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(DI), Z10
 	VMOVUPS      832(DI)(SI*1), Z11
 	VBROADCASTSS 52(R8), Z12
@@ -49236,8 +71845,8 @@ wideBlock:
 	VBROADCASTSS 56(R10)(R9*1), Z12
 	VPDPBUSD     Z12, Z10, Z8
 	VPDPBUSD     Z12, Z11, Z9
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(DI), Z10
 	VMOVUPS      960(DI)(SI*1), Z11
 	VBROADCASTSS 60(R8), Z12
@@ -49257,7 +71866,7 @@ wideBlock:
 	VPDPBUSD     Z12, Z11, Z9
 	VMOVUPS      1024(DI), Z10
 	VMOVUPS      1024(DI)(SI*1), Z11
-	MOVQ         BX, R12
+	MOVQ         CX, R12
 	SHLQ         $0x06, R12
 	MOVQ         c+40(FP), R13
 	ADDQ         R13, R12
@@ -49310,7 +71919,7 @@ wideBlock:
 	JGE          wideBlock
 
 wideBlockDone:
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -49330,20 +71939,20 @@ wideBlockDone:
 	VMOVUPS Z23, (SI)
 	VMOVUPS Z22, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -49369,7 +71978,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -49398,8 +72007,8 @@ narrowBlock:
 	VPDPBUSD     Z9, Z5, Z3
 	VBROADCASTSS (R9)(R8*1), Z6
 	VPDPBUSD     Z6, Z5, Z4
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(DI), Z5
 	VBROADCASTSS 4(SI), Z6
 	VPDPBUSD     Z6, Z5, Z0
@@ -49422,8 +72031,8 @@ narrowBlock:
 	VPDPBUSD     Z9, Z5, Z3
 	VBROADCASTSS 8(R9)(R8*1), Z6
 	VPDPBUSD     Z6, Z5, Z4
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(DI), Z5
 	VBROADCASTSS 12(SI), Z6
 	VPDPBUSD     Z6, Z5, Z0
@@ -49446,8 +72055,8 @@ narrowBlock:
 	VPDPBUSD     Z9, Z5, Z3
 	VBROADCASTSS 16(R9)(R8*1), Z6
 	VPDPBUSD     Z6, Z5, Z4
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(DI), Z5
 	VBROADCASTSS 20(SI), Z6
 	VPDPBUSD     Z6, Z5, Z0
@@ -49470,8 +72079,8 @@ narrowBlock:
 	VPDPBUSD     Z9, Z5, Z3
 	VBROADCASTSS 24(R9)(R8*1), Z6
 	VPDPBUSD     Z6, Z5, Z4
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(DI), Z5
 	VBROADCASTSS 28(SI), Z6
 	VPDPBUSD     Z6, Z5, Z0
@@ -49494,8 +72103,8 @@ narrowBlock:
 	VPDPBUSD     Z9, Z5, Z3
 	VBROADCASTSS 32(R9)(R8*1), Z6
 	VPDPBUSD     Z6, Z5, Z4
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(DI), Z5
 	VBROADCASTSS 36(SI), Z6
 	VPDPBUSD     Z6, Z5, Z0
@@ -49518,8 +72127,8 @@ narrowBlock:
 	VPDPBUSD     Z9, Z5, Z3
 	VBROADCASTSS 40(R9)(R8*1), Z6
 	VPDPBUSD     Z6, Z5, Z4
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(DI), Z5
 	VBROADCASTSS 44(SI), Z6
 	VPDPBUSD     Z6, Z5, Z0
@@ -49542,8 +72151,8 @@ narrowBlock:
 	VPDPBUSD     Z9, Z5, Z3
 	VBROADCASTSS 48(R9)(R8*1), Z6
 	VPDPBUSD     Z6, Z5, Z4
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(DI), Z5
 	VBROADCASTSS 52(SI), Z6
 	VPDPBUSD     Z6, Z5, Z0
@@ -49566,8 +72175,8 @@ narrowBlock:
 	VPDPBUSD     Z9, Z5, Z3
 	VBROADCASTSS 56(R9)(R8*1), Z6
 	VPDPBUSD     Z6, Z5, Z4
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(DI), Z5
 	VBROADCASTSS 60(SI), Z6
 	VPDPBUSD     Z6, Z5, Z0
@@ -49580,7 +72189,7 @@ narrowBlock:
 	VBROADCASTSS 60(R9)(R8*1), Z6
 	VPDPBUSD     Z6, Z5, Z4
 	VMOVUPS      1024(DI), Z5
-	MOVQ         BX, R11
+	MOVQ         CX, R11
 	SHLQ         $0x06, R11
 	MOVQ         c+40(FP), R12
 	ADDQ         R12, R11
@@ -49618,7 +72227,7 @@ narrowBlock:
 	JGE          narrowBlock
 
 narrowBlockDone:
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -49633,9 +72242,9 @@ narrowBlockDone:
 	ADDQ    DI, SI
 	VMOVUPS Z27, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -49645,18 +72254,18 @@ narrowDone:
 // func tile6Int8AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
 TEXT ·tile6Int8AVX512(SB), NOSPLIT, $0-96
-	MOVQ ahead+80(FP), AX
-	MOVQ step+88(FP), CX
-	MOVQ panels+64(FP), DX
-	XORQ BX, BX
-	CMPQ DX, $0x00000002
+	MOVQ panels+64(FP), AX
+	XORQ CX, CX
+	MOVQ ahead+80(FP), DX
+	MOVQ step+88(FP), BX
+	CMPQ AX, $0x00000002
 	JL   wideDone
 
 wide:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      wideZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -49697,7 +72306,7 @@ wideZero:
 
 wideStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), R8
 	ADDQ  R8, DI
@@ -49744,8 +72353,8 @@ wideBlock:
 	VBROADCASTSS (R10)(R9*2), Z15
 	VPDPBUSD     Z15, Z12, Z10
 	VPDPBUSD     Z15, Z13, Z11
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(DI), Z12
 	PREFETCHT0   576(DI)
 	VMOVUPS      64(DI)(SI*1), Z13
@@ -49790,8 +72399,8 @@ wideBlock:
 	VBROADCASTSS 8(R10)(R9*2), Z15
 	VPDPBUSD     Z15, Z12, Z10
 	VPDPBUSD     Z15, Z13, Z11
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(DI), Z12
 	PREFETCHT0   704(DI)
 	VMOVUPS      192(DI)(SI*1), Z13
@@ -49836,8 +72445,8 @@ wideBlock:
 	VBROADCASTSS 16(R10)(R9*2), Z15
 	VPDPBUSD     Z15, Z12, Z10
 	VPDPBUSD     Z15, Z13, Z11
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(DI), Z12
 	PREFETCHT0   832(DI)
 	VMOVUPS      320(DI)(SI*1), Z13
@@ -49882,8 +72491,8 @@ wideBlock:
 	VBROADCASTSS 24(R10)(R9*2), Z15
 	VPDPBUSD     Z15, Z12, Z10
 	VPDPBUSD     Z15, Z13, Z11
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(DI), Z12
 	PREFETCHT0   960(DI)
 	VMOVUPS      448(DI)(SI*1), Z13
@@ -49928,8 +72537,8 @@ wideBlock:
 	VBROADCASTSS 32(R10)(R9*2), Z15
 	VPDPBUSD     Z15, Z12, Z10
 	VPDPBUSD     Z15, Z13, Z11
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(DI), Z12
 	PREFETCHT0   1088(DI)
 	VMOVUPS      576(DI)(SI*1), Z13
@@ -49974,8 +72583,8 @@ wideBlock:
 	VBROADCASTSS 40(R10)(R9*2), Z15
 	VPDPBUSD     Z15, Z12, Z10
 	VPDPBUSD     Z15, Z13, Z11
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(DI), Z12
 	PREFETCHT0   1216(DI)
 	VMOVUPS      704(DI)(SI*1), Z13
@@ -50020,8 +72629,8 @@ wideBlock:
 	VBROADCASTSS 48(R10)(R9*2), Z15
 	VPDPBUSD     Z15, Z12, Z10
 	VPDPBUSD     Z15, Z13, Z11
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(DI), Z12
 	PREFETCHT0   1344(DI)
 	VMOVUPS      832(DI)(SI*1), Z13
@@ -50066,8 +72675,8 @@ wideBlock:
 	VBROADCASTSS 56(R10)(R9*2), Z15
 	VPDPBUSD     Z15, Z12, Z10
 	VPDPBUSD     Z15, Z13, Z11
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(DI), Z12
 	PREFETCHT0   1472(DI)
 	VMOVUPS      960(DI)(SI*1), Z13
@@ -50092,7 +72701,7 @@ wideBlock:
 	VPDPBUSD     Z15, Z13, Z11
 	VMOVUPS      1024(DI), Z12
 	VMOVUPS      1024(DI)(SI*1), Z13
-	MOVQ         BX, R12
+	MOVQ         CX, R12
 	SHLQ         $0x06, R12
 	MOVQ         c+40(FP), R13
 	ADDQ         R13, R12
@@ -50153,7 +72762,7 @@ wideBlock:
 	JGE          wideBlock
 
 wideBlockDone:
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -50176,20 +72785,20 @@ wideBlockDone:
 	VMOVUPS Z21, (SI)
 	VMOVUPS Z20, 64(SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000002, BX
-	SUBQ    $0x00000002, DX
-	CMPQ    DX, $0x00000002
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
 	JGE     wide
 
 wideDone:
-	CMPQ DX, $0x00000001
+	CMPQ AX, $0x00000001
 	JL   narrowDone
 
 narrow:
 	MOVB    add+72(FP), SI
 	TESTB   SI, SI
 	JZ      narrowZero
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -50218,7 +72827,7 @@ narrowZero:
 
 narrowStart:
 	MOVQ  panelStride+32(FP), SI
-	MOVQ  BX, DI
+	MOVQ  CX, DI
 	IMULQ SI, DI
 	MOVQ  b+16(FP), SI
 	ADDQ  SI, DI
@@ -50251,8 +72860,8 @@ narrowBlock:
 	VPDPBUSD     Z7, Z6, Z4
 	VBROADCASTSS (R9)(R8*2), Z8
 	VPDPBUSD     Z8, Z6, Z5
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      64(DI), Z6
 	PREFETCHT0   576(DI)
 	VBROADCASTSS 4(SI), Z7
@@ -50281,8 +72890,8 @@ narrowBlock:
 	VPDPBUSD     Z7, Z6, Z4
 	VBROADCASTSS 8(R9)(R8*2), Z8
 	VPDPBUSD     Z8, Z6, Z5
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      192(DI), Z6
 	PREFETCHT0   704(DI)
 	VBROADCASTSS 12(SI), Z7
@@ -50311,8 +72920,8 @@ narrowBlock:
 	VPDPBUSD     Z7, Z6, Z4
 	VBROADCASTSS 16(R9)(R8*2), Z8
 	VPDPBUSD     Z8, Z6, Z5
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      320(DI), Z6
 	PREFETCHT0   832(DI)
 	VBROADCASTSS 20(SI), Z7
@@ -50341,8 +72950,8 @@ narrowBlock:
 	VPDPBUSD     Z7, Z6, Z4
 	VBROADCASTSS 24(R9)(R8*2), Z8
 	VPDPBUSD     Z8, Z6, Z5
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      448(DI), Z6
 	PREFETCHT0   960(DI)
 	VBROADCASTSS 28(SI), Z7
@@ -50371,8 +72980,8 @@ narrowBlock:
 	VPDPBUSD     Z7, Z6, Z4
 	VBROADCASTSS 32(R9)(R8*2), Z8
 	VPDPBUSD     Z8, Z6, Z5
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      576(DI), Z6
 	PREFETCHT0   1088(DI)
 	VBROADCASTSS 36(SI), Z7
@@ -50401,8 +73010,8 @@ narrowBlock:
 	VPDPBUSD     Z7, Z6, Z4
 	VBROADCASTSS 40(R9)(R8*2), Z8
 	VPDPBUSD     Z8, Z6, Z5
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      704(DI), Z6
 	PREFETCHT0   1216(DI)
 	VBROADCASTSS 44(SI), Z7
@@ -50431,8 +73040,8 @@ narrowBlock:
 	VPDPBUSD     Z7, Z6, Z4
 	VBROADCASTSS 48(R9)(R8*2), Z8
 	VPDPBUSD     Z8, Z6, Z5
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      832(DI), Z6
 	PREFETCHT0   1344(DI)
 	VBROADCASTSS 52(SI), Z7
@@ -50461,8 +73070,8 @@ narrowBlock:
 	VPDPBUSD     Z7, Z6, Z4
 	VBROADCASTSS 56(R9)(R8*2), Z8
 	VPDPBUSD     Z8, Z6, Z5
-	PREFETCHT1   (AX)
-	ADDQ         CX, AX
+	PREFETCHT1   (DX)
+	ADDQ         BX, DX
 	VMOVUPS      960(DI), Z6
 	PREFETCHT0   1472(DI)
 	VBROADCASTSS 60(SI), Z7
@@ -50478,7 +73087,7 @@ narrowBlock:
 	VBROADCASTSS 60(R9)(R8*2), Z8
 	VPDPBUSD     Z8, Z6, Z5
 	VMOVUPS      1024(DI), Z6
-	MOVQ         BX, R11
+	MOVQ         CX, R11
 	SHLQ         $0x06, R11
 	MOVQ         c+40(FP), R12
 	ADDQ         R12, R11
@@ -50521,7 +73130,7 @@ narrowBlock:
 	JGE          narrowBlock
 
 narrowBlockDone:
-	MOVQ    BX, SI
+	MOVQ    CX, SI
 	SHLQ    $0x06, SI
 	MOVQ    c+40(FP), DI
 	ADDQ    DI, SI
@@ -50538,9 +73147,9 @@ narrowBlockDone:
 	ADDQ    DI, SI
 	VMOVUPS Z26, (SI)
 	ADDQ    DI, SI
-	ADDQ    $0x00000001, BX
-	SUBQ    $0x00000001, DX
-	CMPQ    DX, $0x00000001
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
 	JGE     narrow
 
 narrowDone:
@@ -51679,6 +74288,172 @@ loop:
 loopDone:
 	MOVQ    c+0(FP), AX
 	VMOVUPS Z18, (AX)
+	VZEROUPPER
+	RET
+
+// func packPairsAVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·packPairsAVX512(SB), NOSPLIT, $0-48
+	MOVQ src+8(FP), AX
+	MOVQ stride+16(FP), CX
+	LEAQ (AX)(CX*2), DX
+	ADDQ CX, DX
+	LEAQ (DX)(CX*2), BX
+	ADDQ CX, BX
+	LEAQ (BX)(CX*2), SI
+	ADDQ CX, SI
+	LEAQ (SI)(CX*2), DI
+	ADDQ CX, DI
+	LEAQ (DI)(CX*2), R8
+	ADDQ CX, R8
+	MOVQ ahead+32(FP), R9
+	MOVQ step+40(FP), R10
+	MOVQ dst+0(FP), R11
+	MOVQ k+24(FP), R12
+	CMPQ R12, $0x00000020
+	JL   loopDone
+
+loop:
+	VMOVUPS     (AX), Z0
+	VMOVUPS     (AX)(CX*1), Z1
+	VMOVUPS     (AX)(CX*2), Z2
+	VMOVUPS     (DX), Z3
+	VPUNPCKLDQ  Z1, Z0, Z16
+	VPUNPCKHDQ  Z1, Z0, Z1
+	VPUNPCKLDQ  Z3, Z2, Z0
+	VPUNPCKHDQ  Z3, Z2, Z3
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	VPUNPCKLQDQ Z0, Z16, Z2
+	VPUNPCKHQDQ Z0, Z16, Z0
+	VPUNPCKLQDQ Z3, Z1, Z16
+	VPUNPCKHQDQ Z3, Z1, Z3
+	VMOVUPS     (DX)(CX*1), Z4
+	VMOVUPS     (DX)(CX*2), Z5
+	VMOVUPS     (BX), Z6
+	VMOVUPS     (BX)(CX*1), Z7
+	VPUNPCKLDQ  Z5, Z4, Z1
+	VPUNPCKHDQ  Z5, Z4, Z5
+	VPUNPCKLDQ  Z7, Z6, Z4
+	VPUNPCKHDQ  Z7, Z6, Z7
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	VPUNPCKLQDQ Z4, Z1, Z6
+	VPUNPCKHQDQ Z4, Z1, Z4
+	VPUNPCKLQDQ Z7, Z5, Z1
+	VPUNPCKHQDQ Z7, Z5, Z7
+	VMOVUPS     (BX)(CX*2), Z8
+	VMOVUPS     (SI), Z9
+	VMOVUPS     (SI)(CX*1), Z10
+	VMOVUPS     (SI)(CX*2), Z11
+	VPUNPCKLDQ  Z9, Z8, Z5
+	VPUNPCKHDQ  Z9, Z8, Z9
+	VPUNPCKLDQ  Z11, Z10, Z8
+	VPUNPCKHDQ  Z11, Z10, Z11
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	VPUNPCKLQDQ Z8, Z5, Z10
+	VPUNPCKHQDQ Z8, Z5, Z8
+	VPUNPCKLQDQ Z11, Z9, Z5
+	VPUNPCKHQDQ Z11, Z9, Z11
+	VMOVUPS     (DI), Z12
+	VMOVUPS     (DI)(CX*1), Z13
+	VMOVUPS     (DI)(CX*2), Z14
+	VMOVUPS     (R8), Z15
+	VPUNPCKLDQ  Z13, Z12, Z9
+	VPUNPCKHDQ  Z13, Z12, Z13
+	VPUNPCKLDQ  Z15, Z14, Z12
+	VPUNPCKHDQ  Z15, Z14, Z15
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	PREFETCHT1  (R9)
+	ADDQ        R10, R9
+	VPUNPCKLQDQ Z12, Z9, Z14
+	VPUNPCKHQDQ Z12, Z9, Z12
+	VPUNPCKLQDQ Z15, Z13, Z9
+	VPUNPCKHQDQ Z15, Z13, Z15
+	VSHUFF32X4  $0x88, Z6, Z2, Z13
+	VSHUFF32X4  $0xdd, Z6, Z2, Z6
+	VSHUFF32X4  $0x88, Z14, Z10, Z2
+	VSHUFF32X4  $0xdd, Z14, Z10, Z14
+	VSHUFF32X4  $0x88, Z2, Z13, Z10
+	VSHUFF32X4  $0xdd, Z2, Z13, Z2
+	VSHUFF32X4  $0x88, Z14, Z6, Z13
+	VSHUFF32X4  $0xdd, Z14, Z6, Z14
+	VMOVUPS     Z10, (R11)
+	VMOVUPS     Z13, 256(R11)
+	VMOVUPS     Z2, 512(R11)
+	VMOVUPS     Z14, 768(R11)
+	VSHUFF32X4  $0x88, Z4, Z0, Z6
+	VSHUFF32X4  $0xdd, Z4, Z0, Z4
+	VSHUFF32X4  $0x88, Z12, Z8, Z0
+	VSHUFF32X4  $0xdd, Z12, Z8, Z12
+	VSHUFF32X4  $0x88, Z0, Z6, Z8
+	VSHUFF32X4  $0xdd, Z0, Z6, Z0
+	VSHUFF32X4  $0x88, Z12, Z4, Z6
+	VSHUFF32X4  $0xdd, Z12, Z4, Z12
+	VMOVUPS     Z8, 64(R11)
+	VMOVUPS     Z6, 320(R11)
+	VMOVUPS     Z0, 576(R11)
+	VMOVUPS     Z12, 832(R11)
+	VSHUFF32X4  $0x88, Z1, Z16, Z4
+	VSHUFF32X4  $0xdd, Z1, Z16, Z1
+	VSHUFF32X4  $0x88, Z9, Z5, Z16
+	VSHUFF32X4  $0xdd, Z9, Z5, Z9
+	VSHUFF32X4  $0x88, Z16, Z4, Z5
+	VSHUFF32X4  $0xdd, Z16, Z4, Z16
+	VSHUFF32X4  $0x88, Z9, Z1, Z4
+	VSHUFF32X4  $0xdd, Z9, Z1, Z9
+	VMOVUPS     Z5, 128(R11)
+	VMOVUPS     Z4, 384(R11)
+	VMOVUPS     Z16, 640(R11)
+	VMOVUPS     Z9, 896(R11)
+	VSHUFF32X4  $0x88, Z7, Z3, Z1
+	VSHUFF32X4  $0xdd, Z7, Z3, Z7
+	VSHUFF32X4  $0x88, Z15, Z11, Z3
+	VSHUFF32X4  $0xdd, Z15, Z11, Z15
+	VSHUFF32X4  $0x88, Z3, Z1, Z11
+	VSHUFF32X4  $0xdd, Z3, Z1, Z3
+	VSHUFF32X4  $0x88, Z15, Z7, Z1
+	VSHUFF32X4  $0xdd, Z15, Z7, Z15
+	VMOVUPS     Z11, 192(R11)
+	VMOVUPS     Z1, 448(R11)
+	VMOVUPS     Z3, 704(R11)
+	VMOVUPS     Z15, 960(R11)
+	ADDQ        $0x00000040, AX
+	ADDQ        $0x00000040, DX
+	ADDQ        $0x00000040, BX
+	ADDQ        $0x00000040, SI
+	ADDQ        $0x00000040, DI
+	ADDQ        $0x00000040, R8
+	ADDQ        $0x00000400, R11
+	SUBQ        $0x00000020, R12
+	CMPQ        R12, $0x00000020
+	JGE         loop
+
+loopDone:
 	VZEROUPPER
 	RET
 
@@ -105091,172 +127866,6 @@ loop:
 	SUBQ     $0x00000018, AX
 	CMPQ     AX, $0x00000018
 	JGE      loop
-
-loopDone:
-	VZEROUPPER
-	RET
-
-// func packPairsAVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·packPairsAVX512(SB), NOSPLIT, $0-48
-	MOVQ src+8(FP), AX
-	MOVQ stride+16(FP), CX
-	LEAQ (AX)(CX*2), DX
-	ADDQ CX, DX
-	LEAQ (DX)(CX*2), BX
-	ADDQ CX, BX
-	LEAQ (BX)(CX*2), SI
-	ADDQ CX, SI
-	LEAQ (SI)(CX*2), DI
-	ADDQ CX, DI
-	LEAQ (DI)(CX*2), R8
-	ADDQ CX, R8
-	MOVQ ahead+32(FP), R9
-	MOVQ step+40(FP), R10
-	MOVQ dst+0(FP), R11
-	MOVQ k+24(FP), R12
-	CMPQ R12, $0x00000020
-	JL   loopDone
-
-loop:
-	VMOVUPS     (AX), Z0
-	VMOVUPS     (AX)(CX*1), Z1
-	VMOVUPS     (AX)(CX*2), Z2
-	VMOVUPS     (DX), Z3
-	VPUNPCKLDQ  Z1, Z0, Z16
-	VPUNPCKHDQ  Z1, Z0, Z1
-	VPUNPCKLDQ  Z3, Z2, Z0
-	VPUNPCKHDQ  Z3, Z2, Z3
-	PREFETCHT1  (R9)
-	ADDQ        R10, R9
-	PREFETCHT1  (R9)
-	ADDQ        R10, R9
-	PREFETCHT1  (R9)
-	ADDQ        R10, R9
-	PREFETCHT1  (R9)
-	ADDQ        R10, R9
-	VPUNPCKLQDQ Z0, Z16, Z2
-	VPUNPCKHQDQ Z0, Z16, Z0
-	VPUNPCKLQDQ Z3, Z1, Z16
-	VPUNPCKHQDQ Z3, Z1, Z3
-	VMOVUPS     (DX)(CX*1), Z4
-	VMOVUPS     (DX)(CX*2), Z5
-	VMOVUPS     (BX), Z6
-	VMOVUPS     (BX)(CX*1), Z7
-	VPUNPCKLDQ  Z5, Z4, Z1
-	VPUNPCKHDQ  Z5, Z4, Z5
-	VPUNPCKLDQ  Z7, Z6, Z4
-	VPUNPCKHDQ  Z7, Z6, Z7
-	PREFETCHT1  (R9)
-	ADDQ        R10, R9
-	PREFETCHT1  (R9)
-	ADDQ        R10, R9
-	PREFETCHT1  (R9)
-	ADDQ        R10, R9
-	PREFETCHT1  (R9)
-	ADDQ        R10, R9
-	VPUNPCKLQDQ Z4, Z1, Z6
-	VPUNPCKHQDQ Z4, Z1, Z4
-	VPUNPCKLQDQ Z7, Z5, Z1
-	VPUNPCKHQDQ Z7, Z5, Z7
-	VMOVUPS     (BX)(CX*2), Z8
-	VMOVUPS     (SI), Z9
-	VMOVUPS     (SI)(CX*1), Z10
-	VMOVUPS     (SI)(CX*2), Z11
-	VPUNPCKLDQ  Z9, Z8, Z5
-	VPUNPCKHDQ  Z9, Z8, Z9
-	VPUNPCKLDQ  Z11, Z10, Z8
-	VPUNPCKHDQ  Z11, Z10, Z11
-	PREFETCHT1  (R9)
-	ADDQ        R10, R9
-	PREFETCHT1  (R9)
-	ADDQ        R10, R9
-	PREFETCHT1  (R9)
-	ADDQ        R10, R9
-	PREFETCHT1  (R9)
-	ADDQ        R10, R9
-	VPUNPCKLQDQ Z8, Z5, Z10
-	VPUNPCKHQDQ Z8, Z5, Z8
-	VPUNPCKLQDQ Z11, Z9, Z5
-	VPUNPCKHQDQ Z11, Z9, Z11
-	VMOVUPS     (DI), Z12
-	VMOVUPS     (DI)(CX*1), Z13
-	VMOVUPS     (DI)(CX*2), Z14
-	VMOVUPS     (R8), Z15
-	VPUNPCKLDQ  Z13, Z12, Z9
-	VPUNPCKHDQ  Z13, Z12, Z13
-	VPUNPCKLDQ  Z15, Z14, Z12
-	VPUNPCKHDQ  Z15, Z14, Z15
-	PREFETCHT1  (R9)
-	ADDQ        R10, R9
-	PREFETCHT1  (R9)
-	ADDQ        R10, R9
-	PREFETCHT1  (R9)
-	ADDQ        R10, R9
-	PREFETCHT1  (R9)
-	ADDQ        R10, R9
-	VPUNPCKLQDQ Z12, Z9, Z14
-	VPUNPCKHQDQ Z12, Z9, Z12
-	VPUNPCKLQDQ Z15, Z13, Z9
-	VPUNPCKHQDQ Z15, Z13, Z15
-	VSHUFF32X4  $0x88, Z6, Z2, Z13
-	VSHUFF32X4  $0xdd, Z6, Z2, Z6
-	VSHUFF32X4  $0x88, Z14, Z10, Z2
-	VSHUFF32X4  $0xdd, Z14, Z10, Z14
-	VSHUFF32X4  $0x88, Z2, Z13, Z10
-	VSHUFF32X4  $0xdd, Z2, Z13, Z2
-	VSHUFF32X4  $0x88, Z14, Z6, Z13
-	VSHUFF32X4  $0xdd, Z14, Z6, Z14
-	VMOVUPS     Z10, (R11)
-	VMOVUPS     Z13, 256(R11)
-	VMOVUPS     Z2, 512(R11)
-	VMOVUPS     Z14, 768(R11)
-	VSHUFF32X4  $0x88, Z4, Z0, Z6
-	VSHUFF32X4  $0xdd, Z4, Z0, Z4
-	VSHUFF32X4  $0x88, Z12, Z8, Z0
-	VSHUFF32X4  $0xdd, Z12, Z8, Z12
-	VSHUFF32X4  $0x88, Z0, Z6, Z8
-	VSHUFF32X4  $0xdd, Z0, Z6, Z0
-	VSHUFF32X4  $0x88, Z12, Z4, Z6
-	VSHUFF32X4  $0xdd, Z12, Z4, Z12
-	VMOVUPS     Z8, 64(R11)
-	VMOVUPS     Z6, 320(R11)
-	VMOVUPS     Z0, 576(R11)
-	VMOVUPS     Z12, 832(R11)
-	VSHUFF32X4  $0x88, Z1, Z16, Z4
-	VSHUFF32X4  $0xdd, Z1, Z16, Z1
-	VSHUFF32X4  $0x88, Z9, Z5, Z16
-	VSHUFF32X4  $0xdd, Z9, Z5, Z9
-	VSHUFF32X4  $0x88, Z16, Z4, Z5
-	VSHUFF32X4  $0xdd, Z16, Z4, Z16
-	VSHUFF32X4  $0x88, Z9, Z1, Z4
-	VSHUFF32X4  $0xdd, Z9, Z1, Z9
-	VMOVUPS     Z5, 128(R11)
-	VMOVUPS     Z4, 384(R11)
-	VMOVUPS     Z16, 640(R11)
-	VMOVUPS     Z9, 896(R11)
-	VSHUFF32X4  $0x88, Z7, Z3, Z1
-	VSHUFF32X4  $0xdd, Z7, Z3, Z7
-	VSHUFF32X4  $0x88, Z15, Z11, Z3
-	VSHUFF32X4  $0xdd, Z15, Z11, Z15
-	VSHUFF32X4  $0x88, Z3, Z1, Z11
-	VSHUFF32X4  $0xdd, Z3, Z1, Z3
-	VSHUFF32X4  $0x88, Z15, Z7, Z1
-	VSHUFF32X4  $0xdd, Z15, Z7, Z15
-	VMOVUPS     Z11, 192(R11)
-	VMOVUPS     Z1, 448(R11)
-	VMOVUPS     Z3, 704(R11)
-	VMOVUPS     Z15, 960(R11)
-	ADDQ        $0x00000040, AX
-	ADDQ        $0x00000040, DX
-	ADDQ        $0x00000040, BX
-	ADDQ        $0x00000040, SI
-	ADDQ        $0x00000040, DI
-	ADDQ        $0x00000040, R8
-	ADDQ        $0x00000400, R11
-	SUBQ        $0x00000020, R12
-	CMPQ        R12, $0x00000020
-	JGE         loop
 
 loopDone:
 	VZEROUPPER

@@ -1,8 +1,6 @@
 package kernel
 
 import (
-	"unsafe"
-
 	"github.com/sluice/sluice/internal/device"
 )
 
@@ -68,7 +66,8 @@ func BlockFor(o device.Operand, rows, k int) Block {
 // the start of next, which is what the caller will read then, and may be nil.
 // Weights that are packed already are multiplied where they are.
 func (s *Set) Linear(c, a Rows, o device.Operand, n int, w Weights, next []byte, block Block, scratch []float32) {
-	tiles, lo := s.tilesFor(o), 0
+	p, lo := s.productOf(o, w.Type), 0
+	block.K *= p.panels.PerWord() / o.PerWord() // Smaller words leave room for more of them.
 	if w.Type.quantised() {
 		span := w.Type.span()
 		block.K = max(span, block.K/span*span)
@@ -81,14 +80,14 @@ func (s *Set) Linear(c, a Rows, o device.Operand, n int, w Weights, next []byte,
 		ahead := w.after(hi, next)
 		ahead = ahead[:min(len(ahead), len(slab.Data))]
 		panels := device.Pad(slab.N) / Panel
-		requests := sweeps(tiles, n, panels)*(w.K/o.PerWord()/2) + 1
+		requests := sweeps(p.tiles, n, panels)*(w.K/o.PerWord()/2) + 1
 		if w.packed == 0 {
 			requests += len(slab.Data) / 64
 		}
 		fetch := stream{address(ahead), ceilDiv(len(ahead), requests), address(ahead) + uintptr(len(ahead))}
 		for k := 0; k < w.K; k += block.K {
-			packed := s.packBlock(scratch, o, slab, k, min(block.K, w.K-k), &fetch)
-			multiply(tiles, o, c.From(0, lo), a.From(0, o.Words(k)), n, packed, k > 0, &fetch)
+			packed := s.packBlock(scratch, p, slab, k, min(block.K, w.K-k), &fetch)
+			p.multiply(c.From(0, lo), a.From(0, o.Words(k)), n, packed, k > 0, &fetch)
 		}
 	}
 }
@@ -130,34 +129,20 @@ func (s *Set) oneRow(c, a []float32, o device.Operand, w Weights, next []byte, s
 
 // Multiply sets the first n rows of c to a × b, or adds that to them.
 func (s *Set) Multiply(c, a Rows, n int, b Panels, add bool) {
-	multiply(s.tiles, device.Float32, c, a, n, b, add, &stream{next: address(device.Bytes(b.Data))})
+	s.productOf(device.Float32, F32).multiply(c, a, n, b, add, &stream{next: address(device.Bytes(b.Data))})
 }
 
-// HalfRows is the most rows for which [Set.MultiplyHalves] is faster than widening first.
-func (s *Set) HalfRows() int { return 2 * len(s.halfTiles) }
-
-// MultiplyHalves is Multiply, with the same bits, for a b of F16 that is depth
-// whole rows of some panels. Meanwhile it fetches as many bytes of next.
-func (s *Set) MultiplyHalves(c, a Rows, n int, b []byte, depth, panels int, add bool, next []byte) {
-	_, _, _ = a.Data[(n-1)*a.Stride+depth-1], b[2*depth*panels*Panel-1], c.Data[(n-1)*c.Stride+panels*Panel-1]
-	for row := 0; row < n; {
-		t := &s.halfTiles[max(0, len(s.halfTiles)-(n-row))]
-		t.run(&a.Data[row*a.Stride], a.Stride*4, (*float32)(unsafe.Pointer(&b[0])), 2*panels*Panel, 2*Panel,
-			&c.Data[row*c.Stride], c.Stride*4, depth, panels, add, address(next), 64)
-		row += t.height
-	}
-}
-
-func multiply(tiles []tile, o device.Operand, c, a Rows, n int, b Panels, add bool, fetch *stream) {
+func (p product) multiply(c, a Rows, n int, b Panels, add bool, fetch *stream) {
+	o := p.input
 	steps := o.Words(b.Depth)
 	_ = a.Data[(n-1)*a.Stride+steps-1]
-	_ = b.Data[(b.Count-1)*b.PanelStride+(panelRows(o, b.Depth)-1)*b.RowStride+Panel-1]
+	_ = b.Data[(b.Count-1)*b.PanelStride+(panelRows(p.panels, b.Depth)-1)*b.RowStride+Panel-1]
 	_ = c.Data[(n-1)*c.Stride+b.Count*Panel-1]
 	if o == device.Int8 {
 		steps = ceilDiv(b.Depth, blockValues)
 	}
 	row, requests := 0, b.Depth>>o/2
-	for _, t := range tiles {
+	for _, t := range p.tiles {
 		for ; n-row >= t.height; row += t.height {
 			ahead, step := fetch.take(t.sweeps(b.Count) * requests)
 			t.run(&a.Data[row*a.Stride], a.Stride*4, &b.Data[0], b.RowStride*4, b.PanelStride*4,

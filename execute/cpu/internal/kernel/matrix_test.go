@@ -147,7 +147,7 @@ func TestPackingInPlaceMovesNoBit(t *testing.T) {
 				o,
 				a,
 				rows,
-				w.Packed(o).Slice(lo, n),
+				s.Packed(w, o).Slice(lo, n),
 				Block{16 << r.IntN(3), max(32, o.Grain()) << r.IntN(3)},
 			)
 			for i := range rows {

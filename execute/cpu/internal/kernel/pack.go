@@ -12,8 +12,8 @@ func panelRows(o device.Operand, depth int) int {
 
 // Packed describes w as [Set.Pack] leaves it. That is unchanged unless it is
 // whole panels that fit where its rows were.
-func (w Weights) Packed(o device.Operand) Weights {
-	if row := 4 * panelRows(o, w.K); w.N%Panel == 0 && row <= w.Type.Bytes(w.K) {
+func (s *Set) Packed(w Weights, o device.Operand) Weights {
+	if row := 4 * panelRows(s.productOf(o, w.Type).panels, w.K); w.N%Panel == 0 && row <= w.Type.Bytes(w.K) {
 		w.Data = w.Data[:w.N*row]
 		w.packed = row
 	}
@@ -22,21 +22,22 @@ func (w Weights) Packed(o device.Operand) Weights {
 
 // Pack turns stored rows into the panels of an operand type, in place.
 func (s *Set) Pack(w Weights, o device.Operand) {
-	to := w.Packed(o)
+	to := s.Packed(w, o)
 	if to.packed == 0 {
 		return
 	}
 	scratch := make([]float32, Block{Panel, w.K}.Scratch(o))
 	for row := 0; row < w.N; row += Panel {
 		from := w.Slice(row, row+Panel)
-		panel := s.packBlock(scratch, o, from, 0, w.K, &stream{next: address(from.Data)})
+		panel := s.packBlock(scratch, s.productOf(o, w.Type), from, 0, w.K, &stream{next: address(from.Data)})
 		copy(to.Slice(row, row+Panel).Data, device.Bytes(panel.Data))
 	}
 }
 
 // packBlock returns depth columns of w, from column k on, as panels: in scratch,
 // unless w is packed already.
-func (s *Set) packBlock(scratch []float32, o device.Operand, w Weights, k, depth int, fetch *stream) Panels {
+func (s *Set) packBlock(scratch []float32, p product, w Weights, k, depth int, fetch *stream) Panels {
+	o := p.panels
 	count := device.Pad(w.N) / Panel
 	if w.packed > 0 {
 		return Panels{device.View[float32](w.Data)[panelRows(o, k)*Panel:], depth, count, Panel, w.packed / 4 * Panel}
@@ -46,14 +47,15 @@ func (s *Set) packBlock(scratch []float32, o device.Operand, w Weights, k, depth
 		to := scratch[wideFloats+row/Panel*size:][:size]
 		from := w.Slice(row, min(row+Panel, w.N))
 		if o != device.Int8 || w.Type.integral() {
-			s.packPanel(to, o, &from, k, depth, fetch)
+			p.packPanel(to, &from, k, depth, fetch)
 			continue
 		}
 		// Once transposed, the weights that share a scale are in one lane.
 		for done := 0; done < depth; done += wideFloats / Panel {
 			n := min(wideFloats/Panel, depth-done)
 			blocks := ceilDiv(n, blockValues)
-			s.packPanel(scratch, device.Float32, &from, k+done, n, fetch)
+			wide := product{pack: s.pack[w.Type]}
+			wide.packPanel(scratch, &from, k+done, n, fetch)
 			clear(scratch[n*Panel : blocks*blockValues*Panel])
 			s.int8.panel(&to[panelRows(o, done)*Panel], &scratch[0], blocks)
 		}
@@ -63,15 +65,15 @@ func (s *Set) packBlock(scratch []float32, o device.Operand, w Weights, k, depth
 
 // packPanel transposes depth columns of up to a panel's rows, from column k on.
 // Only integral types go straight to int8.
-func (s *Set) packPanel(dst []float32, o device.Operand, w *Weights, k, depth int, fetch *stream) {
-	t, done := w.Type, 0
-	if whole := s.packFor(o, t); whole != nil && w.N == Panel && depth >= t.span() {
+func (p product) packPanel(dst []float32, w *Weights, k, depth int, fetch *stream) {
+	o, t, done := p.panels, w.Type, 0
+	if p.pack != nil && w.N == Panel && depth >= t.span() {
 		done = depth &^ (t.span() - 1)
 		if t.scaled() && !w.placeScales(dst, o, k, done) {
 			done = 0
 		} else {
 			ahead, step := fetch.take(Panel * t.Bytes(done) / 64)
-			whole(&dst[0], &w.from(0, k)[0], t.Bytes(w.K), done, ahead, step)
+			p.pack(&dst[0], &w.from(0, k)[0], t.Bytes(w.K), done, ahead, step)
 		}
 	}
 	if done == depth {

@@ -21,7 +21,7 @@ func (s *Set) Peak(o device.Operand) (run func(), operations int) {
 	b := Panels{make([]float32, panels*size), depth, panels, Panel, size}
 	return func() {
 		for range calls {
-			multiply(s.tilesFor(o), o, c, a, rows, b, false, &stream{next: address(device.Bytes(b.Data))})
+			s.productOf(o, F32).multiply(c, a, rows, b, false, &stream{next: address(device.Bytes(b.Data))})
 		}
 	}, 2 * calls * rows * depth * panels * Panel
 }

@@ -45,7 +45,7 @@ func eachQuantised(t *testing.T, test func(*testing.T, *Set, device.Operand, Typ
 
 // multiplied returns the values that a product of some type has in place of w's.
 func multiplied(t testing.TB, s *Set, o device.Operand, w Weights) []float64 {
-	b := s.packBlock(spoilt(t, Block{device.Pad(w.N), w.K}.Scratch(o)), o, w, 0, w.K, &stream{})
+	b := s.packBlock(spoilt(t, Block{device.Pad(w.N), w.K}.Scratch(o)), s.productOf(o, w.Type), w, 0, w.K, &stream{})
 	values := make([]float64, w.N*w.K)
 	for i := range values {
 		panel := b.Data[i/w.K/Panel*b.PanelStride:]
@@ -165,7 +165,7 @@ func TestPackingQuantisedWeightsMovesNoBit(t *testing.T) {
 		if changed, fits := !slices.Equal(w.Data, before), typ == Q80 && o == device.Int8; changed != fits {
 			t.Errorf("packed: %v, want %v", changed, fits)
 		}
-		if got := linear(t, s, o, a, 1, w.Packed(o), BlockFor(o, 1, k)); !slices.Equal(got.Data, want.Data) {
+		if got := linear(t, s, o, a, 1, s.Packed(w, o), BlockFor(o, 1, k)); !slices.Equal(got.Data, want.Data) {
 			t.Error("the product changed")
 		}
 	})

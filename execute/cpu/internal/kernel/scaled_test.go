@@ -101,7 +101,7 @@ func checkValues(t *testing.T, s *Set, o device.Operand, r *rand.Rand, w Weights
 	a := Rows{normal(t, r, rows*w.K, 1), w.K}
 	want := linear(t, s, o, a, rows, Weights{Data: device.Bytes(values), N: w.N, K: w.K}, block)
 	s.Pack(w, o)
-	if c := linear(t, s, o, a, rows, w.Packed(o), block); !sameValues(c.Data, want.Data) {
+	if c := linear(t, s, o, a, rows, s.Packed(w, o), block); !sameValues(c.Data, want.Data) {
 		t.Fatalf("%v, %d×%d in blocks of %d×%d: the product differs", w.Type, w.N, w.K, w.scales.rows, w.scales.columns)
 	}
 }
@@ -201,7 +201,7 @@ func TestVectorSetsUnpackEveryType(t *testing.T) {
 		for _, s := range vectorSets() {
 			for o := range device.Operands {
 				needed := o == device.Float32 || typ.integral() || o == device.BFloat16 && typ.quantised()
-				if s.Multiplies(o) && needed && s.packFor(o, typ) == nil {
+				if s.Multiplies(o) && needed && s.productOf(o, typ).pack == nil {
 					t.Errorf("%s does not unpack %s to %v", s.Name, name, o)
 				}
 			}

@@ -22,13 +22,13 @@ const Panel = device.Lanes
 type Set struct {
 	Name string
 
-	tiles  []tile            // The tallest is first, and the last has a height of one.
-	pack   [types]packFunc   // Any packFunc may be nil, here and below.
-	direct [types]directFunc // Any of these may be nil.
-	// halfTiles read a b of F16, and prefetch once for each 64 bytes of it. May be nil.
-	halfTiles []tile
-	bf16      *bf16Kernels // This is nil if the set has no such kernels.
-	int8      *int8Kernels
+	tiles  []tile               // The tallest is first, and the last has a height of one.
+	pack   [types]packFunc      // Any packFunc may be nil, here and below.
+	direct [types]directFunc    // Any of these may be nil.
+	paged  [F16 + 1][]pagedTile // These are by the type of the cache, in the order of tiles, and may be nil.
+	pairs  *pairKernels         // This and the next are nil if the set has no such kernels.
+	bf16   *bf16Kernels
+	int8   *int8Kernels
 	// peaks do n multiply-adds, each a panel wide, and touch no memory. Any may be nil.
 	peaks [device.Operands]func(n int)
 
@@ -48,6 +48,14 @@ type Set struct {
 	expSum               func(dst, a *float32, shift, by float32, n int) float32
 }
 
+// pairKernels multiply float32 rows by BF16 weights that are packed two to a word, and widened in
+// registers. Such panels fit where the stored rows were. A set has them if the widening is free,
+// which it is where the units that do it are not the multipliers.
+type pairKernels struct {
+	tiles []tile
+	pack  packFunc
+}
+
 type bf16Kernels struct {
 	tiles  []tile
 	pack   [types]packFunc // These keep two values in a word.
@@ -61,24 +69,23 @@ type int8Kernels struct {
 	pack       [types]packFunc                     // Only integral types have these.
 }
 
-func (s *Set) tilesFor(o device.Operand) []tile {
-	switch o {
-	case device.BFloat16:
-		return s.bf16.tiles
-	case device.Int8:
-		return s.int8.tiles
-	}
-	return s.tiles
+// A product is how a set multiplies one type of input by one type of weights.
+type product struct {
+	input, panels device.Operand // These are the types of the two sides.
+	tiles         []tile
+	pack          packFunc
 }
 
-func (s *Set) packFor(o device.Operand, t Type) packFunc {
-	switch o {
-	case device.BFloat16:
-		return s.bf16.pack[t]
-	case device.Int8:
-		return s.int8.pack[t]
+func (s *Set) productOf(o device.Operand, t Type) product {
+	switch {
+	case o == device.BFloat16:
+		return product{o, o, s.bf16.tiles, s.bf16.pack[t]}
+	case o == device.Int8:
+		return product{o, o, s.int8.tiles, s.int8.pack[t]}
+	case t == BF16 && s.pairs != nil:
+		return product{o, device.BFloat16, s.pairs.tiles, s.pairs.pack}
 	}
-	return s.pack[t]
+	return product{o, o, s.tiles, s.pack[t]}
 }
 
 // A tile computes height rows of c = a × b, or adds them to c, across a number
@@ -108,7 +115,7 @@ const packColumns = 32
 func Sets() []*Set { return append(vectorSets(), plain) }
 
 // Height is the height of the tallest tile. Row counts that it divides run best.
-func (s *Set) Height(o device.Operand) int { return s.tilesFor(o)[0].height }
+func (s *Set) Height(o device.Operand) int { return s.productOf(o, F32).tiles[0].height }
 
 // address is for prefetching only, which never faults.
 func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }

@@ -84,8 +84,26 @@ var avx2 = &Set{
 		IQ3S: packIQ3SAVX2, MXFP4: packMXFP4AVX2,
 		FP8: packFP8AVX2, FP4: packFP4AVX2, Int4: packInt4AVX2,
 	},
-	direct:    [types]directFunc{F32: directF32AVX2, F16: directF16AVX2, BF16: directBF16AVX2},
-	halfTiles: []tile{{4, 1, tile4F16AVX2}, {3, 2, tile3F16AVX2}, {2, 2, tile2F16AVX2}, {1, 2, tile1F16AVX2}},
+	direct: [types]directFunc{F32: directF32AVX2, F16: directF16AVX2, BF16: directBF16AVX2},
+	paged: [...][]pagedTile{
+		F32: {
+			{6, keys6AVX2, values6AVX2}, {5, keys5AVX2, values5AVX2},
+			{4, keys4AVX2, values4AVX2}, {3, keys3AVX2, values3AVX2},
+			{2, keys2AVX2, values2AVX2}, {1, keys1AVX2, values1AVX2},
+		},
+		F16: {
+			{6, keys6F16AVX2, values6F16AVX2}, {5, keys5F16AVX2, values5F16AVX2},
+			{4, keys4F16AVX2, values4F16AVX2}, {3, keys3F16AVX2, values3F16AVX2},
+			{2, keys2F16AVX2, values2F16AVX2}, {1, keys1F16AVX2, values1F16AVX2},
+		},
+	},
+	pairs: &pairKernels{
+		[]tile{
+			{6, 1, tile6PairsAVX2}, {5, 1, tile5PairsAVX2}, {4, 1, tile4PairsAVX2},
+			{3, 2, tile3PairsAVX2}, {2, 2, tile2PairsAVX2}, {1, 2, tile1PairsAVX2},
+		},
+		packPairsAVX2,
+	},
 	int8: &int8Kernels{
 		[]tile{
 			{6, 1, tile6Int8AVX2}, {5, 1, tile5Int8AVX2}, {4, 1, tile4Int8AVX2},
@@ -122,11 +140,24 @@ var avx512 = &Set{
 		IQ3S: packIQ3SAVX512, MXFP4: packMXFP4AVX512,
 		FP8: packFP8AVX512, FP4: packFP4AVX512, Int4: packInt4AVX512,
 	},
-	direct:    [types]directFunc{F32: directF32AVX512, F16: directF16AVX512, BF16: directBF16AVX512},
-	halfTiles: []tile{{4, 2, tile4F16AVX512}, {3, 2, tile3F16AVX512}, {2, 2, tile2F16AVX512}, {1, 2, tile1F16AVX512}},
-	int8:      avx2.int8,
-	peaks:     [device.Operands]func(int){device.Float32: peakAVX512, device.Int8: peakInt8AVX2},
-	widenF16:  widenF16AVX512, widenBF16: widenBF16AVX512, widenFP8: widenFP8AVX512, narrowF16: narrowF16AVX512,
+	direct: [types]directFunc{F32: directF32AVX512, F16: directF16AVX512, BF16: directBF16AVX512},
+	paged: [...][]pagedTile{
+		F32: {
+			{12, keys12AVX512, values12AVX512}, {8, keys8AVX512, values8AVX512},
+			{6, keys6AVX512, values6AVX512}, {4, keys4AVX512, values4AVX512},
+			{3, keys3AVX512, values3AVX512}, {2, keys2AVX512, values2AVX512},
+			{1, keys1AVX512, values1AVX512},
+		},
+		F16: {
+			{12, keys12F16AVX512, values12F16AVX512}, {8, keys8F16AVX512, values8F16AVX512},
+			{6, keys6F16AVX512, values6F16AVX512}, {4, keys4F16AVX512, values4F16AVX512},
+			{3, keys3F16AVX512, values3F16AVX512}, {2, keys2F16AVX512, values2F16AVX512},
+			{1, keys1F16AVX512, values1F16AVX512},
+		},
+	},
+	int8:     avx2.int8,
+	peaks:    [device.Operands]func(int){device.Float32: peakAVX512, device.Int8: peakInt8AVX2},
+	widenF16: widenF16AVX512, widenBF16: widenBF16AVX512, widenFP8: widenFP8AVX512, narrowF16: narrowF16AVX512,
 	add: addAVX512, mul: mulAVX512, scale: scaleAVX512, shift: shiftAVX512, rotate: rotateAVX512,
 	silu: siluAVX512, gelu: geluAVX512, gates: gateKernels{decayAVX512, sigmoidAVX512, clampAVX512},
 	sum: sumAVX512, sumSquares: sumSquaresAVX512, max: maxAVX512, expSum: expSumAVX512,

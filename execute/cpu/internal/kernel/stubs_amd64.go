@@ -6,31 +6,109 @@ package kernel
 func tile1AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
-func tile1F16AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+func keys1AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values1AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func keys1F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values1F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func tile1PairsAVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
 func tile2AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
-func tile2F16AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+func keys2AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values2AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func keys2F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values2F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func tile2PairsAVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
 func tile3AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
-func tile3F16AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+func keys3AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values3AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func keys3F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values3F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func tile3PairsAVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
 func tile4AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
-func tile4F16AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+func keys4AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values4AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func keys4F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values4F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func tile4PairsAVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
 func tile5AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
+func keys5AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values5AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func keys5F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values5F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func tile5PairsAVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+
+//go:noescape
 func tile6AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+
+//go:noescape
+func keys6AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values6AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func keys6F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values6F16AVX2(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func tile6PairsAVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
 func tile1Int8AVX2(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
@@ -67,6 +145,9 @@ func packBF16AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, ste
 
 //go:noescape
 func directBF16AVX2(c *float32, a *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packPairsAVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
 
 //go:noescape
 func packQ80AVX2(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
@@ -231,7 +312,16 @@ func expSumAVX2(dst *float32, a *float32, shift float32, by float32, n int) floa
 func tile1AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
-func tile1F16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+func keys1AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values1AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func keys1F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values1F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
 
 //go:noescape
 func tile1BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
@@ -240,7 +330,16 @@ func tile1BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, 
 func tile2AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
-func tile2F16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+func keys2AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values2AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func keys2F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values2F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
 
 //go:noescape
 func tile2BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
@@ -249,7 +348,16 @@ func tile2BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, 
 func tile3AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
-func tile3F16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+func keys3AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values3AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func keys3F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values3F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
 
 //go:noescape
 func tile3BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
@@ -258,7 +366,16 @@ func tile3BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, 
 func tile4AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
-func tile4F16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+func keys4AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values4AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func keys4F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values4F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
 
 //go:noescape
 func tile4BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
@@ -267,16 +384,52 @@ func tile4BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, 
 func tile6AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
+func keys6AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values6AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func keys6F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values6F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
 func tile6BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
 func tile8AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
+func keys8AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values8AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func keys8F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values8F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
 func tile8BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
 func tile12AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+
+//go:noescape
+func keys12AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values12AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func keys12F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values12F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
 
 //go:noescape
 func tile12BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
@@ -316,6 +469,9 @@ func packBF16AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, s
 
 //go:noescape
 func directBF16AVX512(c *float32, a *float32, src *byte, stride int, k int, ahead uintptr, step int)
+
+//go:noescape
+func packPairsAVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
 
 //go:noescape
 func packQ80AVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
@@ -469,9 +625,6 @@ func peakAVX512(n int)
 
 //go:noescape
 func peakInt8AVX512(n int)
-
-//go:noescape
-func packPairsAVX512(dst *float32, src *byte, stride int, k int, ahead uintptr, step int)
 
 //go:noescape
 func directPairsAVX512(c *float32, a *float32, src *byte, stride int, k int, ahead uintptr, step int)

@@ -13,6 +13,9 @@ const (
 	blockValues = 64
 	blockWords  = blockValues / 4
 	line        = panel * 4 // A row of a panel has this many bytes.
+	// A block has so many bytes in a row of a, and in a panel.
+	rowBlockBytes   = blockValues + 8
+	panelBlockBytes = (blockWords + 1) * line
 	// Adding 2^23 + 128 rounds to an integer, and leaves that plus 128 in the low byte.
 	roundToByte = 1<<23 + 128
 )
@@ -20,73 +23,58 @@ const (
 // int8Height is the tallest int8 tile. On AVX-512 it leaves registers for two sums of each output.
 const int8Height = 6
 
-// sweepBlocks is sweep for int8. A block's sums are exact integers, which are then
-// scaled and added to float32 totals. AVX2 has no registers left for the totals,
-// and keeps them in c.
+// sweepBlocks is sweep for int8 on VNNI. A block's sums are exact integers, which are then
+// scaled and added to float32 totals.
 func (t tiler) sweepBlocks(label string, panels int) {
 	n := t.vectors(panels)
-	first := t.height * n
 	total := func(acc reg.VecPhysical) reg.VecPhysical { return t.v(t.regs - 1 - int(acc.PhysicalIndex())) }
-	held := t.lanes == panel
 	while(label, t.left, panels, func() {
-		if held {
-			t.start(label, n, total)
-		} else {
-			add := Load(Param("add"), GP8())
-			TESTB(add, add)
-			JNZ(LabelRef(label + "Start"))
-			t.zero(t.v(first))
-			t.outputs(n, func(m Mem, _ reg.VecPhysical) { VMOVUPS(t.v(first), m) })
-			Label(label + "Start")
-		}
-
+		t.start(label, n, total)
 		stride := arg("panelStride")
 		b := copyOf(t.done)
 		IMULQ(stride, b)
 		ADDQ(arg("b"), b)
 		atB := func(j, row int) Mem {
-			m := Mem{Base: b, Disp: row*line + j*t.lanes%panel*4}
-			if j*t.lanes >= panel {
+			m := Mem{Base: b, Disp: row * line}
+			if j > 0 {
 				m.Index, m.Scale = stride, 1
 			}
 			return m
 		}
 		a := newRows(arg("a"), arg("lda"), t.height)
 		while(label+"Block", arg("k"), 1, func() {
-			// Each sum starts at the value that undoes the weights' offset of 128.
-			for i := range first {
-				VBROADCASTSS(a.at(i/n, blockValues+4), t.v(i))
-			}
-			if held {
-				t.blockVNNI(n, a, atB)
-			} else {
-				t.blockAVX2(n, a, atB)
-			}
-			for j := range n {
-				VMOVUPS(atB(j, blockWords), t.v(first+j))
-			}
-			scale, i := t.v(first+n), 0
-			t.outputs(n, func(m Mem, acc reg.VecPhysical) {
-				if i%n == 0 {
-					VBROADCASTSS(a.at(i/n, blockValues), scale)
-				}
-				VCVTDQ2PS(acc, acc)
-				VMULPS(t.v(first+i%n), acc, acc)
-				if held {
-					VFMADD231PS(acc, scale, total(acc))
-				} else {
-					VFMADD213PS(m, scale, acc)
-					VMOVUPS(acc, m)
-				}
-				i++
+			t.block(n, a, atB, func() { t.blockVNNI(n, a, atB) }, func(_ Mem, acc, scale reg.VecPhysical) {
+				VFMADD231PS(acc, scale, total(acc))
 			})
-			a.advance(blockValues + 8)
-			ADDQ(U32((blockWords+1)*line), b)
+			a.advance(rowBlockBytes)
+			ADDQ(U32(panelBlockBytes), b)
 		})
-		if held {
-			t.outputs(n, func(m Mem, acc reg.VecPhysical) { VMOVUPS(total(acc), m) })
-		}
+		t.outputs(n, func(m Mem, acc reg.VecPhysical) { VMOVUPS(total(acc), m) })
 		ADDQ(U32(panels), t.done)
+	})
+}
+
+// block has sum add up one block's products in the accumulators. It then gives add each of
+// them, times its weights' scale, with its place in c and its row's scale.
+func (t tiler) block(n int, a rows, atB func(j, row int) Mem, sum func(), add func(m Mem, acc, scale reg.VecPhysical)) {
+	first := t.height * n
+	// Each sum starts at the value that undoes the weights' offset of 128.
+	for i := range first {
+		VBROADCASTSS(a.at(i/n, blockValues+4), t.v(i))
+	}
+	sum()
+	for j := range n {
+		VMOVUPS(atB(j, blockWords), t.v(first+j))
+	}
+	scale, i := t.v(first+n), 0
+	t.outputs(n, func(m Mem, acc reg.VecPhysical) {
+		if i%n == 0 {
+			VBROADCASTSS(a.at(i/n, blockValues), scale)
+		}
+		VCVTDQ2PS(acc, acc)
+		VMULPS(t.v(first+i%n), acc, acc)
+		add(m, acc, scale)
+		i++
 	})
 }
 
@@ -112,26 +100,62 @@ func (t tiler) blockVNNI(n int, a rows, atB func(j, row int) Mem) {
 	}
 }
 
-// blockAVX2 multiplies in 16 bits, because VPMADDUBSW would saturate. Even and odd
-// bytes are widened apart: a's on the stack for the whole block, and b's as they are loaded.
-func (t tiler) blockAVX2(n int, a rows, atB func(j, row int) Mem) {
-	first := t.height * n
-	x, y := t.v(first+n), t.v(first+n+1)
+// blocksAVX2 multiplies in 16 bits, because VPMADDUBSW would saturate. Even and odd bytes are
+// widened apart: b's as they are loaded, and a's on the stack, once for all the panels. No
+// register is left for the totals, so they stay in c.
+func (t tiler) blocksAVX2() {
+	n := t.vectors(1)
+	eachPanel := func(label string, body func()) {
+		XORQ(t.done, t.done)
+		while(label, copyOf(t.left), 1, func() {
+			body()
+			INCQ(t.done)
+		})
+	}
+	add := Load(Param("add"), GP8())
+	TESTB(add, add)
+	JNZ(LabelRef("start"))
+	t.zero(t.v(0))
+	eachPanel("zero", func() { t.outputs(n, func(m Mem, _ reg.VecPhysical) { VMOVUPS(t.v(0), m) }) })
+	Label("start")
+
 	Attributes(0) // The frame is too large for NOSPLIT.
 	wide := GP64()
 	LEAQ(AllocLocal(t.height*2*blockValues+32).Offset(31), wide)
 	ANDQ(I8(-32), wide)
 	atA := func(r, odd, word int) Mem { return Mem{Base: wide, Disp: (2*r+odd)*blockValues + 4*word} }
-	for r := range t.height {
-		for word := 0; word < blockWords; word += t.lanes {
-			VMOVDQU(a.at(r, 4*word), x)
-			VPSLLW(U8(8), x, y)
-			for odd, v := range []reg.VecPhysical{y, x} {
-				VPSRAW(U8(8), v, v)
-				VMOVDQU(v, atA(r, odd, word))
+	a := newRows(arg("a"), arg("lda"), t.height)
+	block := arg("b")
+	while("block", arg("k"), 1, func() {
+		x, y := t.v(0), t.v(1)
+		for r := range t.height {
+			for word := 0; word < blockWords; word += t.lanes {
+				VMOVDQU(a.at(r, 4*word), x)
+				VPSLLW(U8(8), x, y)
+				for odd, v := range []reg.VecPhysical{y, x} {
+					VPSRAW(U8(8), v, v)
+					VMOVDQU(v, atA(r, odd, word))
+				}
 			}
 		}
-	}
+		b := copyOf(block)
+		atB := func(j, row int) Mem { return Mem{Base: b, Disp: row*line + j*t.lanes*4} }
+		eachPanel("panel", func() {
+			t.block(n, a, atB, func() { t.blockAVX2(n, atA, atB) }, func(m Mem, acc, scale reg.VecPhysical) {
+				VFMADD213PS(m, scale, acc)
+				VMOVUPS(acc, m)
+			})
+			ADDQ(arg("panelStride"), b)
+		})
+		a.advance(rowBlockBytes)
+		ADDQ(U32(panelBlockBytes), block)
+	})
+}
+
+func (t tiler) blockAVX2(n int, atA func(r, odd, word int) Mem, atB func(j, row int) Mem) {
+	first := t.height * n
+	x, y := t.v(first+n), t.v(first+n+1)
+	wide, b := atA(0, 0, 0).Base, atB(0, 0).Base
 	left := GP64()
 	MOVQ(U32(blockWords), left)
 	while("words", left, 2, func() {
@@ -156,9 +180,10 @@ func (t tiler) blockAVX2(n int, a rows, atB func(j, row int) Mem) {
 			}
 		}
 		ADDQ(U8(2*4), wide)
-		ADDQ(U32(2*line), atB(0, 0).Base)
+		ADDQ(U32(2*line), b)
 	})
-	SUBQ(U32(blockWords*line), atB(0, 0).Base)
+	SUBQ(U8(blockWords*4), wide)
+	SUBQ(U32(blockWords*line), b)
 }
 
 // A quantizer holds the constants of quantisation, in registers 11 to 15.
@@ -226,7 +251,7 @@ func (s isa) quantizePanel() {
 			}
 		}
 		ADDQ(U32(blockValues*line), src)
-		ADDQ(U32((blockWords+1)*line), dst)
+		ADDQ(U32(panelBlockBytes), dst)
 	})
 	ret()
 }
@@ -281,7 +306,7 @@ func (s isa) quantizeRow() {
 		VPSLLD(U8(7), sum, sum)
 		VMOVSS(s.part(1, 16), Mem{Base: dst, Disp: blockValues + 4})
 		ADDQ(U32(4*blockValues), src)
-		ADDQ(U32(blockValues+8), dst)
+		ADDQ(U32(rowBlockBytes), dst)
 	})
 	ret()
 }

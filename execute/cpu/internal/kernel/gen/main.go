@@ -31,11 +31,12 @@ func main() {
 	} {
 		for _, rows := range s.tiles {
 			s.tile(f32, rows)
-			if rows <= 4 {
-				s.tile(halves, rows)
-			}
+			s.pagedTiles(f32, rows)
+			s.pagedTiles(halves, rows)
 			if s.lanes == panel {
 				s.tile(bf16, rows)
+			} else {
+				s.tile(pairs, rows)
 			}
 		}
 		for rows := range int8Height {
@@ -45,6 +46,7 @@ func main() {
 			s.pack(t)
 			s.direct(t)
 		}
+		s.pack("Pairs")
 		for _, f := range unpack.Formats {
 			s.unpack(f, f32)
 			if f.Integral() {
@@ -58,7 +60,6 @@ func main() {
 		s.peak(f32)
 		s.peak(int8s)
 		if s.lanes == panel {
-			s.pack("Pairs")
 			s.direct("Pairs")
 			s.roundBF16()
 			s.peak(bf16)

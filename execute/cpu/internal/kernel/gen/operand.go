@@ -19,6 +19,8 @@ const (
 	int8s operand = "Int8"
 	// halves is f32, with a b of F16 that is widened as it is loaded.
 	halves operand = "F16"
+	// pairs is f32, with a b of BF16, two rows to a word, that is widened as it is loaded.
+	pairs operand = "Pairs"
 )
 
 // multiplyAdd adds to each lane of acc the products of the values in that lane of a and b.

@@ -33,7 +33,7 @@ func (s isa) transposer(stored string) transposer {
 	case "F16":
 		t.bytes /= 2
 	case "BF16":
-		s.splat(0xffff0000, s.v(s.regs-1))
+		s.splat(highHalf, s.v(s.regs-1))
 		fallthrough
 	case "Pairs":
 		t.columns *= 2

@@ -15,27 +15,18 @@ func (s isa) tile(o operand, height int) {
 	s.text(fmt.Sprint("tile", height, string(o)),
 		"(a *float32, lda int, b *float32, ldb, panelStride int, c *float32, ldc, k, panels int, add bool, "+
 			"ahead uintptr, step int)")
-	t := tiler{
-		isa:     s,
-		operand: o,
-		height:  height,
-		ahead:   arg("ahead"),
-		step:    arg("step"),
-		left:    arg("panels"),
-		done:    GP64(),
+	t := s.tiler(o, height)
+	t.ahead = arg("ahead")
+	t.step = arg("step")
+	switch {
+	case o != int8s:
+		t.sweeps(t.sweep)
+	case s.lanes == panel:
+		t.sweepBlocks("wide", 2)
+		t.sweepBlocks("narrow", 1)
+	default:
+		t.blocksAVX2()
 	}
-	XORQ(t.done, t.done)
-	// Two panels at a time where the accumulators, and the operands they share, fit.
-	sweep, vectors := t.sweep, 2*panel/s.lanes
-	wide := height*vectors+min(height, vectors)+1 <= s.regs
-	if o == int8s {
-		sweep = t.sweepBlocks
-		wide = s.lanes == panel
-	}
-	if wide {
-		sweep("wide", 2)
-	}
-	sweep("narrow", 1)
 	ret()
 }
 
@@ -47,14 +38,33 @@ type tiler struct {
 	left, done  reg.Register // These count panels.
 }
 
+func (s isa) tiler(o operand, height int) tiler {
+	t := tiler{isa: s, operand: o, height: height, left: arg("panels"), done: GP64()}
+	XORQ(t.done, t.done)
+	return t
+}
+
 func (t tiler) vectors(panels int) int { return panels * panel / t.lanes }
+
+// spare is the number of registers that are left beside the accumulators and the operands that they share.
+func (t tiler) spare(vectors int) int { return t.regs - t.height*vectors - min(t.height, vectors) }
+
+// sweeps takes two panels at a time where the registers allow it, and then one.
+func (t tiler) sweeps(sweep func(label string, panels int)) {
+	if t.spare(t.vectors(2)) > 0 {
+		sweep("wide", 2)
+	}
+	sweep("narrow", 1)
+}
 
 // sweep computes the tile across the given number of panels at a time.
 func (t tiler) sweep(label string, panels int) {
 	n := t.vectors(panels)
+	if t.holdsMask(n) {
+		t.splat(highHalf, t.v(t.regs-1))
+	}
 	while(label, t.left, panels, func() {
-		t.start(label, n, func(acc reg.VecPhysical) reg.VecPhysical { return acc })
-
+		t.start(label, n, accumulator)
 		stride := arg("panelStride")
 		b := copyOf(t.done)
 		IMULQ(stride, b)
@@ -62,23 +72,52 @@ func (t tiler) sweep(label string, panels int) {
 		a := newRows(arg("a"), arg("lda"), t.height)
 		ldb := arg("ldb")
 		k := arg("k")
-		steps := func(count int) {
+		steps := func(count int, before func(i int)) {
 			for i := range count {
-				if i%2 == 1 || t.operand == halves && n*t.lanes > panel {
+				before(i)
+				if i%2 == 1 {
 					prefetch(t.ahead, t.step)
 				}
-				t.multiply(n, a, i*4, b, stride)
-				ADDQ(ldb, b)
+				t.multiply(n, a, i, b, stride)
+				if t.operand != pairs || i%2 == 1 {
+					ADDQ(ldb, b)
+				}
 			}
 			a.advance(count * 4)
 		}
-		while(label+"Four", k, 4, func() { steps(4) })
-		while(label+"One", k, 1, func() { steps(1) })
-
-		t.outputs(n, func(m Mem, acc reg.VecPhysical) { VMOVUPS(acc, m) })
-		ADDQ(U32(panels), t.done)
+		if t.height == t.tiles[len(t.tiles)-1] {
+			t.outputs(n, func(m Mem, _ reg.VecPhysical) {
+				if m.Disp%line == 0 {
+					PREFETCHT0(m)
+				}
+			})
+			while(label+"Line", k, panel, func() { steps(panel, t.fetchNextRows(a)) })
+		}
+		counts := []int{4, 1}
+		if t.operand == pairs {
+			counts = []int{4, 2, 1} // Only the last step may leave a pair unfinished.
+		}
+		for _, count := range counts {
+			while(fmt.Sprint(label, count), k, count, func() { steps(count, func(int) {}) })
+		}
+		t.finish(n, panels)
 	})
 }
+
+// fetchNextRows returns the code that asks, over a line's steps, for the same line of each row of the
+// next tile. With few panels, a is read too fast and in too short runs for the hardware to fetch it in time.
+func (t tiler) fetchNextRows(a rows) func(step int) {
+	next := GP64()
+	LEAQ(a.at(t.height-1, 0), next)
+	return func(step int) {
+		if step*t.height/panel != (step+1)*t.height/panel {
+			ADDQ(a.stride, next)
+			PREFETCHT1(Mem{Base: next})
+		}
+	}
+}
+
+func accumulator(acc reg.VecPhysical) reg.VecPhysical { return acc }
 
 // start sets the register that sums each accumulator's output to what c holds if the
 // tile adds, and otherwise to zero.
@@ -95,6 +134,12 @@ func (t tiler) start(label string, vectors int, sum func(acc reg.VecPhysical) re
 	Label(label + "Start")
 }
 
+// finish stores the accumulators, and counts their panels as done.
+func (t tiler) finish(vectors, panels int) {
+	t.outputs(vectors, func(m Mem, acc reg.VecPhysical) { VMOVUPS(acc, m) })
+	ADDQ(U32(panels), t.done)
+}
+
 // outputs visits each accumulator with its place in c.
 func (t tiler) outputs(vectors int, visit func(Mem, reg.VecPhysical)) {
 	c := copyOf(t.done)
@@ -109,27 +154,51 @@ func (t tiler) outputs(vectors int, visit func(Mem, reg.VecPhysical)) {
 	}
 }
 
-// multiply adds one column of a times one row of b to the accumulators. The
-// shorter side stays in registers while the longer passes through the rest.
-func (t tiler) multiply(vectors int, a rows, offset int, b, panelStride reg.Register) {
-	loadA := func(r int, to reg.VecPhysical) { VBROADCASTSS(a.at(r, offset), to) }
-	loadB := func(j int, to reg.VecPhysical) {
-		m := Mem{Base: b, Disp: j * t.lanes % panel * 4}
-		if j*t.lanes >= panel {
-			m.Index, m.Scale = panelStride, 1
+// highHalf keeps the second BF16 of a word, which is then that value as a float32.
+const highHalf = 0xffff0000
+
+// holdsMask reports whether the last register holds highHalf throughout a sweep.
+func (t tiler) holdsMask(vectors int) bool { return t.operand == pairs && t.spare(vectors) > 1 }
+
+// loadB sets a register to vector j of a step's row of b, as the operand multiplies it.
+func (t tiler) loadB(vectors, step, j int, b, panelStride reg.Register, to reg.VecPhysical) {
+	m := Mem{Base: b, Disp: j * t.lanes % panel * 4}
+	if j*t.lanes >= panel {
+		m.Index, m.Scale = panelStride, 1
+	}
+	switch {
+	case t.operand == halves:
+		m.Disp /= 2
+		VCVTPH2PS(m, to)
+	case t.operand == pairs && step%2 == 0 && m.Disp == 0:
+		VMOVUPS(m, to)
+		VPSLLD(U8(16), to, to)
+	case t.operand == pairs:
+		// A mask can go to any unit, where a shift may take a multiplier's turn. So the
+		// first values of words are read as the second ones, from two bytes earlier in the line.
+		m.Disp -= 2 * (1 - step%2)
+		mask := t.v(t.regs - 1)
+		if !t.holdsMask(vectors) {
+			mask = to
+			t.splat(highHalf, mask)
 		}
-		if t.operand == halves {
-			m.Disp /= 2
-			VCVTPH2PS(m, to)
-			return
-		}
+		VANDPS(m, mask, to)
+	default:
 		VMOVUPS(m, to)
 		// A tall tile's b comes from L2, faster than the hardware fetches it.
 		if t.height >= 8 {
-			m.Disp += 8 * panel * 4
+			m.Disp += 8 * line
 			PREFETCHT0(m)
 		}
 	}
+}
+
+// multiply adds one column of a times one row of b to the accumulators. The
+// shorter side stays in registers while the longer passes through the rest.
+func (t tiler) multiply(vectors int, a rows, step int, b, panelStride reg.Register) {
+	offset := 4 * step
+	loadA := func(r int, to reg.VecPhysical) { VBROADCASTSS(a.at(r, offset), to) }
+	loadB := func(j int, to reg.VecPhysical) { t.loadB(vectors, step, j, b, panelStride, to) }
 	held := vectors
 	hold := loadB
 	passed := t.height
@@ -146,11 +215,15 @@ func (t tiler) multiply(vectors int, a rows, offset int, b, panelStride reg.Regi
 	for h := range held {
 		hold(h, t.v(first+h))
 	}
+	spare := t.spare(vectors)
+	if t.holdsMask(vectors) {
+		spare--
+	}
 	for p := range passed {
-		through := t.v(first + held + p%(t.regs-first-held))
+		through := t.v(first + held + p%spare)
 		// A broadcast inside the multiply saves an issue slot, which a core shared
 		// between two threads is short of. With an index register it would not.
-		if t.operand == f32 && t.height >= 8 && a.at(p, offset).Index == nil {
+		if t.operand != bf16 && t.height >= 8 && a.at(p, offset).Index == nil {
 			for h := range held {
 				VFMADD231PS_BCST(a.at(p, offset), t.v(first+h), t.v(acc(h, p)))
 			}

@@ -1,0 +1,82 @@
+package cpu
+
+import (
+	"github.com/sluice/sluice/execute/cpu/internal/kernel"
+	"github.com/sluice/sluice/internal/device"
+)
+
+const page = device.PageTokens
+
+// headOffset is where one head's keys start in the cache, for a page. Its values follow them.
+func (l *launch) headOffset(pageID int32, head int) int {
+	return (int(pageID)*l.Cache.Heads + head) * (l.keyBytes + l.valueBytes)
+}
+
+func planStore(p *processor, key device.Key) plan {
+	chosen := planSpans(p, key)
+	chosen.scratch = max(key.Depth, page*key.Cache.HeadDim)
+	return chosen
+}
+
+// store writes a span's keys and values to the cache. A key is one column of its page, which
+// makes the page a packed panel.
+func store(l *launch, s device.Span, scratch []float32) {
+	for i := 0; i < s.Count; {
+		row, position := s.Row+i, s.Position+i
+		if l.Cache.Latent > 0 {
+			storeLatent(l, row, position, &s)
+			i++
+			continue
+		}
+		pageID, slot, count := l.Cache.PagesOf(&s)[position/page], position%page, 1
+		if slot == 0 && s.Count-i >= page {
+			count = page
+			l.storePageOfKeys(pageID, l.a.From(row, 0), scratch)
+		} else {
+			l.storeKey(pageID, slot, l.a.Row(row, l.A.Width), scratch)
+		}
+		for token := range count {
+			l.storeValue(pageID, slot+token, l.b.Row(row+token, l.B.Width))
+		}
+		i += count
+	}
+}
+
+func (l *launch) storePageOfKeys(pageID int32, keys kernel.Rows, scratch []float32) {
+	dim := l.Cache.HeadDim
+	for head := range l.Cache.Heads {
+		l.set.Transpose(scratch, keys.From(0, head*dim), dim)
+		l.set.Narrow(l.cache[l.headOffset(pageID, head):], scratch[:page*dim], l.cacheType)
+	}
+}
+
+func (l *launch) storeKey(pageID int32, slot int, key, scratch []float32) {
+	size := l.cacheType.Size()
+	rounded := device.Bytes(scratch)
+	l.set.Narrow(rounded, key, l.cacheType)
+	for head := range l.Cache.Heads {
+		from := rounded[head*l.Cache.HeadDim*size:][:l.Cache.HeadDim*size]
+		to := l.cache[l.headOffset(pageID, head):][:l.keyBytes]
+		if size == 2 {
+			scatter[uint16](to, from, slot)
+		} else {
+			scatter[uint32](to, from, slot)
+		}
+	}
+}
+
+func (l *launch) storeValue(pageID int32, slot int, value []float32) {
+	dim := l.Cache.HeadDim
+	for head := range l.Cache.Heads {
+		to := l.cache[l.headOffset(pageID, head)+l.keyBytes+slot*l.valueBytes/page:]
+		l.set.Narrow(to, value[head*dim:][:dim], l.cacheType)
+	}
+}
+
+// scatter writes a key as one column of a page.
+func scatter[T any](panel, key []byte, column int) {
+	to := device.View[T](panel)[column:]
+	for i, x := range device.View[T](key) {
+		to[i*page] = x
+	}
+}
