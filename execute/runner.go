@@ -186,9 +186,6 @@ func (r *Runner) bindUnit(g *launchGroup, op *device.Op, at *launch, weights Wei
 		op.Weights[j] = r.pass.unitMatrix(u, next, r.unit)
 		next++
 	}
-	if next < u.matrices() {
-		op.Ahead = r.pass.unitMatrix(u, next, r.unit)
-	}
 	if at.returns {
 		g.giveBack(&r.unit)
 	}

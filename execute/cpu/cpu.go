@@ -32,31 +32,43 @@ func New(kernels string, threads int) (execute.Device, error) {
 	threads = cmp.Or(threads, machine.Threads())
 	for _, s := range kernel.Sets() {
 		if s.Name == kernels || kernels == "" || kernels == "auto" {
-			return &processor{s, threads}, nil
+			return &processor{s, threads, newPool}, nil
 		}
 	}
 	return nil, fmt.Errorf("no kernel set %q for this processor: it runs %s", kernels, strings.Join(KernelSets(), ", "))
 }
 
 type processor struct {
-	set     *kernel.Set
-	threads int
+	set        *kernel.Set
+	threads    int
+	newWorkers func(threads int) workers
 }
 
 // An operation is how one kind is planned and run.
 type operation struct {
 	// plan sizes each worker's scratch and divides the work.
-	plan func(p *processor, key device.Key) plan
-	// tasks counts the tasks of a launch, and run does one of them.
+	plan planner
+
+	// An operation has one of these three forms. A product computes a piece, and prefetches next after it.
+	product func(l *launch, p piece, next []byte, scratch []float32)
+	// rows computes some rows from the same rows of the inputs.
+	rows func(l *launch, lo, hi int, scratch []float32)
+	// tasks counts the tasks of any other launch, and run does one of them.
 	tasks func(l *launch) int
 	run   func(l *launch, task int, scratch []float32)
+}
+
+type planner = func(p *processor, key device.Key) plan
+
+func byTask(p planner, tasks func(*launch) int, run func(*launch, int, []float32)) *operation {
+	return &operation{plan: p, tasks: tasks, run: run}
 }
 
 type plan struct {
 	scratch int // Each worker has this many float32 values.
 	block   kernel.Block
-	parts   int   // The columns of a product, or the rows of anything else, are in this many parts.
-	cuts    []int // These are the bounds of a product's parts, in strips.
+	parts   int // The work is in this many parts, unless it is a product.
+	wide    int // A piece of a product has at most this many strips.
 	// An expert's two products have these plans, by the logarithm of its rows.
 	products [][2]plan
 }
@@ -73,30 +85,30 @@ var operations = map[device.Kind]*operation{
 	device.Columns:      byRow(columns),
 	device.Join:         byRow(join),
 	device.Sinkhorn:     byRow(sinkhorn),
-	device.Mix:          {planMix, rowTasks, mix},
+	device.Mix:          {plan: planMix, rows: mix},
 	device.Experts:      {plan: planExperts}, // A stream runs it in phases.
-	device.Gather:       {planRows, rowTasks, gather},
-	device.Scatter:      {planRows, rowTasks, scatterRows},
-	device.Mean:         byRow(mean),
+	device.Gather:       byTask(planRows, rowTasks, gather),
+	device.Scatter:      byTask(planRows, rowTasks, scatterRows),
+	device.Mean:         byTask(planRows, rowTasks, mean),
 	device.Position:     byToken(position),
 	device.Segment:      byToken(segment),
 	device.Add:          byRow(add),
 	device.Mul:          byRow(mul),
 	device.Scale:        byRow(scale),
 	device.Rope:         byRow(rope),
-	device.Linear:       {planProduct, productTasks, linear},
-	device.Gated:        {planProduct, productTasks, gated},
-	device.HeadLinear:   {planHeadProduct, headProductTasks, headProduct},
-	device.HeadLinearT:  {planHeadProduct, headProductTasks, headProduct},
-	device.Convolve:     {planConvolution, func(l *launch) int { return l.parts }, convolve},
-	device.Recur:        {planRecurrence, recurrenceTasks, recur},
-	device.DeltaRule:    {planRecurrence, recurrenceTasks, recur},
-	device.Compress:     {planCompression, func(l *launch) int { return len(l.Wave.Runs) }, compress},
+	device.Linear:       {plan: planProduct, product: linear},
+	device.Gated:        {plan: planProduct, product: gated},
+	device.HeadLinear:   byTask(planHeadProduct, headProductTasks, headProduct),
+	device.HeadLinearT:  byTask(planHeadProduct, headProductTasks, headProduct),
+	device.Convolve:     byTask(planConvolution, func(l *launch) int { return l.parts }, convolve),
+	device.Recur:        byTask(planRecurrence, recurrenceTasks, recur),
+	device.DeltaRule:    byTask(planRecurrence, recurrenceTasks, recur),
+	device.Compress:     byTask(planCompression, func(l *launch) int { return len(l.Wave.Runs) }, compress),
 	device.Angles:       byToken(angles),
 	device.Store:        bySpan(planStore, store),
-	device.Attend:       {planAttention, attentionTasks, attend},
-	device.SampleLogits: {planSampling, rowTasks, sampleLogits},
-	device.Unpack:       {planRows, func(l *launch) int { return l.Rows }, unpack},
+	device.Attend:       byTask(planAttention, attentionTasks, attend),
+	device.SampleLogits: byTask(planSampling, rowTasks, sampleLogits),
+	device.Unpack:       byTask(planRows, func(l *launch) int { return l.Rows }, unpack),
 }
 
 func (p *processor) Traits() device.Traits {

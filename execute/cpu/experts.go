@@ -3,7 +3,6 @@ package cpu
 import (
 	"math/bits"
 	"slices"
-	"sort"
 
 	"github.com/sluice/sluice/internal/device"
 )
@@ -48,65 +47,53 @@ func planExperts(p *processor, key device.Key) plan {
 	return chosen
 }
 
-// A phase is launches that do not depend on each other. Their tasks go to the workers
-// together, so that experts with few rows do not cost a wait between workers each.
-type phase struct {
-	ops      []device.Op
-	launches []launch
-	ends     []int // The tasks of each launch end at this number.
+// An expertPass is what an Experts becomes: a phase each for one gather, the first products, the
+// second ones, and one scatter. So experts with few rows do not cost a wait between workers each.
+type expertPass struct {
+	phases   [4]phase
+	ops      [4][]device.Op
+	launches [4][]launch
 }
 
-func (p *phase) do(task, worker int) {
-	i := sort.SearchInts(p.ends, task+1)
-	if i > 0 {
-		task -= p.ends[i-1]
-	}
-	p.launches[i].do(task, worker)
-}
-
-// expertPhases is what an Experts becomes: one gather, the first products, the second ones, and one scatter.
-type expertPhases [4]phase
-
-func (phases *expertPhases) prepare(l *launch) {
-	for i := range phases {
-		phases[i].ops = phases[i].ops[:0]
-	}
-	gathering := device.Op{Kind: device.Gather, Rows: l.Rows, A: l.A, Out: l.B, Routes: l.Routes}
-	scattering := device.Op{Kind: device.Scatter, Rows: l.Rows, A: l.D, Out: l.Out, Routes: l.Routes}
-	phases[0].ops = append(phases[0].ops, gathering)
-	phases[3].ops = append(phases[3].ops, scattering)
-	for ops := range l.ExpertOps() {
+func (e *expertPass) bind(whole *launch) []phase {
+	e.ops[0] = append(e.ops[0][:0], device.Op{
+		Kind: device.Gather, Rows: whole.Rows, A: whole.A, Out: whole.B, Routes: whole.Routes,
+	})
+	e.ops[1], e.ops[2] = e.ops[1][:0], e.ops[2][:0]
+	for ops := range whole.ExpertOps() {
 		if ops[1].Rows > 0 {
-			phases[1].ops = append(phases[1].ops, ops[1])
-			phases[2].ops = append(phases[2].ops, ops[2])
+			e.ops[1] = append(e.ops[1], ops[1])
+			e.ops[2] = append(e.ops[2], ops[2])
 		}
 	}
-	for i := range phases {
-		phases[i].bind(l)
+	e.ops[3] = append(e.ops[3][:0], device.Op{
+		Kind: device.Scatter, Rows: whole.Rows, A: whole.D, Out: whole.Out, Routes: whole.Routes,
+	})
+	for i, ops := range e.ops {
+		p := &e.phases[i]
+		e.launches[i] = slices.Grow(e.launches[i][:0], len(ops))[:len(ops)]
+		p.chains = p.chains[:0]
+		for j := range ops {
+			l := &e.launches[i][j]
+			// The experts divide the threads among them.
+			*l = launch{set: whole.set, threads: ceilDiv(whole.threads, len(ops))}
+			l.bind(&ops[j], whole.planOfPart(&ops[j]), device.Buffer{})
+			l.workspace, l.share = whole.workspace, whole.share
+			p.chains = append(p.chains, chainOf(l))
+		}
 	}
+	e.phases[1].ahead = &e.phases[2]
+	return e.phases[:]
 }
 
-func (p *phase) bind(whole *launch) {
-	p.launches = slices.Grow(p.launches[:0], len(p.ops))[:len(p.ops)]
-	p.ends = p.ends[:0]
-	tasks := 0
-	for i := range p.ops {
-		op, l := &p.ops[i], &p.launches[i]
-		if i+1 < len(p.ops) {
-			op.Ahead = p.ops[i+1].Weights[0]
-		}
-		chosen := whole.plan
-		switch products := &whole.products[bits.Len(uint(max(op.Rows, 1)-1))]; op.Kind {
-		case device.Gated:
-			chosen = &products[0]
-		case device.Linear:
-			chosen = &products[1]
-		}
-		// A worker goes on from one expert to the next, and so fetches ahead as if it were alone.
-		*l = launch{set: whole.set, threads: 1, Rows: op.Rows}
-		l.bind(op, chosen, device.Buffer{})
-		l.workspace, l.share = whole.workspace, whole.share
-		tasks += l.kind.tasks(l)
-		p.ends = append(p.ends, tasks)
+// planOfPart returns the plan of one of the operations that an Experts is made of.
+func (l *launch) planOfPart(op *device.Op) *plan {
+	products := &l.products[bits.Len(uint(op.Rows-1))]
+	switch op.Kind {
+	case device.Gated:
+		return &products[0]
+	case device.Linear:
+		return &products[1]
 	}
+	return l.plan
 }

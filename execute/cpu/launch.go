@@ -9,16 +9,17 @@ import (
 type launch struct {
 	*device.Op
 	*plan
-	kind *operation
-	// These two are set as it starts. Rows, the live ones, hides the operation's bucket.
+	kind     *operation
+	follower *launch // This is the next in its chain.
+	// These are set as it starts. Rows, the live ones, hides the operation's bucket.
 	Wave *device.Wave
 	Rows int
+	division
 
 	set       *kernel.Set
 	threads   int
 	out, a, b kernel.Rows
 	c, d, e   kernel.Rows
-	ahead     []byte
 	weights   [2]kernel.Weights
 	vectors   [2][]float32
 	function  func(s *kernel.Set, dst, a []float32) // This is the activation's.
@@ -27,7 +28,7 @@ type launch struct {
 	cacheType kernel.Type
 	state     []float32
 	workspace []float32
-	share     int // Each worker has this many values of the workspace.
+	share     int // Each worker has this many values of the workspace, in every launch that uses it.
 
 	keyBytes, valueBytes int // These are the sizes of one head in a page.
 }
@@ -38,7 +39,7 @@ func (l *launch) bind(op *device.Op, p *plan, workspace device.Buffer) {
 	l.kind = operations[op.Kind]
 	l.function = functions[op.Activation.Function]
 	l.workspace = floats(workspace)
-	l.share = p.scratch
+	l.share = len(l.workspace) / l.threads &^ (device.Lanes - 1)
 	l.state = floats(op.State.Buffer)
 	l.routes = device.View[device.Route](op.Routes.Host())
 	l.out = rowsOf(op.Out)
@@ -47,7 +48,6 @@ func (l *launch) bind(op *device.Op, p *plan, workspace device.Buffer) {
 	l.c = rowsOf(op.C)
 	l.d = rowsOf(op.D)
 	l.e = rowsOf(op.E)
-	l.ahead = l.weightsOf(op.Ahead, op.A.Type).Data
 	for i, w := range op.Weights {
 		l.weights[i] = l.weightsOf(w, op.A.Type)
 		l.vectors[i] = floats(op.Vectors[i])
@@ -58,9 +58,7 @@ func (l *launch) bind(op *device.Op, p *plan, workspace device.Buffer) {
 	l.valueBytes = op.Cache.HeadValues()*l.cacheType.Size() - l.keyBytes
 }
 
-func (l *launch) do(task, worker int) {
-	l.kind.run(l, task, l.workspace[worker*l.share:][:l.share])
-}
+func (l *launch) scratchOf(worker int) []float32 { return l.workspace[worker*l.share:][:l.scratch] }
 
 // put writes values to the output in its type, from a column that its grain divides.
 func (l *launch) put(row, column int, values []float32) {

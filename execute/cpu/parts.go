@@ -44,10 +44,10 @@ func planMix(p *processor, key device.Key) plan {
 	return chosen
 }
 
-func mix(l *launch, task int, scratch []float32) {
+func mix(l *launch, lo, hi int, scratch []float32) {
 	term := scratch[:l.Group]
 	streams, parts := l.A.Width/l.Group, l.Out.Width/l.Group
-	for row, end := share(l.Rows, rowTasks(l), task); row < end; row++ {
+	for row := lo; row < hi; row++ {
 		weights := l.b.Row(row, l.B.Width)
 		for j := range parts {
 			sum := l.out.From(row, j*l.Group).Data[:l.Group]

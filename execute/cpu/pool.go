@@ -7,6 +7,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/sluice/sluice/execute/cpu/internal/kernel"
+	"github.com/sluice/sluice/internal/machine"
 )
 
 // spinTime is how long an idle worker stays awake. Most gaps between operations
@@ -18,14 +21,29 @@ const spinTime = 200 * time.Microsecond
 // worked, since the others may be a whole task behind it.
 const spinShare = 4
 
-// A pool runs the numbered tasks of one operation at a time. The goroutine that
-// calls run is worker 0.
+// A work is numbered tasks that share no output.
+type work interface {
+	// do runs the tasks from one up to another.
+	do(task, end, worker int)
+}
+
+// workers is a pool or, for a calculation, a model of a larger one.
+type workers interface {
+	// run does the tasks, up to batch of them at a time, and returns when all are done. A panic becomes an error.
+	run(w work, tasks, batch int) error
+	// yield lets other goroutines run, if they have nowhere else to.
+	yield()
+	close()
+}
+
+// A pool runs one work at a time. The goroutine that calls run is worker 0.
 //
-// Each worker starts on a range of its own, so that what it prefetches at the
-// end of one task is what it reads in the next, and then takes from the far end
-// of the others' ranges.
+// Each worker starts on a range of its own, so that what it prefetches at the end of
+// one task is what it reads in the next, and then helps with the others' ranges.
+// Batches shrink towards the end of a range, so that the workers finish together.
 type pool struct {
-	do      func(task, worker int)
+	work    work
+	batch   atomic.Int64
 	workers []worker
 	round   atomic.Uint64
 	pending atomic.Int64
@@ -33,6 +51,7 @@ type pool struct {
 	closed  atomic.Bool
 	ended   sync.WaitGroup
 	crowded bool // The runtime has no processor besides the workers'.
+	spins   bool // Each worker has a core, so one that waits keeps no other from running.
 }
 
 type worker struct {
@@ -42,8 +61,12 @@ type worker struct {
 	_      [104]byte // This keeps workers out of each other's cache lines.
 }
 
-func newPool(threads int, do func(task, worker int)) *pool {
-	p := &pool{do: do, workers: make([]worker, threads), crowded: runtime.GOMAXPROCS(0) <= threads}
+func newPool(threads int) workers {
+	p := &pool{
+		workers: make([]worker, threads),
+		crowded: runtime.GOMAXPROCS(0) <= threads,
+		spins:   threads <= machine.Threads(),
+	}
 	for id := range p.workers {
 		p.workers[id].alarm = make(chan struct{}, 1)
 	}
@@ -53,25 +76,40 @@ func newPool(threads int, do func(task, worker int)) *pool {
 			for seen := uint64(0); !p.closed.Load(); {
 				p.await(id, worked, func() bool { return p.round.Load() != seen })
 				seen = p.round.Load()
-				worked = p.work(id)
+				worked = p.drain(id)
 			}
 		})
 	}
 	return p
 }
 
-// run does the tasks and returns when all are done. A panic becomes an error.
-func (p *pool) run(tasks int) error {
+// rangeOf returns the tasks that a worker starts with.
+func rangeOf(tasks, threads, worker int) (lo, hi int) {
+	if worker >= tasks {
+		return tasks, tasks
+	}
+	return share(tasks, min(tasks, threads), worker)
+}
+
+// assign gives out the ranges, and returns the number of workers that have one.
+func (p *pool) assign(w work, tasks, batch int) (active int) {
+	p.work = w
+	p.batch.Store(int64(batch))
 	p.pending.Store(int64(tasks))
-	active := min(tasks, len(p.workers))
+	active = min(tasks, len(p.workers))
 	for id := range active {
-		lo, hi := share(tasks, active, id)
+		lo, hi := rangeOf(tasks, len(p.workers), id)
 		p.workers[id].tasks.Store(uint64(hi)<<32 | uint64(lo))
 	}
+	return active
+}
+
+func (p *pool) run(w work, tasks, batch int) error {
+	active := p.assign(w, tasks, batch)
 	if active > 1 {
 		p.rouse(active)
 	}
-	p.await(0, p.work(0), func() bool { return p.pending.Load() == 0 })
+	p.await(0, p.drain(0), func() bool { return p.pending.Load() == 0 })
 	if err := p.failure.Swap(nil); err != nil {
 		return *err
 	}
@@ -85,14 +123,14 @@ func (p *pool) rouse(workers int) {
 	}
 }
 
-// work does tasks until none is left, and returns how long that took.
-func (p *pool) work(id int) time.Duration {
+// drain does tasks until none is left, and returns how long that took.
+func (p *pool) drain(id int) time.Duration {
 	done, start := int64(0), time.Now()
 	for i := range p.workers {
 		from := &p.workers[(id+i)%len(p.workers)]
-		for task, ok := from.claim(i == 0); ok; task, ok = from.claim(i == 0) {
-			p.guarded(task, id)
-			done++
+		for task, end := p.claim(from); task < end; task, end = p.claim(from) {
+			p.guarded(task, end, id)
+			done += int64(end - task)
 		}
 	}
 	if done > 0 && p.pending.Add(-done) == 0 {
@@ -101,14 +139,14 @@ func (p *pool) work(id int) time.Duration {
 	return time.Since(start)
 }
 
-func (p *pool) guarded(task, id int) {
+func (p *pool) guarded(task, end, id int) {
 	defer func() {
 		if v := recover(); v != nil {
 			err := fmt.Errorf("a CPU kernel panicked: %v\n%s", v, debug.Stack())
 			p.failure.CompareAndSwap(nil, &err)
 		}
 	}()
-	p.do(task, id)
+	p.work.do(task, end, id)
 }
 
 func (p *pool) close() {
@@ -117,24 +155,22 @@ func (p *pool) close() {
 	p.ended.Wait()
 }
 
-// claim takes the first or the last of w's unclaimed tasks.
-func (w *worker) claim(first bool) (task int, ok bool) {
+// claim takes a batch from the start of a worker's range, which may be empty.
+func (p *pool) claim(w *worker) (task, end int) {
 	for {
 		tasks := w.tasks.Load()
 		lo, hi := int(uint32(tasks)), int(tasks>>32)
-		switch {
-		case lo >= hi:
-			return 0, false
-		case first && w.tasks.CompareAndSwap(tasks, tasks+1):
-			return lo, true
-		case !first && w.tasks.CompareAndSwap(tasks, tasks-1<<32):
-			return hi - 1, true
+		if lo >= hi {
+			return 0, 0
+		}
+		n := min(int(p.batch.Load()), ceilDiv(hi-lo, 2))
+		if w.tasks.CompareAndSwap(tasks, tasks+uint64(n)) {
+			return lo, lo + n
 		}
 	}
 }
 
-// yield lets other goroutines run, if they have nowhere else to. Otherwise it would
-// only move a worker to another thread, and leave its core idle meanwhile.
+// With a processor to spare, a yield would only move a worker to another thread, and leave its core idle meanwhile.
 func (p *pool) yield() {
 	if p.crowded {
 		runtime.Gosched()
@@ -144,11 +180,12 @@ func (p *pool) yield() {
 // await returns once ready is true. Whoever makes it true must then call wake.
 func (p *pool) await(id int, worked time.Duration, ready func() bool) {
 	w := &p.workers[id]
-	for start := time.Now(); time.Since(start) < max(spinTime, worked/spinShare); p.yield() {
-		for range 4096 {
+	for start := time.Now(); p.spins && time.Since(start) < max(spinTime, worked/spinShare); p.yield() {
+		for range 256 {
 			if ready() {
 				return
 			}
+			kernel.Pause()
 		}
 	}
 	for w.asleep.Store(true); !ready(); {

@@ -5,90 +5,78 @@ import (
 	"github.com/sluice/sluice/internal/device"
 )
 
-// taskRows is the most rows in a task. Each task packs streamed weights again,
-// which at this height costs under one per cent.
-const taskRows = 576
+// A product's rows are divided into bands of between so many rows. Each band packs stored weights again,
+// at the cost of about three rows. Packed weights allow bands whose input and output stay in L2.
+var (
+	storedBands = bandRows{least: 144, most: 576}
+	packedBands = bandRows{least: 48, most: 192}
+)
 
-// taskOutputs is the fewest outputs that are worth a task.
-const taskOutputs = 512
+type bandRows struct{ least, most int }
 
-// strip is the width in which a product's columns are divided: that of the widest
+// pieceOutputs is the fewest outputs that are worth a piece of their own.
+const pieceOutputs = 512
+
+// threadTasks for each thread are enough to even the threads out.
+const threadTasks = 8
+
+// narrowestStrip is the least width into which a product's columns are divided: that of the widest
 // tile, or of the output's grain.
-func strip(out device.Operand) int { return max(2*kernel.Panel, out.Grain()) }
+func narrowestStrip(out device.Operand) int { return max(2*kernel.Panel, out.Grain()) }
 
-func planProduct(p *processor, key device.Key) plan {
+func planProduct(_ *processor, key device.Key) plan {
 	block := kernel.BlockFor(key.InType, key.Bucket, key.Depth)
-	strip := strip(key.OutType)
-	wide := ceilDiv(max(block.N, taskOutputs/key.Bucket), strip)
-	// With several bands there are tasks enough to even the threads out.
-	cuts := divide(ceilDiv(key.Width, strip), wide, p.threads, key.Bucket > 1 && key.Bucket < taskRows)
+	strip := narrowestStrip(key.OutType)
+	wide := ceilDiv(max(block.N, pieceOutputs/key.Bucket), strip)
 	scratch := block.Scratch(key.InType)
 	if key.Kind == device.Gated {
+		halves := 1
+		if key.Interleaved || key.OutType != device.Float32 {
+			halves = 2
+		}
 		// The last row is where interleaved halves are parted.
-		scratch += (min(key.Bucket, taskRows) + 1) * 2 * wide * strip
+		scratch += (min(key.Bucket, storedBands.most) + 1) * halves * wide * strip
 	}
-	return plan{scratch: scratch, block: block, parts: len(cuts) - 1, cuts: cuts}
+	return plan{scratch: scratch, block: block, wide: wide}
 }
 
-// divide returns the bounds of tasks that are at most wide strips each, in equal
-// numbers for each thread. If they taper, each thread's last ones are single
-// strips, which is what the others take from it when it falls behind.
-func divide(strips, wide, threads int, taper bool) []int {
-	threads = min(threads, strips)
-	thin := 0
-	if taper && strips/threads > 2*wide {
-		thin = wide
-	}
-	parts := ceilDiv(ceilDiv(strips, threads)-thin, wide)
-	cuts := []int{0}
-	for t := range threads {
-		lo, hi := share(strips, threads, t)
-		for part := range parts {
-			if _, end := share(hi-lo-thin, parts, part); lo+end > cuts[len(cuts)-1] {
-				cuts = append(cuts, lo+end)
-			}
-		}
-		for i := range thin {
-			cuts = append(cuts, hi-thin+i+1)
-		}
-	}
-	return cuts
+// A division cuts a product's output into bands of rows, and those into strips. Each strip of a band is a task.
+type division struct {
+	bands, strips int
+	strip         int // A strip has this many columns.
+	height        int // A band is whole tiles of this many rows.
 }
 
-// bands is the number of parts into which a product's rows are divided, in whole tiles.
-func (l *launch) bands() int {
-	height := l.set.Height(l.A.Type)
-	return ceilDiv(l.Rows, taskRows/height*height)
+// divide chooses the launch's division for its live rows, and returns the number of tasks.
+func (l *launch) divide() int {
+	rows := storedBands
+	if l.weights[0].IsPacked() {
+		rows = packedBands
+	}
+	d := division{strip: narrowestStrip(l.Out.Type), height: l.set.Height(l.A.Type)}
+	d.strips = ceilDiv(l.Out.Width, d.strip)
+	fewest := ceilDiv(l.Rows, rows.most/d.height*d.height)
+	d.bands = max(fewest, min(ceilDiv(threadTasks*l.threads, d.strips), l.Rows/rows.least))
+	// A thin slice is divided by rows alone, or each thread would read all the input for a few columns.
+	if d.strips <= l.wide && l.Rows >= rows.least*l.threads {
+		d.strip *= d.strips
+		d.strips = 1
+		d.bands = max(ceilDiv(fewest, l.threads), min(threadTasks, l.Rows/rows.least/l.threads)) * l.threads
+	}
+	l.division = d
+	return d.bands * d.strips
 }
 
-func productTasks(l *launch) int { return l.bands() * l.parts }
-
-// A piece is the rows and columns of a product's output that one task computes.
+// A piece is the rows and columns of a product's output that are computed at one go.
 type piece struct{ row, rows, column, columns int }
 
-func (l *launch) piece(task int) piece {
-	height := l.set.Height(l.A.Type)
-	strip := strip(l.Out.Type)
-	row, rowEnd := share(ceilDiv(l.Rows, height), l.bands(), task/l.parts)
-	column, columnEnd := l.cuts[task%l.parts], l.cuts[task%l.parts+1]
-	row, column = row*height, column*strip
-	return piece{row, min(rowEnd*height, l.Rows) - row, column, min(columnEnd*strip, l.Out.Width) - column}
-}
-
-// following returns the weights that the worker of a task is likely to read next:
-// those of the next task in its range, or else of its share of the next product.
-func (l *launch) following(task int) []byte {
-	tasks := productTasks(l)
-	workers := min(l.threads, tasks)
-	worker := ((task+1)*workers - 1) / tasks
-	if _, end := share(tasks, workers, worker); task+1 < end {
-		w := l.weights[0]
-		return w.Slice(l.piece(task+1).column*(w.N/l.Out.Width), w.N).Data
-	}
-	if len(l.ahead) == 0 {
-		return nil
-	}
-	return l.ahead[len(l.ahead)/workers*worker:]
+// piece returns the piece of some consecutive tasks of one band.
+func (l *launch) piece(task, tasks int) piece {
+	first, end := share(ceilDiv(l.Rows, l.height), l.bands, task/l.strips)
+	p := piece{row: first * l.height, column: task % l.strips * l.strip}
+	p.rows = min(end*l.height, l.Rows) - p.row
+	p.columns = min(tasks*l.strip, l.Out.Width-p.column)
+	return p
 }
 
 // columns returns the rows of Weights[i] that give a piece's columns.
@@ -107,19 +95,17 @@ func (l *launch) project(out kernel.Rows, i int, p piece, next []byte, scratch [
 	}
 }
 
-func linear(l *launch, task int, scratch []float32) {
-	p := l.piece(task)
-	l.project(l.out.From(p.row, p.column), 0, p, l.following(task), scratch)
+func linear(l *launch, p piece, next []byte, scratch []float32) {
+	l.project(l.out.From(p.row, p.column), 0, p, next, scratch)
 }
 
 // gated multiplies while both halves of a piece are still in this core's cache. The last half goes
 // straight to an output of float32, where the product hides the wait for those lines.
-func gated(l *launch, task int, scratch []float32) {
-	p := l.piece(task)
+func gated(l *launch, p piece, next []byte, scratch []float32) {
 	width := device.Pad(p.columns)
 	gate := kernel.Rows{Data: scratch[l.block.Scratch(l.A.Type):], Stride: width}
 	if l.Activation.Interleaved {
-		l.gateInterleaved(gate.Data, p, l.following(task), scratch)
+		l.gateInterleaved(gate.Data, p, next, scratch)
 		return
 	}
 	last := gate.From(p.rows, 0)
@@ -129,10 +115,10 @@ func gated(l *launch, task int, scratch []float32) {
 	hasUp := l.Weights[1].N > 0
 	if hasUp {
 		l.project(gate, 0, p, l.columns(1, p).Data, scratch)
-		l.project(last, 1, p, l.following(task), scratch)
+		l.project(last, 1, p, next, scratch)
 		l.activateGate(gate.Data[:p.rows*width])
 	} else {
-		l.project(last, 0, p, l.following(task), scratch)
+		l.project(last, 0, p, next, scratch)
 	}
 	for r := range p.rows {
 		row := last.Row(r, width)

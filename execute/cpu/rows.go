@@ -23,8 +23,8 @@ func rowTasks(l *launch) int { return min(l.parts, l.Rows) }
 
 // byRow makes an operation of a function that computes one row of the output.
 func byRow(f func(l *launch, row int, out []float32)) *operation {
-	return &operation{planRows, rowTasks, func(l *launch, task int, scratch []float32) {
-		for row, end := share(l.Rows, rowTasks(l), task); row < end; row++ {
+	return &operation{plan: planRows, rows: func(l *launch, lo, hi int, scratch []float32) {
+		for row := lo; row < hi; row++ {
 			if l.Out.Type == device.Float32 {
 				f(l, row, l.out.Row(row, l.Out.Width))
 				continue
@@ -38,13 +38,12 @@ func byRow(f func(l *launch, row int, out []float32)) *operation {
 // planSpans plans an operation that needs its tokens' places in their sequences. These
 // cost more for each value than arithmetic does.
 func planSpans(p *processor, key device.Key) plan {
-	return plan{parts: max(1, min(4*p.threads, key.Bucket/8))}
+	return plan{parts: max(1, min(4*p.threads, max(key.Bucket/8, 4*key.Bucket*key.Depth/taskValues)))}
 }
 
 // bySpan makes an operation of a function that takes a span, or the part of one that is in a task's rows.
-func bySpan(planner func(*processor, device.Key) plan, f func(l *launch, s device.Span, scratch []float32)) *operation {
-	return &operation{planner, rowTasks, func(l *launch, task int, scratch []float32) {
-		lo, hi := share(l.Rows, rowTasks(l), task)
+func bySpan(p planner, f func(l *launch, s device.Span, scratch []float32)) *operation {
+	return &operation{plan: p, rows: func(l *launch, lo, hi int, scratch []float32) {
 		spans := l.spans()
 		first := sort.Search(len(spans), func(i int) bool { return spans[i].Row+spans[i].Count > lo })
 		for _, s := range spans[first:] {
@@ -106,13 +105,16 @@ func layerNorm(l *launch, row int, out []float32) {
 }
 
 // mean adds a sequence's tokens in their own order, wherever they are in the wave.
-func mean(l *launch, row int, out []float32) {
-	others := l.Wave.Samples[row].Others
-	copy(out, l.a.Row(row, len(out)))
-	for i := range others.Count {
-		l.set.Add(out, out, l.a.Row(others.Row+i, len(out)))
+func mean(l *launch, task int, _ []float32) {
+	for row, end := share(l.Rows, rowTasks(l), task); row < end; row++ {
+		out := l.out.Row(row, l.Out.Width)
+		others := l.Wave.Samples[row].Others
+		copy(out, l.a.Row(row, len(out)))
+		for i := range others.Count {
+			l.set.Add(out, out, l.a.Row(others.Row+i, len(out)))
+		}
+		l.set.Scale(out, out, 1/float32(1+others.Count))
 	}
-	l.set.Scale(out, out, 1/float32(1+others.Count))
 }
 
 func position(l *launch, row, position, _ int) {

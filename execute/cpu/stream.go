@@ -12,6 +12,9 @@ import (
 // had to be woken for each operation, it would take a core from the workers.
 const queueDepth = 2048
 
+// eagerLaunches is the most that wait to be fused, outside a recording.
+const eagerLaunches = 32
+
 type stream struct {
 	queue   chan command
 	ended   chan struct{}
@@ -19,10 +22,18 @@ type stream struct {
 
 	processor *processor
 	recording *recording // This is set while a recording is being made.
+
+	// These belong to the goroutine that serves the queue.
+	workers workers
+	wave    *device.Wave
+	experts expertPass
 }
 
-// A recording is launches with their buffers, plans and kernels resolved.
-type recording struct{ launches []launch }
+// A recording is launches with their buffers, plans and kernels resolved, in the phases that they run in.
+type recording struct {
+	launches []launch
+	phases   []phase
+}
 
 func (*recording) Free() error { return nil }
 
@@ -46,63 +57,73 @@ func (p *processor) NewStream(device.Bounds) (device.Stream, error) {
 	return s, nil
 }
 
-func (s *stream) newLaunch() launch {
-	return launch{set: s.processor.set, threads: s.processor.threads}
+func (s *stream) newLaunch(op *device.Op, p *plan, workspace device.Buffer) launch {
+	l := launch{set: s.processor.set, threads: s.processor.threads}
+	l.bind(op, p, workspace)
+	return l
 }
 
 func (s *stream) serve() {
 	defer close(s.ended)
-	var wave *device.Wave
-	var running interface{ do(task, worker int) }
-	var phases expertPhases
-	eager := s.newLaunch()
-	workers := newPool(s.processor.threads, func(task, worker int) { running.do(task, worker) })
-	defer workers.close()
-	run := func(l *launch) error {
-		running = l
-		l.Wave = wave
-		l.Rows = l.Live(wave)
-		if l.Kind != device.Experts {
-			return workers.run(l.kind.tasks(l))
-		}
-		phases.prepare(l)
-		for i := 0; i < len(phases) && l.Rows > 0; i++ {
-			running = &phases[i]
-			if err := workers.run(phases[i].ends[len(phases[i].ends)-1]); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
+	s.workers = s.processor.newWorkers(s.processor.threads)
+	defer s.workers.close()
+	eager, room := make([]launch, 0, eagerLaunches), roomForPhases(eagerLaunches)
 	for c := range s.queue {
-		var failure error
-		if first := s.failure.Load(); first != nil {
-			failure = *first
-		}
-		switch {
-		case c.callback != nil:
-			c.callback.Complete(failure)
-			workers.yield()
-		case c.record != nil:
-			c.record.complete(failure)
-			workers.yield()
-		case failure != nil:
-		case c.wait != nil:
-			failure = c.wait.await(c.recording)
-		case c.op != nil:
-			eager.bind(c.op, c.plan, c.workspace)
-			failure = run(&eager)
-		case c.replay != nil:
-			for i := 0; i < len(c.replay.launches) && failure == nil && s.failure.Load() == nil; i++ {
-				failure = run(&c.replay.launches[i])
+		if c.op != nil {
+			eager = append(eager, s.newLaunch(c.op, c.plan, c.workspace))
+			// Launches that are queued together are fused, as they would be in a recording.
+			if len(s.queue) > 0 && len(eager) < eagerLaunches {
+				continue
 			}
-		case c.wave != nil:
-			wave = c.wave
-		default:
-			copy(c.dst, c.src)
 		}
-		if failure != nil {
-			s.Abort(failure)
+		s.run(fuse(room, eager))
+		eager = eager[:0]
+		if c.op == nil {
+			s.obey(c)
+		}
+	}
+}
+
+// obey carries out any command but a launch.
+func (s *stream) obey(c command) {
+	var failure error
+	if first := s.failure.Load(); first != nil {
+		failure = *first
+	}
+	switch {
+	case c.callback != nil:
+		c.callback.Complete(failure)
+		s.workers.yield()
+	case c.record != nil:
+		c.record.complete(failure)
+		s.workers.yield()
+	case failure != nil:
+	case c.wait != nil:
+		if err := c.wait.await(c.recording); err != nil {
+			s.Abort(err)
+		}
+	case c.replay != nil:
+		s.run(c.replay.phases)
+	case c.wave != nil:
+		s.wave = c.wave
+	default:
+		copy(c.dst, c.src)
+	}
+}
+
+// run does phases in order, until the stream fails.
+func (s *stream) run(phases []phase) {
+	if s.failure.Load() != nil {
+		return
+	}
+	for i := range phases {
+		phases[i].prepare(s.wave, s.processor.threads)
+	}
+	for i := 0; i < len(phases) && s.failure.Load() == nil; i++ {
+		if l := phases[i].chains[0].first; l.Kind == device.Experts && l.Rows > 0 {
+			s.run(s.experts.bind(l))
+		} else if err := s.workers.run(&phases[i], phases[i].tasks(), phases[i].batch); err != nil {
+			s.Abort(err)
 		}
 	}
 }
@@ -122,9 +143,7 @@ func (s *stream) Launch(op *device.Op, p device.Plan, workspace device.Buffer) {
 		s.queue <- command{op: op, plan: p.Detail.(*plan), workspace: workspace}
 		return
 	}
-	l := s.newLaunch()
-	l.bind(op, p.Detail.(*plan), workspace)
-	s.recording.launches = append(s.recording.launches, l)
+	s.recording.launches = append(s.recording.launches, s.newLaunch(op, p.Detail.(*plan), workspace))
 }
 
 func (s *stream) BeginRecording() { s.recording = &recording{} }
@@ -133,6 +152,7 @@ func (s *stream) EndRecording() (device.Recording, error) {
 	r := s.recording
 	s.recording = nil
 	r.launches = slices.Clone(r.launches) // The clone lacks the spare room that append left.
+	r.phases = fuse(roomForPhases(len(r.launches)), r.launches)
 	return r, nil
 }
 

@@ -155,11 +155,20 @@ func TestWaitIsForTheRecordingBeforeIt(t *testing.T) {
 	check(t, r.Finish()) // hangs if the wait is for the second
 }
 
+type eachTask func(task, worker int)
+
+func (f eachTask) do(task, end, worker int) {
+	for ; task < end; task++ {
+		f(task, worker)
+	}
+}
+
 func TestPoolDoesEachTaskOnce(t *testing.T) {
 	for threads := 1; threads <= 5; threads++ {
 		var counts [40]int
 		busy := make([]atomic.Bool, threads)
-		p := newPool(threads, func(task, worker int) {
+		p := newPool(threads)
+		count := eachTask(func(task, worker int) {
 			if busy[worker].Swap(true) {
 				panic("two tasks share a worker's scratch")
 			}
@@ -171,7 +180,7 @@ func TestPoolDoesEachTaskOnce(t *testing.T) {
 				time.Sleep(2 * spinTime) // so that the workers must be woken
 			}
 			tasks := round % len(counts)
-			check(t, p.run(tasks))
+			check(t, p.run(count, tasks, 1+round%7))
 			if want := slices.Repeat([]int{1}, tasks); !slices.Equal(counts[:tasks+1], append(want, 0)) {
 				t.Fatalf("%d threads, %d tasks: counts %v", threads, tasks, counts)
 			}
@@ -184,7 +193,8 @@ func TestPoolDoesEachTaskOnce(t *testing.T) {
 func TestPoolWakesEveryWorker(t *testing.T) {
 	const threads = 3
 	var arrived atomic.Int64
-	p := newPool(threads, func(int, int) {
+	p := newPool(threads)
+	meet := eachTask(func(int, int) {
 		arrived.Add(1)
 		for deadline := time.Now().Add(time.Minute); arrived.Load() < threads; time.Sleep(spinTime) {
 			if time.Now().After(deadline) {
@@ -194,7 +204,7 @@ func TestPoolWakesEveryWorker(t *testing.T) {
 	})
 	defer p.close()
 	time.Sleep(20 * spinTime)
-	check(t, p.run(threads))
+	check(t, p.run(meet, threads, 1))
 }
 
 func TestNewSaysWhatItAccepts(t *testing.T) {

@@ -36,7 +36,6 @@ type Op struct {
 	A, B, C    Tensor
 	D, E       Tensor
 	Weights    [2]Matrix
-	Ahead      Matrix    // The next product's first matrix, if it is on the device, is a hint for caches.
 	Vectors    [2]Buffer // Vectors are float32. A bias may be empty.
 	Scalar     float32
 	Group      int // This many values go together in a row, such as a head's.

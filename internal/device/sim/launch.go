@@ -158,7 +158,7 @@ func (s *stream) expose(l *launch) bool {
 		}
 		op.Experts = &experts
 	}
-	uses(false, &op.E.Buffer, &op.Ahead.Buffer, &op.Ahead.Scales.Buffer, &op.Summaries.Buffer, &op.Routes)
+	uses(false, &op.E.Buffer, &op.Summaries.Buffer, &op.Routes)
 	uses(op.Kind == device.Scatter, &op.A.Buffer)
 	uses(op.Kind == device.Experts, &op.B.Buffer, &op.C.Buffer, &op.D.Buffer)
 	uses(op.Kind == device.Store, &op.Cache.Buffer)

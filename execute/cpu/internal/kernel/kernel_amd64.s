@@ -128866,3 +128866,8 @@ loopDone:
 	VZEROUPPER
 	MOVSS         X1, ret+32(FP)
 	RET
+
+// func Pause()
+TEXT ·Pause(SB), NOSPLIT, $0
+	PAUSE
+	RET

@@ -28,6 +28,9 @@ type Panels struct {
 // A Block is the piece of a weight matrix that is packed at a time.
 type Block struct{ N, K int }
 
+// cachedWords of weights stay in a small L2, beside the rows that they multiply.
+const cachedWords = 64 << 10
+
 // wideFloats is the start of the scratch, where weights wait to be quantised.
 const wideFloats = 2 * blockValues * Panel
 
@@ -40,17 +43,16 @@ func (b Block) Scratch(o device.Operand) int {
 // BlockFor chooses the block for multiplying the given number of rows by
 // weights that are k wide. Many rows take a block that fills up to half of a
 // small L2, so that they are themselves read less often. A few rows take a narrow
-// one, which divides evenly among threads; in float32, where packing doubles a
-// weight's size, it must also stay in L1.
+// one; in float32, where packing doubles a weight's size, it must also stay in L1.
 func BlockFor(o device.Operand, rows, k int) Block {
-	b := Block{96, 1024} // K in words
+	b := Block{128, 768} // K in words
 	if o == device.Float32 {
-		b.K = 640
+		b.K = 512
 	}
 	if rows <= 64 {
-		b.N = 32
+		b = Block{64, 512}
 		if o == device.Float32 {
-			b.K = 192
+			b = Block{32, 192}
 		}
 	}
 	// Equal parts, so that no sliver of k is left over.
@@ -67,7 +69,10 @@ func BlockFor(o device.Operand, rows, k int) Block {
 // Weights that are packed already are multiplied where they are.
 func (s *Set) Linear(c, a Rows, o device.Operand, n int, w Weights, next []byte, block Block, scratch []float32) {
 	p, lo := s.productOf(o, w.Type), 0
-	block.K *= p.panels.PerWord() / o.PerWord() // Smaller words leave room for more of them.
+	block.K *= p.panels.PerWord() / o.PerWord() // Smaller weights leave room for more of them.
+	if w.packed > 0 {                           // These need no scratch, and few blocks load and store c the least.
+		block.K *= max(1, cachedWords/(block.N*panelRows(p.panels, block.K)))
+	}
 	if w.Type.quantised() {
 		span := w.Type.span()
 		block.K = max(span, block.K/span*span)

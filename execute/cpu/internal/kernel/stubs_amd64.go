@@ -688,3 +688,6 @@ func maxAVX512(a *float32, n int) float32
 
 //go:noescape
 func expSumAVX512(dst *float32, a *float32, shift float32, by float32, n int) float32
+
+// Pause tells the core that its thread is only waiting, so that another thread on it runs faster.
+func Pause()

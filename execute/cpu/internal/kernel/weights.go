@@ -27,6 +27,9 @@ func WeightsOf(m device.Matrix) Weights {
 	return w
 }
 
+// IsPacked reports whether w is multiplied where it lies.
+func (w Weights) IsPacked() bool { return w.packed > 0 }
+
 // Slice returns the rows from lo up to hi. Packed weights divide only between panels.
 func (w Weights) Slice(lo, hi int) Weights {
 	row := cmp.Or(w.packed, w.Type.Bytes(w.K))

@@ -73,6 +73,10 @@ func main() {
 		s.gates()
 		s.reductions()
 	}
+	TEXT("Pause", NOSPLIT, "func()")
+	Doc("Pause tells the core that its thread is only waiting, so that another thread on it runs faster.")
+	PAUSE()
+	RET()
 	Generate()
 }
 
