@@ -2,6 +2,7 @@ package prefetch
 
 import (
 	"math"
+	"sort"
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/device"
@@ -13,7 +14,7 @@ import (
 
 const (
 	// maxGuessLoss is how much slower a job may be forecast to get, for want of the memory that guesses take.
-	maxGuessLoss = 1.015
+	maxGuessLoss = 1.018
 	// rowGuesses is the most guesses for each row that are worth planning for.
 	rowGuesses = 12
 	// The table of outputs has about tokenTableBytes for each token that the job generates, up to largestTable.
@@ -47,26 +48,34 @@ func (p *Plan) Overlaps() bool { return p.depth() > 1 }
 
 // withGuesses returns a plan like the given one, with as much room for guesses as is useful and costs next to nothing.
 func (s *search) withGuesses(plain *Plan) *Plan {
-	demands, best := &s.demands, plain
+	demands, rows := &s.demands, s.demands.Rows
 	forecast := plain.forecast(demands, s.speeds)
-	longest := s.seconds(plain) * maxGuessLoss
-	rows := int(math.Ceil(min(plain.rowsHeld(demands.Rows), float64(demands.Rows.Count))))
-	free := int(min(s.speeds.Device.PerPass/s.speeds.Device.PerToken, maxWave))
-	// Even where compute is the limit, the last few rows of a job have time to spare.
-	useful := min(max(free, forecast.BreakEven-forecast.Wave), rowGuesses*rows)
-	outputs := float64(demands.Rows.Count) * demands.Rows.Output
-	table := min(int64(outputs*tokenTableBytes), s.spare.host/256, largestTable)
-	adjustments := min(demands.Shape.Adjustments, int(demands.Rows.Prompt+demands.Rows.Output))
-	for guesses := 4; best.Guesses.Tokens < useful; guesses += floorPowerOfTwo(guesses) / 4 {
+	running := int(math.Ceil(min(plain.rowsHeld(rows), float64(rows.Count))))
+	room := Guesses{
+		FreeTokens: int(min(s.speeds.Device.PerPass/s.speeds.Device.PerToken, maxWave)),
+		TableBytes: int(min(float64(rows.Count)*rows.Output*tokenTableBytes, float64(s.spare.host/256), largestTable)),
+	}
+	adjustments := min(demands.Shape.Adjustments, int(rows.Prompt+rows.Output))
+
+	best := plain
+	tooMany := func(guesses int) bool {
 		tokens := min(max(plain.Shape.Tokens, forecast.Wave+guesses), maxWave)
-		p := s.draft(tokens, max(plain.Shape.Sequences, rows+guesses), plain.kvPlacement())
+		p := s.draft(tokens, max(plain.Shape.Sequences, running+guesses), plain.kvPlacement())
 		p.RowBytes = plain.RowBytes
-		p.Guesses = Guesses{Tokens: guesses, FreeTokens: free, TableBytes: int(table)}
-		p.Guesses.Adjustments = demands.Shape.Adjustments + guesses*adjustments
-		if !p.fill(demands, plain.keeping) || s.seconds(p) > longest {
-			break
+		room.Tokens = guesses
+		room.Adjustments = demands.Shape.Adjustments + guesses*adjustments
+		p.Guesses = room
+		if !p.fill(demands, plain.keeping) || p.forecast(demands, s.speeds).Seconds > forecast.Seconds*maxGuessLoss {
+			return true
 		}
 		best = p
+		return false
+	}
+	// Even where compute is the limit, the last few rows of a job have time to spare.
+	useful := min(max(room.FreeTokens, forecast.BreakEven-forecast.Wave), rowGuesses*running)
+	if useful > 0 && tooMany(useful) {
+		// The last number that the search finds to fit is the largest.
+		sort.Search(useful-1, func(fewer int) bool { return tooMany(fewer + 1) })
 	}
 	return best
 }

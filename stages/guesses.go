@@ -7,6 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/grammar"
 	"github.com/sluice/sluice/internal/guess"
 	"github.com/sluice/sluice/internal/schedule"
+	"github.com/sluice/sluice/internal/tokenizer"
 	"github.com/sluice/sluice/prefetch"
 )
 
@@ -57,10 +58,31 @@ func (g *guesser) foresee(q *schedule.Sequence[*group]) (*generator, foreseen) {
 // text is what the predictor sees of a row that has the given tokens.
 func (f foreseen) text(row *generator, tokens []int32) *guess.Text {
 	text := &guess.Text{Tokens: tokens, Prompt: row.promptTokens, Mask: f.sample.Mask}
+	text.Respelled = respell(row.tokenizer, tokens)
 	if row.followsGrammar() {
 		text.Forced, text.IsForced = f.state.Forced()
 	}
 	return text
+}
+
+// respell returns the last of some tokens with a space before it, if it begins a word and has none. Otherwise it is 0.
+func respell(t *tokenizer.Tokenizer, tokens []int32) int32 {
+	if t == nil || len(tokens) < 2 {
+		return 0
+	}
+	var room [64]byte
+	text := t.AppendToken(append(room[:0], ' '), tokens[len(tokens)-2])
+	start := len(text)
+	text = t.AppendToken(text, tokens[len(tokens)-1])
+	isLetter := func(c byte) bool { return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' }
+	if len(text) == start || !isLetter(text[start]) || isLetter(text[start-1]) {
+		return 0
+	}
+	ids, err := t.Encode(nil, " "+string(text[start:]), nil, 0)
+	if err != nil || len(ids) == 0 {
+		return 0
+	}
+	return ids[len(ids)-1]
 }
 
 // Guess implements [schedule.Guesser].

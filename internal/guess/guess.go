@@ -17,6 +17,9 @@ type Text struct {
 	Tokens []int32
 	Prompt int      // So many of the tokens are the prompt.
 	Mask   []uint64 // If this is set, it has a bit for each token that may come next.
+	// Respelled, unless it is 0, is the last token with a space before it. A word that is copied to the start
+	// of a line or of a quotation loses its space, and so becomes another token.
+	Respelled int32
 	// IsForced says that a schema leaves little choice but the token Forced.
 	Forced   int32
 	IsForced bool

@@ -39,6 +39,13 @@ func TestARowThatCopiesItsPromptIsGuessedPastAChange(t *testing.T) {
 	}
 }
 
+func TestAWordThatHasLostItsSpaceIsFoundInThePrompt(t *testing.T) {
+	text := &Text{Tokens: []int32{1, 20, 30, 2, 21}, Prompt: 4, Respelled: 20}
+	if token, _ := New(0).Guess(text); token != 30 {
+		t.Errorf("the guess is %d", token)
+	}
+}
+
 func TestOneRowsOutputIsGuessedInAnother(t *testing.T) {
 	output := count(500, 20)
 	for bytes, want := range map[int]int{0: 0, 1 << 16: len(output) - 1} {

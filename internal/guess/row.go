@@ -14,9 +14,10 @@ const (
 
 // The grades of likeness, from the least. A place in the prompt has the grade above that of a place in the output.
 const (
-	afterAdded   = 1 + 2*iota // The row's last token is an addition.
-	afterChanged              // The row's last token stands for another.
-	matching                  // The last token matches. Longer matches have the grades above.
+	afterAdded     = 1 + 2*iota // The row's last token is an addition.
+	afterChanged                // The row's last token stands for another.
+	afterRespelled              // It is the same word, spelled without its space.
+	matching                    // The last token matches. Longer matches have the grades above.
 )
 
 // searchRow gives the candidates their evidence from the row.
@@ -48,6 +49,8 @@ func (p *Predictor) searchRow(t *Text) {
 			if c := offer(at+1, matching+4*lengthGrade(length)+2*resumed); c != nil {
 				c.votes++
 			}
+		} else if t.Respelled != 0 && tokens[at] == t.Respelled {
+			offer(at+1, afterRespelled)
 		} else if at > 0 && tokens[at-1] == tokens[last-1] && matchLength(tokens, at-1, last-1) > 1 {
 			offer(at, afterAdded)
 			offer(at+1, afterChanged)
