@@ -56,9 +56,10 @@ type Precision = execute.Precision
 
 // The precisions.
 const (
-	Auto    = execute.Auto    // It is 16 bits where the checkpoint has them and that is faster.
-	Float32 = execute.Float32 // Everything is float32.
-	Int8    = execute.Int8    // It is lossy: both sides of each product are rounded to 8 bits.
+	Auto     = execute.Auto     // It is 16 bits where the checkpoint has them and that is faster.
+	Float32  = execute.Float32  // Everything is float32.
+	BFloat16 = execute.BFloat16 // It is lossy: other weights too are multiplied in bf16 where that is faster.
+	Int8     = execute.Int8     // It is lossy: both sides of each product are rounded to 8 bits.
 )
 
 // A Budget is one bound on memory for several models. Give it to each as Options.Budget.

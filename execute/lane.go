@@ -59,7 +59,7 @@ func (l *Lane) Options() Options { return l.options }
 
 // Compile builds the lane of a checkpoint.
 func Compile(c *loader.Checkpoint, d Device, o Options) (*Lane, error) {
-	if !slices.Contains([]Precision{"", Auto, Float32, Int8}, o.Precision) {
+	if !slices.Contains(Precisions, cmp.Or(o.Precision, Auto)) {
 		return nil, &NotYetError{Feature: fmt.Sprintf("the precision %q", o.Precision)}
 	}
 	context, err := chooseContext(c.Config(), o.Context, cmp.Or(o.Usual, defaultContext))
@@ -159,6 +159,8 @@ func (l *Lane) operandOf(weights []*constant, p Precision) device.Operand {
 	switch fastest := l.library.Operand(weights[0].tensor.Type); {
 	case p == Int8:
 		return device.Int8
+	case p == BFloat16:
+		return l.library.Operand(loader.BF16)
 	case p == Float32 || l.library.Operand(weights[len(weights)-1].tensor.Type) != fastest:
 		return device.Float32
 	default:

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/schedule"
+	"github.com/sluice/sluice/loader"
 )
 
 var inInt8 = execute.Options{Precision: execute.Int8}
@@ -86,6 +87,36 @@ func TestSharedInputOfAProductIsRoundedInACopy(t *testing.T) {
 				sameBits(t, run("h", roomy), want)
 				sameBits(t, run("h", thin), want)
 			})
+		}
+	}
+}
+
+// withBF16 is a device that says it multiplies bf16 weights in bf16.
+type withBF16 struct{ execute.Device }
+
+func (withBF16) Operand(weights loader.Type) device.Operand {
+	if weights == loader.BF16 {
+		return device.BFloat16
+	}
+	return device.Float32
+}
+
+func TestBF16RoundsOtherWeightsOnlyWhereThatIsFaster(t *testing.T) {
+	plain := must(cpu.New("go", 1))(t)
+	for _, model := range []string{"llama3", "untied"} { // These are float32 and float16.
+		for _, c := range []struct {
+			on        execute.Device
+			precision execute.Precision
+			want      device.Operand
+		}{
+			{withBF16{plain}, execute.BFloat16, device.BFloat16},
+			{withBF16{plain}, execute.Auto, device.Float32},
+			{plain, execute.BFloat16, device.Float32},
+		} {
+			lane := must(execute.Compile(openModel(t, model), c.on, execute.Options{Precision: c.precision}))(t)
+			if got := lane.Operand(); got != c.want {
+				t.Errorf("%s in %s on a %T multiplies in %s, want %s", model, c.precision, c.on, got, c.want)
+			}
 		}
 	}
 }

@@ -9,9 +9,14 @@ const (
 	// Auto keeps a 16-bit checkpoint's KV cache in 16 bits, and the inputs of its
 	// products too where the device is faster for that.
 	Auto    Precision = "auto"
-	Float32 Precision = "f32"  // Float32 keeps everything in float32.
-	Int8    Precision = "int8" // Int8 is Auto, with both sides of each product rounded to 8 bits.
+	Float32 Precision = "f32" // Float32 keeps everything in float32.
+	// BFloat16 is Auto, but also rounds float32 and float16 weights to bf16 where the device is faster for that.
+	BFloat16 Precision = "bf16"
+	Int8     Precision = "int8" // Int8 is Auto, with both sides of each product rounded to 8 bits.
 )
+
+// Precisions lists them all.
+var Precisions = []Precision{Auto, Float32, BFloat16, Int8}
 
 // A Shape sizes the buffers of a job. The live counts of a wave may be smaller.
 type Shape struct {

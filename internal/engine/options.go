@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/execute"
@@ -99,8 +100,8 @@ func (o Options) withDefaults() (Options, error) {
 		return o, errors.New("--memory, --read-limit and --max-context cannot be negative")
 	case o.Threads < 1 || o.Threads > maxThreads:
 		return o, fmt.Errorf("--threads %d: the range is 1 to %d", o.Threads, maxThreads)
-	case o.Precision != execute.Auto && o.Precision != execute.Float32 && o.Precision != execute.Int8:
-		return o, fmt.Errorf("--precision %s is not supported: the precisions are auto, f32 and int8", o.Precision)
+	case !slices.Contains(execute.Precisions, o.Precision):
+		return o, fmt.Errorf("--precision %s is not supported: the precisions are auto, f32, bf16 and int8", o.Precision)
 	}
 	return o, checkScratchDir(o.ScratchDir)
 }

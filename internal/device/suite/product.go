@@ -152,7 +152,7 @@ func (p product) try(r *rig) {
 		w[i] = r.projection(p.weights, p.n*rowsPerColumn(p.activation), p.k, p.biased)
 	}
 	gated := p.activation.Function != ""
-	for _, o := range slices.Compact([]device.Operand{device.Float32, r.device.Operand(p.weights.Type)}) {
+	for _, o := range r.operands() {
 		t, outType := newTrial(p.tokens), o
 		if !gated {
 			outType = device.Float32

@@ -31,7 +31,7 @@ type Block struct{ N, K int }
 // cachedWords of weights stay in a small L2, beside the rows that they multiply.
 const cachedWords = 64 << 10
 
-// wideFloats is the start of the scratch, where weights wait to be quantised.
+// wideFloats is the start of the scratch, where weights wait to be rounded.
 const wideFloats = 2 * blockValues * Panel
 
 // Scratch is the number of float32 values that [Set.Linear] needs for a block.

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"unsafe"
 
 	"github.com/sluice/sluice/internal/device"
 )
@@ -16,7 +17,37 @@ func eachOperand(t *testing.T, test func(*testing.T, *Set, device.Operand, *rand
 				t.Run(o.String(), func(t *testing.T) { test(t, s, o, r) })
 			}
 		}
+		if s.pairs != nil {
+			t.Run("emulated bf16", func(t *testing.T) { test(t, withBF16(s), device.BFloat16, r) })
+		}
 	})
+}
+
+// withBF16 gives a set a bf16 tile in plain Go, so that the code round those tiles is tested without AVX512-BF16.
+func withBF16(s *Set) *Set {
+	widen := func(word *float32, half int) float32 {
+		return math.Float32frombits(math.Float32bits(*word) >> (16 * half) << 16)
+	}
+	run := func(a *float32, _ int, b *float32, ldb, stride int, c *float32, _, k, panels int, add bool, _ uintptr, _ int) {
+		out := unsafe.Slice(c, panels*Panel)
+		if !add {
+			clear(out)
+		}
+		for j := range out {
+			for i := range 2 * k {
+				weights := (*float32)(unsafe.Add(unsafe.Pointer(b), j/Panel*stride+j%Panel*4+i/2*ldb))
+				out[j] += widen(&unsafe.Slice(a, k)[i/2], i%2) * widen(weights, i%2)
+			}
+		}
+	}
+	round := func(dst, src *float32, n int) {
+		for i, x := range unsafe.Slice(src, n) {
+			unsafe.Slice((*uint16)(unsafe.Pointer(dst)), n)[i] = roundBF16(x)
+		}
+	}
+	emulated := *s
+	emulated.bf16 = &bf16Kernels{tiles: []tile{{1, 1, run}}, pack: [types]packFunc{BF16: s.pairs.pack}, round: round}
+	return &emulated
 }
 
 func spoilt(t testing.TB, n int) []float32 {
@@ -80,9 +111,6 @@ func TestLinear(t *testing.T) {
 			if trial%5 == 0 {
 				k = packColumns * (1 + k/packColumns) // so that a row alone takes the direct kernels
 			}
-			if o == device.BFloat16 {
-				stored = BF16
-			}
 			w, values := randomWeights(t, r, stored, n, k)
 			a := Rows{normal(t, r, rows*k, 1), k}
 			c := linear(t, s, o, a, rows, w, BlockFor(o, rows, k))
@@ -128,9 +156,6 @@ func TestPackingInPlaceMovesNoBit(t *testing.T) {
 			stored := Type(trial / 2 % 3)
 			if trial%2 == 0 {
 				k = device.Pad(k)
-			}
-			if o == device.BFloat16 {
-				stored = BF16
 			}
 			w, _ := randomWeights(t, r, stored, n, k)
 			a := Rows{normal(t, r, rows*k, 1), k}

@@ -46,21 +46,43 @@ func (s *Set) packBlock(scratch []float32, p product, w Weights, k, depth int, f
 	for row := 0; row < w.N; row += Panel {
 		to := scratch[wideFloats+row/Panel*size:][:size]
 		from := w.Slice(row, min(row+Panel, w.N))
-		if o != device.Int8 || w.Type.integral() {
+		switch {
+		case o == device.Int8 && !w.Type.integral():
+			s.quantisePanel(to, &from, k, depth, scratch[:wideFloats], fetch)
+		case o == device.BFloat16 && (w.Type == F32 || w.Type == F16):
+			s.roundPanel(to, &from, k, depth, scratch[:wideFloats], fetch)
+		default:
 			p.packPanel(to, &from, k, depth, fetch)
-			continue
-		}
-		// Once transposed, the weights that share a scale are in one lane.
-		for done := 0; done < depth; done += wideFloats / Panel {
-			n := min(wideFloats/Panel, depth-done)
-			blocks := ceilDiv(n, blockValues)
-			wide := product{pack: s.pack[w.Type]}
-			wide.packPanel(scratch, &from, k+done, n, fetch)
-			clear(scratch[n*Panel : blocks*blockValues*Panel])
-			s.int8.panel(&to[panelRows(o, done)*Panel], &scratch[0], blocks)
 		}
 	}
 	return Panels{scratch[wideFloats:], depth, count, Panel, size}
+}
+
+// quantisePanel is packPanel from floats to int8. Once transposed, the weights that share a scale are in one lane.
+func (s *Set) quantisePanel(dst []float32, w *Weights, k, depth int, wide []float32, fetch *stream) {
+	transposer := product{pack: s.pack[w.Type]}
+	for done := 0; done < depth; done += len(wide) / Panel {
+		n := min(len(wide)/Panel, depth-done)
+		blocks := ceilDiv(n, blockValues)
+		transposer.packPanel(wide, w, k+done, n, fetch)
+		clear(wide[n*Panel : blocks*blockValues*Panel])
+		s.int8.panel(&dst[panelRows(device.Int8, done)*Panel], &wide[0], blocks)
+	}
+}
+
+// roundPanel is packPanel from F32 or F16 to BF16. It rounds a part of each row, and packs those as if they were stored so.
+func (s *Set) roundPanel(dst []float32, w *Weights, k, depth int, scratch []float32, fetch *stream) {
+	const columns, o = 6 * packColumns, device.BFloat16
+	wide, rows := scratch[:columns], Rows{scratch[columns:], o.Words(columns)}
+	rounded := Weights{Data: device.Bytes(rows.Data), Type: BF16, N: w.N, K: columns}
+	for done := 0; done < depth; done += columns {
+		n := min(columns, depth-done)
+		for row := range w.N {
+			s.Widen(wide[:n], w.from(row, k+done), w.Type, nil)
+			s.Round(rows.From(row, 0).Data, wide[:n], o)
+		}
+		s.productOf(o, BF16).packPanel(dst[o.Words(done)*Panel:], &rounded, 0, n, fetch)
+	}
 }
 
 // packPanel transposes depth columns of up to a panel's rows, from column k on.
