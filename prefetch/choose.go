@@ -105,9 +105,13 @@ func (s *search) candidates(kv kvPlacement) (plans []*Plan, times []float64) {
 	for tokens := minWave; tokens <= maxWave; tokens += floorPowerOfTwo(tokens) / 2 {
 		for _, keep := range demands.keepings() {
 			p := s.draft(tokens, demands.sequencesFor(tokens), kv)
-			if p.fill(demands, keep) {
-				plans = append(plans, p)
-				times = append(times, s.seconds(p))
+			if !p.fill(demands, keep) || p.Stagger && !p.staggerPays(demands.Rows) {
+				continue
+			}
+			plans = append(plans, p)
+			times = append(times, s.seconds(p))
+			if p.keepsEverything() && p.rowsHeld(demands.Rows) >= demands.Rows.decoding(p.Shape.Tokens) {
+				break // No other way could do better.
 			}
 		}
 		if float64(tokens) >= demands.Rows.allTokens() { // No larger wave could be filled.

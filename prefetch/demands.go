@@ -18,6 +18,9 @@ const (
 	usualOutput = 64
 )
 
+// raggedPages allows each row for its length not being the mean.
+const raggedPages = 0.25
+
 // Demands is what the planner knows. Only Lane and Budget must be set.
 type Demands struct {
 	Lane   *execute.Lane
@@ -74,7 +77,13 @@ func (r Rows) decoding(tokens int) float64 {
 }
 
 // pages is the number that a row has to itself when it ends.
-func (r Rows) pages() float64 { return float64(pagesFor(r.computedTokens())) + 0.25 }
+func (r Rows) pages() float64 { return float64(pagesFor(r.computedTokens())) + raggedPages }
+
+// meanPages is the number that a staggered row needs: its mean, and a little for the pool never being quite full.
+func (r Rows) meanPages() float64 {
+	const lastPage, slack = 0.5, 1.03
+	return slack * ((r.computedTokens()-(r.Output-1)/2)/device.PageTokens + lastPage)
+}
 
 // slots is the number that a row has, if its lane has any. One that goes back keeps the state at its prompt's end too.
 func (r Rows) slots() int {
@@ -179,6 +188,15 @@ func (d *Demands) keepings() (ways []keeping) {
 		ways = append(ways, keeping{placement: placement})
 		if d.sizer.experts > 0 && !d.Policy.keepsAll() {
 			ways = append(ways, keeping{placement: placement, bankFirst: true})
+		}
+	}
+	// Staggering costs passes at the start, which only a good saving on each row makes up for.
+	const worthwhile = 0.9
+	grows := d.Rows.Output > device.PageTokens && !d.Rows.Rewinds
+	if grows && d.Rows.meanPages() < worthwhile*d.Rows.pages() {
+		for _, way := range ways {
+			way.stagger = true
+			ways = append(ways, way)
 		}
 	}
 	return ways

@@ -22,12 +22,14 @@ type keeping struct {
 	// bankFirst keeps experts before units. A unit is in every pass, so keeping it saves the most
 	// bytes. But it also has the most arithmetic, during which a disk with no units to read is idle.
 	bankFirst bool
+	stagger   bool // This is as in [Plan]. It leaves more of the budget to weights, or fits more rows.
 }
 
 // fill spends a draft's room on the KV cache and then on weights. It reports
 // whether the plan fits.
 func (p *Plan) fill(demands *Demands, keep keeping) bool {
 	p.keeping = keep
+	p.Stagger = keep.stagger
 	wanted, most := p.usefulEntries(demands)
 	f := filler{Plan: p, demands: demands, needs: p.pass.Needs(p.Shape), wanted: wanted}
 	allowed, ok := f.fillDevice(keep)
@@ -188,6 +190,12 @@ func (f *filler) keepTable(room int64) {
 	table, rows := f.pass.Table(), f.demands.Rows
 	tokens := int64(float64(rows.Count) * rows.computedTokens())
 	f.TableRows = int(min(max(room, 0)/tableRowBytes(table), int64(table.Shape[0]), tokens))
+}
+
+// keepsEverything reports whether every unit and expert stays on the device.
+func (p *Plan) keepsEverything() bool {
+	moves := slices.ContainsFunc(p.Units, func(u Unit) bool { return u.Placement != Pinned })
+	return !moves && (p.Bank == nil || p.Bank.Slots == p.Bank.Experts)
 }
 
 // place keeps up to room bytes of units, and streams the rest.

@@ -33,6 +33,9 @@ const (
 	Bus     Limit = "bus" // It joins the host to a discrete device.
 )
 
+// staggeredTails is how many outputs long the passes of a staggered job are that count as half full.
+const staggeredTails = 2.7
+
 // These stand in when everything fits, and only their ratios matter.
 var (
 	typicalSpeeds    = Speeds{Device: execute.Speed{PerPass: 1e-10, PerToken: 1.2e-11}, Disk: 5e8, Unpack: 1e9}
@@ -110,6 +113,11 @@ func (p *Plan) forecast(demands *Demands, speeds Speeds) Forecast {
 		wave = float64(p.Shape.Sequences)
 	}
 	held := p.rowsHeld(rows)
+	if held < count && !p.Stagger && !demands.EndsEarly {
+		// Rows of one length run in generations, and a small last one takes as many passes as a full one.
+		together := math.Floor(held * rows.pages() / (rows.pages() - raggedPages))
+		held = count / math.Ceil(count/min(together, float64(p.Shape.Sequences)))
+	}
 	if held < count {
 		wave = min(wave, held*computed/rows.Output)
 	}
@@ -118,6 +126,11 @@ func (p *Plan) forecast(demands *Demands, speeds Speeds) Forecast {
 	spread := min(1, inFlight*(computed-rows.Output+1)/wave/rows.Output)
 	tail := inFlight * (1 - spread/2)
 	tailPasses := rows.Output - 1
+	if p.Stagger && p.staggerPays(rows) {
+		// The first rows start together. Their successors then build up for as long as the last ones thin out.
+		tail = inFlight / 2
+		tailPasses *= staggeredTails
+	}
 	tokens := rows.allTokens() - tail*tailPasses
 	wave = min(wave, tokens)
 	samples := count*rows.Output - tail*tailPasses

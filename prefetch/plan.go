@@ -21,6 +21,8 @@ type Plan struct {
 	// WindowPages, windows keep their pages.
 	WindowPages int `json:"kv_window_pages,omitempty"`
 	StateSlots  int `json:"state_slots,omitempty"`
+	// Stagger says that rows start at even intervals, so that each needs pages only for its mean length.
+	Stagger bool `json:"stagger,omitempty"`
 	// Spill says that the KV cache is elsewhere, with all other state, and passes through the device
 	// a layer at a time. SpillToHost says that it is then in host memory, and not on disk.
 	Spill       bool `json:"kv_spill"`

@@ -63,6 +63,9 @@ func (p *Plan) poolDemands(rows Rows) (all [len(execute.Entries{})]poolDemand) {
 		}
 	}
 	all[execute.Pages].each = rows.pages()
+	if p.Stagger {
+		all[execute.Pages].each = min(rows.pages(), rows.meanPages())
+	}
 	if p.state.Window > 0 {
 		window := &all[execute.WindowPages]
 		window.each = min(rows.pages(), float64(p.state.Held(math.MaxInt32, 1)[execute.WindowPages]))
@@ -110,4 +113,10 @@ func (p *Plan) rowsHeld(rows Rows) float64 {
 		}
 	}
 	return max(1, held)
+}
+
+// staggerPays reports whether enough rows are to come for a staggered plan to reach its pace.
+func (p *Plan) staggerPays(rows Rows) bool {
+	const generations = 3
+	return float64(rows.Count) >= generations*p.rowsHeld(rows)
 }

@@ -113,10 +113,11 @@ func TestThePoolsAreSizedForTheStateThatARowNeeds(t *testing.T) {
 		for tokens, mib := range c.mib {
 			// The budget holds about forty rows, which is too few to hide the reads. So the pools get it all.
 			want := mib * size.MiB
-			rows := Rows{Count: 1e5, Prompt: 32, Output: float64(tokens - 32)}
+			// There are also too few in all to be staggered.
+			rows := Rows{Count: 110, Prompt: 32, Output: float64(tokens - 32)}
 			speeds := Speeds{Device: execute.Speed{PerPass: 1e-8, PerToken: 1e-12}, Disk: 1e9}
 			budget := int64(40*want) + 256*size.MiB
-			plan := must(Choose(Demands{Lane: lane, Budget: budget, Rows: rows, Speeds: &speeds}))
+			plan := must(Choose(Demands{Lane: lane, Budget: budget, Rows: rows, Speeds: &speeds, EndsEarly: true}))
 			held := plan.rowsHeld(rows)
 			planned := float64(plan.stateBytes(plan.Entries()).device) / held
 			if math.Abs(planned/want-1) > 0.15 || held < 30 {

@@ -73,7 +73,7 @@ func Schedule(p *pipeline.Pipeline, q *Queue, plan *prefetch.Plan, o ScheduleOpt
 	limits := schedule.Limits{
 		Tokens: shape.Tokens, Sequences: shape.Sequences, Chunk: shape.Chunk,
 		Pages: plan.Pages, WindowPages: plan.WindowPages, Slots: plan.StateSlots, Window: plan.State().Window,
-		Share: !o.NoSharing && !whole, Whole: whole, First: first,
+		Share: !o.NoSharing && !whole, Whole: whole, First: first, Stagger: plan.Stagger,
 		Supply: schedule.Supply{
 			FreeTokens: plan.Guesses.FreeTokens, Overlaps: plan.Overlaps(), Routed: plan.Pass().Routed(),
 		},

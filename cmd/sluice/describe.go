@@ -63,6 +63,9 @@ func describe(p *prefetch.Plan, generates bool) string {
 			size.Format(state.RowBytes(usual)), cli.Counted(int64(usual), "token"),
 			size.Format(state.RowBytes(longest)), humanize.Comma(int64(longest)))
 	}
+	if p.Stagger {
+		line("", "rows start at even intervals, so that more of them fit")
+	}
 	if p.SpillToHost {
 		line("KV cache", "spills to host memory")
 	} else if p.Spill {

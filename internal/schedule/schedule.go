@@ -27,6 +27,8 @@ type Limits struct {
 	// First then takes the sample at its first token, and not at its last.
 	Whole, First bool
 	Supply       Supply // This bounds the guesses in a wave.
+	// Stagger spaces the starts of sequences while they wait for pages, which pays if many are to come.
+	Stagger bool
 }
 
 // A Request is the part of a sequence that its caller decides.
@@ -55,6 +57,7 @@ type Sequence[T any] struct {
 	Probed bool
 
 	prompt  int  // The prompt has this many tokens.
+	started int  // It last began to run in this wave.
 	scoring bool // It shares the log-probabilities of its targets, with their pages.
 	holding
 }
@@ -88,6 +91,8 @@ type Scheduler[T any] struct {
 
 	credit int // Delays for snapshots may leave this many more tokens of room unused.
 	slack  slack
+	pace   pace
+	waves  int // This many have been planned.
 
 	// These are for the wave that is being planned.
 	turn    int     // This is the index in running of the sequence that is being advanced.
@@ -170,6 +175,9 @@ func (s *Scheduler[T]) Next() (*device.Wave, []*Sequence[T]) {
 		}
 	}
 	for room > 0 && len(s.waiting) > 0 && len(s.running) < s.limits.Sequences && before.Preempted == s.Preempted {
+		if len(s.running) > 0 && s.pace.holdsBack() {
+			break
+		}
 		q := s.waiting[0]
 		s.turn = len(s.running)
 		if s.shares(q) {
@@ -178,16 +186,21 @@ func (s *Scheduler[T]) Next() (*device.Wave, []*Sequence[T]) {
 		// A sequence on its own makes do with what there is.
 		if len(s.running) > 0 && (!s.hasRoomFor(q, promised) || s.limits.Whole && len(q.Tokens) > room) {
 			s.releaseAll(q)
+			s.pace.crowded = s.limits.Stagger
 			break
 		}
 		s.Shared += int64(q.computed)
 		s.waiting = slices.Delete(s.waiting, 0, 1)
 		s.running = append(s.running, q)
 		s.queued -= s.minTokens(q)
+		q.started = s.waves
+		s.pace.charge(len(q.Tokens) - q.computed)
 		s.takeSlots(q)
 		room = s.advance(q, room)
 		promised.add(s.stillNeeds(q))
 	}
+	s.waves++
+	s.pace.tick(s.limits.Pages, len(s.waiting) > 0)
 	s.settleCredit(room, s.Shared-before.Shared)
 	if s.Guesser != nil {
 		s.guess(room)
@@ -374,4 +387,5 @@ func (s *Scheduler[T]) Finish(q *Sequence[T]) {
 	s.running = slices.Delete(s.running, i, i+1)
 	s.finished++
 	s.generated += len(q.Tokens) - q.prompt
+	s.pace.learn(s.finished, s.waves-q.started, len(q.Tokens)-q.prompt)
 }

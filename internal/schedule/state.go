@@ -73,15 +73,20 @@ func (s *Scheduler[T]) pages() *pool   { return &s.pools[device.Pages] }
 func (s *Scheduler[T]) windows() *pool { return &s.pools[device.WindowPages] }
 func (s *Scheduler[T]) slots() *pool   { return &s.pools[device.Slots] }
 
-// stillNeeds guesses how many more entries q will take. Most rows stop well short
+// expectedOutput guesses how many tokens q will generate at most. Most rows stop well short
 // of their limit, and keeping room for the limit would leave the cache half
 // empty; a wrong guess costs only a preemption.
-func (s *Scheduler[T]) stillNeeds(q *Sequence[T]) (n needs) {
+func (s *Scheduler[T]) expectedOutput(q *Sequence[T]) int {
 	const minFinished = 8 // The mean length of fewer outputs says too little.
-	expected := q.MaxNew
-	if s.finished >= minFinished {
-		expected = min(expected, 2*s.generated/s.finished)
+	if s.finished < minFinished {
+		return q.MaxNew
 	}
+	return min(q.MaxNew, 2*s.generated/s.finished)
+}
+
+// stillNeeds guesses how many more entries q will take.
+func (s *Scheduler[T]) stillNeeds(q *Sequence[T]) (n needs) {
+	expected := s.expectedOutput(q)
 	// The last token is never fed back, so it takes no room.
 	n[device.Pages] = max(0, pagesFor(max(len(q.Tokens), q.prompt+expected-1))-len(q.pages))
 	if s.limits.Window > 0 {
@@ -108,6 +113,9 @@ func (s *Scheduler[T]) stillNeeds(q *Sequence[T]) (n needs) {
 // hasRoomFor reports whether the pools have what a new sequence needs, beside what the running ones were promised.
 func (s *Scheduler[T]) hasRoomFor(q *Sequence[T], promised needs) bool {
 	promised.add(s.stillNeeds(q))
+	if s.limits.Stagger && promised[device.Pages] > s.pages().spare() {
+		promised[device.Pages] = s.peakPages(q)
+	}
 	for pool, need := range promised {
 		if need > s.pools[pool].spare() {
 			return false
