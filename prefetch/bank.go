@@ -220,6 +220,10 @@ func (b *Bank) claim() {
 		if len(chunk) == 0 || b.held+b.unheld(chunk) > b.plan.Scratch {
 			return
 		}
+		// A held slot will come free, which is better than reading an awaited expert twice.
+		if b.held > 0 && b.slotOf[chunk[0]] == nil && b.victims.slots[0].awaited {
+			return
+		}
 		for _, expert := range chunk {
 			b.claimOne(expert, b.claimed >= b.routed)
 			b.claimed++

@@ -8,7 +8,10 @@ import (
 
 // wideShare is the share of a mixture's experts from which a wave is wide. The next
 // router will then choose most of its own, so that they are worth reading before it has.
-const wideShare = 0.75
+const wideShare = 2.0 / 3
+
+// streak has a bit for each time running that a router must have chosen an expert, for that to be read ahead.
+const streak = 0b1111
 
 // A routingHistory is what the routers have chosen of late.
 type routingHistory struct {
@@ -54,7 +57,7 @@ func (h *routingHistory) record(routed []int, changed func(expert int, chosen bo
 func (h *routingHistory) uses(expert int) int { return bits.OnesCount64(h.chosen[expert]) }
 
 // appendGuesses appends the experts that the next router is likely to choose. After a wide
-// wave those are the ones that it chose last time, since a trained router has some that it seldom
+// wave those are the ones that it has kept choosing, since a trained router has some that it seldom
 // takes. After the last mixture of a pass comes the first of the next.
 func (h *routingHistory) appendGuesses(to []int) []int {
 	if !h.wide {
@@ -62,7 +65,7 @@ func (h *routingHistory) appendGuesses(to []int) []int {
 	}
 	first, end := h.experts((h.last + 1) % len(h.ends))
 	for expert := first; expert < end; expert++ {
-		if h.chosen[expert]&1 != 0 {
+		if h.chosen[expert]&streak == streak {
 			to = append(to, expert)
 		}
 	}

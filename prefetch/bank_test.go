@@ -217,6 +217,20 @@ func TestWrongGuessesNeitherStopTheBankNorBreakItsLimits(t *testing.T) {
 	}
 }
 
+func TestAnExpertThatWasReadAheadIsNotReadAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// The bank is all scratch. In the last pass, experts that were not guessed come before those that were.
+		m := mixer{rig: bankedRig(t, 8, 8), attention: time.Second}
+		m.choose = func(pass, _ int) []int { return firstExperts(layerExperts)[4-4*pass:] }
+		check(t, m.run(t.Context(), 2))
+		stats := m.bank.Stats()
+		// One must make way in each layer, since nothing else would free a slot.
+		if again := m.stats("experts").Items - stats.Misses - stats.Unused; again > bankLayers+8 {
+			t.Errorf("%d experts were read twice, or for a pass that never came: %+v", again, stats)
+		}
+	})
+}
+
 func TestAFailedReadAheadFailsOnlyAPassThatNeedsIt(t *testing.T) {
 	for _, needed := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
