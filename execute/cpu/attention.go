@@ -8,8 +8,8 @@ import (
 )
 
 // attentionRows are taken at a time. They share each load of a key or a value, and their
-// scores for a few thousand positions stay in L2.
-const attentionRows = 24
+// scores for two thousand positions stay in L2.
+const attentionRows = 48
 
 // queryGroup is the number of query heads that share a head of the cache, and blockTokens the
 // number of tokens whose queries are taken at a time.
