@@ -17,6 +17,9 @@ import (
 	"github.com/sluice/sluice/internal/benchrun"
 )
 
+// defaultContext is the length of a row that sluice generate takes without being told.
+const defaultContext = 2048
+
 // A benchmark is a Config under way.
 type benchmark struct {
 	Config
@@ -192,7 +195,7 @@ func (b *benchmark) sluiceJob(c *preparedCase, e *Entry) (task string, flags ben
 		flags = flags.With("--lookahead", e.Lookahead)
 	}
 	// An embedder's files may give it a shorter context, to which rows would be cut.
-	if length := c.longestPrompt + c.Workload.OutputTokens; length > benchrun.DefaultContext || c.Workload.Embed {
+	if length := c.longestPrompt + c.Workload.OutputTokens; length > defaultContext || c.Workload.Embed {
 		flags = flags.With("--max-context", length)
 	}
 	return task, append(flags, b.Flags...)

@@ -13,7 +13,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "prefix_caching": ("off", "on"),
     "max_num_batched_tokens": (1024, 256, 4096),
     "dynamic_split_fuse": ("on", "off"),
-    "kv_cache_precision": ("f16", "u8"),
+    "kv_cache_precision": ("f16", "u8", "f32"),
     "num_assistant_tokens": (0, 3),  # Prompt lookup guesses this many tokens at a time.
 }
 BLOCK_TOKENS = 32  # A block of its KV cache holds this many on a processor.

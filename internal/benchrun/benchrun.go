@@ -19,9 +19,6 @@ import (
 	"github.com/sluice/sluice"
 )
 
-// DefaultContext is the length of a row that sluice generate takes without being told.
-const DefaultContext = 2048
-
 // A Command is a program's arguments, or the program and its arguments.
 type Command []string
 

@@ -76,12 +76,11 @@ func (b *Bench) job(w *bench.Workload, flags ...any) (job, error) {
 	j := job{"-m", b.Model, "-i", input, "--token-ids", "--logprobs", "--keep", "",
 		"-o", filepath.Join(b.Folder, "out.jsonl"), "--overwrite"}
 	if w.Prompt == "" {
-		j = append(j.With("--column", "ids"), benchrun.FixedLength...)
+		// The smallest budget holds one row of the whole context, so that is no longer than these rows need.
+		j = j.With("--column", "ids", "--max-context", w.SharedTokens+w.MaxTokens+w.OutputTokens)
+		j = append(j, benchrun.FixedLength...)
 	} else {
 		j = j.With("--prompt", w.Prompt)
-	}
-	if length := w.SharedTokens + w.MaxTokens + w.OutputTokens; length > benchrun.DefaultContext {
-		j = j.With("--max-context", length)
 	}
 	if w.Schema != "" {
 		schema := filepath.Join(b.Folder, "schema.json")

@@ -30,8 +30,6 @@ func (b *Bench) sweep(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A context that these rows can fill leaves the budget no slack to hide behind.
-	j = j.With("--max-context", 128)
 	plan, err := b.plan(ctx, j)
 	if err != nil {
 		return err
