@@ -29,9 +29,10 @@ var (
 func dense() string { return cmp.Or(*model, filepath.Join(*testdata, "models", "gqa")) }
 
 // with leaves most of a real card to the other tests that gpu-check runs meanwhile.
+// It makes no guesses, so that waves of one shape come often enough to be replayed.
 func with(options ...prefetch.Option) sluice.Options {
 	policy := must(prefetch.NewPolicy(append([]prefetch.Option{prefetch.WithDeviceBudget(1 << 30)}, options...)...))
-	return sluice.Options{Device: "cuda", MaxContext: 128, Policy: policy}
+	return sluice.Options{Device: "cuda", MaxContext: 128, Policy: policy, NoSpeculation: true}
 }
 
 func direct() sluice.Options { return with(prefetch.WithHostBudget(0)) }
@@ -221,6 +222,29 @@ func TestSameBitsHoweverAJobRuns(t *testing.T) {
 	}
 	for name, j := range jobs {
 		t.Run(name, func(t *testing.T) { sameBitsEveryWay(t, j) })
+	}
+}
+
+func TestGuessesChangeNoBit(t *testing.T) {
+	open(t)
+	// The biases leave a choice of two tokens, so that about half of all guesses are right.
+	const twoTokens = `{"sequence_bias": [[[7], 100.0], [[9], 100.0]]}`
+	for source, schema := range map[string]json.RawMessage{
+		"models/gqa":       []byte(`{"type": "array", "minItems": 9, "items": {"enum": ["yes", "no"]}}`),
+		"families/qwen3_5": nil,
+	} {
+		j := generation(t, t.TempDir(), 2)
+		check(t, os.CopyFS(j.model, os.DirFS(filepath.Join(*testdata, source))))
+		check(t, os.WriteFile(filepath.Join(j.model, "generation_config.json"), []byte(twoTokens), 0o600))
+		j.task = sluice.Generation{MaxTokens: 16, Temperature: 3, Schema: schema, TokenIDs: true, Logprobs: true}
+		want, _ := j.run(t, onGPU)
+		guessing := onGPU
+		guessing.NoSpeculation = false
+		got, r := j.run(t, guessing)
+		if got != want || r.AcceptedTokens == 0 || r.AcceptedTokens == r.GuessedTokens {
+			t.Errorf("%s, with %d of %d guesses accepted: got\n%swant\n%s",
+				source, r.AcceptedTokens, r.GuessedTokens, got, want)
+		}
 	}
 }
 
