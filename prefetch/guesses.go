@@ -17,8 +17,8 @@ const (
 	maxGuessLoss = 1.018
 	// rowGuesses is the most guesses for each row that are worth planning for.
 	rowGuesses = 12
-	// The table of outputs has about tokenTableBytes for each token that the job generates, up to largestTable.
-	tokenTableBytes, largestTable = 64, 16 * size.MiB
+	// The table has about tokenTableBytes for each token that the job generates, up to largestTable.
+	tokenTableBytes, largestTable = 128, 16 * size.MiB
 )
 
 // Guesses is the room that a plan has for speculation. With none, rows still guess from their own
@@ -28,7 +28,7 @@ type Guesses struct {
 	Tokens int `json:"tokens"`
 	// FreeTokens take about as long to compute as the device takes to go over the weights in its own memory.
 	FreeTokens int `json:"free_tokens"`
-	// TableBytes is for what has followed what in the rows' outputs.
+	// TableBytes is for which tokens have followed which.
 	TableBytes int `json:"table_bytes"`
 	// Adjustments is how many the samples of a wave's guesses may have in all.
 	Adjustments int `json:"adjustments,omitempty"`
@@ -53,7 +53,7 @@ func (s *search) withGuesses(plain *Plan) *Plan {
 	running := int(math.Ceil(min(plain.rowsHeld(rows), float64(rows.Count))))
 	room := Guesses{
 		FreeTokens: int(min(s.speeds.Device.PerPass/s.speeds.Device.PerToken, maxWave)),
-		TableBytes: int(min(float64(rows.Count)*rows.Output*tokenTableBytes, float64(s.spare.host/256), largestTable)),
+		TableBytes: int(min(float64(rows.Count)*rows.Output*tokenTableBytes, float64(s.spare.host/128), largestTable)),
 	}
 	adjustments := min(demands.Shape.Adjustments, int(rows.Prompt+rows.Output))
 

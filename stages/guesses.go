@@ -55,10 +55,10 @@ func (g *guesser) foresee(q *schedule.Sequence[*group]) (*generator, foreseen) {
 	return row, foreseen{sample: q.Sample, state: row.state}
 }
 
-// text is what the predictor sees of a row that has the given tokens.
-func (f foreseen) text(row *generator, tokens []int32) *guess.Text {
-	text := &guess.Text{Tokens: tokens, Prompt: row.promptTokens, Mask: f.sample.Mask}
-	text.Respelled = respell(row.tokenizer, tokens)
+// text is what the predictor sees of a row.
+func (f foreseen) text(row *generator, q *schedule.Sequence[*group]) *guess.Text {
+	text := &guess.Text{Row: q.Value.rows[0].Number, Tokens: q.Tokens, Prompt: row.promptTokens, Mask: f.sample.Mask}
+	text.Respelled = respell(row.tokenizer, q.Tokens)
 	if row.followsGrammar() {
 		text.Forced, text.IsForced = f.state.Forced()
 	}
@@ -91,7 +91,7 @@ func (g *guesser) Guess(q *schedule.Sequence[*group]) (token int32, chance float
 	if row == nil {
 		return 0, 0
 	}
-	token, chance = g.predictor.Guess(ahead.text(row, q.Tokens))
+	token, chance = g.predictor.Guess(ahead.text(row, q))
 	// Nothing follows an end. A schema may offer a token that the tokenizer has and the weights lack.
 	if row.endsRow(token) || int(token) >= q.Value.key.client.vocabulary {
 		return 0, 0
@@ -151,8 +151,30 @@ func (g *guesser) foreseeMask(row *generator, token int32, ahead *foreseen) bool
 // learn takes the token that a row has chosen, before the row does.
 func (g *guesser) learn(q *schedule.Sequence[*group], token int32) {
 	if row, ok := q.Value.rows[0].computation.(*generator); ok {
-		g.predictor.Learn(foreseen{sample: q.Sample, state: row.state}.text(row, q.Tokens), token)
+		g.predictor.Learn(foreseen{sample: q.Sample, state: row.state}.text(row, q), token)
 	}
+}
+
+// hear takes what a wave chose after its wrong guesses, before any row has taken a token.
+func (g *guesser) hear(wave *device.Wave, sampled []*schedule.Sequence[*group], choices []device.Choice) {
+	var text guess.Text
+	wrong := false
+	for i, q := range sampled {
+		if !afterGuess(wave, sampled, i) {
+			text, wrong = guess.Text{Row: q.Value.rows[0].Number, Tokens: q.Tokens}, false
+			continue
+		}
+		text.Tokens = append(text.Tokens, wave.Tokens[i])
+		wrong = wrong || choices[i-1].Token != wave.Tokens[i]
+		if wrong && finite(choices[i].Logprob) {
+			g.predictor.Hear(&text, choices[i].Token)
+		}
+	}
+}
+
+// afterGuess reports whether the token of a wave's sample is a guess.
+func afterGuess(wave *device.Wave, sampled []*schedule.Sequence[*group], sample int) bool {
+	return sample > 0 && sampled[sample-1] == sampled[sample] && !wave.Samples[sample].Forced
 }
 
 // endPass lets go of what the guesses of a pass held.

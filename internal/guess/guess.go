@@ -1,8 +1,9 @@
 // Package guess predicts a row's next token without the model, so that a pass can try it.
 //
-// A guess has three sources: what followed a like place in the row's own text, what followed the same few
-// tokens in the outputs of all rows, and what a schema forces. A logistic model weighs their evidence, and
-// learns from each token that a row really chooses. So its chances follow the rate at which guesses are accepted.
+// A guess has four sources: what followed a like place in the row's own text, what followed the same few
+// tokens in the outputs of all rows, what the model chose after such tokens where they were wrong guesses,
+// and what a schema forces. A logistic model weighs their evidence, and learns from each token that a row
+// really chooses. So its chances follow the rate at which guesses are accepted.
 //
 // It handles integers and never touches a tensor. A [Predictor] belongs to one goroutine.
 package guess
@@ -14,6 +15,7 @@ import (
 
 // A Text is a row so far.
 type Text struct {
+	Row    int64 // This tells the row from others.
 	Tokens []int32
 	Prompt int      // So many of the tokens are the prompt.
 	Mask   []uint64 // If this is set, it has a bit for each token that may come next.
@@ -34,16 +36,18 @@ const (
 	byLikeness = iota // This is how alike the place is at which the row has it.
 	byVotes           // This is how often the row has it after the same token.
 	bySchema
-	byOutputs // This is how often outputs have it after the same context. Each of the orders has one.
-	kinds     = byOutputs + len(orders)
-	grades    = 64
+	byTable // This is how often it has followed the same context. Each of the contexts has one.
+	kinds   = byTable + len(contexts)
+	grades  = 64
 )
 
 const (
 	// maxCandidates bounds the work of one guess.
-	maxCandidates = 16
+	maxCandidates = 24
 	// learningRate is how far one token moves a weight.
-	learningRate = 0.15
+	learningRate = 0.1
+	// A token's own weights are seldom moved, so they move further. Tokens share so many of them.
+	tokenRate, tokenWeights = 0.25, 1024
 )
 
 // A candidate is a token that may come next.
@@ -56,18 +60,21 @@ type candidate struct {
 
 // A Predictor guesses, and learns from what comes.
 type Predictor struct {
-	outputs    table
-	weights    [kinds][grades]float64
+	table   table
+	weights [kinds][grades]float64
+	// These weights are by token: for the candidate, and for the token before one that the row lacks or has.
+	byToken    [tokenWeights]float32
+	byLast     [tokenWeights][2]float32
 	candidates []candidate
 }
 
-// New returns a predictor whose table of outputs takes at most so many bytes. With none, it guesses from each row alone.
+// New returns a predictor whose table takes at most so many bytes. With none, it guesses from each row alone.
 func New(bytes int) *Predictor {
-	p := &Predictor{outputs: newTable(bytes)}
+	p := &Predictor{table: newTable(bytes)}
 	for grade := range grades {
 		p.weights[byLikeness][grade] = likenessPrior(grade)
-		for order := range orders {
-			p.weights[byOutputs+order][grade] = outputsPrior(grade)
+		for kind := range contexts {
+			p.weights[byTable+kind][grade] = tablePrior(grade)
 		}
 	}
 	p.weights[bySchema][1] = 3
@@ -93,13 +100,25 @@ func (p *Predictor) Learn(t *Text, token int32) {
 		if c.token == token {
 			miss++
 		}
+		own, last := p.tokenWeightsOf(t, &c)
+		*own += float32(tokenRate * miss)
+		*last += float32(tokenRate * miss)
 		for kind, grade := range c.evidence {
 			if grade > 0 || kind == byLikeness { // That weight of grade 0 is the bias.
 				p.weights[kind][grade] += learningRate * miss
 			}
 		}
 	}
-	p.outputs.add(t.Tokens, token)
+	p.table.add(t, token, false)
+}
+
+// Hear takes the token that the model chose after a text that ends in wrong guesses.
+// The row may yet come to those words, or another row may.
+func (p *Predictor) Hear(t *Text, token int32) { p.table.add(t, token, true) }
+
+func (p *Predictor) tokenWeightsOf(t *Text, c *candidate) (own, last *float32) {
+	inRow := min(c.evidence[byLikeness], 1)
+	return &p.byToken[c.token%tokenWeights], &p.byLast[t.Tokens[len(t.Tokens)-1]%tokenWeights][inRow]
 }
 
 // weigh lists the candidates, with their chances. They compete with each other, and with all the other tokens.
@@ -110,15 +129,21 @@ func (p *Predictor) weigh(t *Text) {
 			c.evidence[bySchema] = 1
 		}
 	}
-	for order, e := range p.outputs.lookUp(t.Tokens) {
+	for kind := range contexts {
+		e, found := p.table.lookUp(t, kind)
+		if !found {
+			continue
+		}
 		if c := p.find(t, e.token); c != nil {
-			c.evidence[byOutputs+order] = e.grade()
+			c.evidence[byTable+kind] = e.grade()
 		}
 	}
 	p.searchRow(t)
 	total := 1.0
 	for i := range p.candidates {
-		c, logit := &p.candidates[i], 0.0
+		c := &p.candidates[i]
+		own, last := p.tokenWeightsOf(t, c)
+		logit := float64(*own + *last)
 		for kind, grade := range c.evidence {
 			logit += p.weights[kind][grade]
 		}

@@ -57,6 +57,15 @@ func TestOneRowsOutputIsGuessedInAnother(t *testing.T) {
 	}
 }
 
+func TestWhatFollowedAWrongGuessIsGuessedLater(t *testing.T) {
+	p := New(1 << 16)
+	p.Hear(&Text{Row: 1, Tokens: []int32{1, 2, 40}}, 41)
+	p.Hear(&Text{Row: 2, Tokens: []int32{3, 4, 40}}, 42)
+	if token, _ := p.Guess(&Text{Row: 1, Tokens: []int32{1, 2, 7, 8, 40}, Prompt: 2}); token != 41 {
+		t.Errorf("the guess is %d", token)
+	}
+}
+
 func TestASchemaOffersTokensAndForbidsThem(t *testing.T) {
 	text := &Text{Tokens: []int32{1, 2, 70, 1, 2}, Prompt: 5}
 	if token, _ := New(0).Guess(text); token != 70 {
