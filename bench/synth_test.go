@@ -191,7 +191,7 @@ func TestSynthRefusals(t *testing.T) {
 			t.Errorf("got %v, want an error that says %q", err, says)
 		}
 	}
-	refused(Synth(ctx, "70b", dir, nil), "135m, hybrid-0.8b, 1b, moe, 8b, 14b, hybrid-35b")
+	refused(Synth(ctx, "70b", dir, nil), "135m, 360m, hybrid-0.8b, 1b, moe, 8b, 14b, hybrid-35b")
 
 	vast := tiny
 	vast.vocabulary = 1 << 30
