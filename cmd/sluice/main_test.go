@@ -206,7 +206,7 @@ func TestWrongCallsWriteNothing(t *testing.T) {
 		{"unknown model folder", job + "-m ./absent", "model not found"},
 		{"size", job + "--memory lots", `"lots" is not a size`},
 		{"count", job + "--max-tokens 0", "at least 1"},
-		{"precision", job + "--precision f8", "auto, f32 and int8"},
+		{"precision", job + "--precision f8", "auto, f32, bf16 and int8"},
 		{"kernels", job + "--kernels mmx", `"mmx"`},
 		{"device", job + "--device tpu", "auto, cpu and cuda"},
 		{"temperature", job + "--temperature -1", "--temperature -1"},
