@@ -3,7 +3,6 @@ package suite
 import (
 	"cmp"
 	"math"
-	"slices"
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/dtype"
