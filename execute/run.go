@@ -84,7 +84,8 @@ func Run(p *pipeline.Pipeline, r *Runner, weights Weights, waves Waves) {
 			if err != nil {
 				return err
 			}
-			outcome := Outcome{Choices: choices, Took: time.Since(start), Waited: waitedFor(weights) - waited, runner: r}
+			waited = waitedFor(weights) - waited
+			outcome := Outcome{Choices: choices, Took: time.Since(start), Waited: waited, runner: r}
 			if err := waves.Done.Send(s, outcome); err != nil {
 				return err
 			}

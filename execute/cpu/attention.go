@@ -125,7 +125,8 @@ func (a *attention) list(order []int, next *device.Span, nextHead int) {
 		}
 	}
 	lead := min(kernel.BlockPages, len(pages))
-	following := a.Cache.PagesOf(next)[firstSeen(&a.Cache, next.Position)/page : ceilDiv(next.Position+next.Count, page)]
+	following := a.Cache.PagesOf(next)[:ceilDiv(next.Position+next.Count, page)]
+	following = following[firstSeen(&a.Cache, next.Position)/page:]
 	for i := range lead {
 		order = append(order, a.headOffset(following[min(i, len(following)-1)], nextHead))
 	}

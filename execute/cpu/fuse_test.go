@@ -143,7 +143,8 @@ func TestPiecesCoverAProductOnce(t *testing.T) {
 		covered := make([]int, op.Rows*op.Out.Width)
 		for task := range l.divide() {
 			p := l.piece(task, 1)
-			if p.rows < 1 || p.rows > storedBands.most || p.columns < 1 || p.columns > l.wide*narrowestStrip(device.Float32) {
+			widest := l.wide * narrowestStrip(device.Float32)
+			if p.rows < 1 || p.rows > storedBands.most || p.columns < 1 || p.columns > widest {
 				t.Fatalf("%d × %d on %d threads has the piece %+v", op.Rows, op.Out.Width, l.threads, p)
 			}
 			for i := range p.rows * p.columns {

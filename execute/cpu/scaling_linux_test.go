@@ -58,7 +58,8 @@ func reportCosts(b *testing.B, wave string, costs map[string]cpu.Cost, workers i
 	var total cpu.Cost
 	for _, name := range slices.Sorted(maps.Keys(costs)) {
 		c := costs[name]
-		fmt.Printf("%-8s %-32s %9.1f ms on the path, %3.0f%% efficient\n", wave, name, 1e3*c.Path.Seconds(), efficiency(c))
+		fmt.Printf("%-8s %-32s %9.1f ms on the path, %3.0f%% efficient\n",
+			wave, name, 1e3*c.Path.Seconds(), efficiency(c))
 		total = cpu.Cost{Work: total.Work + c.Work, Path: total.Path + c.Path}
 	}
 	b.ReportMetric(efficiency(total), "%"+wave)

@@ -28,7 +28,9 @@ func withBF16(s *Set) *Set {
 	widen := func(word *float32, half int) float32 {
 		return math.Float32frombits(math.Float32bits(*word) >> (16 * half) << 16)
 	}
-	run := func(a *float32, _ int, b *float32, ldb, stride int, c *float32, _, k, panels int, add bool, _ uintptr, _ int) {
+	run := func(
+		a *float32, _ int, b *float32, ldb, stride int, c *float32, _, k, panels int, add bool, _ uintptr, _ int,
+	) {
 		out := unsafe.Slice(c, panels*Panel)
 		if !add {
 			clear(out)

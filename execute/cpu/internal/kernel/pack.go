@@ -70,7 +70,8 @@ func (s *Set) quantisePanel(dst []float32, w *Weights, k, depth int, wide []floa
 	}
 }
 
-// roundPanel is packPanel from F32 or F16 to BF16. It rounds a part of each row, and packs those as if they were stored so.
+// roundPanel is packPanel from F32 or F16 to BF16. It rounds a part of each row, and packs those
+// parts as if they were stored so.
 func (s *Set) roundPanel(dst []float32, w *Weights, k, depth int, scratch []float32, fetch *stream) {
 	const columns, o = 6 * packColumns, device.BFloat16
 	wide, rows := scratch[:columns], Rows{scratch[columns:], o.Words(columns)}
