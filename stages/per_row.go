@@ -36,7 +36,9 @@ func (t PerRowGeneration) Prepare(m *Model) (*Spec, error) {
 	}
 	t.Default = settled
 	// Any row may ask for a penalty and for top-p, which need the most room.
-	needs := Needs{Sampling: device.Sampling{Temperature: 1, TopP: 1}, rules: config.Rules, guesses: true, endsEarly: true}
+	needs := Needs{
+		Sampling: device.Sampling{Temperature: 1, TopP: 1}, rules: config.Rules, guesses: true, endsEarly: true,
+	}
 	if !m.Options.Legacy {
 		needs.rules.RepetitionPenalty = decoding.MaxPenalty
 	}

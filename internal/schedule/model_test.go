@@ -138,7 +138,8 @@ func (m *machine) run() {
 				continue
 			}
 			if r := q.Value; r.forced == 0 && i > 0 && sampled[i-1] == q {
-				if r.sampled == r.stops || len(q.Tokens) != w.Samples[i].Position || q.Tokens[len(q.Tokens)-1] != w.Tokens[i] {
+				right := len(q.Tokens) == w.Samples[i].Position && q.Tokens[len(q.Tokens)-1] == w.Tokens[i]
+				if r.sampled == r.stops || !right {
 					continue
 				}
 				m.accepted++

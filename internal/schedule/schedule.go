@@ -122,7 +122,9 @@ type tokenRange struct{ from, to int }
 
 // New returns an empty scheduler.
 func New[T any](l Limits) *Scheduler[T] {
-	return &Scheduler[T]{limits: l, pools: newPools(l), credit: startingCredit * l.Tokens, slack: slack{Supply: l.Supply}}
+	return &Scheduler[T]{
+		limits: l, pools: newPools(l), credit: startingCredit * l.Tokens, slack: slack{Supply: l.Supply},
+	}
 }
 
 // Add queues a sequence, whose Tokens must not be empty.
