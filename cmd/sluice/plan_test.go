@@ -21,7 +21,8 @@ func TestAPlanForAGPUShowsBothBudgets(t *testing.T) {
 	defer func() { _ = c.Close() }()
 	job := prefetch.Demands{
 		Threads: 1, Budget: 64 << 20, DeviceSpare: 32 << 20, Rows: prefetch.Rows{Count: 100, Prompt: 20, Output: 4},
-		Speeds: &prefetch.Speeds{Device: execute.Speed{PerToken: 1e-15}, Disk: 1e9, Bus: 2e9},
+		Speeds:   &prefetch.Speeds{Device: execute.Speed{PerToken: 1e-15}, Disk: 1e9, Bus: 2e9},
+		Guessing: true,
 	}
 	job.Lane, err = execute.Compile(c, sim.New(t, sim.Config{}), execute.Options{})
 	if err != nil {
@@ -41,6 +42,7 @@ func TestAPlanForAGPUShowsBothBudgets(t *testing.T) {
 		`Weights .* 0 pinned, [1-9]\d* kept in host memory, 0 streamed`,
 		`Uploads +0\.\d MiB a pass, at 2000 MB/s`,
 		`State +\d.* for a row of 24 tokens, and .* for one of \d`,
+		`Guesses +room for [1-9]\d* a pass`,
 		`Limit +the bus`,
 	} {
 		if !regexp.MustCompile(`(?m)^` + line).MatchString(text) {
