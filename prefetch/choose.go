@@ -24,6 +24,8 @@ const (
 	// largestUnit is where larger reads stop being faster, for each four threads.
 	// More threads need wider slices to share out.
 	largestUnit = 16 * size.MiB
+	// The slots get one part in so many of the memory that the smallest plan leaves.
+	narrowSlots, wideSlots = 8, 3
 	// margin allows for a disk that is slower than it was in the probe.
 	margin = 1.3
 	// minGain is the speed-up that a larger wave must pass to be worth its memory.
@@ -42,21 +44,23 @@ func Choose(demands Demands) (*Plan, error) {
 		return nil, err
 	}
 	// The smallest plan is only a fallback: its thin units make small reads and many launches.
-	best, err := demands.smallest()
+	smallest, err := demands.smallest()
 	if err != nil {
 		return nil, err
 	}
-	search := newSearch(demands, best)
-	toBeat := math.Inf(1)
-	for _, kv := range demands.kvPlacements() {
-		plans, times := search.candidates(kv)
-		if len(plans) > 0 && slices.Min(times) < toBeat {
-			soonest := slices.Min(times)
-			best = plans[slices.IndexFunc(times, func(t float64) bool { return t <= soonest*minGain })]
-			toBeat = soonest / minSpillGain
+	search := newSearch(demands, smallest, narrowSlots)
+	best, seconds := search.best()
+	// Thin units cost more reads and more waits between workers, which may matter more than a few weights that stay.
+	if best != nil && !demands.discrete() && !best.keepsEverything() {
+		if wide := newSearch(demands, smallest, wideSlots); wide.unitBytes > search.unitBytes {
+			if p, t := wide.best(); t*minGain < seconds {
+				search, best = wide, p
+			}
 		}
 	}
-	if demands.Guessing && toBeat < math.Inf(1) {
+	if best == nil {
+		best = smallest
+	} else if demands.Guessing {
 		best = search.withGuesses(best)
 	}
 	best.chosenFor = &demands
@@ -73,7 +77,8 @@ type search struct {
 	pass      *execute.Pass
 }
 
-func newSearch(demands Demands, smallest *Plan) *search {
+// newSearch gives the slots about one part in so many of what there is to spare.
+func newSearch(demands Demands, smallest *Plan, parts int) *search {
 	s := &search{demands: demands, speeds: typicalSpeeds}
 	s.spare = smallest.account(&demands, smallest.pass.Needs(smallest.Shape))
 	largest := int64(largestUnit * max(1, demands.Threads/4))
@@ -87,9 +92,8 @@ func newSearch(demands Demands, smallest *Plan) *search {
 	s.speeds.Disk /= margin
 	s.speeds.Bus /= margin
 
-	// The slots get about an eighth of what there is to spare.
-	hostSlot := s.spare.pinned / int64(8*smallest.Lookahead)
-	deviceSlot := s.spare.device / int64(8*smallest.depth())
+	hostSlot := s.spare.pinned / int64(parts*smallest.Lookahead)
+	deviceSlot := s.spare.device / int64(parts*smallest.depth())
 	s.unitBytes = int(max(0, min(hostSlot, deviceSlot, largest)))
 	s.pass = demands.Lane.Cut(s.unitBytes)
 	if !demands.Eager {
@@ -97,6 +101,19 @@ func newSearch(demands Demands, smallest *Plan) *search {
 		s.demands.Shape.Recorded = int(min(s.spare.host/64/capture.OpHeap, useful))
 	}
 	return s
+}
+
+// best returns the search's plan, and the seconds that the fastest like it should take. It is nil if none fits.
+func (s *search) best() (best *Plan, seconds float64) {
+	seconds = math.Inf(1)
+	for _, kv := range s.demands.kvPlacements() {
+		plans, times := s.candidates(kv)
+		if len(plans) > 0 && slices.Min(times) < seconds/minSpillGain {
+			seconds = slices.Min(times)
+			best = plans[slices.IndexFunc(times, func(t float64) bool { return t <= seconds*minGain })]
+		}
+	}
+	return best, seconds
 }
 
 // candidates returns the plans that fit, by rising size of wave, and the seconds that each should take.

@@ -33,6 +33,10 @@ const (
 	Bus     Limit = "bus" // It joins the host to a discrete device.
 )
 
+// unitSeconds is about what the CPU's workers lose to each unit that streams, whatever its size: its reads
+// interrupt them, and they wait for each other at its end.
+const unitSeconds = 3e-4
+
 // staggeredTails is how many outputs long the passes of a staggered job are that count as half full.
 const staggeredTails = 2.7
 
@@ -48,8 +52,8 @@ var (
 )
 
 // A passCost is what one pass asks of the units that the same tokens go through: their
-// number of weights, and the bytes that are moved.
-type passCost struct{ values, read, uploaded, unpacked float64 }
+// number of weights, the bytes that are moved, and the number that the CPU streams.
+type passCost struct{ values, read, uploaded, unpacked, units float64 }
 
 // A forecaster adds up the time of a job's passes.
 type forecaster struct {
@@ -78,6 +82,9 @@ func newForecaster(p *Plan, demands *Demands, speeds Speeds) *forecaster {
 		}
 		if planned.Placement == Streamed {
 			cost.read += float64(u.Stored)
+		}
+		if planned.Placement == Streamed && !p.discrete() {
+			cost.units++
 		}
 		if planned.Placement != Pinned {
 			cost.uploaded += float64(payloadBytes(u))
@@ -232,7 +239,7 @@ func (f *forecaster) addExperts(count, tokens, idleInBody, idleInHead float64) {
 // and that is not done ahead. It returns the seconds of one pass's arithmetic that hide nothing.
 func (f *forecaster) addWeights(cost passCost, count, tokens float64, overlaps bool, ahead float64) (idle float64) {
 	s := f.speeds
-	compute := cost.values * (s.Device.PerPass + tokens*s.Device.PerToken)
+	compute := cost.values*(s.Device.PerPass+tokens*s.Device.PerToken) + cost.units*unitSeconds
 	if cost.unpacked > 0 && s.Unpack > 0 {
 		compute += cost.unpacked / s.Unpack / float64(f.demands.Threads)
 	}

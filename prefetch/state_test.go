@@ -159,12 +159,13 @@ func TestAHybridMixtureGetsAWaveThatHidesItsExperts(t *testing.T) {
 	hiding := 256 * 2 * expertValues / speeds.Disk / (8 * expertValues * speeds.Device.PerToken)
 	for _, length := range []float64{128, 512} {
 		rows := Rows{Count: 1000, Prompt: length, Scored: true}
-		plan := must(Choose(Demands{Lane: lane, Budget: 3 << 30, Rows: rows, Speeds: &speeds, Threads: 2}))
-		f := plan.Forecast
+		demands := Demands{Lane: lane, Budget: 3 << 30, Rows: rows, Speeds: &speeds, Threads: 2}
+		f := must(Choose(demands)).Forecast
 		if float64(f.Wave) < hiding || f.Waiting > 0.02 || math.Abs(float64(f.BreakEven)/hiding-1) > 0.1 {
 			t.Errorf("rows of %.0f tokens: the forecast is %+v, and %.0f tokens hide the experts", length, f, hiding)
 		}
-		if plan.Bank.Scratch <= usualScratch {
+		demands.Shape.Tokens = 2048 // A wider wave may take all the memory.
+		if plan := must(Choose(demands)); plan.Bank.Scratch <= usualScratch {
 			t.Errorf("with memory to spare, the bank is %+v", plan.Bank)
 		}
 	}
@@ -185,5 +186,17 @@ func TestAFewRowsOfAHybridAllRunAtOnceAndLeaveTheRestToExperts(t *testing.T) {
 	plan := must(Choose(Demands{Lane: lane, Budget: 8 << 30, Rows: rows, Speeds: &speeds, Threads: 2}))
 	if held := plan.rowsHeld(rows); held < 16 || plan.Shape.Tokens > 4096 || plan.Bank.Slots < 300 {
 		t.Errorf("%.0f rows run at once in waves of %d, and the bank is %+v", held, plan.Shape.Tokens, plan.Bank)
+	}
+}
+
+func TestPromptsInASmallBudgetGetWideUnitsBeforeWeightsThatStay(t *testing.T) {
+	lane := shapedLane(t, 16, "dense(dense(attend(x, 4, 64), 8192), 2048)", 512)
+	speeds := Speeds{Device: execute.Speed{PerPass: 1e-10, PerToken: 1e-11}, Disk: 3e9}
+	demands := Demands{Lane: lane, Budget: 1 << 40, Rows: Rows{Count: 64, Prompt: 256, Output: 1}, Speeds: &speeds}
+	const spare = 24 << 20
+	demands.Budget = must(demands.Minimum()) + spare
+	plan := must(Choose(demands))
+	if slots := plan.Lookahead * plan.UnitBytes; slots < spare/4 || plan.Forecast.Limit != Compute {
+		t.Errorf("the slots have %d of %d spare bytes, and the limit is %s", slots, spare, plan.Forecast.Limit)
 	}
 }
