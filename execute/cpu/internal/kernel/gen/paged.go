@@ -110,7 +110,7 @@ func (t pagedTiler) steps(label string, panels int, a rows, b, ahead pair, k reg
 						PREFETCHT1(Mem{Base: ahead.first, Index: ahead.stride, Scale: 1, Disp: at})
 					}
 				}
-				t.multiply(t.vectors(panels), a, i, b.first, b.stride)
+				t.multiply(t.vectors(panels), a, i, Mem{Base: b.first}, b.stride)
 				ADDQ(ldb.Addr, b.first)
 			}
 			a.advance(4 * count)

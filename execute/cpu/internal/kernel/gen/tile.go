@@ -72,49 +72,72 @@ func (t tiler) sweep(label string, panels int) {
 		a := newRows(arg("a"), arg("lda"), t.height)
 		ldb := arg("ldb")
 		k := arg("k")
-		steps := func(count int, before func(i int)) {
-			for i := range count {
-				before(i)
-				if i%2 == 1 {
-					prefetch(t.ahead, t.step)
-				}
-				t.multiply(n, a, i, b, stride)
-				if t.operand != pairs || i%2 == 1 {
-					ADDQ(ldb, b)
-				}
-			}
-			a.advance(count * 4)
-		}
 		if t.height == t.tiles[len(t.tiles)-1] {
-			t.outputs(n, func(m Mem, _ reg.VecPhysical) {
-				if m.Disp%line == 0 {
-					PREFETCHT0(m)
-				}
-			})
-			while(label+"Line", k, panel, func() { steps(panel, t.fetchNextRows(a)) })
+			t.lines(label, n, a, b, stride, ldb, k)
 		}
 		counts := []int{4, 1}
 		if t.operand == pairs {
 			counts = []int{4, 2, 1} // Only the last step may leave a pair unfinished.
 		}
 		for _, count := range counts {
-			while(fmt.Sprint(label, count), k, count, func() { steps(count, func(int) {}) })
+			while(fmt.Sprint(label, count), k, count, func() {
+				for i := range count {
+					if i%2 == 1 {
+						prefetch(t.ahead, t.step)
+					}
+					t.multiply(n, a, i, Mem{Base: b}, stride)
+					if t.operand != pairs || i%2 == 1 {
+						ADDQ(ldb, b)
+					}
+				}
+				a.advance(count * 4)
+			})
 		}
 		t.finish(n, panels)
 	})
 }
 
-// fetchNextRows returns the code that asks, over a line's steps, for the same line of each row of the
-// next tile. With few panels, a is read too fast and in too short runs for the hardware to fetch it in time.
-func (t tiler) fetchNextRows(a rows) func(step int) {
-	next := GP64()
-	LEAQ(a.at(t.height-1, 0), next)
-	return func(step int) {
-		if step*t.height/panel != (step+1)*t.height/panel {
-			ADDQ(a.stride, next)
-			PREFETCHT1(Mem{Base: next})
+// lines is the tallest tile's main loop, which takes a cache line of each row of a at a time. It does
+// little but load and multiply, since a core that two threads share is short of issue slots. So it needs
+// b to be a packed panel, and is passed over if the prefetches must come often.
+//
+// It also asks for the same line of each row of the next tile. With few panels, a is read too
+// fast and in too short runs for the hardware to fetch it in time.
+func (t tiler) lines(label string, vectors int, a rows, b, panelStride, ldb, k reg.Register) {
+	const stepsPerFetch = 8
+	skip := LabelRef(label + "LineDone")
+	CMPQ(ldb, U8(line))
+	JNE(skip)
+	CMPQ(t.step, U8(line/(stepsPerFetch/2)))
+	JG(skip)
+	t.outputs(vectors, func(m Mem, _ reg.VecPhysical) {
+		if m.Disp%line == 0 {
+			PREFETCHT0(m)
 		}
+	})
+	stepsPerRow := 1
+	if t.operand == pairs {
+		stepsPerRow = 2
 	}
+	while(label+"Line", k, panel, func() {
+		next := GP64()
+		LEAQ(a.at(t.height-1, 0), next)
+		for i := range panel {
+			if i < t.height && i%2 == 0 {
+				PREFETCHT1(Mem{Base: next, Index: a.stride, Scale: 1})
+			} else if i < t.height {
+				LEAQ(Mem{Base: next, Index: a.stride, Scale: 2}, next)
+				PREFETCHT1(Mem{Base: next})
+			}
+			if i%stepsPerFetch == stepsPerFetch-1 {
+				PREFETCHT1(Mem{Base: t.ahead})
+				LEAQ(Mem{Base: t.ahead, Index: t.step, Scale: stepsPerFetch / 2}, t.ahead)
+			}
+			t.multiply(vectors, a, i, Mem{Base: b, Disp: i / stepsPerRow * line}, panelStride)
+		}
+		ADDQ(U32(panel/stepsPerRow*line), b)
+		a.advance(line)
+	})
 }
 
 func accumulator(acc reg.VecPhysical) reg.VecPhysical { return acc }
@@ -161,8 +184,8 @@ const highHalf = 0xffff0000
 func (t tiler) holdsMask(vectors int) bool { return t.operand == pairs && t.spare(vectors) > 1 }
 
 // loadB sets a register to vector j of a step's row of b, as the operand multiplies it.
-func (t tiler) loadB(vectors, step, j int, b, panelStride reg.Register, to reg.VecPhysical) {
-	m := Mem{Base: b, Disp: j * t.lanes % panel * 4}
+func (t tiler) loadB(vectors, step, j int, b Mem, panelStride reg.Register, to reg.VecPhysical) {
+	m := b.Offset(j * t.lanes % panel * 4)
 	if j*t.lanes >= panel {
 		m.Index, m.Scale = panelStride, 1
 	}
@@ -170,7 +193,7 @@ func (t tiler) loadB(vectors, step, j int, b, panelStride reg.Register, to reg.V
 	case t.operand == halves:
 		m.Disp /= 2
 		VCVTPH2PS(m, to)
-	case t.operand == pairs && step%2 == 0 && m.Disp == 0:
+	case t.operand == pairs && step%2 == 0 && m.Disp%line == 0:
 		VMOVUPS(m, to)
 		VPSLLD(U8(16), to, to)
 	case t.operand == pairs:
@@ -195,7 +218,7 @@ func (t tiler) loadB(vectors, step, j int, b, panelStride reg.Register, to reg.V
 
 // multiply adds one column of a times one row of b to the accumulators. The
 // shorter side stays in registers while the longer passes through the rest.
-func (t tiler) multiply(vectors int, a rows, step int, b, panelStride reg.Register) {
+func (t tiler) multiply(vectors int, a rows, step int, b Mem, panelStride reg.Register) {
 	offset := 4 * step
 	loadA := func(r int, to reg.VecPhysical) { VBROADCASTSS(a.at(r, offset), to) }
 	loadB := func(j int, to reg.VecPhysical) { t.loadB(vectors, step, j, b, panelStride, to) }
