@@ -23,7 +23,7 @@ func TestOnlyTheWeightsThatStayComeFromThePageCache(t *testing.T) {
 		check(t, unix.Getrusage(unix.RUSAGE_SELF, &before))
 		must(r.generate(t.Context(), r.feed(), 1))
 		check(t, unix.Getrusage(unix.RUSAGE_SELF, &after))
-		return 512 * int64(after.Inblock-before.Inblock), r.Transfers()[Preload].Bytes + r.Transfers()[DiskToHost].Bytes
+		return 512 * (after.Inblock - before.Inblock), r.Transfers()[Preload].Bytes + r.Transfers()[DiskToHost].Bytes
 	}
 	streamed, asked := fromDisk(WithHostBudget(0))
 	if cached.Cache == 0 || streamed == 0 {

@@ -101,7 +101,8 @@ func (o Options) withDefaults() (Options, error) {
 	case o.Threads < 1 || o.Threads > maxThreads:
 		return o, fmt.Errorf("--threads %d: the range is 1 to %d", o.Threads, maxThreads)
 	case !slices.Contains(execute.Precisions, o.Precision):
-		return o, fmt.Errorf("--precision %s is not supported: the precisions are auto, f32, bf16 and int8", o.Precision)
+		return o, fmt.Errorf("--precision %s is not supported: the precisions are auto, f32, bf16 and int8",
+			o.Precision)
 	}
 	return o, checkScratchDir(o.ScratchDir)
 }
