@@ -119,7 +119,7 @@ func TestStopStrings(t *testing.T) {
 func TestWrongCallsAreRefusedBeforeAnyWork(t *testing.T) {
 	for want, spoil := range map[string]func(*call){
 		"gqa":                       func(c *call) { c.model = "./testdata/models/gqb" },
-		"auto, f32, bf16 and int8":        func(c *call) { c.Precision = "f8" },
+		"auto, f32, bf16 and int8":  func(c *call) { c.Precision = "f8" },
 		"auto, cpu and cuda":        func(c *call) { c.Device = "tpu" },
 		`no kernel set "sse"`:       func(c *call) { c.Kernels = "sse" },
 		"1 to 512":                  func(c *call) { c.MaxContext = 513 },
