@@ -121,8 +121,8 @@ func measureDisk(ctx context.Context, c *loader.Checkpoint, d time.Duration) (fl
 	return float64(read.Load()) / seconds, errors.Join(cmp.Or(errs...), machine.Free(buffers))
 }
 
-// raise keeps the higher of each figure, since noise can only lower one.
-func (l Limits) raise(earlier Limits) Limits {
+// Raise keeps the higher of each figure, since noise can only lower one.
+func (l Limits) Raise(earlier Limits) Limits {
 	for operands, rate := range earlier.Arithmetic {
 		l.Arithmetic[operands] = max(l.Arithmetic[operands], rate)
 	}

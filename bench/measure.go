@@ -272,7 +272,7 @@ func (b *benchmark) measureCase(ctx context.Context, c *preparedCase) error {
 			if err != nil {
 				return err
 			}
-			b.results.Limits[threads] = limits.raise(b.results.Limits[threads])
+			b.results.Limits[threads] = limits.Raise(b.results.Limits[threads])
 		}
 		for _, e := range order {
 			if e.Error != "" {

@@ -76,6 +76,27 @@ func TestShareIsOfTheLowestRoofline(t *testing.T) {
 	}
 }
 
+func TestWrongGuessesAreNotCountedAsWork(t *testing.T) {
+	report := work(1000, 1, 0)
+	report.GuessedTokens = 30
+	report.AcceptedTokens = 5
+	ours := entry(sluiceName, "f32", 0, report, 1)
+	made(ours)
+	if share := ours.Summary.Share; share != 0.5 {
+		t.Errorf("the share is %v, though 25 wrong guesses of 20 operations each were half of the work", share)
+	}
+}
+
+func TestOutputsThatEndByThemselvesAreCounted(t *testing.T) {
+	peer := entry("peer", "f32", 0, nil, 1)
+	peer.Runs[0].OutputTokens = 1
+	r := made(entry(sluiceName, "f32", 0, work(1, 1, 0), 1), peer)
+	r.Cases[0].Workload.Prompt = "Say {{text}}"
+	if table := Table(r); !strings.Contains(table, "Output tokens: Sluice 10, peer 1.") {
+		t.Errorf("the table does not show that the peer stopped at once:\n%s", table)
+	}
+}
+
 func TestRatiosPairTheRounds(t *testing.T) {
 	ours := entry(sluiceName, "f32", 5, work(1, 1, 0), 1, 2, 4, 5)
 	wide := entry("more threads", "f32", 0, nil, 0.1)

@@ -49,7 +49,7 @@ func (r *Results) summarise() {
 		var work *sluice.Report
 		for _, e := range c.Entries {
 			for _, run := range e.Runs {
-				if p := run.Report; p != nil && (work == nil || lessWork(p, work)) {
+				if p := run.Report; p != nil && (work == nil || r.lessWork(p, work)) {
 					work = p
 				}
 			}
@@ -74,8 +74,13 @@ func (r *Results) summarise() {
 	}
 }
 
-func lessWork(a, b *sluice.Report) bool {
-	return cmp.Or(cmp.Compare(a.MatrixFLOPs, b.MatrixFLOPs), cmp.Compare(a.Passes, b.Passes)) < 0
+// usefulFLOPs leaves out a run's wrong guesses, each of which went through all the matrices of a pass.
+func (r *Results) usefulFLOPs(run *sluice.Report) float64 {
+	return float64(run.MatrixFLOPs - 2*r.PassValues*(run.GuessedTokens-run.AcceptedTokens))
+}
+
+func (r *Results) lessWork(a, b *sluice.Report) bool {
+	return cmp.Or(cmp.Compare(r.usefulFLOPs(a), r.usefulFLOPs(b)), cmp.Compare(a.Passes, b.Passes)) < 0
 }
 
 // roofline returns the least seconds in which the machine could do an entry's work, and what sets them.
@@ -92,7 +97,7 @@ func (r *Results) roofline(e *Entry, work *sluice.Report) (seconds float64, limi
 	if limits.Arithmetic[operands] == 0 {
 		operands = "f32" // A processor without instructions for a type widens it.
 	}
-	bound(operands, float64(work.MatrixFLOPs), limits.Arithmetic[operands])
+	bound(operands, r.usefulFLOPs(work), limits.Arithmetic[operands])
 
 	// A peer holds weights in the type that it multiplies, unless they are a GGUF's
 	// own or it says otherwise. Sluice reads them as they are stored.

@@ -153,9 +153,21 @@ func (c *Case) notes() []string {
 	}
 	if shared && slices.ContainsFunc(c.Entries, recomputes) {
 		notes = append(notes, "Sluice computes a shared prefix, or a repeated row, once. "+
-			"The peers but "+sharing+" and OpenVINO compute it for every row.")
+			"The peers but "+sharing+", and OpenVINO with --prefix-caching on, compute it for every row.")
+	}
+	if c.Workload.Prompt != "" && len(c.measured()) > 0 {
+		notes = append(notes, c.outputLengths())
 	}
 	return notes
+}
+
+// outputLengths shows whether the programs did like work, on rows that end by themselves.
+func (c *Case) outputLengths() string {
+	var counts []string
+	for _, e := range c.measured() {
+		counts = append(counts, fmt.Sprintf("%s %d", c.label(e), e.Runs[0].OutputTokens))
+	}
+	return "Output tokens: " + strings.Join(counts, ", ") + "."
 }
 
 // facts says, in Markdown, what a benchmark ran on.

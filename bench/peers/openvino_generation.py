@@ -5,20 +5,20 @@ import math
 import time
 from typing import Any
 
-from openvino_model import arithmetic, exported, properties
+from openvino_model import arithmetic, exported, operands, properties
 from protocol import Answer, Rows, peak_rss_bytes, read_rows, trial
 
 # These are the settings that the search tries, one after another. It starts from the first of each.
 CHOICES: dict[str, tuple[Any, ...]] = {
     "prefix_caching": ("off", "on"),
-    "max_num_batched_tokens": (1024, 256, 4096),
+    "max_num_batched_tokens": (1024, 256, 4096, 16384),
     "dynamic_split_fuse": ("on", "off"),
     "kv_cache_precision": ("f16", "u8", "f32"),
     "num_assistant_tokens": (0, 3),  # Prompt lookup guesses this many tokens at a time.
 }
 BLOCK_TOKENS = 32  # A block of its KV cache holds this many on a processor.
-# A trial runs the first rows to their ends: two, or as many as have this many tokens.
-TRIAL_TOKENS = 4096
+# A trial runs the first rows to their ends: two, or as many as fill its widest step.
+TRIAL_TOKENS = max(CHOICES["max_num_batched_tokens"])
 
 
 def flag(setting: str) -> str:
@@ -99,6 +99,9 @@ def worth_trying(args: argparse.Namespace, rows: Rows) -> bool:
         return False
     # Without dynamic_split_fuse, a prompt must fit in one step.
     if args.dynamic_split_fuse == "off" and max(map(len, rows)) > args.max_num_batched_tokens:
+        return False
+    # Its attention in 16 bits refuses a cache of 32.
+    if args.kv_cache_precision == "f32" and operands(args) != "f32":
         return False
     # Like Sluice, it guesses only at outputs that end by themselves.
     return bool(args.stop_at_eos or not args.num_assistant_tokens)

@@ -25,7 +25,7 @@ def exported(args: argparse.Namespace, task: str) -> Path:
 
 
 def operands(args: argparse.Namespace) -> str:
-    """Like Sluice, it multiplies in 16 bits only where the weights and the processor have them."""
+    """It multiplies in 16 bits only where the weights and the processor have a type of that width."""
     import openvino
 
     fastest = openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT")
@@ -33,7 +33,11 @@ def operands(args: argparse.Namespace) -> str:
 
 
 def properties(args: argparse.Namespace) -> dict[str, Any]:
-    return {"INFERENCE_NUM_THREADS": args.threads, "INFERENCE_PRECISION_HINT": operands(args)}
+    return {
+        "INFERENCE_NUM_THREADS": args.threads,
+        "ENABLE_HYPER_THREADING": True,  # Otherwise it may take fewer threads than it is given.
+        "INFERENCE_PRECISION_HINT": operands(args),
+    }
 
 
 def arithmetic(args: argparse.Namespace) -> Answer:

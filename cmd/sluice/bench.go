@@ -43,6 +43,7 @@ type streamCommand struct {
 	Memory     string    `placeholder:"SIZE" help:"The budget of prefill, extract, write and speculation: a size, a fraction of the weights such as 1/4, or auto for none. Default: each one's own."`
 	Workload   []string  `default:"real" placeholder:"NAME" help:"What speculation runs. Default: real."`
 	Rows       cli.Count `placeholder:"N" help:"The most rows in a workload, for a quicker and rougher result."`
+	Repeats    cli.Count `placeholder:"N" help:"How often to run each of two jobs that are compared, in turns. Default: 1."`
 	ScratchDir string    `placeholder:"DIR" help:"Where workloads and the pack go. Default: the folder for temporary files."`
 	Flags      []string  `arg:"" optional:"" name:"run-flag" help:"After --, further flags for every run."`
 }
@@ -62,7 +63,7 @@ func (c *streamCommand) Run(ctx context.Context) error {
 	}
 	defer func() { _ = os.RemoveAll(folder) }()
 	b := streambench.Bench{
-		Memory: c.Memory, Speculated: workloads,
+		Memory: c.Memory, Speculated: workloads, Repeats: int(c.Repeats),
 		Command: self, Model: c.Model, Folder: folder, Rows: int(c.Rows), Flags: c.Flags,
 		Print: func(line string) { fmt.Println(line) },
 	}

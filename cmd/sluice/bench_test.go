@@ -261,8 +261,17 @@ func TestBenchStream(t *testing.T) {
 		"real-extract, sampled", "over all the jobs, greedy", "every run has the same bits", "a pack is", "sharing is")
 	s.wantFiles("rows.csv")
 
-	stdout, _ = s.run(0, "bench stream -m $tiny --only write --rows 2 --memory 64MiB -- --max-tokens 2")
+	stdout, _ = s.run(0, "bench stream -m $tiny --only write --rows 2 --memory 64MiB --repeats 2 -- --max-tokens 2")
 	s.wantText(stdout, "of 64.0 MiB", "times the longer of", "of the limit")
+	var order []string
+	for line := range strings.Lines(stdout) {
+		if strings.Contains(line, " to start)") {
+			order = append(order, strings.Fields(line)[0])
+		}
+	}
+	if want := []string{"resident", "bounded", "bounded", "resident"}; !slices.Equal(order, want) {
+		t.Errorf("the runs came in the order %v, and not %v", order, want)
+	}
 }
 
 func TestBenchLimits(t *testing.T) {

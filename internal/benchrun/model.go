@@ -28,7 +28,7 @@ type Model struct {
 	Vocabulary            int
 	MainType              loader.Type // This type has the most bytes.
 	GGUF                  bool
-	Mixture               bool // A built-in step routes its tokens to experts.
+	ExpertBytes           int64 // An expert has this many on average. It is 0 if no built-in step routes tokens.
 }
 
 // Open opens a model, downloading it if need be.
@@ -111,7 +111,7 @@ func (m *Model) countPass() {
 		}
 		return bytes
 	}
-	m.Mixture = len(lane.Experts()) > 0
+	m.ExpertBytes = bytesOf(lane.Experts()) / int64(max(len(lane.Experts()), 1))
 	routed := math.Round(float64(bytesOf(lane.Experts())) * lane.Routed())
 	m.PassBytes = bytesOf(lane.Cut(0).Units) + int64(routed)
 	everyToken, sampled := lane.MatrixValues()

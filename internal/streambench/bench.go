@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/bench"
@@ -28,6 +29,7 @@ type Bench struct {
 	Model   string
 	Folder  string   // Workloads, outputs and the pack go here.
 	Rows    int      // No workload has more rows than this, unless it is 0.
+	Repeats int      // Two jobs that are compared each run this many times.
 	Flags   []string // Every run gets these.
 	Print   func(line string)
 
@@ -65,7 +67,8 @@ func (b *Bench) printf(format string, args ...any) { b.Print(fmt.Sprintf(format,
 // A job is the arguments that generate and plan share.
 type job = benchrun.Command
 
-// job writes a workload, and returns the arguments that run it. The user's flags come last, and so prevail.
+// job writes a workload, and returns the arguments that run it. The user's flags prevail over these,
+// but not over the setting that a part compares.
 func (b *Bench) job(w *bench.Workload, flags ...any) (job, error) {
 	w.Rows = b.bound(w.Rows)
 	var rows bytes.Buffer
@@ -147,6 +150,40 @@ func (b *Bench) generate(ctx context.Context, j job) (r run, err error) {
 	r.output, err = os.ReadFile(filepath.Join(b.Folder, "out.jsonl"))
 	r.cached = b.cachedShare()
 	return r, err
+}
+
+// A contender is one of two jobs that are compared.
+type contender struct {
+	label string
+	job   job
+}
+
+// alternate runs two jobs in turns, with every other round in reverse, and returns each one's run of
+// the median time. It checks that all have the same bits. After each run it calls between, unless that is nil.
+func (b *Bench) alternate(ctx context.Context, both [2]contender, between func(run) error) (median [2]run, err error) {
+	var runs [2][]run
+	var last run
+	for turn := range 2 * max(b.Repeats, 1) {
+		which := (turn + 1) / 2 % 2
+		r, err := b.generate(ctx, both[which].job)
+		if err == nil {
+			b.show(both[which].label, r)
+			err = agree(last, r)
+		}
+		if err == nil && between != nil {
+			err = between(r)
+		}
+		if err != nil {
+			return median, err
+		}
+		runs[which] = append(runs[which], r)
+		last = r
+	}
+	for i, all := range runs {
+		slices.SortFunc(all, func(a, b run) int { return cmp.Compare(a.Seconds, b.Seconds) })
+		median[i] = all[len(all)/2]
+	}
+	return median, nil
 }
 
 func (b *Bench) cachedShare() string {

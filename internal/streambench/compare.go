@@ -16,7 +16,7 @@ func (b *Bench) extract(ctx context.Context) error { return b.compare(ctx, "extr
 
 func (b *Bench) write(ctx context.Context) error {
 	memory := "1/10"
-	if b.model.Mixture {
+	if b.model.ExpertBytes > 0 {
 		memory = "1/4"
 	}
 	for _, rows := range slices.Compact([]int{b.bound(64), b.bound(512)}) {
@@ -45,38 +45,41 @@ func (b *Bench) compare(ctx context.Context, workload string, rows int, memory s
 	if tight == nil || err != nil {
 		return err
 	}
-	var runs [2]run
-	for i, j := range []job{roomy.With("--residency", "resident"), tight} {
-		plan, err := b.plan(ctx, j)
-		if err != nil {
-			return err
-		}
-		runs[i], err = b.generate(ctx, j)
-		if err != nil {
-			return err
-		}
-		b.show(string(runs[i].Residency.Mode), runs[i])
-		forecast := plan.Forecast.Seconds
-		b.printf("  %-10s plan said %.1f s (%+.0f%%)", "", forecast, 100*(forecast/runs[i].Seconds-1))
-	}
-	if err := agree(runs[0], runs[1]); err != nil {
+	both := [2]contender{{"resident", roomy.With("--residency", "resident")}, {"bounded", tight}}
+	var limits bench.Limits
+	runs, err := b.alternate(ctx, both, func(r run) error {
+		now, err := b.limitsFor(ctx, r)
+		limits = now.Raise(limits)
 		return err
-	}
-	return b.showCost(ctx, runs[0], runs[1])
-}
-
-// showCost sets a streamed run beside the resident one, and both beside the machine's limits.
-func (b *Bench) showCost(ctx context.Context, resident, streamed run) error {
-	kernels := resident.Kernels
-	if resident.Device == "cuda" {
-		kernels = resident.Device
-	}
-	// A short run needs no long probe.
-	probe := min(2*time.Second, time.Duration(resident.Seconds*float64(time.Second)))
-	limits, err := bench.MeasureLimits(ctx, b.Model, kernels, resident.Threads, probe)
+	})
 	if err != nil {
 		return err
 	}
+	for i, c := range both {
+		plan, err := b.plan(ctx, c.job)
+		if err != nil {
+			return err
+		}
+		forecast := plan.Forecast.Seconds
+		b.printf("  %-10s plan said %.1f s (%+.0f%%)", c.label, forecast, 100*(forecast/runs[i].Seconds-1))
+	}
+	b.showCost(runs[0], runs[1], limits)
+	return nil
+}
+
+// limitsFor measures the limits of the device that a run used.
+func (b *Bench) limitsFor(ctx context.Context, r run) (bench.Limits, error) {
+	kernels := r.Kernels
+	if r.Device == "cuda" {
+		kernels = r.Device
+	}
+	// A short run needs no long probe.
+	probe := min(2*time.Second, time.Duration(r.Seconds*float64(time.Second)))
+	return bench.MeasureLimits(ctx, b.Model, kernels, r.Threads, probe)
+}
+
+// showCost sets a streamed run beside the resident one, and both beside the machine's limits.
+func (b *Bench) showCost(resident, streamed run, limits bench.Limits) {
 	flops := float64(resident.MatrixFLOPs) / resident.Seconds
 	peak := cmp.Or(limits.Arithmetic[resident.Operands], limits.Arithmetic["f32"])
 	b.printf("  resident does %.0f GFLOP/s, which is %.0f%% of the limit of %.0f", flops/1e9, 100*flops/peak, peak/1e9)
@@ -84,11 +87,15 @@ func (b *Bench) showCost(ctx context.Context, resident, streamed run) error {
 		"and leaves %s of them in the page cache",
 		100*resident.Seconds/streamed.Seconds, 100*streamed.Residency.StallSeconds/streamed.Seconds, streamed.cached)
 	disk := streamed.Residency.Transfers[prefetch.DiskToHost]
-	reading := float64(disk.Bytes) / limits.Disk
-	b.printf("  its passes read %s, which takes %.1f s at the disk's %.0f MB/s; the disk was %.0f%% busy",
-		size.Format(disk.Bytes), reading, limits.Disk/1e6, 100*disk.BusySeconds/streamed.Seconds)
+	var unused int64
+	if bank := streamed.Residency.Bank; bank != nil {
+		unused = bank.Unused * b.model.ExpertBytes
+	}
+	b.printf("  it read %s, of which %s went unused, and the disk was %.0f%% busy",
+		size.Format(disk.Bytes), size.Format(unused), 100*disk.BusySeconds/streamed.Seconds)
+	reading := float64(disk.Bytes-unused) / limits.Disk
+	b.printf("  the weights that its passes used take %.1f s at the disk's %.0f MB/s", reading, limits.Disk/1e6)
 	b.printf("  it takes %.2f times the longer of that and the resident time, in %.0f%% of its budget",
 		streamed.Seconds/max(reading, resident.Seconds),
 		100*float64(streamed.PeakRSSBytes)/float64(streamed.Residency.BudgetBytes))
-	return nil
 }

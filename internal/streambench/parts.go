@@ -80,20 +80,16 @@ func (b *Bench) pack(ctx context.Context) error {
 		return err
 	}
 	j = j.With("--host-memory", 0, "--read-limit", slowDisk)
-	plain, err := b.generate(ctx, j)
+	runs, err := b.alternate(ctx, [2]contender{{"plain", j}, {"packed", j.With("-m", path)}}, nil)
 	if err != nil {
 		return err
 	}
-	b.show("plain", plain)
-	packed, err := b.generate(ctx, j.With("-m", path))
-	if err != nil {
-		return err
-	}
-	b.show("packed", packed)
+	plain := runs[0]
+	packed := runs[1]
 	unpack := packed.Residency.Transfers[prefetch.Unpack]
 	b.printf("  the pack is %.2f times as fast, and decodes at %.2f GB/s a core",
 		plain.Seconds/packed.Seconds, float64(unpack.Bytes)/unpack.Seconds/1e9)
-	return errors.Join(agree(plain, packed), os.Remove(path))
+	return os.Remove(path)
 }
 
 func (b *Bench) sharing(ctx context.Context) error {
@@ -106,14 +102,11 @@ func (b *Bench) sharing(ctx context.Context) error {
 		return err
 	}
 	b.printf("label, %d rows, with prefix sharing on and off", w.Rows)
-	var runs [2]run
-	for i, setting := range []string{"on", "off"} {
-		runs[i], err = b.generate(ctx, j.With("--prefix-sharing", setting))
-		if err != nil {
-			return err
-		}
-		b.show(setting, runs[i])
+	both := [2]contender{{"on", j.With("--prefix-sharing", "on")}, {"off", j.With("--prefix-sharing", "off")}}
+	runs, err := b.alternate(ctx, both, nil)
+	if err != nil {
+		return err
 	}
 	b.printf("  sharing is %.2f times as fast", runs[1].Seconds/runs[0].Seconds)
-	return agree(runs[0], runs[1])
+	return nil
 }

@@ -28,7 +28,7 @@ func (b *Bench) speculation(ctx context.Context) error {
 }
 
 // speculate returns a workload's runs without guesses and with them. If it cannot run, it says why and returns nil.
-func (b *Bench) speculate(ctx context.Context, w bench.Workload, temperature float64) (runs []run, err error) {
+func (b *Bench) speculate(ctx context.Context, w bench.Workload, temperature float64) ([]run, error) {
 	if w.Prompt != "" && !b.model.HasTokenizer() {
 		b.printf("  not run: the model has no tokenizer")
 		return nil, nil
@@ -43,20 +43,13 @@ func (b *Bench) speculate(ctx context.Context, w bench.Workload, temperature flo
 	if j == nil || err != nil {
 		return nil, err
 	}
-	for _, setting := range []string{"off", "auto"} {
-		r, err := b.generate(ctx, j.With("--speculate", setting))
-		if err != nil {
-			return nil, err
-		}
-		b.show(setting, r)
-		runs = append(runs, r)
+	runs, err := b.alternate(ctx, [2]contender{{"off", j.With("--speculate", "off")}, {"auto", j}}, nil)
+	if err != nil {
+		return nil, err
 	}
 	off := runs[0]
 	auto := runs[1]
-	if err := agree(off, auto); err != nil {
-		return nil, err
-	}
 	b.printf("  %.3f times as fast, with the same bits; %d of %d guesses were accepted, in %d output tokens",
 		off.Seconds/auto.Seconds, auto.AcceptedTokens, auto.GuessedTokens, auto.OutputTokens)
-	return runs, nil
+	return runs[:], nil
 }
