@@ -65,7 +65,10 @@ func (s *search) withGuesses(plain *Plan) *Plan {
 		room.Tokens = guesses
 		room.Adjustments = demands.Shape.Adjustments + guesses*adjustments
 		p.Guesses = room
-		if !p.fill(demands, plain.keeping) || p.forecast(demands, s.speeds).Seconds > forecast.Seconds*maxGuessLoss {
+		if !p.fill(demands, plain.keeping) || plain.keepsEverything() && !p.keepsEverything() {
+			return true
+		}
+		if p.forecast(demands, s.speeds).Seconds > forecast.Seconds*maxGuessLoss {
 			return true
 		}
 		best = p

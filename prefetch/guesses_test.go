@@ -3,6 +3,7 @@ package prefetch
 import (
 	"testing"
 
+	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/size"
 )
 
@@ -31,6 +32,28 @@ func TestGuessesGetRoomThatCostsNextToNothing(t *testing.T) {
 			plain.Forecast.Seconds, p.Forecast.Seconds, plain.Minimum, p.Minimum)
 	}
 	checkFits(t, demands, p)
+}
+
+func TestGuessesNeverMakeAResidentModelStream(t *testing.T) {
+	demands := demandsFor(t, folderOf("untied"))
+	demands.Rows = Rows{Count: 4, Prompt: 20, Output: 160}
+	demands.Speeds = &Speeds{Device: execute.Speed{PerPass: 1, PerToken: 0.01}, Disk: 1e12}
+	least := must(demands.Minimum())
+	resident := 0
+	for demands.Budget = least; demands.Budget < least+4*size.MiB; demands.Budget += 16 << 10 {
+		demands.Guessing = false
+		if must(Choose(demands)).Mode != Resident {
+			continue
+		}
+		resident++
+		demands.Guessing = true
+		if mode := must(Choose(demands)).Mode; mode != Resident {
+			t.Fatalf("in %d bytes, room for guesses changes the mode to %s", demands.Budget, mode)
+		}
+	}
+	if resident == 0 {
+		t.Error("no budget held the model")
+	}
 }
 
 func TestAStoredPlanTakesNoMoreForGuessesThanItHad(t *testing.T) {
