@@ -93,8 +93,13 @@ func (b *Bench) showCost(resident, streamed run, limits bench.Limits) {
 	}
 	b.printf("  it read %s, of which %s went unused, and the disk was %.0f%% busy",
 		size.Format(disk.Bytes), size.Format(unused), 100*disk.BusySeconds/streamed.Seconds)
-	reading := float64(disk.Bytes-unused) / limits.Disk
-	b.printf("  the weights that its passes used take %.1f s at the disk's %.0f MB/s", reading, limits.Disk/1e6)
+	// A short probe can find the disk slower than the run itself did.
+	rate := limits.Disk
+	if disk.BusySeconds > 0 {
+		rate = max(rate, float64(disk.Bytes)/disk.BusySeconds)
+	}
+	reading := float64(disk.Bytes-unused) / rate
+	b.printf("  the weights that its passes used take %.1f s at the disk's %.0f MB/s", reading, rate/1e6)
 	b.printf("  it takes %.2f times the longer of that and the resident time, in %.0f%% of its budget",
 		streamed.Seconds/max(reading, resident.Seconds),
 		100*float64(streamed.PeakRSSBytes)/float64(streamed.Residency.BudgetBytes))
