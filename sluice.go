@@ -58,7 +58,7 @@ type Precision = execute.Precision
 const (
 	Auto     = execute.Auto     // It is 16 bits where the checkpoint has them and that is faster.
 	Float32  = execute.Float32  // Everything is float32.
-	BFloat16 = execute.BFloat16 // It is lossy: other weights too are multiplied in bf16 where that is faster.
+	BFloat16 = execute.BFloat16 // It is lossy: other weights and attention use bf16 too, where that is faster.
 	Int8     = execute.Int8     // It is lossy: both sides of each product are rounded to 8 bits.
 )
 

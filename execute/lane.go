@@ -106,7 +106,11 @@ func Compile(c *loader.Checkpoint, d Device, o Options) (*Lane, error) {
 	}
 	for _, n := range g.nodes {
 		if n.cache.Heads > 0 {
-			n.cache.Type = kv
+			n.cache.Type = loader.BF16
+			attend := device.Op{Kind: device.Attend, Cache: n.cache}
+			if o.Precision != BFloat16 || d.Supports(&attend, device.Prefill) != nil {
+				n.cache.Type = kv
+			}
 			n.cache.Context = l.context
 		}
 	}

@@ -22,6 +22,16 @@ func TestInt8GivesTheSameBitsInAnyBlocks(t *testing.T) {
 	sameBits(t, got, newJob(t, c, fastest, inInt8, roomy).generate(t, cases, device.Sampling{}))
 }
 
+func TestBF16GivesTheSameBitsInAnyBlocks(t *testing.T) {
+	inBF16 := execute.Options{Precision: execute.BFloat16}
+	small := setup{0, 3, execute.Shape{Tokens: 23, Sequences: 3, Chunk: 4}, false}
+	for _, model := range []string{"gqa", "llama3", "untied"} { // These are bf16, float32 and float16.
+		c, cases := openModel(t, model), expected(t, model)
+		got := newJob(t, c, fastest, inBF16, small).generate(t, cases, device.Sampling{})
+		sameBits(t, got, newJob(t, c, fastest, inBF16, roomy).generate(t, cases, device.Sampling{}))
+	}
+}
+
 // The largest of 64 normal values is about 2.6 deviations, and rounding errs by
 // 1/√12 of a step, so a rounded block is off by 2.6/127/√12 = 0.6%, and a product
 // of two by √2 times that. The seven products of each layer, and the head, err
@@ -117,6 +127,23 @@ func TestBF16RoundsOtherWeightsOnlyWhereThatIsFaster(t *testing.T) {
 			if got := lane.Operand(); got != c.want {
 				t.Errorf("%s in %s on a %T multiplies in %s, want %s", model, c.precision, c.on, got, c.want)
 			}
+		}
+	}
+}
+
+func TestBF16HalvesAFloat32CacheOnlyWhereItIsMultiplied(t *testing.T) {
+	for _, kernels := range cpu.KernelSets() {
+		entryBytes := func(p execute.Precision) int {
+			d := must(cpu.New(kernels, 1))(t)
+			lane := must(execute.Compile(openModel(t, "llama3"), d, execute.Options{Precision: p}))(t)
+			return lane.State().Layers[0].EntryBytes
+		}
+		want := entryBytes(execute.Auto)
+		if kernels == "avx512bf16" {
+			want /= 2
+		}
+		if got := entryBytes(execute.BFloat16); got != want {
+			t.Errorf("on %s a page of a layer has %d bytes, want %d", kernels, got, want)
 		}
 	}
 }

@@ -10,7 +10,8 @@ const (
 	// products too where the device is faster for that.
 	Auto    Precision = "auto"
 	Float32 Precision = "f32" // Float32 keeps everything in float32.
-	// BFloat16 is Auto, but also rounds float32 and float16 weights to bf16 where the device is faster for that.
+	// BFloat16 is Auto, but also rounds float32 and float16 weights, and the KV cache,
+	// to bf16 where the device is faster for that.
 	BFloat16 Precision = "bf16"
 	Int8     Precision = "int8" // Int8 is Auto, with both sides of each product rounded to 8 bits.
 )

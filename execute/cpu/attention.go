@@ -101,7 +101,7 @@ func (a *attention) run(next *device.Span, nextHead int, scratch []float32) {
 	sums := take(rows)
 
 	for r := range rows {
-		copy(a.vector.Row(r, dim), a.a.From(a.place(r)).Data)
+		a.set.Round(a.vector.Row(r, padded), a.a.From(a.place(r)).Data[:dim], a.cacheOperand)
 	}
 	a.set.Score(a.scores.From(0, a.begin), a.vector, rows, a.keys, a.wide)
 	for r := range rows {
@@ -164,13 +164,18 @@ func (a *attention) lastSeen(token int) int {
 	return a.span.Position + token
 }
 
-// exponentiate turns a row's scores into weights, and returns their sum.
+// exponentiate turns a row's scores into weights of the type that is multiplied, and returns their sum.
 func (a *attention) exponentiate(r int) float32 {
 	seen := a.lastSeen(r/a.group) + 1
 	row := a.scores.Row(r, device.Pad(seen))
 	hide(row[seen:])
 	hide(row[a.begin:a.firstSeen(r/a.group)])
-	return a.softmax(row[a.begin:], a.kvHead*a.group+r%a.group)
+	row = row[a.begin:]
+	sum := a.softmax(row, a.kvHead*a.group+r%a.group)
+	if a.cacheOperand != device.Float32 {
+		a.set.Round(row, row, a.cacheOperand)
+	}
+	return sum
 }
 
 // hide makes scores weigh exactly nothing, so that where a span begins and ends changes no bit.
@@ -197,14 +202,22 @@ func (a *attention) weigh() {
 		results, weights := a.vector.From(token*a.group, 0), a.scores.From(token*a.group, a.begin)
 		a.set.Weigh(results, weights, tokens*a.group, a.values, from-a.begin, to-a.begin, a.wide)
 	}
-	// Every token of the span sees the positions between these two.
-	commonEnd := a.lastSeen(0) + 1
-	commonBegin := min(a.firstSeen(a.span.Count-1), commonEnd)
-	for token := 0; token < a.span.Count && a.firstSeen(token) < commonBegin; token++ {
+	// Every token of the span sees the positions between these two. Where some see
+	// more, the cut is between two words of weights, as a token alone would have it.
+	last, perWord := a.span.Count-1, a.cacheOperand.PerWord()
+	commonBegin, commonEnd := a.firstSeen(last), a.lastSeen(0)+1
+	if a.firstSeen(0) < commonBegin {
+		commonBegin = ceilDiv(commonBegin, perWord) * perWord
+	}
+	if a.lastSeen(last) >= commonEnd {
+		commonEnd -= commonEnd % perWord
+	}
+	commonBegin = min(commonBegin, commonEnd)
+	for token := 0; token <= last && a.firstSeen(token) < commonBegin; token++ {
 		sum(token, 1, a.firstSeen(token), commonBegin)
 	}
 	sum(0, a.span.Count, commonBegin, commonEnd)
-	for token := 1; token < a.span.Count && a.Cache.Causal; token++ {
+	for token := last; token >= 0 && a.lastSeen(token) >= commonEnd; token-- {
 		sum(token, 1, max(a.firstSeen(token), commonEnd), a.lastSeen(token)+1)
 	}
 }

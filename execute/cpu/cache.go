@@ -29,14 +29,14 @@ func store(l *launch, s device.Span, scratch []float32) {
 			continue
 		}
 		pageID, slot, count := l.Cache.PagesOf(&s)[position/page], position%page, 1
-		if slot == 0 && s.Count-i >= page {
+		if slot == 0 && s.Count-i >= page && l.cacheType != kernel.BF16 {
 			count = page
 			l.storePageOfKeys(pageID, l.a.From(row, 0), scratch)
 		} else {
 			l.storeKey(pageID, slot, l.a.Row(row, l.A.Width), scratch)
 		}
 		for token := range count {
-			l.storeValue(pageID, slot+token, l.b.Row(row+token, l.B.Width))
+			l.storeValue(pageID, slot+token, l.b.Row(row+token, l.B.Width), scratch)
 		}
 		i += count
 	}
@@ -57,26 +57,32 @@ func (l *launch) storeKey(pageID int32, slot int, key, scratch []float32) {
 	for head := range l.Cache.Heads {
 		from := rounded[head*l.Cache.HeadDim*size:][:l.Cache.HeadDim*size]
 		to := l.cache[l.headOffset(pageID, head):][:l.keyBytes]
-		if size == 2 {
-			scatter[uint16](to, from, slot)
+		if l.cacheType == kernel.F16 {
+			scatter[uint16](to, from, slot, page)
 		} else {
-			scatter[uint32](to, from, slot)
+			scatter[uint32](to, from, slot, page)
 		}
 	}
 }
 
-func (l *launch) storeValue(pageID int32, slot int, value []float32) {
-	dim := l.Cache.HeadDim
+func (l *launch) storeValue(pageID int32, slot int, value, scratch []float32) {
+	dim, rowBytes := l.Cache.HeadDim, l.valueBytes/page
 	for head := range l.Cache.Heads {
-		to := l.cache[l.headOffset(pageID, head)+l.keyBytes+slot*l.valueBytes/page:]
-		l.set.Narrow(to, value[head*dim:][:dim], l.cacheType)
+		values, from := l.cache[l.headOffset(pageID, head)+l.keyBytes:][:l.valueBytes], value[head*dim:][:dim]
+		if l.cacheType != kernel.BF16 {
+			l.set.Narrow(values[slot*rowBytes:], from, l.cacheType)
+			continue
+		}
+		rounded := device.Bytes(scratch)[:2*dim]
+		l.set.Narrow(rounded, from, l.cacheType)
+		scatter[uint16](values[slot/2*2*rowBytes:], rounded, slot%2, 2)
 	}
 }
 
-// scatter writes a key as one column of a page.
-func scatter[T any](panel, key []byte, column int) {
-	to := device.View[T](panel)[column:]
-	for i, x := range device.View[T](key) {
-		to[i*page] = x
+// scatter writes a vector as one column of a matrix that has so many.
+func scatter[T any](matrix, vector []byte, column, columns int) {
+	to := device.View[T](matrix)[column:]
+	for i, x := range device.View[T](vector) {
+		to[i*columns] = x
 	}
 }

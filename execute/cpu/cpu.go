@@ -130,6 +130,10 @@ func (p *processor) Supports(op *device.Op, form device.Form) error {
 		return errors.New("the CPU has no such kernel")
 	case op.Kind == device.Attend && !op.Cache.Causal && form != device.Prefill:
 		return errors.New("attention that is not causal needs whole sequences")
+	case op.Cache.Type == dtype.BF16 && p.Operand(dtype.BF16) != device.BFloat16:
+		return errors.New("a bf16 cache needs kernels that multiply bf16")
+	case op.Cache.Type == dtype.BF16 && (op.Cache.Latent > 0 || op.Cache.HeadDim%2 != 0):
+		return errors.New("a bf16 cache cannot be latent, or have keys of an odd length")
 	}
 	return nil
 }

@@ -19,7 +19,8 @@ const (
 
 // A Cache is one layer's keys and values. For each page and then each head it
 // holds the keys as [HeadDim][PageTokens], then the values as
-// [PageTokens][Pad(HeadDim)].
+// [PageTokens][Pad(HeadDim)]. In BF16, which a device need not support, rows go in
+// pairs: [HeadDim/2][PageTokens][2], and then [PageTokens/2][Pad(HeadDim)][2].
 //
 // A latent cache has one head, and holds only its keys, as [Entries][Pad(HeadDim)] for each page.
 type Cache struct {

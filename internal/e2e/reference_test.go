@@ -71,7 +71,7 @@ var precisions = []sluice.Precision{sluice.Float32, sluice.Auto}
 
 func TestTinyModelsMatchTransformers(t *testing.T) {
 	for _, dir := range must(filepath.Glob("testdata/models/*")) {
-		for _, precision := range precisions {
+		for _, precision := range append(slices.Clip(precisions), sluice.BFloat16) {
 			t.Run(filepath.Base(dir)+"/"+string(precision), func(t *testing.T) {
 				cases := readAnswers(t, filepath.Join(dir, "expected.json")).Cases
 				var prompts [][]int32
@@ -148,6 +148,7 @@ func TestRealModelMatchesTransformers(t *testing.T) {
 	settings := []sluice.Options{{Precision: sluice.Float32}, {Precision: sluice.Auto}}
 	if sets := cpu.KernelSets(); sets[0] == "avx512bf16" {
 		settings = append(settings, sluice.Options{Precision: sluice.Auto, Kernels: sets[1]})
+		settings = append(settings, sluice.Options{Precision: sluice.BFloat16})
 	}
 	for _, o := range settings {
 		t.Run(string(o.Precision)+o.Kernels, func(t *testing.T) {

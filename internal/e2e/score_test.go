@@ -166,7 +166,9 @@ func TestRealModelKeepsItsPerplexity(t *testing.T) {
 		reference += p.Logprob
 	}
 	want := math.Exp(-reference / count)
-	tolerances := map[sluice.Precision]float64{sluice.Float32: 0.005, sluice.Auto: 0.005, sluice.Int8: 0.02}
+	tolerances := map[sluice.Precision]float64{
+		sluice.Float32: 0.005, sluice.Auto: 0.005, sluice.BFloat16: 0.005, sluice.Int8: 0.02,
+	}
 	for precision, tolerance := range tolerances {
 		t.Run(string(precision), func(t *testing.T) {
 			rows, _ := score(t, open(t, name, sluice.Options{Precision: precision}), jobOf(t, texts...))

@@ -26,9 +26,11 @@ type attention struct {
 	lengths  []int
 }
 
-func attentionChecks() []Check {
+func attentionChecks() []Check { return eachCache("attend/", attentions()) }
+
+func attentions() []attention {
 	const windows = device.WindowPages
-	return eachCache("attend/", []attention{
+	return []attention{
 		{name: "grouped", heads: 2, group: 3, dim: 16, lengths: []int{135, 1, 17}},
 		{name: "window", heads: 1, group: 1, dim: 64, window: 21, lengths: []int{150, 22}},
 		{name: "bidirectional", heads: 2, group: 1, dim: 32, bidirectional: true, lengths: []int{70, 1, 9}},
@@ -53,7 +55,7 @@ func attentionChecks() []Check {
 			window: 9, pool: windows, sinks: true, lengths: []int{150, 3},
 		},
 		{name: "latent/every_32", heads: 1, group: 1, dim: 16, latent: 8, every: 32, window: 8, lengths: []int{100}},
-	})
+	}
 }
 
 func largeAttentionChecks() []Check {
@@ -92,6 +94,9 @@ func (a attention) try(r *rig, stored dtype.Type) {
 		values:    r.normal(len(t.tokens), width, 1),
 		summaries: r.normal(len(t.tokens), width, 1),
 	}
+	if stored == dtype.BF16 {
+		x.queries = rounded(x.queries, stored)
+	}
 	if a.latent > 0 {
 		x.values = x.keys
 	}
@@ -118,7 +123,11 @@ func (a attention) try(r *rig, stored dtype.Type) {
 	if stored == dtype.F16 {
 		tolerance = 2e-3
 	}
-	if a.window > 0 || a.group == 2 {
+	if stored == dtype.BF16 {
+		tolerance = 1.0 / 128 // Only the weights are still to be rounded, each by at most 1/256 of itself.
+	}
+	// A lane asks for a rounded result only if each head is whole grains of it.
+	if (a.window > 0 || a.group == 2) && cmp.Or(a.latent, a.dim)%device.BFloat16.Grain() == 0 {
 		outType = r.device.Operand(dtype.BF16)
 	}
 	x.keys, x.values, x.summaries = rounded(x.keys, stored), rounded(x.values, stored), rounded(x.summaries, stored)

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice/execute/cpu"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/sim"
+	"github.com/sluice/sluice/internal/dtype"
 )
 
 var large = flag.Bool("large", false, "also run the checks at the sizes of real models")
@@ -41,6 +42,21 @@ func processor(t *testing.T, kernels string) device.Device {
 		t.Fatal(err)
 	}
 	return d
+}
+
+// A device need not have a bf16 cache, so that is no part of the checks.
+func TestABF16CacheOnTheCPU(t *testing.T) {
+	if !slices.Contains(cpu.KernelSets(), "avx512bf16") {
+		t.Skip("this processor does not multiply bf16")
+	}
+	for _, a := range attentions() {
+		t.Run(a.name, func(t *testing.T) {
+			err := check(a.name, func(r *rig) { a.try(r, dtype.BF16) }).Run(processor(t, "avx512bf16"))
+			if refused := a.latent > 0; refused != (err != nil) {
+				t.Errorf("got %v, and only a latent cache should be refused", err)
+			}
+		})
+	}
 }
 
 func TestCPU(t *testing.T) {

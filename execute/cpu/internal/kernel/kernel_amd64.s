@@ -49242,6 +49242,566 @@ narrowDone:
 	VZEROUPPER
 	RET
 
+// func keys1BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys1BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), BX
+	MOVQ (BX)(CX*8), BX
+	MOVQ cache+16(FP), SI
+	ADDQ SI, BX
+	MOVQ CX, SI
+	INCQ SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(SI*8), DI
+	MOVQ cache+16(FP), SI
+	ADDQ SI, DI
+	SUBQ BX, DI
+	MOVQ next+32(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, SI
+	MOVQ CX, R8
+	INCQ R8
+	MOVQ next+32(FP), R9
+	MOVQ (R9)(R8*8), R9
+	MOVQ cache+16(FP), R8
+	ADDQ R8, R9
+	SUBQ SI, R9
+	MOVQ k+64(FP), R8
+	CMPQ R8, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (SI)(R9*1)
+	VBROADCASTSS (DX), Z2
+	VMOVUPS      (BX), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG    $0x486ef262
+	WORD    $0xc352
+	VMOVUPS (BX)(DI*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG         $0x486ef262
+	WORD         $0xcc52
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   64(SI)
+	PREFETCHT1   64(SI)(R9*1)
+	VBROADCASTSS 4(DX), Z2
+	VMOVUPS      (BX), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG    $0x486ef262
+	WORD    $0xc352
+	VMOVUPS (BX)(DI*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG         $0x486ef262
+	WORD         $0xcc52
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   128(SI)
+	PREFETCHT1   128(SI)(R9*1)
+	VBROADCASTSS 8(DX), Z2
+	VMOVUPS      (BX), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG    $0x486ef262
+	WORD    $0xc352
+	VMOVUPS (BX)(DI*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG         $0x486ef262
+	WORD         $0xcc52
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   192(SI)
+	PREFETCHT1   192(SI)(R9*1)
+	VBROADCASTSS 12(DX), Z2
+	VMOVUPS      (BX), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG    $0x486ef262
+	WORD    $0xc352
+	VMOVUPS (BX)(DI*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG $0x486ef262
+	WORD $0xcc52
+	ADDQ ldb+40(FP), BX
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000100, SI
+	SUBQ $0x00000004, R8
+	CMPQ R8, $0x00000004
+	JGE  wide4
+
+wide4Done:
+	CMPQ R8, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (SI)
+	PREFETCHT1   (SI)(R9*1)
+	VBROADCASTSS (DX), Z2
+	VMOVUPS      (BX), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG    $0x486ef262
+	WORD    $0xc352
+	VMOVUPS (BX)(DI*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG $0x486ef262
+	WORD $0xcc52
+	ADDQ ldb+40(FP), BX
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000040, SI
+	SUBQ $0x00000001, R8
+	CMPQ R8, $0x00000001
+	JGE  wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), BX
+	MOVQ (BX)(CX*8), BX
+	MOVQ cache+16(FP), SI
+	ADDQ SI, BX
+	MOVQ next+32(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ k+64(FP), DI
+	CMPQ DI, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (SI)
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS (DX), Z2
+
+	// VDPBF16PS Z2, Z1, Z0
+	LONG         $0x4876f262
+	WORD         $0xc252
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   64(SI)
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS 4(DX), Z2
+
+	// VDPBF16PS Z2, Z1, Z0
+	LONG         $0x4876f262
+	WORD         $0xc252
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   128(SI)
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS 8(DX), Z2
+
+	// VDPBF16PS Z2, Z1, Z0
+	LONG         $0x4876f262
+	WORD         $0xc252
+	ADDQ         ldb+40(FP), BX
+	PREFETCHT1   192(SI)
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS 12(DX), Z2
+
+	// VDPBF16PS Z2, Z1, Z0
+	LONG $0x4876f262
+	WORD $0xc252
+	ADDQ ldb+40(FP), BX
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000100, SI
+	SUBQ $0x00000004, DI
+	CMPQ DI, $0x00000004
+	JGE  narrow4
+
+narrow4Done:
+	CMPQ DI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (SI)
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS (DX), Z2
+
+	// VDPBF16PS Z2, Z1, Z0
+	LONG $0x4876f262
+	WORD $0xc252
+	ADDQ ldb+40(FP), BX
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000040, SI
+	SUBQ $0x00000001, DI
+	CMPQ DI, $0x00000001
+	JGE  narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values1BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values1BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ BX, BX
+
+widePage:
+	IMUL3Q  $-8, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	MOVQ    $0x00000008, DI
+	CMPQ    SI, DI
+	CMOVQGT DI, SI
+	MOVQ    pages+24(FP), DI
+	MOVQ    (DI)(BX*8), DI
+	MOVQ    cache+16(FP), R8
+	ADDQ    R8, DI
+	IMUL3Q  $0x00000040, CX, R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000040, R8
+	MOVQ    next+32(FP), R9
+	MOVQ    (R9)(BX*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000200, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000200, R10
+	CMPQ    SI, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R9)
+	PREFETCHT1   (R9)(R10*1)
+	VBROADCASTSS (DX), Z2
+	VMOVUPS      (DI), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG    $0x486ef262
+	WORD    $0xc352
+	VMOVUPS (DI)(R8*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG         $0x486ef262
+	WORD         $0xcc52
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R9)
+	PREFETCHT1   64(R9)(R10*1)
+	VBROADCASTSS 4(DX), Z2
+	VMOVUPS      (DI), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG    $0x486ef262
+	WORD    $0xc352
+	VMOVUPS (DI)(R8*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG         $0x486ef262
+	WORD         $0xcc52
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R9)
+	PREFETCHT1   128(R9)(R10*1)
+	VBROADCASTSS 8(DX), Z2
+	VMOVUPS      (DI), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG    $0x486ef262
+	WORD    $0xc352
+	VMOVUPS (DI)(R8*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG         $0x486ef262
+	WORD         $0xcc52
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R9)
+	PREFETCHT1   192(R9)(R10*1)
+	VBROADCASTSS 12(DX), Z2
+	VMOVUPS      (DI), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG    $0x486ef262
+	WORD    $0xc352
+	VMOVUPS (DI)(R8*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG $0x486ef262
+	WORD $0xcc52
+	ADDQ ldb+40(FP), DI
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000100, R9
+	SUBQ $0x00000004, SI
+	CMPQ SI, $0x00000004
+	JGE  wide4
+
+wide4Done:
+	CMPQ SI, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R9)
+	PREFETCHT1   (R9)(R10*1)
+	VBROADCASTSS (DX), Z2
+	VMOVUPS      (DI), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG    $0x486ef262
+	WORD    $0xc352
+	VMOVUPS (DI)(R8*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG $0x486ef262
+	WORD $0xcc52
+	ADDQ ldb+40(FP), DI
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000040, R9
+	SUBQ $0x00000001, SI
+	CMPQ SI, $0x00000001
+	JGE  wide1
+
+wide1Done:
+	INCQ    BX
+	IMUL3Q  $-8, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	CMPQ    SI, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ BX, BX
+
+narrowPage:
+	IMUL3Q  $-8, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	MOVQ    $0x00000008, DI
+	CMPQ    SI, DI
+	CMOVQGT DI, SI
+	MOVQ    pages+24(FP), DI
+	MOVQ    (DI)(BX*8), DI
+	MOVQ    cache+16(FP), R8
+	ADDQ    R8, DI
+	IMUL3Q  $0x00000040, CX, R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000040, R8
+	MOVQ    next+32(FP), R8
+	MOVQ    (R8)(BX*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000200, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000200, R9
+	CMPQ    SI, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Z1
+	VBROADCASTSS (DX), Z2
+
+	// VDPBF16PS Z2, Z1, Z0
+	LONG         $0x4876f262
+	WORD         $0xc252
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VMOVUPS      (DI), Z1
+	VBROADCASTSS 4(DX), Z2
+
+	// VDPBF16PS Z2, Z1, Z0
+	LONG         $0x4876f262
+	WORD         $0xc252
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R8)
+	VMOVUPS      (DI), Z1
+	VBROADCASTSS 8(DX), Z2
+
+	// VDPBF16PS Z2, Z1, Z0
+	LONG         $0x4876f262
+	WORD         $0xc252
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R8)
+	VMOVUPS      (DI), Z1
+	VBROADCASTSS 12(DX), Z2
+
+	// VDPBF16PS Z2, Z1, Z0
+	LONG $0x4876f262
+	WORD $0xc252
+	ADDQ ldb+40(FP), DI
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000100, R8
+	SUBQ $0x00000004, SI
+	CMPQ SI, $0x00000004
+	JGE  narrow4
+
+narrow4Done:
+	CMPQ SI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Z1
+	VBROADCASTSS (DX), Z2
+
+	// VDPBF16PS Z2, Z1, Z0
+	LONG $0x4876f262
+	WORD $0xc252
+	ADDQ ldb+40(FP), DI
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000040, R8
+	SUBQ $0x00000001, SI
+	CMPQ SI, $0x00000001
+	JGE  narrow1
+
+narrow1Done:
+	INCQ    BX
+	IMUL3Q  $-8, BX, SI
+	MOVQ    k+64(FP), DI
+	ADDQ    DI, SI
+	CMPQ    SI, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
 // func tile2AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tile2AVX512(SB), NOSPLIT, $0-96
@@ -50869,6 +51429,732 @@ narrow1Done:
 	ADDQ    DI, SI
 	VMOVUPS Z1, (SI)
 	ADDQ    DI, SI
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys2BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys2BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ CX, DI
+	INCQ DI
+	MOVQ pages+24(FP), R8
+	MOVQ (R8)(DI*8), R8
+	MOVQ cache+16(FP), DI
+	ADDQ DI, R8
+	SUBQ SI, R8
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R9
+	ADDQ R9, DI
+	MOVQ CX, R9
+	INCQ R9
+	MOVQ next+32(FP), R10
+	MOVQ (R10)(R9*8), R10
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R10
+	SUBQ DI, R10
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VMOVUPS      (SI), Z4
+	VMOVUPS      (SI)(R8*1), Z5
+	VBROADCASTSS (DX), Z6
+
+	// VDPBF16PS Z6, Z4, Z0
+	LONG $0x485ef262
+	WORD $0xc652
+
+	// VDPBF16PS Z6, Z5, Z1
+	LONG         $0x4856f262
+	WORD         $0xce52
+	VBROADCASTSS (DX)(BX*1), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG $0x485ef262
+	WORD $0xd752
+
+	// VDPBF16PS Z7, Z5, Z3
+	LONG         $0x4856f262
+	WORD         $0xdf52
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	PREFETCHT1   64(DI)(R10*1)
+	VMOVUPS      (SI), Z4
+	VMOVUPS      (SI)(R8*1), Z5
+	VBROADCASTSS 4(DX), Z6
+
+	// VDPBF16PS Z6, Z4, Z0
+	LONG $0x485ef262
+	WORD $0xc652
+
+	// VDPBF16PS Z6, Z5, Z1
+	LONG         $0x4856f262
+	WORD         $0xce52
+	VBROADCASTSS 4(DX)(BX*1), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG $0x485ef262
+	WORD $0xd752
+
+	// VDPBF16PS Z7, Z5, Z3
+	LONG         $0x4856f262
+	WORD         $0xdf52
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   128(DI)
+	PREFETCHT1   128(DI)(R10*1)
+	VMOVUPS      (SI), Z4
+	VMOVUPS      (SI)(R8*1), Z5
+	VBROADCASTSS 8(DX), Z6
+
+	// VDPBF16PS Z6, Z4, Z0
+	LONG $0x485ef262
+	WORD $0xc652
+
+	// VDPBF16PS Z6, Z5, Z1
+	LONG         $0x4856f262
+	WORD         $0xce52
+	VBROADCASTSS 8(DX)(BX*1), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG $0x485ef262
+	WORD $0xd752
+
+	// VDPBF16PS Z7, Z5, Z3
+	LONG         $0x4856f262
+	WORD         $0xdf52
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   192(DI)
+	PREFETCHT1   192(DI)(R10*1)
+	VMOVUPS      (SI), Z4
+	VMOVUPS      (SI)(R8*1), Z5
+	VBROADCASTSS 12(DX), Z6
+
+	// VDPBF16PS Z6, Z4, Z0
+	LONG $0x485ef262
+	WORD $0xc652
+
+	// VDPBF16PS Z6, Z5, Z1
+	LONG         $0x4856f262
+	WORD         $0xce52
+	VBROADCASTSS 12(DX)(BX*1), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG $0x485ef262
+	WORD $0xd752
+
+	// VDPBF16PS Z7, Z5, Z3
+	LONG $0x4856f262
+	WORD $0xdf52
+	ADDQ ldb+40(FP), SI
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000100, DI
+	SUBQ $0x00000004, R9
+	CMPQ R9, $0x00000004
+	JGE  wide4
+
+wide4Done:
+	CMPQ R9, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VMOVUPS      (SI), Z4
+	VMOVUPS      (SI)(R8*1), Z5
+	VBROADCASTSS (DX), Z6
+
+	// VDPBF16PS Z6, Z4, Z0
+	LONG $0x485ef262
+	WORD $0xc652
+
+	// VDPBF16PS Z6, Z5, Z1
+	LONG         $0x4856f262
+	WORD         $0xce52
+	VBROADCASTSS (DX)(BX*1), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG $0x485ef262
+	WORD $0xd752
+
+	// VDPBF16PS Z7, Z5, Z3
+	LONG $0x4856f262
+	WORD $0xdf52
+	ADDQ ldb+40(FP), SI
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000040, DI
+	SUBQ $0x00000001, R9
+	CMPQ R9, $0x00000001
+	JGE  wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ k+64(FP), R8
+	CMPQ R8, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (DI)
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS (DX), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG         $0x486ef262
+	WORD         $0xc352
+	VBROADCASTSS (DX)(BX*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG         $0x486ef262
+	WORD         $0xcc52
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS 4(DX), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG         $0x486ef262
+	WORD         $0xc352
+	VBROADCASTSS 4(DX)(BX*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG         $0x486ef262
+	WORD         $0xcc52
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   128(DI)
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS 8(DX), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG         $0x486ef262
+	WORD         $0xc352
+	VBROADCASTSS 8(DX)(BX*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG         $0x486ef262
+	WORD         $0xcc52
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   192(DI)
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS 12(DX), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG         $0x486ef262
+	WORD         $0xc352
+	VBROADCASTSS 12(DX)(BX*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG $0x486ef262
+	WORD $0xcc52
+	ADDQ ldb+40(FP), SI
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000100, DI
+	SUBQ $0x00000004, R8
+	CMPQ R8, $0x00000004
+	JGE  narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (DI)
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS (DX), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG         $0x486ef262
+	WORD         $0xc352
+	VBROADCASTSS (DX)(BX*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG $0x486ef262
+	WORD $0xcc52
+	ADDQ ldb+40(FP), SI
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000040, DI
+	SUBQ $0x00000001, R8
+	CMPQ R8, $0x00000001
+	JGE  narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values2BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values2BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+widePage:
+	IMUL3Q  $-8, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000008, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000040, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000040, R9
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(SI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000200, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000200, R11
+	CMPQ    DI, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VMOVUPS      (R8), Z4
+	VMOVUPS      (R8)(R9*1), Z5
+	VBROADCASTSS (DX), Z6
+
+	// VDPBF16PS Z6, Z4, Z0
+	LONG $0x485ef262
+	WORD $0xc652
+
+	// VDPBF16PS Z6, Z5, Z1
+	LONG         $0x4856f262
+	WORD         $0xce52
+	VBROADCASTSS (DX)(BX*1), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG $0x485ef262
+	WORD $0xd752
+
+	// VDPBF16PS Z7, Z5, Z3
+	LONG         $0x4856f262
+	WORD         $0xdf52
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R10)
+	PREFETCHT1   64(R10)(R11*1)
+	VMOVUPS      (R8), Z4
+	VMOVUPS      (R8)(R9*1), Z5
+	VBROADCASTSS 4(DX), Z6
+
+	// VDPBF16PS Z6, Z4, Z0
+	LONG $0x485ef262
+	WORD $0xc652
+
+	// VDPBF16PS Z6, Z5, Z1
+	LONG         $0x4856f262
+	WORD         $0xce52
+	VBROADCASTSS 4(DX)(BX*1), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG $0x485ef262
+	WORD $0xd752
+
+	// VDPBF16PS Z7, Z5, Z3
+	LONG         $0x4856f262
+	WORD         $0xdf52
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   128(R10)
+	PREFETCHT1   128(R10)(R11*1)
+	VMOVUPS      (R8), Z4
+	VMOVUPS      (R8)(R9*1), Z5
+	VBROADCASTSS 8(DX), Z6
+
+	// VDPBF16PS Z6, Z4, Z0
+	LONG $0x485ef262
+	WORD $0xc652
+
+	// VDPBF16PS Z6, Z5, Z1
+	LONG         $0x4856f262
+	WORD         $0xce52
+	VBROADCASTSS 8(DX)(BX*1), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG $0x485ef262
+	WORD $0xd752
+
+	// VDPBF16PS Z7, Z5, Z3
+	LONG         $0x4856f262
+	WORD         $0xdf52
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   192(R10)
+	PREFETCHT1   192(R10)(R11*1)
+	VMOVUPS      (R8), Z4
+	VMOVUPS      (R8)(R9*1), Z5
+	VBROADCASTSS 12(DX), Z6
+
+	// VDPBF16PS Z6, Z4, Z0
+	LONG $0x485ef262
+	WORD $0xc652
+
+	// VDPBF16PS Z6, Z5, Z1
+	LONG         $0x4856f262
+	WORD         $0xce52
+	VBROADCASTSS 12(DX)(BX*1), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG $0x485ef262
+	WORD $0xd752
+
+	// VDPBF16PS Z7, Z5, Z3
+	LONG $0x4856f262
+	WORD $0xdf52
+	ADDQ ldb+40(FP), R8
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000100, R10
+	SUBQ $0x00000004, DI
+	CMPQ DI, $0x00000004
+	JGE  wide4
+
+wide4Done:
+	CMPQ DI, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VMOVUPS      (R8), Z4
+	VMOVUPS      (R8)(R9*1), Z5
+	VBROADCASTSS (DX), Z6
+
+	// VDPBF16PS Z6, Z4, Z0
+	LONG $0x485ef262
+	WORD $0xc652
+
+	// VDPBF16PS Z6, Z5, Z1
+	LONG         $0x4856f262
+	WORD         $0xce52
+	VBROADCASTSS (DX)(BX*1), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG $0x485ef262
+	WORD $0xd752
+
+	// VDPBF16PS Z7, Z5, Z3
+	LONG $0x4856f262
+	WORD $0xdf52
+	ADDQ ldb+40(FP), R8
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000040, R10
+	SUBQ $0x00000001, DI
+	CMPQ DI, $0x00000001
+	JGE  wide1
+
+wide1Done:
+	INCQ    SI
+	IMUL3Q  $-8, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+narrowPage:
+	IMUL3Q  $-8, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000008, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000040, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000040, R9
+	MOVQ    next+32(FP), R9
+	MOVQ    (R9)(SI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000200, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000200, R10
+	CMPQ    DI, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R9)
+	VMOVUPS      (R8), Z2
+	VBROADCASTSS (DX), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG         $0x486ef262
+	WORD         $0xc352
+	VBROADCASTSS (DX)(BX*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG         $0x486ef262
+	WORD         $0xcc52
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R9)
+	VMOVUPS      (R8), Z2
+	VBROADCASTSS 4(DX), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG         $0x486ef262
+	WORD         $0xc352
+	VBROADCASTSS 4(DX)(BX*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG         $0x486ef262
+	WORD         $0xcc52
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   128(R9)
+	VMOVUPS      (R8), Z2
+	VBROADCASTSS 8(DX), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG         $0x486ef262
+	WORD         $0xc352
+	VBROADCASTSS 8(DX)(BX*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG         $0x486ef262
+	WORD         $0xcc52
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   192(R9)
+	VMOVUPS      (R8), Z2
+	VBROADCASTSS 12(DX), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG         $0x486ef262
+	WORD         $0xc352
+	VBROADCASTSS 12(DX)(BX*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG $0x486ef262
+	WORD $0xcc52
+	ADDQ ldb+40(FP), R8
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000100, R9
+	SUBQ $0x00000004, DI
+	CMPQ DI, $0x00000004
+	JGE  narrow4
+
+narrow4Done:
+	CMPQ DI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R9)
+	VMOVUPS      (R8), Z2
+	VBROADCASTSS (DX), Z3
+
+	// VDPBF16PS Z3, Z2, Z0
+	LONG         $0x486ef262
+	WORD         $0xc352
+	VBROADCASTSS (DX)(BX*1), Z4
+
+	// VDPBF16PS Z4, Z2, Z1
+	LONG $0x486ef262
+	WORD $0xcc52
+	ADDQ ldb+40(FP), R8
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000040, R9
+	SUBQ $0x00000001, DI
+	CMPQ DI, $0x00000001
+	JGE  narrow1
+
+narrow1Done:
+	INCQ    SI
+	IMUL3Q  $-8, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
 	ADDQ    $0x00000001, CX
 	SUBQ    $0x00000001, AX
 	CMPQ    AX, $0x00000001
@@ -52778,6 +54064,898 @@ narrow1Done:
 	ADDQ    DI, SI
 	VMOVUPS Z2, (SI)
 	ADDQ    DI, SI
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys3BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys3BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ CX, DI
+	INCQ DI
+	MOVQ pages+24(FP), R8
+	MOVQ (R8)(DI*8), R8
+	MOVQ cache+16(FP), DI
+	ADDQ DI, R8
+	SUBQ SI, R8
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R9
+	ADDQ R9, DI
+	MOVQ CX, R9
+	INCQ R9
+	MOVQ next+32(FP), R10
+	MOVQ (R10)(R9*8), R10
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R10
+	SUBQ DI, R10
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      (SI)(R8*1), Z7
+	VBROADCASTSS (DX), Z8
+
+	// VDPBF16PS Z8, Z6, Z0
+	LONG $0x484ed262
+	WORD $0xc052
+
+	// VDPBF16PS Z8, Z7, Z1
+	LONG         $0x4846d262
+	WORD         $0xc852
+	VBROADCASTSS (DX)(BX*1), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG $0x484ed262
+	WORD $0xd152
+
+	// VDPBF16PS Z9, Z7, Z3
+	LONG         $0x4846d262
+	WORD         $0xd952
+	VBROADCASTSS (DX)(BX*2), Z10
+
+	// VDPBF16PS Z10, Z6, Z4
+	LONG $0x484ed262
+	WORD $0xe252
+
+	// VDPBF16PS Z10, Z7, Z5
+	LONG         $0x4846d262
+	WORD         $0xea52
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	PREFETCHT1   64(DI)(R10*1)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      (SI)(R8*1), Z7
+	VBROADCASTSS 4(DX), Z8
+
+	// VDPBF16PS Z8, Z6, Z0
+	LONG $0x484ed262
+	WORD $0xc052
+
+	// VDPBF16PS Z8, Z7, Z1
+	LONG         $0x4846d262
+	WORD         $0xc852
+	VBROADCASTSS 4(DX)(BX*1), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG $0x484ed262
+	WORD $0xd152
+
+	// VDPBF16PS Z9, Z7, Z3
+	LONG         $0x4846d262
+	WORD         $0xd952
+	VBROADCASTSS 4(DX)(BX*2), Z10
+
+	// VDPBF16PS Z10, Z6, Z4
+	LONG $0x484ed262
+	WORD $0xe252
+
+	// VDPBF16PS Z10, Z7, Z5
+	LONG         $0x4846d262
+	WORD         $0xea52
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   128(DI)
+	PREFETCHT1   128(DI)(R10*1)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      (SI)(R8*1), Z7
+	VBROADCASTSS 8(DX), Z8
+
+	// VDPBF16PS Z8, Z6, Z0
+	LONG $0x484ed262
+	WORD $0xc052
+
+	// VDPBF16PS Z8, Z7, Z1
+	LONG         $0x4846d262
+	WORD         $0xc852
+	VBROADCASTSS 8(DX)(BX*1), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG $0x484ed262
+	WORD $0xd152
+
+	// VDPBF16PS Z9, Z7, Z3
+	LONG         $0x4846d262
+	WORD         $0xd952
+	VBROADCASTSS 8(DX)(BX*2), Z10
+
+	// VDPBF16PS Z10, Z6, Z4
+	LONG $0x484ed262
+	WORD $0xe252
+
+	// VDPBF16PS Z10, Z7, Z5
+	LONG         $0x4846d262
+	WORD         $0xea52
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   192(DI)
+	PREFETCHT1   192(DI)(R10*1)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      (SI)(R8*1), Z7
+	VBROADCASTSS 12(DX), Z8
+
+	// VDPBF16PS Z8, Z6, Z0
+	LONG $0x484ed262
+	WORD $0xc052
+
+	// VDPBF16PS Z8, Z7, Z1
+	LONG         $0x4846d262
+	WORD         $0xc852
+	VBROADCASTSS 12(DX)(BX*1), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG $0x484ed262
+	WORD $0xd152
+
+	// VDPBF16PS Z9, Z7, Z3
+	LONG         $0x4846d262
+	WORD         $0xd952
+	VBROADCASTSS 12(DX)(BX*2), Z10
+
+	// VDPBF16PS Z10, Z6, Z4
+	LONG $0x484ed262
+	WORD $0xe252
+
+	// VDPBF16PS Z10, Z7, Z5
+	LONG $0x4846d262
+	WORD $0xea52
+	ADDQ ldb+40(FP), SI
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000100, DI
+	SUBQ $0x00000004, R9
+	CMPQ R9, $0x00000004
+	JGE  wide4
+
+wide4Done:
+	CMPQ R9, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (DI)
+	PREFETCHT1   (DI)(R10*1)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      (SI)(R8*1), Z7
+	VBROADCASTSS (DX), Z8
+
+	// VDPBF16PS Z8, Z6, Z0
+	LONG $0x484ed262
+	WORD $0xc052
+
+	// VDPBF16PS Z8, Z7, Z1
+	LONG         $0x4846d262
+	WORD         $0xc852
+	VBROADCASTSS (DX)(BX*1), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG $0x484ed262
+	WORD $0xd152
+
+	// VDPBF16PS Z9, Z7, Z3
+	LONG         $0x4846d262
+	WORD         $0xd952
+	VBROADCASTSS (DX)(BX*2), Z10
+
+	// VDPBF16PS Z10, Z6, Z4
+	LONG $0x484ed262
+	WORD $0xe252
+
+	// VDPBF16PS Z10, Z7, Z5
+	LONG $0x4846d262
+	WORD $0xea52
+	ADDQ ldb+40(FP), SI
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000040, DI
+	SUBQ $0x00000001, R9
+	CMPQ R9, $0x00000001
+	JGE  wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	MOVQ pages+24(FP), SI
+	MOVQ (SI)(CX*8), SI
+	MOVQ cache+16(FP), DI
+	ADDQ DI, SI
+	MOVQ next+32(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ k+64(FP), R8
+	CMPQ R8, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (DI)
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS (DX), Z4
+
+	// VDPBF16PS Z4, Z3, Z0
+	LONG         $0x4866f262
+	WORD         $0xc452
+	VBROADCASTSS (DX)(BX*1), Z5
+
+	// VDPBF16PS Z5, Z3, Z1
+	LONG         $0x4866f262
+	WORD         $0xcd52
+	VBROADCASTSS (DX)(BX*2), Z6
+
+	// VDPBF16PS Z6, Z3, Z2
+	LONG         $0x4866f262
+	WORD         $0xd652
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   64(DI)
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS 4(DX), Z4
+
+	// VDPBF16PS Z4, Z3, Z0
+	LONG         $0x4866f262
+	WORD         $0xc452
+	VBROADCASTSS 4(DX)(BX*1), Z5
+
+	// VDPBF16PS Z5, Z3, Z1
+	LONG         $0x4866f262
+	WORD         $0xcd52
+	VBROADCASTSS 4(DX)(BX*2), Z6
+
+	// VDPBF16PS Z6, Z3, Z2
+	LONG         $0x4866f262
+	WORD         $0xd652
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   128(DI)
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS 8(DX), Z4
+
+	// VDPBF16PS Z4, Z3, Z0
+	LONG         $0x4866f262
+	WORD         $0xc452
+	VBROADCASTSS 8(DX)(BX*1), Z5
+
+	// VDPBF16PS Z5, Z3, Z1
+	LONG         $0x4866f262
+	WORD         $0xcd52
+	VBROADCASTSS 8(DX)(BX*2), Z6
+
+	// VDPBF16PS Z6, Z3, Z2
+	LONG         $0x4866f262
+	WORD         $0xd652
+	ADDQ         ldb+40(FP), SI
+	PREFETCHT1   192(DI)
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS 12(DX), Z4
+
+	// VDPBF16PS Z4, Z3, Z0
+	LONG         $0x4866f262
+	WORD         $0xc452
+	VBROADCASTSS 12(DX)(BX*1), Z5
+
+	// VDPBF16PS Z5, Z3, Z1
+	LONG         $0x4866f262
+	WORD         $0xcd52
+	VBROADCASTSS 12(DX)(BX*2), Z6
+
+	// VDPBF16PS Z6, Z3, Z2
+	LONG $0x4866f262
+	WORD $0xd652
+	ADDQ ldb+40(FP), SI
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000100, DI
+	SUBQ $0x00000004, R8
+	CMPQ R8, $0x00000004
+	JGE  narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (DI)
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS (DX), Z4
+
+	// VDPBF16PS Z4, Z3, Z0
+	LONG         $0x4866f262
+	WORD         $0xc452
+	VBROADCASTSS (DX)(BX*1), Z5
+
+	// VDPBF16PS Z5, Z3, Z1
+	LONG         $0x4866f262
+	WORD         $0xcd52
+	VBROADCASTSS (DX)(BX*2), Z6
+
+	// VDPBF16PS Z6, Z3, Z2
+	LONG $0x4866f262
+	WORD $0xd652
+	ADDQ ldb+40(FP), SI
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000040, DI
+	SUBQ $0x00000001, R8
+	CMPQ R8, $0x00000001
+	JGE  narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values3BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values3BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+widePage:
+	IMUL3Q  $-8, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000008, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000040, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000040, R9
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(SI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000200, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000200, R11
+	CMPQ    DI, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VMOVUPS      (R8), Z6
+	VMOVUPS      (R8)(R9*1), Z7
+	VBROADCASTSS (DX), Z8
+
+	// VDPBF16PS Z8, Z6, Z0
+	LONG $0x484ed262
+	WORD $0xc052
+
+	// VDPBF16PS Z8, Z7, Z1
+	LONG         $0x4846d262
+	WORD         $0xc852
+	VBROADCASTSS (DX)(BX*1), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG $0x484ed262
+	WORD $0xd152
+
+	// VDPBF16PS Z9, Z7, Z3
+	LONG         $0x4846d262
+	WORD         $0xd952
+	VBROADCASTSS (DX)(BX*2), Z10
+
+	// VDPBF16PS Z10, Z6, Z4
+	LONG $0x484ed262
+	WORD $0xe252
+
+	// VDPBF16PS Z10, Z7, Z5
+	LONG         $0x4846d262
+	WORD         $0xea52
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R10)
+	PREFETCHT1   64(R10)(R11*1)
+	VMOVUPS      (R8), Z6
+	VMOVUPS      (R8)(R9*1), Z7
+	VBROADCASTSS 4(DX), Z8
+
+	// VDPBF16PS Z8, Z6, Z0
+	LONG $0x484ed262
+	WORD $0xc052
+
+	// VDPBF16PS Z8, Z7, Z1
+	LONG         $0x4846d262
+	WORD         $0xc852
+	VBROADCASTSS 4(DX)(BX*1), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG $0x484ed262
+	WORD $0xd152
+
+	// VDPBF16PS Z9, Z7, Z3
+	LONG         $0x4846d262
+	WORD         $0xd952
+	VBROADCASTSS 4(DX)(BX*2), Z10
+
+	// VDPBF16PS Z10, Z6, Z4
+	LONG $0x484ed262
+	WORD $0xe252
+
+	// VDPBF16PS Z10, Z7, Z5
+	LONG         $0x4846d262
+	WORD         $0xea52
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   128(R10)
+	PREFETCHT1   128(R10)(R11*1)
+	VMOVUPS      (R8), Z6
+	VMOVUPS      (R8)(R9*1), Z7
+	VBROADCASTSS 8(DX), Z8
+
+	// VDPBF16PS Z8, Z6, Z0
+	LONG $0x484ed262
+	WORD $0xc052
+
+	// VDPBF16PS Z8, Z7, Z1
+	LONG         $0x4846d262
+	WORD         $0xc852
+	VBROADCASTSS 8(DX)(BX*1), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG $0x484ed262
+	WORD $0xd152
+
+	// VDPBF16PS Z9, Z7, Z3
+	LONG         $0x4846d262
+	WORD         $0xd952
+	VBROADCASTSS 8(DX)(BX*2), Z10
+
+	// VDPBF16PS Z10, Z6, Z4
+	LONG $0x484ed262
+	WORD $0xe252
+
+	// VDPBF16PS Z10, Z7, Z5
+	LONG         $0x4846d262
+	WORD         $0xea52
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   192(R10)
+	PREFETCHT1   192(R10)(R11*1)
+	VMOVUPS      (R8), Z6
+	VMOVUPS      (R8)(R9*1), Z7
+	VBROADCASTSS 12(DX), Z8
+
+	// VDPBF16PS Z8, Z6, Z0
+	LONG $0x484ed262
+	WORD $0xc052
+
+	// VDPBF16PS Z8, Z7, Z1
+	LONG         $0x4846d262
+	WORD         $0xc852
+	VBROADCASTSS 12(DX)(BX*1), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG $0x484ed262
+	WORD $0xd152
+
+	// VDPBF16PS Z9, Z7, Z3
+	LONG         $0x4846d262
+	WORD         $0xd952
+	VBROADCASTSS 12(DX)(BX*2), Z10
+
+	// VDPBF16PS Z10, Z6, Z4
+	LONG $0x484ed262
+	WORD $0xe252
+
+	// VDPBF16PS Z10, Z7, Z5
+	LONG $0x4846d262
+	WORD $0xea52
+	ADDQ ldb+40(FP), R8
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000100, R10
+	SUBQ $0x00000004, DI
+	CMPQ DI, $0x00000004
+	JGE  wide4
+
+wide4Done:
+	CMPQ DI, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R11*1)
+	VMOVUPS      (R8), Z6
+	VMOVUPS      (R8)(R9*1), Z7
+	VBROADCASTSS (DX), Z8
+
+	// VDPBF16PS Z8, Z6, Z0
+	LONG $0x484ed262
+	WORD $0xc052
+
+	// VDPBF16PS Z8, Z7, Z1
+	LONG         $0x4846d262
+	WORD         $0xc852
+	VBROADCASTSS (DX)(BX*1), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG $0x484ed262
+	WORD $0xd152
+
+	// VDPBF16PS Z9, Z7, Z3
+	LONG         $0x4846d262
+	WORD         $0xd952
+	VBROADCASTSS (DX)(BX*2), Z10
+
+	// VDPBF16PS Z10, Z6, Z4
+	LONG $0x484ed262
+	WORD $0xe252
+
+	// VDPBF16PS Z10, Z7, Z5
+	LONG $0x4846d262
+	WORD $0xea52
+	ADDQ ldb+40(FP), R8
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000040, R10
+	SUBQ $0x00000001, DI
+	CMPQ DI, $0x00000001
+	JGE  wide1
+
+wide1Done:
+	INCQ    SI
+	IMUL3Q  $-8, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	XORQ SI, SI
+
+narrowPage:
+	IMUL3Q  $-8, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	MOVQ    $0x00000008, R8
+	CMPQ    DI, R8
+	CMOVQGT R8, DI
+	MOVQ    pages+24(FP), R8
+	MOVQ    (R8)(SI*8), R8
+	MOVQ    cache+16(FP), R9
+	ADDQ    R9, R8
+	IMUL3Q  $0x00000040, CX, R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000040, R9
+	MOVQ    next+32(FP), R9
+	MOVQ    (R9)(SI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000200, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000200, R10
+	CMPQ    DI, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R9)
+	VMOVUPS      (R8), Z3
+	VBROADCASTSS (DX), Z4
+
+	// VDPBF16PS Z4, Z3, Z0
+	LONG         $0x4866f262
+	WORD         $0xc452
+	VBROADCASTSS (DX)(BX*1), Z5
+
+	// VDPBF16PS Z5, Z3, Z1
+	LONG         $0x4866f262
+	WORD         $0xcd52
+	VBROADCASTSS (DX)(BX*2), Z6
+
+	// VDPBF16PS Z6, Z3, Z2
+	LONG         $0x4866f262
+	WORD         $0xd652
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R9)
+	VMOVUPS      (R8), Z3
+	VBROADCASTSS 4(DX), Z4
+
+	// VDPBF16PS Z4, Z3, Z0
+	LONG         $0x4866f262
+	WORD         $0xc452
+	VBROADCASTSS 4(DX)(BX*1), Z5
+
+	// VDPBF16PS Z5, Z3, Z1
+	LONG         $0x4866f262
+	WORD         $0xcd52
+	VBROADCASTSS 4(DX)(BX*2), Z6
+
+	// VDPBF16PS Z6, Z3, Z2
+	LONG         $0x4866f262
+	WORD         $0xd652
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   128(R9)
+	VMOVUPS      (R8), Z3
+	VBROADCASTSS 8(DX), Z4
+
+	// VDPBF16PS Z4, Z3, Z0
+	LONG         $0x4866f262
+	WORD         $0xc452
+	VBROADCASTSS 8(DX)(BX*1), Z5
+
+	// VDPBF16PS Z5, Z3, Z1
+	LONG         $0x4866f262
+	WORD         $0xcd52
+	VBROADCASTSS 8(DX)(BX*2), Z6
+
+	// VDPBF16PS Z6, Z3, Z2
+	LONG         $0x4866f262
+	WORD         $0xd652
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   192(R9)
+	VMOVUPS      (R8), Z3
+	VBROADCASTSS 12(DX), Z4
+
+	// VDPBF16PS Z4, Z3, Z0
+	LONG         $0x4866f262
+	WORD         $0xc452
+	VBROADCASTSS 12(DX)(BX*1), Z5
+
+	// VDPBF16PS Z5, Z3, Z1
+	LONG         $0x4866f262
+	WORD         $0xcd52
+	VBROADCASTSS 12(DX)(BX*2), Z6
+
+	// VDPBF16PS Z6, Z3, Z2
+	LONG $0x4866f262
+	WORD $0xd652
+	ADDQ ldb+40(FP), R8
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000100, R9
+	SUBQ $0x00000004, DI
+	CMPQ DI, $0x00000004
+	JGE  narrow4
+
+narrow4Done:
+	CMPQ DI, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R9)
+	VMOVUPS      (R8), Z3
+	VBROADCASTSS (DX), Z4
+
+	// VDPBF16PS Z4, Z3, Z0
+	LONG         $0x4866f262
+	WORD         $0xc452
+	VBROADCASTSS (DX)(BX*1), Z5
+
+	// VDPBF16PS Z5, Z3, Z1
+	LONG         $0x4866f262
+	WORD         $0xcd52
+	VBROADCASTSS (DX)(BX*2), Z6
+
+	// VDPBF16PS Z6, Z3, Z2
+	LONG $0x4866f262
+	WORD $0xd652
+	ADDQ ldb+40(FP), R8
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000040, R9
+	SUBQ $0x00000001, DI
+	CMPQ DI, $0x00000001
+	JGE  narrow1
+
+narrow1Done:
+	INCQ    SI
+	IMUL3Q  $-8, SI, DI
+	MOVQ    k+64(FP), R8
+	ADDQ    R8, DI
+	CMPQ    DI, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
 	ADDQ    $0x00000001, CX
 	SUBQ    $0x00000001, AX
 	CMPQ    AX, $0x00000001
@@ -55008,6 +57186,1080 @@ narrow1Done:
 	ADDQ    DI, SI
 	VMOVUPS Z3, (SI)
 	ADDQ    DI, SI
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys4BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys4BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ CX, R8
+	INCQ R8
+	MOVQ pages+24(FP), R9
+	MOVQ (R9)(R8*8), R9
+	MOVQ cache+16(FP), R8
+	ADDQ R8, R9
+	SUBQ DI, R9
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R8
+	MOVQ CX, R10
+	INCQ R10
+	MOVQ next+32(FP), R11
+	MOVQ (R11)(R10*8), R11
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R11
+	SUBQ R8, R11
+	MOVQ k+64(FP), R10
+	CMPQ R10, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (R8)
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      (DI), Z8
+	VMOVUPS      (DI)(R9*1), Z9
+	VBROADCASTSS (DX), Z10
+
+	// VDPBF16PS Z10, Z8, Z0
+	LONG $0x483ed262
+	WORD $0xc252
+
+	// VDPBF16PS Z10, Z9, Z1
+	LONG         $0x4836d262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG $0x483ed262
+	WORD $0xd352
+
+	// VDPBF16PS Z11, Z9, Z3
+	LONG         $0x4836d262
+	WORD         $0xdb52
+	VBROADCASTSS (DX)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z8, Z4
+	LONG $0x483ed262
+	WORD $0xe452
+
+	// VDPBF16PS Z12, Z9, Z5
+	LONG         $0x4836d262
+	WORD         $0xec52
+	VBROADCASTSS (SI), Z13
+
+	// VDPBF16PS Z13, Z8, Z6
+	LONG $0x483ed262
+	WORD $0xf552
+
+	// VDPBF16PS Z13, Z9, Z7
+	LONG         $0x4836d262
+	WORD         $0xfd52
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	PREFETCHT1   64(R8)(R11*1)
+	VMOVUPS      (DI), Z8
+	VMOVUPS      (DI)(R9*1), Z9
+	VBROADCASTSS 4(DX), Z10
+
+	// VDPBF16PS Z10, Z8, Z0
+	LONG $0x483ed262
+	WORD $0xc252
+
+	// VDPBF16PS Z10, Z9, Z1
+	LONG         $0x4836d262
+	WORD         $0xca52
+	VBROADCASTSS 4(DX)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG $0x483ed262
+	WORD $0xd352
+
+	// VDPBF16PS Z11, Z9, Z3
+	LONG         $0x4836d262
+	WORD         $0xdb52
+	VBROADCASTSS 4(DX)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z8, Z4
+	LONG $0x483ed262
+	WORD $0xe452
+
+	// VDPBF16PS Z12, Z9, Z5
+	LONG         $0x4836d262
+	WORD         $0xec52
+	VBROADCASTSS 4(SI), Z13
+
+	// VDPBF16PS Z13, Z8, Z6
+	LONG $0x483ed262
+	WORD $0xf552
+
+	// VDPBF16PS Z13, Z9, Z7
+	LONG         $0x4836d262
+	WORD         $0xfd52
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R8)
+	PREFETCHT1   128(R8)(R11*1)
+	VMOVUPS      (DI), Z8
+	VMOVUPS      (DI)(R9*1), Z9
+	VBROADCASTSS 8(DX), Z10
+
+	// VDPBF16PS Z10, Z8, Z0
+	LONG $0x483ed262
+	WORD $0xc252
+
+	// VDPBF16PS Z10, Z9, Z1
+	LONG         $0x4836d262
+	WORD         $0xca52
+	VBROADCASTSS 8(DX)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG $0x483ed262
+	WORD $0xd352
+
+	// VDPBF16PS Z11, Z9, Z3
+	LONG         $0x4836d262
+	WORD         $0xdb52
+	VBROADCASTSS 8(DX)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z8, Z4
+	LONG $0x483ed262
+	WORD $0xe452
+
+	// VDPBF16PS Z12, Z9, Z5
+	LONG         $0x4836d262
+	WORD         $0xec52
+	VBROADCASTSS 8(SI), Z13
+
+	// VDPBF16PS Z13, Z8, Z6
+	LONG $0x483ed262
+	WORD $0xf552
+
+	// VDPBF16PS Z13, Z9, Z7
+	LONG         $0x4836d262
+	WORD         $0xfd52
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R8)
+	PREFETCHT1   192(R8)(R11*1)
+	VMOVUPS      (DI), Z8
+	VMOVUPS      (DI)(R9*1), Z9
+	VBROADCASTSS 12(DX), Z10
+
+	// VDPBF16PS Z10, Z8, Z0
+	LONG $0x483ed262
+	WORD $0xc252
+
+	// VDPBF16PS Z10, Z9, Z1
+	LONG         $0x4836d262
+	WORD         $0xca52
+	VBROADCASTSS 12(DX)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG $0x483ed262
+	WORD $0xd352
+
+	// VDPBF16PS Z11, Z9, Z3
+	LONG         $0x4836d262
+	WORD         $0xdb52
+	VBROADCASTSS 12(DX)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z8, Z4
+	LONG $0x483ed262
+	WORD $0xe452
+
+	// VDPBF16PS Z12, Z9, Z5
+	LONG         $0x4836d262
+	WORD         $0xec52
+	VBROADCASTSS 12(SI), Z13
+
+	// VDPBF16PS Z13, Z8, Z6
+	LONG $0x483ed262
+	WORD $0xf552
+
+	// VDPBF16PS Z13, Z9, Z7
+	LONG $0x4836d262
+	WORD $0xfd52
+	ADDQ ldb+40(FP), DI
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000010, SI
+	ADDQ $0x00000100, R8
+	SUBQ $0x00000004, R10
+	CMPQ R10, $0x00000004
+	JGE  wide4
+
+wide4Done:
+	CMPQ R10, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R8)
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      (DI), Z8
+	VMOVUPS      (DI)(R9*1), Z9
+	VBROADCASTSS (DX), Z10
+
+	// VDPBF16PS Z10, Z8, Z0
+	LONG $0x483ed262
+	WORD $0xc252
+
+	// VDPBF16PS Z10, Z9, Z1
+	LONG         $0x4836d262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG $0x483ed262
+	WORD $0xd352
+
+	// VDPBF16PS Z11, Z9, Z3
+	LONG         $0x4836d262
+	WORD         $0xdb52
+	VBROADCASTSS (DX)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z8, Z4
+	LONG $0x483ed262
+	WORD $0xe452
+
+	// VDPBF16PS Z12, Z9, Z5
+	LONG         $0x4836d262
+	WORD         $0xec52
+	VBROADCASTSS (SI), Z13
+
+	// VDPBF16PS Z13, Z8, Z6
+	LONG $0x483ed262
+	WORD $0xf552
+
+	// VDPBF16PS Z13, Z9, Z7
+	LONG $0x4836d262
+	WORD $0xfd52
+	ADDQ ldb+40(FP), DI
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000004, SI
+	ADDQ $0x00000040, R8
+	SUBQ $0x00000001, R10
+	CMPQ R10, $0x00000001
+	JGE  wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Z4
+	VBROADCASTSS (DX), Z5
+
+	// VDPBF16PS Z5, Z4, Z0
+	LONG         $0x485ef262
+	WORD         $0xc552
+	VBROADCASTSS (DX)(BX*1), Z6
+
+	// VDPBF16PS Z6, Z4, Z1
+	LONG         $0x485ef262
+	WORD         $0xce52
+	VBROADCASTSS (DX)(BX*2), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG         $0x485ef262
+	WORD         $0xd752
+	VBROADCASTSS (SI), Z8
+
+	// VDPBF16PS Z8, Z4, Z3
+	LONG         $0x485ed262
+	WORD         $0xd852
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VMOVUPS      (DI), Z4
+	VBROADCASTSS 4(DX), Z5
+
+	// VDPBF16PS Z5, Z4, Z0
+	LONG         $0x485ef262
+	WORD         $0xc552
+	VBROADCASTSS 4(DX)(BX*1), Z6
+
+	// VDPBF16PS Z6, Z4, Z1
+	LONG         $0x485ef262
+	WORD         $0xce52
+	VBROADCASTSS 4(DX)(BX*2), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG         $0x485ef262
+	WORD         $0xd752
+	VBROADCASTSS 4(SI), Z8
+
+	// VDPBF16PS Z8, Z4, Z3
+	LONG         $0x485ed262
+	WORD         $0xd852
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R8)
+	VMOVUPS      (DI), Z4
+	VBROADCASTSS 8(DX), Z5
+
+	// VDPBF16PS Z5, Z4, Z0
+	LONG         $0x485ef262
+	WORD         $0xc552
+	VBROADCASTSS 8(DX)(BX*1), Z6
+
+	// VDPBF16PS Z6, Z4, Z1
+	LONG         $0x485ef262
+	WORD         $0xce52
+	VBROADCASTSS 8(DX)(BX*2), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG         $0x485ef262
+	WORD         $0xd752
+	VBROADCASTSS 8(SI), Z8
+
+	// VDPBF16PS Z8, Z4, Z3
+	LONG         $0x485ed262
+	WORD         $0xd852
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R8)
+	VMOVUPS      (DI), Z4
+	VBROADCASTSS 12(DX), Z5
+
+	// VDPBF16PS Z5, Z4, Z0
+	LONG         $0x485ef262
+	WORD         $0xc552
+	VBROADCASTSS 12(DX)(BX*1), Z6
+
+	// VDPBF16PS Z6, Z4, Z1
+	LONG         $0x485ef262
+	WORD         $0xce52
+	VBROADCASTSS 12(DX)(BX*2), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG         $0x485ef262
+	WORD         $0xd752
+	VBROADCASTSS 12(SI), Z8
+
+	// VDPBF16PS Z8, Z4, Z3
+	LONG $0x485ed262
+	WORD $0xd852
+	ADDQ ldb+40(FP), DI
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000010, SI
+	ADDQ $0x00000100, R8
+	SUBQ $0x00000004, R9
+	CMPQ R9, $0x00000004
+	JGE  narrow4
+
+narrow4Done:
+	CMPQ R9, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Z4
+	VBROADCASTSS (DX), Z5
+
+	// VDPBF16PS Z5, Z4, Z0
+	LONG         $0x485ef262
+	WORD         $0xc552
+	VBROADCASTSS (DX)(BX*1), Z6
+
+	// VDPBF16PS Z6, Z4, Z1
+	LONG         $0x485ef262
+	WORD         $0xce52
+	VBROADCASTSS (DX)(BX*2), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG         $0x485ef262
+	WORD         $0xd752
+	VBROADCASTSS (SI), Z8
+
+	// VDPBF16PS Z8, Z4, Z3
+	LONG $0x485ed262
+	WORD $0xd852
+	ADDQ ldb+40(FP), DI
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000004, SI
+	ADDQ $0x00000040, R8
+	SUBQ $0x00000001, R9
+	CMPQ R9, $0x00000001
+	JGE  narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values4BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values4BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+widePage:
+	IMUL3Q  $-8, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000008, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000040, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000040, R10
+	MOVQ    next+32(FP), R11
+	MOVQ    (R11)(DI*8), R11
+	MOVQ    cache+16(FP), R12
+	ADDQ    R12, R11
+	IMUL3Q  $0x00000200, CX, R12
+	ADDQ    R12, R11
+	MOVQ    $0x00000200, R12
+	CMPQ    R8, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R11)
+	PREFETCHT1   (R11)(R12*1)
+	VMOVUPS      (R9), Z8
+	VMOVUPS      (R9)(R10*1), Z9
+	VBROADCASTSS (DX), Z10
+
+	// VDPBF16PS Z10, Z8, Z0
+	LONG $0x483ed262
+	WORD $0xc252
+
+	// VDPBF16PS Z10, Z9, Z1
+	LONG         $0x4836d262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG $0x483ed262
+	WORD $0xd352
+
+	// VDPBF16PS Z11, Z9, Z3
+	LONG         $0x4836d262
+	WORD         $0xdb52
+	VBROADCASTSS (DX)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z8, Z4
+	LONG $0x483ed262
+	WORD $0xe452
+
+	// VDPBF16PS Z12, Z9, Z5
+	LONG         $0x4836d262
+	WORD         $0xec52
+	VBROADCASTSS (SI), Z13
+
+	// VDPBF16PS Z13, Z8, Z6
+	LONG $0x483ed262
+	WORD $0xf552
+
+	// VDPBF16PS Z13, Z9, Z7
+	LONG         $0x4836d262
+	WORD         $0xfd52
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R11)
+	PREFETCHT1   64(R11)(R12*1)
+	VMOVUPS      (R9), Z8
+	VMOVUPS      (R9)(R10*1), Z9
+	VBROADCASTSS 4(DX), Z10
+
+	// VDPBF16PS Z10, Z8, Z0
+	LONG $0x483ed262
+	WORD $0xc252
+
+	// VDPBF16PS Z10, Z9, Z1
+	LONG         $0x4836d262
+	WORD         $0xca52
+	VBROADCASTSS 4(DX)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG $0x483ed262
+	WORD $0xd352
+
+	// VDPBF16PS Z11, Z9, Z3
+	LONG         $0x4836d262
+	WORD         $0xdb52
+	VBROADCASTSS 4(DX)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z8, Z4
+	LONG $0x483ed262
+	WORD $0xe452
+
+	// VDPBF16PS Z12, Z9, Z5
+	LONG         $0x4836d262
+	WORD         $0xec52
+	VBROADCASTSS 4(SI), Z13
+
+	// VDPBF16PS Z13, Z8, Z6
+	LONG $0x483ed262
+	WORD $0xf552
+
+	// VDPBF16PS Z13, Z9, Z7
+	LONG         $0x4836d262
+	WORD         $0xfd52
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   128(R11)
+	PREFETCHT1   128(R11)(R12*1)
+	VMOVUPS      (R9), Z8
+	VMOVUPS      (R9)(R10*1), Z9
+	VBROADCASTSS 8(DX), Z10
+
+	// VDPBF16PS Z10, Z8, Z0
+	LONG $0x483ed262
+	WORD $0xc252
+
+	// VDPBF16PS Z10, Z9, Z1
+	LONG         $0x4836d262
+	WORD         $0xca52
+	VBROADCASTSS 8(DX)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG $0x483ed262
+	WORD $0xd352
+
+	// VDPBF16PS Z11, Z9, Z3
+	LONG         $0x4836d262
+	WORD         $0xdb52
+	VBROADCASTSS 8(DX)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z8, Z4
+	LONG $0x483ed262
+	WORD $0xe452
+
+	// VDPBF16PS Z12, Z9, Z5
+	LONG         $0x4836d262
+	WORD         $0xec52
+	VBROADCASTSS 8(SI), Z13
+
+	// VDPBF16PS Z13, Z8, Z6
+	LONG $0x483ed262
+	WORD $0xf552
+
+	// VDPBF16PS Z13, Z9, Z7
+	LONG         $0x4836d262
+	WORD         $0xfd52
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   192(R11)
+	PREFETCHT1   192(R11)(R12*1)
+	VMOVUPS      (R9), Z8
+	VMOVUPS      (R9)(R10*1), Z9
+	VBROADCASTSS 12(DX), Z10
+
+	// VDPBF16PS Z10, Z8, Z0
+	LONG $0x483ed262
+	WORD $0xc252
+
+	// VDPBF16PS Z10, Z9, Z1
+	LONG         $0x4836d262
+	WORD         $0xca52
+	VBROADCASTSS 12(DX)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG $0x483ed262
+	WORD $0xd352
+
+	// VDPBF16PS Z11, Z9, Z3
+	LONG         $0x4836d262
+	WORD         $0xdb52
+	VBROADCASTSS 12(DX)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z8, Z4
+	LONG $0x483ed262
+	WORD $0xe452
+
+	// VDPBF16PS Z12, Z9, Z5
+	LONG         $0x4836d262
+	WORD         $0xec52
+	VBROADCASTSS 12(SI), Z13
+
+	// VDPBF16PS Z13, Z8, Z6
+	LONG $0x483ed262
+	WORD $0xf552
+
+	// VDPBF16PS Z13, Z9, Z7
+	LONG $0x4836d262
+	WORD $0xfd52
+	ADDQ ldb+40(FP), R9
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000010, SI
+	ADDQ $0x00000100, R11
+	SUBQ $0x00000004, R8
+	CMPQ R8, $0x00000004
+	JGE  wide4
+
+wide4Done:
+	CMPQ R8, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R11)
+	PREFETCHT1   (R11)(R12*1)
+	VMOVUPS      (R9), Z8
+	VMOVUPS      (R9)(R10*1), Z9
+	VBROADCASTSS (DX), Z10
+
+	// VDPBF16PS Z10, Z8, Z0
+	LONG $0x483ed262
+	WORD $0xc252
+
+	// VDPBF16PS Z10, Z9, Z1
+	LONG         $0x4836d262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG $0x483ed262
+	WORD $0xd352
+
+	// VDPBF16PS Z11, Z9, Z3
+	LONG         $0x4836d262
+	WORD         $0xdb52
+	VBROADCASTSS (DX)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z8, Z4
+	LONG $0x483ed262
+	WORD $0xe452
+
+	// VDPBF16PS Z12, Z9, Z5
+	LONG         $0x4836d262
+	WORD         $0xec52
+	VBROADCASTSS (SI), Z13
+
+	// VDPBF16PS Z13, Z8, Z6
+	LONG $0x483ed262
+	WORD $0xf552
+
+	// VDPBF16PS Z13, Z9, Z7
+	LONG $0x4836d262
+	WORD $0xfd52
+	ADDQ ldb+40(FP), R9
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000004, SI
+	ADDQ $0x00000040, R11
+	SUBQ $0x00000001, R8
+	CMPQ R8, $0x00000001
+	JGE  wide1
+
+wide1Done:
+	INCQ    DI
+	IMUL3Q  $-8, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+narrowPage:
+	IMUL3Q  $-8, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000008, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000040, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000040, R10
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(DI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000200, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000200, R11
+	CMPQ    R8, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R10)
+	VMOVUPS      (R9), Z4
+	VBROADCASTSS (DX), Z5
+
+	// VDPBF16PS Z5, Z4, Z0
+	LONG         $0x485ef262
+	WORD         $0xc552
+	VBROADCASTSS (DX)(BX*1), Z6
+
+	// VDPBF16PS Z6, Z4, Z1
+	LONG         $0x485ef262
+	WORD         $0xce52
+	VBROADCASTSS (DX)(BX*2), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG         $0x485ef262
+	WORD         $0xd752
+	VBROADCASTSS (SI), Z8
+
+	// VDPBF16PS Z8, Z4, Z3
+	LONG         $0x485ed262
+	WORD         $0xd852
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R10)
+	VMOVUPS      (R9), Z4
+	VBROADCASTSS 4(DX), Z5
+
+	// VDPBF16PS Z5, Z4, Z0
+	LONG         $0x485ef262
+	WORD         $0xc552
+	VBROADCASTSS 4(DX)(BX*1), Z6
+
+	// VDPBF16PS Z6, Z4, Z1
+	LONG         $0x485ef262
+	WORD         $0xce52
+	VBROADCASTSS 4(DX)(BX*2), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG         $0x485ef262
+	WORD         $0xd752
+	VBROADCASTSS 4(SI), Z8
+
+	// VDPBF16PS Z8, Z4, Z3
+	LONG         $0x485ed262
+	WORD         $0xd852
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   128(R10)
+	VMOVUPS      (R9), Z4
+	VBROADCASTSS 8(DX), Z5
+
+	// VDPBF16PS Z5, Z4, Z0
+	LONG         $0x485ef262
+	WORD         $0xc552
+	VBROADCASTSS 8(DX)(BX*1), Z6
+
+	// VDPBF16PS Z6, Z4, Z1
+	LONG         $0x485ef262
+	WORD         $0xce52
+	VBROADCASTSS 8(DX)(BX*2), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG         $0x485ef262
+	WORD         $0xd752
+	VBROADCASTSS 8(SI), Z8
+
+	// VDPBF16PS Z8, Z4, Z3
+	LONG         $0x485ed262
+	WORD         $0xd852
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   192(R10)
+	VMOVUPS      (R9), Z4
+	VBROADCASTSS 12(DX), Z5
+
+	// VDPBF16PS Z5, Z4, Z0
+	LONG         $0x485ef262
+	WORD         $0xc552
+	VBROADCASTSS 12(DX)(BX*1), Z6
+
+	// VDPBF16PS Z6, Z4, Z1
+	LONG         $0x485ef262
+	WORD         $0xce52
+	VBROADCASTSS 12(DX)(BX*2), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG         $0x485ef262
+	WORD         $0xd752
+	VBROADCASTSS 12(SI), Z8
+
+	// VDPBF16PS Z8, Z4, Z3
+	LONG $0x485ed262
+	WORD $0xd852
+	ADDQ ldb+40(FP), R9
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000010, SI
+	ADDQ $0x00000100, R10
+	SUBQ $0x00000004, R8
+	CMPQ R8, $0x00000004
+	JGE  narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R10)
+	VMOVUPS      (R9), Z4
+	VBROADCASTSS (DX), Z5
+
+	// VDPBF16PS Z5, Z4, Z0
+	LONG         $0x485ef262
+	WORD         $0xc552
+	VBROADCASTSS (DX)(BX*1), Z6
+
+	// VDPBF16PS Z6, Z4, Z1
+	LONG         $0x485ef262
+	WORD         $0xce52
+	VBROADCASTSS (DX)(BX*2), Z7
+
+	// VDPBF16PS Z7, Z4, Z2
+	LONG         $0x485ef262
+	WORD         $0xd752
+	VBROADCASTSS (SI), Z8
+
+	// VDPBF16PS Z8, Z4, Z3
+	LONG $0x485ed262
+	WORD $0xd852
+	ADDQ ldb+40(FP), R9
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000004, SI
+	ADDQ $0x00000040, R10
+	SUBQ $0x00000001, R8
+	CMPQ R8, $0x00000001
+	JGE  narrow1
+
+narrow1Done:
+	INCQ    DI
+	IMUL3Q  $-8, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
 	ADDQ    $0x00000001, CX
 	SUBQ    $0x00000001, AX
 	CMPQ    AX, $0x00000001
@@ -57784,6 +61036,1412 @@ narrow1Done:
 	ADDQ    DI, SI
 	VMOVUPS Z5, (SI)
 	ADDQ    DI, SI
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys6BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys6BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ CX, R8
+	INCQ R8
+	MOVQ pages+24(FP), R9
+	MOVQ (R9)(R8*8), R9
+	MOVQ cache+16(FP), R8
+	ADDQ R8, R9
+	SUBQ DI, R9
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R8
+	MOVQ CX, R10
+	INCQ R10
+	MOVQ next+32(FP), R11
+	MOVQ (R11)(R10*8), R11
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R11
+	SUBQ R8, R11
+	MOVQ k+64(FP), R10
+	CMPQ R10, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (R8)
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      (DI), Z12
+	VMOVUPS      (DI)(R9*1), Z13
+	VBROADCASTSS (DX), Z14
+
+	// VDPBF16PS Z14, Z12, Z0
+	LONG $0x481ed262
+	WORD $0xc652
+
+	// VDPBF16PS Z14, Z13, Z1
+	LONG         $0x4816d262
+	WORD         $0xce52
+	VBROADCASTSS (DX)(BX*1), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG $0x481ed262
+	WORD $0xd752
+
+	// VDPBF16PS Z15, Z13, Z3
+	LONG         $0x4816d262
+	WORD         $0xdf52
+	VBROADCASTSS (DX)(BX*2), Z16
+
+	// VDPBF16PS Z16, Z12, Z4
+	LONG $0x481eb262
+	WORD $0xe052
+
+	// VDPBF16PS Z16, Z13, Z5
+	LONG         $0x4816b262
+	WORD         $0xe852
+	VBROADCASTSS (SI), Z17
+
+	// VDPBF16PS Z17, Z12, Z6
+	LONG $0x481eb262
+	WORD $0xf152
+
+	// VDPBF16PS Z17, Z13, Z7
+	LONG         $0x4816b262
+	WORD         $0xf952
+	VBROADCASTSS (SI)(BX*1), Z18
+
+	// VDPBF16PS Z18, Z12, Z8
+	LONG $0x481e3262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z13, Z9
+	LONG         $0x48163262
+	WORD         $0xca52
+	VBROADCASTSS (SI)(BX*2), Z19
+
+	// VDPBF16PS Z19, Z12, Z10
+	LONG $0x481e3262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z13, Z11
+	LONG         $0x48163262
+	WORD         $0xdb52
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	PREFETCHT1   64(R8)(R11*1)
+	VMOVUPS      (DI), Z12
+	VMOVUPS      (DI)(R9*1), Z13
+	VBROADCASTSS 4(DX), Z14
+
+	// VDPBF16PS Z14, Z12, Z0
+	LONG $0x481ed262
+	WORD $0xc652
+
+	// VDPBF16PS Z14, Z13, Z1
+	LONG         $0x4816d262
+	WORD         $0xce52
+	VBROADCASTSS 4(DX)(BX*1), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG $0x481ed262
+	WORD $0xd752
+
+	// VDPBF16PS Z15, Z13, Z3
+	LONG         $0x4816d262
+	WORD         $0xdf52
+	VBROADCASTSS 4(DX)(BX*2), Z16
+
+	// VDPBF16PS Z16, Z12, Z4
+	LONG $0x481eb262
+	WORD $0xe052
+
+	// VDPBF16PS Z16, Z13, Z5
+	LONG         $0x4816b262
+	WORD         $0xe852
+	VBROADCASTSS 4(SI), Z17
+
+	// VDPBF16PS Z17, Z12, Z6
+	LONG $0x481eb262
+	WORD $0xf152
+
+	// VDPBF16PS Z17, Z13, Z7
+	LONG         $0x4816b262
+	WORD         $0xf952
+	VBROADCASTSS 4(SI)(BX*1), Z18
+
+	// VDPBF16PS Z18, Z12, Z8
+	LONG $0x481e3262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z13, Z9
+	LONG         $0x48163262
+	WORD         $0xca52
+	VBROADCASTSS 4(SI)(BX*2), Z19
+
+	// VDPBF16PS Z19, Z12, Z10
+	LONG $0x481e3262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z13, Z11
+	LONG         $0x48163262
+	WORD         $0xdb52
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R8)
+	PREFETCHT1   128(R8)(R11*1)
+	VMOVUPS      (DI), Z12
+	VMOVUPS      (DI)(R9*1), Z13
+	VBROADCASTSS 8(DX), Z14
+
+	// VDPBF16PS Z14, Z12, Z0
+	LONG $0x481ed262
+	WORD $0xc652
+
+	// VDPBF16PS Z14, Z13, Z1
+	LONG         $0x4816d262
+	WORD         $0xce52
+	VBROADCASTSS 8(DX)(BX*1), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG $0x481ed262
+	WORD $0xd752
+
+	// VDPBF16PS Z15, Z13, Z3
+	LONG         $0x4816d262
+	WORD         $0xdf52
+	VBROADCASTSS 8(DX)(BX*2), Z16
+
+	// VDPBF16PS Z16, Z12, Z4
+	LONG $0x481eb262
+	WORD $0xe052
+
+	// VDPBF16PS Z16, Z13, Z5
+	LONG         $0x4816b262
+	WORD         $0xe852
+	VBROADCASTSS 8(SI), Z17
+
+	// VDPBF16PS Z17, Z12, Z6
+	LONG $0x481eb262
+	WORD $0xf152
+
+	// VDPBF16PS Z17, Z13, Z7
+	LONG         $0x4816b262
+	WORD         $0xf952
+	VBROADCASTSS 8(SI)(BX*1), Z18
+
+	// VDPBF16PS Z18, Z12, Z8
+	LONG $0x481e3262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z13, Z9
+	LONG         $0x48163262
+	WORD         $0xca52
+	VBROADCASTSS 8(SI)(BX*2), Z19
+
+	// VDPBF16PS Z19, Z12, Z10
+	LONG $0x481e3262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z13, Z11
+	LONG         $0x48163262
+	WORD         $0xdb52
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R8)
+	PREFETCHT1   192(R8)(R11*1)
+	VMOVUPS      (DI), Z12
+	VMOVUPS      (DI)(R9*1), Z13
+	VBROADCASTSS 12(DX), Z14
+
+	// VDPBF16PS Z14, Z12, Z0
+	LONG $0x481ed262
+	WORD $0xc652
+
+	// VDPBF16PS Z14, Z13, Z1
+	LONG         $0x4816d262
+	WORD         $0xce52
+	VBROADCASTSS 12(DX)(BX*1), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG $0x481ed262
+	WORD $0xd752
+
+	// VDPBF16PS Z15, Z13, Z3
+	LONG         $0x4816d262
+	WORD         $0xdf52
+	VBROADCASTSS 12(DX)(BX*2), Z16
+
+	// VDPBF16PS Z16, Z12, Z4
+	LONG $0x481eb262
+	WORD $0xe052
+
+	// VDPBF16PS Z16, Z13, Z5
+	LONG         $0x4816b262
+	WORD         $0xe852
+	VBROADCASTSS 12(SI), Z17
+
+	// VDPBF16PS Z17, Z12, Z6
+	LONG $0x481eb262
+	WORD $0xf152
+
+	// VDPBF16PS Z17, Z13, Z7
+	LONG         $0x4816b262
+	WORD         $0xf952
+	VBROADCASTSS 12(SI)(BX*1), Z18
+
+	// VDPBF16PS Z18, Z12, Z8
+	LONG $0x481e3262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z13, Z9
+	LONG         $0x48163262
+	WORD         $0xca52
+	VBROADCASTSS 12(SI)(BX*2), Z19
+
+	// VDPBF16PS Z19, Z12, Z10
+	LONG $0x481e3262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z13, Z11
+	LONG $0x48163262
+	WORD $0xdb52
+	ADDQ ldb+40(FP), DI
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000010, SI
+	ADDQ $0x00000100, R8
+	SUBQ $0x00000004, R10
+	CMPQ R10, $0x00000004
+	JGE  wide4
+
+wide4Done:
+	CMPQ R10, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R8)
+	PREFETCHT1   (R8)(R11*1)
+	VMOVUPS      (DI), Z12
+	VMOVUPS      (DI)(R9*1), Z13
+	VBROADCASTSS (DX), Z14
+
+	// VDPBF16PS Z14, Z12, Z0
+	LONG $0x481ed262
+	WORD $0xc652
+
+	// VDPBF16PS Z14, Z13, Z1
+	LONG         $0x4816d262
+	WORD         $0xce52
+	VBROADCASTSS (DX)(BX*1), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG $0x481ed262
+	WORD $0xd752
+
+	// VDPBF16PS Z15, Z13, Z3
+	LONG         $0x4816d262
+	WORD         $0xdf52
+	VBROADCASTSS (DX)(BX*2), Z16
+
+	// VDPBF16PS Z16, Z12, Z4
+	LONG $0x481eb262
+	WORD $0xe052
+
+	// VDPBF16PS Z16, Z13, Z5
+	LONG         $0x4816b262
+	WORD         $0xe852
+	VBROADCASTSS (SI), Z17
+
+	// VDPBF16PS Z17, Z12, Z6
+	LONG $0x481eb262
+	WORD $0xf152
+
+	// VDPBF16PS Z17, Z13, Z7
+	LONG         $0x4816b262
+	WORD         $0xf952
+	VBROADCASTSS (SI)(BX*1), Z18
+
+	// VDPBF16PS Z18, Z12, Z8
+	LONG $0x481e3262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z13, Z9
+	LONG         $0x48163262
+	WORD         $0xca52
+	VBROADCASTSS (SI)(BX*2), Z19
+
+	// VDPBF16PS Z19, Z12, Z10
+	LONG $0x481e3262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z13, Z11
+	LONG $0x48163262
+	WORD $0xdb52
+	ADDQ ldb+40(FP), DI
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000004, SI
+	ADDQ $0x00000040, R8
+	SUBQ $0x00000001, R10
+	CMPQ R10, $0x00000001
+	JGE  wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	MOVQ pages+24(FP), DI
+	MOVQ (DI)(CX*8), DI
+	MOVQ cache+16(FP), R8
+	ADDQ R8, DI
+	MOVQ next+32(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ k+64(FP), R9
+	CMPQ R9, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Z6
+	VBROADCASTSS (DX), Z7
+
+	// VDPBF16PS Z7, Z6, Z0
+	LONG         $0x484ef262
+	WORD         $0xc752
+	VBROADCASTSS (DX)(BX*1), Z8
+
+	// VDPBF16PS Z8, Z6, Z1
+	LONG         $0x484ed262
+	WORD         $0xc852
+	VBROADCASTSS (DX)(BX*2), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG         $0x484ed262
+	WORD         $0xd152
+	VBROADCASTSS (SI), Z10
+
+	// VDPBF16PS Z10, Z6, Z3
+	LONG         $0x484ed262
+	WORD         $0xda52
+	VBROADCASTSS (SI)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z6, Z4
+	LONG         $0x484ed262
+	WORD         $0xe352
+	VBROADCASTSS (SI)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z6, Z5
+	LONG         $0x484ed262
+	WORD         $0xec52
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   64(R8)
+	VMOVUPS      (DI), Z6
+	VBROADCASTSS 4(DX), Z7
+
+	// VDPBF16PS Z7, Z6, Z0
+	LONG         $0x484ef262
+	WORD         $0xc752
+	VBROADCASTSS 4(DX)(BX*1), Z8
+
+	// VDPBF16PS Z8, Z6, Z1
+	LONG         $0x484ed262
+	WORD         $0xc852
+	VBROADCASTSS 4(DX)(BX*2), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG         $0x484ed262
+	WORD         $0xd152
+	VBROADCASTSS 4(SI), Z10
+
+	// VDPBF16PS Z10, Z6, Z3
+	LONG         $0x484ed262
+	WORD         $0xda52
+	VBROADCASTSS 4(SI)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z6, Z4
+	LONG         $0x484ed262
+	WORD         $0xe352
+	VBROADCASTSS 4(SI)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z6, Z5
+	LONG         $0x484ed262
+	WORD         $0xec52
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   128(R8)
+	VMOVUPS      (DI), Z6
+	VBROADCASTSS 8(DX), Z7
+
+	// VDPBF16PS Z7, Z6, Z0
+	LONG         $0x484ef262
+	WORD         $0xc752
+	VBROADCASTSS 8(DX)(BX*1), Z8
+
+	// VDPBF16PS Z8, Z6, Z1
+	LONG         $0x484ed262
+	WORD         $0xc852
+	VBROADCASTSS 8(DX)(BX*2), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG         $0x484ed262
+	WORD         $0xd152
+	VBROADCASTSS 8(SI), Z10
+
+	// VDPBF16PS Z10, Z6, Z3
+	LONG         $0x484ed262
+	WORD         $0xda52
+	VBROADCASTSS 8(SI)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z6, Z4
+	LONG         $0x484ed262
+	WORD         $0xe352
+	VBROADCASTSS 8(SI)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z6, Z5
+	LONG         $0x484ed262
+	WORD         $0xec52
+	ADDQ         ldb+40(FP), DI
+	PREFETCHT1   192(R8)
+	VMOVUPS      (DI), Z6
+	VBROADCASTSS 12(DX), Z7
+
+	// VDPBF16PS Z7, Z6, Z0
+	LONG         $0x484ef262
+	WORD         $0xc752
+	VBROADCASTSS 12(DX)(BX*1), Z8
+
+	// VDPBF16PS Z8, Z6, Z1
+	LONG         $0x484ed262
+	WORD         $0xc852
+	VBROADCASTSS 12(DX)(BX*2), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG         $0x484ed262
+	WORD         $0xd152
+	VBROADCASTSS 12(SI), Z10
+
+	// VDPBF16PS Z10, Z6, Z3
+	LONG         $0x484ed262
+	WORD         $0xda52
+	VBROADCASTSS 12(SI)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z6, Z4
+	LONG         $0x484ed262
+	WORD         $0xe352
+	VBROADCASTSS 12(SI)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z6, Z5
+	LONG $0x484ed262
+	WORD $0xec52
+	ADDQ ldb+40(FP), DI
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000010, SI
+	ADDQ $0x00000100, R8
+	SUBQ $0x00000004, R9
+	CMPQ R9, $0x00000004
+	JGE  narrow4
+
+narrow4Done:
+	CMPQ R9, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R8)
+	VMOVUPS      (DI), Z6
+	VBROADCASTSS (DX), Z7
+
+	// VDPBF16PS Z7, Z6, Z0
+	LONG         $0x484ef262
+	WORD         $0xc752
+	VBROADCASTSS (DX)(BX*1), Z8
+
+	// VDPBF16PS Z8, Z6, Z1
+	LONG         $0x484ed262
+	WORD         $0xc852
+	VBROADCASTSS (DX)(BX*2), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG         $0x484ed262
+	WORD         $0xd152
+	VBROADCASTSS (SI), Z10
+
+	// VDPBF16PS Z10, Z6, Z3
+	LONG         $0x484ed262
+	WORD         $0xda52
+	VBROADCASTSS (SI)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z6, Z4
+	LONG         $0x484ed262
+	WORD         $0xe352
+	VBROADCASTSS (SI)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z6, Z5
+	LONG $0x484ed262
+	WORD $0xec52
+	ADDQ ldb+40(FP), DI
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000004, SI
+	ADDQ $0x00000040, R8
+	SUBQ $0x00000001, R9
+	CMPQ R9, $0x00000001
+	JGE  narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values6BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values6BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+widePage:
+	IMUL3Q  $-8, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000008, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000040, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000040, R10
+	MOVQ    next+32(FP), R11
+	MOVQ    (R11)(DI*8), R11
+	MOVQ    cache+16(FP), R12
+	ADDQ    R12, R11
+	IMUL3Q  $0x00000200, CX, R12
+	ADDQ    R12, R11
+	MOVQ    $0x00000200, R12
+	CMPQ    R8, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R11)
+	PREFETCHT1   (R11)(R12*1)
+	VMOVUPS      (R9), Z12
+	VMOVUPS      (R9)(R10*1), Z13
+	VBROADCASTSS (DX), Z14
+
+	// VDPBF16PS Z14, Z12, Z0
+	LONG $0x481ed262
+	WORD $0xc652
+
+	// VDPBF16PS Z14, Z13, Z1
+	LONG         $0x4816d262
+	WORD         $0xce52
+	VBROADCASTSS (DX)(BX*1), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG $0x481ed262
+	WORD $0xd752
+
+	// VDPBF16PS Z15, Z13, Z3
+	LONG         $0x4816d262
+	WORD         $0xdf52
+	VBROADCASTSS (DX)(BX*2), Z16
+
+	// VDPBF16PS Z16, Z12, Z4
+	LONG $0x481eb262
+	WORD $0xe052
+
+	// VDPBF16PS Z16, Z13, Z5
+	LONG         $0x4816b262
+	WORD         $0xe852
+	VBROADCASTSS (SI), Z17
+
+	// VDPBF16PS Z17, Z12, Z6
+	LONG $0x481eb262
+	WORD $0xf152
+
+	// VDPBF16PS Z17, Z13, Z7
+	LONG         $0x4816b262
+	WORD         $0xf952
+	VBROADCASTSS (SI)(BX*1), Z18
+
+	// VDPBF16PS Z18, Z12, Z8
+	LONG $0x481e3262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z13, Z9
+	LONG         $0x48163262
+	WORD         $0xca52
+	VBROADCASTSS (SI)(BX*2), Z19
+
+	// VDPBF16PS Z19, Z12, Z10
+	LONG $0x481e3262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z13, Z11
+	LONG         $0x48163262
+	WORD         $0xdb52
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R11)
+	PREFETCHT1   64(R11)(R12*1)
+	VMOVUPS      (R9), Z12
+	VMOVUPS      (R9)(R10*1), Z13
+	VBROADCASTSS 4(DX), Z14
+
+	// VDPBF16PS Z14, Z12, Z0
+	LONG $0x481ed262
+	WORD $0xc652
+
+	// VDPBF16PS Z14, Z13, Z1
+	LONG         $0x4816d262
+	WORD         $0xce52
+	VBROADCASTSS 4(DX)(BX*1), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG $0x481ed262
+	WORD $0xd752
+
+	// VDPBF16PS Z15, Z13, Z3
+	LONG         $0x4816d262
+	WORD         $0xdf52
+	VBROADCASTSS 4(DX)(BX*2), Z16
+
+	// VDPBF16PS Z16, Z12, Z4
+	LONG $0x481eb262
+	WORD $0xe052
+
+	// VDPBF16PS Z16, Z13, Z5
+	LONG         $0x4816b262
+	WORD         $0xe852
+	VBROADCASTSS 4(SI), Z17
+
+	// VDPBF16PS Z17, Z12, Z6
+	LONG $0x481eb262
+	WORD $0xf152
+
+	// VDPBF16PS Z17, Z13, Z7
+	LONG         $0x4816b262
+	WORD         $0xf952
+	VBROADCASTSS 4(SI)(BX*1), Z18
+
+	// VDPBF16PS Z18, Z12, Z8
+	LONG $0x481e3262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z13, Z9
+	LONG         $0x48163262
+	WORD         $0xca52
+	VBROADCASTSS 4(SI)(BX*2), Z19
+
+	// VDPBF16PS Z19, Z12, Z10
+	LONG $0x481e3262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z13, Z11
+	LONG         $0x48163262
+	WORD         $0xdb52
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   128(R11)
+	PREFETCHT1   128(R11)(R12*1)
+	VMOVUPS      (R9), Z12
+	VMOVUPS      (R9)(R10*1), Z13
+	VBROADCASTSS 8(DX), Z14
+
+	// VDPBF16PS Z14, Z12, Z0
+	LONG $0x481ed262
+	WORD $0xc652
+
+	// VDPBF16PS Z14, Z13, Z1
+	LONG         $0x4816d262
+	WORD         $0xce52
+	VBROADCASTSS 8(DX)(BX*1), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG $0x481ed262
+	WORD $0xd752
+
+	// VDPBF16PS Z15, Z13, Z3
+	LONG         $0x4816d262
+	WORD         $0xdf52
+	VBROADCASTSS 8(DX)(BX*2), Z16
+
+	// VDPBF16PS Z16, Z12, Z4
+	LONG $0x481eb262
+	WORD $0xe052
+
+	// VDPBF16PS Z16, Z13, Z5
+	LONG         $0x4816b262
+	WORD         $0xe852
+	VBROADCASTSS 8(SI), Z17
+
+	// VDPBF16PS Z17, Z12, Z6
+	LONG $0x481eb262
+	WORD $0xf152
+
+	// VDPBF16PS Z17, Z13, Z7
+	LONG         $0x4816b262
+	WORD         $0xf952
+	VBROADCASTSS 8(SI)(BX*1), Z18
+
+	// VDPBF16PS Z18, Z12, Z8
+	LONG $0x481e3262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z13, Z9
+	LONG         $0x48163262
+	WORD         $0xca52
+	VBROADCASTSS 8(SI)(BX*2), Z19
+
+	// VDPBF16PS Z19, Z12, Z10
+	LONG $0x481e3262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z13, Z11
+	LONG         $0x48163262
+	WORD         $0xdb52
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   192(R11)
+	PREFETCHT1   192(R11)(R12*1)
+	VMOVUPS      (R9), Z12
+	VMOVUPS      (R9)(R10*1), Z13
+	VBROADCASTSS 12(DX), Z14
+
+	// VDPBF16PS Z14, Z12, Z0
+	LONG $0x481ed262
+	WORD $0xc652
+
+	// VDPBF16PS Z14, Z13, Z1
+	LONG         $0x4816d262
+	WORD         $0xce52
+	VBROADCASTSS 12(DX)(BX*1), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG $0x481ed262
+	WORD $0xd752
+
+	// VDPBF16PS Z15, Z13, Z3
+	LONG         $0x4816d262
+	WORD         $0xdf52
+	VBROADCASTSS 12(DX)(BX*2), Z16
+
+	// VDPBF16PS Z16, Z12, Z4
+	LONG $0x481eb262
+	WORD $0xe052
+
+	// VDPBF16PS Z16, Z13, Z5
+	LONG         $0x4816b262
+	WORD         $0xe852
+	VBROADCASTSS 12(SI), Z17
+
+	// VDPBF16PS Z17, Z12, Z6
+	LONG $0x481eb262
+	WORD $0xf152
+
+	// VDPBF16PS Z17, Z13, Z7
+	LONG         $0x4816b262
+	WORD         $0xf952
+	VBROADCASTSS 12(SI)(BX*1), Z18
+
+	// VDPBF16PS Z18, Z12, Z8
+	LONG $0x481e3262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z13, Z9
+	LONG         $0x48163262
+	WORD         $0xca52
+	VBROADCASTSS 12(SI)(BX*2), Z19
+
+	// VDPBF16PS Z19, Z12, Z10
+	LONG $0x481e3262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z13, Z11
+	LONG $0x48163262
+	WORD $0xdb52
+	ADDQ ldb+40(FP), R9
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000010, SI
+	ADDQ $0x00000100, R11
+	SUBQ $0x00000004, R8
+	CMPQ R8, $0x00000004
+	JGE  wide4
+
+wide4Done:
+	CMPQ R8, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R11)
+	PREFETCHT1   (R11)(R12*1)
+	VMOVUPS      (R9), Z12
+	VMOVUPS      (R9)(R10*1), Z13
+	VBROADCASTSS (DX), Z14
+
+	// VDPBF16PS Z14, Z12, Z0
+	LONG $0x481ed262
+	WORD $0xc652
+
+	// VDPBF16PS Z14, Z13, Z1
+	LONG         $0x4816d262
+	WORD         $0xce52
+	VBROADCASTSS (DX)(BX*1), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG $0x481ed262
+	WORD $0xd752
+
+	// VDPBF16PS Z15, Z13, Z3
+	LONG         $0x4816d262
+	WORD         $0xdf52
+	VBROADCASTSS (DX)(BX*2), Z16
+
+	// VDPBF16PS Z16, Z12, Z4
+	LONG $0x481eb262
+	WORD $0xe052
+
+	// VDPBF16PS Z16, Z13, Z5
+	LONG         $0x4816b262
+	WORD         $0xe852
+	VBROADCASTSS (SI), Z17
+
+	// VDPBF16PS Z17, Z12, Z6
+	LONG $0x481eb262
+	WORD $0xf152
+
+	// VDPBF16PS Z17, Z13, Z7
+	LONG         $0x4816b262
+	WORD         $0xf952
+	VBROADCASTSS (SI)(BX*1), Z18
+
+	// VDPBF16PS Z18, Z12, Z8
+	LONG $0x481e3262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z13, Z9
+	LONG         $0x48163262
+	WORD         $0xca52
+	VBROADCASTSS (SI)(BX*2), Z19
+
+	// VDPBF16PS Z19, Z12, Z10
+	LONG $0x481e3262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z13, Z11
+	LONG $0x48163262
+	WORD $0xdb52
+	ADDQ ldb+40(FP), R9
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000004, SI
+	ADDQ $0x00000040, R11
+	SUBQ $0x00000001, R8
+	CMPQ R8, $0x00000001
+	JGE  wide1
+
+wide1Done:
+	INCQ    DI
+	IMUL3Q  $-8, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	XORQ DI, DI
+
+narrowPage:
+	IMUL3Q  $-8, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	MOVQ    $0x00000008, R9
+	CMPQ    R8, R9
+	CMOVQGT R9, R8
+	MOVQ    pages+24(FP), R9
+	MOVQ    (R9)(DI*8), R9
+	MOVQ    cache+16(FP), R10
+	ADDQ    R10, R9
+	IMUL3Q  $0x00000040, CX, R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000040, R10
+	MOVQ    next+32(FP), R10
+	MOVQ    (R10)(DI*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000200, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000200, R11
+	CMPQ    R8, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R10)
+	VMOVUPS      (R9), Z6
+	VBROADCASTSS (DX), Z7
+
+	// VDPBF16PS Z7, Z6, Z0
+	LONG         $0x484ef262
+	WORD         $0xc752
+	VBROADCASTSS (DX)(BX*1), Z8
+
+	// VDPBF16PS Z8, Z6, Z1
+	LONG         $0x484ed262
+	WORD         $0xc852
+	VBROADCASTSS (DX)(BX*2), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG         $0x484ed262
+	WORD         $0xd152
+	VBROADCASTSS (SI), Z10
+
+	// VDPBF16PS Z10, Z6, Z3
+	LONG         $0x484ed262
+	WORD         $0xda52
+	VBROADCASTSS (SI)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z6, Z4
+	LONG         $0x484ed262
+	WORD         $0xe352
+	VBROADCASTSS (SI)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z6, Z5
+	LONG         $0x484ed262
+	WORD         $0xec52
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R10)
+	VMOVUPS      (R9), Z6
+	VBROADCASTSS 4(DX), Z7
+
+	// VDPBF16PS Z7, Z6, Z0
+	LONG         $0x484ef262
+	WORD         $0xc752
+	VBROADCASTSS 4(DX)(BX*1), Z8
+
+	// VDPBF16PS Z8, Z6, Z1
+	LONG         $0x484ed262
+	WORD         $0xc852
+	VBROADCASTSS 4(DX)(BX*2), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG         $0x484ed262
+	WORD         $0xd152
+	VBROADCASTSS 4(SI), Z10
+
+	// VDPBF16PS Z10, Z6, Z3
+	LONG         $0x484ed262
+	WORD         $0xda52
+	VBROADCASTSS 4(SI)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z6, Z4
+	LONG         $0x484ed262
+	WORD         $0xe352
+	VBROADCASTSS 4(SI)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z6, Z5
+	LONG         $0x484ed262
+	WORD         $0xec52
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   128(R10)
+	VMOVUPS      (R9), Z6
+	VBROADCASTSS 8(DX), Z7
+
+	// VDPBF16PS Z7, Z6, Z0
+	LONG         $0x484ef262
+	WORD         $0xc752
+	VBROADCASTSS 8(DX)(BX*1), Z8
+
+	// VDPBF16PS Z8, Z6, Z1
+	LONG         $0x484ed262
+	WORD         $0xc852
+	VBROADCASTSS 8(DX)(BX*2), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG         $0x484ed262
+	WORD         $0xd152
+	VBROADCASTSS 8(SI), Z10
+
+	// VDPBF16PS Z10, Z6, Z3
+	LONG         $0x484ed262
+	WORD         $0xda52
+	VBROADCASTSS 8(SI)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z6, Z4
+	LONG         $0x484ed262
+	WORD         $0xe352
+	VBROADCASTSS 8(SI)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z6, Z5
+	LONG         $0x484ed262
+	WORD         $0xec52
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   192(R10)
+	VMOVUPS      (R9), Z6
+	VBROADCASTSS 12(DX), Z7
+
+	// VDPBF16PS Z7, Z6, Z0
+	LONG         $0x484ef262
+	WORD         $0xc752
+	VBROADCASTSS 12(DX)(BX*1), Z8
+
+	// VDPBF16PS Z8, Z6, Z1
+	LONG         $0x484ed262
+	WORD         $0xc852
+	VBROADCASTSS 12(DX)(BX*2), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG         $0x484ed262
+	WORD         $0xd152
+	VBROADCASTSS 12(SI), Z10
+
+	// VDPBF16PS Z10, Z6, Z3
+	LONG         $0x484ed262
+	WORD         $0xda52
+	VBROADCASTSS 12(SI)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z6, Z4
+	LONG         $0x484ed262
+	WORD         $0xe352
+	VBROADCASTSS 12(SI)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z6, Z5
+	LONG $0x484ed262
+	WORD $0xec52
+	ADDQ ldb+40(FP), R9
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000010, SI
+	ADDQ $0x00000100, R10
+	SUBQ $0x00000004, R8
+	CMPQ R8, $0x00000004
+	JGE  narrow4
+
+narrow4Done:
+	CMPQ R8, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R10)
+	VMOVUPS      (R9), Z6
+	VBROADCASTSS (DX), Z7
+
+	// VDPBF16PS Z7, Z6, Z0
+	LONG         $0x484ef262
+	WORD         $0xc752
+	VBROADCASTSS (DX)(BX*1), Z8
+
+	// VDPBF16PS Z8, Z6, Z1
+	LONG         $0x484ed262
+	WORD         $0xc852
+	VBROADCASTSS (DX)(BX*2), Z9
+
+	// VDPBF16PS Z9, Z6, Z2
+	LONG         $0x484ed262
+	WORD         $0xd152
+	VBROADCASTSS (SI), Z10
+
+	// VDPBF16PS Z10, Z6, Z3
+	LONG         $0x484ed262
+	WORD         $0xda52
+	VBROADCASTSS (SI)(BX*1), Z11
+
+	// VDPBF16PS Z11, Z6, Z4
+	LONG         $0x484ed262
+	WORD         $0xe352
+	VBROADCASTSS (SI)(BX*2), Z12
+
+	// VDPBF16PS Z12, Z6, Z5
+	LONG $0x484ed262
+	WORD $0xec52
+	ADDQ ldb+40(FP), R9
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000004, SI
+	ADDQ $0x00000040, R10
+	SUBQ $0x00000001, R8
+	CMPQ R8, $0x00000001
+	JGE  narrow1
+
+narrow1Done:
+	INCQ    DI
+	IMUL3Q  $-8, DI, R8
+	MOVQ    k+64(FP), R9
+	ADDQ    R9, R8
+	CMPQ    R8, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
 	ADDQ    $0x00000001, CX
 	SUBQ    $0x00000001, AX
 	CMPQ    AX, $0x00000001
@@ -61064,6 +65722,1790 @@ narrow1Done:
 	ADDQ    DI, SI
 	VMOVUPS Z7, (SI)
 	ADDQ    DI, SI
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys8BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys8BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VMOVUPS 64(DX), Z13
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z14
+	VMOVUPS 64(DX), Z15
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	MOVQ pages+24(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ CX, R9
+	INCQ R9
+	MOVQ pages+24(FP), R10
+	MOVQ (R10)(R9*8), R10
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R10
+	SUBQ R8, R10
+	MOVQ next+32(FP), R9
+	MOVQ (R9)(CX*8), R9
+	MOVQ cache+16(FP), R11
+	ADDQ R11, R9
+	MOVQ CX, R11
+	INCQ R11
+	MOVQ next+32(FP), R12
+	MOVQ (R12)(R11*8), R12
+	MOVQ cache+16(FP), R11
+	ADDQ R11, R12
+	SUBQ R9, R12
+	MOVQ k+64(FP), R11
+	CMPQ R11, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (R9)
+	PREFETCHT1   (R9)(R12*1)
+	VMOVUPS      (R8), Z16
+	PREFETCHT0   512(R8)
+	VMOVUPS      (R8)(R10*1), Z17
+	PREFETCHT0   512(R8)(R10*1)
+	VBROADCASTSS (DX), Z18
+
+	// VDPBF16PS Z18, Z16, Z0
+	LONG $0x407eb262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z17, Z1
+	LONG         $0x4076b262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(BX*1), Z19
+
+	// VDPBF16PS Z19, Z16, Z2
+	LONG $0x407eb262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z17, Z3
+	LONG         $0x4076b262
+	WORD         $0xdb52
+	VBROADCASTSS (DX)(BX*2), Z20
+
+	// VDPBF16PS Z20, Z16, Z4
+	LONG $0x407eb262
+	WORD $0xe452
+
+	// VDPBF16PS Z20, Z17, Z5
+	LONG         $0x4076b262
+	WORD         $0xec52
+	VBROADCASTSS (SI), Z21
+
+	// VDPBF16PS Z21, Z16, Z6
+	LONG $0x407eb262
+	WORD $0xf552
+
+	// VDPBF16PS Z21, Z17, Z7
+	LONG         $0x4076b262
+	WORD         $0xfd52
+	VBROADCASTSS (SI)(BX*1), Z22
+
+	// VDPBF16PS Z22, Z16, Z8
+	LONG $0x407e3262
+	WORD $0xc652
+
+	// VDPBF16PS Z22, Z17, Z9
+	LONG         $0x40763262
+	WORD         $0xce52
+	VBROADCASTSS (SI)(BX*2), Z23
+
+	// VDPBF16PS Z23, Z16, Z10
+	LONG $0x407e3262
+	WORD $0xd752
+
+	// VDPBF16PS Z23, Z17, Z11
+	LONG         $0x40763262
+	WORD         $0xdf52
+	VBROADCASTSS (DI), Z24
+
+	// VDPBF16PS Z24, Z16, Z12
+	LONG $0x407e1262
+	WORD $0xe052
+
+	// VDPBF16PS Z24, Z17, Z13
+	LONG         $0x40761262
+	WORD         $0xe852
+	VBROADCASTSS (DI)(BX*1), Z25
+
+	// VDPBF16PS Z25, Z16, Z14
+	LONG $0x407e1262
+	WORD $0xf152
+
+	// VDPBF16PS Z25, Z17, Z15
+	LONG         $0x40761262
+	WORD         $0xf952
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R9)
+	PREFETCHT1   64(R9)(R12*1)
+	VMOVUPS      (R8), Z16
+	PREFETCHT0   512(R8)
+	VMOVUPS      (R8)(R10*1), Z17
+	PREFETCHT0   512(R8)(R10*1)
+	VBROADCASTSS 4(DX), Z18
+
+	// VDPBF16PS Z18, Z16, Z0
+	LONG $0x407eb262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z17, Z1
+	LONG         $0x4076b262
+	WORD         $0xca52
+	VBROADCASTSS 4(DX)(BX*1), Z19
+
+	// VDPBF16PS Z19, Z16, Z2
+	LONG $0x407eb262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z17, Z3
+	LONG         $0x4076b262
+	WORD         $0xdb52
+	VBROADCASTSS 4(DX)(BX*2), Z20
+
+	// VDPBF16PS Z20, Z16, Z4
+	LONG $0x407eb262
+	WORD $0xe452
+
+	// VDPBF16PS Z20, Z17, Z5
+	LONG         $0x4076b262
+	WORD         $0xec52
+	VBROADCASTSS 4(SI), Z21
+
+	// VDPBF16PS Z21, Z16, Z6
+	LONG $0x407eb262
+	WORD $0xf552
+
+	// VDPBF16PS Z21, Z17, Z7
+	LONG         $0x4076b262
+	WORD         $0xfd52
+	VBROADCASTSS 4(SI)(BX*1), Z22
+
+	// VDPBF16PS Z22, Z16, Z8
+	LONG $0x407e3262
+	WORD $0xc652
+
+	// VDPBF16PS Z22, Z17, Z9
+	LONG         $0x40763262
+	WORD         $0xce52
+	VBROADCASTSS 4(SI)(BX*2), Z23
+
+	// VDPBF16PS Z23, Z16, Z10
+	LONG $0x407e3262
+	WORD $0xd752
+
+	// VDPBF16PS Z23, Z17, Z11
+	LONG         $0x40763262
+	WORD         $0xdf52
+	VBROADCASTSS 4(DI), Z24
+
+	// VDPBF16PS Z24, Z16, Z12
+	LONG $0x407e1262
+	WORD $0xe052
+
+	// VDPBF16PS Z24, Z17, Z13
+	LONG         $0x40761262
+	WORD         $0xe852
+	VBROADCASTSS 4(DI)(BX*1), Z25
+
+	// VDPBF16PS Z25, Z16, Z14
+	LONG $0x407e1262
+	WORD $0xf152
+
+	// VDPBF16PS Z25, Z17, Z15
+	LONG         $0x40761262
+	WORD         $0xf952
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   128(R9)
+	PREFETCHT1   128(R9)(R12*1)
+	VMOVUPS      (R8), Z16
+	PREFETCHT0   512(R8)
+	VMOVUPS      (R8)(R10*1), Z17
+	PREFETCHT0   512(R8)(R10*1)
+	VBROADCASTSS 8(DX), Z18
+
+	// VDPBF16PS Z18, Z16, Z0
+	LONG $0x407eb262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z17, Z1
+	LONG         $0x4076b262
+	WORD         $0xca52
+	VBROADCASTSS 8(DX)(BX*1), Z19
+
+	// VDPBF16PS Z19, Z16, Z2
+	LONG $0x407eb262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z17, Z3
+	LONG         $0x4076b262
+	WORD         $0xdb52
+	VBROADCASTSS 8(DX)(BX*2), Z20
+
+	// VDPBF16PS Z20, Z16, Z4
+	LONG $0x407eb262
+	WORD $0xe452
+
+	// VDPBF16PS Z20, Z17, Z5
+	LONG         $0x4076b262
+	WORD         $0xec52
+	VBROADCASTSS 8(SI), Z21
+
+	// VDPBF16PS Z21, Z16, Z6
+	LONG $0x407eb262
+	WORD $0xf552
+
+	// VDPBF16PS Z21, Z17, Z7
+	LONG         $0x4076b262
+	WORD         $0xfd52
+	VBROADCASTSS 8(SI)(BX*1), Z22
+
+	// VDPBF16PS Z22, Z16, Z8
+	LONG $0x407e3262
+	WORD $0xc652
+
+	// VDPBF16PS Z22, Z17, Z9
+	LONG         $0x40763262
+	WORD         $0xce52
+	VBROADCASTSS 8(SI)(BX*2), Z23
+
+	// VDPBF16PS Z23, Z16, Z10
+	LONG $0x407e3262
+	WORD $0xd752
+
+	// VDPBF16PS Z23, Z17, Z11
+	LONG         $0x40763262
+	WORD         $0xdf52
+	VBROADCASTSS 8(DI), Z24
+
+	// VDPBF16PS Z24, Z16, Z12
+	LONG $0x407e1262
+	WORD $0xe052
+
+	// VDPBF16PS Z24, Z17, Z13
+	LONG         $0x40761262
+	WORD         $0xe852
+	VBROADCASTSS 8(DI)(BX*1), Z25
+
+	// VDPBF16PS Z25, Z16, Z14
+	LONG $0x407e1262
+	WORD $0xf152
+
+	// VDPBF16PS Z25, Z17, Z15
+	LONG         $0x40761262
+	WORD         $0xf952
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   192(R9)
+	PREFETCHT1   192(R9)(R12*1)
+	VMOVUPS      (R8), Z16
+	PREFETCHT0   512(R8)
+	VMOVUPS      (R8)(R10*1), Z17
+	PREFETCHT0   512(R8)(R10*1)
+	VBROADCASTSS 12(DX), Z18
+
+	// VDPBF16PS Z18, Z16, Z0
+	LONG $0x407eb262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z17, Z1
+	LONG         $0x4076b262
+	WORD         $0xca52
+	VBROADCASTSS 12(DX)(BX*1), Z19
+
+	// VDPBF16PS Z19, Z16, Z2
+	LONG $0x407eb262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z17, Z3
+	LONG         $0x4076b262
+	WORD         $0xdb52
+	VBROADCASTSS 12(DX)(BX*2), Z20
+
+	// VDPBF16PS Z20, Z16, Z4
+	LONG $0x407eb262
+	WORD $0xe452
+
+	// VDPBF16PS Z20, Z17, Z5
+	LONG         $0x4076b262
+	WORD         $0xec52
+	VBROADCASTSS 12(SI), Z21
+
+	// VDPBF16PS Z21, Z16, Z6
+	LONG $0x407eb262
+	WORD $0xf552
+
+	// VDPBF16PS Z21, Z17, Z7
+	LONG         $0x4076b262
+	WORD         $0xfd52
+	VBROADCASTSS 12(SI)(BX*1), Z22
+
+	// VDPBF16PS Z22, Z16, Z8
+	LONG $0x407e3262
+	WORD $0xc652
+
+	// VDPBF16PS Z22, Z17, Z9
+	LONG         $0x40763262
+	WORD         $0xce52
+	VBROADCASTSS 12(SI)(BX*2), Z23
+
+	// VDPBF16PS Z23, Z16, Z10
+	LONG $0x407e3262
+	WORD $0xd752
+
+	// VDPBF16PS Z23, Z17, Z11
+	LONG         $0x40763262
+	WORD         $0xdf52
+	VBROADCASTSS 12(DI), Z24
+
+	// VDPBF16PS Z24, Z16, Z12
+	LONG $0x407e1262
+	WORD $0xe052
+
+	// VDPBF16PS Z24, Z17, Z13
+	LONG         $0x40761262
+	WORD         $0xe852
+	VBROADCASTSS 12(DI)(BX*1), Z25
+
+	// VDPBF16PS Z25, Z16, Z14
+	LONG $0x407e1262
+	WORD $0xf152
+
+	// VDPBF16PS Z25, Z17, Z15
+	LONG $0x40761262
+	WORD $0xf952
+	ADDQ ldb+40(FP), R8
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000010, SI
+	ADDQ $0x00000010, DI
+	ADDQ $0x00000100, R9
+	SUBQ $0x00000004, R11
+	CMPQ R11, $0x00000004
+	JGE  wide4
+
+wide4Done:
+	CMPQ R11, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R9)
+	PREFETCHT1   (R9)(R12*1)
+	VMOVUPS      (R8), Z16
+	PREFETCHT0   512(R8)
+	VMOVUPS      (R8)(R10*1), Z17
+	PREFETCHT0   512(R8)(R10*1)
+	VBROADCASTSS (DX), Z18
+
+	// VDPBF16PS Z18, Z16, Z0
+	LONG $0x407eb262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z17, Z1
+	LONG         $0x4076b262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(BX*1), Z19
+
+	// VDPBF16PS Z19, Z16, Z2
+	LONG $0x407eb262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z17, Z3
+	LONG         $0x4076b262
+	WORD         $0xdb52
+	VBROADCASTSS (DX)(BX*2), Z20
+
+	// VDPBF16PS Z20, Z16, Z4
+	LONG $0x407eb262
+	WORD $0xe452
+
+	// VDPBF16PS Z20, Z17, Z5
+	LONG         $0x4076b262
+	WORD         $0xec52
+	VBROADCASTSS (SI), Z21
+
+	// VDPBF16PS Z21, Z16, Z6
+	LONG $0x407eb262
+	WORD $0xf552
+
+	// VDPBF16PS Z21, Z17, Z7
+	LONG         $0x4076b262
+	WORD         $0xfd52
+	VBROADCASTSS (SI)(BX*1), Z22
+
+	// VDPBF16PS Z22, Z16, Z8
+	LONG $0x407e3262
+	WORD $0xc652
+
+	// VDPBF16PS Z22, Z17, Z9
+	LONG         $0x40763262
+	WORD         $0xce52
+	VBROADCASTSS (SI)(BX*2), Z23
+
+	// VDPBF16PS Z23, Z16, Z10
+	LONG $0x407e3262
+	WORD $0xd752
+
+	// VDPBF16PS Z23, Z17, Z11
+	LONG         $0x40763262
+	WORD         $0xdf52
+	VBROADCASTSS (DI), Z24
+
+	// VDPBF16PS Z24, Z16, Z12
+	LONG $0x407e1262
+	WORD $0xe052
+
+	// VDPBF16PS Z24, Z17, Z13
+	LONG         $0x40761262
+	WORD         $0xe852
+	VBROADCASTSS (DI)(BX*1), Z25
+
+	// VDPBF16PS Z25, Z16, Z14
+	LONG $0x407e1262
+	WORD $0xf152
+
+	// VDPBF16PS Z25, Z17, Z15
+	LONG $0x40761262
+	WORD $0xf952
+	ADDQ ldb+40(FP), R8
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000004, SI
+	ADDQ $0x00000004, DI
+	ADDQ $0x00000040, R9
+	SUBQ $0x00000001, R11
+	CMPQ R11, $0x00000001
+	JGE  wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z14, (DX)
+	VMOVUPS Z15, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z7
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	MOVQ pages+24(FP), R8
+	MOVQ (R8)(CX*8), R8
+	MOVQ cache+16(FP), R9
+	ADDQ R9, R8
+	MOVQ next+32(FP), R9
+	MOVQ (R9)(CX*8), R9
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R9
+	MOVQ k+64(FP), R10
+	CMPQ R10, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (R9)
+	VMOVUPS      (R8), Z8
+	PREFETCHT0   512(R8)
+	VBROADCASTSS (DX), Z9
+
+	// VDPBF16PS Z9, Z8, Z0
+	LONG         $0x483ed262
+	WORD         $0xc152
+	VBROADCASTSS (DX)(BX*1), Z10
+
+	// VDPBF16PS Z10, Z8, Z1
+	LONG         $0x483ed262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(BX*2), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG         $0x483ed262
+	WORD         $0xd352
+	VBROADCASTSS (SI), Z12
+
+	// VDPBF16PS Z12, Z8, Z3
+	LONG         $0x483ed262
+	WORD         $0xdc52
+	VBROADCASTSS (SI)(BX*1), Z13
+
+	// VDPBF16PS Z13, Z8, Z4
+	LONG         $0x483ed262
+	WORD         $0xe552
+	VBROADCASTSS (SI)(BX*2), Z14
+
+	// VDPBF16PS Z14, Z8, Z5
+	LONG         $0x483ed262
+	WORD         $0xee52
+	VBROADCASTSS (DI), Z15
+
+	// VDPBF16PS Z15, Z8, Z6
+	LONG         $0x483ed262
+	WORD         $0xf752
+	VBROADCASTSS (DI)(BX*1), Z16
+
+	// VDPBF16PS Z16, Z8, Z7
+	LONG         $0x483eb262
+	WORD         $0xf852
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   64(R9)
+	VMOVUPS      (R8), Z8
+	PREFETCHT0   512(R8)
+	VBROADCASTSS 4(DX), Z9
+
+	// VDPBF16PS Z9, Z8, Z0
+	LONG         $0x483ed262
+	WORD         $0xc152
+	VBROADCASTSS 4(DX)(BX*1), Z10
+
+	// VDPBF16PS Z10, Z8, Z1
+	LONG         $0x483ed262
+	WORD         $0xca52
+	VBROADCASTSS 4(DX)(BX*2), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG         $0x483ed262
+	WORD         $0xd352
+	VBROADCASTSS 4(SI), Z12
+
+	// VDPBF16PS Z12, Z8, Z3
+	LONG         $0x483ed262
+	WORD         $0xdc52
+	VBROADCASTSS 4(SI)(BX*1), Z13
+
+	// VDPBF16PS Z13, Z8, Z4
+	LONG         $0x483ed262
+	WORD         $0xe552
+	VBROADCASTSS 4(SI)(BX*2), Z14
+
+	// VDPBF16PS Z14, Z8, Z5
+	LONG         $0x483ed262
+	WORD         $0xee52
+	VBROADCASTSS 4(DI), Z15
+
+	// VDPBF16PS Z15, Z8, Z6
+	LONG         $0x483ed262
+	WORD         $0xf752
+	VBROADCASTSS 4(DI)(BX*1), Z16
+
+	// VDPBF16PS Z16, Z8, Z7
+	LONG         $0x483eb262
+	WORD         $0xf852
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   128(R9)
+	VMOVUPS      (R8), Z8
+	PREFETCHT0   512(R8)
+	VBROADCASTSS 8(DX), Z9
+
+	// VDPBF16PS Z9, Z8, Z0
+	LONG         $0x483ed262
+	WORD         $0xc152
+	VBROADCASTSS 8(DX)(BX*1), Z10
+
+	// VDPBF16PS Z10, Z8, Z1
+	LONG         $0x483ed262
+	WORD         $0xca52
+	VBROADCASTSS 8(DX)(BX*2), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG         $0x483ed262
+	WORD         $0xd352
+	VBROADCASTSS 8(SI), Z12
+
+	// VDPBF16PS Z12, Z8, Z3
+	LONG         $0x483ed262
+	WORD         $0xdc52
+	VBROADCASTSS 8(SI)(BX*1), Z13
+
+	// VDPBF16PS Z13, Z8, Z4
+	LONG         $0x483ed262
+	WORD         $0xe552
+	VBROADCASTSS 8(SI)(BX*2), Z14
+
+	// VDPBF16PS Z14, Z8, Z5
+	LONG         $0x483ed262
+	WORD         $0xee52
+	VBROADCASTSS 8(DI), Z15
+
+	// VDPBF16PS Z15, Z8, Z6
+	LONG         $0x483ed262
+	WORD         $0xf752
+	VBROADCASTSS 8(DI)(BX*1), Z16
+
+	// VDPBF16PS Z16, Z8, Z7
+	LONG         $0x483eb262
+	WORD         $0xf852
+	ADDQ         ldb+40(FP), R8
+	PREFETCHT1   192(R9)
+	VMOVUPS      (R8), Z8
+	PREFETCHT0   512(R8)
+	VBROADCASTSS 12(DX), Z9
+
+	// VDPBF16PS Z9, Z8, Z0
+	LONG         $0x483ed262
+	WORD         $0xc152
+	VBROADCASTSS 12(DX)(BX*1), Z10
+
+	// VDPBF16PS Z10, Z8, Z1
+	LONG         $0x483ed262
+	WORD         $0xca52
+	VBROADCASTSS 12(DX)(BX*2), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG         $0x483ed262
+	WORD         $0xd352
+	VBROADCASTSS 12(SI), Z12
+
+	// VDPBF16PS Z12, Z8, Z3
+	LONG         $0x483ed262
+	WORD         $0xdc52
+	VBROADCASTSS 12(SI)(BX*1), Z13
+
+	// VDPBF16PS Z13, Z8, Z4
+	LONG         $0x483ed262
+	WORD         $0xe552
+	VBROADCASTSS 12(SI)(BX*2), Z14
+
+	// VDPBF16PS Z14, Z8, Z5
+	LONG         $0x483ed262
+	WORD         $0xee52
+	VBROADCASTSS 12(DI), Z15
+
+	// VDPBF16PS Z15, Z8, Z6
+	LONG         $0x483ed262
+	WORD         $0xf752
+	VBROADCASTSS 12(DI)(BX*1), Z16
+
+	// VDPBF16PS Z16, Z8, Z7
+	LONG $0x483eb262
+	WORD $0xf852
+	ADDQ ldb+40(FP), R8
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000010, SI
+	ADDQ $0x00000010, DI
+	ADDQ $0x00000100, R9
+	SUBQ $0x00000004, R10
+	CMPQ R10, $0x00000004
+	JGE  narrow4
+
+narrow4Done:
+	CMPQ R10, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R9)
+	VMOVUPS      (R8), Z8
+	PREFETCHT0   512(R8)
+	VBROADCASTSS (DX), Z9
+
+	// VDPBF16PS Z9, Z8, Z0
+	LONG         $0x483ed262
+	WORD         $0xc152
+	VBROADCASTSS (DX)(BX*1), Z10
+
+	// VDPBF16PS Z10, Z8, Z1
+	LONG         $0x483ed262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(BX*2), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG         $0x483ed262
+	WORD         $0xd352
+	VBROADCASTSS (SI), Z12
+
+	// VDPBF16PS Z12, Z8, Z3
+	LONG         $0x483ed262
+	WORD         $0xdc52
+	VBROADCASTSS (SI)(BX*1), Z13
+
+	// VDPBF16PS Z13, Z8, Z4
+	LONG         $0x483ed262
+	WORD         $0xe552
+	VBROADCASTSS (SI)(BX*2), Z14
+
+	// VDPBF16PS Z14, Z8, Z5
+	LONG         $0x483ed262
+	WORD         $0xee52
+	VBROADCASTSS (DI), Z15
+
+	// VDPBF16PS Z15, Z8, Z6
+	LONG         $0x483ed262
+	WORD         $0xf752
+	VBROADCASTSS (DI)(BX*1), Z16
+
+	// VDPBF16PS Z16, Z8, Z7
+	LONG $0x483eb262
+	WORD $0xf852
+	ADDQ ldb+40(FP), R8
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000004, SI
+	ADDQ $0x00000004, DI
+	ADDQ $0x00000040, R9
+	SUBQ $0x00000001, R10
+	CMPQ R10, $0x00000001
+	JGE  narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z7, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values8BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values8BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VMOVUPS 64(DX), Z13
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z14
+	VMOVUPS 64(DX), Z15
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	XORQ R8, R8
+
+widePage:
+	IMUL3Q  $-8, R8, R9
+	MOVQ    k+64(FP), R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000008, R10
+	CMPQ    R9, R10
+	CMOVQGT R10, R9
+	MOVQ    pages+24(FP), R10
+	MOVQ    (R10)(R8*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000040, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000040, R11
+	MOVQ    next+32(FP), R12
+	MOVQ    (R12)(R8*8), R12
+	MOVQ    cache+16(FP), R13
+	ADDQ    R13, R12
+	IMUL3Q  $0x00000200, CX, R13
+	ADDQ    R13, R12
+	MOVQ    $0x00000200, R13
+	CMPQ    R9, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R12)
+	PREFETCHT1   (R12)(R13*1)
+	VMOVUPS      (R10), Z16
+	PREFETCHT0   512(R10)
+	VMOVUPS      (R10)(R11*1), Z17
+	PREFETCHT0   512(R10)(R11*1)
+	VBROADCASTSS (DX), Z18
+
+	// VDPBF16PS Z18, Z16, Z0
+	LONG $0x407eb262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z17, Z1
+	LONG         $0x4076b262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(BX*1), Z19
+
+	// VDPBF16PS Z19, Z16, Z2
+	LONG $0x407eb262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z17, Z3
+	LONG         $0x4076b262
+	WORD         $0xdb52
+	VBROADCASTSS (DX)(BX*2), Z20
+
+	// VDPBF16PS Z20, Z16, Z4
+	LONG $0x407eb262
+	WORD $0xe452
+
+	// VDPBF16PS Z20, Z17, Z5
+	LONG         $0x4076b262
+	WORD         $0xec52
+	VBROADCASTSS (SI), Z21
+
+	// VDPBF16PS Z21, Z16, Z6
+	LONG $0x407eb262
+	WORD $0xf552
+
+	// VDPBF16PS Z21, Z17, Z7
+	LONG         $0x4076b262
+	WORD         $0xfd52
+	VBROADCASTSS (SI)(BX*1), Z22
+
+	// VDPBF16PS Z22, Z16, Z8
+	LONG $0x407e3262
+	WORD $0xc652
+
+	// VDPBF16PS Z22, Z17, Z9
+	LONG         $0x40763262
+	WORD         $0xce52
+	VBROADCASTSS (SI)(BX*2), Z23
+
+	// VDPBF16PS Z23, Z16, Z10
+	LONG $0x407e3262
+	WORD $0xd752
+
+	// VDPBF16PS Z23, Z17, Z11
+	LONG         $0x40763262
+	WORD         $0xdf52
+	VBROADCASTSS (DI), Z24
+
+	// VDPBF16PS Z24, Z16, Z12
+	LONG $0x407e1262
+	WORD $0xe052
+
+	// VDPBF16PS Z24, Z17, Z13
+	LONG         $0x40761262
+	WORD         $0xe852
+	VBROADCASTSS (DI)(BX*1), Z25
+
+	// VDPBF16PS Z25, Z16, Z14
+	LONG $0x407e1262
+	WORD $0xf152
+
+	// VDPBF16PS Z25, Z17, Z15
+	LONG         $0x40761262
+	WORD         $0xf952
+	ADDQ         ldb+40(FP), R10
+	PREFETCHT1   64(R12)
+	PREFETCHT1   64(R12)(R13*1)
+	VMOVUPS      (R10), Z16
+	PREFETCHT0   512(R10)
+	VMOVUPS      (R10)(R11*1), Z17
+	PREFETCHT0   512(R10)(R11*1)
+	VBROADCASTSS 4(DX), Z18
+
+	// VDPBF16PS Z18, Z16, Z0
+	LONG $0x407eb262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z17, Z1
+	LONG         $0x4076b262
+	WORD         $0xca52
+	VBROADCASTSS 4(DX)(BX*1), Z19
+
+	// VDPBF16PS Z19, Z16, Z2
+	LONG $0x407eb262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z17, Z3
+	LONG         $0x4076b262
+	WORD         $0xdb52
+	VBROADCASTSS 4(DX)(BX*2), Z20
+
+	// VDPBF16PS Z20, Z16, Z4
+	LONG $0x407eb262
+	WORD $0xe452
+
+	// VDPBF16PS Z20, Z17, Z5
+	LONG         $0x4076b262
+	WORD         $0xec52
+	VBROADCASTSS 4(SI), Z21
+
+	// VDPBF16PS Z21, Z16, Z6
+	LONG $0x407eb262
+	WORD $0xf552
+
+	// VDPBF16PS Z21, Z17, Z7
+	LONG         $0x4076b262
+	WORD         $0xfd52
+	VBROADCASTSS 4(SI)(BX*1), Z22
+
+	// VDPBF16PS Z22, Z16, Z8
+	LONG $0x407e3262
+	WORD $0xc652
+
+	// VDPBF16PS Z22, Z17, Z9
+	LONG         $0x40763262
+	WORD         $0xce52
+	VBROADCASTSS 4(SI)(BX*2), Z23
+
+	// VDPBF16PS Z23, Z16, Z10
+	LONG $0x407e3262
+	WORD $0xd752
+
+	// VDPBF16PS Z23, Z17, Z11
+	LONG         $0x40763262
+	WORD         $0xdf52
+	VBROADCASTSS 4(DI), Z24
+
+	// VDPBF16PS Z24, Z16, Z12
+	LONG $0x407e1262
+	WORD $0xe052
+
+	// VDPBF16PS Z24, Z17, Z13
+	LONG         $0x40761262
+	WORD         $0xe852
+	VBROADCASTSS 4(DI)(BX*1), Z25
+
+	// VDPBF16PS Z25, Z16, Z14
+	LONG $0x407e1262
+	WORD $0xf152
+
+	// VDPBF16PS Z25, Z17, Z15
+	LONG         $0x40761262
+	WORD         $0xf952
+	ADDQ         ldb+40(FP), R10
+	PREFETCHT1   128(R12)
+	PREFETCHT1   128(R12)(R13*1)
+	VMOVUPS      (R10), Z16
+	PREFETCHT0   512(R10)
+	VMOVUPS      (R10)(R11*1), Z17
+	PREFETCHT0   512(R10)(R11*1)
+	VBROADCASTSS 8(DX), Z18
+
+	// VDPBF16PS Z18, Z16, Z0
+	LONG $0x407eb262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z17, Z1
+	LONG         $0x4076b262
+	WORD         $0xca52
+	VBROADCASTSS 8(DX)(BX*1), Z19
+
+	// VDPBF16PS Z19, Z16, Z2
+	LONG $0x407eb262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z17, Z3
+	LONG         $0x4076b262
+	WORD         $0xdb52
+	VBROADCASTSS 8(DX)(BX*2), Z20
+
+	// VDPBF16PS Z20, Z16, Z4
+	LONG $0x407eb262
+	WORD $0xe452
+
+	// VDPBF16PS Z20, Z17, Z5
+	LONG         $0x4076b262
+	WORD         $0xec52
+	VBROADCASTSS 8(SI), Z21
+
+	// VDPBF16PS Z21, Z16, Z6
+	LONG $0x407eb262
+	WORD $0xf552
+
+	// VDPBF16PS Z21, Z17, Z7
+	LONG         $0x4076b262
+	WORD         $0xfd52
+	VBROADCASTSS 8(SI)(BX*1), Z22
+
+	// VDPBF16PS Z22, Z16, Z8
+	LONG $0x407e3262
+	WORD $0xc652
+
+	// VDPBF16PS Z22, Z17, Z9
+	LONG         $0x40763262
+	WORD         $0xce52
+	VBROADCASTSS 8(SI)(BX*2), Z23
+
+	// VDPBF16PS Z23, Z16, Z10
+	LONG $0x407e3262
+	WORD $0xd752
+
+	// VDPBF16PS Z23, Z17, Z11
+	LONG         $0x40763262
+	WORD         $0xdf52
+	VBROADCASTSS 8(DI), Z24
+
+	// VDPBF16PS Z24, Z16, Z12
+	LONG $0x407e1262
+	WORD $0xe052
+
+	// VDPBF16PS Z24, Z17, Z13
+	LONG         $0x40761262
+	WORD         $0xe852
+	VBROADCASTSS 8(DI)(BX*1), Z25
+
+	// VDPBF16PS Z25, Z16, Z14
+	LONG $0x407e1262
+	WORD $0xf152
+
+	// VDPBF16PS Z25, Z17, Z15
+	LONG         $0x40761262
+	WORD         $0xf952
+	ADDQ         ldb+40(FP), R10
+	PREFETCHT1   192(R12)
+	PREFETCHT1   192(R12)(R13*1)
+	VMOVUPS      (R10), Z16
+	PREFETCHT0   512(R10)
+	VMOVUPS      (R10)(R11*1), Z17
+	PREFETCHT0   512(R10)(R11*1)
+	VBROADCASTSS 12(DX), Z18
+
+	// VDPBF16PS Z18, Z16, Z0
+	LONG $0x407eb262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z17, Z1
+	LONG         $0x4076b262
+	WORD         $0xca52
+	VBROADCASTSS 12(DX)(BX*1), Z19
+
+	// VDPBF16PS Z19, Z16, Z2
+	LONG $0x407eb262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z17, Z3
+	LONG         $0x4076b262
+	WORD         $0xdb52
+	VBROADCASTSS 12(DX)(BX*2), Z20
+
+	// VDPBF16PS Z20, Z16, Z4
+	LONG $0x407eb262
+	WORD $0xe452
+
+	// VDPBF16PS Z20, Z17, Z5
+	LONG         $0x4076b262
+	WORD         $0xec52
+	VBROADCASTSS 12(SI), Z21
+
+	// VDPBF16PS Z21, Z16, Z6
+	LONG $0x407eb262
+	WORD $0xf552
+
+	// VDPBF16PS Z21, Z17, Z7
+	LONG         $0x4076b262
+	WORD         $0xfd52
+	VBROADCASTSS 12(SI)(BX*1), Z22
+
+	// VDPBF16PS Z22, Z16, Z8
+	LONG $0x407e3262
+	WORD $0xc652
+
+	// VDPBF16PS Z22, Z17, Z9
+	LONG         $0x40763262
+	WORD         $0xce52
+	VBROADCASTSS 12(SI)(BX*2), Z23
+
+	// VDPBF16PS Z23, Z16, Z10
+	LONG $0x407e3262
+	WORD $0xd752
+
+	// VDPBF16PS Z23, Z17, Z11
+	LONG         $0x40763262
+	WORD         $0xdf52
+	VBROADCASTSS 12(DI), Z24
+
+	// VDPBF16PS Z24, Z16, Z12
+	LONG $0x407e1262
+	WORD $0xe052
+
+	// VDPBF16PS Z24, Z17, Z13
+	LONG         $0x40761262
+	WORD         $0xe852
+	VBROADCASTSS 12(DI)(BX*1), Z25
+
+	// VDPBF16PS Z25, Z16, Z14
+	LONG $0x407e1262
+	WORD $0xf152
+
+	// VDPBF16PS Z25, Z17, Z15
+	LONG $0x40761262
+	WORD $0xf952
+	ADDQ ldb+40(FP), R10
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000010, SI
+	ADDQ $0x00000010, DI
+	ADDQ $0x00000100, R12
+	SUBQ $0x00000004, R9
+	CMPQ R9, $0x00000004
+	JGE  wide4
+
+wide4Done:
+	CMPQ R9, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R12)
+	PREFETCHT1   (R12)(R13*1)
+	VMOVUPS      (R10), Z16
+	PREFETCHT0   512(R10)
+	VMOVUPS      (R10)(R11*1), Z17
+	PREFETCHT0   512(R10)(R11*1)
+	VBROADCASTSS (DX), Z18
+
+	// VDPBF16PS Z18, Z16, Z0
+	LONG $0x407eb262
+	WORD $0xc252
+
+	// VDPBF16PS Z18, Z17, Z1
+	LONG         $0x4076b262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(BX*1), Z19
+
+	// VDPBF16PS Z19, Z16, Z2
+	LONG $0x407eb262
+	WORD $0xd352
+
+	// VDPBF16PS Z19, Z17, Z3
+	LONG         $0x4076b262
+	WORD         $0xdb52
+	VBROADCASTSS (DX)(BX*2), Z20
+
+	// VDPBF16PS Z20, Z16, Z4
+	LONG $0x407eb262
+	WORD $0xe452
+
+	// VDPBF16PS Z20, Z17, Z5
+	LONG         $0x4076b262
+	WORD         $0xec52
+	VBROADCASTSS (SI), Z21
+
+	// VDPBF16PS Z21, Z16, Z6
+	LONG $0x407eb262
+	WORD $0xf552
+
+	// VDPBF16PS Z21, Z17, Z7
+	LONG         $0x4076b262
+	WORD         $0xfd52
+	VBROADCASTSS (SI)(BX*1), Z22
+
+	// VDPBF16PS Z22, Z16, Z8
+	LONG $0x407e3262
+	WORD $0xc652
+
+	// VDPBF16PS Z22, Z17, Z9
+	LONG         $0x40763262
+	WORD         $0xce52
+	VBROADCASTSS (SI)(BX*2), Z23
+
+	// VDPBF16PS Z23, Z16, Z10
+	LONG $0x407e3262
+	WORD $0xd752
+
+	// VDPBF16PS Z23, Z17, Z11
+	LONG         $0x40763262
+	WORD         $0xdf52
+	VBROADCASTSS (DI), Z24
+
+	// VDPBF16PS Z24, Z16, Z12
+	LONG $0x407e1262
+	WORD $0xe052
+
+	// VDPBF16PS Z24, Z17, Z13
+	LONG         $0x40761262
+	WORD         $0xe852
+	VBROADCASTSS (DI)(BX*1), Z25
+
+	// VDPBF16PS Z25, Z16, Z14
+	LONG $0x407e1262
+	WORD $0xf152
+
+	// VDPBF16PS Z25, Z17, Z15
+	LONG $0x40761262
+	WORD $0xf952
+	ADDQ ldb+40(FP), R10
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000004, SI
+	ADDQ $0x00000004, DI
+	ADDQ $0x00000040, R12
+	SUBQ $0x00000001, R9
+	CMPQ R9, $0x00000001
+	JGE  wide1
+
+wide1Done:
+	INCQ    R8
+	IMUL3Q  $-8, R8, R9
+	MOVQ    k+64(FP), R10
+	ADDQ    R10, R9
+	CMPQ    R9, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z14, (DX)
+	VMOVUPS Z15, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z7
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	XORQ R8, R8
+
+narrowPage:
+	IMUL3Q  $-8, R8, R9
+	MOVQ    k+64(FP), R10
+	ADDQ    R10, R9
+	MOVQ    $0x00000008, R10
+	CMPQ    R9, R10
+	CMOVQGT R10, R9
+	MOVQ    pages+24(FP), R10
+	MOVQ    (R10)(R8*8), R10
+	MOVQ    cache+16(FP), R11
+	ADDQ    R11, R10
+	IMUL3Q  $0x00000040, CX, R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000040, R11
+	MOVQ    next+32(FP), R11
+	MOVQ    (R11)(R8*8), R11
+	MOVQ    cache+16(FP), R12
+	ADDQ    R12, R11
+	IMUL3Q  $0x00000200, CX, R12
+	ADDQ    R12, R11
+	MOVQ    $0x00000200, R12
+	CMPQ    R9, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R11)
+	VMOVUPS      (R10), Z8
+	PREFETCHT0   512(R10)
+	VBROADCASTSS (DX), Z9
+
+	// VDPBF16PS Z9, Z8, Z0
+	LONG         $0x483ed262
+	WORD         $0xc152
+	VBROADCASTSS (DX)(BX*1), Z10
+
+	// VDPBF16PS Z10, Z8, Z1
+	LONG         $0x483ed262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(BX*2), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG         $0x483ed262
+	WORD         $0xd352
+	VBROADCASTSS (SI), Z12
+
+	// VDPBF16PS Z12, Z8, Z3
+	LONG         $0x483ed262
+	WORD         $0xdc52
+	VBROADCASTSS (SI)(BX*1), Z13
+
+	// VDPBF16PS Z13, Z8, Z4
+	LONG         $0x483ed262
+	WORD         $0xe552
+	VBROADCASTSS (SI)(BX*2), Z14
+
+	// VDPBF16PS Z14, Z8, Z5
+	LONG         $0x483ed262
+	WORD         $0xee52
+	VBROADCASTSS (DI), Z15
+
+	// VDPBF16PS Z15, Z8, Z6
+	LONG         $0x483ed262
+	WORD         $0xf752
+	VBROADCASTSS (DI)(BX*1), Z16
+
+	// VDPBF16PS Z16, Z8, Z7
+	LONG         $0x483eb262
+	WORD         $0xf852
+	ADDQ         ldb+40(FP), R10
+	PREFETCHT1   64(R11)
+	VMOVUPS      (R10), Z8
+	PREFETCHT0   512(R10)
+	VBROADCASTSS 4(DX), Z9
+
+	// VDPBF16PS Z9, Z8, Z0
+	LONG         $0x483ed262
+	WORD         $0xc152
+	VBROADCASTSS 4(DX)(BX*1), Z10
+
+	// VDPBF16PS Z10, Z8, Z1
+	LONG         $0x483ed262
+	WORD         $0xca52
+	VBROADCASTSS 4(DX)(BX*2), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG         $0x483ed262
+	WORD         $0xd352
+	VBROADCASTSS 4(SI), Z12
+
+	// VDPBF16PS Z12, Z8, Z3
+	LONG         $0x483ed262
+	WORD         $0xdc52
+	VBROADCASTSS 4(SI)(BX*1), Z13
+
+	// VDPBF16PS Z13, Z8, Z4
+	LONG         $0x483ed262
+	WORD         $0xe552
+	VBROADCASTSS 4(SI)(BX*2), Z14
+
+	// VDPBF16PS Z14, Z8, Z5
+	LONG         $0x483ed262
+	WORD         $0xee52
+	VBROADCASTSS 4(DI), Z15
+
+	// VDPBF16PS Z15, Z8, Z6
+	LONG         $0x483ed262
+	WORD         $0xf752
+	VBROADCASTSS 4(DI)(BX*1), Z16
+
+	// VDPBF16PS Z16, Z8, Z7
+	LONG         $0x483eb262
+	WORD         $0xf852
+	ADDQ         ldb+40(FP), R10
+	PREFETCHT1   128(R11)
+	VMOVUPS      (R10), Z8
+	PREFETCHT0   512(R10)
+	VBROADCASTSS 8(DX), Z9
+
+	// VDPBF16PS Z9, Z8, Z0
+	LONG         $0x483ed262
+	WORD         $0xc152
+	VBROADCASTSS 8(DX)(BX*1), Z10
+
+	// VDPBF16PS Z10, Z8, Z1
+	LONG         $0x483ed262
+	WORD         $0xca52
+	VBROADCASTSS 8(DX)(BX*2), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG         $0x483ed262
+	WORD         $0xd352
+	VBROADCASTSS 8(SI), Z12
+
+	// VDPBF16PS Z12, Z8, Z3
+	LONG         $0x483ed262
+	WORD         $0xdc52
+	VBROADCASTSS 8(SI)(BX*1), Z13
+
+	// VDPBF16PS Z13, Z8, Z4
+	LONG         $0x483ed262
+	WORD         $0xe552
+	VBROADCASTSS 8(SI)(BX*2), Z14
+
+	// VDPBF16PS Z14, Z8, Z5
+	LONG         $0x483ed262
+	WORD         $0xee52
+	VBROADCASTSS 8(DI), Z15
+
+	// VDPBF16PS Z15, Z8, Z6
+	LONG         $0x483ed262
+	WORD         $0xf752
+	VBROADCASTSS 8(DI)(BX*1), Z16
+
+	// VDPBF16PS Z16, Z8, Z7
+	LONG         $0x483eb262
+	WORD         $0xf852
+	ADDQ         ldb+40(FP), R10
+	PREFETCHT1   192(R11)
+	VMOVUPS      (R10), Z8
+	PREFETCHT0   512(R10)
+	VBROADCASTSS 12(DX), Z9
+
+	// VDPBF16PS Z9, Z8, Z0
+	LONG         $0x483ed262
+	WORD         $0xc152
+	VBROADCASTSS 12(DX)(BX*1), Z10
+
+	// VDPBF16PS Z10, Z8, Z1
+	LONG         $0x483ed262
+	WORD         $0xca52
+	VBROADCASTSS 12(DX)(BX*2), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG         $0x483ed262
+	WORD         $0xd352
+	VBROADCASTSS 12(SI), Z12
+
+	// VDPBF16PS Z12, Z8, Z3
+	LONG         $0x483ed262
+	WORD         $0xdc52
+	VBROADCASTSS 12(SI)(BX*1), Z13
+
+	// VDPBF16PS Z13, Z8, Z4
+	LONG         $0x483ed262
+	WORD         $0xe552
+	VBROADCASTSS 12(SI)(BX*2), Z14
+
+	// VDPBF16PS Z14, Z8, Z5
+	LONG         $0x483ed262
+	WORD         $0xee52
+	VBROADCASTSS 12(DI), Z15
+
+	// VDPBF16PS Z15, Z8, Z6
+	LONG         $0x483ed262
+	WORD         $0xf752
+	VBROADCASTSS 12(DI)(BX*1), Z16
+
+	// VDPBF16PS Z16, Z8, Z7
+	LONG $0x483eb262
+	WORD $0xf852
+	ADDQ ldb+40(FP), R10
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000010, SI
+	ADDQ $0x00000010, DI
+	ADDQ $0x00000100, R11
+	SUBQ $0x00000004, R9
+	CMPQ R9, $0x00000004
+	JGE  narrow4
+
+narrow4Done:
+	CMPQ R9, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R11)
+	VMOVUPS      (R10), Z8
+	PREFETCHT0   512(R10)
+	VBROADCASTSS (DX), Z9
+
+	// VDPBF16PS Z9, Z8, Z0
+	LONG         $0x483ed262
+	WORD         $0xc152
+	VBROADCASTSS (DX)(BX*1), Z10
+
+	// VDPBF16PS Z10, Z8, Z1
+	LONG         $0x483ed262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(BX*2), Z11
+
+	// VDPBF16PS Z11, Z8, Z2
+	LONG         $0x483ed262
+	WORD         $0xd352
+	VBROADCASTSS (SI), Z12
+
+	// VDPBF16PS Z12, Z8, Z3
+	LONG         $0x483ed262
+	WORD         $0xdc52
+	VBROADCASTSS (SI)(BX*1), Z13
+
+	// VDPBF16PS Z13, Z8, Z4
+	LONG         $0x483ed262
+	WORD         $0xe552
+	VBROADCASTSS (SI)(BX*2), Z14
+
+	// VDPBF16PS Z14, Z8, Z5
+	LONG         $0x483ed262
+	WORD         $0xee52
+	VBROADCASTSS (DI), Z15
+
+	// VDPBF16PS Z15, Z8, Z6
+	LONG         $0x483ed262
+	WORD         $0xf752
+	VBROADCASTSS (DI)(BX*1), Z16
+
+	// VDPBF16PS Z16, Z8, Z7
+	LONG $0x483eb262
+	WORD $0xf852
+	ADDQ ldb+40(FP), R10
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000004, SI
+	ADDQ $0x00000004, DI
+	ADDQ $0x00000040, R11
+	SUBQ $0x00000001, R9
+	CMPQ R9, $0x00000001
+	JGE  narrow1
+
+narrow1Done:
+	INCQ    R8
+	IMUL3Q  $-8, R8, R9
+	MOVQ    k+64(FP), R10
+	ADDQ    R10, R9
+	CMPQ    R9, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z7, (DX)
+	ADDQ    BX, DX
 	ADDQ    $0x00000001, CX
 	SUBQ    $0x00000001, AX
 	CMPQ    AX, $0x00000001
@@ -69450,6 +75892,2470 @@ narrow1Done:
 	ADDQ    DI, SI
 	VMOVUPS Z11, (SI)
 	ADDQ    DI, SI
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func keys12BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·keys12BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VMOVUPS 64(DX), Z13
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z14
+	VMOVUPS 64(DX), Z15
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z16
+	VMOVUPS 64(DX), Z17
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z18
+	VMOVUPS 64(DX), Z19
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z20
+	VMOVUPS 64(DX), Z21
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z22
+	VMOVUPS 64(DX), Z23
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	LEAQ (DI)(BX*2), R8
+	ADDQ BX, R8
+	MOVQ pages+24(FP), R9
+	MOVQ (R9)(CX*8), R9
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R9
+	MOVQ CX, R10
+	INCQ R10
+	MOVQ pages+24(FP), R11
+	MOVQ (R11)(R10*8), R11
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R11
+	SUBQ R9, R11
+	MOVQ next+32(FP), R10
+	MOVQ (R10)(CX*8), R10
+	MOVQ cache+16(FP), R12
+	ADDQ R12, R10
+	MOVQ CX, R12
+	INCQ R12
+	MOVQ next+32(FP), R13
+	MOVQ (R13)(R12*8), R13
+	MOVQ cache+16(FP), R12
+	ADDQ R12, R13
+	SUBQ R10, R13
+	MOVQ k+64(FP), R12
+	CMPQ R12, $0x00000004
+	JL   wide4Done
+
+wide4:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R13*1)
+	VMOVUPS      (R9), Z24
+	PREFETCHT0   512(R9)
+	VMOVUPS      (R9)(R11*1), Z25
+	PREFETCHT0   512(R9)(R11*1)
+	VBROADCASTSS (DX), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS (DX)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS (SI), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS (SI)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS (SI)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS (DI), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS (DI)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS (DI)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS (R8), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS (R8)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS (R8)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R10)
+	PREFETCHT1   64(R10)(R13*1)
+	VMOVUPS      (R9), Z24
+	PREFETCHT0   512(R9)
+	VMOVUPS      (R9)(R11*1), Z25
+	PREFETCHT0   512(R9)(R11*1)
+	VBROADCASTSS 4(DX), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 4(DX)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 4(DX)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 4(SI), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 4(SI)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 4(SI)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 4(DI), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 4(DI)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 4(DI)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 4(R8), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 4(R8)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 4(R8)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   128(R10)
+	PREFETCHT1   128(R10)(R13*1)
+	VMOVUPS      (R9), Z24
+	PREFETCHT0   512(R9)
+	VMOVUPS      (R9)(R11*1), Z25
+	PREFETCHT0   512(R9)(R11*1)
+	VBROADCASTSS 8(DX), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 8(DX)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 8(DX)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 8(SI), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 8(SI)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 8(SI)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 8(DI), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 8(DI)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 8(DI)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 8(R8), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 8(R8)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 8(R8)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   192(R10)
+	PREFETCHT1   192(R10)(R13*1)
+	VMOVUPS      (R9), Z24
+	PREFETCHT0   512(R9)
+	VMOVUPS      (R9)(R11*1), Z25
+	PREFETCHT0   512(R9)(R11*1)
+	VBROADCASTSS 12(DX), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 12(DX)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 12(DX)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 12(SI), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 12(SI)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 12(SI)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 12(DI), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 12(DI)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 12(DI)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 12(R8), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 12(R8)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 12(R8)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG $0x40368262
+	WORD $0xff52
+	ADDQ ldb+40(FP), R9
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000010, SI
+	ADDQ $0x00000010, DI
+	ADDQ $0x00000010, R8
+	ADDQ $0x00000100, R10
+	SUBQ $0x00000004, R12
+	CMPQ R12, $0x00000004
+	JGE  wide4
+
+wide4Done:
+	CMPQ R12, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R10)
+	PREFETCHT1   (R10)(R13*1)
+	VMOVUPS      (R9), Z24
+	PREFETCHT0   512(R9)
+	VMOVUPS      (R9)(R11*1), Z25
+	PREFETCHT0   512(R9)(R11*1)
+	VBROADCASTSS (DX), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS (DX)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS (SI), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS (SI)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS (SI)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS (DI), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS (DI)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS (DI)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS (R8), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS (R8)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS (R8)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG $0x40368262
+	WORD $0xff52
+	ADDQ ldb+40(FP), R9
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000004, SI
+	ADDQ $0x00000004, DI
+	ADDQ $0x00000004, R8
+	ADDQ $0x00000040, R10
+	SUBQ $0x00000001, R12
+	CMPQ R12, $0x00000001
+	JGE  wide1
+
+wide1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z14, (DX)
+	VMOVUPS Z15, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z16, (DX)
+	VMOVUPS Z17, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z18, (DX)
+	VMOVUPS Z19, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z20, (DX)
+	VMOVUPS Z21, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z22, (DX)
+	VMOVUPS Z23, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z11
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	LEAQ (DI)(BX*2), R8
+	ADDQ BX, R8
+	MOVQ pages+24(FP), R9
+	MOVQ (R9)(CX*8), R9
+	MOVQ cache+16(FP), R10
+	ADDQ R10, R9
+	MOVQ next+32(FP), R10
+	MOVQ (R10)(CX*8), R10
+	MOVQ cache+16(FP), R11
+	ADDQ R11, R10
+	MOVQ k+64(FP), R11
+	CMPQ R11, $0x00000004
+	JL   narrow4Done
+
+narrow4:
+	PREFETCHT1   (R10)
+	VMOVUPS      (R9), Z12
+	PREFETCHT0   512(R9)
+	VBROADCASTSS (DX), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS (DX)(BX*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS (DX)(BX*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS (SI), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS (SI)(BX*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS (SI)(BX*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS (DI), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS (DI)(BX*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS (DI)(BX*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS (R8), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS (R8)(BX*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS (R8)(BX*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   64(R10)
+	VMOVUPS      (R9), Z12
+	PREFETCHT0   512(R9)
+	VBROADCASTSS 4(DX), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 4(DX)(BX*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 4(DX)(BX*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 4(SI), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 4(SI)(BX*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 4(SI)(BX*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 4(DI), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 4(DI)(BX*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 4(DI)(BX*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 4(R8), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 4(R8)(BX*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 4(R8)(BX*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   128(R10)
+	VMOVUPS      (R9), Z12
+	PREFETCHT0   512(R9)
+	VBROADCASTSS 8(DX), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 8(DX)(BX*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 8(DX)(BX*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 8(SI), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 8(SI)(BX*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 8(SI)(BX*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 8(DI), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 8(DI)(BX*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 8(DI)(BX*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 8(R8), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 8(R8)(BX*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 8(R8)(BX*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         ldb+40(FP), R9
+	PREFETCHT1   192(R10)
+	VMOVUPS      (R9), Z12
+	PREFETCHT0   512(R9)
+	VBROADCASTSS 12(DX), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 12(DX)(BX*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 12(DX)(BX*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 12(SI), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 12(SI)(BX*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 12(SI)(BX*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 12(DI), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 12(DI)(BX*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 12(DI)(BX*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 12(R8), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 12(R8)(BX*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 12(R8)(BX*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG $0x481e1262
+	WORD $0xd852
+	ADDQ ldb+40(FP), R9
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000010, SI
+	ADDQ $0x00000010, DI
+	ADDQ $0x00000010, R8
+	ADDQ $0x00000100, R10
+	SUBQ $0x00000004, R11
+	CMPQ R11, $0x00000004
+	JGE  narrow4
+
+narrow4Done:
+	CMPQ R11, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R10)
+	VMOVUPS      (R9), Z12
+	PREFETCHT0   512(R9)
+	VBROADCASTSS (DX), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS (DX)(BX*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS (DX)(BX*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS (SI), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS (SI)(BX*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS (SI)(BX*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS (DI), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS (DI)(BX*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS (DI)(BX*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS (R8), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS (R8)(BX*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS (R8)(BX*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG $0x481e1262
+	WORD $0xd852
+	ADDQ ldb+40(FP), R9
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000004, SI
+	ADDQ $0x00000004, DI
+	ADDQ $0x00000004, R8
+	ADDQ $0x00000040, R10
+	SUBQ $0x00000001, R11
+	CMPQ R11, $0x00000001
+	JGE  narrow1
+
+narrow1Done:
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z7, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z9, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z11, (DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000001, CX
+	SUBQ    $0x00000001, AX
+	CMPQ    AX, $0x00000001
+	JGE     narrow
+
+narrowDone:
+	VZEROUPPER
+	RET
+
+// func values12BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·values12BF16AVX512(SB), NOSPLIT, $0-81
+	MOVQ panels+72(FP), AX
+	XORQ CX, CX
+	CMPQ AX, $0x00000002
+	JL   wideDone
+
+wide:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      wideZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	VMOVUPS 64(DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	VMOVUPS 64(DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	VMOVUPS 64(DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	VMOVUPS 64(DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	VMOVUPS 64(DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	VMOVUPS 64(DX), Z11
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z12
+	VMOVUPS 64(DX), Z13
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z14
+	VMOVUPS 64(DX), Z15
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z16
+	VMOVUPS 64(DX), Z17
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z18
+	VMOVUPS 64(DX), Z19
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z20
+	VMOVUPS 64(DX), Z21
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z22
+	VMOVUPS 64(DX), Z23
+	ADDQ    BX, DX
+	JMP     wideStart
+
+wideZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+
+wideStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	LEAQ (DI)(BX*2), R8
+	ADDQ BX, R8
+	XORQ R9, R9
+
+widePage:
+	IMUL3Q  $-8, R9, R10
+	MOVQ    k+64(FP), R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000008, R11
+	CMPQ    R10, R11
+	CMOVQGT R11, R10
+	MOVQ    pages+24(FP), R11
+	MOVQ    (R11)(R9*8), R11
+	MOVQ    cache+16(FP), R12
+	ADDQ    R12, R11
+	IMUL3Q  $0x00000040, CX, R12
+	ADDQ    R12, R11
+	MOVQ    $0x00000040, R12
+	MOVQ    next+32(FP), R13
+	MOVQ    (R13)(R9*8), R13
+	MOVQ    cache+16(FP), R14
+	ADDQ    R14, R13
+	IMUL3Q  $0x00000200, CX, R14
+	ADDQ    R14, R13
+	MOVQ    $0x00000200, R14
+	CMPQ    R10, $0x00000004
+	JL      wide4Done
+
+wide4:
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	VMOVUPS      (R11), Z24
+	PREFETCHT0   512(R11)
+	VMOVUPS      (R11)(R12*1), Z25
+	PREFETCHT0   512(R11)(R12*1)
+	VBROADCASTSS (DX), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS (DX)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS (SI), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS (SI)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS (SI)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS (DI), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS (DI)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS (DI)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS (R8), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS (R8)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS (R8)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         ldb+40(FP), R11
+	PREFETCHT1   64(R13)
+	PREFETCHT1   64(R13)(R14*1)
+	VMOVUPS      (R11), Z24
+	PREFETCHT0   512(R11)
+	VMOVUPS      (R11)(R12*1), Z25
+	PREFETCHT0   512(R11)(R12*1)
+	VBROADCASTSS 4(DX), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 4(DX)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 4(DX)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 4(SI), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 4(SI)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 4(SI)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 4(DI), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 4(DI)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 4(DI)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 4(R8), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 4(R8)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 4(R8)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         ldb+40(FP), R11
+	PREFETCHT1   128(R13)
+	PREFETCHT1   128(R13)(R14*1)
+	VMOVUPS      (R11), Z24
+	PREFETCHT0   512(R11)
+	VMOVUPS      (R11)(R12*1), Z25
+	PREFETCHT0   512(R11)(R12*1)
+	VBROADCASTSS 8(DX), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 8(DX)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 8(DX)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 8(SI), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 8(SI)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 8(SI)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 8(DI), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 8(DI)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 8(DI)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 8(R8), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 8(R8)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 8(R8)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG         $0x40368262
+	WORD         $0xff52
+	ADDQ         ldb+40(FP), R11
+	PREFETCHT1   192(R13)
+	PREFETCHT1   192(R13)(R14*1)
+	VMOVUPS      (R11), Z24
+	PREFETCHT0   512(R11)
+	VMOVUPS      (R11)(R12*1), Z25
+	PREFETCHT0   512(R11)(R12*1)
+	VBROADCASTSS 12(DX), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS 12(DX)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS 12(DX)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS 12(SI), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS 12(SI)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS 12(SI)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS 12(DI), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS 12(DI)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS 12(DI)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS 12(R8), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS 12(R8)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS 12(R8)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG $0x40368262
+	WORD $0xff52
+	ADDQ ldb+40(FP), R11
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000010, SI
+	ADDQ $0x00000010, DI
+	ADDQ $0x00000010, R8
+	ADDQ $0x00000100, R13
+	SUBQ $0x00000004, R10
+	CMPQ R10, $0x00000004
+	JGE  wide4
+
+wide4Done:
+	CMPQ R10, $0x00000001
+	JL   wide1Done
+
+wide1:
+	PREFETCHT1   (R13)
+	PREFETCHT1   (R13)(R14*1)
+	VMOVUPS      (R11), Z24
+	PREFETCHT0   512(R11)
+	VMOVUPS      (R11)(R12*1), Z25
+	PREFETCHT0   512(R11)(R12*1)
+	VBROADCASTSS (DX), Z26
+
+	// VDPBF16PS Z26, Z24, Z0
+	LONG $0x403e9262
+	WORD $0xc252
+
+	// VDPBF16PS Z26, Z25, Z1
+	LONG         $0x40369262
+	WORD         $0xca52
+	VBROADCASTSS (DX)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z2
+	LONG $0x403e9262
+	WORD $0xd352
+
+	// VDPBF16PS Z27, Z25, Z3
+	LONG         $0x40369262
+	WORD         $0xdb52
+	VBROADCASTSS (DX)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z4
+	LONG $0x403e9262
+	WORD $0xe452
+
+	// VDPBF16PS Z28, Z25, Z5
+	LONG         $0x40369262
+	WORD         $0xec52
+	VBROADCASTSS (SI), Z29
+
+	// VDPBF16PS Z29, Z24, Z6
+	LONG $0x403e9262
+	WORD $0xf552
+
+	// VDPBF16PS Z29, Z25, Z7
+	LONG         $0x40369262
+	WORD         $0xfd52
+	VBROADCASTSS (SI)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z8
+	LONG $0x403e1262
+	WORD $0xc652
+
+	// VDPBF16PS Z30, Z25, Z9
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS (SI)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z10
+	LONG $0x403e1262
+	WORD $0xd752
+
+	// VDPBF16PS Z31, Z25, Z11
+	LONG         $0x40361262
+	WORD         $0xdf52
+	VBROADCASTSS (DI), Z26
+
+	// VDPBF16PS Z26, Z24, Z12
+	LONG $0x403e1262
+	WORD $0xe252
+
+	// VDPBF16PS Z26, Z25, Z13
+	LONG         $0x40361262
+	WORD         $0xea52
+	VBROADCASTSS (DI)(BX*1), Z27
+
+	// VDPBF16PS Z27, Z24, Z14
+	LONG $0x403e1262
+	WORD $0xf352
+
+	// VDPBF16PS Z27, Z25, Z15
+	LONG         $0x40361262
+	WORD         $0xfb52
+	VBROADCASTSS (DI)(BX*2), Z28
+
+	// VDPBF16PS Z28, Z24, Z16
+	LONG $0x403e8262
+	WORD $0xc452
+
+	// VDPBF16PS Z28, Z25, Z17
+	LONG         $0x40368262
+	WORD         $0xcc52
+	VBROADCASTSS (R8), Z29
+
+	// VDPBF16PS Z29, Z24, Z18
+	LONG $0x403e8262
+	WORD $0xd552
+
+	// VDPBF16PS Z29, Z25, Z19
+	LONG         $0x40368262
+	WORD         $0xdd52
+	VBROADCASTSS (R8)(BX*1), Z30
+
+	// VDPBF16PS Z30, Z24, Z20
+	LONG $0x403e8262
+	WORD $0xe652
+
+	// VDPBF16PS Z30, Z25, Z21
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS (R8)(BX*2), Z31
+
+	// VDPBF16PS Z31, Z24, Z22
+	LONG $0x403e8262
+	WORD $0xf752
+
+	// VDPBF16PS Z31, Z25, Z23
+	LONG $0x40368262
+	WORD $0xff52
+	ADDQ ldb+40(FP), R11
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000004, SI
+	ADDQ $0x00000004, DI
+	ADDQ $0x00000004, R8
+	ADDQ $0x00000040, R13
+	SUBQ $0x00000001, R10
+	CMPQ R10, $0x00000001
+	JGE  wide1
+
+wide1Done:
+	INCQ    R9
+	IMUL3Q  $-8, R9, R10
+	MOVQ    k+64(FP), R11
+	ADDQ    R11, R10
+	CMPQ    R10, $0x00000000
+	JG      widePage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	VMOVUPS Z1, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	VMOVUPS Z3, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	VMOVUPS Z5, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	VMOVUPS Z7, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	VMOVUPS Z9, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	VMOVUPS Z11, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z12, (DX)
+	VMOVUPS Z13, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z14, (DX)
+	VMOVUPS Z15, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z16, (DX)
+	VMOVUPS Z17, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z18, (DX)
+	VMOVUPS Z19, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z20, (DX)
+	VMOVUPS Z21, 64(DX)
+	ADDQ    BX, DX
+	VMOVUPS Z22, (DX)
+	VMOVUPS Z23, 64(DX)
+	ADDQ    BX, DX
+	ADDQ    $0x00000002, CX
+	SUBQ    $0x00000002, AX
+	CMPQ    AX, $0x00000002
+	JGE     wide
+
+wideDone:
+	CMPQ AX, $0x00000001
+	JL   narrowDone
+
+narrow:
+	MOVB    add+80(FP), DL
+	TESTB   DL, DL
+	JZ      narrowZero
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS (DX), Z0
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z1
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z2
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z3
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z4
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z5
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z6
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z7
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z8
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z9
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z10
+	ADDQ    BX, DX
+	VMOVUPS (DX), Z11
+	ADDQ    BX, DX
+	JMP     narrowStart
+
+narrowZero:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+
+narrowStart:
+	MOVQ a+0(FP), DX
+	MOVQ lda+8(FP), BX
+	LEAQ (DX)(BX*2), SI
+	ADDQ BX, SI
+	LEAQ (SI)(BX*2), DI
+	ADDQ BX, DI
+	LEAQ (DI)(BX*2), R8
+	ADDQ BX, R8
+	XORQ R9, R9
+
+narrowPage:
+	IMUL3Q  $-8, R9, R10
+	MOVQ    k+64(FP), R11
+	ADDQ    R11, R10
+	MOVQ    $0x00000008, R11
+	CMPQ    R10, R11
+	CMOVQGT R11, R10
+	MOVQ    pages+24(FP), R11
+	MOVQ    (R11)(R9*8), R11
+	MOVQ    cache+16(FP), R12
+	ADDQ    R12, R11
+	IMUL3Q  $0x00000040, CX, R12
+	ADDQ    R12, R11
+	MOVQ    $0x00000040, R12
+	MOVQ    next+32(FP), R12
+	MOVQ    (R12)(R9*8), R12
+	MOVQ    cache+16(FP), R13
+	ADDQ    R13, R12
+	IMUL3Q  $0x00000200, CX, R13
+	ADDQ    R13, R12
+	MOVQ    $0x00000200, R13
+	CMPQ    R10, $0x00000004
+	JL      narrow4Done
+
+narrow4:
+	PREFETCHT1   (R12)
+	VMOVUPS      (R11), Z12
+	PREFETCHT0   512(R11)
+	VBROADCASTSS (DX), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS (DX)(BX*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS (DX)(BX*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS (SI), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS (SI)(BX*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS (SI)(BX*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS (DI), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS (DI)(BX*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS (DI)(BX*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS (R8), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS (R8)(BX*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS (R8)(BX*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         ldb+40(FP), R11
+	PREFETCHT1   64(R12)
+	VMOVUPS      (R11), Z12
+	PREFETCHT0   512(R11)
+	VBROADCASTSS 4(DX), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 4(DX)(BX*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 4(DX)(BX*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 4(SI), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 4(SI)(BX*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 4(SI)(BX*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 4(DI), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 4(DI)(BX*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 4(DI)(BX*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 4(R8), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 4(R8)(BX*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 4(R8)(BX*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         ldb+40(FP), R11
+	PREFETCHT1   128(R12)
+	VMOVUPS      (R11), Z12
+	PREFETCHT0   512(R11)
+	VBROADCASTSS 8(DX), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 8(DX)(BX*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 8(DX)(BX*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 8(SI), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 8(SI)(BX*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 8(SI)(BX*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 8(DI), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 8(DI)(BX*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 8(DI)(BX*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 8(R8), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 8(R8)(BX*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 8(R8)(BX*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG         $0x481e1262
+	WORD         $0xd852
+	ADDQ         ldb+40(FP), R11
+	PREFETCHT1   192(R12)
+	VMOVUPS      (R11), Z12
+	PREFETCHT0   512(R11)
+	VBROADCASTSS 12(DX), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS 12(DX)(BX*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS 12(DX)(BX*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS 12(SI), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS 12(SI)(BX*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS 12(SI)(BX*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS 12(DI), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS 12(DI)(BX*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS 12(DI)(BX*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS 12(R8), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS 12(R8)(BX*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS 12(R8)(BX*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG $0x481e1262
+	WORD $0xd852
+	ADDQ ldb+40(FP), R11
+	ADDQ $0x00000010, DX
+	ADDQ $0x00000010, SI
+	ADDQ $0x00000010, DI
+	ADDQ $0x00000010, R8
+	ADDQ $0x00000100, R12
+	SUBQ $0x00000004, R10
+	CMPQ R10, $0x00000004
+	JGE  narrow4
+
+narrow4Done:
+	CMPQ R10, $0x00000001
+	JL   narrow1Done
+
+narrow1:
+	PREFETCHT1   (R12)
+	VMOVUPS      (R11), Z12
+	PREFETCHT0   512(R11)
+	VBROADCASTSS (DX), Z13
+
+	// VDPBF16PS Z13, Z12, Z0
+	LONG         $0x481ed262
+	WORD         $0xc552
+	VBROADCASTSS (DX)(BX*1), Z14
+
+	// VDPBF16PS Z14, Z12, Z1
+	LONG         $0x481ed262
+	WORD         $0xce52
+	VBROADCASTSS (DX)(BX*2), Z15
+
+	// VDPBF16PS Z15, Z12, Z2
+	LONG         $0x481ed262
+	WORD         $0xd752
+	VBROADCASTSS (SI), Z16
+
+	// VDPBF16PS Z16, Z12, Z3
+	LONG         $0x481eb262
+	WORD         $0xd852
+	VBROADCASTSS (SI)(BX*1), Z17
+
+	// VDPBF16PS Z17, Z12, Z4
+	LONG         $0x481eb262
+	WORD         $0xe152
+	VBROADCASTSS (SI)(BX*2), Z18
+
+	// VDPBF16PS Z18, Z12, Z5
+	LONG         $0x481eb262
+	WORD         $0xea52
+	VBROADCASTSS (DI), Z19
+
+	// VDPBF16PS Z19, Z12, Z6
+	LONG         $0x481eb262
+	WORD         $0xf352
+	VBROADCASTSS (DI)(BX*1), Z20
+
+	// VDPBF16PS Z20, Z12, Z7
+	LONG         $0x481eb262
+	WORD         $0xfc52
+	VBROADCASTSS (DI)(BX*2), Z21
+
+	// VDPBF16PS Z21, Z12, Z8
+	LONG         $0x481e3262
+	WORD         $0xc552
+	VBROADCASTSS (R8), Z22
+
+	// VDPBF16PS Z22, Z12, Z9
+	LONG         $0x481e3262
+	WORD         $0xce52
+	VBROADCASTSS (R8)(BX*1), Z23
+
+	// VDPBF16PS Z23, Z12, Z10
+	LONG         $0x481e3262
+	WORD         $0xd752
+	VBROADCASTSS (R8)(BX*2), Z24
+
+	// VDPBF16PS Z24, Z12, Z11
+	LONG $0x481e1262
+	WORD $0xd852
+	ADDQ ldb+40(FP), R11
+	ADDQ $0x00000004, DX
+	ADDQ $0x00000004, SI
+	ADDQ $0x00000004, DI
+	ADDQ $0x00000004, R8
+	ADDQ $0x00000040, R12
+	SUBQ $0x00000001, R10
+	CMPQ R10, $0x00000001
+	JGE  narrow1
+
+narrow1Done:
+	INCQ    R9
+	IMUL3Q  $-8, R9, R10
+	MOVQ    k+64(FP), R11
+	ADDQ    R11, R10
+	CMPQ    R10, $0x00000000
+	JG      narrowPage
+	MOVQ    CX, DX
+	SHLQ    $0x06, DX
+	MOVQ    c+48(FP), BX
+	ADDQ    BX, DX
+	MOVQ    ldc+56(FP), BX
+	VMOVUPS Z0, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z1, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z2, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z3, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z4, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z5, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z6, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z7, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z8, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z9, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z10, (DX)
+	ADDQ    BX, DX
+	VMOVUPS Z11, (DX)
+	ADDQ    BX, DX
 	ADDQ    $0x00000001, CX
 	SUBQ    $0x00000001, AX
 	CMPQ    AX, $0x00000001

@@ -4,9 +4,11 @@ import "github.com/sluice/sluice/internal/device"
 
 // Pages is one head's keys, or its values, in consecutive pages of a sequence. A page has [Panel]
 // positions. Its keys are a packed panel, and its values are a row for each position.
+//
+// In BF16, a word holds the values of two consecutive rows, and the rows that multiply them are BF16 too.
 type Pages struct {
 	Cache []byte
-	Type  Type // It is F32 or F16.
+	Type  Type // It is F32, F16 or, in a set that multiplies it, BF16.
 	Width int  // A key has this many values. For a value, it must be whole panels.
 	// Offsets says where each page starts in Cache. The page at the same index
 	// in Next, which must be as long, is prefetched while that one is used.
@@ -49,7 +51,9 @@ func (s *Set) widenPages(scratch []float32, p Pages) {
 
 // Score sets the first n rows of c to a × keysᵀ, with a column for each position in the pages.
 func (s *Set) Score(c, a Rows, n int, keys Pages, scratch []float32) {
-	_, _ = a.Data[(n-1)*a.Stride+keys.Width-1], c.Data[(n-1)*c.Stride+len(keys.Offsets)*Panel-1]
+	perWord := s.Operand(keys.Type).PerWord()
+	steps, rowBytes := keys.Width/perWord, Panel*perWord*keys.Type.Size()
+	_, _ = a.Data[(n-1)*a.Stride+steps-1], c.Data[(n-1)*c.Stride+len(keys.Offsets)*Panel-1]
 	tiles := s.paged[keys.Type]
 	for first := 0; first < len(keys.Offsets); first += BlockPages {
 		b, out := keys.block(first, len(keys.Offsets)), c.From(0, first*Panel)
@@ -60,8 +64,8 @@ func (s *Set) Score(c, a Rows, n int, keys Pages, scratch []float32) {
 		row := 0
 		for _, t := range tiles {
 			for ; n-row >= t.height; row += t.height {
-				t.keys(&a.Data[row*a.Stride], 4*a.Stride, &b.Cache[0], &b.Offsets[0], &b.Next[0], Panel*b.Type.Size(),
-					&out.Data[row*c.Stride], 4*c.Stride, b.Width, len(b.Offsets), false)
+				t.keys(&a.Data[row*a.Stride], 4*a.Stride, &b.Cache[0], &b.Offsets[0], &b.Next[0], rowBytes,
+					&out.Data[row*c.Stride], 4*c.Stride, steps, len(b.Offsets), false)
 			}
 		}
 	}
@@ -69,9 +73,39 @@ func (s *Set) Score(c, a Rows, n int, keys Pages, scratch []float32) {
 
 // Weigh adds a × values to the first n rows of c, for the positions from one up to another. Those
 // count from the start of the first page, as the columns of a do. No other value is touched.
+//
+// BF16 is multiplied in pairs, so a range gives the same bits in parts only if it is cut at even positions.
 func (s *Set) Weigh(c, a Rows, n int, values Pages, from, to int, scratch []float32) {
+	perWord := s.Operand(values.Type).PerWord()
+	if from < to && from%perWord != 0 {
+		s.weighHalf(c, a, n, values, from, scratch)
+		from++
+	}
+	s.weighWords(c, a, n, values, from, to-to%perWord, scratch)
+	if from < to && to%perWord != 0 {
+		s.weighHalf(c, a, n, values, to-1, scratch)
+	}
+}
+
+// weighHalf weighs one position of BF16 values, in a copy where the other of its pair is zero.
+func (s *Set) weighHalf(c, a Rows, n int, values Pages, position int, scratch []float32) {
+	rowBytes := 4 * values.Width
+	pairs := values.Cache[values.Offsets[position/Panel]+position%Panel/2*rowBytes:][:rowBytes]
+	alone, mask := device.View[uint32](device.Bytes(scratch[:values.Width])), uint32(0xffff)<<(position%2*16)
+	for i, pair := range device.View[uint32](pairs) {
+		alone[i] = pair & mask
+	}
+	values.Cache, values.Offsets, values.Next = device.Bytes(scratch), atStart, atStart
+	s.weighWords(c, a.From(0, position/2), n, values, 0, 2, nil)
+}
+
+// atStart lists one page, at the start of its cache.
+var atStart = []int{0}
+
+// weighWords is [Set.Weigh] for positions that are whole words of a.
+func (s *Set) weighWords(c, a Rows, n int, values Pages, from, to int, scratch []float32) {
 	tiles, panels := s.paged[values.Type], values.Width/Panel
-	rowBytes := values.Width * values.Type.Size()
+	o, positionBytes := s.Operand(values.Type), values.Width*values.Type.Size()
 	for from < to {
 		first, skipped := from/Panel, from%Panel
 		b := values.block(first, ceilDiv(to, Panel))
@@ -79,16 +113,17 @@ func (s *Set) Weigh(c, a Rows, n int, values Pages, from, to int, scratch []floa
 			b = values.block(first, first+1)
 		}
 		depth := min(to-from, len(b.Offsets)*Panel-skipped)
-		_, _ = a.Data[(n-1)*a.Stride+from+depth-1], c.Data[(n-1)*c.Stride+b.Width-1]
+		weights, steps := a.From(0, from>>o), depth>>o
+		_, _ = weights.Data[(n-1)*a.Stride+steps-1], c.Data[(n-1)*c.Stride+b.Width-1]
 		if tiles == nil {
 			s.widenPages(scratch, b)
-			s.Multiply(c, a.From(0, from), n, Panels{scratch[skipped*b.Width:], depth, panels, b.Width, Panel}, true)
+			s.Multiply(c, weights, n, Panels{scratch[skipped*b.Width:], depth, panels, b.Width, Panel}, true)
 		}
 		row := 0
 		for _, t := range tiles {
 			for ; n-row >= t.height; row += t.height {
-				t.values(&a.Data[row*a.Stride+from], 4*a.Stride, &b.Cache[skipped*rowBytes], &b.Offsets[0], &b.Next[0],
-					rowBytes, &c.Data[row*c.Stride], 4*c.Stride, depth, panels, true)
+				t.values(&weights.Data[row*a.Stride], 4*a.Stride, &b.Cache[skipped*positionBytes], &b.Offsets[0],
+					&b.Next[0], positionBytes<<o, &c.Data[row*c.Stride], 4*c.Stride, steps, panels, true)
 			}
 		}
 		from += depth

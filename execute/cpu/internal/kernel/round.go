@@ -22,16 +22,9 @@ func (s *Set) Round(dst, src []float32, o device.Operand) {
 	n := len(src) &^ (o.Grain() - 1)
 	switch o {
 	case device.BFloat16:
-		if n > 0 {
-			s.bf16.round(&dst[0], &src[0], n)
-		}
-		if n < len(src) {
-			rest := device.View[uint16](device.Bytes(dst[n/2:]))
-			clear(rest)
-			for i, x := range src[n:] {
-				rest[i] = roundBF16(x)
-			}
-		}
+		halves := device.View[uint16](device.Bytes(dst))
+		s.narrowBF16(halves, src)
+		clear(halves[len(src):])
 	case device.Int8:
 		if n > 0 {
 			s.int8.row(&dst[0], &src[0], n/blockValues)
@@ -41,6 +34,17 @@ func (s *Set) Round(dst, src []float32, o device.Operand) {
 		}
 	default:
 		copy(dst, src)
+	}
+}
+
+// narrowBF16 may write over the start of src.
+func (s *Set) narrowBF16(dst []uint16, src []float32) {
+	n := body(src)
+	if n > 0 {
+		s.bf16.round(&device.View[float32](device.Bytes(dst[:n]))[0], &src[0], n)
+	}
+	for i := n; i < len(src); i++ {
+		dst[i] = roundBF16(src[i])
 	}
 }
 

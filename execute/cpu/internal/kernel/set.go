@@ -22,11 +22,11 @@ const Panel = device.Lanes
 type Set struct {
 	Name string
 
-	tiles  []tile               // The tallest is first, and the last has a height of one.
-	pack   [types]packFunc      // Any packFunc may be nil, here and below.
-	direct [types]directFunc    // Any of these may be nil.
-	paged  [F16 + 1][]pagedTile // These are by the type of the cache, in the order of tiles, and may be nil.
-	pairs  *pairKernels         // This and the next are nil if the set has no such kernels.
+	tiles  []tile                // The tallest is first, and the last has a height of one.
+	pack   [types]packFunc       // Any packFunc may be nil, here and below.
+	direct [types]directFunc     // Any of these may be nil.
+	paged  [BF16 + 1][]pagedTile // These are by the type of the cache, in the order of tiles, and may be nil.
+	pairs  *pairKernels          // This and the next are nil if the set has no such kernels.
 	bf16   *bf16Kernels
 	int8   *int8Kernels
 	// peaks do n multiply-adds, each a panel wide, and touch no memory. Any may be nil.

@@ -28,6 +28,7 @@ func vectorSets() []*Set {
 	pairs := wide
 	pairs.Name = "avx512bf16"
 	pairs.bf16 = bf16AVX512
+	pairs.paged[BF16] = pagedBF16AVX512
 	pairs.peaks[device.BFloat16] = peakBF16AVX512
 	// AMD's cores issue VDPBF16PS as often as a float32 multiply-add, which doubles
 	// the speed. On Intel's it has not been measured, and might round for no gain.
@@ -52,6 +53,13 @@ var bf16AVX512 = &bf16Kernels{
 		FP8: packFP8BF16AVX512, FP4: packFP4BF16AVX512, Int4: packInt4BF16AVX512,
 	},
 	directPairsAVX512, roundBF16AVX512,
+}
+
+var pagedBF16AVX512 = []pagedTile{
+	{12, keys12BF16AVX512, values12BF16AVX512}, {8, keys8BF16AVX512, values8BF16AVX512},
+	{6, keys6BF16AVX512, values6BF16AVX512}, {4, keys4BF16AVX512, values4BF16AVX512},
+	{3, keys3BF16AVX512, values3BF16AVX512}, {2, keys2BF16AVX512, values2BF16AVX512},
+	{1, keys1BF16AVX512, values1BF16AVX512},
 }
 
 var vnni = &int8Kernels{
@@ -85,7 +93,7 @@ var avx2 = &Set{
 		FP8: packFP8AVX2, FP4: packFP4AVX2, Int4: packInt4AVX2,
 	},
 	direct: [types]directFunc{F32: directF32AVX2, F16: directF16AVX2, BF16: directBF16AVX2},
-	paged: [...][]pagedTile{
+	paged: [BF16 + 1][]pagedTile{
 		F32: {
 			{6, keys6AVX2, values6AVX2}, {5, keys5AVX2, values5AVX2},
 			{4, keys4AVX2, values4AVX2}, {3, keys3AVX2, values3AVX2},
@@ -141,7 +149,7 @@ var avx512 = &Set{
 		FP8: packFP8AVX512, FP4: packFP4AVX512, Int4: packInt4AVX512,
 	},
 	direct: [types]directFunc{F32: directF32AVX512, F16: directF16AVX512, BF16: directBF16AVX512},
-	paged: [...][]pagedTile{
+	paged: [BF16 + 1][]pagedTile{
 		F32: {
 			{12, keys12AVX512, values12AVX512}, {8, keys8AVX512, values8AVX512},
 			{6, keys6AVX512, values6AVX512}, {4, keys4AVX512, values4AVX512},

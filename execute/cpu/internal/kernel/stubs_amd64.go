@@ -327,6 +327,12 @@ func values1F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, l
 func tile1BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
+func keys1BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values1BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
 func tile2AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
@@ -343,6 +349,12 @@ func values2F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, l
 
 //go:noescape
 func tile2BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+
+//go:noescape
+func keys2BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values2BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
 
 //go:noescape
 func tile3AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
@@ -363,6 +375,12 @@ func values3F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, l
 func tile3BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
+func keys3BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values3BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
 func tile4AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
@@ -379,6 +397,12 @@ func values4F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, l
 
 //go:noescape
 func tile4BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+
+//go:noescape
+func keys4BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values4BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
 
 //go:noescape
 func tile6AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
@@ -399,6 +423,12 @@ func values6F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, l
 func tile6BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
+func keys6BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values6BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
 func tile8AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
@@ -417,6 +447,12 @@ func values8F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, l
 func tile8BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
+func keys8BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values8BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
 func tile12AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
 
 //go:noescape
@@ -433,6 +469,12 @@ func values12F16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, 
 
 //go:noescape
 func tile12BF16AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)
+
+//go:noescape
+func keys12BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
+
+//go:noescape
+func values12BF16AVX512(a *float32, lda int, cache *byte, pages *int, next *int, ldb int, c *float32, ldc int, k int, panels int, add bool)
 
 //go:noescape
 func tile1Int8AVX512(a *float32, lda int, b *float32, ldb int, panelStride int, c *float32, ldc int, k int, panels int, add bool, ahead uintptr, step int)

@@ -176,11 +176,15 @@ func (s *Set) Widen(dst []float32, src []byte, t Type, next []byte) {
 	t.widen(dst[n:], 1, src[t.Bytes(n):], len(dst)-n)
 }
 
-// Narrow stores src as type t, F32 or F16, rounding to nearest even.
+// Narrow stores src as type t, rounding to nearest even. That is F32, F16 or, if s multiplies it, BF16.
 func (s *Set) Narrow(dst []byte, src []float32, t Type) {
 	dst = dst[:len(src)*t.Size()]
 	if t == F32 {
 		copy(dst, device.Bytes(src))
+		return
+	}
+	if t == BF16 {
+		s.narrowBF16(device.View[uint16](dst), src)
 		return
 	}
 	n := body(src)

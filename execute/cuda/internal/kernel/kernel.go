@@ -48,6 +48,8 @@ func Supports(op *device.Op, form device.Form) error {
 		return errors.New("CUDA has no such kernel")
 	case op.A.Type == device.Int8 || op.Out.Type == device.Int8:
 		return errors.New("CUDA has no int8 kernels: use --precision auto, or --device cpu")
+	case op.Cache.Type == dtype.BF16:
+		return errors.New("CUDA has no kernels for a bf16 cache")
 	case op.Cache.HeadDim > maxKey || valueWidth(op.Cache) > maxValue:
 		return fmt.Errorf("CUDA's attention takes keys of up to %d values and values of up to %d, "+
 			"and these have %d and %d: use --device cpu", maxKey, maxValue, op.Cache.HeadDim, valueWidth(op.Cache))

@@ -35,6 +35,7 @@ func main() {
 			s.pagedTiles(halves, rows)
 			if s.lanes == panel {
 				s.tile(bf16, rows)
+				s.pagedTiles(bf16, rows)
 			} else {
 				s.tile(pairs, rows)
 			}

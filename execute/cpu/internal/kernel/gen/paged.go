@@ -12,6 +12,7 @@ import (
 type pagedTiler struct {
 	tiler
 	rowBytes int // A row of one panel has this many bytes.
+	pageRows int // A page of values has this many rows.
 }
 
 // pagedTiles writes the tiles of one height for keys and for values, which package kernel's paged.go describes.
@@ -19,9 +20,12 @@ func (s isa) pagedTiles(o operand, height int) {
 	for _, name := range []string{"keys", "values"} {
 		s.text(fmt.Sprint(name, height, string(o)),
 			"(a *float32, lda int, cache *byte, pages, next *int, ldb int, c *float32, ldc, k, panels int, add bool)")
-		t := pagedTiler{s.tiler(o, height), line}
+		t := pagedTiler{s.tiler(o, height), line, panel}
 		if o == halves {
 			t.rowBytes /= 2
+		}
+		if o == bf16 {
+			t.pageRows /= 2
 		}
 		multiply := t.keys
 		if name == "values" {
@@ -64,7 +68,7 @@ func (t pagedTiler) keys(label string, panels int, a rows) {
 	t.steps(label, panels, a, find("pages"), find("next"), arg("k"))
 }
 
-// values goes on to another page after every 16 steps.
+// values goes on to another page after the last row of each.
 func (t pagedTiler) values(label string, panels int, a rows) {
 	index := GP64()
 	XORQ(index, index)
@@ -79,17 +83,17 @@ func (t pagedTiler) values(label string, panels int, a rows) {
 	// left returns the number of steps from the start of this page on.
 	left := func() reg.Register {
 		k := GP64()
-		IMUL3Q(I8(-panel), index, k)
+		IMUL3Q(I8(-t.pageRows), index, k)
 		ADDQ(arg("k"), k)
 		return k
 	}
 	Label(label + "Page")
 	k := left()
 	most := GP64()
-	MOVQ(U32(panel), most)
+	MOVQ(U32(t.pageRows), most)
 	CMPQ(k, most)
 	CMOVQGT(most, k)
-	t.steps(label, panels, a, find("pages", t.rowBytes), find("next", panel*t.rowBytes), k)
+	t.steps(label, panels, a, find("pages", t.rowBytes), find("next", t.pageRows*t.rowBytes), k)
 	INCQ(index)
 	CMPQ(left(), U32(0))
 	JG(LabelRef(label + "Page"))
