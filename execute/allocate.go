@@ -112,10 +112,14 @@ func (r *Runner) allocate(needs Needs) (*fixedMemory, error) {
 	if err != nil {
 		return nil, err
 	}
-	for i, used := 0, 0; i < len(m.layers) && !r.spills; i++ {
+	if r.spills {
+		return m, nil
+	}
+	for i, used := 0, 0; i < len(m.layers); i++ {
 		m.layers[i] = state.Slice(used, r.state.Layers[i].Bytes(r.entries))
 		used += m.layers[i].Size
 	}
+	r.toucher = toucher{layers: m.layers, fresh: make([]device.Buffer, 0, len(m.layers))}
 	return m, nil
 }
 

@@ -50,6 +50,7 @@ type Runner struct {
 	entries    Entries       // The pools have so many. It cannot tell how many pages a [Spill] has.
 	spills     bool          // It needs state, and has none of its own.
 	slotUsers  map[int32]int // This is scratch for checking a wave's runs.
+	toucher    toucher
 	router
 	monitor monitor
 	closed  bool
@@ -120,6 +121,7 @@ func (r *Runner) launch(wave *device.Wave, weights Weights) (err error) {
 		return err
 	}
 	r.dispatch.SetWave(wave)
+	r.touch(wave)
 	r.recordings.BeginPass()
 	r.unit = Lease{}
 	key := capture.Key{

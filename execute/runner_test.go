@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -251,6 +252,51 @@ func TestProbeLeavesNothingBehind(t *testing.T) {
 		speed := must(compile(t, "gqa", execute.Options{}).Probe(d, memory, time.Millisecond))(t)
 		if !(speed.PerToken > 0 && speed.PerPass >= 0) || d.live != 0 {
 			t.Errorf("got %+v, with %d bytes left", speed, d.live)
+		}
+	}
+}
+
+// touching is a device whose streams note what they are asked to touch.
+type touching struct {
+	execute.Device
+	sizes *[]int
+}
+
+type touchingStream struct {
+	device.Stream
+	sizes *[]int
+}
+
+func (d touching) NewStream(b device.Bounds) (device.Stream, error) {
+	s, err := d.Device.NewStream(b)
+	return touchingStream{s, d.sizes}, err
+}
+
+func (s touchingStream) Touch(buffers []device.Buffer) {
+	for _, b := range buffers {
+		*s.sizes = append(*s.sizes, b.Size)
+	}
+	s.Stream.(device.Toucher).Touch(buffers)
+}
+
+func TestOnlyNewPagesAreTouchedInEveryLayer(t *testing.T) {
+	var sizes []int
+	d := touching{must(cpu.New("go", 2))(t), &sizes}
+	pass := must(execute.Compile(openModel(t, "gqa"), d, execute.Options{}))(t).Cut(whole)
+	r := must(pass.NewRunner(t.Context(), d, roomy.shape, placement(cachePages, false)))(t)
+	defer func() { check(t, r.Close()) }()
+	weights, layers := loadWeights(t, pass, d), pass.State().Layers
+	// The sequence has a third page, which it never reaches.
+	for _, c := range []struct{ position, fresh int }{{0, 2}, {1, 0}, {16, 3}, {17, 0}, {0, 0}} {
+		sizes = nil
+		span := device.Span{Count: 1, Position: c.position, Length: c.position + 1, Pages: []int32{1, 4, 9}}
+		must(r.Run(&execute.Wave{Tokens: []int32{1}, Spans: []device.Span{span}}, weights))(t)
+		var want []int
+		if c.fresh > 0 {
+			want = slices.Repeat([]int{c.fresh * layers[0].EntryBytes}, len(layers))
+		}
+		if !slices.Equal(sizes, want) {
+			t.Errorf("position %d touched %v bytes, want %v", c.position, sizes, want)
 		}
 	}
 }

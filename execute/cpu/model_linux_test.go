@@ -26,9 +26,10 @@ type PoolModel struct {
 	// Costs is by the kind of wave, and then by the operations of a phase.
 	Costs map[string]map[string]Cost
 
-	pool pool
-	wave string
-	idle time.Time // The last phase ended then.
+	pool    pool
+	touched Cost // This is charged once the next phase has shown the kind of its wave.
+	wave    string
+	idle    time.Time // The last phase ended then.
 }
 
 // NewModelled returns a device whose streams run on a model of so many workers.
@@ -39,7 +40,15 @@ func NewModelled(threads int) (execute.Device, *PoolModel) {
 }
 
 func (m *PoolModel) run(w work, tasks, batch int) error {
-	p := w.(*phase)
+	p, ok := w.(*phase)
+	if !ok {
+		start := time.Now()
+		m.touched = m.schedule(w, tasks, batch)
+		if !m.idle.IsZero() {
+			m.idle = m.idle.Add(time.Since(start))
+		}
+		return nil
+	}
 	wave := p.chains[0].first.Wave
 	if wave == nil { // The lane's vectors are being loaded.
 		w.do(0, tasks, 0)
@@ -50,6 +59,10 @@ func (m *PoolModel) run(w work, tasks, batch int) error {
 		m.charge("between phases", Cost{serial, serial})
 	}
 	m.wave = kindOf(wave)
+	if m.touched != (Cost{}) {
+		m.charge("first touch", m.touched)
+		m.touched = Cost{}
+	}
 	if tasks > 0 {
 		names := strings.Fields(describe([]phase{*p}))
 		m.charge(strings.Join(slices.Compact(names), " "), m.schedule(w, tasks, batch))

@@ -22,6 +22,7 @@ type stream struct {
 
 	processor *processor
 	recording *recording // This is set while a recording is being made.
+	touches   touches
 
 	// These belong to the goroutine that serves the queue.
 	workers workers
@@ -37,13 +38,15 @@ type recording struct {
 
 func (*recording) Free() error { return nil }
 
-// A command is one of a launch, a replay, a new wave, a copy, an event to record or wait for, and a callback.
+// A command is one of a launch, a replay, a new wave, a touch, a copy,
+// an event to record or wait for, and a callback.
 type command struct {
 	op        *device.Op
 	plan      *plan
 	workspace device.Buffer
 	replay    *recording
 	wave      *device.Wave
+	touches   *touches
 	dst, src  []byte
 	record    *event
 	wait      *event
@@ -106,6 +109,10 @@ func (s *stream) obey(c command) {
 		s.run(c.replay.phases)
 	case c.wave != nil:
 		s.wave = c.wave
+	case c.touches != nil:
+		if err := s.workers.run(c.touches, len(c.touches.buffers), 1); err != nil {
+			s.Abort(err)
+		}
 	default:
 		copy(c.dst, c.src)
 	}

@@ -119,6 +119,12 @@ type Stream interface {
 	Close()
 }
 
+// A Toucher is a [Stream] whose memory becomes resident only as it is first written.
+type Toucher interface {
+	// Touch queues making the buffers resident, and changes no byte. The touch before it must be done.
+	Touch([]Buffer)
+}
+
 // A Recorder records launches, so that they can be run again at less cost.
 type Recorder interface {
 	// BeginRecording makes the stream keep launches, and not run them. Until
