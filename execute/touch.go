@@ -5,15 +5,15 @@ import "github.com/sluice/sluice/internal/device"
 // A toucher has the device touch the KV cache's new pages in all layers at once. The system clears memory
 // at its first use. Left to each layer in turn, a wave's few huge pages would keep all but one worker waiting.
 type toucher struct {
-	layers  []device.Buffer // This is empty if the runner has no state of its own.
-	reached Entries         // No wave has written an entry from these on.
+	layers  []device.Buffer
+	reached Entries // No wave has written an entry from these on.
 	fresh   []device.Buffer
 }
 
 // touch queues the memory that a wave is the first to write.
 func (r *Runner) touch(wave *Wave) {
 	stream, ok := r.dispatch.Stream.(device.Toucher)
-	if !ok {
+	if !ok || r.spills {
 		return
 	}
 	t := &r.toucher

@@ -101,7 +101,7 @@ func (a *attention) run(next *device.Span, nextHead int, scratch []float32) {
 	sums := take(rows)
 
 	for r := range rows {
-		a.set.Round(a.vector.Row(r, padded), a.a.From(a.place(r)).Data[:dim], a.cacheOperand)
+		a.set.Round(a.vector.Row(r, padded), a.a.From(a.place(r)).Data[:dim], a.operand())
 	}
 	a.set.Score(a.scores.From(0, a.begin), a.vector, rows, a.keys, a.wide)
 	for r := range rows {
@@ -140,6 +140,9 @@ func (a *attention) list(order []int, next *device.Span, nextHead int) {
 	a.values = half(len(pages), device.Pad(a.Cache.HeadDim))
 }
 
+// operand is the type in which queries and weights multiply the cache.
+func (a *attention) operand() device.Operand { return a.set.Operand(a.cacheType) }
+
 // place finds a row's head in the operation's input or output.
 func (a *attention) place(r int) (row, column int) {
 	return a.span.Row + r/a.group, (a.kvHead*a.group + r%a.group) * a.Cache.HeadDim
@@ -172,8 +175,8 @@ func (a *attention) exponentiate(r int) float32 {
 	hide(row[a.begin:a.firstSeen(r/a.group)])
 	row = row[a.begin:]
 	sum := a.softmax(row, a.kvHead*a.group+r%a.group)
-	if a.cacheOperand != device.Float32 {
-		a.set.Round(row, row, a.cacheOperand)
+	if o := a.operand(); o != device.Float32 {
+		a.set.Round(row, row, o)
 	}
 	return sum
 }
@@ -204,7 +207,7 @@ func (a *attention) weigh() {
 	}
 	// Every token of the span sees the positions between these two. Where some see
 	// more, the cut is between two words of weights, as a token alone would have it.
-	last, perWord := a.span.Count-1, a.cacheOperand.PerWord()
+	last, perWord := a.span.Count-1, a.operand().PerWord()
 	commonBegin, commonEnd := a.firstSeen(last), a.lastSeen(0)+1
 	if a.firstSeen(0) < commonBegin {
 		commonBegin = ceilDiv(commonBegin, perWord) * perWord

@@ -16,20 +16,19 @@ type launch struct {
 	Rows int
 	division
 
-	set          *kernel.Set
-	threads      int
-	out, a, b    kernel.Rows
-	c, d, e      kernel.Rows
-	weights      [2]kernel.Weights
-	vectors      [2][]float32
-	function     func(s *kernel.Set, dst, a []float32) // This is the activation's.
-	routes       []device.Route
-	cache        []byte
-	cacheType    kernel.Type
-	cacheOperand device.Operand // Attention multiplies in this type.
-	state        []float32
-	workspace    []float32
-	share        int // Each worker has this many values of the workspace, in every launch that uses it.
+	set       *kernel.Set
+	threads   int
+	out, a, b kernel.Rows
+	c, d, e   kernel.Rows
+	weights   [2]kernel.Weights
+	vectors   [2][]float32
+	function  func(s *kernel.Set, dst, a []float32) // This is the activation's.
+	routes    []device.Route
+	cache     []byte
+	cacheType kernel.Type
+	state     []float32
+	workspace []float32
+	share     int // Each worker has this many values of the workspace, in every launch that uses it.
 
 	keyBytes, valueBytes int // These are the sizes of one head in a page.
 }
@@ -55,7 +54,6 @@ func (l *launch) bind(op *device.Op, p *plan, workspace device.Buffer) {
 	}
 	l.cache = op.Cache.Host()
 	l.cacheType = kernel.TypeOf(op.Cache.Type)
-	l.cacheOperand = l.set.Operand(l.cacheType)
 	l.keyBytes = op.Cache.HeadDim * page * l.cacheType.Size()
 	l.valueBytes = op.Cache.HeadValues()*l.cacheType.Size() - l.keyBytes
 }

@@ -76,13 +76,16 @@ func (s *Set) Score(c, a Rows, n int, keys Pages, scratch []float32) {
 //
 // BF16 is multiplied in pairs, so a range gives the same bits in parts only if it is cut at even positions.
 func (s *Set) Weigh(c, a Rows, n int, values Pages, from, to int, scratch []float32) {
-	perWord := s.Operand(values.Type).PerWord()
-	if from < to && from%perWord != 0 {
+	if values.Type != BF16 {
+		s.weighWords(c, a, n, values, from, to, scratch)
+		return
+	}
+	if from < to && from%2 != 0 {
 		s.weighHalf(c, a, n, values, from, scratch)
 		from++
 	}
-	s.weighWords(c, a, n, values, from, to-to%perWord, scratch)
-	if from < to && to%perWord != 0 {
+	s.weighWords(c, a, n, values, from, to-to%2, scratch)
+	if from < to && to%2 != 0 {
 		s.weighHalf(c, a, n, values, to-1, scratch)
 	}
 }

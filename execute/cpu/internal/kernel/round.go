@@ -19,13 +19,13 @@ func (s *Set) Operand(weights Type) device.Operand {
 // it fills up the last grain with zeros.
 func (s *Set) Round(dst, src []float32, o device.Operand) {
 	dst = dst[:o.Words(len(src))]
-	n := len(src) &^ (o.Grain() - 1)
 	switch o {
 	case device.BFloat16:
 		halves := device.View[uint16](device.Bytes(dst))
 		s.narrowBF16(halves, src)
 		clear(halves[len(src):])
 	case device.Int8:
+		n := len(src) &^ (o.Grain() - 1)
 		if n > 0 {
 			s.int8.row(&dst[0], &src[0], n/blockValues)
 		}
