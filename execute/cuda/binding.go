@@ -2,8 +2,7 @@
 
 package cuda
 
-// This file has what gorgonia.org/cu lacks. That includes modules and launches, since
-// its Launch cuts a parameter to 8 bytes and its functions hide their handles.
+// This file has what gorgonia.org/cu lacks, besides kernels and cuBLASLt.
 // Everything here but the errors needs the context to be current.
 
 /*
@@ -21,7 +20,6 @@ import (
 
 	"gorgonia.org/cu"
 
-	"github.com/sluice/sluice/execute/cuda/internal/kernel"
 	"github.com/sluice/sluice/internal/device"
 )
 
@@ -57,16 +55,6 @@ func asResult(err error) error {
 	return err
 }
 
-func checkLt(s C.cublasStatus_t) error {
-	switch s {
-	case C.CUBLAS_STATUS_SUCCESS:
-		return nil
-	case C.CUBLAS_STATUS_ALLOC_FAILED:
-		return fmt.Errorf("cuBLASLt: %w", device.ErrFull)
-	}
-	return fmt.Errorf("cuBLASLt: %s", C.GoString(C.lt_describe(s)))
-}
-
 // started is what came of initialising the driver.
 func started() error { return check(C.started()) }
 
@@ -79,40 +67,6 @@ func pin(b []byte) error {
 
 // unpin must be given the same start as pin.
 func unpin(b []byte) error { return check(C.cuMemHostUnregister(unsafe.Pointer(&b[0]))) }
-
-// A module is the kernels, by name.
-type module map[string]C.CUfunction
-
-func loadModule() (module, error) {
-	ptx := C.CString(kernel.PTX)
-	defer C.free(unsafe.Pointer(ptx))
-	var loaded C.CUmodule
-	log := make([]C.char, 1024)
-	if err := check(C.load_module(&loaded, ptx, &log[0], C.size_t(len(log)-1))); err != nil {
-		return nil, fmt.Errorf("%w %s", err, C.GoString(&log[0]))
-	}
-	m := module{}
-	for _, name := range kernel.Names {
-		var f C.CUfunction
-		text := C.CString(name)
-		err := check(C.cuModuleGetFunction(&f, loaded, text))
-		C.free(unsafe.Pointer(text))
-		if err == nil {
-			// Without this, a launch may have only 48 KiB.
-			err = check(C.cuFuncSetAttribute(f, C.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel.MaxShared))
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
-		}
-		m[name] = f
-	}
-	return m, nil
-}
-
-func (m module) launch(on cu.Stream, s *kernel.Step) error {
-	x, y := C.uint(s.Grid[0]), C.uint(s.Grid[1])
-	return check(C.launch(m[s.Kernel], x, y, C.uint(s.Block), C.uint(s.Shared), handle(on), unsafe.Pointer(&s.Args)))
-}
 
 // A graph is launches that the driver has made ready to run.
 type graph struct{ handle C.CUgraphExec }
@@ -141,41 +95,15 @@ func loadLt(driver int) (version int, err error) {
 	for major := min(driver/1000, newestCUDA); major >= oldestCUDA; major-- {
 		// The toolkit's installer does not always tell the loader of its folder.
 		for _, folder := range []string{"", "/usr/local/cuda/lib64/"} {
-			file := C.CString(fmt.Sprint(folder, "libcublasLt.so.", major))
-			complaint := C.lt_load(file)
-			C.free(unsafe.Pointer(file))
+			complaint := linkLt(fmt.Sprint(folder, "libcublasLt.so.", major))
 			if complaint == nil {
-				return int(C.lt_version()), checkLt(C.lt_create())
+				return startLt()
 			}
 			if folder == "" {
-				complaints = append(complaints, errors.New(C.GoString(complaint)))
+				complaints = append(complaints, complaint)
 			}
 		}
 	}
 	return 0, fmt.Errorf("cuBLASLt is missing: install CUDA's libraries, or put their folder in LD_LIBRARY_PATH\n%w",
 		errors.Join(complaints...))
-}
-
-// An algorithm is one of cuBLASLt's kernels, with its tiles.
-type algorithm C.cublasLtMatmulAlgo_t
-
-// productOf needs a workspace that is aligned to 256 bytes.
-func productOf(p *kernel.Product, workspace uint64, room int) C.product {
-	return C.product{
-		out: C.CUdeviceptr(p.Out), a: C.CUdeviceptr(p.A), weights: C.CUdeviceptr(p.Weights),
-		workspace: C.CUdeviceptr(workspace), room: C.size_t(room),
-		m: C.int64_t(p.M), n: C.int64_t(p.N), k: C.int64_t(p.K),
-		out_stride: C.int64_t(p.OutStride), a_stride: C.int64_t(p.AStride), weight_stride: C.int64_t(p.WeightStride),
-		bf16: p.Type == device.BFloat16,
-	}
-}
-
-// choose sets a to the best algorithm for p that does not split K.
-func (a *algorithm) choose(p *kernel.Product, room int) error {
-	return checkLt(C.choose(productOf(p, 0, room), (*C.cublasLtMatmulAlgo_t)(a)))
-}
-
-// multiply leaves the choice to cuBLASLt if a is nil.
-func (a *algorithm) multiply(on cu.Stream, p *kernel.Product, workspace uint64, room int) error {
-	return checkLt(C.multiply(productOf(p, workspace, room), (*C.cublasLtMatmulAlgo_t)(a), handle(on)))
 }

@@ -1,10 +1,7 @@
 //go:build cuda
 
 // The C side of binding.go, which alone includes it.
-#include <cublasLt.h>
 #include <cuda.h>
-#include <dlfcn.h>
-#include <stdbool.h>
 #include <stdlib.h>
 
 // gorgonia.org/cu calls cuInit as the program starts, and exits if that fails. The
@@ -24,18 +21,6 @@ static const char *describe_result(CUresult result) {
     return text;
 }
 
-// The driver compiles PTX for the card, and ends what it writes to the log with a NUL.
-static CUresult load_module(CUmodule *module, const char *ptx, char *log, size_t size) {
-    CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-    void *values[] = {log, (void *)size};
-    return cuModuleLoadDataEx(module, ptx, 2, options, values);
-}
-
-// The driver copies the parameter before it returns, by the size in the kernel's image.
-static CUresult launch(CUfunction f, unsigned x, unsigned y, unsigned block, unsigned shared, CUstream stream, void *args) {
-    return cuLaunchKernel(f, x, y, 1, block, 1, 1, shared, stream, &args, NULL);
-}
-
 // Leaves capture mode whatever happened in it. An invalidated capture gives an error and no graph.
 static CUresult end_capture(CUstream stream, CUgraphExec *ready) {
     CUgraph graph = NULL;
@@ -43,123 +28,4 @@ static CUresult end_capture(CUstream stream, CUgraphExec *ready) {
     if (result == CUDA_SUCCESS && ready) result = cuGraphInstantiateWithFlags(ready, graph, 0);
     if (graph) cuGraphDestroy(graph); // the instance has its own copy
     return result;
-}
-
-// cuBLASLt is loaded by name, so that one binary serves CUDA 12 and 13, in which these
-// functions are alike. Its descriptors are not alike in size, so it allocates them itself.
-#define LT_FUNCTIONS(X) \
-    X(Create) X(GetVersion) X(GetStatusString) X(Matmul) \
-    X(MatmulDescCreate) X(MatmulDescSetAttribute) X(MatmulDescDestroy) \
-    X(MatrixLayoutCreate) X(MatrixLayoutDestroy) \
-    X(MatmulPreferenceCreate) X(MatmulPreferenceSetAttribute) X(MatmulPreferenceDestroy) \
-    X(MatmulAlgoGetHeuristic) X(MatmulAlgoConfigGetAttribute) X(MatmulAlgoCheck)
-
-#define DECLARE(name) __typeof__(&cublasLt##name) name;
-static struct {
-    LT_FUNCTIONS(DECLARE)
-    cublasLtHandle_t handle; // any thread may use it, with the context current
-} lt;
-
-// Returns NULL, or the loader's complaint, which lasts until this thread next calls the loader.
-static const char *lt_load(const char *file) {
-    void *library = dlopen(file, RTLD_NOW);
-#define FIND(name) if (!library || !(lt.name = dlsym(library, "cublasLt" #name))) return dlerror();
-    LT_FUNCTIONS(FIND)
-    return NULL;
-}
-
-static cublasStatus_t lt_create(void) { return lt.Create(&lt.handle); }
-static size_t lt_version(void) { return lt.GetVersion(); }
-static const char *lt_describe(cublasStatus_t status) { return lt.GetStatusString(status); }
-
-typedef struct {
-    CUdeviceptr out, a, weights, workspace;
-    size_t room; // of the workspace
-    int64_t m, n, k, out_stride, a_stride, weight_stride;
-    bool bf16;
-} product;
-
-typedef struct {
-    cublasLtMatmulDesc_t op;
-    cublasLtMatrixLayout_t weights, a, out;
-} descriptors;
-
-#define THEN(call) if (status == CUBLAS_STATUS_SUCCESS) status = (call)
-
-// cuBLASLt stores by columns, so it sees every matrix transposed: Outᵀ = Weights × Aᵀ.
-// CUBLAS_COMPUTE_32F sums in float32, and does not round float32 inputs to TF32.
-static cublasStatus_t describe(const product *p, descriptors *d) {
-    cudaDataType type = p->bf16 ? CUDA_R_16BF : CUDA_R_32F;
-    int32_t transpose = CUBLAS_OP_T;
-    *d = (descriptors){0};
-    cublasStatus_t status = lt.MatmulDescCreate(&d->op, CUBLAS_COMPUTE_32F, CUDA_R_32F);
-    THEN(lt.MatmulDescSetAttribute(d->op, CUBLASLT_MATMUL_DESC_TRANSA, &transpose, sizeof transpose));
-    THEN(lt.MatrixLayoutCreate(&d->weights, type, p->k, p->n, p->weight_stride));
-    THEN(lt.MatrixLayoutCreate(&d->a, type, p->k, p->m, p->a_stride));
-    THEN(lt.MatrixLayoutCreate(&d->out, CUDA_R_32F, p->n, p->m, p->out_stride));
-    return status;
-}
-
-static void forget(descriptors *d) {
-    if (d->op) lt.MatmulDescDestroy(d->op);
-    if (d->weights) lt.MatrixLayoutDestroy(d->weights);
-    if (d->a) lt.MatrixLayoutDestroy(d->a);
-    if (d->out) lt.MatrixLayoutDestroy(d->out);
-}
-
-// With no algorithm, cuBLASLt chooses one for this shape. It reads the scalars and descriptors
-// before it returns, in a capture too. With a beta of zero, it does not read Out.
-static cublasStatus_t multiply(product p, const cublasLtMatmulAlgo_t *algorithm, CUstream stream) {
-    float alpha = 1, beta = 0;
-    descriptors d;
-    cublasStatus_t status = describe(&p, &d);
-    THEN(lt.Matmul(lt.handle, d.op, &alpha, (void *)p.weights, d.weights, (void *)p.a, d.a, &beta, (void *)p.out, d.out,
-                   (void *)p.out, d.out, algorithm, (void *)p.workspace, p.room, stream));
-    forget(&d);
-    return status;
-}
-
-// Whether an algorithm sums all of K in one sequence, and also takes the smallest product.
-static bool suits(const cublasLtMatmulAlgo_t *algorithm, product p) {
-    int32_t splits;
-    uint32_t scheme;
-    size_t written;
-    cublasLtMatmulHeuristicResult_t needs;
-    descriptors d;
-    p.m = 1, p.n = p.out_stride = 16;
-    cublasStatus_t status = describe(&p, &d);
-    THEN(lt.MatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits, sizeof splits, &written));
-    THEN(lt.MatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, &scheme, sizeof scheme, &written));
-    THEN(lt.MatmulAlgoCheck(lt.handle, d.op, d.weights, d.a, d.out, d.out, algorithm, &needs));
-    forget(&d);
-    return status == CUBLAS_STATUS_SUCCESS && (splits == 0 || splits == 1) && scheme == CUBLASLT_REDUCTION_SCHEME_NONE &&
-           needs.workspaceSize <= p.room;
-}
-
-// Takes the fastest algorithm that suits, by cuBLASLt's estimate. Nothing is timed, so every run takes the same.
-static cublasStatus_t choose(product p, cublasLtMatmulAlgo_t *chosen) {
-    enum { MOST = 32 };
-    cublasLtMatmulHeuristicResult_t found[MOST];
-    int count = 0, i = 0;
-    uint64_t room = p.room;
-    uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_NONE, alignment = 16; // it would assume 256
-    cublasLtMatmulPreference_t wishes = NULL;
-    descriptors d;
-    cublasStatus_t status = describe(&p, &d);
-    THEN(lt.MatmulPreferenceCreate(&wishes));
-#define WISH(name, value) THEN(lt.MatmulPreferenceSetAttribute(wishes, CUBLASLT_MATMUL_PREF_##name, &value, sizeof value))
-    WISH(MAX_WORKSPACE_BYTES, room);
-    WISH(REDUCTION_SCHEME_MASK, schemes);
-    WISH(MIN_ALIGNMENT_A_BYTES, alignment);
-    WISH(MIN_ALIGNMENT_B_BYTES, alignment);
-    WISH(MIN_ALIGNMENT_C_BYTES, alignment);
-    WISH(MIN_ALIGNMENT_D_BYTES, alignment);
-    THEN(lt.MatmulAlgoGetHeuristic(lt.handle, d.op, d.weights, d.a, d.out, d.out, wishes, MOST, found, &count));
-    if (wishes) lt.MatmulPreferenceDestroy(wishes);
-    forget(&d);
-    if (status != CUBLAS_STATUS_SUCCESS) return status;
-    while (i < count && !(found[i].state == CUBLAS_STATUS_SUCCESS && suits(&found[i].algo, p))) i++;
-    if (i == count) return CUBLAS_STATUS_NOT_SUPPORTED;
-    *chosen = found[i].algo;
-    return CUBLAS_STATUS_SUCCESS;
 }

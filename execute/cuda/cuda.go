@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"slices"
 	"sync"
 
 	"gorgonia.org/cu"
@@ -25,16 +24,14 @@ const overhead = 1 << 30
 
 // A card is the device.
 type card struct {
-	context      cu.CUContext
-	kernels      module
-	chores       cu.Stream     // This stream zeroes new memory.
-	grid         device.Buffer // This is a copy of [dtype.IQ3SGrid], for the kernels.
-	name         string
-	numerics     string
-	libraryBytes int // cuBLASLt has this much of the start of a product's workspace.
-
-	algorithms sync.Map // This maps a depth to its *product.
-	pins       pins
+	context  cu.CUContext
+	kernels  module
+	chores   cu.Stream     // This stream zeroes new memory.
+	grid     device.Buffer // This is a copy of [dtype.IQ3SGrid], for the kernels.
+	name     string
+	numerics string
+	pins     pins
+	products
 }
 
 func init() { device.OpenCUDA = sync.OnceValues(open) }
@@ -64,7 +61,7 @@ func open() (device.Device, error) {
 		return nil, fmt.Errorf("%s has compute capability %d.%d, and Sluice needs 8.0 or later: use --device cpu",
 			found.name, found.major, found.minor)
 	}
-	c := &card{libraryBytes: libraryWorkspace(found.major)}
+	c := &card{}
 	// cuBLASLt works through the runtime API, whose context is the primary one.
 	c.context, err = found.RetainPrimaryCtx()
 	if err != nil {
@@ -93,11 +90,15 @@ func open() (device.Device, error) {
 	if err != nil {
 		return nil, err
 	}
+	multiplier, err := c.startProducts(found.major, library)
+	if err != nil {
+		return nil, err
+	}
 	c.name = fmt.Sprintf("%s (sm_%d%d, driver for %s, cuBLASLt %d)",
 		found.name, found.major, found.minor, supports, library)
 	// cuBLAS repeats its bits for one version, architecture and number of multiprocessors.
-	c.numerics = fmt.Sprintf("sm_%d%dx%d/cublasLt%d/%s",
-		found.major, found.minor, found.multiprocessors, library, kernel.Numerics)
+	c.numerics = fmt.Sprintf("sm_%d%dx%d/%s/%s",
+		found.major, found.minor, found.multiprocessors, multiplier, kernel.Numerics)
 	return c, nil
 }
 
@@ -156,65 +157,3 @@ func (c *card) Recordable(*device.Op) bool                     { return true }
 func (c *card) Operand(weights dtype.Type) device.Operand      { return kernel.Operand(weights) }
 func (c *card) Arrange(device.Matrix, device.Operand)          {}
 func (c *card) WaveBytes(b device.Bounds) int                  { return kernel.TableBytes(b) }
-
-// libraryWorkspace is the workspace that cuBLAS's manual recommends for a compute capability.
-// Given less, it may pass over its fastest kernels without a word.
-func libraryWorkspace(major int) int {
-	if major < 9 {
-		return 4 << 20
-	}
-	return kernel.MaxLibraryWorkspace
-}
-
-// A depth is all that a product's order of summation may depend on: buckets change
-// its rows, and cuts its columns.
-type depth struct {
-	operand device.Operand
-	k       int
-}
-
-// A product is the plan of all the products of one depth.
-type product struct {
-	depth
-	algorithm *algorithm
-	err       error // A launch reports this.
-}
-
-// Plan's detail is a []*product, with one for each depth among the operation's products.
-func (c *card) Plan(key device.Key) device.Plan {
-	var products []*product
-	for _, k := range kernel.Products(key) {
-		d := depth{k.InType, k.Depth}
-		chosen, ok := c.algorithms.Load(d)
-		if !ok {
-			chosen, _ = c.algorithms.LoadOrStore(d, c.choose(d))
-		}
-		products = append(products, chosen.(*product))
-	}
-	if products == nil {
-		return device.Plan{}
-	}
-	return device.Plan{Workspace: c.libraryBytes + kernel.Workspace(key), Detail: slices.Compact(products)}
-}
-
-// choose takes the algorithm for a typical product: a full wave, through weights that
-// are about square. So a narrow model gets small tiles, and a wide one large.
-func (c *card) choose(d depth) *product {
-	const rows, mostColumns = 2048, 4096
-	stride := device.Pad(d.k)
-	columns := min(stride, mostColumns)
-	typical := kernel.Product{
-		M:            rows,
-		N:            columns,
-		K:            d.k,
-		OutStride:    columns,
-		AStride:      stride,
-		WeightStride: stride,
-		Type:         d.operand,
-	}
-	p := &product{depth: d, algorithm: new(algorithm)}
-	if err := c.do(func() error { return p.algorithm.choose(&typical, c.libraryBytes) }); err != nil {
-		p.err = fmt.Errorf("find an algorithm that sums %d products of %s in one sequence: %w", d.k, d.operand, err)
-	}
-	return p
-}

@@ -102,7 +102,7 @@ func (p projection) apply(x []float64, o device.Operand) []float64 {
 		return nil
 	}
 	return each(p.n, func(c int) float64 {
-		total := dot(x, decode(encode(p.values[c], storedAs(o)), storedAs(o)))
+		total := dot(x, decode(encode(p.values[c], o.Stored()), o.Stored()))
 		if p.bias != nil {
 			total += p.bias[c]
 		}
@@ -156,7 +156,7 @@ func (p product) try(r *rig) {
 		if !gated {
 			outType = device.Float32
 		}
-		a := rounded(r.normal(p.tokens, w[0].k, 1/math.Sqrt(float64(w[0].k))), storedAs(o))
+		a := rounded(r.normal(p.tokens, w[0].k, 1/math.Sqrt(float64(w[0].k))), o.Stored())
 		t.in = []sheet{filled(o, a)}
 		t.ops = func(way way, in, out []device.Tensor) []device.Op { return p.ops(r, way, in[0], out[0], w) }
 		// Tensor cores round their sums towards zero, so errors can add up in step with k.

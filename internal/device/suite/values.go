@@ -41,14 +41,9 @@ func (r *rig) vector(rows ...[]float64) device.Buffer {
 
 // operands lists the types, but for int8, that the device's operations can read and write.
 func (r *rig) operands() []device.Operand {
-	return slices.Compact([]device.Operand{device.Float32, r.device.Operand(dtype.BF16)})
-}
-
-func storedAs(o device.Operand) dtype.Type {
-	if o == device.BFloat16 {
-		return dtype.BF16
-	}
-	return dtype.F32
+	all := []device.Operand{device.Float32, r.device.Operand(dtype.BF16), r.device.Operand(dtype.F16)}
+	slices.Sort(all)
+	return slices.Compact(all)
 }
 
 // encode rounds to nearest even, except that E8M0 keeps only a value's exponent.
@@ -88,14 +83,19 @@ func rounded(rows [][]float64, t dtype.Type) [][]float64 {
 }
 
 // compare allows an error of tolerance × (1 + |want|), and the rounding to a type.
-// Where want is not finite in float32, got must not be either.
+// Where want is beyond the range of that type, got must not be finite.
 func compare(what string, got, want []float64, tolerance float64, o device.Operand) {
 	for i, x := range want {
 		allowed := tolerance * (1 + math.Abs(x))
-		if o == device.BFloat16 {
+		largest := math.MaxFloat32
+		switch o {
+		case device.BFloat16:
 			allowed += math.Abs(x) / 256
+		case device.Float16:
+			allowed += math.Abs(x) / 2048
+			largest = 65520
 		}
-		finite := math.Abs(x) <= math.MaxFloat32
+		finite := math.Abs(x) <= largest
 		if finite && !(math.Abs(got[i]-x) <= allowed) || !finite && got[i]-got[i] == 0 {
 			fail("%s, value %d: got %g, want %g ± %.2g", what, i, got[i], x, allowed)
 		}
@@ -123,7 +123,7 @@ func blank(o device.Operand, width int) sheet {
 func filled(o device.Operand, rows [][]float64) sheet {
 	s := blank(o, len(rows[0]))
 	for _, row := range rows {
-		data := encode(row, storedAs(o))
+		data := encode(row, o.Stored())
 		s.rows = append(s.rows, append(data, make([]byte, s.size-len(data))...))
 	}
 	return s
@@ -139,7 +139,7 @@ func (s sheet) image(count int, rows [][]byte) []byte {
 }
 
 // values decodes a row, with the zeros that fill up a rounded one.
-func (s sheet) values(row []byte) []float64 { return decode(row[:s.size], storedAs(s.Type)) }
+func (s sheet) values(row []byte) []float64 { return decode(row[:s.size], s.Type.Stored()) }
 
 // tensor uploads a sheet to the first of count rows.
 func (r *rig) tensor(s sheet, count int) device.Tensor {

@@ -114,7 +114,7 @@ func (c *checker) sanitise(ctx context.Context, tool string) {
 	if tool != "memcheck" {
 		// These two are slow, and cuBLASLt's kernels are not ours to mend.
 		tests = "Suite"
-		for _, name := range kernel.Names {
+		for _, name := range kernel.Names(kernel.PTX) {
 			line = line.and("--kernel-name", "kne="+name)
 		}
 	}

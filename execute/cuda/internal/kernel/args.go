@@ -104,7 +104,7 @@ func (at Places) tensor(t device.Tensor) tensor {
 		address: at.address(t.Buffer),
 		width:   int32(t.Width),
 		stride:  int32(t.Stride),
-		rounded: flag(t.Type == device.BFloat16),
+		rounded: storedTypes[t.Type.Stored()],
 	}
 }
 

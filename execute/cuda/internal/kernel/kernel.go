@@ -13,6 +13,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/dtype"
@@ -23,11 +24,13 @@ import (
 //go:embed kernels.ptx
 var PTX string
 
-// Names lists the kernels.
-var Names = []string{
-	"activate", "angles", "arithmetic", "attend_128", "attend_256", "attend_64", "attend_f32", "attend_wide_f16",
-	"attend_wide_f32", "compress", "convolve", "gather", "head_linear", "look_up", "mix", "normalise", "pick",
-	"rearrange", "recur", "reduce", "rope", "scatter", "sinkhorn", "store", "unpack", "widen",
+// Names lists the kernels of some PTX.
+func Names(ptx string) (names []string) {
+	for _, entry := range strings.Split(ptx, "\n.visible .entry ")[1:] {
+		name, _, _ := strings.Cut(entry, "(")
+		names = append(names, name)
+	}
+	return names
 }
 
 const (
@@ -35,7 +38,7 @@ const (
 	// most that a block can have at compute capability 8.6.
 	MaxShared = 99 << 10
 	// Numerics must change with anything here that can alter a bit of a result.
-	Numerics = "kernels2"
+	Numerics = "kernels3"
 
 	// These bound the values in a key and in a value of attention, and in a key of a recurrence.
 	maxKey, maxValue, maxStateRows = 576, 512, 256
@@ -64,11 +67,14 @@ func Supports(op *device.Op, form device.Form) error {
 	return nil
 }
 
-// Operand is the fastest type in which weights can be multiplied. For float16 that
-// is float32, since bf16 would drop three bits of every weight.
+// Operand is the fastest type in which weights can be multiplied. Float16 is not
+// multiplied as bf16, which would drop three bits of every weight.
 func Operand(weights dtype.Type) device.Operand {
-	if weights == dtype.F32 || weights == dtype.F16 {
+	switch weights {
+	case dtype.F32:
 		return device.Float32
+	case dtype.F16:
+		return device.Float16
 	}
 	return device.BFloat16
 }

@@ -23,16 +23,15 @@ func TestThePTXHasTheKernelsAndTheirParameter(t *testing.T) {
 			t.Errorf("%s takes %s bytes, and Args has %d", entry[1], entry[2], device.SizeOf[Args]())
 		}
 	}
-	slices.Sort(names)
-	if !slices.Equal(names, Names) {
-		t.Errorf("the PTX has %v, want %v", names, Names)
+	if !slices.Equal(names, Names(PTX)) {
+		t.Errorf("the PTX has %v, want %v", names, Names(PTX))
 	}
 }
 
 // This much of the suite's coverage needs no driver, so it is checked in every build.
 func TestEveryKindAndStoredTypeHasAKernel(t *testing.T) {
 	for _, o := range device.Operations {
-		if !slices.Contains(Names, kinds[o.Kind].kernel) {
+		if !slices.Contains(Names(PTX), kinds[o.Kind].kernel) {
 			t.Errorf("%s has no kernel", o.Kind)
 		}
 	}

@@ -1,9 +1,6 @@
 package kernel
 
-import (
-	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/dtype"
-)
+import "github.com/sluice/sluice/internal/device"
 
 // A Product is Out[M][N] = A[M][K] × Weights[N][K]ᵀ, by rows, with float32 sums and
 // results. Its addresses and strides are multiples of 16 bytes, and 16 divides N.
@@ -85,8 +82,7 @@ func projections(op *device.Op, biases [2]uint64) [2]projection {
 
 // ready reports whether a product can read the weights where they lie.
 func (w projection) ready(o device.Operand) bool {
-	alike := w.Type == dtype.F32 && o == device.Float32 || w.Type == dtype.BF16 && o == device.BFloat16
-	return alike && w.Offset%16 == 0 && w.K%(4*o.PerWord()) == 0 && w.N/w.step%device.Lanes == 0
+	return w.Type == o.Stored() && w.Offset%16 == 0 && w.K%(4*o.PerWord()) == 0 && w.N/w.step%device.Lanes == 0
 }
 
 // appendProduct adds the steps of a Linear or a Gated. whole is the launch that
@@ -148,7 +144,7 @@ func appendSlice(steps []Step, op *device.Op, w projection, sums tensor, at Plac
 			address: at.Workspace,
 			width:   int32(w.K),
 			stride:  int32(p.WeightStride / o.PerWord()),
-			rounded: flag(o == device.BFloat16),
+			rounded: storedTypes[o.Stored()],
 		}
 		args := Args{out: staged, weights: at.matrix(w.Matrix, w.first, w.step), rows: sums.width}
 		widen := Step{Kernel: "widen", Args: args}

@@ -64,6 +64,10 @@ std::vector<float> widened(const Layout &l, const void *values) {
     for (size_t column = 0; column < l.columns; column++)
         for (size_t row = 0; row < l.rows; row++) {
             size_t at = column * l.stride + row;
+            if (l.type == CUDA_R_16F) {
+                all[column * l.rows + row] = static_cast<const _Float16 *>(values)[at];
+                continue;
+            }
             uint32_t bits = l.width() == 4 ? static_cast<const uint32_t *>(values)[at] : uint32_t(static_cast<const uint16_t *>(values)[at]) << 16;
             std::memcpy(&all[column * l.rows + row], &bits, 4);
         }
@@ -119,7 +123,7 @@ cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *op, cublasComputeT
 }
 
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *layout, cudaDataType type, uint64_t rows, uint64_t columns, int64_t stride) {
-    REQUIRE(type == CUDA_R_32F || type == CUDA_R_16BF, "the stand-in lacks that type");
+    REQUIRE(type == CUDA_R_32F || type == CUDA_R_16BF || type == CUDA_R_16F, "the stand-in lacks that type");
     REQUIRE(rows >= 1 && columns >= 1 && rows <= INT32_MAX && columns <= INT32_MAX, "a size is out of range");
     REQUIRE(stride >= int64_t(rows), "the leading dimension is less than the rows");
     return create(layout, Layout{type, rows, columns, uint64_t(stride)});

@@ -13,7 +13,7 @@ struct Tensor {
     u8 *address;
     int width;
     int stride;  // in 32-bit words
-    int rounded; // it is bf16, and not float32
+    int rounded; // is the type: F32, which is 0, F16 or BF16
 };
 
 enum Stored { F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K, Q4_1, Q5_1, Q2_K, Q3_K, IQ4_NL, IQ4_XS, MXFP4, FP8, FP4, INT4, E8M0, IQ3_S };

@@ -51,6 +51,14 @@ DEVICE Quad load(const float *from, int n) {
 
 DEVICE Quad load(const Tensor &t, int row, int column) { return load(row_of(t, row) + column, t.width - column); }
 
+// An infinity can turn into a wrong number, as in a softmax, and NaN cannot. So what float16 cannot hold becomes NaN.
+DEVICE float within_half(float x) { return fabsf(x) < 65520 ? x : NAN; }
+
+// Two values as F16 or as BF16.
+DEVICE u32 rounded_pair(int type, float low, float high) {
+    return type == F16 ? to_halves(within_half(low), within_half(high)) : to_bfloats(low, high);
+}
+
 // Writes four values, or n if that is fewer, in the tensor's type.
 DEVICE void put(const Tensor &t, int row, int column, Quad q, int n = 4) {
     n = lesser(lesser(n, 4), t.width - column);
@@ -63,7 +71,7 @@ DEVICE void put(const Tensor &t, int row, int column, Quad q, int n = 4) {
         return;
     }
     u16 *to = (u16 *)row_of(t, row) + column;
-    u64 four = to_bfloats(q[0], q[1]) | (u64)to_bfloats(q[2], q[3]) << 32;
+    u64 four = rounded_pair(t.rounded, q[0], q[1]) | (u64)rounded_pair(t.rounded, q[2], q[3]) << 32;
     if (n == 4 && aligned(to, 8))
         as<u64>(to) = four;
     else

@@ -15,6 +15,7 @@
 
 #include "widen.cuh"
 #include "heads.cuh"
+#include "experts.cuh"
 
 #include "cache.cuh"
 #include "attend_f16.cuh"
