@@ -62,12 +62,15 @@ type Part struct {
 	operand device.Operand // The rows are multiplied in this type.
 	byHeads bool           // Each head takes some of the rows, so they must stay rows.
 	plane   int32          // If the source has scales, this is their place among the unit's planes.
+	start   int            // The rows begin here once they are repacked.
 }
 
 // Start is where the rows begin in the unit's buffer, before or after [Lane.Repack].
+// On a discrete device, repacked parts lie back to back in the unit's order, so that the
+// device can take neighbouring matrices for one.
 func (p *Part) Start(repacked bool) int {
 	if repacked {
-		return p.Offset + p.Extent.Lead&^(alignment-1)
+		return p.start
 	}
 	return p.Offset + p.Extent.Lead
 }
@@ -122,16 +125,27 @@ type piece struct {
 
 // Cut divides the weights into units of about the given size. A size too small
 // for the thinnest slice of some matrix is raised to that.
-func (l *Lane) Cut(unitBytes int) *Pass {
+func (l *Lane) Cut(unitBytes int) *Pass { return l.cut(unitBytes, false) }
+
+// CutGrouped is like [Lane.Cut], but consecutive products of one input, such as those for
+// queries, keys and values, share a unit if they fit one.
+func (l *Lane) CutGrouped(unitBytes int) *Pass { return l.cut(unitBytes, true) }
+
+func (l *Lane) cut(unitBytes int, grouped bool) *Pass {
 	p := &Pass{Lane: l}
 	for _, n := range l.nodes {
 		unitBytes = max(unitBytes, l.grain(n)*n.rowBytes())
 	}
 	filled := 0
-	for _, n := range l.nodes {
+	for i, n := range l.nodes {
 		if n.rowBytes() == 0 {
 			p.pieces = append(p.pieces, piece{n, 0, n.width, -1, 0})
 			continue
+		}
+		if grouped {
+			if group := groupBytes(l.nodes[i:]); group <= unitBytes && filled+group > unitBytes {
+				filled = unitBytes // The next piece begins a unit.
+			}
 		}
 		grain := l.grain(n)
 		most := unitBytes / n.rowBytes()
@@ -156,6 +170,17 @@ func (l *Lane) Cut(unitBytes int) *Pass {
 		}
 	}
 	return p
+}
+
+// groupBytes is the weights of the first of some nodes, and of the products straight after it that have its input.
+func groupBytes(nodes []*node) (bytes int) {
+	for _, n := range nodes {
+		if n.rowBytes() > 0 && n.in[0] != nodes[0].in[0] {
+			break
+		}
+		bytes += n.width * n.rowBytes()
+	}
+	return bytes
 }
 
 // byHeads reports whether a node gives each head a matrix of its own.
@@ -245,6 +270,24 @@ func (l *Lane) insert(u *Unit, at int, part Part) {
 	u.packed = u.packed || e.Packed
 	u.Size += e.Size
 	u.Stored += e.Stored
+	l.placeParts(u)
 }
+
+// placeParts says where a unit's parts begin once they are repacked. An extent's size is a multiple
+// of the alignment, so they fit the unit's buffer.
+func (l *Lane) placeParts(u *Unit) {
+	next := 0
+	for i := range u.Parts {
+		part := &u.Parts[i]
+		if l.traits.Discrete {
+			part.start = next
+			next += aligned(part.Bytes)
+		} else {
+			part.start = part.Offset + part.Extent.Lead&^(alignment-1)
+		}
+	}
+}
+
+func aligned(bytes int) int { return ceilDiv(bytes, alignment) * alignment }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }

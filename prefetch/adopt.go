@@ -25,7 +25,7 @@ func Adopt(stored *Plan, demands Demands) (*Plan, error) {
 	if p.discrete() != demands.discrete() {
 		return nil, faultf(Mismatch, "it is for another kind of device")
 	}
-	p.pass = demands.Lane.Cut(p.UnitBytes)
+	p.pass = cut(demands.Lane, p.UnitBytes, p.Grouped)
 	p.sizer = demands.sizer
 	p.state = demands.state.For(p.Entries())
 	if demands.Eager {

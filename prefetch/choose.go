@@ -100,7 +100,7 @@ func newSearch(demands Demands, smallest *Plan, parts int) *search {
 	hostSlot := s.spare.pinned / int64(parts*smallest.Lookahead)
 	deviceSlot := s.spare.device / int64(parts*smallest.depth())
 	s.unitBytes = int(max(0, min(hostSlot, deviceSlot, largest)))
-	s.pass = demands.Lane.Cut(s.unitBytes)
+	s.pass = cut(demands.Lane, s.unitBytes, demands.discrete())
 	if !demands.Eager {
 		useful := int64(recordedPasses * s.pass.Launches())
 		s.demands.Shape.Recorded = int(min(s.spare.host/64/capture.OpHeap, useful))
@@ -164,6 +164,7 @@ func (s *search) seconds(p *Plan) float64 {
 func (s *search) draft(tokens, sequences int, kv kvPlacement) *Plan {
 	demands := &s.demands
 	p := demands.draft(s.pass, s.unitBytes, tokens, sequences)
+	p.Grouped = demands.discrete()
 	// As many rows again as are in the wave may be waiting for it, or for the sink.
 	inFlight := 2 * demands.Rows.decoding(p.Shape.Tokens)
 	p.RowBytes += min(s.spare.host/64, 256*size.MiB) + int64(inFlight*demands.Rows.Heap)

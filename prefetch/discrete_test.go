@@ -4,6 +4,8 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,6 +14,8 @@ import (
 	"github.com/sluice/sluice/internal/device/sim"
 	"github.com/sluice/sluice/internal/size"
 )
+
+const blockFP8 = "../testdata/scaled/fp8-blocks"
 
 func discreteDemands(t *testing.T, path string, options ...Option) Demands {
 	demands := demandsFor(t, folderOf("gqa"), options...)
@@ -113,4 +117,45 @@ func TestProbesFindTheSpeedsOfADiscreteDevice(t *testing.T) {
 			t.Errorf("the bus has %v, and the device %+v in %d bytes", bus, speed, d.Stats().Peak)
 		}
 	})
+}
+
+func TestAUnitsPartsLieBackToBackOnADiscreteDevice(t *testing.T) {
+	for _, path := range []string{folderOf("gqa"), packOf(t, "gqa"), blockFP8} {
+		for _, u := range discreteDemands(t, path).Lane.Cut(64 << 10).Units {
+			next := 0
+			for _, part := range u.Parts {
+				if part.Start(true) != next {
+					t.Errorf("%s begins at %d, want %d", part.Tensor, part.Start(true), next)
+				}
+				next += (part.Bytes + 255) / 256 * 256
+			}
+			if next > u.Size {
+				t.Errorf("unit %v needs %d bytes, and has %d", &u, next, u.Size)
+			}
+		}
+	}
+}
+
+// splitsAttention reports whether some unit has a layer's queries or keys without its values.
+func splitsAttention(pass *execute.Pass) bool {
+	return slices.ContainsFunc(pass.Units, func(u execute.Unit) bool {
+		last := u.Parts[len(u.Parts)-1].Tensor
+		return strings.Contains(last, "q_proj") || strings.Contains(last, "k_proj")
+	})
+}
+
+func TestProductsOfOneInputShareAUnitAndEarlierPlansKeepTheirUnits(t *testing.T) {
+	demands := discreteDemands(t, folderOf("gqa"))
+	unitBytes := 32 << 10
+	for !splitsAttention(demands.Lane.Cut(unitBytes)) {
+		unitBytes += 1 << 10
+	}
+	if splitsAttention(demands.Lane.CutGrouped(unitBytes)) || !must(Choose(demands)).Grouped {
+		t.Errorf("units of %d bytes part queries from values, or the plan does not group them", unitBytes)
+	}
+	check(t, demands.complete())
+	earlier := demands.draft(demands.Lane.Cut(unitBytes), unitBytes, minWave, 1)
+	earlier.account(&demands, earlier.pass.Needs(earlier.Shape))
+	earlier.finish(&demands)
+	checkRoundTrip(t, demands, earlier)
 }

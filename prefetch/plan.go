@@ -35,6 +35,8 @@ type Plan struct {
 	RowBytes int64 `json:"row_bytes"`
 	// UnitBytes is the size to which the weights are cut.
 	UnitBytes int `json:"unit_bytes"`
+	// Grouped says that the weights are cut by [execute.Lane.CutGrouped], as suits a discrete device.
+	Grouped bool `json:"grouped,omitempty"`
 	// Bank is nil if the model has no experts.
 	Bank *BankPlan `json:"bank,omitempty"`
 	// TableRows is how many rows of the embedding table stay once they have been read.
@@ -72,6 +74,13 @@ func (p *Plan) DiskBytes() int64 { return execute.Total(p.Disk) }
 
 // Pass is the lane, cut into the plan's units. It is nil unless the plan is from [Choose] or [Adopt].
 func (p *Plan) Pass() *execute.Pass { return p.pass }
+
+func cut(lane *execute.Lane, unitBytes int, grouped bool) *execute.Pass {
+	if grouped {
+		return lane.CutGrouped(unitBytes)
+	}
+	return lane.Cut(unitBytes)
+}
 
 // placement tells a runner what stays on the device.
 func (p *Plan) placement() execute.Placement {

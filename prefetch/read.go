@@ -76,7 +76,7 @@ func (s *Store) verify(units []execute.Unit, i int, stored []byte) error {
 		}
 		for b := range blocks {
 			blocks[b].Body += int64(p.StoredOffset)
-			blocks[b].To += int64(p.Offset)
+			blocks[b].To += int64(p.Start(true))
 		}
 		rest = rest[len(blocks):]
 	}
