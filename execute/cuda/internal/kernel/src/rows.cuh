@@ -29,16 +29,13 @@ DEVICE Quad biased(const Tensor &t, const float *bias, int step, int row, int co
     return x;
 }
 
-// Out = the activation of A + a bias and B + a bias, where all but A may be absent. It also finishes products.
-KERNEL(activate, BLOCK) {
-    enum { NONE, SILU, GELU, GELU_TANH, RELU, TANH, RELU2, SIGMOID, SOFTPLUS, EXP, SQRT };
-    Item at(a);
-    if (!at.live) return;
-    const Activation &options = a.activation;
-    Quad x = biased(a.a, a.vectors[0], options.bias_step, at.row, 4 * at.index);
+enum Function { NONE, SILU, GELU, GELU_TANH, RELU, TANH, RELU2, SIGMOID, SOFTPLUS, EXP, SQRT };
+
+// The gate's part of an activation.
+DEVICE Quad activated(Quad x, int function, const Activation &options) {
     if (options.limit != 0) EACH(i) x[i] = lesser(x[i], options.limit);
     if (options.slope != 0) EACH(i) x[i] *= options.slope;
-    switch (a.variant) {
+    switch (function) {
     case SILU: EACH(i) x[i] /= 1 + expf(-x[i]); break;
     case GELU: EACH(i) x[i] *= 0.5f * (1 + erff(x[i] * 0.70710678f)); break;
     case GELU_TANH: EACH(i) x[i] *= 0.5f * (1 + tanhf(0.79788456f * x[i] * fmaf(0.044715f * x[i], x[i], 1))); break;
@@ -51,12 +48,25 @@ KERNEL(activate, BLOCK) {
     case SQRT: EACH(i) x[i] = sqrtf(x[i]); break;
     }
     if (options.slope != 0) EACH(i) x[i] /= options.slope;
-    if (a.b.address) {
-        Quad y = biased(a.b, a.vectors[1], options.bias_step, at.row, 4 * at.index);
-        if (options.limit != 0) EACH(i) y[i] = greater(lesser(y[i], options.limit), -options.limit);
-        if (options.shift != 0) EACH(i) y[i] += options.shift;
-        EACH(i) x[i] *= y[i];
-    }
+    return x;
+}
+
+// An activated gate times the up projection's part.
+DEVICE Quad gated(Quad gate, Quad up, const Activation &options) {
+    if (options.limit != 0) EACH(i) up[i] = greater(lesser(up[i], options.limit), -options.limit);
+    if (options.shift != 0) EACH(i) up[i] += options.shift;
+    EACH(i) gate[i] *= up[i];
+    return gate;
+}
+
+// Out = the activation of A + a bias and B + a bias, where all but A may be absent. It also finishes products.
+KERNEL(activate, BLOCK) {
+    Item at(a);
+    if (!at.live) return;
+    const Activation &options = a.activation;
+    Quad x = biased(a.a, a.vectors[0], options.bias_step, at.row, 4 * at.index);
+    x = activated(x, a.variant, options);
+    if (a.b.address) x = gated(x, biased(a.b, a.vectors[1], options.bias_step, at.row, 4 * at.index), options);
     put(a.out, at.row, 4 * at.index, x);
 }
 
