@@ -159,3 +159,31 @@ func TestProductsOfOneInputShareAUnitAndEarlierPlansKeepTheirUnits(t *testing.T)
 	earlier.finish(&demands)
 	checkRoundTrip(t, demands, earlier)
 }
+
+func TestAShortJobOnADiscreteDevicePreloadsTheTableInSections(t *testing.T) {
+	defer func(usual int64) { tableReadBytes = usual }(tableReadBytes)
+	tableReadBytes = 1500
+	short := Rows{Count: 1, Prompt: 10, Output: 1}
+	for _, path := range []string{folderOf("llama3"), packOf(t, "llama3")} {
+		onCPU := demandsFor(t, path)
+		onCPU.Rows = short
+		if kept := must(Choose(onCPU)).TableRows; kept != 10 {
+			t.Errorf("the CPU keeps %d rows for 10 tokens", kept)
+		}
+		demands := discreteDemands(t, path)
+		demands.Rows = short
+		r := newRig(t, sim.New(t, sim.Config{}), must(Choose(demands)), nil)
+		tokens := make([]int32, demands.Lane.Vocabulary())
+		for i := range tokens {
+			tokens[i] = int32(i)
+		}
+		checkRows(t, r, "llama3", tokens)
+		if read, sections := r.stats("embeddings").Items, r.embeddings.sections(); read > 0 || len(sections) < 2 {
+			t.Errorf("%d rows were read after the sections %v", read, sections)
+		}
+		demands.Rows.Prompt = 1
+		if kept := must(Choose(demands)).TableRows; kept != 1 {
+			t.Errorf("a job of one token keeps %d rows of a table of %d bytes", kept, r.embeddings.table.Bytes)
+		}
+	}
+}

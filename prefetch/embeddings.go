@@ -2,13 +2,12 @@ package prefetch
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/sluice/sluice/execute"
-	"github.com/sluice/sluice/internal/machine"
 	"github.com/sluice/sluice/loader"
 	"github.com/sluice/sluice/pipeline"
 )
@@ -17,15 +16,13 @@ const (
 	// rowReaders is how many rows of the embedding table are read at once. Each is a
 	// small direct read, so it is latency that has to be hidden.
 	rowReaders = 8
-	// minCopyBytes is the least that is worth waking a reader to copy.
+	// remoteRowBytes is the size of each reader's buffers for a store, which needs more in flight than a disk.
+	remoteRowBytes = 256 << 10
+	// minCopyBytes is the least that is worth a goroutine to copy.
 	minCopyBytes = 256 << 10
-	// A store needs more in flight than a disk. These are the bytes of each read of a table that is
-	// preloaded, and of each reader's buffers for rows.
-	remoteTableReadBytes, remoteRowBytes = 32 << 20, 256 << 10
+	// maxCopiers is about where the memory's bandwidth is used up.
+	maxCopiers = 16
 )
-
-// tableReadBytes is the size of each read of a table that is preloaded. Tests make it smaller.
-var tableReadBytes int64 = 1 << 20
 
 // embeddings supplies rows of a lane's tables. Only the first table, the vocabulary, has rows in
 // memory. Another may be larger than the rest of the model, and its rows are read for each wave.
@@ -38,6 +35,7 @@ type embeddings struct {
 	// Rows are kept in the order in which they are first read, which favours the common ones.
 	keptRows []byte
 	keptAt   map[int32]int32
+	whole    bool // The table was preloaded, so keptRows has every row at its own place.
 
 	batch    int             // A reader takes this many rows at once.
 	buffers  []byte          // Each row of each reader has an equal part.
@@ -49,6 +47,7 @@ type embeddings struct {
 	wanted   []wantedRow
 	pending  atomic.Int64  // It counts the requests not yet served, and one more while they are being made.
 	served   chan struct{} // It gets a token when pending falls to 0.
+	copying  sync.WaitGroup
 }
 
 type tiedRows struct {
@@ -60,7 +59,6 @@ type rowRequest struct {
 	dst   []byte
 	table int
 	rows  []wantedRow
-	kept  []int32 // If set, these rows of a table that is whole in memory are wanted instead.
 }
 
 // A wantedRow is a row of a table, and the place in the wave that it is read for.
@@ -116,66 +114,14 @@ func (e *embeddings) rows() int { return e.table.Shape[0] }
 // row is the ith of some consecutive rows.
 func (e *embeddings) row(rows []byte, i int) []byte { return rows[i*e.rowBytes:][:e.rowBytes] }
 
-// preload reads the whole table in a few large reads.
-func (e *embeddings) preload(ctx context.Context) (err error) {
-	checkpoint, counter := e.store.checkpoint, &e.store.transfers.preloads
-	var buffer []byte
-	defer func() { err = errors.Join(err, machine.Free(buffer)) }()
-	for at := int64(0); at < e.table.Bytes; at = int64(len(e.keptRows)) {
-		// The part of the table's own memory that is still empty has room for larger reads.
-		into := e.keptRows[at:cap(e.keptRows)]
-		into = into[min(len(into), int(-at&(loader.Align-1))):]
-		length := min(tableReadBytes, e.table.Bytes-at)
-		if checkpoint.IsRemote() {
-			length = max(length, min(remoteTableReadBytes, (e.table.Bytes-at)/3))
-		}
-		extent := checkpoint.Extent(e.table, at, length)
-		extent.Once = true
-		if need := extent.Size + extent.Staging(); need > len(into) {
-			buffer, err = ensureSize(buffer, need)
-			if err != nil {
-				return err
-			}
-			into = buffer
-		}
-		start := counter.begin()
-		data, err := checkpoint.Fetch(ctx, extent, into)
-		counter.end(extent.Stored, start)
-		if err != nil {
-			return &execute.IOError{Cause: fmt.Errorf("the embeddings: %w", err)}
-		}
-		e.keptRows = append(e.keptRows, data[:length]...)
-	}
-	for row := range int32(e.rows()) {
-		e.keptAt[row] = row
-	}
-	return nil
-}
-
-// ensureSize replaces a buffer from [machine.Alloc] if it is too small.
-func ensureSize(buffer []byte, size int) ([]byte, error) {
-	if len(buffer) >= size {
-		return buffer, nil
-	}
-	if err := machine.Free(buffer); err != nil {
-		return nil, err
-	}
-	return machine.Alloc(size)
-}
-
 // addStage adds the stage "embeddings", which reads the rows that are not in memory.
 func (e *embeddings) addStage(p *pipeline.Pipeline) {
 	addReaders(p, "embeddings", rowReaders, e.requests, e.serve)
 }
 
 func (e *embeddings) serve(ctx context.Context, worker int, r rowRequest) error {
-	for i, token := range r.kept {
-		copy(e.row(r.dst, i), e.inMemory(token))
-	}
-	if r.kept == nil {
-		if err := e.readRows(ctx, worker, r); err != nil {
-			return &execute.IOError{Cause: fmt.Errorf("the embedding of token %d: %w", r.rows[0].row, err)}
-		}
+	if err := e.readRows(ctx, worker, r); err != nil {
+		return &execute.IOError{Cause: fmt.Errorf("the embedding of token %d: %w", r.rows[0].row, err)}
 	}
 	e.finishRequest()
 	return nil
@@ -224,6 +170,9 @@ func (e *embeddings) finishRequest() {
 // inMemory returns a token's row if a tied head or the plan keeps it, and otherwise nil.
 func (e *embeddings) inMemory(token int32) []byte {
 	id := int(token)
+	if e.whole && uint(id) < uint(e.rows()) {
+		return e.row(e.keptRows, id)
+	}
 	at, _ := slices.BinarySearchFunc(e.tied, id, func(t tiedRows, id int) int { return t.end - 1 - id })
 	if at < len(e.tied) && e.tied[at].first <= id {
 		return e.row(e.tied[at].data, id-e.tied[at].first)
@@ -240,14 +189,9 @@ func (e *embeddings) gather(ctx context.Context, table int, tokens []int32, dst 
 	clear(e.firstUse)
 	e.pending.Store(1)
 	size := rowBytes(e.tables[table])
-	if table == 0 && len(e.keptAt) == e.rows() && len(dst) >= rowReaders*minCopyBytes {
-		// The device is idle meanwhile, and a GPU's wave is too much for one core.
-		share := len(tokens)/rowReaders + 1
-		for at := 0; at < len(tokens); at += share {
-			e.request(ctx, rowRequest{dst: dst[at*e.rowBytes:], kept: tokens[at:min(at+share, len(tokens))]})
-		}
-	} else {
-		e.copyOrRequest(ctx, table, tokens, dst)
+	e.requestMissing(ctx, table, tokens, dst)
+	if table == 0 {
+		e.shareOutCopies(tokens, dst)
 	}
 	e.finishRequest()
 	if err := await(ctx, e.served); err != nil || len(e.firstUse) == 0 {
@@ -266,12 +210,34 @@ func (e *embeddings) gather(ctx context.Context, table int, tokens []int32, dst 
 	return nil
 }
 
-func (e *embeddings) copyOrRequest(ctx context.Context, table int, tokens []int32, dst []byte) {
+// shareOutCopies copies the rows that are in memory. The device is idle meanwhile, and a
+// GPU's wave is too much for one core.
+func (e *embeddings) shareOutCopies(tokens []int32, dst []byte) {
+	copiers := max(1, min(e.store.plan.threads, maxCopiers, len(tokens)*e.rowBytes/minCopyBytes))
+	share := (len(tokens) + copiers - 1) / copiers
+	for first := share; first < len(tokens); first += share {
+		some, to := tokens[first:min(first+share, len(tokens))], dst[first*e.rowBytes:]
+		e.copying.Go(func() { e.copyRows(some, to) })
+	}
+	e.copyRows(tokens[:share], dst)
+	e.copying.Wait()
+}
+
+// copyRows leaves the places of the rows that are not in memory as they are.
+func (e *embeddings) copyRows(tokens []int32, dst []byte) {
+	for i, token := range tokens {
+		copy(e.row(dst, i), e.inMemory(token))
+	}
+}
+
+// requestMissing asks the readers for each row that is not in memory.
+func (e *embeddings) requestMissing(ctx context.Context, table int, tokens []int32, dst []byte) {
 	e.wanted = e.wanted[:0]
 	for i, token := range tokens {
-		if row := e.inMemory(token); table == 0 && row != nil {
-			copy(e.row(dst, i), row)
-		} else if _, repeated := e.firstUse[token]; !repeated {
+		if table == 0 && e.inMemory(token) != nil {
+			continue
+		}
+		if _, repeated := e.firstUse[token]; !repeated {
 			e.firstUse[token] = i
 			e.wanted = append(e.wanted, wantedRow{row: int(token), at: i})
 		}

@@ -8,6 +8,10 @@ import (
 	"github.com/sluice/sluice/execute"
 )
 
+// rowReadCost is how many bytes of a table are preloaded in the time that one of its rows, read alone, keeps
+// a discrete device waiting. That is about 10 microseconds.
+const rowReadCost = 32 << 10
+
 // A filler spends what a draft leaves of the budgets.
 type filler struct {
 	*Plan
@@ -172,7 +176,11 @@ func (f *filler) fillHost() {
 		return
 	}
 	// The table comes first: its rows are small reads, which the device would wait for.
-	f.keepTable(f.headroom().host / 2)
+	tableRoom := f.headroom().host
+	if !f.keepsEverything() {
+		tableRoom /= 2
+	}
+	f.keepTable(tableRoom)
 	if policy.mode != Host {
 		room := func() int64 {
 			return min(f.headroom().pinned, policy.hostBudget.or(math.MaxInt64)-f.keptInHost())
@@ -183,13 +191,19 @@ func (f *filler) fillHost() {
 }
 
 // keepTable keeps rows of the embedding table, which are otherwise read between passes, when the device is idle.
+// A table that is kept whole is preloaded. On the CPU, whose passes are long beside the reads of a wave's rows,
+// that takes a job with a token for each row.
 func (f *filler) keepTable(room int64) {
 	if f.pinsTable() {
 		return
 	}
 	table, rows := f.pass.Table(), f.demands.Rows
 	tokens := int64(float64(rows.Count) * rows.computedTokens())
-	f.TableRows = int(min(max(room, 0)/tableRowBytes(table), int64(table.Shape[0]), tokens))
+	f.TableRows = int(min(max(room, 0)/tableRowBytes(table), int64(table.Shape[0])))
+	preloads := f.discrete() && f.TableRows == table.Shape[0] && tokens > table.Bytes/rowReadCost
+	if !preloads {
+		f.TableRows = int(min(int64(f.TableRows), tokens))
+	}
 }
 
 // keepsEverything reports whether every unit and expert stays on the device.

@@ -62,7 +62,7 @@ func (l *preloader) run(ctx context.Context) error {
 	if err := l.each(ctx, buffers, len(l.units), stays, l.readUnit); err != nil {
 		return err
 	}
-	// The planner keeps the whole table only if the job has at least as many tokens as it has rows.
+	// The planner keeps the whole table only if reading it at once should be quicker than row by row.
 	if l.plan.TableRows >= l.embeddings.rows() {
 		if err := l.embeddings.preload(ctx); err != nil {
 			return err

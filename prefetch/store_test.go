@@ -348,17 +348,18 @@ func TestATableIsPreloadedThroughItsOwnMemory(t *testing.T) {
 	}
 }
 
-func TestALargeGatherIsSharedOut(t *testing.T) {
+func TestALargeGatherThatIsSharedOutGetsEveryRow(t *testing.T) {
 	demands := demandsFor(t, folderOf("llama3"))
+	demands.Threads = 7
 	r := rigFor(t, must(Choose(demands)))
-	tokens := make([]int32, rowReaders*minCopyBytes/r.embeddings.rowBytes+3)
+	tokens := make([]int32, maxCopiers*minCopyBytes/r.embeddings.rowBytes+3)
 	random := rand.New(rand.NewPCG(1, 2))
 	for i := range tokens {
 		tokens[i] = random.Int32N(int32(demands.Lane.Vocabulary()))
 	}
 	checkRows(t, r, "llama3", tokens)
-	if shares := r.stats("embeddings").Items; shares != rowReaders || r.streamedBytes() > 0 {
-		t.Errorf("%d shares, and %d bytes read", shares, r.streamedBytes())
+	if r.streamedBytes() > 0 {
+		t.Errorf("%d bytes were read", r.streamedBytes())
 	}
 }
 
