@@ -14,6 +14,8 @@ type Lease struct {
 	// Repacked says that its matrices start where [Part.Start] has them once repacked
 	// and, unless the device is discrete, that they have been through [Lane.Repack].
 	Repacked bool
+	// Widened says that a [Widener] filled the buffer, and so has placed the matrices.
+	Widened bool
 	// Ready, if not nil, has been recorded on the stream that fills the buffer.
 	Ready Event
 	// Done, if not nil, is called when the device has finished with the buffer.
