@@ -3,11 +3,15 @@
 package cuda
 
 // This file has what gorgonia.org/cu lacks, besides kernels and cuBLASLt.
-// Everything here but the errors needs the context to be current.
+// Everything here but the errors and the loading needs the context to be current.
+//
+// gorgonia.org/cu links with -lcuda, and driver.c takes the place of that library. The flag finds the
+// empty libcuda.a in this folder, so a call to a function that driver.c lacks fails to link.
+// Where CGO_LDFLAGS leads it to a real libcuda.so first, --as-needed drops that.
 
 /*
-#cgo CFLAGS: -I/usr/local/cuda/include -I/opt/cuda/include
-#cgo LDFLAGS: -L/usr/local/cuda/lib64/stubs -L/opt/cuda/lib64/stubs -lcuda -ldl -Wl,--wrap=cuInit
+#cgo CFLAGS: -D_GNU_SOURCE -I/usr/local/cuda/include -I/opt/cuda/include
+#cgo LDFLAGS: -L${SRCDIR} -Wl,--as-needed -ldl
 #include "binding.h"
 */
 import "C"
@@ -15,7 +19,9 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"reflect"
+	"runtime"
 	"unsafe"
 
 	"gorgonia.org/cu"
@@ -55,8 +61,27 @@ func asResult(err error) error {
 	return err
 }
 
-// started is what came of initialising the driver.
-func started() error { return check(C.started()) }
+// linkDriver loads the driver. Its error is the system loader's complaint.
+func linkDriver() error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if complaint := C.sluice_link_driver(); complaint != nil {
+		return errors.New(C.GoString(complaint))
+	}
+	return nil
+}
+
+func startDriver() error { return check(C.cuInit(0)) }
+
+// loadedFile is the path of a library that has been loaded by the given name or path.
+func loadedFile(name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	text := C.CString(name)
+	defer C.free(unsafe.Pointer(text))
+	return C.GoString(C.loaded_file(text))
+}
 
 func handle(s cu.Stream) C.CUstream { return C.CUstream(unsafe.Pointer(s.C())) }
 
@@ -88,22 +113,3 @@ func captureGraph(on cu.Stream, queue func() error) (graph, error) {
 
 func (g graph) launch(on cu.Stream) error { return check(C.cuGraphLaunch(g.handle, handle(on))) }
 func (g graph) destroy() error            { return check(C.cuGraphExecDestroy(g.handle)) }
-
-// loadLt opens the cuBLASLt of the newest CUDA, up to the driver's, that is installed.
-func loadLt(driver int) (version int, err error) {
-	var complaints []error
-	for major := min(driver/1000, newestCUDA); major >= oldestCUDA; major-- {
-		// The toolkit's installer does not always tell the loader of its folder.
-		for _, folder := range []string{"", "/usr/local/cuda/lib64/"} {
-			complaint := linkLt(fmt.Sprint(folder, "libcublasLt.so.", major))
-			if complaint == nil {
-				return startLt()
-			}
-			if folder == "" {
-				complaints = append(complaints, complaint)
-			}
-		}
-	}
-	return 0, fmt.Errorf("cuBLASLt is missing: install CUDA's libraries, or put their folder in LD_LIBRARY_PATH\n%w",
-		errors.Join(complaints...))
-}

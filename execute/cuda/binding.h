@@ -2,17 +2,19 @@
 
 // The C side of binding.go, which alone includes it.
 #include <cuda.h>
+#include <dlfcn.h>
+#include <link.h>
 #include <stdlib.h>
 
-// gorgonia.org/cu calls cuInit as the program starts, and exits if that fails. The
-// linker sends that call here, and the failure waits for whoever asks for the device.
-CUresult __real_cuInit(unsigned flags);
-static CUresult init_result = CUDA_ERROR_NOT_INITIALIZED;
-CUresult __wrap_cuInit(unsigned flags) {
-    init_result = __real_cuInit(flags);
-    return CUDA_SUCCESS;
+// This is in driver.c.
+const char *sluice_link_driver(void);
+
+// Returns the path of a library that has been loaded by the given name, or else that name.
+static const char *loaded_file(const char *name) {
+    void *library = dlopen(name, RTLD_NOW | RTLD_NOLOAD);
+    struct link_map *map;
+    return library && dlinfo(library, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : name;
 }
-static CUresult started(void) { return init_result; }
 
 // Needs no context. An unknown code gives NULL.
 static const char *describe_result(CUresult result) {

@@ -36,16 +36,28 @@ type card struct {
 
 func init() { device.OpenCUDA = sync.OnceValues(open) }
 
-func open() (device.Device, error) {
-	switch err := started(); {
+// start loads the driver, and has it look for cards.
+func start() error {
+	if err := linkDriver(); err != nil {
+		return device.NoGPU(fmt.Sprintf("no NVIDIA driver: install it, start a container with --gpus all, "+
+			"or use --device cpu (%v)", err))
+	}
+	switch err := startDriver(); {
 	case errors.Is(err, errStub):
-		return nil, errors.New("no NVIDIA driver: the libcuda.so.1 that was found is only the toolkit's stub, " +
+		return device.NoGPU("no NVIDIA driver: the libcuda.so.1 that was found is only the toolkit's stub, " +
 			"so install the driver, and take the stubs out of LD_LIBRARY_PATH")
 	case errors.Is(err, errNoCard):
-		return nil, errors.New("the NVIDIA driver sees no GPU: " +
+		return device.NoGPU("the NVIDIA driver sees no GPU: " +
 			"check nvidia-smi and CUDA_VISIBLE_DEVICES, and that a container was given one")
 	case err != nil:
-		return nil, fmt.Errorf("the NVIDIA driver cannot start, so check nvidia-smi: %w", err)
+		return fmt.Errorf("the NVIDIA driver cannot start, so check nvidia-smi: %w", err)
+	}
+	return nil
+}
+
+func open() (device.Device, error) {
+	if err := start(); err != nil {
+		return nil, err
 	}
 	driver := cu.Version()
 	supports := fmt.Sprintf("CUDA %d.%d", driver/1000, driver%1000/10)
@@ -60,6 +72,11 @@ func open() (device.Device, error) {
 	if found.major < 8 {
 		return nil, fmt.Errorf("%s has compute capability %d.%d, and Sluice needs 8.0 or later: use --device cpu",
 			found.name, found.major, found.minor)
+	}
+	// This comes before the context, which would hold some of the card's memory for good.
+	libraryFile, err := loadLt(driver)
+	if err != nil {
+		return nil, err
 	}
 	c := &card{}
 	// cuBLASLt works through the runtime API, whose context is the primary one.
@@ -78,7 +95,7 @@ func open() (device.Device, error) {
 		if err != nil {
 			return fmt.Errorf("load the kernels: %w", err)
 		}
-		library, err = loadLt(driver)
+		library, err = startLt()
 		if err == nil {
 			c.chores, err = cu.MakeStream(cu.NonBlocking)
 		}
@@ -94,8 +111,8 @@ func open() (device.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.name = fmt.Sprintf("%s (sm_%d%d, driver for %s, cuBLASLt %d)",
-		found.name, found.major, found.minor, supports, library)
+	c.name = fmt.Sprintf("%s (sm_%d%d, driver for %s, cuBLASLt %d from %s)",
+		found.name, found.major, found.minor, supports, library, libraryFile)
 	// cuBLAS repeats its bits for one version, architecture and number of multiprocessors.
 	c.numerics = fmt.Sprintf("sm_%d%dx%d/%s/%s",
 		found.major, found.minor, found.multiprocessors, multiplier, kernel.Numerics)
