@@ -1,4 +1,5 @@
 // Streams, events and graphs. Work runs on the thread that first waits for it.
+#include <chrono>
 #include <deque>
 #include <memory>
 #include <utility>
@@ -26,10 +27,14 @@ struct Stream {
     std::shared_ptr<Queue> queue = std::make_shared<Queue>(); // events may outlive the stream
 };
 
+using Clock = std::chrono::steady_clock;
+
 struct Event {
     std::shared_ptr<Queue> queue = std::make_shared<Queue>();
     uint64_t end = 0;
     bool asked = false;
+    bool timed = false;
+    std::shared_ptr<Clock::time_point> reached; // by the latest recording, if the event is timed
 };
 
 struct Graph {
@@ -109,6 +114,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
     ENTER_CONTEXT;
     REQUIRE(!(flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)), "no such flags");
     *event = reinterpret_cast<CUevent>(make<Event>());
+    get<Event>(*event).timed = !(flags & CU_EVENT_DISABLE_TIMING);
     return CUDA_SUCCESS;
 }
 
@@ -120,7 +126,24 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     ENTER_CONTEXT;
-    if (!fault) get<Event>(event) = {get<Stream>(stream).queue, uncaptured(stream).end()};
+    if (fault) return fault;
+    Event &e = get<Event>(event);
+    if (e.timed) {
+        e.reached = std::make_shared<Clock::time_point>();
+        uncaptured(stream).tasks.push_back({{}, [reached = e.reached] { *reached = Clock::now(); }});
+    }
+    e.queue = get<Stream>(stream).queue;
+    e.end = uncaptured(stream).end();
+    e.asked = false;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+    ENTER_UNCAPTURED;
+    Event &first = get<Event>(start), &second = get<Event>(end);
+    REQUIRE(first.reached && second.reached, "an event keeps no time, or has not been recorded");
+    if (first.queue->done < first.end || second.queue->done < second.end) return CUDA_ERROR_NOT_READY;
+    *milliseconds = std::chrono::duration<float, std::milli>(*second.reached - *first.reached).count();
     return fault;
 }
 
