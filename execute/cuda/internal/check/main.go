@@ -1,133 +1,148 @@
-// Command check is the gpu-check of the bundle that `make gpu-check` builds. It runs the
-// programs beside it on this machine's GPU, and writes what came of them to one file.
+//go:build linux
+
+// Command check is the gpu-check of the bundle that `make gpu-check` builds. It runs the programs beside it
+// on this machine's GPU, and writes what came of them as Markdown and as JSON. See docs/cuda-checks.md.
 //
-// The file is written again after each step, so an interrupt keeps what is known. The
-// status is 1 if a step failed, or a speed missed its target.
+// Both files are written again after each step, so an interrupt keeps what is known.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"strings"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
 )
 
-// allowed leaves time to stop a step and clear up within eight minutes.
-const allowed = 7*time.Minute + 40*time.Second
-
 // A checker is a check under way.
 type checker struct {
-	bundle, scratch, output, python string
-	rehearsal                       bool
-
-	mu            sync.Mutex
-	summary, logs strings.Builder
-	failed        bool
+	bundle, scratch, python string
+	rehearsal               bool
+	checkpoints             checkpoints
+	report                  report
 }
 
 func main() {
 	c := &checker{}
-	flag.StringVar(&c.output, "o", "gpu-check.md", "the `file` for the results")
-	flag.StringVar(&c.scratch, "scratch", os.TempDir(), "a `folder` on a disk with 17 GB free")
+	names := flag.String("steps", "", "the `names` of the steps to run, in order and with commas between (default all)")
+	limit := flag.Duration("time", 6*time.Minute, "stop after this `long`")
+	flag.StringVar(&c.report.path, "o", "gpu-check.md", "the `file` for the results, with the JSON beside it")
+	flag.StringVar(&c.scratch, "scratch", os.TempDir(), "a `folder` on a disk with 22 GB free")
+	flag.StringVar(&c.checkpoints.folder, "checkpoints", "", "keep the made-up checkpoints in this `folder`, for reuse")
 	flag.StringVar(&c.python, "python", "python3", "the `program` that has PyTorch and transformers, if any has")
-	flag.BoolVar(&c.rehearsal, "rehearse", false, "take the tiny models, and judge no speed")
+	flag.BoolVar(&c.rehearsal, "rehearse", false, "take tiny models and operations, and judge no speed")
+	flag.Usage = usage
 	flag.Parse()
+	chosen, err := choose(*names)
 	if flag.NArg() > 0 {
-		flag.Usage()
-		os.Exit(2)
+		err = fmt.Errorf("%q is not a flag: name steps with -steps", flag.Arg(0))
 	}
-	if err := c.check(); err != nil {
-		fmt.Fprintln(os.Stderr, "gpu-check:", err)
-		os.Exit(1)
+	if err != nil {
+		exit(2, err)
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, *limit)
+	defer cancel()
+	self, err := os.Executable()
+	if err == nil {
+		c.bundle = filepath.Dir(self)
+		err = c.check(ctx, chosen)
+	}
+	switch {
+	case err != nil:
+		exit(1, err)
+	case c.report.has(failed), c.report.has(missed):
+		exit(1, "not everything passed: see "+c.report.path)
+	case c.report.has(unfinished):
+		exit(3, "nothing failed, but not everything finished: see "+c.report.path)
 	}
 }
 
-func (c *checker) check() (err error) {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	ctx, cancel := context.WithTimeout(ctx, allowed)
-	defer cancel()
-	self, err := os.Executable()
-	if err != nil {
-		return err
+func exit(status int, why any) {
+	fmt.Fprintln(os.Stderr, "gpu-check:", why)
+	os.Exit(status)
+}
+
+func usage() {
+	fmt.Fprintln(os.Stderr, "gpu-check tests and times Sluice on this machine's GPU.\n\nFlags:")
+	flag.PrintDefaults()
+	fmt.Fprintln(os.Stderr, "\nSteps:")
+	for _, s := range steps {
+		fmt.Fprintf(os.Stderr, "  %-13s %s\n", s.name, s.about)
 	}
-	c.bundle = filepath.Dir(self)
-	if err := c.save(); err != nil {
+}
+
+// check runs the steps, with a scratch folder that it removes afterwards.
+func (c *checker) check(ctx context.Context, chosen []step) (err error) {
+	c.report.Rehearsal = c.rehearsal
+	if err := c.report.save(); err != nil {
 		return err
 	}
 	c.scratch, err = os.MkdirTemp(c.scratch, "gpu-check")
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(c.scratch)) }()
-	c.steps(ctx)
-	err = c.save()
-	if err == nil && c.failed {
-		err = fmt.Errorf("not everything passed: see %s", c.output)
-	}
-	return err
+	c.checkpoints.folder = cmp.Or(c.checkpoints.folder, c.scratch)
+	ctx, cancel := context.WithCancel(ctx)
+	c.prepareCheckpoints(ctx, chosen)
+	c.runSteps(ctx, chosen)
+	cancel()
+	c.checkpoints.preparing.Wait()
+	return errors.Join(c.report.save(), os.RemoveAll(c.scratch))
 }
 
-// A command is a program and its arguments.
-type command []string
-
-func (c command) and(arguments ...string) command { return append(c[:len(c):len(c)], arguments...) }
-
-// run logs a command that may take so long, and returns what it printed.
-func (c *checker) run(ctx context.Context, most time.Duration, line command) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, most)
-	defer cancel()
-	process := exec.CommandContext(ctx, line[0], line[1:]...)
-	start := time.Now()
-	// A benchmark that was killed could not stop its own child.
-	process.Cancel = func() error { return process.Process.Signal(os.Interrupt) }
-	process.WaitDelay = 8 * time.Second
-	out, err := process.CombinedOutput()
-	if err != nil && ctx.Err() != nil {
-		err = ctx.Err()
+// runSteps takes the steps in order. Neighbours that need nothing to themselves run side by side.
+func (c *checker) runSteps(ctx context.Context, left []step) {
+	for len(left) > 0 {
+		count := slices.IndexFunc(left, func(s step) bool { return s.needs != nothing })
+		if count < 0 {
+			count = len(left)
+		}
+		together := left[:max(count, 1)]
+		left = left[len(together):]
+		if together[0].needs == wholeMachine {
+			c.checkpoints.preparing.Wait()
+		}
+		var running sync.WaitGroup
+		for _, s := range together {
+			running.Go(func() { c.runStep(ctx, s, len(left) == 0) })
+		}
+		running.Wait()
+		if together[0].name == cardStep && c.report.verdictOf(cardStep) == failed {
+			return // Every other step would only say the same.
+		}
 	}
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = errors.New("out of time")
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	const mostLogged = 1 << 18
-	tail := out[max(0, len(out)-mostLogged):]
-	seconds := time.Since(start).Seconds()
-	fmt.Fprintf(&c.logs, "\n````text\n$ %s\n%s(%.0f s)\n````\n", strings.Join(line, " "), tail, seconds)
-	return string(out), err
 }
 
-// note adds a line to the summary.
-func (c *checker) note(what, outcome string, failed bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.failed = c.failed || failed
-	fmt.Printf("%s: %s\n", what, outcome)
-	fmt.Fprintf(&c.summary, "| %s | %s |\n", what, outcome)
-	_ = c.save() // it is tried again at the end
+// runStep holds a step to its own limit of time, unless no other waits for it or the card is a stand-in.
+func (c *checker) runStep(ctx context.Context, s step, last bool) {
+	c.attempt(s.name, func(a *attempt) (err error) {
+		a.model, err = c.awaitCheckpoint(s.shape)
+		if err != nil {
+			return err
+		}
+		if last || c.rehearsal {
+			return s.run(a, ctx)
+		}
+		limited, cancel := context.WithTimeout(ctx, s.limit)
+		defer cancel()
+		return s.run(a, limited)
+	})
 }
 
-// judge notes whether a step passed.
-func (c *checker) judge(what string, err error) bool {
-	if err != nil {
-		c.note(what, "FAILED: "+err.Error(), true)
-	} else {
-		c.note(what, "passed", false)
+// either chooses between what a real check takes, and what a rehearsal does.
+func (c *checker) either(real, rehearsed string) string {
+	if c.rehearsal {
+		return rehearsed
 	}
-	return err == nil
-}
-
-func (c *checker) save() error {
-	text := "# Sluice on a GPU\n\n| Check | Result |\n|---|---|\n" + c.summary.String() +
-		"\n## What ran\n" + c.logs.String()
-	return os.WriteFile(c.output, []byte(text), 0o666)
+	return real
 }
