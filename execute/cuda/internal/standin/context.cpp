@@ -158,9 +158,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
     std::vector<uint64_t> args(f.parameter / 8);
     std::memcpy(args.data(), parameters[0], 8 * args.size());
     Task task;
-    // The padding after a flag may hold the upper half of an old address.
+    // The padding after a small number may hold the upper half of an old address.
     for (uint64_t word : args)
-        if (is_device_address(word) && uint32_t(word) > 1) task.uses.push_back(device_block(word, 0));
+        if (is_device_address(word) && uint32_t(word) > 255) task.uses.push_back(device_block(word, 0));
     task.run = [=, name = f.name.c_str(), illegal = faulty("illegal-address")] {
         if (illegal) fault = CUDA_ERROR_ILLEGAL_ADDRESS;
         else if (const char *complaint = sluice_launch(name, x, y, block, shared, args.data())) misuse(name, complaint);
