@@ -44,6 +44,8 @@ type node struct {
 	summaries  *node        // This node fills its cache of summaries, if it has one.
 	mixture    *mixture
 	position   Position
+	joined     *joinedRows // Unless this is nil, the tensor is some columns of wider rows, from column on.
+	column     int
 
 	uses       int
 	everyToken bool // This is false if only the tokens that need logits need the node.

@@ -100,6 +100,9 @@ func Compile(c *loader.Checkpoint, d Device, o Options) (*Lane, error) {
 		return nil, err
 	}
 	g.round(func(weights []*constant) device.Operand { return l.operandOf(weights, o.Precision) })
+	if l.traits.Discrete {
+		g.join()
+	}
 	l.listExperts(o.Precision)
 	if err := l.followScales(); err != nil {
 		return nil, err
@@ -118,7 +121,33 @@ func Compile(c *loader.Checkpoint, d Device, o Options) (*Lane, error) {
 			n.cache.Context = l.context
 		}
 	}
+	if err := l.noteFallbacks(d); err != nil {
+		return nil, err
+	}
 	return l, nil
+}
+
+// noteFallbacks adds to the lane's numerics the products that its device cannot multiply in its usual way.
+func (l *Lane) noteFallbacks(d Device) error {
+	chooser, ok := d.(device.Chooser)
+	if !ok {
+		return nil
+	}
+	var names []string
+	for _, n := range l.nodes {
+		if n.kind != device.Linear && n.kind != device.Gated {
+			continue
+		}
+		name, err := chooser.Fallback(n.in[0].operand, n.in[0].width)
+		if err != nil {
+			return err
+		}
+		if name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
+			l.traits.Numerics += "+" + name
+		}
+	}
+	return nil
 }
 
 // graphOf runs the step file on the checkpoint's config, and refuses whatever in the
@@ -286,7 +315,8 @@ func (l *Lane) op(n *node, lo, hi int) device.Op {
 	op.Out.Width = hi - lo
 	for i, to := range op.Inputs() {
 		if in := n.in[i]; in != nil {
-			*to = l.tensorOf(in.operand, in.width)
+			*to = l.tensorOf(in.operand, l.held(in))
+			to.Width = in.width
 		}
 	}
 	if n.byHeads() {

@@ -16,35 +16,54 @@ func (p *Pass) layOut(s Shape) (map[*node]block, int) {
 	blocks := map[*node]block{}
 	left := map[*node]int{}
 	var live []block // These are in order of offset.
+	var dead []block // These are free once the next node has its block.
 	total := 0
-	for _, n := range p.nodes {
-		var dead []block
+	for at, n := range p.nodes {
 		for _, in := range n.in {
 			if in != nil {
-				left[in]--
-				if left[in] == 0 {
-					dead = append(dead, blocks[in])
+				left[in.owner()]--
+				if left[in.owner()] == 0 {
+					dead = append(dead, blocks[in.owner()])
 				}
 			}
 		}
-		left[n] = n.uses
-		inPlace := n.kind.Operation().InPlace && n.operand == device.Float32
-		if i := slices.Index(dead, blocks[n.in[0]]); i >= 0 && inPlace {
+		left[n.owner()] += n.uses
+		ownRows := n.in[0] == nil || n.in[0].joined == nil
+		inPlace := n.kind.Operation().InPlace && n.operand == device.Float32 && ownRows
+		if owned := blocks[n.owner()]; n.owner() != n {
+			blocks[n] = block{owned.offset + 4*n.column, owned.size - 4*n.column}
+		} else if i := slices.Index(dead, blocks[n.in[0]]); i >= 0 && inPlace {
 			blocks[n] = dead[i]
 			dead = slices.Delete(dead, i, i+1)
 		} else if n.width > 0 {
-			b, at := firstFit(live, 4*n.rows(s)*p.stride(n.operand, p.held(n)))
+			b, place := firstFit(live, 4*n.rows(s)*p.stride(n.operand, p.held(n)))
 			blocks[n] = b
-			live = slices.Insert(live, at, b)
+			live = slices.Insert(live, place, b)
 			total = max(total, b.offset+b.size)
 		}
-		live = slices.DeleteFunc(live, func(b block) bool { return slices.Contains(dead, b) })
+		if !p.addsInNorm(at) {
+			live = slices.DeleteFunc(live, func(b block) bool { return slices.Contains(dead, b) })
+			dead = dead[:0]
+		}
 	}
 	return blocks, total
 }
 
-// held is the number of a node's columns that exist at one time.
+// addsInNorm reports whether a node is an Add that a discrete device may do in one launch with the
+// norm that follows. The norm's result must then not lie over the Add's inputs.
+func (l *Lane) addsInNorm(at int) bool {
+	if !l.traits.Discrete || l.nodes[at].kind != device.Add || at+1 == len(l.nodes) {
+		return false
+	}
+	next := l.nodes[at+1]
+	return next.in[0] == l.nodes[at] && (next.kind == device.RMSNorm || next.kind == device.LayerNorm)
+}
+
+// held is the number of columns in the rows of a node's block.
 func (l *Lane) held(n *node) int {
+	if n.joined != nil {
+		return n.joined.width
+	}
 	if n == l.logits {
 		return min(n.width, l.headColumns())
 	}

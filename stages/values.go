@@ -7,7 +7,7 @@ import (
 )
 
 var errNotFinite = errors.New("the model's results are not finite; " +
-	"if its weights are sound, its keys or values overflow 16 bits: try --precision f32")
+	"if its weights are sound, its activations overflow 16 bits: try --precision f32")
 
 func finite(x float32) bool { return x-x == 0 }
 

@@ -42,18 +42,34 @@ func store(l *launch, s device.Span, scratch []float32) {
 	}
 }
 
+// narrowKeys rounds to the cache's type. What overflows float16 becomes NaN, since an
+// infinite key could pass for a position of no weight, and so give a wrong number.
+func (l *launch) narrowKeys(to []byte, keys []float32) {
+	const sign, infinity, nan = 0x8000, 0x7c00, 0x7e00
+	l.set.Narrow(to, keys, l.cacheType)
+	if l.cacheType != kernel.F16 {
+		return
+	}
+	halves := device.View[uint16](to)[:len(keys)]
+	for i, half := range halves {
+		if half&^sign == infinity {
+			halves[i] = nan
+		}
+	}
+}
+
 func (l *launch) storePageOfKeys(pageID int32, keys kernel.Rows, scratch []float32) {
 	dim := l.Cache.HeadDim
 	for head := range l.Cache.Heads {
 		l.set.Transpose(scratch, keys.From(0, head*dim), dim)
-		l.set.Narrow(l.cache[l.headOffset(pageID, head):], scratch[:page*dim], l.cacheType)
+		l.narrowKeys(l.cache[l.headOffset(pageID, head):], scratch[:page*dim])
 	}
 }
 
 func (l *launch) storeKey(pageID int32, slot int, key, scratch []float32) {
 	size := l.cacheType.Size()
 	rounded := device.Bytes(scratch)
-	l.set.Narrow(rounded, key, l.cacheType)
+	l.narrowKeys(rounded, key)
 	for head := range l.Cache.Heads {
 		from := rounded[head*l.Cache.HeadDim*size:][:l.Cache.HeadDim*size]
 		to := l.cache[l.headOffset(pageID, head):][:l.keyBytes]

@@ -24,7 +24,7 @@ func storeLatent(l *launch, row, position int, s *device.Span) {
 	if (position+1)%max(l.Cache.Every, 1) == 0 {
 		key := latentKey(&l.Cache, s, position)
 		clear(key)
-		l.set.Narrow(key, l.a.Row(row, l.A.Width), l.cacheType)
+		l.narrowKeys(key, l.a.Row(row, l.A.Width))
 	}
 }
 

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/x448/float16"
+
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/suite"
 	"github.com/sluice/sluice/internal/dtype"
@@ -54,7 +56,7 @@ func TestProductsKeepTheirBitsInEveryBucketAndCut(t *testing.T) {
 		columns = 320
 	}
 	for _, depth := range depths {
-		for _, o := range []device.Operand{device.BFloat16, device.Float32} {
+		for _, o := range []device.Operand{device.BFloat16, device.Float16, device.Float32} {
 			t.Run(fmt.Sprint(o, "x", depth), func(t *testing.T) { productsKeepTheirBits(t, o, rows, columns, depth) })
 		}
 	}
@@ -63,7 +65,6 @@ func TestProductsKeepTheirBitsInEveryBucketAndCut(t *testing.T) {
 func productsKeepTheirBits(t *testing.T, o device.Operand, rows, columns, depth int) {
 	d := open(t)
 	random := rand.New(rand.NewPCG(1, uint64(depth)))
-	stored := map[device.Operand]dtype.Type{device.BFloat16: dtype.BF16, device.Float32: dtype.F32}[o]
 	width, stride := 4/o.PerWord(), device.Pad(depth)
 	a := own(t, d.Alloc, rows*stride*width)
 	w := own(t, d.Alloc, columns*depth*width)
@@ -77,6 +78,9 @@ func productsKeepTheirBits(t *testing.T, o device.Operand, rows, columns, depth 
 			bits := (random.Uint32()&0x83ffffff | 0x3c000000) &^ (1<<(32-8*width) - 1)
 			values[i] = math.Float32frombits(bits)
 			halves[i] = uint16(bits >> 16)
+			if o == device.Float16 {
+				halves[i] = float16.Fromfloat32(values[i]).Bits() // It holds them exactly.
+			}
 		}
 		c.Upload(b, map[int][]byte{4: device.Bytes(values), 2: device.Bytes(halves)}[width])
 		return values
@@ -95,7 +99,7 @@ func productsKeepTheirBits(t *testing.T, o device.Operand, rows, columns, depth 
 				Stride: stride / o.PerWord(),
 			},
 			Weights: [2]device.Matrix{
-				{Buffer: w.Slice(firstColumn*depth*width, n*depth*width), Type: stored, N: n, K: depth},
+				{Buffer: w.Slice(firstColumn*depth*width, n*depth*width), Type: o.Stored(), N: n, K: depth},
 			},
 		}))
 		c.Download(device.Bytes(sums), out)

@@ -39,6 +39,7 @@ func (e *event) latest() mark {
 
 // Record also serves a failed stream, whose earlier work may still be running.
 func (s *stream) Record(marked device.Event) {
+	s.flush(len(s.steps))
 	e, c := marked.(*event), s.card
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -65,6 +66,7 @@ func (s *stream) Record(marked device.Event) {
 // stream waits too, so that its own events still mean that a buffer is out of use.
 func (s *stream) Wait(e device.Event) {
 	defer runtime.KeepAlive(e)
+	s.flush(len(s.steps))
 	m := e.(*event).latest()
 	if m.failure != nil {
 		s.Abort(m.failure)

@@ -42,7 +42,13 @@ func linkLt(file string) error {
 func startLt() (version int, err error) { return int(C.lt_version()), checkLt(C.lt_create()) }
 
 // An algorithm is one of cuBLASLt's kernels, with its tiles.
-type algorithm C.cublasLtMatmulAlgo_t
+type algorithm struct {
+	raw      C.cublasLtMatmulAlgo_t
+	id, tile int
+}
+
+// String gives the algorithm's id and its tile's, as cublasLt.h numbers them.
+func (a *algorithm) String() string { return fmt.Sprint(a.id, ".", a.tile) }
 
 var ltTypes = map[device.Operand]C.cudaDataType{
 	device.Float32: C.CUDA_R_32F, device.BFloat16: C.CUDA_R_16BF, device.Float16: C.CUDA_R_16F,
@@ -59,12 +65,37 @@ func productOf(p *kernel.Product, workspace uint64, room int) C.product {
 	}
 }
 
-// choose sets a to the best algorithm for p that does not split K.
-func (a *algorithm) choose(p *kernel.Product, room int) error {
-	return checkLt(C.choose(productOf(p, 0, room), (*C.cublasLtMatmulAlgo_t)(a)))
+// offers lists the algorithms for p that sum all of K in one sequence, with the fastest by cuBLASLt's
+// estimate first. Nothing is timed, so every run gets the same list.
+func offers(p *kernel.Product, room int) (list []*algorithm, err error) {
+	found := make([]C.cublasLtMatmulHeuristicResult_t, 32)
+	var count C.int
+	status := C.offer(productOf(p, 0, room), &found[0], C.int(len(found)), &count)
+	if status == C.CUBLAS_STATUS_NOT_SUPPORTED {
+		return nil, nil
+	}
+	for _, offer := range found[:count] {
+		var c C.configuration
+		if offer.state != C.CUBLAS_STATUS_SUCCESS || C.configuration_of(&offer.algo, &c) != C.CUBLAS_STATUS_SUCCESS {
+			continue
+		}
+		if (c.splits == 0 || c.splits == 1) && c.scheme == C.CUBLASLT_REDUCTION_SCHEME_NONE {
+			list = append(list, &algorithm{raw: offer.algo, id: int(c.id), tile: int(c.tile)})
+		}
+	}
+	return list, checkLt(status)
+}
+
+// takes reports whether cuBLASLt expects that a can run p. It makes no promise.
+func (a *algorithm) takes(p *kernel.Product, room int) bool {
+	return bool(C.takes(productOf(p, 0, room), &a.raw))
 }
 
 // multiply leaves the choice to cuBLASLt if a is nil.
 func (a *algorithm) multiply(on cu.Stream, p *kernel.Product, workspace uint64, room int) error {
-	return checkLt(C.multiply(productOf(p, workspace, room), (*C.cublasLtMatmulAlgo_t)(a), C.CUstream(unsafe.Pointer(on.C()))))
+	var raw *C.cublasLtMatmulAlgo_t
+	if a != nil {
+		raw = &a.raw
+	}
+	return checkLt(C.multiply(productOf(p, workspace, room), raw, C.CUstream(unsafe.Pointer(on.C()))))
 }

@@ -81,28 +81,35 @@ static cublasStatus_t multiply(product p, const cublasLtMatmulAlgo_t *algorithm,
     return status;
 }
 
-// Whether an algorithm sums all of K in one sequence, and also takes the smallest product.
-static bool suits(const cublasLtMatmulAlgo_t *algorithm, product p) {
-    int32_t splits;
-    uint32_t scheme;
+// What an algorithm is made of, in the numbers of cublasLt.h.
+typedef struct {
+    int32_t id, splits;
+    uint32_t tile, scheme;
+} configuration;
+
+static cublasStatus_t configuration_of(const cublasLtMatmulAlgo_t *algorithm, configuration *c) {
     size_t written;
-    cublasLtMatmulHeuristicResult_t needs;
-    descriptors d;
-    p.m = 1, p.n = p.out_stride = 16;
-    cublasStatus_t status = describe(&p, &d);
-    THEN(lt.MatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits, sizeof splits, &written));
-    THEN(lt.MatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, &scheme, sizeof scheme, &written));
-    THEN(lt.MatmulAlgoCheck(lt.handle, d.op, d.weights, d.a, d.out, d.out, algorithm, &needs));
-    forget(&d);
-    return status == CUBLAS_STATUS_SUCCESS && (splits == 0 || splits == 1) && scheme == CUBLASLT_REDUCTION_SCHEME_NONE &&
-           needs.workspaceSize <= p.room;
+    cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
+#define READ(name, to) THEN(lt.MatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_##name, &to, sizeof to, &written))
+    READ(ID, c->id);
+    READ(TILE_ID, c->tile);
+    READ(SPLITK_NUM, c->splits);
+    READ(REDUCTION_SCHEME, c->scheme);
+    return status;
 }
 
-// Takes the fastest algorithm that suits, by cuBLASLt's estimate. Nothing is timed, so every run takes the same.
-static cublasStatus_t choose(product p, cublasLtMatmulAlgo_t *chosen) {
-    enum { MOST = 32 };
-    cublasLtMatmulHeuristicResult_t found[MOST];
-    int count = 0, i = 0;
+// Whether cuBLASLt expects that an algorithm can run a product.
+static bool takes(product p, const cublasLtMatmulAlgo_t *algorithm) {
+    cublasLtMatmulHeuristicResult_t needs;
+    descriptors d;
+    cublasStatus_t status = describe(&p, &d);
+    THEN(lt.MatmulAlgoCheck(lt.handle, d.op, d.weights, d.a, d.out, d.out, algorithm, &needs));
+    forget(&d);
+    return status == CUBLAS_STATUS_SUCCESS && needs.workspaceSize <= p.room;
+}
+
+// Lists algorithms for a product, with the fastest by cuBLASLt's estimate first.
+static cublasStatus_t offer(product p, cublasLtMatmulHeuristicResult_t *found, int most, int *count) {
     uint64_t room = p.room;
     uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_NONE, alignment = 16; // it would assume 256
     cublasLtMatmulPreference_t wishes = NULL;
@@ -116,12 +123,8 @@ static cublasStatus_t choose(product p, cublasLtMatmulAlgo_t *chosen) {
     WISH(MIN_ALIGNMENT_B_BYTES, alignment);
     WISH(MIN_ALIGNMENT_C_BYTES, alignment);
     WISH(MIN_ALIGNMENT_D_BYTES, alignment);
-    THEN(lt.MatmulAlgoGetHeuristic(lt.handle, d.op, d.weights, d.a, d.out, d.out, wishes, MOST, found, &count));
+    THEN(lt.MatmulAlgoGetHeuristic(lt.handle, d.op, d.weights, d.a, d.out, d.out, wishes, most, found, count));
     if (wishes) lt.MatmulPreferenceDestroy(wishes);
     forget(&d);
-    if (status != CUBLAS_STATUS_SUCCESS) return status;
-    while (i < count && !(found[i].state == CUBLAS_STATUS_SUCCESS && suits(&found[i].algo, p))) i++;
-    if (i == count) return CUBLAS_STATUS_NOT_SUPPORTED;
-    *chosen = found[i].algo;
-    return CUBLAS_STATUS_SUCCESS;
+    return status;
 }

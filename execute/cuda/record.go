@@ -12,7 +12,6 @@ import (
 // in one call of the driver's thread, so that no capture is ever left open.
 type recorder struct {
 	recording bool
-	kept      []launch
 	// aside takes the captures. Other goroutines wait for the stream's own events
 	// meanwhile, and a capture that fails leaves its work alone.
 	aside cu.Stream
@@ -23,15 +22,17 @@ type recording struct {
 	graph graph
 }
 
-func (s *stream) BeginRecording() { s.recording = true }
+func (s *stream) BeginRecording() {
+	s.flush(len(s.steps))
+	s.recording = true
+	s.count = 0
+}
 
 func (s *stream) EndRecording() (device.Recording, error) {
-	launches := s.kept
 	r := &recording{card: s.card}
 	culprit := -1
 	s.recording = false
-	s.kept = s.kept[:0]
-	defer clear(launches)
+	defer s.drop(len(s.steps))
 	err := s.card.do(func() (err error) {
 		if s.aside == cu.NoStream {
 			s.aside, err = cu.MakeStream(cu.NonBlocking)
@@ -40,10 +41,18 @@ func (s *stream) EndRecording() (device.Recording, error) {
 				return err
 			}
 		}
+		for i := range s.steps {
+			if step := &s.steps[i]; step.Kernel == "" {
+				// Choosing may allocate and wait, which a capture may not.
+				if _, err := s.card.algorithmFor(&step.Product); err != nil {
+					return err
+				}
+			}
+		}
 		r.graph, err = captureGraph(s.aside, func() error {
-			for i, l := range launches {
-				if err := s.launch(s.aside, l); err != nil {
-					culprit = i
+			for i := range s.steps {
+				if err := s.launch(s.aside, i); err != nil {
+					culprit = s.origins[i].number
 					return err
 				}
 			}

@@ -5,7 +5,6 @@ package cuda
 import (
 	"fmt"
 	"runtime"
-	"slices"
 	"sync/atomic"
 	"unsafe"
 
@@ -23,7 +22,7 @@ type stream struct {
 
 	// Kernels read the wave from a table at one address, so a graph serves every wave.
 	table, encoded device.Buffer
-	steps          []kernel.Step
+	launches
 	recorder
 }
 
@@ -61,6 +60,12 @@ func (s *stream) failed() error {
 // queue gives work to the driver, unless the stream has failed. A kernel's fault spoils
 // the context, and so is reported by every later call, whatever that was about.
 func (s *stream) queue(what string, f func() error) {
+	s.flush(len(s.steps))
+	s.call(what, f)
+}
+
+// call is queue for work that does not come after the steps that are held back.
+func (s *stream) call(what string, f func() error) {
 	if s.failed() != nil {
 		return
 	}
@@ -102,51 +107,6 @@ func (s *stream) SetWave(w *device.Wave) {
 	s.Upload(s.table, encoded[:kernel.Encode(encoded, w)])
 }
 
-// A launch is an operation with what the dispatch context gave it.
-type launch struct {
-	op        *device.Op
-	products  []*product // These are the plans of the operation's products, if it has any.
-	workspace device.Buffer
-}
-
-func (s *stream) Launch(op *device.Op, plan device.Plan, workspace device.Buffer) {
-	l := launch{op: op, workspace: workspace}
-	l.products, _ = plan.Detail.([]*product)
-	if s.recording {
-		s.kept = append(s.kept, l)
-		return
-	}
-	s.queue(string(op.Kind), func() error { return s.launch(s.handle, l) })
-}
-
-func (s *stream) launch(on cu.Stream, l launch) (err error) {
-	at := kernel.Places{Address: address, Table: address(s.table), Grid: address(s.card.grid)}
-	if l.workspace.Size > 0 {
-		at.Workspace = address(l.workspace)
-	}
-	library := at.Workspace
-	if l.products != nil {
-		at.Workspace += uint64(s.card.libraryBytes)
-	}
-	s.steps = kernel.Append(s.steps[:0], l.op, at)
-	for i := 0; i < len(s.steps) && err == nil; i++ {
-		if step := &s.steps[i]; step.Kernel != "" {
-			err = s.card.kernels.launch(on, step)
-		} else {
-			err = s.multiply(on, l.products, &step.Product, library)
-		}
-	}
-	return err
-}
-
-func (s *stream) multiply(on cu.Stream, plans []*product, p *kernel.Product, workspace uint64) error {
-	plan := plans[slices.IndexFunc(plans, func(plan *product) bool { return plan.depth == depth{p.Type, p.K} })]
-	if plan.err != nil {
-		return plan.err
-	}
-	return plan.algorithm.multiply(on, p, workspace, s.card.libraryBytes)
-}
-
 func (s *stream) Call(c device.Callback) {
 	e := s.card.NewEvent()
 	before := s.called
@@ -162,6 +122,7 @@ func (s *stream) Call(c device.Callback) {
 
 // Close has nobody to tell of an error, which could only be a fault that events report too.
 func (s *stream) Close() {
+	s.flush(len(s.steps))
 	_ = s.card.do(func() error {
 		_ = s.handle.Synchronize() // Destroy would not wait
 		if s.aside != cu.NoStream {

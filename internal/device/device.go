@@ -36,6 +36,14 @@ type Library interface {
 	WaveBytes(Bounds) int
 }
 
+// A Chooser is a [Library] that chooses among the algorithms of another's, as it meets new shapes.
+type Chooser interface {
+	// Fallback names the arithmetic of the products of one depth, if none of those algorithms will do for them.
+	Fallback(o Operand, depth int) (string, error)
+	// Algorithms describes the choices so far, for people.
+	Algorithms() []string
+}
+
 // Traits is what a lane must know of a device, besides its kernels.
 type Traits struct {
 	Name string // The flag --device has the same name for it.

@@ -22,6 +22,8 @@ const (
 // [PageTokens][Pad(HeadDim)]. In BF16, which a device need not support, rows go in
 // pairs: [HeadDim/2][PageTokens][2], and then [PageTokens/2][Pad(HeadDim)][2].
 //
+// Only a device's own kernels read a cache, so it may order a head's values otherwise, as CUDA's do.
+//
 // A latent cache has one head, and holds only its keys, as [Entries][Pad(HeadDim)] for each page.
 type Cache struct {
 	Buffer

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice/sluice/capture"
 	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/pipeline"
 	"github.com/sluice/sluice/prefetch"
 	"github.com/sluice/sluice/stages"
@@ -24,6 +25,7 @@ type Figures struct {
 
 	PeakWorkspace int
 	DeviceBytes   int64
+	Algorithms    []string
 }
 
 // Figures is those of the call's latest load, from its start. It waits for the end of a pass.
@@ -37,6 +39,9 @@ func (c *Call) Figures(ctx context.Context) (f Figures, err error) {
 		f.Captured, f.Regions = l.runner.Captured()
 		if l.plan.Device != nil {
 			f.DeviceBytes = l.store.DeviceBytes()
+		}
+		if chooser, ok := c.engine.model.Options.On.(device.Chooser); ok {
+			f.Algorithms = chooser.Algorithms()
 		}
 		if bank := l.store.Bank(); bank != nil {
 			f.Bank = bank.Stats()

@@ -27,9 +27,11 @@ type Report struct {
 	Precision execute.Precision `json:"precision"`
 	Device    string            `json:"device"`
 	Kernels   string            `json:"kernels"`
-	// Operands is the type that products multiplied: f32, bf16 or int8.
+	// Operands is the type that products multiplied: f32, bf16, f16 or int8.
 	Operands string `json:"operands,omitempty"`
-	Threads  int    `json:"threads"`
+	// Algorithms says which of its library's algorithms a GPU has multiplied with, since the process began.
+	Algorithms []string `json:"algorithms,omitempty"`
+	Threads    int      `json:"threads"`
 
 	// Rows includes error rows.
 	Rows      int64 `json:"rows"`
@@ -214,6 +216,7 @@ func (r *Report) addEngine(f engine.Figures) {
 	r.Preemptions = f.Scheduled.Preemptions
 	everyToken, sampledOnly := f.Plan.Pass().MatrixValues()
 	r.Operands = f.Plan.Pass().Operand().String()
+	r.Algorithms = f.Algorithms
 	r.MatrixFLOPs = 2 * (everyToken*f.Executed.Tokens + sampledOnly*f.Executed.Samples)
 	r.WeightBytesRead = engine.WeightBytes(f.Transfers)
 	r.Residency = r.residency(f)

@@ -23,9 +23,9 @@ type attention struct {
 	// Unless buckets is 0, scores depend on distances, by those of the tables B, C and D that terms names.
 	buckets int
 	terms   string
-	// overflow gives a token in the first sequence infinite values, which must
-	// spoil the tokens that see it and no others.
-	overflow bool
+	// overflow says what of a token in the first sequence is too large: its "value" for any type, and its "key"
+	// or "query" for float16. That must spoil the tokens that need it, or leave them right, and touch no others.
+	overflow string
 	lengths  []int
 }
 
@@ -43,10 +43,14 @@ func attentions() []attention {
 		},
 		{
 			name: "bidirectional/overflow", heads: 1, group: 2, dim: 10, bidirectional: true, window: 2,
-			overflow: true, lengths: []int{70, 1},
+			overflow: "value", lengths: []int{70, 1},
 		},
-		{name: "overflow", heads: 1, group: 2, dim: 16, overflow: true, lengths: []int{24, 5}},
-		{name: "window/overflow", heads: 1, group: 2, dim: 16, window: 2, overflow: true, lengths: []int{24, 5}},
+		{name: "overflow", heads: 1, group: 2, dim: 16, overflow: "value", lengths: []int{24, 5}},
+		{name: "window/overflow", heads: 1, group: 2, dim: 16, window: 2, overflow: "value", lengths: []int{24, 5}},
+		{name: "key/overflow", heads: 1, group: 2, dim: 16, overflow: "key", lengths: []int{24, 5}},
+		{name: "key/page/overflow", heads: 1, group: 1, dim: 10, overflow: "key", lengths: []int{18, 5}},
+		{name: "query/overflow", heads: 1, group: 1, dim: 16, sinks: true, overflow: "query", lengths: []int{24}},
+		{name: "latent/key/overflow", heads: 1, group: 2, dim: 16, latent: 8, overflow: "key", lengths: []int{24}},
 		{name: "ragged", heads: 2, group: 1, dim: 10, lengths: []int{19, 2}},
 		{name: "80", heads: 1, group: 2, dim: 80, lengths: []int{20}},
 		{name: "128", heads: 1, group: 1, dim: 128, lengths: []int{67}},
@@ -59,7 +63,7 @@ func attentions() []attention {
 		{name: "latent", heads: 1, group: 3, dim: 48, latent: 32, lengths: []int{135, 1, 17}},
 		{name: "latent/ragged", heads: 1, group: 2, dim: 13, latent: 7, sinks: true, lengths: []int{19, 2}},
 		{name: "latent/576", heads: 1, group: 2, dim: 576, latent: 512, lengths: []int{18}},
-		{name: "latent/overflow", heads: 1, group: 2, dim: 16, latent: 16, overflow: true, lengths: []int{24, 5}},
+		{name: "latent/overflow", heads: 1, group: 2, dim: 16, latent: 16, overflow: "value", lengths: []int{24, 5}},
 		{name: "latent/window", heads: 1, group: 1, dim: 32, latent: 16, window: 21, pool: windows, lengths: []int{70}},
 		{
 			name: "latent/every_4", heads: 1, group: 2, dim: 24, latent: 24, every: 4,
@@ -163,8 +167,14 @@ func (a attention) try(r *rig, stored dtype.Type) {
 	if a.latent > 0 {
 		x.values = x.keys
 	}
-	if a.overflow {
-		x.values[a.lengths[0]-5] = slices.Repeat([]float64{math.Inf(1)}, width)
+	spoilt := a.lengths[0] - 5
+	switch a.overflow {
+	case "value":
+		x.values[spoilt] = slices.Repeat([]float64{math.Inf(1)}, width)
+	case "key":
+		enlarge(x.keys[spoilt], x.queries, a.dim)
+	case "query":
+		enlarge(x.queries[spoilt], x.keys, a.dim)
 	}
 	attend := device.Op{Kind: device.Attend, Scalar: a.scale()}
 	if a.buckets > 0 {
@@ -197,9 +207,30 @@ func (a attention) try(r *rig, stored dtype.Type) {
 		outType = r.device.Operand(dtype.BF16)
 	}
 	x.keys, x.values, x.summaries = rounded(x.keys, stored), rounded(x.values, stored), rounded(x.summaries, stored)
+	if a.overflow == "key" && math.IsInf(x.keys[spoilt][a.dim-1], 0) {
+		x.keys[spoilt][a.dim-1] = math.NaN()
+	}
 	outWidth := a.heads * a.group * cmp.Or(a.latent, a.dim)
 	t.expect(outType, outWidth, tolerance, func(id int) []float64 { return a.want(x, id, t.tokens[id]) })
+	verify := t.verify
+	t.verify = func(id int, rows [][]byte) {
+		// A device may round queries to the cache's type, or may not.
+		if a.overflow != "query" || id != spoilt || !math.IsNaN(t.out[0].values(rows[0])[0]) {
+			verify(id, rows)
+		}
+	}
 	r.try(t)
+}
+
+// enlarge makes the last value of a head too large for float16, and that of each head which it meets so small that
+// their product is about -1. If the large one became infinite, its position would seem to have no weight.
+func enlarge(head []float64, others [][]float64, dim int) {
+	head[dim-1] = 1 << 16
+	for _, row := range others {
+		for last := dim - 1; last < len(row); last += dim {
+			row[last] = -1.0 / (1 << 16)
+		}
+	}
 }
 
 func (a attention) ops(

@@ -70,6 +70,8 @@ func largeProductChecks() []Check {
 	wide := product{weights: q4k, n: 4200, k: 4096, matrices: 1, biased: true, tokens: 4, step: 1}
 	scaled := product{weights: scaledFormats[0], n: 4200, k: 4096, matrices: 1, tokens: 4, step: 1}
 	gated := product{weights: bf16, n: 4352, k: 4096, matrices: 2, biased: true, activation: silu, tokens: 4, step: 1}
+	// A GPU takes so many rows in slices.
+	long := product{weights: bf16, n: 4096, k: 32, matrices: 2, biased: true, activation: silu, tokens: 7400, step: 370}
 	interleaved := gated
 	interleaved.matrices, interleaved.activation = 1, clamped
 	return []Check{
@@ -78,6 +80,7 @@ func largeProductChecks() []Check {
 		check("large/linear/wide", wide.try),
 		check("large/linear/scaled", scaled.try),
 		check("large/gated/wide", gated.try),
+		check("large/gated/long", long.try),
 		check("large/gated/interleaved", interleaved.try),
 	}
 }

@@ -140,27 +140,27 @@ func TestProductsCoverTheirColumnsWithinTheirWorkspace(t *testing.T) {
 			op.Weights[1] = device.Matrix{}
 		}
 		end := uint64(workspaceAt + Workspace(op.Key()))
-		columns := 0
+		results := 0
 		address := func(b device.Buffer) uint64 { return weightsAt + uint64(b.Offset) }
-		for _, s := range Append(nil, &op, Places{Address: address, Workspace: workspaceAt}) {
+		for _, s := range Merge(Append(nil, &op, Places{Address: address, Workspace: workspaceAt}), 0) {
 			p, size := s.Product, 4/o.PerWord()
 			if s.Kernel != "" {
 				continue
 			}
 			weightsEnd := p.Weights + uint64(((p.N-1)*p.WeightStride+p.K)*size)
-			columns += p.N
+			results += p.N * p.M
 			switch {
 			case (p.Out|p.Weights|uint64(4*p.OutStride|size*p.AStride|size*p.WeightStride|p.N))%16 != 0:
 				t.Fatalf("%+v is not aligned", p)
-			case p.N > p.OutStride || p.Out+uint64(4*p.M*p.OutStride) > end || weightsEnd > end:
+			case p.N > p.OutStride || p.Out+uint64(4*((p.M-1)*p.OutStride+p.N)) > end || weightsEnd > end:
 				t.Fatalf("%+v passes its rows, or the workspace's end at %d", p, end)
 			case p.Weights < workspaceAt && weightsEnd > weightsAt+uint64(op.Weights[0].Offset+op.Weights[0].Size) ||
 				p.Out >= workspaceAt && p.Out < weightsEnd:
 				t.Fatalf("%+v reads past its weights, or writes over them", p)
 			}
 		}
-		if columns != want {
-			t.Fatalf("the products have %d columns, want %d", columns, want)
+		if results != want*op.Rows {
+			t.Fatalf("the products have %d results, want %d", results, want*op.Rows)
 		}
 	}
 }

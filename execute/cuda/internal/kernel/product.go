@@ -16,27 +16,53 @@ type Product struct {
 const (
 	// MaxLibraryWorkspace is the most that a device adds to a product's [Workspace], for cuBLASLt.
 	MaxLibraryWorkspace = 32 << 20
-	// stagedBytes of widened weights are still in an H100's L2 cache for their product.
-	stagedBytes = 32 << 20
-	// mostWorkspace is passed only where one grain of columns needs more. With
+	// mostWorkspace is passed only where one grain of rows or columns needs more. With
 	// cuBLASLt's part it fills one of the pool's sizes, which are powers of two.
 	mostWorkspace = 256<<20 - MaxLibraryWorkspace
-	sliceGrain    = 256 // The widest tile of a matrix kernel has this many columns.
+	// mostWidened holds the largest matrix of a model of 8 billion weights.
+	mostWidened = 128 << 20
+	// mostRealigned is for weights that have the operand's type already, which seldom need a copy.
+	mostRealigned = 16 << 20
+	sliceGrain    = 256 // The widest tile of a matrix kernel has this many rows or columns.
 )
 
-// A slicing is how a product uses its workspace, for some columns at a time: first
-// for their weights as the operand, then for the halves of a Gated.
-type slicing struct{ columns, staged, half int }
+// A slicing is how a product uses its workspace. First come the weights of some columns, if they must be
+// staged as the operand. Then come the sums of a Gated for some rows: in each, the gate's and then the other's.
+type slicing struct{ rows, columns, staged, sums int }
 
-func slice(key device.Key) slicing {
-	weights := 4 * device.Pad(key.Depth) / key.InType.PerWord()
-	half := 0 // bytes for each column
+func slice(key device.Key, ready bool) slicing {
+	s := slicing{rows: key.Bucket, columns: device.Pad(key.Width)}
+	matrices := 1
 	if key.Kind == device.Gated {
-		half = 4 * key.Bucket
+		matrices = 2
 	}
-	columns := min(stagedBytes/weights, mostWorkspace/(weights+2*half))
-	columns = min(max(columns/sliceGrain, 1)*sliceGrain, device.Pad(key.Width))
-	return slicing{columns, columns * weights, columns * half}
+	if !ready {
+		room := mostWidened
+		if key.Type == key.InType.Stored() {
+			room = mostRealigned
+		}
+		column := matrices * 4 * device.Pad(key.Depth) / key.InType.PerWord()
+		s.columns = share(s.columns, room/column)
+		s.staged = s.columns * column
+	}
+	if key.Kind == device.Gated {
+		row := matrices * 4 * s.columns
+		s.rows = min(s.rows, grains((mostWorkspace-s.staged)/row))
+		s.sums = s.rows * row
+	}
+	return s
+}
+
+// grains rounds down to whole grains, of which there is at least one.
+func grains(n int) int { return max(n/sliceGrain, 1) * sliceGrain }
+
+// share divides a total into the fewest parts that have about the most, and returns the size of all but the last.
+func share(total, most int) int {
+	if total <= most {
+		return total
+	}
+	parts := ceilDiv(total, grains(most))
+	return min(total, ceilDiv(total, parts*sliceGrain)*sliceGrain)
 }
 
 // Products lists the keys of the products that an operation gives to cuBLASLt. An expert may
@@ -59,8 +85,8 @@ func Products(key device.Key) (keys []device.Key) {
 // staging any weights, since memory is planned before their addresses are known.
 func Workspace(key device.Key) (most int) {
 	for _, product := range Products(key) {
-		s := slice(product)
-		most = max(most, s.staged+2*s.half)
+		staging := slice(product, false)
+		most = max(most, staging.staged+staging.sums, slice(product, true).sums)
 	}
 	return most
 }
@@ -85,72 +111,91 @@ func (w projection) ready(o device.Operand) bool {
 	return w.Type == o.Stored() && w.Offset%16 == 0 && w.K%(4*o.PerWord()) == 0 && w.N/w.step%device.Lanes == 0
 }
 
-// appendProduct adds the steps of a Linear or a Gated. whole is the launch that
-// would finish all of its columns.
+// appendProduct adds the steps of a Linear or a Gated. whole is the launch that would finish all of it.
 func appendProduct(steps []Step, op *device.Op, whole Step, at Places) []Step {
-	cut := slice(op.Key())
-	gated := op.Kind == device.Gated
 	both, options := projections(op, whole.Args.vectors), op.Activation
-	if !gated && both[0].ready(op.A.Type) {
-		cut.columns = op.Out.Width
+	matrices := both[:1]
+	if both[1].N > 0 {
+		matrices = both[:]
 	}
+	cut := slice(op.Key(), both[0].ready(op.A.Type) && (len(matrices) == 1 || both[1].ready(op.A.Type)))
 	whole.Args.variant = kinds[options.Function].variant
 	whole.Args.activation = activation{
 		slope: options.Slope, shift: options.Shift, limit: options.Limit, biasStep: int32(both[0].step),
 	}
 	for first := 0; first < op.Out.Width; first += cut.columns {
 		finish := whole
-		columns := min(cut.columns, op.Out.Width-first)
 		f := &finish.Args
 		f.out.address += uint64(4 * first / op.Out.Type.PerWord())
-		f.out.width = int32(columns)
-		f.a = f.out
-		f.b = tensor{}
-		for i, sums := range [...]*tensor{&f.a, &f.b} {
-			w := both[i]
-			if w.N == 0 {
-				break
-			}
+		f.out.width = int32(min(cut.columns, op.Out.Width-first))
+		var products [2]Product
+		for i, w := range matrices {
 			w.first += first * w.step
-			if gated {
-				address := at.Workspace + uint64(cut.staged+i*cut.half)
-				*sums = tensor{address: address, width: int32(columns), stride: int32(cut.columns)}
-			}
+			products[i] = w.product(op, f.out, at)
 			if w.bias != 0 {
 				f.vectors[i] = w.bias + uint64(4*w.first)
 			}
-			steps = appendSlice(steps, op, w, *sums, at)
+			if cut.staged > 0 {
+				steps = append(steps, w.stage(&products[i], i, f.out.width, at))
+			}
 		}
-		if gated || f.vectors[0] != 0 {
-			finish.byItem(quads(columns))
+		if op.Kind == device.Gated {
+			steps = appendGated(steps, products[:len(matrices)], finish, cut, at)
+			continue
+		}
+		steps = append(steps, Step{Product: products[0]})
+		if f.vectors[0] != 0 {
+			f.a = f.out
+			finish.byItem(quads(int(f.out.width)))
 			steps = append(steps, finish)
 		}
 	}
 	return steps
 }
 
-// appendSlice multiplies A by rows of w, one for each column of sums.
-func appendSlice(steps []Step, op *device.Op, w projection, sums tensor, at Places) []Step {
-	o := op.A.Type
-	p := Product{
-		Out: sums.address, A: at.address(op.A.Buffer), Weights: at.address(w.Buffer) + uint64(w.first*(w.Size/w.N)),
+// product multiplies the A of op by rows of w, one for each column of out.
+func (w projection) product(op *device.Op, out tensor, at Places) Product {
+	return Product{
+		Out: out.address, A: at.address(op.A.Buffer), Weights: at.address(w.Buffer) + uint64(w.first*(w.Size/w.N)),
 		// Stale rows of the workspace make up N. Their sums fall in the padding of each row.
-		M: op.Rows, N: device.Pad(int(sums.width)), K: w.K,
-		OutStride: int(sums.stride), AStride: op.A.Stride * o.PerWord(), WeightStride: w.step * w.K, Type: o,
+		M: op.Rows, N: device.Pad(int(out.width)), K: w.K,
+		OutStride: int(out.stride), AStride: op.A.Stride * op.A.Type.PerWord(), WeightStride: w.step * w.K,
+		Type: op.A.Type,
 	}
-	if !w.ready(o) {
-		p.WeightStride = device.Pad(w.K)
-		staged := tensor{
-			address: at.Workspace,
-			width:   int32(w.K),
-			stride:  int32(p.WeightStride / o.PerWord()),
-			rounded: storedTypes[o.Stored()],
+}
+
+// stage widens some rows of w to the first or second place in the workspace, and has p read them there.
+func (w projection) stage(p *Product, place int, rows int32, at Places) Step {
+	p.WeightStride = device.Pad(w.K)
+	words := p.WeightStride / p.Type.PerWord()
+	p.Weights = at.Workspace + uint64(place*4*p.N*words)
+	staged := tensor{address: p.Weights, width: int32(w.K), stride: int32(words), rounded: storedTypes[p.Type.Stored()]}
+	widen := Step{Kernel: "widen", Args: Args{out: staged, weights: at.matrix(w.Matrix, w.first, w.step), rows: rows}}
+	widen.byItem(quads(w.K))
+	return widen
+}
+
+// appendGated takes some rows at a time through the products and their activation. The two products' sums
+// lie side by side, so that [Merge] makes one product of them if their weights do too.
+func appendGated(steps []Step, products []Product, finish Step, cut slicing, at Places) []Step {
+	f, all := &finish.Args, products[0].M
+	rows := share(all, cut.rows)
+	if rows < all {
+		f.cover = int32(device.AllRows) // A wave counts its live rows from the first slice's.
+	}
+	for first := 0; first < all; first += rows {
+		f.rows = int32(min(rows, all-first))
+		for i, p := range products {
+			p.M = int(f.rows)
+			p.A += uint64(4 * first * p.AStride / p.Type.PerWord())
+			p.Out = at.Workspace + uint64(cut.staged+i*4*p.N)
+			p.OutStride = len(products) * p.N
+			steps = append(steps, Step{Product: p})
+			*[...]*tensor{&f.a, &f.b}[i] = tensor{address: p.Out, width: f.out.width, stride: int32(p.OutStride)}
 		}
-		args := Args{out: staged, weights: at.matrix(w.Matrix, w.first, w.step), rows: sums.width}
-		widen := Step{Kernel: "widen", Args: args}
-		widen.byItem(quads(w.K))
-		steps = append(steps, widen)
-		p.Weights = at.Workspace
+		finish.byItem(quads(int(f.out.width)))
+		steps = append(steps, finish)
+		f.out.address += 4 * uint64(f.rows) * uint64(f.out.stride)
 	}
-	return append(steps, Step{Product: p})
+	return steps
 }

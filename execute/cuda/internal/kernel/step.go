@@ -128,9 +128,7 @@ func Append(steps []Step, op *device.Op, at Places) []Step {
 		s.launch(op.Rows*(op.Out.Width/op.Group), threads, 2*4*blockThreads/warp)
 	case device.Store:
 		a.cache = at.cache(op.Cache)
-		a.items = int32(op.Cache.Heads * quads(op.Cache.HeadDim))
-		wholePages := ceilDiv(op.Rows, device.PageTokens) * device.PageTokens
-		s.launch(ceilDiv(wholePages*int(a.items), blockThreads), blockThreads, 0)
+		s.byItem(op.Cache.Heads * quads(op.Cache.HeadDim))
 	case device.Attend:
 		a.cache, a.summaries = at.cache(op.Cache), at.cache(op.Summaries)
 		s.attend(op)

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 
 #include "standin.h"
 
@@ -29,6 +30,7 @@ struct Preference {
 };
 
 struct Algorithm {
+    uint32_t tile;
     int32_t splits;     // if not 1, the batch decides where K is split
     uint32_t scheme;
     uint32_t run;       // products that are summed before they join the total
@@ -153,26 +155,38 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t w
 
 cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *opaque, cublasLtMatmulAlgoConfigAttributes_t name, void *value,
                                                     size_t size, size_t *written) {
-    REQUIRE(size == 4 && (name == CUBLASLT_ALGO_CONFIG_SPLITK_NUM || name == CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME), "no such attribute of that size");
     Algorithm a = read(opaque);
-    std::memcpy(value, name == CUBLASLT_ALGO_CONFIG_SPLITK_NUM ? static_cast<void *>(&a.splits) : &a.scheme, *written = size);
+    std::map<int, uint32_t> attributes = {
+        {CUBLASLT_ALGO_CONFIG_ID, 7},
+        {CUBLASLT_ALGO_CONFIG_TILE_ID, a.tile},
+        {CUBLASLT_ALGO_CONFIG_SPLITK_NUM, a.splits},
+        {CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, a.scheme},
+    };
+    REQUIRE(size == 4 && attributes.count(name), "no such attribute of that size");
+    std::memcpy(value, &attributes[name], *written = size);
     return CUBLAS_STATUS_SUCCESS;
 }
 
-// The only algorithm that keeps the same bits in every product comes last.
+// For many rows, the only algorithms that keep their bits in every product are the last two. A few rows are
+// first offered a tile with other bits, and then one with the same.
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t library, cublasLtMatmulDesc_t op, cublasLtMatrixLayout_t A, cublasLtMatrixLayout_t B,
                                               cublasLtMatrixLayout_t C, cublasLtMatrixLayout_t D, cublasLtMatmulPreference_t wishes, int most,
                                               cublasLtMatmulHeuristicResult_t found[], int *count) {
     ENTER_CONTEXT;
     const Preference &p = get<Preference>(wishes);
     REQUIRE(p.workspace >= (faulty("hopper") ? 32u : 4u) << 20, "the workspace is smaller than the manual recommends for this card");
-    uint32_t run = run_for(Shape(library, op, A, B, C, D).d), alignment = *std::max_element(p.alignments, p.alignments + 4);
+    uint32_t alignment = *std::max_element(p.alignments, p.alignments + 4);
     std::vector<Algorithm> all = {
-        {4, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, run, alignment, 1, p.workspace},
-        {-2, CUBLASLT_REDUCTION_SCHEME_NONE, run, alignment, 1, p.workspace},
-        {1, CUBLASLT_REDUCTION_SCHEME_NONE, run, alignment, 8, 0},
-        {1, CUBLASLT_REDUCTION_SCHEME_NONE, run, alignment, 1, p.workspace},
+        {1, 4, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, 8, alignment, 1, p.workspace},
+        {2, -2, CUBLASLT_REDUCTION_SCHEME_NONE, 8, alignment, 1, p.workspace},
+        {3, 1, CUBLASLT_REDUCTION_SCHEME_NONE, 5, alignment, 8, 0},
+        {4, 1, CUBLASLT_REDUCTION_SCHEME_NONE, 8, alignment, 1, p.workspace},
+        {5, 1, CUBLASLT_REDUCTION_SCHEME_NONE, 6, alignment, 1, p.workspace},
     };
+    if (Shape(library, op, A, B, C, D).d.columns <= 16) {
+        all[3] = {6, 1, CUBLASLT_REDUCTION_SCHEME_NONE, 7, alignment, 1, 0};
+        all[4] = {7, 1, CUBLASLT_REDUCTION_SCHEME_NONE, 8, alignment, 1, 0};
+    }
     if (faulty("only-split-k")) all.resize(2);
     *count = 0;
     for (const Algorithm &a : all)
@@ -197,10 +211,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t library, cublasLtMatmulDesc_t op,
                               cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t *opaque, void *workspace, size_t room, cudaStream_t stream) {
     ENTER_CONTEXT;
     Shape s(library, op, a_layout, b_layout, c_layout, d_layout);
-    Algorithm a = opaque ? read(opaque) : Algorithm{4, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, 1, 16, 1, 0};
+    Algorithm a = opaque ? read(opaque) : Algorithm{1, 4, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, 1, 16, 1, 0};
     REQUIRE(*static_cast<const float *>(alpha) == 1 && *static_cast<const float *>(beta) == 0 && C == D, "the stand-in has only plain products");
     REQUIRE(room >= a.workspace && reinterpret_cast<uintptr_t>(workspace) % 256 == 0, "the workspace is too small, or not aligned to 256 bytes");
     if (s.d.columns < a.least_columns) return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (faulty("tile-4-never-runs") && a.tile == 4) return CUBLAS_STATUS_EXECUTION_FAILED;
 
     const struct {
         uintptr_t start, size, stride;

@@ -1,4 +1,4 @@
-// Attention over a float16 cache, on the tensor cores, for heads of up to D values.
+// Attention over a float16 cache, on the tensor cores, for heads of up to D values, in multiples of eight.
 //
 // Each warp takes 16 of a tile's queries through the positions, 64 at a time from a
 // multiple of 64. The values of a step arrive while its keys are multiplied, and the
@@ -9,11 +9,13 @@
 constexpr int STEP = 64; // positions
 
 template <int D> struct Attention {
-    // Eight rows that are loaded together lie in different banks: those of keys because
-    // every other four have their halves swapped, and the rest because of the gap.
+    struct alignas(16) Fragment {
+        u32 pairs[4];
+    };
     struct Staged {
-        u16 keys[STEP / PAGE][D][PAGE], values[STEP][D + 8], queries[TILE][D + 8];
-        DEVICE u16 *key(int page, int d, int half) { return &keys[page][d][8 * (half ^ (d >> 2 & 1))]; }
+        // The gap puts eight rows that are loaded together in different banks.
+        u16 keys[STEP][D + 8], values[STEP][D + 8];
+        Fragment queries[D / 16][TEAM * WARP]; // Each thread has its own.
     };
 
     const Args &a;
@@ -26,48 +28,58 @@ template <int D> struct Attention {
     DEVICE Attention(const Args &a, const Tile &tile)
         : a(a), tile(tile), staged(shared<Staged>()), begin(tile.begin(a.cache, 0) & -PAGE), end(tile.end(a.cache, TILE)), totals{} {}
 
-    // The start of the page that has a position, or else of the nearest one that may be read.
-    DEVICE Entry<u16> page_at(int position) const { return tile.entry<u16>(a.cache, lesser(greater(position, begin), end - 1) & -PAGE); }
+    // The start of this warp's page of a step, or else of the nearest one that may be read.
+    DEVICE const u16 *page_of(int first) const {
+        return tile.entry<u16>(a.cache, lesser(greater(first + PAGE * warp(), begin), end - 1) & -PAGE).key;
+    }
 
-    DEVICE void stage_queries() {
-        for (int i = lane(); i < 16 * D / 4; i += WARP) {
-            int q = 16 * warp() + i / (D / 4), d = i % (D / 4) * 4;
-            Quad x = {};
-            if (q < tile.queries && d < a.cache.dim) x = load(row_of(a.a, tile.row(q)) + tile.query_head(q) * a.cache.dim + d, a.cache.dim - d);
-            as<u64>(&staged.queries[q][d]) = to_halves(x[0], x[1]) | (u64)to_halves(x[2], x[3]) << 32;
+    // Many loads are under way before the first is used, since a short sequence takes little longer than they do.
+    DEVICE void stage_queries(int q) {
+        struct alignas(8) Pair {
+            float low, high;
+        };
+        const float *from[2];
+        UNROLL for (int i = 0; i < 2; i++)
+            from[i] = row_of(a.a, tile.row(q + 8 * i)) + tile.query_head(q + 8 * i) * a.cache.dim + lane() % 4 * 2;
+        constexpr int BATCH = D == 128 ? 8 : 4;
+        for (int first = 0; first < D / 16; first += BATCH) {
+            Pair x[BATCH][4] = {};
+            UNROLL for (int n = 0; n < BATCH; n++) EACH(i) {
+                int d = 16 * (first + n) + i / 2 * 8;
+                if (d < a.cache.dim && q + i % 2 * 8 < tile.queries) x[n][i] = as<Pair>(from[i % 2] + d);
+            }
+            UNROLL for (int n = 0; n < BATCH; n++) {
+                Fragment rounded;
+                EACH(i) rounded.pairs[i] = rounded_pair(F16, x[n][i].low, x[n][i].high);
+                staged.queries[first + n][thread()] = rounded;
+            }
         }
     }
 
-    // A warp fetches one page. What no query sees, or is past a head's values, becomes zero.
-    DEVICE void fetch_keys(int first) {
-        int position = first + PAGE * warp();
-        const u16 *from = page_at(position).key;
-        UNROLL for (int i = 0; i < 2 * D / WARP; i++) {
-            int part = i * WARP + lane();
-            bool wanted = position >= begin && position < end && part / 2 < a.cache.dim;
-            copy_async(staged.key(warp(), part / 2, part % 2), from + (wanted ? 8 * part : 0), wanted);
+    // A warp fetches one page's keys or values. What no query sees, or is past a head's values, becomes zero.
+    DEVICE void fetch(u16 (&to)[STEP][D + 8], const u16 *from, int stride, int first) {
+        constexpr int PARTS = D / 8, SLOTS = WARP / PARTS; // A warp copies so many rows at a time.
+        int position = first + PAGE * warp(), slot = lane() / PARTS, d = lane() % PARTS * 8;
+        int slots = position >= begin && d < a.cache.dim ? end - position : 0;
+        UNROLL for (int i = 0; i < PAGE; i += SLOTS) {
+            bool wanted = slot + i < slots;
+            copy_async(&to[PAGE * warp() + slot + i][d], from + (wanted ? (slot + i) * stride + d : 0), wanted);
         }
     }
-
-    DEVICE void fetch_values(int first) {
-        int position = first + PAGE * warp();
-        const u16 *from = page_at(position).value;
-        UNROLL for (int i = 0; i < 2 * D / WARP; i++) {
-            int part = i * WARP + lane(), slot = part / (D / 8), d = part % (D / 8) * 8;
-            bool wanted = position >= begin && position + slot < end && d < a.cache.dim;
-            copy_async(&staged.values[PAGE * warp() + slot][d], from + (wanted ? slot * pad(a.cache.dim) + d : 0), wanted);
-        }
+    DEVICE void fetch_keys(const u16 *page, int first) { fetch(staged.keys, page, a.cache.dim, first); }
+    DEVICE void fetch_values(const u16 *page, int first) {
+        fetch(staged.values, page + PAGE * a.cache.dim, pad(a.cache.dim), first);
     }
 
     DEVICE void score() {
         UNROLL for (int n = 0; n < STEP / 8; n++) EACH(i) scores[n][i] = 0;
         UNROLL for (int d = 0; d < D; d += 16) {
-            u32 q[4], k[4];
-            load_matrices<false>(q, &staged.queries[16 * warp() + lane() % 16][d + lane() / 16 * 8]);
+            Fragment q = staged.queries[d / 16][thread()];
             UNROLL for (int page = 0; page < STEP / PAGE; page++) {
-                load_matrices<true>(k, staged.key(page, d + lane() % 16, lane() / 16));
-                multiply(scores[2 * page], q, k[0], k[1]);
-                multiply(scores[2 * page + 1], q, k[2], k[3]);
+                u32 k[4];
+                load_matrices<false>(k, &staged.keys[PAGE * page + lane() / 16 * 8 + lane() % 8][d + lane() / 8 % 2 * 8]);
+                multiply(scores[2 * page], q.pairs, k[0], k[1]);
+                multiply(scores[2 * page + 1], q.pairs, k[2], k[3]);
             }
         }
     }
@@ -75,12 +87,14 @@ template <int D> struct Attention {
     // Turns the scores of one of the lane's queries into weights. It sees the step's positions from begin up to end.
     DEVICE void exponentiate(int which, int begin, int end) {
         float top = -INFINITY, scale = a.scalar * LOG2_E;
-        UNROLL for (int i = 0; i < STEP / 4; i++) {
-            int at = i / 2 * 8 + lane() % 4 * 2 + i % 2;
-            float &x = scores[i / 2][2 * which + i % 2];
-            x = at >= begin && at < end ? x * scale : -INFINITY;
-            top = fmaxf(top, x);
+        UNROLL for (int i = 0; i < STEP / 4; i++) scores[i / 2][2 * which + i % 2] *= scale;
+        if (begin > 0 || end < STEP) {
+            UNROLL for (int i = 0; i < STEP / 4; i++) {
+                int at = i / 2 * 8 + lane() % 4 * 2 + i % 2;
+                if (at < begin || at >= end) scores[i / 2][2 * which + i % 2] = -INFINITY;
+            }
         }
+        UNROLL for (int i = 0; i < STEP / 4; i++) top = fmaxf(top, scores[i / 2][2 * which + i % 2]);
         float factor = softmax[which].raise(warp_max<4>(top));
         UNROLL for (int i = 0; i < STEP / 4; i++) {
             float &x = scores[i / 2][2 * which + i % 2];
@@ -106,42 +120,50 @@ template <int D> struct Attention {
     DEVICE void finish() {
         float inverse[2] = {1 / warp_sum<4>(softmax[0].sum), 1 / warp_sum<4>(softmax[1].sum)};
         bool odd = lane() % 2;
-        int q = 16 * warp() + lane() / 4 + 8 * odd, row = tile.row(q), column = tile.query_head(q) * a.cache.dim;
-        UNROLL for (int n = 0; n < D / 8; n++) {
-            Quad own, x;
-            EACH(i) own[i] = weighted_mean(totals[n][i], inverse[i / 2]);
-            UNROLL for (int i = 0; i < 2; i++) {
-                float other = shuffle(odd ? own[i] : own[2 + i], lane() ^ 1);
-                x[i] = odd ? other : own[i], x[2 + i] = odd ? own[2 + i] : other;
+        UNROLL for (int which = 0; which < 2; which++) {
+            int q = 16 * warp() + lane() / 4 + 8 * which, row = tile.row(q), column = tile.query_head(q) * a.cache.dim;
+            UNROLL for (int n = 0; n < D / 8; n += 2) {
+                Quad own, x;
+                EACH(i) own[i] = weighted_mean(totals[n + i / 2][2 * which + i % 2], inverse[which]);
+                UNROLL for (int i = 0; i < 2; i++) {
+                    float other = shuffle(odd ? own[i] : own[2 + i], lane() ^ 1);
+                    x[i] = odd ? other : own[i];
+                    x[2 + i] = odd ? own[2 + i] : other;
+                }
+                int d = 8 * (n + odd) + lane() % 4 / 2 * 4;
+                if (q < tile.queries && d < a.cache.dim) put_aligned(a.out, row, column + d, x);
             }
-            int d = 8 * n + lane() % 4 / 2 * 4;
-            if (q < tile.queries && d < a.cache.dim) put(a.out, row, column + d, x, a.cache.dim - d);
         }
     }
 
     DEVICE void run() {
-        int first = begin & -STEP, q = 16 * warp() + lane() / 4, begins[2], ends[2];
+        int start = begin & -STEP, q = 16 * warp() + lane() / 4, begins[2], ends[2];
+        const u16 *page = page_of(start);
+        fetch_keys(page, start);
+        fetch_values(page, start);
+        bool working = 16 * warp() < tile.queries; // the other warps only fetch
+        if (working) stage_queries(q);
         UNROLL for (int i = 0; i < 2; i++) {
             begins[i] = tile.begin(a.cache, q + 8 * i), ends[i] = tile.end(a.cache, q + 8 * i);
             softmax[i].start(a.vectors[0], tile.query_head(q + 8 * i), lane() % 4 == 0);
         }
-        bool working = 16 * warp() < tile.queries; // the other warps only fetch
-        fetch_keys(first);
-        if (working) stage_queries();
-        for (; first < end; first += STEP) {
+        for (int first = start; first < end; first += STEP) {
+            const u16 *next_page = page_of(first + STEP);
             await_copies();
             sync_block(); // the keys are here, and the last values are done with
-            fetch_values(first);
+            if (first > start) fetch_values(page, first);
             if (working) score();
             await_copies();
             sync_block(); // the values are here, and the keys are done with
-            if (first + STEP < end) fetch_keys(first + STEP);
+            page = next_page;
+            if (first + STEP < end) fetch_keys(page, first + STEP);
             if (!working) continue;
             exponentiate(0, begins[0] - first, ends[0] - first);
             exponentiate(1, begins[1] - first, ends[1] - first);
             weigh();
         }
         if (working) finish();
+        sync_block(); // the values are done with
     }
 };
 

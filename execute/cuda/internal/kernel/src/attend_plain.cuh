@@ -12,10 +12,10 @@ template <class T> DEVICE Quad key_values(const Cache &c, const Entry<T> &entry,
     struct alignas(4 * sizeof(T)) Four {
         T v[4];
     } four = {};
-    if (c.latent)
+    if (c.latent || c.dim % 4 == 0)
         four = as<Four>(entry.key + d);
     else
-        EACH(i) if (d + i < c.dim) four.v[i] = entry.key[(d + i) * PAGE];
+        EACH(i) if (d + i < c.dim) four.v[i] = entry.key[d + i];
     return {widened(four.v[0]), widened(four.v[1]), widened(four.v[2]), widened(four.v[3])};
 }
 

@@ -1,11 +1,12 @@
-// The paged KV cache: writing it, and dividing attention over it into tiles.
+// The paged KV cache: turning keys, writing them, and dividing attention over it into tiles.
 #pragma once
 
 // Where one head's key and value lie, for one position. A latent key is its own value.
 template <class T> struct Entry {
-    T *key, *value; // The values of a key lie PAGE apart, unless it is latent.
+    T *key, *value;
 
-    // A page has each head's keys as [dim][PAGE], and then its values as [PAGE][pad(dim)]. A latent one has only rows of keys.
+    // A page has each head's keys as [PAGE][dim], and then its values as [PAGE][pad(dim)]. A latent one has only
+    // padded rows of keys. On the CPU a key is a column, but then storing one would touch all of its page.
     DEVICE Entry(const Cache &c, int page, int head, u32 position) {
         int slot = position % PAGE;
         if (c.latent) {
@@ -13,35 +14,72 @@ template <class T> struct Entry {
             return;
         }
         T *keys = (T *)c.address + ((u64)page * c.heads + head) * (PAGE * (c.dim + pad(c.dim)));
-        key = keys + slot, value = keys + c.dim * PAGE + slot * pad(c.dim);
+        key = keys + slot * c.dim;
+        value = keys + c.dim * PAGE + slot * pad(c.dim);
     }
 };
 
-// Neighbouring threads take neighbouring tokens, whose keys are interleaved in a page.
+// Stores four values of a row's key and of its value, from the one at d on, or as many as the head has.
 //
-// Attention weighs the values that a token must not see by zero, which would not hide
-// an infinite one. So such a value is stored as 0, and its key as NaN: that spoils
-// exactly the tokens that do see it.
-KERNEL(store, BLOCK) {
-    u32 id = block() * BLOCK + thread();
-    int row = id / PAGE / a.items * PAGE + id % PAGE, item = id / PAGE % a.items;
-    if (row >= live_rows(a)) return;
+// Attention weighs the values that a token must not see by zero, which would not hide an infinite one. So such a
+// value is stored as 0, and its key as NaN: that spoils exactly the tokens that do see it. An infinite key becomes
+// NaN too, since it could otherwise pass for a position of no weight.
+DEVICE void remember(const Args &a, int row, int head, int d, Quad key, const Tensor &values) {
     const Cache &c = a.cache;
     Token t = token_of(a, row);
     if ((t.position + 1) % c.every != 0) return;
-    int head = item / quads(c.dim), d = item % quads(c.dim) * 4, n = c.dim - d, page = c.windowed ? t.window_page : t.page;
-    Quad key = load(row_of(a.a, row) + head * c.dim + d, n), value = c.latent ? key : load(row_of(a.b, row) + head * c.dim + d, n);
+    int n = c.dim - d, page = c.windowed ? t.window_page : t.page;
+    Quad value = c.latent ? key : load(row_of(values, row) + head * c.dim + d, n);
     float infinite = c.type == F16 ? 65520 : INFINITY; // once rounded
-    EACH(i) if (!(fabsf(value[i]) < infinite)) key[i] = NAN, value[i] = c.latent ? NAN : 0;
+    EACH(i) if (!(fabsf(value[i]) < infinite && fabsf(key[i]) < infinite)) {
+        key[i] = NAN;
+        value[i] = c.latent ? NAN : 0;
+    }
     if (c.type == F16) {
         Entry<u16> to(c, page, head, t.position);
-        EACH(i) if (i < n && !c.latent) to.key[(d + i) * PAGE] = to_halves(key[i], 0);
+        u64 keys = to_halves(key[0], key[1]) | (u64)to_halves(key[2], key[3]) << 32;
+        if (c.dim % 4 == 0)
+            as<u64>(to.key + d) = keys;
+        else
+            EACH(i) if (i < n) to.key[d + i] = keys >> 16 * i;
         as<u64>(to.value + d) = to_halves(value[0], value[1]) | (u64)to_halves(value[2], value[3]) << 32;
     } else {
         Entry<float> to(c, page, head, t.position);
-        EACH(i) if (i < n && !c.latent) to.key[(d + i) * PAGE] = key[i];
+        EACH(i) if (i < n) to.key[d + i] = key[i];
         as<Quad>(to.value + d) = value;
     }
+}
+
+KERNEL(store, BLOCK) {
+    Item at(a);
+    if (!at.live) return;
+    int dim = a.cache.dim, head = at.index / quads(dim), d = at.index % quads(dim) * 4;
+    remember(a, at.row, head, d, load(row_of(a.a, at.row) + head * dim + d, dim - d), a.b);
+}
+
+// In each head, the first items turn four pairs each, and the others copy the rest.
+// If there is a cache, the results also go there as keys, with the values C.
+KERNEL(rope, BLOCK) {
+    Item at(a);
+    if (!at.live) return;
+    int half = a.b.width / 2, turning = quads(half), items = turning + quads(a.group - 2 * half);
+    int head = at.index / items, item = at.index % items;
+    const float *from = row_of(a.a, at.row) + head * a.group, *turn = row_of(a.b, at.row);
+    auto give = [&](int d, Quad x, int n) {
+        put(a.out, at.row, head * a.group + d, x, n);
+        if (a.cache.address) remember(a, at.row, head, d, x, a.c);
+    };
+    if (item >= turning) {
+        int d = 2 * half + 4 * (item - turning);
+        return give(d, load(from + d, a.group - d), a.group - d);
+    }
+    int d = 4 * item, n = half - d;
+    Quad x = load(from + d, n), y = load(from + half + d, n), low, high;
+    Quad cosine = load(turn + d, n), sine = load(turn + half + d, n);
+    EACH(i) low[i] = x[i] * cosine[i] - y[i] * sine[i];
+    EACH(i) high[i] = y[i] * cosine[i] + x[i] * sine[i];
+    give(d, low, n);
+    give(half + d, high, n);
 }
 
 constexpr int TILE = 64; // queries, and the most tokens in a Piece

@@ -59,6 +59,18 @@ DEVICE u32 rounded_pair(int type, float low, float high) {
     return type == F16 ? to_halves(within_half(low), within_half(high)) : to_bfloats(low, high);
 }
 
+DEVICE u64 rounded_quad(int type, Quad q) {
+    return rounded_pair(type, q[0], q[1]) | (u64)rounded_pair(type, q[2], q[3]) << 32;
+}
+
+// Writes four values at a multiple of four columns, in a row that is aligned to 16 bytes and needs no padding.
+DEVICE void put_aligned(const Tensor &t, int row, int column, Quad q) {
+    if (t.rounded)
+        as<u64>((u16 *)row_of(t, row) + column) = rounded_quad(t.rounded, q);
+    else
+        as<Quad>(row_of(t, row) + column) = q;
+}
+
 // Writes four values, or n if that is fewer, in the tensor's type.
 DEVICE void put(const Tensor &t, int row, int column, Quad q, int n = 4) {
     n = lesser(lesser(n, 4), t.width - column);
@@ -71,7 +83,7 @@ DEVICE void put(const Tensor &t, int row, int column, Quad q, int n = 4) {
         return;
     }
     u16 *to = (u16 *)row_of(t, row) + column;
-    u64 four = rounded_pair(t.rounded, q[0], q[1]) | (u64)rounded_pair(t.rounded, q[2], q[3]) << 32;
+    u64 four = rounded_quad(t.rounded, q);
     if (n == 4 && aligned(to, 8))
         as<u64>(to) = four;
     else

@@ -80,6 +80,7 @@ DEVICE float block_sum(float x, float *parts) {
 }
 
 // A block takes one group of one row. Its later reads find the values in the cache.
+// If there is a C, it first sets C = A + B, and normalises that. A thread reads only the sums that it wrote.
 KERNEL(normalise, BLOCK) {
     enum { RMS, LAYER };
     int groups = a.out.width / a.group, row = block() / groups, first = block() % groups * a.group;
@@ -87,6 +88,14 @@ KERNEL(normalise, BLOCK) {
     auto &parts = shared<float[2][BLOCK / WARP]>();
     const float *from = row_of(a.a, row) + first;
     int start = 4 * thread(), step = 4 * threads();
+    if (a.c.address) {
+        for (int c = start; c < a.group; c += step) {
+            Quad x = load(a.a, row, c), y = load(a.b, row, c);
+            EACH(i) x[i] += y[i];
+            put(a.c, row, c, x);
+        }
+        from = row_of(a.c, row);
+    }
     float mean = 0, squares = 0;
     if (a.variant == LAYER) {
         for (int c = start; c < a.group; c += step) {
@@ -128,24 +137,6 @@ KERNEL(angles, BLOCK) {
     sincosf(angle, &sine, &cosine);
     put(a.out, at.row, at.index, {cosine * a.scalar}, 1);
     put(a.out, at.row, half + at.index, {sine * a.scalar}, 1);
-}
-
-// In each head, the first items turn four pairs each, and the others copy the rest.
-KERNEL(rope, BLOCK) {
-    Item at(a);
-    if (!at.live) return;
-    int half = a.b.width / 2, turning = quads(half), items = turning + quads(a.group - 2 * half);
-    int head = at.index / items * a.group, item = at.index % items;
-    const float *from = row_of(a.a, at.row) + head, *turn = row_of(a.b, at.row);
-    if (item >= turning) {
-        int c = 2 * half + 4 * (item - turning);
-        return put(a.out, at.row, head + c, load(from + c, a.group - c), a.group - c);
-    }
-    int c = 4 * item, n = half - c;
-    Quad x = load(from + c, n), y = load(from + half + c, n), cosine = load(turn + c, n), sine = load(turn + half + c, n), low, high;
-    EACH(i) low[i] = x[i] * cosine[i] - y[i] * sine[i], high[i] = y[i] * cosine[i] + x[i] * sine[i];
-    put(a.out, at.row, head + c, low, n);
-    put(a.out, at.row, head + half + c, high, n);
 }
 
 // Each column of Out is a copy of one of A's or B's.
