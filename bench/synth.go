@@ -8,10 +8,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/shirou/gopsutil/v4/disk"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/machine"
 	"github.com/sluice/sluice/internal/size"
@@ -19,14 +22,14 @@ import (
 
 const (
 	shardBytes = 4e9
-	// cacheBytes is the most that is written before it is dropped from the page cache.
+	// cacheBytes is the most of a shard that is written before it is dropped from the page cache.
 	cacheBytes = 128 * size.MiB
 )
 
 // Synth writes a made-up checkpoint of one of [Shapes] to dir, which must be
 // new or empty. It has config.json and safetensors, with the same normal
 // weights every time, and no tokenizer. If not nil, progress is told of the
-// bytes of weights written so far.
+// bytes of weights written so far, by one goroutine at a time.
 func Synth(ctx context.Context, shape, dir string, progress func(done, total int64)) error {
 	i := slices.Index(Shapes(), shape)
 	if i < 0 {
@@ -37,16 +40,16 @@ func Synth(ctx context.Context, shape, dir string, progress func(done, total int
 
 // A synthesis is a checkpoint that is being written.
 type synthesis struct {
-	dir         string
+	dir string
+
+	mu          sync.Mutex // Shards are written side by side.
 	created     []string
-	weights     *generator
-	buffer      []byte
 	done, total int64
 	progress    func(done, total int64)
 }
 
 func synth(ctx context.Context, m shape, dir string, shardBytes int64, progress func(done, total int64)) (err error) {
-	s := &synthesis{dir: dir, weights: newGenerator(), buffer: make([]byte, size.MiB), progress: progress}
+	s := &synthesis{dir: dir, progress: progress}
 	var shards [][]tensor
 	var filled int64
 	for _, t := range m.tensors() {
@@ -69,17 +72,25 @@ func synth(ctx context.Context, m shape, dir string, shardBytes int64, progress 
 		}
 	}()
 	files := map[string]string{}
+	writers, ctx := errgroup.WithContext(ctx)
+	writers.SetLimit(runtime.GOMAXPROCS(0))
+	var earlier []tensor
 	for i, shard := range shards {
 		name := "model.safetensors"
 		if len(shards) > 1 {
 			name = fmt.Sprintf("model-%05d-of-%05d.safetensors", i+1, len(shards))
 		}
-		if err := s.create(name, func(f *os.File) error { return s.writeShard(ctx, f, shard) }); err != nil {
-			return err
-		}
+		weights := newGenerator(earlier...)
+		writers.Go(func() error {
+			return s.create(name, func(f *os.File) error { return s.writeShard(ctx, f, shard, weights) })
+		})
+		earlier = append(earlier, shard...)
 		for _, t := range shard {
 			files[t.name] = name
 		}
+	}
+	if err := writers.Wait(); err != nil {
+		return err
 	}
 	if len(shards) > 1 {
 		index := map[string]any{"metadata": map[string]int64{"total_size": s.total}, "weight_map": files}
@@ -116,7 +127,9 @@ func (s *synthesis) create(name string, write func(*os.File) error) error {
 	if err != nil {
 		return err
 	}
+	s.mu.Lock()
 	s.created = append(s.created, f.Name())
+	s.mu.Unlock()
 	if err := write(f); err != nil {
 		return errors.Join(err, f.Close())
 	}
@@ -138,32 +151,41 @@ func writeJSON(value any) func(*os.File) error {
 	}
 }
 
-func (s *synthesis) writeShard(ctx context.Context, f *os.File, tensors []tensor) error {
+func (s *synthesis) writeShard(ctx context.Context, f *os.File, tensors []tensor, weights *generator) error {
 	if err := writeHeader(f, tensors); err != nil {
 		return err
 	}
+	buffer := make([]byte, size.MiB)
+	var written int64
 	for _, t := range tensors {
 		for left := t.bytes(); left > 0; {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			n := min(left, int64(len(s.buffer)))
-			s.weights.fill(s.buffer[:n], t)
-			_, err := f.Write(s.buffer[:n])
+			n := min(left, int64(len(buffer)))
+			weights.fill(buffer[:n], t)
+			_, err := f.Write(buffer[:n])
 			left = left - n
-			s.done = s.done + n
-			if err == nil && s.done%cacheBytes < n {
+			written += n
+			if err == nil && written%cacheBytes < n {
 				err = dropCache(f)
 			}
 			if err != nil {
 				return err
 			}
-			if s.progress != nil {
-				s.progress(s.done, s.total)
-			}
+			s.advance(n)
 		}
 	}
 	return nil
+}
+
+func (s *synthesis) advance(bytes int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.done += bytes
+	if s.progress != nil {
+		s.progress(s.done, s.total)
+	}
 }
 
 func writeHeader(f *os.File, tensors []tensor) error {

@@ -55,7 +55,19 @@ type generator struct {
 	tables map[distribution]*quantiles
 }
 
-func newGenerator() *generator { return &generator{tables: map[distribution]*quantiles{}} }
+// splitMixStep is what the state gains for every 8 bytes of random values.
+const splitMixStep = 0x9e3779b97f4a7c15
+
+// newGenerator starts where one would be that had made the earlier tensors.
+func newGenerator(earlier ...tensor) *generator {
+	g := &generator{tables: map[distribution]*quantiles{}}
+	for _, t := range earlier {
+		if t.deviation != 0 {
+			g.state += uint64(t.bytes()/8) * splitMixStep
+		}
+	}
+	return g
+}
 
 // fill writes the next of a tensor's values to dst. If they are random, its length is a multiple of 8.
 func (g *generator) fill(dst []byte, t tensor) {
@@ -75,7 +87,7 @@ func (g *generator) fill(dst []byte, t tensor) {
 	at := func(r uint64) uint64 { return uint64(table[r%uint64(len(table))]) }
 	state := g.state
 	for ; len(dst) >= 8; dst = dst[8:] {
-		state += 0x9e3779b97f4a7c15
+		state += splitMixStep
 		r := (state ^ state>>30) * 0xbf58476d1ce4e5b9
 		r = (r ^ r>>27) * 0x94d049bb133111eb
 		r ^= r >> 31
