@@ -125,7 +125,8 @@ func (c *checker) runSteps(ctx context.Context, left []step) {
 
 // runStep holds a step to its own limit of time, unless no other waits for it or the card is a stand-in.
 func (c *checker) runStep(ctx context.Context, s step, last bool) {
-	c.attempt(s.name, func(a *attempt) (err error) {
+	// The report has the error.
+	_ = c.attempt(s.name, func(a *attempt) (err error) {
 		a.model, err = c.awaitCheckpoint(s.shape)
 		if err != nil {
 			return err
