@@ -90,7 +90,8 @@ func Open(ctx context.Context, name string, o Options) (*Model, error) {
 
 // Close frees the model's memory and ends its goroutines. Calls that are running end
 // with [ErrClosed], and it does not wait for them. It may be called at any time, and again,
-// but not by the Download, HubWait, Hashing, Logger or Reclaim of a model in its budget, which it waits for.
+// but not by the Download, HubWait, Hashing, UnusedGPU, Logger or Reclaim of a model in its budget,
+// which it may wait for.
 func (m *Model) Close() error { return m.engine.Close() }
 
 // PackOptions adjusts [Model.Pack].

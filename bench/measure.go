@@ -187,6 +187,8 @@ func (b *benchmark) sluiceJob(c *preparedCase, e *Entry) (task string, flags ben
 	}
 	if b.Device == onGPU {
 		flags = flags.With("--device", onGPU)
+	} else {
+		flags = flags.With("--device", "cpu") // The limits and the peers are the CPU's, whatever a job would choose.
 	}
 	if e.DeviceBudget > 0 {
 		flags = flags.With("--device-memory", e.DeviceBudget)

@@ -72,8 +72,12 @@ func sumUp(r *sluice.Report, job *sluice.Job) {
 		if r.RowsResumed > 0 {
 			rows += fmt.Sprintf(" (%s resumed)", humanize.Comma(r.RowsResumed))
 		}
-		cli.Say("wrote %s to %s in %.1f s: %s tokens/s, peak memory %s", rows, output,
-			r.StartupSeconds+r.Seconds, cli.Rate(r.TokensPerSecond()), size.Format(r.PeakRSSBytes))
+		where := ""
+		if r.Device == "cuda" {
+			where = " on the GPU"
+		}
+		cli.Say("wrote %s to %s in %.1f s%s: %s tokens/s, peak memory %s", rows, output,
+			r.StartupSeconds+r.Seconds, where, cli.Rate(r.TokensPerSecond()), size.Format(r.PeakRSSBytes))
 	}
 	if r.PromptTokens > 0 {
 		cli.Say("%s", r.Limit)

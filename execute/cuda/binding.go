@@ -63,6 +63,9 @@ func asResult(err error) error {
 
 // linkDriver loads the driver. Its error is the system loader's complaint.
 func linkDriver() error {
+	if err := checkNotInWorkingDirectory("libcuda.so.1"); err != nil {
+		return err
+	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if complaint := C.sluice_link_driver(); complaint != nil {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"sync"
 
 	"gorgonia.org/cu"
 
@@ -34,31 +33,8 @@ type card struct {
 	products
 }
 
-func init() { device.OpenCUDA = sync.OnceValues(open) }
-
-// start loads the driver, and has it look for cards.
-func start() error {
-	if err := linkDriver(); err != nil {
-		return device.NoGPU(fmt.Sprintf("no NVIDIA driver: install it, start a container with --gpus all, "+
-			"or use --device cpu (%v)", err))
-	}
-	switch err := startDriver(); {
-	case errors.Is(err, errStub):
-		return device.NoGPU("no NVIDIA driver: the libcuda.so.1 that was found is only the toolkit's stub, " +
-			"so install the driver, and take the stubs out of LD_LIBRARY_PATH")
-	case errors.Is(err, errNoCard):
-		return device.NoGPU("the NVIDIA driver sees no GPU: " +
-			"check nvidia-smi and CUDA_VISIBLE_DEVICES, and that a container was given one")
-	case err != nil:
-		return fmt.Errorf("the NVIDIA driver cannot start, so check nvidia-smi: %w", err)
-	}
-	return nil
-}
-
+// open needs the driver to have started.
 func open() (device.Device, error) {
-	if err := start(); err != nil {
-		return nil, err
-	}
 	driver := cu.Version()
 	supports := fmt.Sprintf("CUDA %d.%d", driver/1000, driver%1000/10)
 	if driver < 1000*oldestCUDA {

@@ -192,7 +192,7 @@ func TestEveryFamilyAgreesWithTheCPU(t *testing.T) {
 		t.Run(filepath.Base(source), func(t *testing.T) {
 			j, exact := family(t, source, 2), onGPU
 			exact.Precision = sluice.Float32
-			onCPU := sluice.Options{Precision: sluice.Float32, MaxContext: exact.MaxContext, Threads: 1}
+			onCPU := sluice.Options{Device: "cpu", Precision: sluice.Float32, MaxContext: exact.MaxContext, Threads: 1}
 			if name := filepath.Base(source); strings.HasPrefix(name, "mpnet") || strings.HasPrefix(name, "deberta") {
 				if _, _, err := j.try(t, exact); err == nil || !strings.Contains(err.Error(), "no relative positions") {
 					t.Errorf("got %v, want a refusal of relative positions", err)
@@ -221,7 +221,7 @@ func TestAPenaltyAgreesWithTheCPU(t *testing.T) {
 	g := greedy(8)
 	exact := onGPU
 	exact.Precision = sluice.Float32
-	onCPU := sluice.Options{Precision: sluice.Float32, MaxContext: exact.MaxContext, Threads: 1}
+	onCPU := sluice.Options{Device: "cpu", Precision: sluice.Float32, MaxContext: exact.MaxContext, Threads: 1}
 	j.task = g
 	free, _ := j.run(t, onCPU)
 	g.RepetitionPenalty = 0.5

@@ -14,6 +14,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 )
@@ -34,7 +35,10 @@ func loadLt(driver int) (file string, err error) {
 			if folder != systemFolders && errors.Is(err, fs.ErrNotExist) {
 				continue
 			}
-			complaint := linkLt(file)
+			complaint := checkNotInWorkingDirectory(file)
+			if complaint == nil {
+				complaint = linkLt(file)
+			}
 			if complaint == nil {
 				return loadedFile(file), nil
 			}
@@ -43,6 +47,17 @@ func loadLt(driver int) (file string, err error) {
 	}
 	return "", fmt.Errorf("cuBLASLt is missing: run `pip install nvidia-cublas-cu12`, "+
 		"or put the folder of CUDA's libraries in LD_LIBRARY_PATH\n%w", errors.Join(complaints...))
+}
+
+// checkNotInWorkingDirectory refuses a library's name that the system's loader might find in the working directory.
+// It looks there for an empty entry of LD_LIBRARY_PATH, which is what adding to an unset variable leaves.
+func checkNotInWorkingDirectory(name string) error {
+	_, err := os.Stat(name)
+	if err == nil && !filepath.IsAbs(name) && slices.Contains(filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), "") {
+		return fmt.Errorf("%s is not loaded from the working directory: take the empty entry out of LD_LIBRARY_PATH",
+			name)
+	}
+	return nil
 }
 
 // libraryFolders yields the places where cuBLASLt may be, from the most deliberate choice to the least.

@@ -81,7 +81,12 @@ func TestCuBLASLtIsFound(t *testing.T) {
 	script := fmt.Sprintf("#!/bin/sh\necho; echo .; pwd; echo '%s'\n", m.path("python"))
 	check(t, os.WriteFile(m.path("bin/python3"), []byte(script), 0o777))
 	variables := []string{"PATH=" + m.path("bin"), "VIRTUAL_ENV=", "CONDA_PREFIX=.", "SLUICE_PYTHON_PATH=:."}
-	wantText(t, m.open(variables...), "cuBLASLt is missing") // The working directory's copies are not taken.
+	// None of the working directory's copies is taken.
+	wantText(t, m.open(variables...), "cuBLASLt is missing")
+	m.install("libcublasLt.so.13")
+	wantText(t, m.open("LD_LIBRARY_PATH=driver:"), "cuBLASLt is missing", "empty entry")
+	m.install("libcuda.so.1")
+	wantText(t, m.open("LD_LIBRARY_PATH=:driver"), "no NVIDIA driver", "empty entry")
 
 	// Each place comes before those above it.
 	want := func(library, variable string) {

@@ -105,6 +105,11 @@ func (d *Display) hubWait(wait time.Duration, cause error) {
 	}
 }
 
+func (d *Display) unusedGPU(why error) {
+	d.Clear()
+	sayTo(d.out, noteEvent, "the GPU is not used: %v", why)
+}
+
 // Bytes shows a transfer.
 func (d *Display) Bytes(activity string, done, total int64) {
 	text := activity + ": " + size.Format(done)

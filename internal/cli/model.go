@@ -26,7 +26,7 @@ type ModelFlags struct {
 	Adapter string `placeholder:"DIR|NAME" help:"A LoRA adapter that peft has saved, to run over the model: a folder, its URL or a hub name."`
 
 	MaxContext Count  `group:"machine" placeholder:"N" help:"Bounds a row's prompt and output together. Default: 2048, or more if a row needs it, up to the model's limit."`
-	Device     string `group:"machine" default:"auto" placeholder:"NAME" help:"auto (the default, which is the CPU), cpu or cuda."`
+	Device     string `group:"machine" default:"auto" placeholder:"NAME" help:"auto (the default) takes a GPU if there is one that can run the job, and otherwise the CPU; cpu; or cuda."`
 	Precision  string `group:"machine" default:"auto" placeholder:"NAME" help:"auto (the default) uses 16 bits where the model has them and that is faster; f32 keeps everything in float32; bf16 also rounds other weights and the KV cache where that is faster; int8 is faster and lossy."`
 	Kernels    string `group:"machine" default:"auto" placeholder:"NAME" help:"auto (the default), avx512bf16, avx512, avx2, neon or go."`
 	MachineFlags
@@ -111,6 +111,9 @@ func (f *ModelFlags) Open(ctx context.Context, d *Display) (*sluice.Model, error
 		NoCapture: f.Capture == "off", ReadLimit: int64(f.ReadLimit), Download: d.download, HubWait: d.hubWait,
 		Hashing: d.hashing, Reclaim: debug.FreeOSMemory, Logger: f.Logger, Adapter: f.Adapter,
 		NoSpeculation: f.Speculate == "off",
+	}
+	if f.Logger == nil { // A logger is told of this too.
+		o.UnusedGPU = d.unusedGPU
 	}
 	var err error
 	o.Policy, err = f.policy()

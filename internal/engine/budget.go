@@ -78,14 +78,17 @@ func fixedUses(models []*instance, own []execute.Use) []execute.Use {
 	linked, inUse := store.Footprint()
 	stores := execute.Use{Name: "stores", Bytes: inUse}
 	runtime := execute.Use{Name: "runtime", Bytes: runtimeBytes + linked}
+	driver := execute.Use{Name: "driver"}
 	for _, m := range models {
+		driver.Bytes = max(driver.Bytes, m.choice.idleDriverBytes.Load())
 		tokenizers.Bytes += m.tokenizerHeap.Load()
 		parsing.Bytes += m.parsingHeap.Load()
 		runtime.Bytes += int64(m.threads) * threadBytes
 	}
 	// Uses of one name are shown as one.
 	var uses []execute.Use
-	for _, use := range slices.Concat([]execute.Use{tokenizers, parsing}, own, []execute.Use{stores, runtime}) {
+	all := slices.Concat([]execute.Use{tokenizers, parsing}, own, []execute.Use{stores, driver, runtime})
+	for _, use := range all {
 		if i := slices.IndexFunc(uses, func(u execute.Use) bool { return u.Name == use.Name }); i >= 0 {
 			uses[i].Bytes += use.Bytes
 		} else if use.Bytes > 0 {

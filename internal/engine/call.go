@@ -17,6 +17,8 @@ type Call struct {
 	Client *stages.Client
 	// Stored, if set, is run in place of the planner's choice.
 	Stored *prefetch.Plan
+	// EarlierKernels, if set, is those of rows that the call's will stand beside. It keeps the call on their device.
+	EarlierKernels string
 	// Unhashed says that nothing is stored, so the call has no use for the hash of the weights.
 	Unhashed bool
 
@@ -65,9 +67,16 @@ func (m *Model) Prepare(task stages.Task) (*stages.Spec, error) {
 
 func (c *Call) budget() *Budget { return c.model.Options.Budget }
 
-// Compile finds the call's lane, which opens the weights.
+// Model is the view that the call runs on. Its device is final once the call has been compiled.
+func (c *Call) Model() *Model { return c.model }
+
+// Compile finds the call's device and lane, which opens the weights.
 func (c *Call) Compile(ctx context.Context) error {
-	lane, err := c.model.lane(ctx, c.model.Text.LaneOptions(c.spec))
+	options := c.model.Text.LaneOptions(c.spec)
+	if err := c.chooseDevice(ctx, options); err != nil {
+		return err
+	}
+	lane, err := c.model.lane(ctx, options)
 	if err != nil {
 		return err
 	}

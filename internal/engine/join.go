@@ -31,7 +31,7 @@ func (c *Call) Join(ctx context.Context, begin func() error) (loaded bool, err e
 	}
 	if err != nil {
 		b.turn.end()
-		return false, err
+		return false, c.blameDevice(err)
 	}
 
 	e := c.engine

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/execute/cpu"
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/parsecost"
 	"github.com/sluice/sluice/internal/store"
 	"github.com/sluice/sluice/internal/usage"
@@ -36,6 +37,7 @@ type Model struct {
 
 	*instance
 	autoKernels    bool // The caller left the kernels to Sluice.
+	autoDevice     bool // It left the device too, in a build and at a precision that leave a choice.
 	sharesBudget   bool // The caller gave Options.Budget.
 	tokenizerBytes int64
 	parsed         parsecost.Counter // It has the small files and the tokenizer.
@@ -51,6 +53,7 @@ type instance struct {
 	lanes     map[laneKey]*execute.Lane
 	grown     map[grownKey]*execute.Lane
 
+	choice  deviceChoice
 	adapter *loader.Adapter // It is nil without Options.Adapter.
 
 	threads int
@@ -78,6 +81,7 @@ func Open(ctx context.Context, name string, o Options) (*Model, error) {
 		given := o.On != nil
 		m.autoKernels, err = o.openDevice()
 		m.NamedKernels = !given && !m.autoKernels
+		m.autoDevice = m.autoKernels && o.Device != "cpu" && o.Precision != execute.Int8 && device.CUDADriver != nil
 	}
 	if err != nil {
 		return nil, &usage.Error{Err: err}
@@ -85,7 +89,7 @@ func Open(ctx context.Context, name string, o Options) (*Model, error) {
 	m.Options = o
 	m.instance = &instance{
 		compiling: newTurn(), lanes: map[laneKey]*execute.Lane{}, grown: map[grownKey]*execute.Lane{},
-		threads: o.Threads,
+		threads: o.Threads, choice: deviceChoice{turn: newTurn()},
 	}
 	m.life, m.end = context.WithCancelCause(context.Background())
 	if o.Adapter != "" {
@@ -255,12 +259,17 @@ func (m *Model) Preferring(kernels string) (*Model, error) {
 	if !m.autoKernels || !slices.Contains(cpu.KernelSets(), kernels) {
 		return m, nil
 	}
-	device, err := cpu.New(kernels, m.Options.Threads)
+	processor, err := cpu.New(kernels, m.Options.Threads)
+	return m.on(processor, kernels), err
+}
+
+// on returns the model on another device.
+func (m *Model) on(d execute.Device, kernels string) *Model {
 	other := m.view()
 	other.Options.Kernels = kernels
-	other.Options.On = device
-	other.Text.Device = device
-	return other, err
+	other.Options.On = d
+	other.Text.Device = d
+	return other
 }
 
 // HubName splits the name of a model that was opened from the hub. For any other, both are "".

@@ -30,7 +30,8 @@ type Options struct {
 	Budget *Budget
 	// Threads is how many cores compute. Zero follows the container's limits.
 	Threads int
-	// Device is "auto", "cpu" or, in a program that imports execute/cuda, "cuda". Auto is the CPU.
+	// Device is "auto", "cpu" or, in a program that imports execute/cuda, "cuda". Auto is the GPU
+	// if the program has that device and the machine a card that can run the model, and otherwise the CPU.
 	Device string
 	// Kernels is "auto", or the CPU's instruction set, as for --kernels: "go", "avx2" and so on.
 	Kernels string
@@ -71,6 +72,8 @@ type Options struct {
 	HubWait func(wait time.Duration, cause error)
 	// Hashing, if set, is called as the weights are read for their hash, which is once for a file that does not change.
 	Hashing func(done, total int64)
+	// UnusedGPU, if set, is told once why Device "auto" has taken the CPU on a machine with a GPU.
+	UnusedGPU func(why error)
 	// Stats, if set, is called several times a second while calls run, and as each
 	// ends. It is called by one goroutine at a time, and the passes do not wait for it.
 	Stats func(Stats)
@@ -166,7 +169,7 @@ func (o *Options) openDevice() (autoKernels bool, err error) {
 		if !auto || o.Precision == execute.Int8 {
 			return false, errors.New("--kernels and --precision int8 are for the CPU, and not for --device cuda")
 		}
-		o.Kernels = "cuda"
+		o.Kernels = GPUKernels
 		o.On, err = device.OpenCUDA()
 		if err != nil {
 			return false, fmt.Errorf("--device cuda: %w", err)

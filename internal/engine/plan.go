@@ -32,7 +32,7 @@ func (c *Call) Feasible() error {
 	if err != nil {
 		return err
 	}
-	return c.tryShorterContext(d, feasible(d, c.Stored))
+	return c.blameDevice(c.tryShorterContext(d, feasible(d, c.Stored)))
 }
 
 // tryShorterContext notes in a lack of memory whether a context for only short prompts would have a plan.
@@ -65,7 +65,7 @@ func (c *Call) Forecast(ctx context.Context) (*prefetch.Plan, error) {
 	}
 	plan, err := planFor(d, c.Stored)
 	if err != nil {
-		return nil, c.tryShorterContext(d, err)
+		return nil, c.blameDevice(c.tryShorterContext(d, err))
 	}
 	// The model may be loaded meanwhile. Borrow adds the task's own memory.
 	most := forecastProbeBytes

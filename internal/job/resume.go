@@ -49,6 +49,10 @@ func (r *run) resume(ctx context.Context) (*Report, error) {
 	case finished:
 		report, err := r.report(done)
 		report.AlreadyFinished = true
+		if earlier := r.history.earlier; earlier != nil && earlier.Kernels == engine.GPUKernels {
+			report.Device = earlier.Kernels // The GPU is not opened just to find that nothing is left.
+			report.Kernels = earlier.Kernels
+		}
 		return report, err
 	case r.history.earlier == nil && r.tentative():
 		return nil, errNotContinued
@@ -146,6 +150,26 @@ func (r *run) takeOver(m *engine.Model, earlier *record) (err error) {
 	return nil
 }
 
+// earlierKernels is those of the rows that the job resumes or reuses, where that decides its device, or else "".
+func (r *run) earlierKernels(ctx context.Context) string {
+	if r.history.earlier != nil {
+		return r.history.earlier.Kernels
+	}
+	if r.Reuse == "" || r.AllowMixed || !r.model.ChoosesDevice() {
+		return ""
+	}
+	// A fault in that output is reported when its rows are matched.
+	stored, err := sinks.OpenStored(ctx, r.Reuse, r.Publisher)
+	if err != nil {
+		return ""
+	}
+	reused, err := readRecord(stored.Record)
+	if err != nil {
+		return ""
+	}
+	return reused.Kernels
+}
+
 // A modelIdentity is what a record holds of a model's files.
 type modelIdentity struct{ hash, digest string }
 
@@ -182,6 +206,10 @@ func Fingerprint(ctx context.Context, m *engine.Model) (_ string, err error) {
 	ctx, release := m.Within(ctx)
 	defer release(&err)
 	if err := m.Closed(); err != nil {
+		return "", err
+	}
+	m, err = m.OnChosenDevice(ctx)
+	if err != nil {
 		return "", err
 	}
 	identity, err := identify(ctx, m, true)
@@ -221,7 +249,7 @@ func (r *record) noteMixed(numerics string) {
 
 // spellKernels gives the flag that asks for a record's kernels.
 func spellKernels(kernels string) string {
-	if kernels == "cuda" || kernels == "cpu" { // A device that the program opened has only its own name.
+	if kernels == engine.GPUKernels || kernels == "cpu" { // A device that the program opened has only its own name.
 		return "--device " + kernels
 	}
 	return "--kernels " + kernels

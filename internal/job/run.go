@@ -21,7 +21,7 @@ type run struct {
 	task  stages.Task
 	start time.Time
 
-	// These three change if the job goes back to the model's commit or kernels that it began with.
+	// These three change if the job goes back to the model's commit or kernels that it began with, or moves to a GPU.
 	model *engine.Model
 	spec  *stages.Spec
 	call  *engine.Call
@@ -195,9 +195,11 @@ func (r *run) run(ctx context.Context) (report *Report, err error) {
 
 // inspect learns all that a table's plan follows from.
 func (r *run) inspect(ctx context.Context) error {
+	r.call.EarlierKernels = r.earlierKernels(ctx)
 	if err := r.call.Compile(ctx); err != nil {
 		return err
 	}
+	r.model = r.call.Model()
 	if err := r.checkNumerics(); err != nil {
 		return err
 	}

@@ -79,6 +79,7 @@ func (b *Bench) job(w *bench.Workload, flags ...any) (job, error) {
 	input := filepath.Join(b.Folder, "rows.jsonl")
 	j := job{"-m", b.Model, "-i", input, "--token-ids", "--logprobs", "--keep", "",
 		"-o", filepath.Join(b.Folder, "out.jsonl"), "--overwrite"}
+	j = j.With("--device", "cpu") // Left to choose, runs under different budgets could take different devices.
 	if w.Prompt == "" {
 		// The smallest budget holds one row of the whole context, so that is no longer than these rows need.
 		j = j.With("--column", "ids", "--max-context", w.SharedTokens+w.MaxTokens+w.OutputTokens)

@@ -170,7 +170,8 @@ class _Machine(TypedDict, total=False):
         "Bounds a row's prompt and output together. Default: 2048, or more if a row needs it, "
         "up to the model's limit."]
     device: Annotated[v.Text | None,
-        "auto (the default, which is the CPU), cpu or cuda."]
+        "auto (the default) takes a GPU if there is one that can run the job, and otherwise the "
+        "CPU; cpu; or cuda."]
     precision: Annotated[v.Text | None,
         "auto (the default) uses 16 bits where the model has them and that is faster; f32 keeps "
         "everything in float32; bf16 also rounds other weights and the KV cache where that is "
