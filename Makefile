@@ -106,4 +106,5 @@ $(GOLANGCI):
 
 .tools/fixtures/installed: scripts/requirements-test.txt
 
-include $(wildcard make/*.mk)
+# The order matters, since release.mk uses the variables of cuda.mk.
+include $(sort $(wildcard make/*.mk))

@@ -1,6 +1,7 @@
 """Puts the command in the wheel, and tags the wheel with the command's platform.
 
 GOOS and GOARCH choose the platform. SLUICE_WHEEL_BINARY may name a command that is built for it.
+If that is not for both of Linux's C libraries, SLUICE_WHEEL_LIBC is manylinux or musllinux.
 """
 
 import os
@@ -12,7 +13,8 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-# On Linux the command is static, so it suits any C library. Go 1.26 needs macOS 12.
+# On Linux the command is static, or else it is the CUDA build, which needs glibc 2.17.
+# Go 1.26 needs macOS 12.
 PLATFORM_TAGS = {
     "linux/amd64": "manylinux_2_17_x86_64.musllinux_1_1_x86_64",
     "linux/arm64": "manylinux_2_17_aarch64.musllinux_1_1_aarch64",
@@ -43,8 +45,10 @@ class CommandHook(BuildHookInterface):  # type: ignore[type-arg]
             build = ["go", "build", "-trimpath", "-ldflags=-s", "-o", binary, "./cmd/sluice"]
             subprocess.run(build, cwd=clone, env={**os.environ, "CGO_ENABLED": "0"}, check=True)
 
+        libc = os.environ.get("SLUICE_WHEEL_LIBC", "")
+        tags = [tag for tag in PLATFORM_TAGS[platform].split(".") if tag.startswith(libc)]
         build_data["pure_python"] = False
-        build_data["tag"] = f"py3-none-{PLATFORM_TAGS[platform]}"
+        build_data["tag"] = f"py3-none-{'.'.join(tags)}"
         build_data["force_include"][binary] = f"sluice/bin/{name}"
         build_data["extra_metadata"][str(clone / "LICENSE")] = "licenses/LICENSE"
 

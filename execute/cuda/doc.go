@@ -1,9 +1,12 @@
 // Package cuda is the device for an NVIDIA GPU. It needs a build with cgo and the tag cuda.
 //
-// [Open] gives the device as a value. A program that only sets Options.Device of package
-// sluice to "cuda" imports this package for its effect alone:
+// [Open] gives the device as a value. To let Options.Device of package sluice take
+// the GPU, as "cuda" or by default, a program imports this package for its effect alone:
 //
 //	import _ "github.com/sluice/sluice/execute/cuda"
+//
+// The driver and cuBLASLt are loaded when the device is first asked for, so the program
+// starts without them. One that calls the driver itself must call [Open] first.
 //
 // Package sluice does not import it, because go mod tidy would then give every
 // program the many old modules that gorgonia.org/cu requires, whatever its tags.

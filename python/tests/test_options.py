@@ -142,3 +142,14 @@ def test_help_lists_the_options() -> None:
     assert re.search(r"max_tokens: The most tokens", sluice.generate.__doc__ or "")
     assert "labels" in inspect.signature(sluice.classify).parameters
     assert "labels" not in inspect.signature(sluice.generate).parameters
+
+
+def test_the_command_is_told_of_nvidias_packages_but_not_the_working_directorys(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    for folder in ["site/nvidia", "here/nvidia", "other"]:
+        (tmp_path / folder).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "here")
+    whole = [str(tmp_path / name) for name in ["here", "other", "absent", "site"]]
+    monkeypatch.setattr("sys.path", ["", ".", *whole])
+    assert _process.environment()["SLUICE_PYTHON_PATH"] == str(tmp_path / "site")

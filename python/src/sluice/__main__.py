@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 
-from sluice._process import binary
+from sluice._process import binary, environment
 
 
 def main() -> None:
@@ -14,7 +14,7 @@ def main() -> None:
         # Windows cannot replace a process. The command gets Ctrl-C too, and needs time to save.
         signal.signal(signal.SIGINT, lambda *_: None)
         sys.exit(subprocess.call(command))
-    os.execvp(command[0], command)
+    os.execvpe(command[0], command, environment())
 
 
 if __name__ == "__main__":

@@ -22,6 +22,17 @@ def binary() -> str:
     return os.environ.get("SLUICE_BINARY") or str(Path(__file__).parent / "bin" / name)
 
 
+def environment() -> dict[str, str]:
+    """Return the command's variables, which tell it where this interpreter has NVIDIA's packages."""
+    # Python puts the working directory on its path unasked, and no library may come from there.
+    sites = [
+        folder
+        for folder in map(Path, sys.path)
+        if folder.is_absolute() and os.path.isdir(folder / "nvidia") and not folder.samefile(".")
+    ]
+    return {**os.environ, "SLUICE_PYTHON_PATH": os.pathsep.join(map(str, sites))}
+
+
 def run(arguments: list[str], progress: bool, reword: Callable[[str], str] = str) -> str:
     """Return what the command prints. Every message goes through `reword`."""
     request = json.dumps(arguments, ensure_ascii=False).encode() + b"\n"
@@ -55,8 +66,9 @@ def run(arguments: list[str], progress: bool, reword: Callable[[str], str] = str
 
 def _start(stdout: IO[bytes]) -> subprocess.Popen[bytes]:
     pipe = subprocess.PIPE
+    command = [binary(), "--driven"]
     try:
-        return subprocess.Popen([binary(), "--driven"], stdin=pipe, stdout=stdout, stderr=pipe)
+        return subprocess.Popen(command, stdin=pipe, stdout=stdout, stderr=pipe, env=environment())
     except OSError as error:
         advice = "install the package again, or name a build of it in SLUICE_BINARY"
         raise Error(f"the command cannot be started ({error}): {advice}") from None
