@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/sluice/sluice/execute"
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/machine"
 	"github.com/sluice/sluice/internal/size"
 	"github.com/sluice/sluice/internal/store"
@@ -16,6 +17,8 @@ import (
 const (
 	// runtimeBytes is the program's code, the Go runtime and the garbage that it lets build up.
 	runtimeBytes = 31 * size.MiB
+	// cudaBuildBytes is the C library and the further code of a build with the CUDA device, before it loads a driver.
+	cudaBuildBytes = 2 * size.MiB
 	// threadBytes is a thread's stacks and its share of the allocator's caches.
 	threadBytes = size.MiB / 2
 	// callBytes is a call's goroutines and channels, and the one ordinary row that it may always
@@ -78,6 +81,9 @@ func fixedUses(models []*instance, own []execute.Use) []execute.Use {
 	linked, inUse := store.Footprint()
 	stores := execute.Use{Name: "stores", Bytes: inUse}
 	runtime := execute.Use{Name: "runtime", Bytes: runtimeBytes + linked}
+	if device.CUDADriver != nil {
+		runtime.Bytes += cudaBuildBytes
+	}
 	driver := execute.Use{Name: "driver"}
 	for _, m := range models {
 		driver.Bytes = max(driver.Bytes, m.choice.idleDriverBytes.Load())
