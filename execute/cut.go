@@ -44,6 +44,7 @@ type Unit struct {
 	// EveryToken is false for a unit that only the tokens that need logits pass
 	// through. It has less computing to hide its reads behind.
 	EveryToken bool
+	Widening   Widening // It is zero on the CPU, and for an expert.
 
 	packed bool // At least one part is.
 	planes int  // This many parts are scales.
@@ -62,7 +63,8 @@ type Part struct {
 	operand device.Operand // The rows are multiplied in this type.
 	byHeads bool           // Each head takes some of the rows, so they must stay rows.
 	plane   int32          // If the source has scales, this is their place among the unit's planes.
-	start   int            // The rows begin here once they are repacked.
+
+	start, widenedStart int // The rows begin here once the unit is repacked, and once it is widened.
 }
 
 // Start is where the rows begin in the unit's buffer, before or after [Lane.Repack].
@@ -96,15 +98,43 @@ func (u *Unit) matrices() int { return len(u.Parts) - u.planes }
 // never arranged, because embeddings are gathered from its rows.
 func (l *Lane) unitMatrix(u *Unit, index int, lease Lease) device.Matrix {
 	part := &u.Parts[index]
-	m := part.source.matrix(part.Rows)
-	m.Buffer = lease.Slice(part.Start(lease.Repacked), part.Bytes)
+	if lease.Widened && part.widens() {
+		m, bytes := part.widenedMatrix()
+		m.Buffer = lease.Slice(part.widenedStart, bytes)
+		return m
+	}
+	m := part.storedMatrix()
+	m.Buffer = part.within(lease)
 	m.Arranged = lease.Repacked && !l.traits.Discrete && part.Tensor != l.table.tensor.Name && !part.byHeads
-	if part.source.scales != nil {
-		plane := &u.Parts[u.matrices()+int(part.plane)]
-		m.Scales.Buffer = lease.Slice(plane.Start(lease.Repacked), plane.Bytes)
-		m.Scales.First = part.Row % part.source.whole[0] % m.Scales.Rows
+	if plane := u.planeOf(index); plane != nil {
+		m.Scales.Buffer = plane.within(lease)
 	}
 	return m
+}
+
+// planeOf is the scales of the matrix at an index among a unit's, or nil if it has none.
+func (u *Unit) planeOf(index int) *Part {
+	if u.Parts[index].source.scales == nil {
+		return nil
+	}
+	return &u.Parts[u.matrices()+int(u.Parts[index].plane)]
+}
+
+// storedMatrix describes a matrix as the checkpoint has it, without buffers.
+func (p *Part) storedMatrix() device.Matrix {
+	m := p.source.matrix(p.Rows)
+	if p.source.scales != nil {
+		m.Scales.First = p.Row % p.source.whole[0] % m.Scales.Rows
+	}
+	return m
+}
+
+// within finds a part that is as stored in its unit's lease.
+func (p *Part) within(lease Lease) Buffer {
+	if lease.Widened {
+		return lease.Slice(p.widenedStart, p.Bytes)
+	}
+	return lease.Slice(p.Start(lease.Repacked), p.Bytes)
 }
 
 // Packed reports whether what is read for u must be unpacked.
@@ -167,6 +197,11 @@ func (l *Lane) cut(unitBytes int, grouped bool) *Pass {
 			}
 			filled += bytes
 			p.addPiece(n, lo, hi)
+		}
+	}
+	if l.traits.Discrete {
+		for i := range p.Units {
+			l.planWidening(&p.Units[i])
 		}
 	}
 	return p

@@ -63,6 +63,7 @@ type unitMemory struct {
 	pinned, cached int64
 	bufferSizes        // Each slot has these.
 	deviceSlot     int // Each slot on a discrete device has this much.
+	widening       int // The units that are widened pass through this much of the device's, as they are preloaded.
 }
 
 func (p *Plan) unitMemory() (m unitMemory) {
@@ -70,9 +71,12 @@ func (p *Plan) unitMemory() (m unitMemory) {
 		u := &p.pass.Units[i]
 		switch planned.Placement {
 		case Pinned:
-			m.pinned += int64(u.Size)
+			m.pinned += int64(p.pinnedSize(i))
 		case Cached:
 			m.cached += int64(p.cachedBytes(u))
+		}
+		if planned.Widened {
+			m.widening = max(m.widening, u.Widening.Scratch)
 		}
 		// Units that stay pass through the slots as they are preloaded.
 		if p.discrete() || planned.Placement != Pinned {
@@ -91,7 +95,7 @@ func (p *Plan) unitMemory() (m unitMemory) {
 
 func (p *Plan) slotBytes(m unitMemory) footprint {
 	return footprint{
-		device: int64(p.DeviceDepth * (m.deviceSlot + m.packedBuffer)),
+		device: int64(p.DeviceDepth*(m.deviceSlot+m.packedBuffer) + m.widening),
 		host:   int64(p.Lookahead * (m.buffer + m.staging)),
 	}
 }

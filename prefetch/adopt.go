@@ -19,6 +19,9 @@ func Adopt(stored *Plan, demands Demands) (*Plan, error) {
 	p := *stored
 	p.chosenFor = nil
 	p.Units = slices.Clone(p.Units)
+	for i, u := range p.Units {
+		p.Units[i].Widened = u.Widened && u.Placement == Pinned
+	}
 	if p.Version != planVersion {
 		return nil, faultf(UnknownVersion, "it is %d, and this build reads version %d", p.Version, planVersion)
 	}
@@ -87,6 +90,7 @@ func (p *Plan) streamOneMore() {
 	if first >= 0 && p.Mode == Stream {
 		p.Units = slices.Clone(p.Units)
 		p.Units[first].Placement = Streamed
+		p.Units[first].Widened = false
 	}
 }
 
@@ -158,7 +162,7 @@ func (p *Plan) checkUnits() error {
 			fault = ZeroSizedUnit
 		case u.Name != actual.String() || u.Bytes != actual.Size:
 			fault = Mismatch
-		case !p.allows(u.Placement, actual):
+		case !p.allows(u.Placement, actual), u.Widened && actual.Widening.Size == 0:
 			fault = ContradictoryPlacement
 		default:
 			seen[u.Name] = true

@@ -107,7 +107,7 @@ func (f *feed) Acquire(unit int) (execute.Lease, error) {
 	if buffer, pinned := f.store.pinned(unit); pinned {
 		f.store.counts.hits.Add(1)
 		f.inUse <- unitInUse{since: time.Now()}
-		return execute.Lease{Buffer: buffer, Repacked: true, Done: f}, nil
+		return execute.Lease{Buffer: buffer, Repacked: true, Widened: f.store.plan.Units[unit].Widened, Done: f}, nil
 	}
 	d, err := f.next()
 	if err == nil && d.unit != unit {

@@ -47,6 +47,7 @@ func (p *Plan) fill(demands *Demands, keep keeping) bool {
 	}
 	// The room that was kept for the wanted entries goes to them first, since the most are in other proportions.
 	f.growKV(wanted)
+	f.widen()
 	// What is left can go to rows that turn out longer than the sample's. On the CPU a
 	// page that is never used is never resident, but elsewhere it takes its room.
 	for pool := range most {

@@ -116,6 +116,9 @@ type Unit struct {
 	Name      string    `json:"name"`
 	Bytes     int       `json:"bytes"`
 	Placement Placement `json:"placement"`
+	// Widened says that a discrete device keeps the unit, if it is pinned, in the types that it is
+	// multiplied in. Bytes is still its size as stored.
+	Widened bool `json:"widened,omitempty"`
 }
 
 // A Placement is where weights stay between passes.

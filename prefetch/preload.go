@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/pipeline"
 )
 
@@ -18,8 +19,9 @@ const maxPreloaders = 16
 // A preloader reads the weights that stay.
 type preloader struct {
 	*Store
-	count     func() error  // It is called after each unit or expert, and after the embedding table.
-	repacking chan struct{} // It holds a token for each unit that is being repacked.
+	count     func() error     // It is called after each unit or expert, and after the embedding table.
+	repacking chan struct{}    // It holds a token for each unit that is being repacked.
+	widener   *execute.Widener // It is nil unless some units are widened.
 }
 
 // addPreload adds the stage "preload". Its output has an item for each thing that it has read.
@@ -45,8 +47,15 @@ func addPreload(p *pipeline.Pipeline, store *Store) *pipeline.Chan[struct{}] {
 	})
 }
 
-func (l *preloader) run(ctx context.Context) error {
+func (l *preloader) run(ctx context.Context) (err error) {
 	l.checkpoint.ReserveCache()
+	if l.wideningScratch.Size > 0 {
+		l.widener, err = l.plan.pass.NewWidener(l.device, l.wideningScratch)
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, l.widener.Close()) }()
+	}
 	var buffers []*hostBuffers
 	for _, slot := range l.slots {
 		buffers = append(buffers, &slot.hostBuffers)
@@ -108,6 +117,8 @@ func (l *preloader) readUnit(ctx context.Context, i int, through *hostBuffers) e
 		return l.cachePayload(ctx, l.units, i, through, to.Host())
 	case cached:
 		return l.read(ctx, l.units, i, to.Host(), counter)
+	case l.plan.Units[i].Widened:
+		return l.readWidened(ctx, i, through)
 	case l.plan.discrete():
 		// The host unpacks it, so that the device needs no room for what happens once.
 		if err := l.fetch(ctx, l.units, i, through.staging, through.buffer.Host(), counter); err != nil {

@@ -29,6 +29,8 @@ type Store struct {
 	pageable     []byte // It is for the embedding table.
 	spareBefore  int64  // A discrete device had this much free before the store was made.
 
+	wideningScratch device.Buffer // It is empty unless some units are widened.
+
 	// The wait for a slot's credit is the backpressure of the whole weight path.
 	slotCredits, deviceCredits *pipeline.Credits
 
@@ -129,13 +131,14 @@ func (s *Store) divide(memory unitMemory) {
 	for i, u := range s.plan.Units {
 		switch u.Placement {
 		case Pinned:
-			s.kept[i] = s.deviceMemory.take(s.units[i].Size)
+			s.kept[i] = s.deviceMemory.take(s.plan.pinnedSize(i))
 			continue
 		case Cached:
 			s.kept[i] = s.hostMemory.take(s.plan.cachedBytes(&s.units[i]))
 		}
 		s.streamed = append(s.streamed, i)
 	}
+	s.wideningScratch = s.deviceMemory.take(memory.widening)
 	for range s.plan.Lookahead {
 		buffers := s.newHostBuffers(bufferSizes{buffer: memory.buffer, staging: memory.staging})
 		s.slots = append(s.slots, &slot{store: s, hostBuffers: buffers})

@@ -98,8 +98,8 @@ func (u *upload) queueRows(unit *execute.Unit, from []byte, to device.Buffer) {
 	for i := range unit.Parts {
 		p := &unit.Parts[i]
 		u.uploader.copies.Upload(to.Slice(p.Start(true), p.Bytes), from[p.Start(false):][:p.Bytes])
-		u.copiedBytes += p.Bytes
 	}
+	u.copiedBytes = rowsBytes(unit)
 }
 
 func (u *upload) queuePacked(unit *execute.Unit, from []byte, to device.Buffer) {
@@ -134,4 +134,12 @@ func (u *upload) Complete(err error) {
 		transfers.unpacks.end(u.unpackedBytes, transfers.unpacks.begin())
 	}
 	u.then.Complete(err)
+}
+
+// rowsBytes is the bytes of a unit's parts, without what lies between them.
+func rowsBytes(u *execute.Unit) (bytes int) {
+	for i := range u.Parts {
+		bytes += u.Parts[i].Bytes
+	}
+	return bytes
 }

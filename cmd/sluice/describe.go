@@ -28,9 +28,13 @@ func describe(p *prefetch.Plan, generates bool) string {
 		}
 	}
 	placed := map[prefetch.Placement]int{}
+	widened := 0
 	f := p.Forecast
 	for _, u := range p.Units {
 		placed[u.Placement]++
+		if u.Widened {
+			widened++
+		}
 	}
 	line("Mode", "%s", p.Mode)
 	line("Memory", "%s of a budget of %s", size.Format(p.Bytes()), size.Format(p.Budget))
@@ -48,6 +52,9 @@ func describe(p *prefetch.Plan, generates bool) string {
 	line("Weights", "%s: %d pinned, %d %s, %d streamed through %s",
 		cli.Counted(int64(len(p.Units)), "unit"),
 		placed[prefetch.Pinned], placed[prefetch.Cached], kept, placed[prefetch.Streamed], slots)
+	if widened > 0 {
+		line("", "%d widened once to %v, instead of on every pass", widened, p.Pass().Operand())
+	}
 	if b := p.Bank; b != nil {
 		line("Experts", "room for %d of %d, with %d held at once", b.Slots, b.Experts, b.Scratch)
 		if b.Cached > 0 {
