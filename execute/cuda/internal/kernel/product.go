@@ -171,7 +171,7 @@ func (w projection) stage(p *Product, place int, rows int32, at Places) Step {
 	p.Weights = at.Workspace + uint64(place*4*p.N*words)
 	staged := tensor{address: p.Weights, width: int32(w.K), stride: int32(words), rounded: storedTypes[p.Type.Stored()]}
 	widen := Step{Kernel: "widen", Args: Args{out: staged, weights: at.matrix(w.Matrix, w.first, w.step), rows: rows}}
-	widen.byItem(quads(w.K))
+	widen.byItem(ceilDiv(w.K, widenValues))
 	return widen
 }
 

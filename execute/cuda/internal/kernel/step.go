@@ -76,6 +76,7 @@ const (
 	headShared   = 4 * headSide * (2*headSide + 5)
 	sharers      = 8 // This many lanes of recur share four columns of a state.
 	tileQueries  = 64
+	widenValues  = 8   // A thread of widen has this many.
 	narrowHead   = 256 // Heads up to this width have the faster kernels of attention.
 	// manyBlocks fills a large card several times over. Where the work depends on the wave, each takes tasks in turn.
 	manyBlocks = 4096
@@ -96,6 +97,7 @@ func Append(steps []Step, op *device.Op, at Places) []Step {
 		return appendExperts(steps, op, at)
 	case device.Embed:
 		a.weights = at.matrix(&op.Weights[0], 0, 1)
+		s.byItem(ceilDiv(op.Out.Width, widenValues))
 	case device.HeadLinear, device.HeadLinearT:
 		heads := op.Weights[0].N / op.Group
 		a.weights = at.matrix(&op.Weights[0], op.First, 1)

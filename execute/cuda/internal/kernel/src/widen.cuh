@@ -8,10 +8,14 @@ DEVICE Quad scaled(u32 codes, float scale, float base) {
     return q;
 }
 
-DEVICE float half_at(const u8 *from) { return from_half(read<u16>(from)); }
+// These read at any address without a branch. The compiler joins the loads where it knows that they are aligned.
+DEVICE u32 two_bytes(const u8 *from) { return from[0] | from[1] << 8; }
+DEVICE u32 four_bytes(const u8 *from) { return two_bytes(from) | two_bytes(from + 2) << 16; }
+
+DEVICE float half_at(const u8 *from) { return from_half(two_bytes(from)); }
 
 // The same bits of each of four bytes.
-DEVICE u32 field(const u8 *from, int shift, u32 mask) { return read<u32>(from) >> shift & mask * 0x01010101; }
+DEVICE u32 field(const u8 *from, int shift, u32 mask) { return four_bytes(from) >> shift & mask * 0x01010101; }
 
 // Four of the 32 codes in 16 bytes, which have the first 16 in their low nibbles.
 DEVICE u32 nibbles(const u8 *from, int at) { return field(from + at % 16, at / 16 * 4, 0xf); }
@@ -22,7 +26,7 @@ DEVICE u32 five_bits(const u8 *from, int at) { return nibbles(from + 4, at) | ((
 // A scale, in Q4_1 and Q5_1 a minimum, and then 32 codes.
 DEVICE Quad short_block(const u8 *from, int type, int at) {
     float scale = half_at(from);
-    if (type == Q8_0) return scaled(read<u32>(from + 2 + at) ^ 0x80808080, scale, scale * -128);
+    if (type == Q8_0) return scaled(four_bytes(from + 2 + at) ^ 0x80808080, scale, scale * -128);
     if (type == Q4_0) return scaled(nibbles(from + 2, at), scale, scale * -8);
     if (type == Q5_0) return scaled(five_bits(from + 2, at), scale, scale * -16);
     return scaled(type == Q4_1 ? nibbles(from + 4, at) : five_bits(from + 4, at), scale, half_at(from + 2));
@@ -91,9 +95,10 @@ DEVICE Quad three_bit_block(const u8 *from, int at) {
 // Q5_K's fifth bits, and 32 bytes of nibbles for each two runs.
 DEVICE Quad block_with_minima(const u8 *from, int type, int at) {
     int run = at / 32;
-    const u8 *six = from + 4 + run;
-    int times = run < 4 ? six[0] & 0x3f : (six[4] & 0xf) | six[-4] >> 6 << 4;
-    int less = run < 4 ? six[4] & 0x3f : six[4] >> 4 | six[0] >> 6 << 4;
+    const u8 *six = from + 4 + run % 4;
+    int first = six[0], second = six[4], third = six[8];
+    int times = run < 4 ? first & 0x3f : (third & 0xf) | first >> 6 << 4;
+    int less = run < 4 ? second & 0x3f : third >> 4 | second >> 6 << 4;
     u32 codes = field(from + (type == Q5_K ? 48 : 16) + run / 2 * 32 + at % 32, run % 2 * 4, 0xf);
     if (type == Q5_K) codes |= field(from + 16 + at % 32, run, 1) << 4;
     return scaled(codes, half_at(from) * times, -half_at(from + 2) * less);
@@ -107,30 +112,54 @@ DEVICE Quad six_bit_block(const u8 *from, int at) {
     return scaled(codes, scale, scale * -32);
 }
 
-// One value of a type whose scales are in a plane, before its scale.
-DEVICE float code_at(const u8 *matrix, int type, u64 at) {
-    if (type == FP8) {
-        // As the upper bits of a float16, a code has 1/256 of its value.
-        u32 code = matrix[at];
-        return (code & 0x7f) == 0x7f ? NAN : 256 * from_half((code & 0x80) << 8 | (code & 0x7f) << 7);
-    }
-    int code = matrix[at / 2] >> at % 2 * 4 & 0xf;
-    return type == FP4 ? 0.5f * doubled_fp4(code) : code - 8;
+// Turns the FP8 codes in bytes 0 and 2 into two float16s, which have 1/256 of their values.
+DEVICE u32 fp8_pair(u32 codes) {
+    u32 sizes = codes & 0x007f007f, signs = codes & 0x00800080;
+    // The largest size is NaN. It alone carries, into the bit that fills the exponent.
+    u32 nans = (sizes + 0x00010001) & 0x00800080;
+    return signs << 8 | (sizes | nans) << 7;
 }
 
-DEVICE float scale_at(const u8 *plane, int type, u64 at) {
-    if (type == E8M0) return plane[at] == 0xff ? NAN : power_of_two(plane[at]);
-    if (type == F32) return from_bits(read<u32>(plane + 4 * at));
-    u16 bits = read<u16>(plane + 2 * at);
-    return type == F16 ? from_half(bits) : from_bits((u32)bits << 16);
+// The values, before their scale, of four codes of a type whose scales are in a plane. The first is the lowest.
+DEVICE Quad decoded(int type, u32 codes) {
+    Quad q;
+    if (type == FP8)
+        EACH(i) q[i] = 256 * from_half(fp8_pair(codes >> i % 2 * 8) >> i / 2 * 16);
+    else
+        EACH(i) q[i] = type == FP4 ? 0.5f * doubled_fp4(codes >> 4 * i) : (int)(codes >> 4 * i & 0xf) - 8;
+    return q;
 }
 
-DEVICE Quad scaled_codes(const Matrix &m, int row, int column) {
-    u64 scales = (u64)((m.scale_first + row) / m.scale_rows) * ((m.depth + m.scale_columns - 1) / m.scale_columns);
+// A division takes some twenty instructions, and the sides of nearly all blocks of scales are powers of two.
+DEVICE u32 quotient(u32 n, u32 side) { return side & (side - 1) ? n / side : n >> highest_bit(side); }
+
+DEVICE float scale_at(const Matrix &m, u32 row, u32 column) {
+    u32 across = quotient(m.depth + m.scale_columns - 1, m.scale_columns);
+    u64 at = (u64)quotient(m.scale_first + row, m.scale_rows) * across + quotient(column, m.scale_columns);
+    if (m.scale_type == E8M0) return m.scales[at] == 0xff ? NAN : power_of_two(m.scales[at]);
+    if (m.scale_type == F32) return from_bits(four_bytes(m.scales + 4 * at));
+    u16 bits = two_bytes(m.scales + 2 * at);
+    return m.scale_type == F16 ? from_half(bits) : from_bits((u32)bits << 16);
+}
+
+// Whether each row falls into runs of so many codes that share a scale.
+DEVICE bool scaled_in_runs(const Matrix &m, u32 run) { return (m.depth | m.scale_columns) % run == 0; }
+
+// Four values that lie within a row, and share the given scale.
+DEVICE Quad scaled_run(const Matrix &m, u32 row, u32 column, float scale) {
+    u64 quad = (u64)row * (m.depth / 4u) + column / 4;
+    Quad q = decoded(m.type, m.type == FP8 ? four_bytes(m.address + 4 * quad) : two_bytes(m.address + 2 * quad));
+    EACH(i) q[i] *= scale;
+    return q;
+}
+
+DEVICE Quad scaled_codes(const Matrix &m, u32 row, u32 column) {
+    if (scaled_in_runs(m, 4)) return scaled_run(m, row, column, scale_at(m, row, column));
     Quad q = {};
-    EACH(i) if (column + i < m.depth) {
-        float scale = scale_at(m.scales, m.scale_type, scales + (column + i) / m.scale_columns);
-        q[i] = code_at(m.address, m.type, (u64)row * m.depth + column + i) * scale;
+    EACH(i) if ((int)column + i < m.depth) {
+        u64 at = (u64)row * m.depth + column + i;
+        u32 code = m.type == FP8 ? m.address[at] : m.address[at / 2] >> at % 2 * 4;
+        q[i] = decoded(m.type, code)[0] * scale_at(m, row, column + i);
     }
     return q;
 }
@@ -140,24 +169,29 @@ DEVICE Quad stored_values(const Matrix &m, int row, int column) {
     row = m.first + row * m.step;
     const u8 *matrix = m.address;
     int type = m.type, n = m.depth - column;
-    u64 at = (u64)row * m.depth + column;
+    // A row is whole blocks, each of so many values in so many bytes.
+    auto block_of = [&](u32 values, u32 bytes) {
+        return matrix + ((u64)(u32)row * (m.depth / values) + column / values) * bytes;
+    };
+    int of_32 = column & 31, of_256 = column & 255;
     switch (type) {
-    case Q8_0: return short_block(matrix + at / 32 * 34, Q8_0, at % 32);
-    case Q4_0: return short_block(matrix + at / 32 * 18, Q4_0, at % 32);
-    case Q4_1: return short_block(matrix + at / 32 * 20, Q4_1, at % 32);
-    case Q5_0: return short_block(matrix + at / 32 * 22, Q5_0, at % 32);
-    case Q5_1: return short_block(matrix + at / 32 * 24, Q5_1, at % 32);
-    case Q2_K: return two_bit_block(matrix + at / 256 * 84, at % 256);
-    case Q3_K: return three_bit_block(matrix + at / 256 * 110, at % 256);
-    case Q4_K: return block_with_minima(matrix + at / 256 * 144, Q4_K, at % 256);
-    case Q5_K: return block_with_minima(matrix + at / 256 * 176, Q5_K, at % 256);
-    case Q6_K: return six_bit_block(matrix + at / 256 * 210, at % 256);
-    case IQ4_NL: return uneven(nibbles(matrix + at / 32 * 18 + 2, at % 32), half_at(matrix + at / 32 * 18));
-    case IQ4_XS: return uneven_block(matrix + at / 256 * 136, at % 256);
-    case IQ3_S: return grid_block(matrix + at / 256 * 110, m.grid, at % 256);
-    case MXFP4: return fp4_block(matrix + at / 32 * 17, at % 32);
+    case Q8_0: return short_block(block_of(32, 34), Q8_0, of_32);
+    case Q4_0: return short_block(block_of(32, 18), Q4_0, of_32);
+    case Q4_1: return short_block(block_of(32, 20), Q4_1, of_32);
+    case Q5_0: return short_block(block_of(32, 22), Q5_0, of_32);
+    case Q5_1: return short_block(block_of(32, 24), Q5_1, of_32);
+    case Q2_K: return two_bit_block(block_of(256, 84), of_256);
+    case Q3_K: return three_bit_block(block_of(256, 110), of_256);
+    case Q4_K: return block_with_minima(block_of(256, 144), Q4_K, of_256);
+    case Q5_K: return block_with_minima(block_of(256, 176), Q5_K, of_256);
+    case Q6_K: return six_bit_block(block_of(256, 210), of_256);
+    case IQ4_NL: return uneven(nibbles(block_of(32, 18) + 2, of_32), half_at(block_of(32, 18)));
+    case IQ4_XS: return uneven_block(block_of(256, 136), of_256);
+    case IQ3_S: return grid_block(block_of(256, 110), m.grid, of_256);
+    case MXFP4: return fp4_block(block_of(32, 17), of_32);
     case FP8: case FP4: case INT4: return scaled_codes(m, row, column);
     }
+    u64 at = (u64)row * m.depth + column;
     Quad q = {};
     if (type == F32) {
         EACH(i) if (i < n) q[i] = from_bits(read<u32>(matrix + 4 * (at + i)));
@@ -172,8 +206,51 @@ DEVICE Quad stored_values(const Matrix &m, int row, int column) {
     return q;
 }
 
+// Widens eight values to bf16, in a matrix that is aligned. With that and the type known to the
+// compiler, the loads are wide, none waits behind a branch, and the two halves share their scales.
+template <int type> DEVICE void widen_eight(const Args &a, int row, int column) {
+    Matrix m = a.weights;
+    m.type = type;
+    m.address = (const u8 *)__builtin_assume_aligned(m.address, 16);
+    Quad low, high;
+    if (type == FP8 || type == FP4 || type == INT4) {
+        u32 stored_row = m.first + row * m.step;
+        float scale = scale_at(m, stored_row, column);
+        low = scaled_run(m, stored_row, column, scale);
+        high = scaled_run(m, stored_row, column + 4, scale);
+    } else {
+        low = stored_values(m, row, column);
+        high = stored_values(m, row, column | 4);
+    }
+    Quad pairs;
+    EACH(i) {
+        Quad &q = i < 2 ? low : high;
+        pairs[i] = from_bits(to_bfloats(q[i % 2 * 2], q[i % 2 * 2 + 1]));
+    }
+    as<Quad>(row_of(a.out, row) + column / 2) = pairs;
+}
+
+// A thread has eight values.
 KERNEL(widen, BLOCK) {
     Item at(a);
     if (!at.live) return;
-    put(a.out, at.row, 4 * at.index, stored_values(a.weights, at.row, 4 * at.index));
+    const Matrix &m = a.weights;
+    int column = 8 * at.index;
+    bool tidy = aligned(m.address, 16) && m.depth % 16 == 0 && aligned(a.out.address, 16) && a.out.stride % 4 == 0;
+    // A type without a plane has blocks of 0 columns, which pass.
+    if (tidy && a.out.rounded == BF16 && scaled_in_runs(m, 8)) {
+        switch (m.type) {
+        case FP8: return widen_eight<FP8>(a, at.row, column);
+        case FP4: return widen_eight<FP4>(a, at.row, column);
+        case INT4: return widen_eight<INT4>(a, at.row, column);
+        case MXFP4: return widen_eight<MXFP4>(a, at.row, column);
+        case Q8_0: return widen_eight<Q8_0>(a, at.row, column);
+        case Q4_0: return widen_eight<Q4_0>(a, at.row, column);
+        case Q4_K: return widen_eight<Q4_K>(a, at.row, column);
+        case Q5_K: return widen_eight<Q5_K>(a, at.row, column);
+        case Q6_K: return widen_eight<Q6_K>(a, at.row, column);
+        }
+    }
+    for (int end = lesser(column + 8, m.depth); column < end; column += 4)
+        put(a.out, at.row, column, stored_values(m, at.row, column));
 }
