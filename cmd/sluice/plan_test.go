@@ -51,6 +51,29 @@ func TestAPlanForAGPUShowsBothBudgets(t *testing.T) {
 	}
 }
 
+func TestAPlanForAGPUShowsWhatIsWidened(t *testing.T) {
+	c, err := loader.Open(t.Context(), "../../testdata/gguf/quantised.gguf", loader.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = c.Close() }()
+	job := prefetch.Demands{
+		Budget: 64 << 20,
+		Speeds: &prefetch.Speeds{Device: execute.Speed{PerToken: 1e-15}, Disk: 1e9, Bus: 2e9},
+	}
+	job.Lane, err = execute.Compile(c, sim.New(t, sim.Config{}), execute.Options{Precision: execute.Float32})
+	if err != nil {
+		t.Fatal(err)
+	}
+	plan, err := prefetch.Choose(job)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if text := describe(plan, true); !regexp.MustCompile(`(?m)^ +[1-9]\d* widened once to f32`).MatchString(text) {
+		t.Errorf("no unit is said to be widened in\n%s", text)
+	}
+}
+
 func TestThePlanNamesABudgetInWhichStreamingIsFree(t *testing.T) {
 	c, err := loader.Open(t.Context(), "../../testdata/models/gqa", loader.Options{})
 	if err != nil {

@@ -37,6 +37,7 @@ const (
 	liveObjects cu.DeviceAttribute = 1000 + iota
 	streamWaits
 	eagerLaunches
+	widenLaunches
 )
 
 func counted(what cu.DeviceAttribute) int { return must(cu.Device(0).Attribute(what)) }

@@ -154,6 +154,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
     REQUIRE(shared <= f.shared, "more shared memory than the function is allowed");
     REQUIRE(parameters && !extra, "the stand-in takes only kernelParams");
     if (faulty("no-capture") && is_capturing() && f.name == "rope") return enqueue(stream, {});
+    count(WIDEN_LAUNCHES) += f.name == "widen";
 
     std::vector<uint64_t> args(f.parameter / 8);
     std::memcpy(args.data(), parameters[0], 8 * args.size());

@@ -17,7 +17,7 @@
 #include <vector>
 
 // What tests may ask cuDeviceGetAttribute, besides the real attributes.
-enum Counter { FIRST_COUNTER = 1000, LIVE_OBJECTS = FIRST_COUNTER, STREAM_WAITS, EAGER_LAUNCHES, END_COUNTER };
+enum Counter { FIRST_COUNTER = 1000, LIVE_OBJECTS = FIRST_COUNTER, STREAM_WAITS, EAGER_LAUNCHES, WIDEN_LAUNCHES, END_COUNTER };
 int &count(Counter);
 
 bool faulty(const char *name);
