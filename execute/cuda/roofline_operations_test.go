@@ -119,17 +119,22 @@ func (l layer) encoder(b batch) []timedCase {
 	}
 }
 
-// linear multiplies one input by a matrix of each width. The matrices are neighbours, as in a unit.
+// linear multiplies one input by a matrix of each width. As in a lane, the matrices lie back to back
+// and their results side by side.
 func (x *builder) linear(stored dtype.Type, depth int, widths ...int) {
-	a := x.tensor(x.device.Operand(stored), depth)
-	matrices := make([]device.Matrix, len(widths))
-	for i, width := range widths {
-		matrices[i] = x.matrix(stored, width, depth)
+	columns := 0
+	for _, width := range widths {
+		columns += width
 	}
-	for _, m := range matrices {
-		x.launch(device.Op{Kind: device.Linear, A: a, Out: x.tensor(device.Float32, m.N), Weights: [2]device.Matrix{m}})
-		x.count(a.Type, 2*x.rows()*m.N*m.K)
+	op := device.Op{Kind: device.Linear, A: x.tensor(x.device.Operand(stored), depth)}
+	op.Out = x.tensor(device.Float32, columns)
+	for _, width := range widths {
+		op.Out.Width = width
+		op.Weights[0] = x.matrix(stored, width, depth)
+		x.launch(op)
+		op.Out = op.Out.From(0, width)
 	}
+	x.count(op.A.Type, 2*x.rows()*columns*depth)
 }
 
 // gated is the first half of a feed-forward block, with one matrix or two.
