@@ -125,8 +125,9 @@ func (s *search) best() (best *Plan, seconds float64) {
 func (s *search) candidates(kv kvPlacement) (plans []*Plan, times []float64) {
 	demands := &s.demands
 	sizesPerDoubling := 2
-	// Every pass from a store takes the processor's time, so the widest wave that fits is worth finding.
-	if s.speeds.InFlight > 0 {
+	// Every pass from a store takes the processor's time, and a GPU needs most of its
+	// budget to hide its uploads. So for these the widest wave that fits is worth finding.
+	if s.speeds.InFlight > 0 || demands.discrete() && demands.Speeds != nil {
 		sizesPerDoubling = 8
 	}
 	for tokens := minWave; tokens <= maxWave; tokens += floorPowerOfTwo(tokens) / sizesPerDoubling {
