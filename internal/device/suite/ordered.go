@@ -28,6 +28,7 @@ var recurrences = []shape{
 	{name: "heads", in: []int{32, 32, 64, 2, 2}, out: 64, group: 16},
 	{name: "shared_keys", in: []int{20, 20, 42, 6, 6}, out: 42, group: 10},
 	{name: "128", in: []int{128, 128, 80, 1, 1}, out: 80, group: 128},
+	{name: "250", in: []int{250, 250, 20, 1, 1}, out: 20, group: 250},
 }
 
 var orderedReferences = map[device.Kind]orderedReference{

@@ -74,7 +74,6 @@ const (
 	unpackShared = 6 << 10
 	headSide     = 32 // A block of head_linear takes this many tokens and columns.
 	headShared   = 4 * headSide * (2*headSide + 5)
-	sharers      = 8 // This many lanes of recur share four columns of a state.
 	tileQueries  = 64
 	widenValues  = 8   // A thread of widen has this many.
 	narrowHead   = 256 // Heads up to this width have the faster kernels of attention.
@@ -112,9 +111,12 @@ func Append(steps []Step, op *device.Op, at Places) []Step {
 	case device.Convolve, device.Compress:
 		s.launch(min(ceilDiv(op.Rows*op.Out.Width, blockThreads), manyBlocks), blockThreads, 0)
 	case device.Recur, device.DeltaRule:
-		strips := op.Rows * op.State.Heads * ceilDiv(op.State.Columns, 4*warp/sharers)
-		shared := teamWarps * warp * ceilDiv(op.State.Rows, sharers) * 16
-		s.launch(min(ceilDiv(strips, teamWarps), manyBlocks), teamWarps*warp, shared)
+		strip := 16 // A warp takes this many columns of a state.
+		if op.State.Rows > maxStateRows/2 {
+			s.Kernel, strip = "recur_wide", 8
+		}
+		strips := op.Rows * op.State.Heads * ceilDiv(op.State.Columns, strip)
+		s.launch(min(ceilDiv(strips, teamWarps), manyBlocks), teamWarps*warp, 0)
 	case device.Angles:
 		s.byItem(op.Out.Width / 2)
 	case device.Rope:

@@ -76,45 +76,65 @@ KERNEL(compress, BLOCK) {
     });
 }
 
-constexpr int SHARERS = 8;                // This many lanes share four columns of a state, and take its rows in turn.
-constexpr int STRIP = 4 * WARP / SHARERS; // So a warp has this many columns.
+constexpr int HELD = 16; // A lane holds this many rows of four columns of a state.
 
-// A state's columns are independent. A warp holds a strip of them in shared memory for a whole run.
-DEVICE void recur_strip(const Args &a, const Walk &walk, int head, int column) {
+// What one lane needs of a token: its rows of the query and the key, and its columns of the value.
+struct Recurrent {
+    int row;
+    float query[HELD], key[HELD], log_decay, rate;
+    Quad value;
+};
+
+// A state's columns are independent. A warp holds a strip of them in registers for a whole run.
+// SHARERS lanes share four columns, and take the rows in turn.
+template <int SHARERS> DEVICE void recur_strip(const Args &a, const Walk &walk, int head, int column) {
     enum { PLAIN, DELTA };
     const State &s = a.state;
-    Quad *own = &shared<Quad>() + thread();
-    auto held = [&](int r) -> Quad & { return own[r / SHARERS * threads()]; };
-    int first = lane() % SHARERS, start = head * s.rows * pad(s.columns) + column;
+    int first = lane() % SHARERS, pitch = pad(s.columns), start = (head * s.rows + first) * pitch + column;
     int query_at = head / (s.heads * s.rows / a.a.width) * s.rows, key_at = head / (s.heads * s.rows / a.b.width) * s.rows;
-    for (int r = first; r < s.rows; r += SHARERS) held(r) = walk.from ? load(walk.from + start + r * pad(s.columns), s.columns - column) : Quad{};
+    auto has = [&](int r) { return first + r * SHARERS < s.rows; };
+    auto fetch = [&](int token) {
+        Recurrent t;
+        t.row = walk.row(lesser(token, walk.count - 1));
+        const float *query = row_of(a.a, t.row) + query_at + first, *key = row_of(a.b, t.row) + key_at + first;
+        UNROLL for (int r = 0; r < HELD; r++) t.query[r] = has(r) ? query[r * SHARERS] : 0;
+        UNROLL for (int r = 0; r < HELD; r++) t.key[r] = has(r) ? key[r * SHARERS] : 0;
+        EACH(i) t.value[i] = column + i < s.columns ? row_of(a.c, t.row)[head * s.columns + column + i] : 0;
+        t.log_decay = row_of(a.d, t.row)[head];
+        t.rate = row_of(a.e, t.row)[head];
+        return t;
+    };
+    Quad held[HELD] = {};
+    UNROLL for (int r = 0; r < HELD; r++) if (walk.from && has(r)) held[r] = as<Quad>(walk.from + start + r * SHARERS * pitch);
+    Recurrent next = fetch(0);
     for (int token = 0; token < walk.count; token++) {
-        int row = walk.row(token);
-        const float *query = row_of(a.a, row) + query_at, *key = row_of(a.b, row) + key_at;
-        float decay = expf(row_of(a.d, row)[head]), rate = row_of(a.e, row)[head];
-        Quad value = load(row_of(a.c, row) + head * s.columns + column, s.columns - column), recalled = {}, sum = {};
+        Recurrent t = next;
+        next = fetch(token + 1); // It is on its way during the arithmetic.
+        float decay = expf(t.log_decay);
+        Quad recalled = {}, sum = {};
         if (a.variant == DELTA) {
-            for (int r = first; r < s.rows; r += SHARERS) {
-                Quad x = held(r);
-                EACH(i) recalled[i] = fmaf(key[r], x[i], recalled[i]);
-            }
-            EACH(i) value[i] -= decay * warp_sum<SHARERS>(recalled[i]);
+            UNROLL for (int r = 0; r < HELD; r++) EACH(i) recalled[i] = fmaf(t.key[r], held[r][i], recalled[i]);
+            EACH(i) t.value[i] -= decay * warp_sum<SHARERS>(recalled[i]);
         }
-        EACH(i) value[i] *= rate;
-        for (int r = first; r < s.rows; r += SHARERS) {
-            Quad x = held(r);
-            float k = key[r], q = query[r];
-            EACH(i) x[i] = fmaf(k, value[i], decay * x[i]), sum[i] = fmaf(q, x[i], sum[i]);
-            held(r) = x;
+        EACH(i) t.value[i] *= t.rate;
+        UNROLL for (int r = 0; r < HELD; r++) EACH(i) {
+            held[r][i] = fmaf(t.key[r], t.value[i], decay * held[r][i]);
+            sum[i] = fmaf(t.query[r], held[r][i], sum[i]);
         }
         EACH(i) sum[i] = warp_sum<SHARERS>(sum[i]);
-        if (first == 0 && column < s.columns) put(a.out, row, head * s.columns + column, sum, s.columns - column);
+        if (first == 0 && column < s.columns) put(a.out, t.row, head * s.columns + column, sum, s.columns - column);
     }
-    for (int r = first; r < s.rows; r += SHARERS) as<Quad>(walk.to + start + r * pad(s.columns)) = held(r);
+    UNROLL for (int r = 0; r < HELD; r++) if (has(r)) as<Quad>(walk.to + start + r * SHARERS * pitch) = held[r];
 }
 
-KERNEL(recur, TEAM * WARP) {
+template <int ROWS> DEVICE void recur_strips(const Args &a) {
+    constexpr int SHARERS = ROWS / HELD, STRIP = 4 * WARP / SHARERS;
     u32 strips = pad(a.state.columns) / STRIP, count = a.table->runs * a.state.heads * strips;
-    for (u32 id = block() * TEAM + warp(); id < count; id += blocks() * TEAM)
-        recur_strip(a, Walk(a, id / strips / a.state.heads), id / strips % a.state.heads, id % strips * STRIP + lane() / SHARERS * 4);
+    for (u32 id = block() * TEAM + warp(); id < count; id += blocks() * TEAM) {
+        Walk walk(a, id / strips / a.state.heads);
+        recur_strip<SHARERS>(a, walk, id / strips % a.state.heads, id % strips * STRIP + lane() / SHARERS * 4);
+    }
 }
+
+KERNEL(recur, TEAM * WARP) { recur_strips<128>(a); }
+KERNEL(recur_wide, TEAM * WARP) { recur_strips<256>(a); }
