@@ -39,7 +39,8 @@ type bareMachine struct {
 
 func newBareMachine(t *testing.T) *bareMachine {
 	_, library, _ := strings.Cut(fmt.Sprint(openStandIn(t, "")), " from ")
-	m := &bareMachine{T: t, root: t.TempDir(), standIn: strings.TrimSuffix(library, ")"), program: must(os.Executable())}
+	library = strings.TrimSuffix(library, ")")
+	m := &bareMachine{T: t, root: t.TempDir(), standIn: library, program: must(os.Executable())}
 	check(t, os.Symlink(m.standIn, m.path("driver/libcuda.so.1")))
 	return m
 }

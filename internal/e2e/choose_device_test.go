@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/execute"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/sim"
 	"github.com/sluice/sluice/prefetch"
@@ -143,11 +142,11 @@ func TestAutoGivesStreamsAndFingerprintsTheGPU(t *testing.T) {
 		t.Error("the driver was loaded though no model ran")
 	}
 	prompts := func(yield func(string) bool) { yield("one") }
+	var refusal error
 	for _, err := range sluice.Stream(t.Context(), auto, sluice.Generation{MaxTokens: 1}, prompts, sluice.Text) {
-		if _, short := errors.AsType[*execute.MemoryError](err); !short || !strings.Contains(err.Error(), "on the GPU") {
-			t.Errorf("a stream in one byte of the device gave %v", err)
-		}
+		refusal = err
 	}
+	wantUsage(t, refusal, "on the GPU", "pass --device-memory")
 	got := must(open(t, tiny, sluice.Options{}).Fingerprint(t.Context()))
 	want := must(open(t, tiny, sluice.Options{Device: "cuda"}).Fingerprint(t.Context()))
 	if got != want {
