@@ -108,7 +108,9 @@ func Compile(c *loader.Checkpoint, d Device, o Options) (*Lane, error) {
 		return nil, err
 	}
 	kv := loader.F16
-	if o.Precision == Float32 || l.last.weights[0].tensor.Type == loader.F32 {
+	// A GPU's attention has the tensor cores only in float16.
+	rounds := o.Precision == BFloat16 && l.traits.Discrete
+	if o.Precision == Float32 || l.last.weights[0].tensor.Type == loader.F32 && !rounds {
 		kv = loader.F32
 	}
 	for _, n := range g.nodes {
