@@ -46,20 +46,20 @@ func (c *card) Limits(d time.Duration) (limits device.Limits, err error) {
 	first := address(b) + uint64(c.libraryBytes)
 	p := kernel.Product{A: first, Weights: first + uint64(matrix), Out: first + uint64(2*matrix)}
 	limits.Arithmetic = map[string]float64{}
-	for _, p.Type = range []device.Operand{device.BFloat16, device.Float32} {
-		limits.Arithmetic[p.Type.String()] = s.bestRate(d/3, side, func(n int) (int, error) {
+	for _, p.Type = range []device.Operand{device.BFloat16, device.Float16, device.Float32} {
+		limits.Arithmetic[p.Type.String()] = s.bestRate(d/4, side, func(n int) (int, error) {
 			p.M, p.N, p.K, p.OutStride, p.AStride, p.WeightStride = n, n, n, n, n, n
 			return 2 * n * n * n, (*algorithm)(nil).multiply(s.handle, &p, address(b), c.libraryBytes)
 		})
 	}
-	limits.Memory = s.bestRate(d/3, side, func(n int) (int, error) {
+	limits.Memory = s.bestRate(d/4, side, func(n int) (int, error) {
 		// A copy moves each byte twice.
 		return 8 * n * n, cu.MemcpyDtoDAsync(cu.DevicePtr(p.Out), cu.DevicePtr(p.A), int64(4*n*n), s.handle)
 	})
 	return limits, s.failed()
 }
 
-// noise is normal bf16 values, any two of which also make a float32.
+// noise is normal bf16 values. Each also makes a float16, and any two a float32.
 func noise(bytes int) []byte {
 	values := make([]uint16, bytes/2)
 	r := rand.New(rand.NewPCG(0, 0))

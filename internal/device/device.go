@@ -96,7 +96,7 @@ type Device interface {
 // Limits is the most that a device does in a second.
 type Limits struct {
 	// Arithmetic counts multiplications and additions, by the type of their
-	// operands: f32, int8, and bf16 where it has that.
+	// operands: f32, and int8, bf16 and f16 where it has them.
 	Arithmetic map[string]float64
 	Memory     float64 // This counts bytes read.
 }
