@@ -35,7 +35,7 @@ func (p *Pass) NewRunner(ctx context.Context, d Device, s Shape, placement Place
 			err = errors.Join(err, r.Close())
 		}
 	}()
-	memory, err := r.allocate(needs)
+	memory, err := r.allocate(needs, p.mixesAlone(placement))
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,9 @@ type fixedMemory struct {
 	layers []device.Buffer // There is one for each layer of state. They are empty if it spills.
 
 	vectors, candidates device.Buffer
-	expertScratch       [3]device.Buffer
+	// The mixtures take turns with these.
+	expertScratch        [3]device.Buffer
+	visits, routes, ends device.Buffer
 }
 
 // tensor is a node's block of the arena, from one of its words on.
@@ -74,7 +76,7 @@ func (m *fixedMemory) tensor(n *node, word int) device.Buffer {
 }
 
 // allocate makes all of the runner's buffers. Close frees them, even after a failure.
-func (r *Runner) allocate(needs Needs) (*fixedMemory, error) {
+func (r *Runner) allocate(needs Needs, residentExperts bool) (*fixedMemory, error) {
 	p, s := r.pass, r.shape
 	_, err := r.dispatch.Workspace(needs.Workspace)
 	own := func(alloc func(int) (device.Buffer, error), size int) (b device.Buffer) {
@@ -95,11 +97,14 @@ func (r *Runner) allocate(needs Needs) (*fixedMemory, error) {
 	}
 	m.vectors = alloc(needs.Vectors)
 	m.candidates = alloc(candidateBytes(s))
-	mixing := p.mixing(s)
+	mixing := p.mixing(s, residentExperts)
 	for i, size := range mixing.scratch {
 		m.expertScratch[i] = alloc(size)
 	}
-	r.router = newRouter(mixing, host, alloc)
+	m.visits = alloc(mixing.visitBytes())
+	m.routes = alloc(mixing.routeBytes())
+	m.ends = alloc(mixing.endBytes())
+	r.router = newRouter(mixing, residentExperts, host, alloc)
 	r.input = alloc(p.inputBytes(s))
 	r.gathered = host(p.inputBytes(s))
 	r.choices = alloc(choiceBytes(s))
@@ -143,10 +148,8 @@ func (r *Runner) bindBuffers(op *device.Op, at launch, m *fixedMemory) {
 	switch {
 	case op.Cache.Heads > 0:
 		op.Cache.Pool = r.state.Layers[at.layers[0].layer].Pool
-	case op.Kind == device.Experts:
-		op.E = r.pass.tensorOf(device.Float32, at.in[1].width)
-		op.E.Buffer = op.B.Buffer
-		op.B.Buffer, op.C.Buffer, op.D.Buffer = m.expertScratch[0], m.expertScratch[1], m.expertScratch[2]
+	case at.mixture != nil:
+		r.bindMixture(op, at.node, m)
 	case op.Kind == device.Embed:
 		op.Weights[0].Buffer = r.input.Slice(r.pass.inputOf(at.node, r.shape))
 		op.Weights[0].N = r.shape.Tokens
@@ -162,5 +165,21 @@ func (r *Runner) bindBuffers(op *device.Op, at launch, m *fixedMemory) {
 	case at.node != r.pass.logits:
 		op.Out.Buffer = m.tensor(at.node, at.operand.Words(at.lo))
 		op.A.Buffer = m.tensor(at.in[0], at.inputColumn(at.lo))
+	}
+}
+
+// bindMixture gives either of a mixture's operations its routing, and its scores or its scratch.
+func (r *Runner) bindMixture(op *device.Op, n *node, m *fixedMemory) {
+	routing := n.mixture.Routing
+	routing.Visits, routing.Routes, routing.Ends = m.visits, m.routes, m.ends
+	op.Routing = &routing
+	if op.Kind == device.ChooseExperts {
+		op.A.Buffer = op.B.Buffer
+		op.B.Buffer, op.Out.Buffer = device.Buffer{}, device.Buffer{}
+		return
+	}
+	bytes := r.pass.expertScratch(n, r.shape, r.resident)
+	for i, t := range []*device.Tensor{&op.B, &op.C, &op.D} {
+		t.Buffer = m.expertScratch[i].Slice(0, bytes[i])
 	}
 }

@@ -13,6 +13,8 @@ type Needs struct {
 	Unpack    int // A discrete device unpacks weights with this scratch.
 	Vectors   int // Norm weights and biases always stay on the device.
 	Heap      int // The Go heap holds the description of the pass, and its recordings.
+	// ResidentExperts is how much more the arena takes with [Placement.ResidentExperts].
+	ResidentExperts int
 }
 
 // pieceHeap bounds the heap that a launch takes, with its node and its parts.
@@ -25,9 +27,10 @@ const sideStreams = 3
 func (p *Pass) Needs(s Shape) Needs {
 	_, arena := p.layOut(s)
 	mirrored := p.inputBytes(s) + choiceBytes(s) + p.valueBytes(s) + p.library.WaveBytes(p.bounds(s))
-	mixing := p.mixing(s)
+	mixing := p.mixing(s, false)
 	n := Needs{Arena: arena + mirrored + candidateBytes(s) + mixing.deviceBytes(), Host: mirrored + mixing.hostBytes()}
 	n.Heap = len(p.pieces)*pieceHeap + len(p.experts)*expertHeap + s.Recorded*capture.OpHeap
+	n.ResidentExperts = p.mixing(s, p.traits.Discrete).deviceBytes() - mixing.deviceBytes()
 	n.Host += 4 * p.sequenceValues(s)
 	seen := map[device.Key]bool{}
 	workspace := func(op *device.Op) (most int) {

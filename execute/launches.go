@@ -9,7 +9,7 @@ import (
 
 // ops yields each launch of the pass at its largest, without buffers. Each slice
 // of the head comes twice: its product, and then the SampleLogits that reduces it. A cap on
-// the logits comes between them.
+// the logits comes between them. A mixture comes twice too: its routing, and then its experts.
 func (p *Pass) ops(s Shape) iter.Seq2[*piece, device.Op] {
 	return func(yield func(*piece, device.Op) bool) {
 		for i := range p.pieces {
@@ -21,11 +21,14 @@ func (p *Pass) ops(s Shape) iter.Seq2[*piece, device.Op] {
 			if at.everyToken {
 				op.Covers = device.TokenRows
 			}
-			if at.mixture != nil || at.height > 0 {
+			if at.height > 0 {
 				op.Covers = device.AllRows
 			}
 			if op.Cache.Heads > 0 {
 				op.Cache.Chunk = s.Chunk
+			}
+			if at.mixture != nil && !yield(at, p.routingOp(&op, at.node)) {
+				return
 			}
 			if !yield(at, op) {
 				return
@@ -63,6 +66,14 @@ type Placement struct {
 	// Pinned reports whether a unit stays on the device, so that the runner never waits
 	// for it. If it is nil, no unit does.
 	Pinned func(unit int) bool
+	// ResidentExperts says that every expert stays on the device. A discrete device then gets them from
+	// a [ResidentBank], and runs a mixture without the host.
+	ResidentExperts bool
+}
+
+// mixesAlone reports whether the device runs the pass's mixtures without the host.
+func (p *Pass) mixesAlone(placement Placement) bool {
+	return placement.ResidentExperts && p.traits.Discrete && len(p.experts) > 0
 }
 
 func (p Placement) entries() Entries {
@@ -76,8 +87,9 @@ type launch struct {
 	*piece
 	takes, returns bool // The launch is the first to use its unit, or the last.
 	// begins says that it is the first of a group of launches. A group is queued at one go, so
-	// one ends wherever the host may have to wait: for a slot, a layer or a router.
+	// one ends wherever the host may have to wait: for a slot, a layer or a routing.
 	begins bool
+	banked bool       // It is an Experts whose weights come from a [Bank]. It is a group by itself.
 	layers []layerUse // These are in the order of [layerBuffers].
 }
 
@@ -99,7 +111,8 @@ func (p *Pass) launches(s Shape, placement Placement) (launches []launch, ops []
 		l := &launches[i]
 		*l = launch{piece: at, begins: i == 0}
 		ops = append(ops, op)
-		l.begins = l.begins || at.mixture != launches[i-1].mixture
+		l.banked = op.Kind == device.Experts && !p.mixesAlone(placement)
+		l.begins = l.begins || l.banked || launches[i-1].banked
 		if !op.Kind.Operation().Weights {
 			continue
 		}
@@ -143,7 +156,7 @@ func (p *Pass) addLayers(launches []launch, placement Placement) {
 	}
 }
 
-// Launches is the number of operations in a pass, with one for each mixture.
+// Launches is the number of operations in a pass, with two for each mixture.
 func (p *Pass) Launches() (n int) {
 	for range p.ops(Shape{}) {
 		n++

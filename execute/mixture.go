@@ -27,9 +27,10 @@ const (
 )
 
 // A mixture is a layer of feed-forward blocks, of which each token takes a few. Its node
-// is an Experts of the tokens A, and its second input is what the routing reads.
+// is an Experts of the tokens A, and its second input is what the routing reads. In a pass, a
+// ChooseExperts comes before it.
 type mixture struct {
-	routing
+	device.Routing // Its buffers are left unset.
 	// Each pattern is stacked, or has {} for an expert's number. That of upPart may be nil.
 	patterns   [expertParts]*constant
 	biases     [expertParts]*constant // Each is stacked, or nil.
@@ -48,16 +49,16 @@ func (r *recorder) experts(unpack unpacker) (starlark.Value, error) {
 	var interleaved bool
 	var biases *starlark.List
 	function := string(device.SiLU)
-	m := &mixture{routing: routing{softmax: true, groups: 1, topGroups: 1}}
+	m := &mixture{Routing: device.Routing{Softmax: true, Groups: 1, TopGroups: 1}}
 	err := unpack("x", &x, "scores", &scores, "gate", &gate, "up", orNone{&up}, "down", &down,
-		"top", &m.top, "normalize", &m.normalize, "softmax?", &m.softmax, "choose_by??", &chooseBy,
-		"groups??", &m.groups, "top_groups??", &m.topGroups, "chosen??", &chosen, "scales??", &scales,
+		"top", &m.Top, "normalize", &m.Normalize, "softmax?", &m.Softmax, "choose_by??", &chooseBy,
+		"groups??", &m.Groups, "top_groups??", &m.TopGroups, "chosen??", &chosen, "scales??", &scales,
 		"activation??", &function, "limit??", &limit, "slope??", &slope, "shift??", &shift,
 		"interleaved?", &interleaved, "biases??", &biases)
 	if err != nil {
 		return nil, err
 	}
-	m.count = scores.width
+	m.Experts = scores.width
 	m.patterns = [...]*constant{gate.constant, up.constant, down.constant}
 	m.activation = device.Activation{
 		Function: device.Kind(function), Interleaved: interleaved,
@@ -66,14 +67,14 @@ func (r *recorder) experts(unpack unpacker) (starlark.Value, error) {
 	if !m.activation.Function.Operation().Function {
 		return nil, unsupported("experts with the activation %.40s", function)
 	}
-	r.expertCount += m.count
+	r.expertCount += m.Experts
 	if r.expertCount > maxExperts {
 		return nil, fmt.Errorf("experts: the step has more than %d", maxExperts)
 	}
-	if err := cmp.Or(m.checkShapes(x.width), m.takeBiases(biases), m.checkRouting()); err != nil {
+	if err := cmp.Or(m.checkShapes(x.width), m.takeBiases(biases), checkRouting(&m.Routing)); err != nil {
 		return nil, fmt.Errorf("experts: %w", err)
 	}
-	read, err := r.joinRouting(&m.routing, scores, chooseBy, chosen, scales)
+	read, err := r.joinRouting(&m.Routing, scores, chooseBy, chosen, scales)
 	if err != nil {
 		return nil, err
 	}
@@ -88,9 +89,9 @@ func (m *mixture) checkShapes(width int) error {
 	}
 	inner := down.shape[1]
 	for _, pattern := range m.patterns {
-		if pattern != nil && pattern.stacked != 0 && pattern.stacked != m.count {
+		if pattern != nil && pattern.stacked != 0 && pattern.stacked != m.Experts {
 			return fmt.Errorf("%v is a stack of %d, and there are %d scores",
-				weightOf(pattern), pattern.stacked, m.count)
+				weightOf(pattern), pattern.stacked, m.Experts)
 		}
 	}
 	switch {
@@ -121,20 +122,20 @@ func (m *mixture) takeBiases(list *starlark.List) error {
 		if bias.constant == nil {
 			continue
 		}
-		if pattern == nil || bias.stacked != m.count || !slices.Equal(bias.shape, bias.whole) {
-			return fmt.Errorf("%v must be a whole stack of %d vectors, for a matrix", bias, m.count)
+		if pattern == nil || bias.stacked != m.Experts || !slices.Equal(bias.shape, bias.whole) {
+			return fmt.Errorf("%v must be a whole stack of %d vectors, for a matrix", bias, m.Experts)
 		}
 		if err := bias.fitsEach(pattern.shape[0]); err != nil {
 			return err
 		}
-		table := []int{m.count, pattern.shape[0]}
+		table := []int{m.Experts, pattern.shape[0]}
 		m.biases[part] = &constant{names: bias.names, whole: table, shape: table}
 	}
 	return nil
 }
 
 func (m *mixture) bind(from *loader.Checkpoint) error {
-	m.matrices = make([][expertParts]*constant, m.count)
+	m.matrices = make([][expertParts]*constant, m.Experts)
 	for e := range m.matrices {
 		for part, pattern := range m.patterns {
 			if pattern == nil {
@@ -189,7 +190,7 @@ func (l *Lane) Experts() []Unit { return l.experts }
 func (l *Lane) Mixtures() (ends []int) {
 	for _, n := range l.nodes {
 		if m := n.mixture; m != nil {
-			ends = append(ends, m.first+m.count)
+			ends = append(ends, m.first+m.Experts)
 		}
 	}
 	return ends
@@ -200,7 +201,7 @@ func (l *Lane) Routed() float64 {
 	taken := 0
 	for _, n := range l.nodes {
 		if n.mixture != nil {
-			taken += n.mixture.top
+			taken += n.mixture.Top
 		}
 	}
 	return float64(taken) / float64(max(len(l.experts), 1))
@@ -211,7 +212,7 @@ func (l *Lane) ExpertValues() (values int64) {
 	for _, n := range l.nodes {
 		if m := n.mixture; m != nil && n.everyToken {
 			for _, w := range present(m.patterns[:]...) {
-				values += int64(m.top) * int64(w.shape[0]) * int64(w.shape[1])
+				values += int64(m.Top) * int64(w.shape[0]) * int64(w.shape[1])
 			}
 		}
 	}
@@ -224,7 +225,9 @@ func (l *Lane) expertsOp(n *node) device.Op {
 	m := n.mixture
 	x, out := l.tensorOf(n.in[0].operand, n.width), l.tensorOf(device.Float32, n.width)
 	inner := l.tensorOf(m.inner, m.patterns[downPart].shape[1])
-	op := device.Op{Kind: device.Experts, Out: out, A: x, B: x, C: inner, D: out, Activation: m.activation}
+	op := device.Op{
+		Kind: device.Experts, Out: out, A: x, B: x, C: inner, D: out, Activation: m.activation, Routing: &m.Routing,
+	}
 	for i, part := range []int{gatePart, downPart} {
 		w := m.matrices[0][part]
 		op.Weights[i] = w.matrix(w.shape[0])
@@ -232,34 +235,67 @@ func (l *Lane) expertsOp(n *node) device.Op {
 	return op
 }
 
+// routingOp describes the operation that comes before a mixture's Experts, without its buffers.
+func (l *Lane) routingOp(experts *device.Op, n *node) device.Op {
+	return device.Op{
+		Kind: device.ChooseExperts, Rows: experts.Rows, Covers: experts.Covers,
+		A: l.tensorOf(device.Float32, n.in[1].width), Routing: experts.Routing,
+	}
+}
+
+// expertScratch is the bytes of a mixture's B, C and D. A launch of resident experts takes all the routes.
+// Otherwise it takes as many as there are tokens, which suffices for any one expert.
+func (l *Lane) expertScratch(n *node, s Shape, resident bool) (bytes [3]int) {
+	routes := n.rows(s)
+	if resident {
+		routes *= n.mixture.Top
+	}
+	op := l.expertsOp(n)
+	for i, t := range []device.Tensor{op.B, op.C, op.D} {
+		bytes[i] = 4 * routes * t.Stride
+	}
+	if l.traits.Discrete {
+		bytes[0] = 0
+	}
+	return bytes
+}
+
 // mixing is the sizes that suffice for any one of a lane's mixtures.
 type mixing struct {
 	scratch         [3]int // These are the bytes of an Experts' B, C and D.
 	experts, routes int
-	scores          int // This counts floats.
+	described       int // The runner describes this many experts at a time.
+	tableBytes      int // A discrete device has a table of those.
 }
 
-func (l *Lane) mixing(s Shape) (most mixing) {
+func (l *Lane) mixing(s Shape, resident bool) (most mixing) {
 	for _, n := range l.nodes {
-		if m, rows := n.mixture, n.rows(s); m != nil {
-			op := l.expertsOp(n)
-			for i, t := range []device.Tensor{op.B, op.C, op.D} {
-				most.scratch[i] = max(most.scratch[i], 4*rows*t.Stride)
+		if m := n.mixture; m != nil {
+			for i, bytes := range l.expertScratch(n, s, resident) {
+				most.scratch[i] = max(most.scratch[i], bytes)
 			}
-			most.experts, most.routes = max(most.experts, m.count), max(most.routes, rows*m.top)
-			most.scores = max(most.scores, rows*l.stride(device.Float32, n.in[1].width))
+			most.experts = max(most.experts, m.Experts)
+			most.routes = max(most.routes, n.rows(s)*m.Top)
 		}
+	}
+	most.described = most.experts
+	if l.traits.Discrete {
+		most.described = len(l.experts) // They may all be resident.
+		most.tableBytes = most.described * device.SizeOf[device.ExpertEntry]()
 	}
 	return most
 }
 
+func (m mixing) visitBytes() int { return m.routes * device.SizeOf[device.Visit]() }
 func (m mixing) routeBytes() int { return m.routes * device.SizeOf[device.Route]() }
+func (m mixing) endBytes() int   { return 4 * m.experts }
 
-func (m mixing) deviceBytes() int { return m.scratch[0] + m.scratch[1] + m.scratch[2] + m.routeBytes() }
+func (m mixing) deviceBytes() int {
+	return m.scratch[0] + m.scratch[1] + m.scratch[2] + m.visitBytes() + m.routeBytes() + m.endBytes() + m.tableBytes
+}
 
 func (m mixing) hostBytes() int {
-	choices := m.routes * device.SizeOf[choice]()
 	// A device may describe each expert's operations again as it runs them.
-	launches := m.experts * (device.SizeOf[expertLaunch]() + device.SizeOf[device.Expert]() + 2*pieceHeap)
-	return 4*m.scores + m.routeBytes() + choices + launches
+	launches := m.experts * (device.SizeOf[expertLaunch]() + 2*pieceHeap)
+	return m.endBytes() + m.tableBytes + m.described*device.SizeOf[device.Expert]() + launches
 }

@@ -46,8 +46,10 @@ func regions(launches []launch, ops []device.Op, reasonOf func(*device.Op) captu
 		if l.mixture != nil {
 			of := "(" + l.mixture.patterns[0].names[0] + ")"
 			name = string(op.Kind) + of
-			reason = capture.UnresolvedInputShape
-			list = extendRegions(list, "route"+of, capture.HostControlFlowOrSequence, true)
+			if l.banked {
+				reason = capture.UnresolvedInputShape
+				list = extendRegions(list, "read_routes"+of, capture.HostControlFlowOrSequence, true)
+			}
 		}
 		list = extendRegions(list, name, reason, l.begins)
 	}

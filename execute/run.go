@@ -39,6 +39,7 @@ func (o Outcome) Values(sample int) []float32 { return o.runner.Values(sample) }
 type Feed interface {
 	Weights
 	Bank
+	ResidentBank
 	Spill
 	// Begin comes before each pass.
 	Begin(s *pipeline.Stage, r *Runner, wave *Wave) error

@@ -24,7 +24,7 @@ type Lease struct {
 }
 
 // Weights supplies the matrices of a pass. For a lane with experts it must also be a
-// [Bank], and for a runner without pages of its own a [Spill].
+// [Bank] or a [ResidentBank], and for a runner without pages of its own a [Spill].
 type Weights interface {
 	// Gather copies each token's row of one of [Lane.Tables] to dst.
 	Gather(table int, tokens []int32, dst []byte) error
@@ -146,6 +146,9 @@ func (r *Runner) launch(wave *device.Wave, weights Weights) (err error) {
 	if err := r.gatherInput(wave, weights); err != nil {
 		return err
 	}
+	if r.resident && !r.listed {
+		r.listResidents(weights.(ResidentBank))
+	}
 	r.dispatch.SetWave(wave)
 	r.touch(wave)
 	r.recordings.BeginPass()
@@ -173,16 +176,14 @@ func (r *Runner) launch(wave *device.Wave, weights Weights) (err error) {
 
 func (r *Runner) queue(g *launchGroup, key capture.Key, wave *device.Wave, weights Weights) error {
 	ops := r.ops[g.first:g.end]
-	if at := r.launches[g.first]; at.mixture != nil {
-		rows := len(wave.Samples)
-		if at.everyToken {
-			rows = len(wave.Tokens)
-		}
-		return r.mix(at.mixture, &ops[0], rows, weights.(Bank))
+	buckets := Shape{Tokens: key.Tokens, Sequences: key.Samples}
+	if at := r.launches[g.first]; at.banked {
+		ops[0].Rows = at.rows(buckets)
+		return r.mix(at.mixture, &ops[0], weights.(Bank))
 	}
 	for i := range ops {
 		op, at := &ops[i], &r.launches[g.first+i]
-		op.Rows = at.rows(Shape{Tokens: key.Tokens, Sequences: key.Samples})
+		op.Rows = at.rows(buckets)
 		if op.Weights[0].N > 0 && at.unit >= 0 {
 			if err := r.bindUnit(g, op, at, weights); err != nil {
 				return err

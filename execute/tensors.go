@@ -37,7 +37,7 @@ func (p *Pass) Tensors(s Shape, entries Entries) []Tensor {
 		}
 		last = at.node
 		constants := append(present(at.weights[:]...), at.allVectors()...)
-		for e := 0; at.mixture != nil && e < at.mixture.count; e++ {
+		for e := 0; at.mixture != nil && e < at.mixture.Experts; e++ {
 			constants = append(constants, present(at.mixture.matrices[e][:]...)...)
 		}
 		for _, c := range constants {
@@ -69,7 +69,7 @@ func (l *Lane) MatrixValues() (everyToken, sampled int64) {
 	for _, n := range l.nodes {
 		weights := n.matrices()
 		if n.mixture != nil {
-			weights = slices.Repeat(present(n.mixture.patterns[:]...), n.mixture.top)
+			weights = slices.Repeat(present(n.mixture.patterns[:]...), n.mixture.Top)
 		}
 		for _, w := range weights {
 			values := int64(w.shape[0]) * int64(w.shape[1])

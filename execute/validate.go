@@ -201,7 +201,10 @@ func (r *Runner) checkSample(s *Sample, tokens int) error {
 }
 
 func (r *Runner) checkWeights(weights Weights) error {
-	if _, ok := weights.(Bank); !ok && len(r.pass.experts) > 0 {
+	if _, ok := weights.(ResidentBank); !ok && r.resident {
+		return fmt.Errorf("the experts are resident, and the weights (%T) are not an execute.ResidentBank", weights)
+	}
+	if _, ok := weights.(Bank); !ok && !r.resident && len(r.pass.experts) > 0 {
 		return fmt.Errorf("the lane has experts, and the weights (%T) are not an execute.Bank", weights)
 	}
 	if _, ok := weights.(Spill); !ok && r.spills {

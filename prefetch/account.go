@@ -131,6 +131,9 @@ func (p *Plan) account(demands *Demands, needs execute.Needs) headroom {
 		weights.host = memory.cached
 	}
 	arena := footprint{device: int64(needs.Arena + needs.Workspace + needs.Unpack), host: int64(needs.Host)}
+	if p.Bank.holdsAll() {
+		arena.device += int64(needs.ResidentExperts)
+	}
 
 	p.Uses, p.deviceUses = nil, nil
 	p.Device = nil

@@ -287,6 +287,11 @@ func (b *Bank) next(stage *pipeline.Stage) (execute.Lease, error) {
 	return execute.Lease{Buffer: slot.buffer, Repacked: b.resident || b.store.plan.discrete(), Done: slot}, nil
 }
 
+// Resident is as [execute.ResidentBank.Resident]. Preloading gave each expert the slot with its own number.
+func (f *feed) Resident(expert int) execute.Lease {
+	return execute.Lease{Buffer: f.store.bank.slots[expert].buffer, Repacked: true}
+}
+
 // atHand is as [execute.Bank.AtHand]. Unless every expert is resident, a launch gets at most half of
 // those that may be held, so that the others are read while it runs.
 func (b *Bank) atHand(taken int) bool {
@@ -326,6 +331,6 @@ func (b *Bank) Stats() BankStats {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	stats := b.stats
-	stats.HitRate = float64(stats.Hits) / float64(max(stats.Hits+stats.Misses, 1))
+	stats.HitRate = stats.Rate()
 	return stats
 }

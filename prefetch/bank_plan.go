@@ -25,6 +25,9 @@ type BankPlan struct {
 	Cached   int      `json:"cached,omitempty"` // This many stay in host memory, for a discrete device.
 }
 
+// holdsAll reports whether there is a bank, with a slot for every expert.
+func (b *BankPlan) holdsAll() bool { return b != nil && b.Slots == b.Experts }
+
 // A bankSizer plans the bank of one lane.
 type bankSizer struct {
 	policy   Policy

@@ -150,14 +150,23 @@ func (f *filler) startBank(all bool) {
 	}
 	room := f.headroom()
 	more := min(room.device, room.pinned) / (f.sizer.slot + f.readerBytes())
-	f.Bank = f.sizer.plan(min(usualScratch, 1+max(min(more, 1), more/2)))
+	f.sizeBank(min(usualScratch, 1+max(min(more, 1), more/2)))
+}
+
+// sizeBank gives the bank so many slots. It leaves out the last expert's if that would bring
+// scratch for which there is no room.
+func (f *filler) sizeBank(slots int64) {
+	f.Bank = f.sizer.plan(slots)
+	if f.Bank.holdsAll() && f.needs.ResidentExperts > 0 && f.demands.Policy.mode != Resident && f.spare() < 0 {
+		f.Bank = f.sizer.plan(int64(f.Bank.Experts - 1))
+	}
 }
 
 // growBank gives the bank what is spare, up to the allowed bytes, and returns how much it took.
 func (f *filler) growBank(allowed int64) int64 {
 	before := f.Bank
 	room := min(f.spare(), allowed) - int64(bufferedReaders-f.sizer.readers(before))*f.readerBytes()
-	f.Bank = f.sizer.plan(int64(before.Slots) + max(0, room)/f.sizer.slot)
+	f.sizeBank(int64(before.Slots) + max(0, room)/f.sizer.slot)
 	if f.headroom().pinned < 0 { // More readers do not fit.
 		f.Bank.Scratch, f.Bank.Chunk = before.Scratch, before.Chunk
 	}

@@ -85,9 +85,10 @@ func cut(lane *execute.Lane, unitBytes int, grouped bool) *execute.Pass {
 // placement tells a runner what stays on the device.
 func (p *Plan) placement() execute.Placement {
 	placement := execute.Placement{
-		WindowPages: p.WindowPages,
-		StateSlots:  p.StateSlots,
-		Pinned:      func(unit int) bool { return p.Units[unit].Placement == Pinned },
+		WindowPages:     p.WindowPages,
+		StateSlots:      p.StateSlots,
+		ResidentExperts: p.Bank.holdsAll(),
+		Pinned:          func(unit int) bool { return p.Units[unit].Placement == Pinned },
 	}
 	if !p.Spill {
 		placement.Pages = p.Pages

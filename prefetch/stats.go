@@ -46,6 +46,15 @@ type BankStats struct {
 	StallSeconds float64 `json:"stall_seconds"` // The device waited this long for experts.
 }
 
+// Rate is the share of hits, and 1 if there was no miss. A GPU that holds every expert routes
+// without the bank, which then counts neither.
+func (s BankStats) Rate() float64 {
+	if s.Misses == 0 {
+		return 1
+	}
+	return float64(s.Hits) / float64(s.Hits+s.Misses)
+}
+
 // A Direction is one way in which bytes move.
 type Direction string
 

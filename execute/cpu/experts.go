@@ -32,16 +32,18 @@ func scatterRows(l *launch, task int, _ []float32) {
 	}
 }
 
-// planExperts plans an expert's two products for every number of rows that it may get.
+// planExperts plans the parts of an Experts for every number of routes that they may get.
 func planExperts(p *processor, key device.Key) plan {
-	chosen := plan{parts: planRows(p, key).parts}
-	for bucket := 1; bucket <= key.Bucket; bucket *= 2 {
+	var chosen plan
+	for bucket := 1; bucket < 2*key.Bucket*key.Top; bucket *= 2 {
+		rows := min(bucket, key.Bucket) // An expert has at most one route from each token.
 		gated := planProduct(p, device.Key{
-			Kind: device.Gated, Bucket: bucket, Depth: key.Depth, Width: key.Inner,
+			Kind: device.Gated, Bucket: rows, Depth: key.Depth, Width: key.Inner,
 			InType: key.InType, OutType: key.InnerType, Interleaved: key.Interleaved,
 		})
-		down := planProduct(p, device.Key{Bucket: bucket, Depth: key.Inner, Width: key.Width, InType: key.InnerType})
-		chosen.products = append(chosen.products, [2]plan{gated, down})
+		down := planProduct(p, device.Key{Bucket: rows, Depth: key.Inner, Width: key.Width, InType: key.InnerType})
+		moves := planRows(p, device.Key{Bucket: bucket, Width: key.Width})
+		chosen.steps = append(chosen.steps, [3]plan{gated, down, moves})
 		chosen.scratch = max(chosen.scratch, gated.scratch, down.scratch)
 	}
 	return chosen
@@ -56,18 +58,21 @@ type expertPass struct {
 }
 
 func (e *expertPass) bind(whole *launch) []phase {
+	experts := *whole.Experts
+	routes, count := whole.Routing.Between(experts[0].Number, experts[len(experts)-1].Number)
+	if count == 0 {
+		return nil
+	}
 	e.ops[0] = append(e.ops[0][:0], device.Op{
-		Kind: device.Gather, Rows: whole.Rows, A: whole.A, Out: whole.B, Routes: whole.Routes,
+		Kind: device.Gather, Rows: count, A: whole.A, Out: whole.B, Routes: routes,
 	})
 	e.ops[1], e.ops[2] = e.ops[1][:0], e.ops[2][:0]
 	for ops := range whole.ExpertOps() {
-		if ops[1].Rows > 0 {
-			e.ops[1] = append(e.ops[1], ops[1])
-			e.ops[2] = append(e.ops[2], ops[2])
-		}
+		e.ops[1] = append(e.ops[1], ops[1])
+		e.ops[2] = append(e.ops[2], ops[2])
 	}
 	e.ops[3] = append(e.ops[3][:0], device.Op{
-		Kind: device.Scatter, Rows: whole.Rows, A: whole.D, Out: whole.Out, Routes: whole.Routes,
+		Kind: device.Scatter, Rows: count, A: whole.D, Out: whole.Out, Routes: routes,
 	})
 	for i, ops := range e.ops {
 		p := &e.phases[i]
@@ -88,12 +93,12 @@ func (e *expertPass) bind(whole *launch) []phase {
 
 // planOfPart returns the plan of one of the operations that an Experts is made of.
 func (l *launch) planOfPart(op *device.Op) *plan {
-	products := &l.products[bits.Len(uint(op.Rows-1))]
+	plans := &l.steps[bits.Len(uint(op.Rows-1))]
 	switch op.Kind {
 	case device.Gated:
-		return &products[0]
+		return &plans[0]
 	case device.Linear:
-		return &products[1]
+		return &plans[1]
 	}
-	return l.plan
+	return &plans[2]
 }

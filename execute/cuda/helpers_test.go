@@ -38,6 +38,7 @@ const (
 	streamWaits
 	eagerLaunches
 	widenLaunches
+	eventWaits
 )
 
 func counted(what cu.DeviceAttribute) int { return must(cu.Device(0).Attribute(what)) }

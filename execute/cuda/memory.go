@@ -59,7 +59,8 @@ func (c *card) constant(bytes []byte) (device.Buffer, error) {
 	return b, chores.failed()
 }
 
-func (m *memory) Host() []byte { return nil }
+func (m *memory) Address() uint64 { return uint64(m.address) }
+func (m *memory) Host() []byte    { return nil }
 
 // Free may wait for all of the card's work.
 func (m *memory) Free() error {

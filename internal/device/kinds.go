@@ -63,11 +63,16 @@ const (
 	HeadLinear Kind = "head_linear"
 	// HeadLinearT is the same with A × W, so that a head's part of Out is as wide as a row of W.
 	HeadLinearT Kind = "head_linear_transposed"
-	// Experts takes rows of A through some experts, and adds the results to Out, as the operations
-	// of [Op.ExpertOps] do. B, C and D are its scratch, with a row for each route.
+	// ChooseExperts reads a row of A for each token, and fills the buffers of its [Routing]. Of experts that
+	// tie it takes the first. A row with a value that is not finite, or that names an expert that does not
+	// exist, visits the first experts with weights of NaN.
+	ChooseExperts Kind = "route"
+	// Experts takes rows of A through the listed experts, by the Routing. A token's row of Out is the
+	// weighted sum of its results, in the order of their experts, and a launch goes on from where the one
+	// before left it. The list is in order of number, and leaves out no expert between its ends that has routes.
+	// B, C and D are scratch, with a row for each route of those experts: its input, which a discrete device
+	// does without, its activation, and its result.
 	Experts Kind = "experts"
-	Gather  Kind = "gather"  // Out = the row of A that each of Routes names, as it is stored
-	Scatter Kind = "scatter" // adds Weight × each row of A to the row of Out that its route names, and spoils A
 )
 
 // These kinds see other tokens of a sequence.
@@ -172,7 +177,7 @@ var Operations = []Operation{
 	{Kind: Gated, Weights: true},
 	{Kind: HeadLinear, Weights: true},
 	{Kind: HeadLinearT, Weights: true},
-	{Kind: Experts}, {Kind: Gather}, {Kind: Scatter},
+	{Kind: ChooseExperts}, {Kind: Experts},
 
 	{Kind: Store}, {Kind: Attend}, {Kind: Reduce},
 	{Kind: Convolve, Ordered: true},

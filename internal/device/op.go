@@ -46,8 +46,10 @@ type Op struct {
 	Summaries  Cache // A latent Attend also sees the entries of this cache, if it has Heads.
 	State      State
 	Sampler    Sampler
-	Routes     Buffer    // This holds a [Route] for each of Rows.
-	Experts    *[]Expert // These take the routes in turn.
+	Routing    *Routing
+	Experts    *[]Expert
+	Table      Buffer // On a discrete device, this holds an [ExpertEntry] for each of Experts.
+	Routes     Buffer // A Gather or a Scatter has a [Route] here for each of Rows.
 }
 
 // Inputs lists the places of op's inputs, in order.
@@ -156,6 +158,7 @@ type Key struct {
 	Inner               int // An expert has this many values between its products, and a head's matrix in a row.
 	InnerType           Operand
 	Interleaved         bool
+	Experts, Top        int   // These are as in [Routing].
 	SummaryEvery        int   // An Attend sees a summary of each block of so many positions, unless this is 0.
 	Cache               Cache // The cache's buffer is left out.
 	State               State // So is the state's.
@@ -175,6 +178,9 @@ func (op *Op) Key() Key {
 		Type: op.Weights[0].Type, Alignment: 1 << bits.TrailingZeros(offsets),
 		Group: op.Group, Interleaved: op.Activation.Interleaved,
 		SummaryEvery: op.Summaries.Every, Cache: cache, State: state,
+	}
+	if r := op.Routing; r != nil {
+		key.Experts, key.Top = r.Experts, r.Top
 	}
 	switch op.Kind {
 	case Experts:

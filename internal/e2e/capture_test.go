@@ -94,17 +94,23 @@ func TestSteadyDenseDecodeOnlyReplays(t *testing.T) {
 	}
 }
 
-func TestAMixtureHasAHostSeamAtEachRouter(t *testing.T) {
+func TestAMixtureHasHostSeamsUnlessAGPUHoldsItsExperts(t *testing.T) {
 	const routers = 2
 	job := jobOf(t, []int32{5, 6, 7})
 	g := sluice.Generation{MaxTokens: 10, IgnoreEOS: true}
-	eachHome(t, func(t *testing.T, _ prefetch.Mode, open func(string, bool) *sluice.Model) {
+	eachHome(t, func(t *testing.T, mode prefetch.Mode, open func(string, bool) *sluice.Model) {
 		_, r := generate(t, open(mixtral, false), job, g)
+		if c := r.Capture; r.Device == "sim" && mode == prefetch.Resident {
+			if len(c.Regions) != 1 || c.Replays == 0 || c.Seams != c.ByReason[capture.KernelNotWarmed] {
+				t.Errorf("a resident pass has %+v", c)
+			}
+			return
+		}
 		if got := r.Capture.ByReason[capture.HostControlFlowOrSequence]; got != routers*r.Passes {
 			t.Errorf("%d host seams in %d passes", got, r.Passes)
 		}
 		for _, want := range []capture.Region{
-			{Reason: capture.HostControlFlowOrSequence, Path: "host-seam", Operation: "route("},
+			{Reason: capture.HostControlFlowOrSequence, Path: "host-seam", Operation: "read_routes("},
 			{Reason: capture.UnresolvedInputShape, Path: "eager-device-seam", Operation: "experts("},
 		} {
 			seams := seamsOf(r.Capture.Regions, want.Reason)

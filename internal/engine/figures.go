@@ -102,5 +102,5 @@ func (f *Figures) Subtract(earlier *Figures) {
 		f.Transfers[direction] = moved
 	}
 	f.Bank.StallSeconds -= earlier.Bank.StallSeconds
-	f.Bank.HitRate = float64(f.Bank.Hits) / float64(max(f.Bank.Hits+f.Bank.Misses, 1))
+	f.Bank.HitRate = f.Bank.Rate()
 }

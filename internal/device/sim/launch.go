@@ -158,8 +158,11 @@ func (s *stream) expose(l *launch) bool {
 		}
 		op.Experts = &experts
 	}
-	uses(false, &op.E.Buffer, &op.Summaries.Buffer, &op.Routes)
-	uses(op.Kind == device.Scatter, &op.A.Buffer)
+	if op.Routing != nil {
+		op.Routing = new(*op.Routing)
+		uses(op.Kind == device.ChooseExperts, &op.Routing.Visits, &op.Routing.Routes, &op.Routing.Ends)
+	}
+	uses(false, &op.A.Buffer, &op.E.Buffer, &op.Summaries.Buffer, &op.Table)
 	uses(op.Kind == device.Experts, &op.B.Buffer, &op.C.Buffer, &op.D.Buffer)
 	uses(op.Kind == device.Store, &op.Cache.Buffer)
 	uses(true, &op.Out.Buffer, &op.State.Buffer, &l.workspace)
@@ -169,14 +172,11 @@ func (s *stream) expose(l *launch) bool {
 
 func (s *stream) run(l *launch) {
 	op := &l.op
-	s.kernels.Launch(op, l.plan, l.workspace)
-	s.kernels.Call(s.finished)
-	if err := <-s.finished; err != nil {
-		s.Abort(err)
+	if op.Kind == device.Experts {
+		s.runExperts(l)
+		return
 	}
-	for _, e := range l.experts {
-		s.multiply(e.Routes, e.Weights[:])
-	}
+	s.runKernel(l)
 	if !op.Kind.Operation().Weights {
 		return
 	}
@@ -188,6 +188,41 @@ func (s *stream) run(l *launch) {
 		}
 	}
 	s.multiply(op.Rows, op.Weights[:])
+}
+
+func (s *stream) runKernel(l *launch) {
+	s.kernels.Launch(&l.op, l.plan, l.workspace)
+	s.kernels.Call(s.finished)
+	if err := <-s.finished; err != nil {
+		s.Abort(err)
+	}
+}
+
+// runExperts gives the CPU's kernels the scratch that a GPU does without, and checks the table that they do.
+func (s *stream) runExperts(l *launch) {
+	op := &l.op
+	table := device.View[device.ExpertEntry](op.Table.Host())
+	if !slices.EqualFunc(table, l.experts, func(in device.ExpertEntry, e device.Expert) bool { return in == e.Entry() }) {
+		s.device.mu.Lock()
+		s.device.hazard("the table of a launch does not describe its experts")
+		s.device.mu.Unlock()
+	}
+	routes := op.D.Size / (4 * op.D.Stride)
+	gathered, err := s.device.cpu.Alloc(4 * routes * op.B.Stride)
+	if err != nil {
+		s.Abort(err)
+		return
+	}
+	defer func() { _ = gathered.Free() }()
+	op.B.Buffer = gathered
+	s.runKernel(l)
+	if s.failed() != nil {
+		return
+	}
+	for steps := range op.ExpertOps() {
+		s.multiply(steps[1].Rows, steps[1].Weights[:])
+		s.multiply(steps[2].Rows, steps[2].Weights[:])
+	}
 }
 
 // multiply takes the time of some rows' products with some matrices.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"unsafe"
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/machine"
@@ -37,6 +38,9 @@ type memory struct {
 	bytes  exposed
 	freed  bool
 }
+
+// Address is the host's own.
+func (m *memory) Address() uint64 { return uint64(uintptr(unsafe.Pointer(&m.bytes[0]))) }
 
 // exposed is memory as the CPU's kernels see it.
 type exposed []byte

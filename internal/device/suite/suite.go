@@ -26,9 +26,8 @@ type Check struct {
 
 // Checks lists the checks that are small enough for an emulated device.
 func Checks() []Check {
-	withinRows := slices.Concat(lookupChecks(), rowChecks(), productChecks(), expertChecks())
+	withinRows := slices.Concat(lookupChecks(), rowChecks(), productChecks(), routingChecks(), expertChecks())
 	return slices.Concat(withinRows, reductionChecks(), attentionChecks(), orderedChecks(), samplingChecks(), []Check{
-		check("gather", gather), check("scatter", scatter),
 		check("unpack", unpack), check("unpack/malformed", func(r *rig) { unpackMalformed(r, 60) }),
 		check("streams", streams),
 	})
@@ -38,6 +37,7 @@ func Checks() []Check {
 // algorithms, and work is divided in other ways.
 func Large() []Check {
 	checks := slices.Concat(largeProductChecks(), largeAttentionChecks(), largeOrderedChecks(), largeSamplingChecks())
+	checks = append(append(checks, largeRoutingCheck()), largeExpertChecks()...)
 	checks = append(checks, check("large/unpack/malformed", func(r *rig) { unpackMalformed(r, 5000) }))
 	for i := range checks {
 		b := &checks[i].bounds

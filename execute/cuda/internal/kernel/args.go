@@ -12,7 +12,9 @@ import (
 type Args struct {
 	_                              structs.HostLayout
 	out, a, b, c, d, e             tensor
-	weights                        matrix
+	weights, up                    matrix
+	routing                        routing
+	grouping                       grouping
 	cache, summaries               cache
 	state                          state
 	activation                     activation
@@ -36,6 +38,18 @@ type (
 		address, scales, grid                          uint64
 		stored, depth, first, step                     int32
 		scaleType, scaleRows, scaleColumns, scaleFirst int32
+	}
+	routing struct {
+		_                                structs.HostLayout
+		visits, routes, ends             uint64
+		experts, top, softmax, normalize int32
+		groups, topGroups                int32
+		ranksAt, chosenAt, scalesAt      int32
+	}
+	grouping struct {
+		_                             structs.HostLayout
+		table, tiling                 uint64
+		experts, part, loading, pitch int32
 	}
 	activation struct {
 		_                   structs.HostLayout
@@ -81,7 +95,6 @@ func (at Places) args(op *device.Op) Args {
 		},
 		vectors: [2]uint64{at.address(op.Vectors[0]), at.address(op.Vectors[1])},
 		table:   at.Table,
-		data:    at.address(op.Routes),
 		rows:    int32(op.Rows),
 		cover:   int32(op.Covers),
 		variant: kinds[op.Kind].variant,
@@ -122,6 +135,15 @@ func (at Places) matrix(m *device.Matrix, first, step int) matrix {
 		scaleRows:    int32(m.Scales.Rows),
 		scaleColumns: int32(m.Scales.Columns),
 		scaleFirst:   int32(m.Scales.First),
+	}
+}
+
+func (at Places) routing(r *device.Routing) routing {
+	return routing{
+		visits: at.address(r.Visits), routes: at.address(r.Routes), ends: at.address(r.Ends),
+		experts: int32(r.Experts), top: int32(r.Top), softmax: flag(r.Softmax), normalize: flag(r.Normalize),
+		groups: int32(r.Groups), topGroups: int32(r.TopGroups),
+		ranksAt: int32(r.RanksAt), chosenAt: int32(r.ChosenAt), scalesAt: int32(r.ScalesAt),
 	}
 }
 

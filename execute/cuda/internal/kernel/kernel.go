@@ -24,6 +24,15 @@ import (
 //go:embed kernels.ptx
 var PTX string
 
+// HopperPTX is faster twins of some of them, for compute capability 9.0 alone. Each has its twin's name
+// and then [HopperSuffix], and takes its place.
+//
+//go:embed hopper.ptx
+var HopperPTX string
+
+// HopperSuffix ends the name of each kernel in [HopperPTX].
+const HopperSuffix = "_hopper"
+
 // Names lists the kernels of some PTX.
 func Names(ptx string) (names []string) {
 	for _, entry := range strings.Split(ptx, "\n.visible .entry ")[1:] {
@@ -34,11 +43,11 @@ func Names(ptx string) (names []string) {
 }
 
 const (
-	// MaxShared bounds a launch's shared memory, all of which is dynamic. It is the
+	// MaxShared bounds a step's shared memory, all of which is dynamic. It is the
 	// most that a block can have at compute capability 8.6.
 	MaxShared = 99 << 10
 	// Numerics must change with anything here that can alter a bit of a result.
-	Numerics = "kernels3"
+	Numerics = "kernels4"
 
 	// These bound the values in a key and in a value of attention, and in a key of a recurrence.
 	maxKey, maxValue, maxStateRows = 576, 512, 256
@@ -59,6 +68,9 @@ func Supports(op *device.Op, form device.Form) error {
 	case kinds[op.Kind].kernel == "recur" && op.State.Rows > maxStateRows:
 		return fmt.Errorf("CUDA's recurrence takes keys of up to %d values, and these have %d: use --device cpu",
 			maxStateRows, op.State.Rows)
+	case op.Routing != nil && op.Routing.Experts > maxExperts:
+		return fmt.Errorf("CUDA routes among up to %d experts, and this mixture has %d: use --device cpu",
+			maxExperts, op.Routing.Experts)
 	case op.Kind == device.Attend && op.Group > 0:
 		return errors.New("CUDA's attention has no relative positions, which MPNet and DeBERTa need: use --device cpu")
 	case op.Kind == device.Attend && !op.Cache.Causal && form != device.Prefill:

@@ -15,16 +15,26 @@ import (
 // What the kernels compute is checked by the device suite, in the tests of package cuda.
 
 func TestThePTXHasTheKernelsAndTheirParameter(t *testing.T) {
-	var names []string
 	entries := regexp.MustCompile(`\.entry (\w+)\(\s*\.param \.align 8 \.b8 \w+\[(\d+)\]\s*\)`)
-	for _, entry := range entries.FindAllStringSubmatch(PTX, -1) {
-		names = append(names, entry[1])
-		if entry[2] != fmt.Sprint(device.SizeOf[Args]()) {
-			t.Errorf("%s takes %s bytes, and Args has %d", entry[1], entry[2], device.SizeOf[Args]())
+	for _, ptx := range []string{PTX, HopperPTX} {
+		var names []string
+		for _, entry := range entries.FindAllStringSubmatch(ptx, -1) {
+			names = append(names, entry[1])
+			if entry[2] != fmt.Sprint(device.SizeOf[Args]()) {
+				t.Errorf("%s takes %s bytes, and Args has %d", entry[1], entry[2], device.SizeOf[Args]())
+			}
+		}
+		if len(names) == 0 || !slices.Equal(names, Names(ptx)) {
+			t.Errorf("the PTX has %v, want %v", names, Names(ptx))
 		}
 	}
-	if !slices.Equal(names, Names(PTX)) {
-		t.Errorf("the PTX has %v, want %v", names, Names(PTX))
+}
+
+func TestEachHopperKernelHasATwin(t *testing.T) {
+	for _, name := range Names(HopperPTX) {
+		if twin, ok := strings.CutSuffix(name, HopperSuffix); !ok || !slices.Contains(Names(PTX), twin) {
+			t.Errorf("%s takes no kernel's place", name)
+		}
 	}
 }
 
@@ -51,6 +61,7 @@ func TestRefusalsSayWhy(t *testing.T) {
 		"have 640 and 512": {Kind: device.Attend, Cache: device.Cache{HeadDim: 640, Latent: 512, Causal: true}},
 		"these have 512":   {Kind: device.DeltaRule, State: device.State{Rows: 512}},
 		"relative":         {Kind: device.Attend, Group: 32, Cache: device.Cache{HeadDim: 64, Causal: true}},
+		"has 4096":         {Kind: device.Experts, Routing: &device.Routing{Experts: 4096}},
 		"whole sequences":  {Kind: device.Attend, Cache: device.Cache{HeadDim: 64}},
 	} {
 		if err := Supports(&op, device.Decode); err == nil || !strings.Contains(err.Error(), why) {
@@ -165,21 +176,17 @@ func TestProductsCoverTheirColumnsWithinTheirWorkspace(t *testing.T) {
 	}
 }
 
-// A smaller bucket can need more than a larger one, since it takes more columns at a time.
-func TestTheWorkspaceOfExpertsServesAnyShareOfTheirRoutes(t *testing.T) {
+// The most tiles come of experts whose last tile has one route.
+func TestTheWorkspaceOfExpertsHoldsTheirTiles(t *testing.T) {
 	between := newDice()
 	for range 200 {
-		wide := device.Tensor{Width: between(1, 8000), Type: device.Operand(between(0, 1))}
-		inner := device.Tensor{Width: between(1, 30000), Type: device.Operand(between(0, 1))}
-		op := device.Op{Kind: device.Experts, Rows: between(1, 200000), A: wide, B: wide, C: inner, D: wide, Out: wide}
-		op.Routes.Size = op.Rows * device.SizeOf[device.Route]()
-		op.Experts = &[]device.Expert{{Routes: max(1, op.Rows>>between(0, 5))}}
-		for steps := range op.ExpertOps() {
-			for _, step := range steps {
-				if need, has := Workspace(step.Key()), Workspace(op.Key()); need > has {
-					t.Fatalf("%+v needs %d bytes, and %+v has %d", step.Key(), need, op.Key(), has)
-				}
-			}
+		routing := device.Routing{Experts: between(8, maxExperts), Top: between(1, 8)}
+		op := device.Op{Kind: device.Experts, Rows: 1 << between(0, 17), Routing: &routing}
+		routes := op.Rows * routing.Top
+		used := min(routes, routing.Experts)
+		tiles := used + (routes-used)/tileRows
+		if need, has := tilingBytes+tiles*tileBytes, Workspace(op.Key()); need > has {
+			t.Fatalf("%+v needs %d bytes, and has %d", op.Key(), need, has)
 		}
 	}
 }

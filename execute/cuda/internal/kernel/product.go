@@ -65,25 +65,18 @@ func share(total, most int) int {
 	return min(total, ceilDiv(total, parts*sliceGrain)*sliceGrain)
 }
 
-// Products lists the keys of the products that an operation gives to cuBLASLt. An expert may
-// have any number of an operation's rows, so every bucket up to the key's is listed for it.
-func Products(key device.Key) (keys []device.Key) {
-	switch key.Kind {
-	case device.Linear, device.Gated:
-		keys = append(keys, key)
-	case device.Experts:
-		keys = append(keys, device.Key{Kind: device.Linear, Width: key.Width, Depth: key.Inner, InType: key.InnerType})
-		gated := device.Key{Kind: device.Gated, Width: key.Inner, Depth: key.Depth, InType: key.InType}
-		for gated.Bucket = key.Bucket; gated.Bucket > 0; gated.Bucket /= 2 {
-			keys = append(keys, gated)
-		}
+// Products lists the keys of the products that an operation gives to cuBLASLt.
+func Products(key device.Key) []device.Key {
+	if key.Kind == device.Linear || key.Kind == device.Gated {
+		return []device.Key{key}
 	}
-	return keys
+	return nil
 }
 
 // Workspace is the scratch that the steps of an operation need. It allows for
 // staging any weights, since memory is planned before their addresses are known.
-func Workspace(key device.Key) (most int) {
+func Workspace(key device.Key) int {
+	most := mixtureWorkspace(key)
 	for _, product := range Products(key) {
 		staging := slice(product, false)
 		most = max(most, staging.staged+staging.sums, slice(product, true).sums)

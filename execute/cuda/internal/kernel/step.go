@@ -10,7 +10,9 @@ type Step struct {
 	Grid          [2]int
 	Block, Shared int  // A block has this many threads, and bytes of shared memory.
 	Args          Args // This is the kernel's one parameter.
-	Product       Product
+	// Persistent says that the blocks take tasks in turn, so that one for each multiprocessor is enough.
+	Persistent bool
+	Product    Product
 }
 
 // kinds has each kind's kernel, and its number among the kinds that share that kernel.
@@ -18,51 +20,50 @@ var kinds = map[device.Kind]struct {
 	kernel  string
 	variant int32
 }{
-	device.Add:          {"arithmetic", 0},
-	device.Mul:          {"arithmetic", 1},
-	device.Scale:        {"arithmetic", 2},
-	device.Shift:        {"arithmetic", 3},
-	device.Min:          {"arithmetic", 4},
-	device.Max:          {"arithmetic", 5},
-	device.Softcap:      {"arithmetic", 6},
-	device.Experts:      {"activate", 0},
-	device.Linear:       {"activate", 0},
-	device.Gated:        {"activate", 0},
-	device.SiLU:         {"activate", 1},
-	device.GELU:         {"activate", 2},
-	device.GELUTanh:     {"activate", 3},
-	device.ReLU:         {"activate", 4},
-	device.Tanh:         {"activate", 5},
-	device.ReLU2:        {"activate", 6},
-	device.Sigmoid:      {"activate", 7},
-	device.Softplus:     {"activate", 8},
-	device.Exp:          {"activate", 9},
-	device.Sqrt:         {"activate", 10},
-	device.HeadLinear:   {"head_linear", 0},
-	device.HeadLinearT:  {"head_linear", 1},
-	device.RMSNorm:      {"normalise", 0},
-	device.LayerNorm:    {"normalise", 1},
-	device.Position:     {"look_up", 0},
-	device.Segment:      {"look_up", 1},
-	device.Embed:        {"widen", 0},
-	device.Angles:       {"angles", 0},
-	device.Rope:         {"rope", 0},
-	device.Unzip:        {"rearrange", 0},
-	device.Columns:      {"rearrange", 1},
-	device.Join:         {"rearrange", 2},
-	device.Mix:          {"mix", 0},
-	device.Sinkhorn:     {"sinkhorn", 0},
-	device.Reduce:       {"reduce", 0},
-	device.Gather:       {"gather", 0},
-	device.Scatter:      {"scatter", 0},
-	device.Store:        {"store", 0},
-	device.Attend:       {"attend_f32", 0},
-	device.Convolve:     {"convolve", 0},
-	device.Recur:        {"recur", 0},
-	device.DeltaRule:    {"recur", 1},
-	device.Compress:     {"compress", 0},
-	device.SampleLogits: {"pick", 0},
-	device.Unpack:       {"unpack", 0},
+	device.Add:           {"arithmetic", 0},
+	device.Mul:           {"arithmetic", 1},
+	device.Scale:         {"arithmetic", 2},
+	device.Shift:         {"arithmetic", 3},
+	device.Min:           {"arithmetic", 4},
+	device.Max:           {"arithmetic", 5},
+	device.Softcap:       {"arithmetic", 6},
+	device.Linear:        {"activate", 0},
+	device.Gated:         {"activate", 0},
+	device.SiLU:          {"activate", 1},
+	device.GELU:          {"activate", 2},
+	device.GELUTanh:      {"activate", 3},
+	device.ReLU:          {"activate", 4},
+	device.Tanh:          {"activate", 5},
+	device.ReLU2:         {"activate", 6},
+	device.Sigmoid:       {"activate", 7},
+	device.Softplus:      {"activate", 8},
+	device.Exp:           {"activate", 9},
+	device.Sqrt:          {"activate", 10},
+	device.HeadLinear:    {"head_linear", 0},
+	device.HeadLinearT:   {"head_linear", 1},
+	device.RMSNorm:       {"normalise", 0},
+	device.LayerNorm:     {"normalise", 1},
+	device.Position:      {"look_up", 0},
+	device.Segment:       {"look_up", 1},
+	device.Embed:         {"widen", 0},
+	device.Angles:        {"angles", 0},
+	device.Rope:          {"rope", 0},
+	device.Unzip:         {"rearrange", 0},
+	device.Columns:       {"rearrange", 1},
+	device.Join:          {"rearrange", 2},
+	device.Mix:           {"mix", 0},
+	device.Sinkhorn:      {"sinkhorn", 0},
+	device.Reduce:        {"reduce", 0},
+	device.ChooseExperts: {"choose_experts", 0},
+	device.Experts:       {"combine", 0},
+	device.Store:         {"store", 0},
+	device.Attend:        {"attend_f32", 0},
+	device.Convolve:      {"convolve", 0},
+	device.Recur:         {"recur", 0},
+	device.DeltaRule:     {"recur", 1},
+	device.Compress:      {"compress", 0},
+	device.SampleLogits:  {"pick", 0},
+	device.Unpack:        {"unpack", 0},
 }
 
 // These sizes are also in src, where the host build faults if they are too small.
@@ -92,8 +93,10 @@ func Append(steps []Step, op *device.Op, at Places) []Step {
 	switch op.Kind {
 	case device.Linear, device.Gated:
 		return appendProduct(steps, op, s, at)
+	case device.ChooseExperts:
+		return appendRouting(steps, op, s, at)
 	case device.Experts:
-		return appendExperts(steps, op, at)
+		return appendExperts(steps, op, s, at)
 	case device.Embed:
 		a.weights = at.matrix(&op.Weights[0], 0, 1)
 		s.byItem(ceilDiv(op.Out.Width, widenValues))
@@ -121,11 +124,6 @@ func Append(steps []Step, op *device.Op, at Places) []Step {
 		s.byItem(op.Out.Width / 2)
 	case device.Rope:
 		s.byItem(op.Out.Width / op.Group * (quads(op.B.Width/2) + quads(op.Group-op.B.Width)))
-	case device.Gather:
-		words := op.Out.Type.Words(op.Out.Width)
-		a.out.width = int32(words)
-		a.out.rounded = 0
-		s.byItem(quads(words))
 	case device.RMSNorm, device.LayerNorm:
 		// The threads fix the order of the sums, so their number follows from the group alone.
 		threads := min(blockThreads, ceilDiv(quads(op.Group), warp)*warp)

@@ -28,6 +28,7 @@ struct Function {
 
 // The least that any card of compute capability 8 or more has.
 constexpr int MOST_SHARED = 99 << 10;
+constexpr int HOPPER_SHARED = 227 << 10;
 
 // The number after the first mark in text, or 0.
 unsigned long number_after(const std::string &text, const char *mark) {
@@ -88,7 +89,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     switch (int which = attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = faulty("old-card") ? 7 : faulty("hopper") ? 9 : 8; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = faulty("old-card") ? 5 : faulty("hopper") ? 0 : 6; break;
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 1; break;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 2; break;
     default:
         REQUIRE(which >= FIRST_COUNTER && which < END_COUNTER, "the stand-in lacks that attribute");
         *value = count(Counter(which));
@@ -119,7 +120,8 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned option
         return CUDA_ERROR_INVALID_PTX;
     }
     Module *m = make(Module{static_cast<const char *>(image)});
-    REQUIRE(number_after(m->ptx, ".target sm_") == 80, "the PTX is not for sm_80");
+    bool for_hopper = m->ptx.find(".target sm_90a") != m->ptx.npos;
+    REQUIRE(for_hopper ? faulty("hopper") : number_after(m->ptx, ".target sm_") == 80, "the PTX is not for this card");
     *module = reinterpret_cast<CUmodule>(m);
     return CUDA_SUCCESS;
 }
@@ -140,7 +142,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
     ENTER_CONTEXT;
-    REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= MOST_SHARED, "no such attribute, or too much shared memory");
+    int most = faulty("hopper") ? HOPPER_SHARED : MOST_SHARED;
+    REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= most, "no such attribute, or too much shared memory");
     get<Function>(function).shared = value;
     return CUDA_SUCCESS;
 }

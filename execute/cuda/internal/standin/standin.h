@@ -17,7 +17,11 @@
 #include <vector>
 
 // What tests may ask cuDeviceGetAttribute, besides the real attributes.
-enum Counter { FIRST_COUNTER = 1000, LIVE_OBJECTS = FIRST_COUNTER, STREAM_WAITS, EAGER_LAUNCHES, WIDEN_LAUNCHES, END_COUNTER };
+enum Counter {
+    FIRST_COUNTER = 1000,
+    LIVE_OBJECTS = FIRST_COUNTER, STREAM_WAITS, EAGER_LAUNCHES, WIDEN_LAUNCHES, EVENT_WAITS,
+    END_COUNTER
+};
 int &count(Counter);
 
 bool faulty(const char *name);

@@ -158,6 +158,7 @@ CUresult cuEventQuery(CUevent event) {
 
 CUresult cuEventSynchronize(CUevent event) {
     ENTER_UNCAPTURED;
+    count(EVENT_WAITS)++;
     Event &e = get<Event>(event);
     e.queue->run_until(e.end);
     return fault;

@@ -14,8 +14,11 @@
 
 namespace {
 #include "platform.h"
+#include "platform_hopper.h"
 
 #include "../src/kernels.cu"
+
+#include "../src/hopper.cu"
 } // namespace
 
 size_t sluice_args_size() { return sizeof(Args); }

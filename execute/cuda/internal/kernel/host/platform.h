@@ -4,10 +4,12 @@
 
 #define DEVICE inline
 #define UNROLL
+#define ROLLED
 #define KERNEL(name, most_threads)                               \
     void name(const Args);                                       \
     const grid::Kernel name##_listed(#name, name, most_threads); \
     void name(const Args a)
+#define ROOMY_KERNEL(name, most_threads, blocks) KERNEL(name, most_threads)
 
 using grid::now;
 
@@ -40,6 +42,15 @@ UNWATCHED float from_bits(u32 x) { return __builtin_bit_cast(float, x); }
 int count_ones(u32 x) { return __builtin_popcount(x); }
 int highest_bit(u32 x) { return x ? 31 - __builtin_clz(x) : -1; }
 u64 high_product(u64 x, u64 y) { return (unsigned __int128)x * y >> 64; }
+float quick_quotient(float x, float y) { return x * (fabsf(y) > 0x1p126f ? 0 : 1 / y); }
+void prefetch(const void *) {}
+
+u32 select_bytes(u32 x, u32 y, u32 selector) {
+    u32 result = 0;
+    for (int i = 0; i < 4; i++) result |= (((u64)y << 32 | x) >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+    return result;
+}
+
 float two_to(float x) { return x < -126 ? 0 : exp2f(x); }
 
 UNWATCHED float from_half(u16 h) {
@@ -47,6 +58,8 @@ UNWATCHED float from_half(u16 h) {
     if (rest < 0x400) return from_bits(sign | bits_of(rest * 0x1p-24f));
     return from_bits(sign | ((rest << 13) + (rest < 0x7c00 ? 112 << 23 : 224 << 23)));
 }
+
+UNWATCHED float widened(int type, u16 bits) { return type == BF16 ? from_bits((u32)bits << 16) : from_half(bits); }
 
 u32 to_half(float x) {
     u32 sign = bits_of(x) >> 16 & 0x8000, rest = bits_of(fabsf(x));
@@ -122,7 +135,7 @@ template <bool transposed> void load_matrices(u32 (&m)[4], const void *row) {
     together(own);
 }
 
-struct Multiply {
+template <int type> struct Multiply {
     float *c;
     const u32 *a;
     u32 b[2];
@@ -131,8 +144,8 @@ struct Multiply {
         for (int lane = 0; lane < WARP; lane++) {
             int group = lane >> 2, member = lane % 4;
             for (int i = 0; i < 8; i++)
-                a[group + (i < 2 || (i >= 4 && i < 6) ? 0 : 8)][member * 2 + (i & 1) + (i < 4 ? 0 : 8)] = from_half(lanes[lane].a[i / 2] >> i % 2 * 16);
-            for (int i = 0; i < 4; i++) b[member * 2 + (i & 1) + (i < 2 ? 0 : 8)][group] = from_half(lanes[lane].b[i / 2] >> i % 2 * 16);
+                a[group + (i < 2 || (i >= 4 && i < 6) ? 0 : 8)][member * 2 + (i & 1) + (i < 4 ? 0 : 8)] = widened(type, lanes[lane].a[i / 2] >> i % 2 * 16);
+            for (int i = 0; i < 4; i++) b[member * 2 + (i & 1) + (i < 2 ? 0 : 8)][group] = widened(type, lanes[lane].b[i / 2] >> i % 2 * 16);
         }
         // The ISA leaves the order and the rounding of these sums open.
         for (int m = 0; m < 16; m++)
@@ -144,22 +157,47 @@ struct Multiply {
 };
 
 void multiply(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-    Multiply own = {c, a, {b0, b1}};
+    Multiply<F16> own = {c, a, {b0, b1}};
+    together(own);
+}
+
+void multiply_bfloats(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+    Multiply<BF16> own = {c, a, {b0, b1}};
     together(own);
 }
 
 // A copy spoils its destination at once, and fills it only when it is waited for.
-void copy_async(void *to, const void *from, bool wanted) {
+void copy_some_async(void *to, const void *from, int bytes) {
     grid::Fibre &f = now.fibres[now.thread];
     if (f.copying == grid::MOST_COPIES) grid::fail("too many asynchronous copies");
+    if (bytes < 0 || bytes > 16) grid::fail("a copy has more than 16 bytes");
     in_shared(to) = {{0xffff, 0xffff, 0xffff, 0xffff, 0xffff, 0xffff, 0xffff, 0xffff}};
-    const Sixteen &source = as<Sixteen>(from);
-    f.copies[f.copying++] = {to, wanted ? &source : nullptr};
+    f.copies[f.copying++] = {to, &as<Sixteen>(from), bytes, f.batches};
+}
+
+void copy_async(void *to, const void *from, bool wanted) { copy_some_async(to, from, wanted ? 16 : 0); }
+
+void end_batch() { now.fibres[now.thread].batches++; }
+
+template <int except> void await_batches() {
+    grid::Fibre &f = now.fibres[now.thread];
+    int kept = 0;
+    for (int i = 0; i < f.copying; i++) {
+        auto copy = f.copies[i];
+        if (copy.batch >= f.batches - except) {
+            f.copies[kept++] = copy;
+            continue;
+        }
+        Sixteen value = {};
+        if (copy.bytes == 16) value = as<Sixteen>(copy.from);
+        for (int b = 0; b < copy.bytes % 16; b++) ((u8 *)&value)[b] = ((const u8 *)copy.from)[b];
+        as<Sixteen>(copy.to) = value;
+        f.unpublished = true;
+    }
+    f.copying = kept;
 }
 
 void await_copies() {
-    for (grid::Fibre &f = now.fibres[now.thread]; f.copying > 0;) {
-        auto copy = f.copies[--f.copying];
-        as<Sixteen>(copy.to) = copy.from ? as<Sixteen>(copy.from) : Sixteen{};
-    }
+    end_batch();
+    await_batches<0>();
 }

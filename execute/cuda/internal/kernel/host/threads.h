@@ -17,8 +17,8 @@
 namespace grid {
 namespace {
 
-constexpr int MOST_THREADS = 256, MOST_COPIES = 32;
-constexpr unsigned MOST_SHARED = 99 << 10;
+constexpr int MOST_THREADS = 256, MOST_COPIES = 48;
+constexpr unsigned MOST_SHARED = 227 << 10;
 
 struct Kernel {
     static inline const Kernel *last;
@@ -39,9 +39,12 @@ struct Fibre {
     bool started;
     void *resume[5];
     int copying; // asynchronous copies that it has not waited for
+    int batches; // of copies that it has ended
+    bool unpublished; // it has waited for copies since it last published shared memory
     struct {
         void *to;
         const void *from;
+        int bytes, batch;
     } copies[MOST_COPIES];
     char stack[32 << 10];
 };
@@ -58,7 +61,7 @@ struct {
     Fibre fibres[MOST_THREADS];
 } now;
 
-alignas(128) u8 shared_bytes[MOST_SHARED];
+alignas(1024) u8 shared_bytes[MOST_SHARED];
 
 // swapcontext would make a system call each time, so it only starts a fibre.
 [[noreturn]] SWITCHING void jump(void **to) { __builtin_longjmp(to, 1); }

@@ -95,6 +95,51 @@ struct Route {
     bool first;
 };
 
+struct Visit {
+    int expert; // is -1 in a place that a repeated choice has left empty
+    float weight;
+    int route;
+};
+
+struct Routing {
+    Visit *visits;
+    Route *routes;
+    int *ends;
+    int experts, top;
+    int softmax, normalize;
+    int groups, top_groups;
+    int ranks_at, chosen_at, scales_at;
+};
+
+// An entry of a table of experts. Each list has the gate, the up projection and the down projection.
+struct Expert {
+    const u8 *weights[3], *scales[3];
+    const float *biases[3];
+    int scale_first[3];
+    int number;
+};
+
+// Up to TILE_ROWS consecutive routes, which lead to one expert of a table.
+struct RouteTile {
+    int expert, route, rows;
+};
+
+// The start of a mixture's workspace. The list of tiles follows it.
+struct Tiling {
+    int tiles;
+    int first_route, end_route;
+};
+
+// What a product is told besides its matrices. Without a table it has one group, of all the rows.
+struct Grouping {
+    const Expert *table;
+    Tiling *tiling;
+    int experts;
+    int part;    // of an expert: 0 for the gate with the up projection, and 2 for the down projection
+    int loading; // is a Loading
+    int pitch;   // bytes between two stored rows of the weights
+};
+
 struct Choice {
     int token;
     float logprob, logit, max, best;
@@ -114,13 +159,15 @@ struct Block {
 
 struct Args {
     Tensor out, a, b, c, d, e;
-    Matrix weights;
+    Matrix weights, up;
+    Routing routing;
+    Grouping grouping;
     Cache cache, summaries;
     State state;
     Activation activation;
     const float *vectors[2];
     const Header *table;
-    u8 *data; // routes or choices
+    u8 *data; // choices, or the counts of a routing
     u8 *candidates;
     int rows, cover;
     int items;   // threads for each row

@@ -1,21 +1,46 @@
-// The kernels of a mixture of experts.
+// What comes before and after the two products of a mixture's experts.
 #pragma once
 
-// Copies words, whatever their type.
-KERNEL(gather, BLOCK) {
-    Item at(a);
-    if (!at.live) return;
-    int row = ((const Route *)a.data)[at.row].row, column = 4 * at.index;
-    put(a.out, at.row, column, load(row_of(a.a, row) + column, a.out.width - column));
+DEVICE int routes_start(const Routing &r, int expert) { return expert > 0 ? r.ends[expert - 1] : 0; }
+
+// One block cuts the routes of the table's experts into tiles.
+KERNEL(list_tiles, BLOCK) {
+    const Routing &r = a.routing;
+    const Grouping &g = a.grouping;
+    Share experts(g.experts);
+    int own = 0;
+    for (int e = experts.first; e < experts.end; e++) {
+        int number = g.table[e].number;
+        own += (r.ends[number] - routes_start(r, number) + TILE_ROWS - 1) / TILE_ROWS;
+    }
+    int listed = block_sum_before(own);
+    RouteTile *tiles = (RouteTile *)(g.tiling + 1);
+    for (int e = experts.first; e < experts.end; e++) {
+        int number = g.table[e].number, end = r.ends[number];
+        for (int route = routes_start(r, number); route < end; route += TILE_ROWS)
+            tiles[listed++] = {e, route, lesser(TILE_ROWS, end - route)};
+    }
+    if (thread() == BLOCK - 1)
+        *g.tiling = {listed, routes_start(r, g.table[0].number), r.ends[g.table[g.experts - 1].number]};
 }
 
-// A token visits an expert once, so no two routes of a launch share a row.
-KERNEL(scatter, BLOCK) {
+// Adds a token's results to its row, in the order of their experts. Each addition rounds to float32, so it
+// is all the same how the experts are divided among launches.
+KERNEL(combine, BLOCK) {
     Item at(a);
     if (!at.live) return;
-    Route route = ((const Route *)a.data)[at.row];
-    Quad x = load(a.a, at.row, 4 * at.index), sum = {};
-    if (!route.first) sum = load(a.out, route.row, 4 * at.index);
-    EACH(i) sum[i] += x[i] * route.weight;
-    put(a.out, route.row, 4 * at.index, sum);
+    const Visit *visits = a.routing.visits + (u64)at.row * a.routing.top;
+    int first = a.grouping.tiling->first_route, end = a.grouping.tiling->end_route;
+    Quad &out = as<Quad>(row_of(a.out, at.row) + 4 * at.index);
+    Quad sum = {};
+    bool begun = false;
+    for (int i = 0; i < a.routing.top; i++) {
+        Visit visit = visits[i];
+        if (visit.route < first || visit.route >= end) continue;
+        Quad x = as<Quad>(row_of(a.d, visit.route - first) + 4 * at.index);
+        if (!begun && i > 0) sum = out;
+        EACH(c) sum[c] += x[c] * visit.weight;
+        begun = true;
+    }
+    if (begun) out = sum;
 }

@@ -1,4 +1,4 @@
-// All the kernels. nvcc compiles this file to PTX, and ../host/host.cpp includes it.
+// The kernels for every card. nvcc compiles this file to PTX, and ../host/host.cpp includes it.
 //
 // Neither compiler may fuse a multiplication with an addition, so a value's bits
 // cannot depend on which copy of an unrolled loop computed it.
@@ -15,6 +15,11 @@
 
 #include "widen.cuh"
 #include "heads.cuh"
+
+#include "runs.cuh"
+#include "product.cuh"
+#include "cores.cuh"
+#include "routing.cuh"
 #include "experts.cuh"
 
 #include "cache.cuh"

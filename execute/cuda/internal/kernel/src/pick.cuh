@@ -202,7 +202,7 @@ struct Picker {
     }
 };
 
-KERNEL(pick, TEAM * WARP) {
+ROOMY_KERNEL(pick, TEAM * WARP, 5) {
     int row = block() * TEAM + warp(), end = a.first + a.a.width;
     if (row >= live_rows(a)) return;
     Choice &choice = ((Choice *)a.data)[row];

@@ -3,14 +3,18 @@
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 #define KERNEL(name, most_threads) extern "C" __global__ void __launch_bounds__(most_threads) name(const Args a)
+// Left to itself, ptxas may spill registers so as to fit more blocks on a multiprocessor. This says how many suffice.
+#define ROOMY_KERNEL(name, most_threads, blocks) \
+    extern "C" __global__ void __launch_bounds__(most_threads, blocks) name(const Args a)
 
 DEVICE int thread() { return threadIdx.x; }
 DEVICE int threads() { return blockDim.x; }
 DEVICE u32 block() { return blockIdx.x; }
 DEVICE u32 blocks() { return gridDim.x; }
 
-extern __shared__ __align__(128) u8 shared_bytes[];
+extern __shared__ __align__(1024) u8 shared_bytes[];
 template <class T> DEVICE T &shared() { return *(T *)shared_bytes; }
 // The address must be aligned for a T.
 template <class T> DEVICE T &as(const void *address) { return *(T *)address; }
@@ -41,13 +45,32 @@ DEVICE void multiply(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// Starts to copy 16 aligned bytes to shared memory, or zeros if they are not wanted.
-DEVICE void copy_async(void *to, const void *from, bool wanted) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :: "r"((u32)__cvta_generic_to_shared(to)), "l"(__cvta_generic_to_global(from)), "r"(wanted ? 16 : 0) : "memory");
+// The same for bf16.
+DEVICE void multiply_bfloats(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
+
+// Starts to fill 16 aligned bytes of shared memory, with so many from an aligned address and then zeros.
+DEVICE void copy_some_async(void *to, const void *from, int bytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :: "r"((u32)__cvta_generic_to_shared(to)), "l"(__cvta_generic_to_global(from)), "r"(bytes) : "memory");
+}
+// The same with all 16 bytes, or none.
+DEVICE void copy_async(void *to, const void *from, bool wanted) { copy_some_async(to, from, wanted ? 16 : 0); }
 // Waits for this thread's own copies.
 DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+// Makes a batch of the copies that this thread has started since its last batch.
+DEVICE void end_batch() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+// Waits for this thread's batches, except for so many of the latest.
+template <int except> DEVICE void await_batches() { asm volatile("cp.async.wait_group %0;" :: "n"(except) : "memory"); }
+
+// Asks for the bytes at an address in global memory to be brought into the L2 cache.
+DEVICE void prefetch(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" :: "l"(__cvta_generic_to_global(address)));
+}
 
 DEVICE float from_half(u16 h) {
     float x;
@@ -72,6 +95,12 @@ DEVICE float two_to(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
+
+// Is within two units in the last place, and has no branch. A divisor above 2^126 counts as infinite.
+DEVICE float quick_quotient(float x, float y) { return __fdividef(x, y); }
+
+// Each nibble of the selector names one of the eight bytes of x and y, for that byte of the result.
+DEVICE u32 select_bytes(u32 x, u32 y, u32 selector) { return __byte_perm(x, y, selector); }
 
 DEVICE u32 bits_of(float x) { return __float_as_uint(x); }
 DEVICE float from_bits(u32 x) { return __uint_as_float(x); }
