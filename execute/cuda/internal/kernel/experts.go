@@ -10,7 +10,7 @@ const (
 	// mostBatches of tokens are routed at once, each by a warp. Their number changes no result.
 	mostBatches = 4096
 	// These are the bytes of a Tiling and of a RouteTile, in src/args.cuh.
-	tilingBytes, tileBytes = 12, 12
+	tilingBytes, tileBytes = 12, 16
 	// scanShared is the shared memory in which a block adds up its threads' counts.
 	scanShared = 4 * blockThreads / warp
 )

@@ -1,6 +1,8 @@
 package kernel
 
 import (
+	"math/bits"
+
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/dtype"
 )
@@ -35,10 +37,10 @@ func loadingOf(w *device.Matrix, o device.Operand) int32 {
 		return byQuads
 	}
 	switch w.Type {
-	case dtype.MXFP4, dtype.Q40, dtype.Q80, dtype.Q4K, dtype.Q6K:
+	case dtype.MXFP4, dtype.Q40, dtype.Q80, dtype.Q4K, dtype.Q5K, dtype.Q6K:
 		return byRuns
 	case dtype.FP8, dtype.FP4, dtype.Int4:
-		if w.Scales.Columns%runValues == 0 {
+		if columns := w.Scales.Columns; columns >= w.K || columns >= runValues && bits.OnesCount(uint(columns)) == 1 {
 			return byRuns
 		}
 	}

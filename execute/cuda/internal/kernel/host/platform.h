@@ -43,11 +43,13 @@ int count_ones(u32 x) { return __builtin_popcount(x); }
 int highest_bit(u32 x) { return x ? 31 - __builtin_clz(x) : -1; }
 u64 high_product(u64 x, u64 y) { return (unsigned __int128)x * y >> 64; }
 float quick_quotient(float x, float y) { return x * (fabsf(y) > 0x1p126f ? 0 : 1 / y); }
-void prefetch(const void *) {}
 
 u32 select_bytes(u32 x, u32 y, u32 selector) {
     u32 result = 0;
-    for (int i = 0; i < 4; i++) result |= (((u64)y << 32 | x) >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+    for (int i = 0; i < 4; i++, selector >>= 4) {
+        signed char byte = ((u64)y << 32 | x) >> 8 * (selector & 7);
+        result |= (u32)(u8)(selector & 8 ? byte >> 7 : byte) << 8 * i;
+    }
     return result;
 }
 
@@ -59,7 +61,8 @@ UNWATCHED float from_half(u16 h) {
     return from_bits(sign | ((rest << 13) + (rest < 0x7c00 ? 112 << 23 : 224 << 23)));
 }
 
-UNWATCHED float widened(int type, u16 bits) { return type == BF16 ? from_bits((u32)bits << 16) : from_half(bits); }
+float from_upper_half(u32 pair) { return from_half(pair >> 16); }
+UNWATCHED float widened(int type, u16 h) { return type == BF16 ? from_bits((u32)h << 16) : from_half(h); }
 
 u32 to_half(float x) {
     u32 sign = bits_of(x) >> 16 & 0x8000, rest = bits_of(fabsf(x));

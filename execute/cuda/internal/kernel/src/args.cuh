@@ -121,7 +121,8 @@ struct Expert {
 
 // Up to TILE_ROWS consecutive routes, which lead to one expert of a table.
 struct RouteTile {
-    int expert, route, rows;
+    int expert, route;
+    int row, rows; // of the scratch, which begins with the first route of its launch
 };
 
 // The start of a mixture's workspace. The list of tiles follows it.

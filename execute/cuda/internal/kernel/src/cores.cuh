@@ -10,18 +10,18 @@ template <int type> struct WarpCores {
     DEVICE static void await_earlier_steps() {}
     DEVICE static void await_sums(Sums &) {}
 
-    DEVICE static void step(Sums &sums, const Stage<COLUMNS> &stage, bool first) {
+    DEVICE static void step(Sums &sums, const Stage<COLUMNS> &stage, int team, bool first) {
         if (first) UNROLL for (int n = 0; n < COLUMNS / 8; n++) EACH(i) sums[n][i] = 0;
         if constexpr (type == F32)
-            step_plainly(sums, stage);
+            step_plainly(sums, stage, team);
         else
-            step_on_tensor_cores(sums, stage);
+            step_on_tensor_cores(sums, stage, team);
     }
 
-    DEVICE static void step_on_tensor_cores(Sums &sums, const Stage<COLUMNS> &stage) {
+    DEVICE static void step_on_tensor_cores(Sums &sums, const Stage<COLUMNS> &stage, int team) {
         EACH(k) {
             u32 inputs[4];
-            load_matrices<false>(inputs, chunk_of(stage.inputs, 16 * warp() + lane() % 16, 2 * k + lane() / 16));
+            load_matrices<false>(inputs, chunk_of(stage.inputs, 16 * team + lane() % 16, 2 * k + lane() / 16));
             UNROLL for (int n = 0; n < COLUMNS / 8; n += 2) {
                 u32 weights[4];
                 int line = 8 * (n + lane() / 16) + lane() % 8;
@@ -37,10 +37,10 @@ template <int type> struct WarpCores {
     }
 
     // A thread keeps the sums that the tensor cores would give it.
-    DEVICE static void step_plainly(Sums &sums, const Stage<COLUMNS> &stage) {
+    DEVICE static void step_plainly(Sums &sums, const Stage<COLUMNS> &stage, int team) {
         ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
-            Quad upper = as<Quad>(chunk_of(stage.inputs, 16 * warp() + lane() / 4, chunk));
-            Quad lower = as<Quad>(chunk_of(stage.inputs, 16 * warp() + lane() / 4 + 8, chunk));
+            Quad upper = as<Quad>(chunk_of(stage.inputs, 16 * team + lane() / 4, chunk));
+            Quad lower = as<Quad>(chunk_of(stage.inputs, 16 * team + lane() / 4 + 8, chunk));
             UNROLL for (int n = 0; n < COLUMNS / 8; n++) {
                 UNROLL for (int i = 0; i < 2; i++) {
                     Quad weights = as<Quad>(chunk_of(stage.weights, 8 * n + lane() % 4 * 2 + i, chunk));

@@ -14,14 +14,14 @@ KERNEL(list_tiles, BLOCK) {
         own += (r.ends[number] - routes_start(r, number) + TILE_ROWS - 1) / TILE_ROWS;
     }
     int listed = block_sum_before(own);
+    int first_route = routes_start(r, g.table[0].number);
     RouteTile *tiles = (RouteTile *)(g.tiling + 1);
     for (int e = experts.first; e < experts.end; e++) {
         int number = g.table[e].number, end = r.ends[number];
         for (int route = routes_start(r, number); route < end; route += TILE_ROWS)
-            tiles[listed++] = {e, route, lesser(TILE_ROWS, end - route)};
+            tiles[listed++] = {e, route, route - first_route, lesser(TILE_ROWS, end - route)};
     }
-    if (thread() == BLOCK - 1)
-        *g.tiling = {listed, routes_start(r, g.table[0].number), r.ends[g.table[g.experts - 1].number]};
+    if (thread() == BLOCK - 1) *g.tiling = {listed, first_route, r.ends[g.table[g.experts - 1].number]};
 }
 
 // Adds a token's results to its row, in the order of their experts. Each addition rounds to float32, so it

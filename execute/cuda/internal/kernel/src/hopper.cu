@@ -15,6 +15,7 @@
 #pragma pop_macro("KERNEL")
 
 #include "runs.cuh"
+#include "stage.cuh"
 #include "product.cuh"
 #endif
 
@@ -32,8 +33,8 @@ template <int type> struct WarpgroupCores {
 
     DEVICE static void publish() { publish_shared(); }
 
-    DEVICE static void step(float (&sums)[32][4], const Stage<COLUMNS> &stage, bool first) {
-        u64 inputs = descriptor(stage.inputs + warp() / 4 * 64);
+    DEVICE static void step(float (&sums)[32][4], const Stage<COLUMNS> &stage, int team, bool first) {
+        u64 inputs = descriptor(stage.inputs + 64 * team);
         u64 weights = descriptor(stage.weights);
         begin_multiplying();
         // An address counts 16 bytes, so 16 values further on it is larger by two.

@@ -17,6 +17,7 @@
 #include "heads.cuh"
 
 #include "runs.cuh"
+#include "stage.cuh"
 #include "product.cuh"
 #include "cores.cuh"
 #include "routing.cuh"

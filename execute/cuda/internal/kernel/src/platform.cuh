@@ -67,14 +67,15 @@ DEVICE void end_batch() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 // Waits for this thread's batches, except for so many of the latest.
 template <int except> DEVICE void await_batches() { asm volatile("cp.async.wait_group %0;" :: "n"(except) : "memory"); }
 
-// Asks for the bytes at an address in global memory to be brought into the L2 cache.
-DEVICE void prefetch(const void *address) {
-    asm volatile("prefetch.global.L2 [%0];" :: "l"(__cvta_generic_to_global(address)));
-}
-
 DEVICE float from_half(u16 h) {
     float x;
     asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h));
+    return x;
+}
+
+DEVICE float from_upper_half(u32 pair) {
+    float x;
+    asm("{ .reg .b16 low, high; mov.b32 {low, high}, %1; cvt.f32.f16 %0, high; }" : "=f"(x) : "r"(pair));
     return x;
 }
 
@@ -100,7 +101,11 @@ DEVICE float two_to(float x) {
 DEVICE float quick_quotient(float x, float y) { return __fdividef(x, y); }
 
 // Each nibble of the selector names one of the eight bytes of x and y, for that byte of the result.
-DEVICE u32 select_bytes(u32 x, u32 y, u32 selector) { return __byte_perm(x, y, selector); }
+// With 8 added, it gives that byte's sign in every bit.
+DEVICE u32 select_bytes(u32 x, u32 y, u32 selector) {
+    asm("prmt.b32 %0, %0, %1, %2;" : "+r"(x) : "r"(y), "r"(selector));
+    return x;
+}
 
 DEVICE u32 bits_of(float x) { return __float_as_uint(x); }
 DEVICE float from_bits(u32 x) { return __uint_as_float(x); }

@@ -36,7 +36,7 @@ DEVICE Quad activated(Quad x, int function, const Activation &options) {
     if (options.limit != 0) EACH(i) x[i] = lesser(x[i], options.limit);
     if (options.slope != 0) EACH(i) x[i] *= options.slope;
     switch (function) {
-    case SILU: EACH(i) x[i] = quick_quotient(x[i], 1 + expf(-x[i])); break;
+    case SILU: EACH(i) x[i] = quick_quotient(x[i], 1 + two_to(-1.44269504f * x[i])); break;
     case GELU: EACH(i) x[i] *= 0.5f * (1 + erff(x[i] * 0.70710678f)); break;
     case GELU_TANH: EACH(i) x[i] *= 0.5f * (1 + tanhf(0.79788456f * x[i] * fmaf(0.044715f * x[i], x[i], 1))); break;
     case RELU: EACH(i) x[i] = x[i] < 0 ? 0 : x[i]; break;
