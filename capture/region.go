@@ -15,7 +15,7 @@ type Reason string
 
 // The reasons.
 const (
-	// It is the host's work, such as routing to experts.
+	// It is the host's work, such as finding which experts to read.
 	HostControlFlowOrSequence Reason = "HostControlFlowOrSequence"
 	UnresolvedOutputShape     Reason = "UnresolvedOutputShape"    // The rows that it writes depend on data.
 	UnresolvedInputShape      Reason = "UnresolvedInputShape"     // The rows that it reads depend on data.

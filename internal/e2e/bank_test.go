@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/capture"
+	"github.com/sluice/sluice/internal/device/sim"
 	"github.com/sluice/sluice/prefetch"
 )
 
@@ -93,5 +95,27 @@ func TestBankPolicyErrors(t *testing.T) {
 	if !errors.Is(scratch, prefetch.ErrZeroBankScratchLimit) || !errors.Is(target, prefetch.ErrZeroBankPrefillTarget) ||
 		sizes == nil || *sizes != (prefetch.BankPrefillError{Target: 6, Scratch: 5}) {
 		t.Errorf("got %v, %v and %v", scratch, target, over)
+	}
+}
+
+// With every expert, a GPU takes more scratch. So the bank must stay short of them until that fits too.
+func TestABankOnAGPUFillsOnlyWithRoomForItsScratch(t *testing.T) {
+	c := newTrial(t, mixtral, sampled, randomPrompts(4, 131))
+	least := c.least(t)
+	for budget := least; ; budget += 8 << 10 {
+		o := sluice.Options{Policy: policy(prefetch.WithDeviceBudget(budget))}
+		r, err := c.run(t, sim.New(t, sim.Config{Memory: budget}), o)
+		check(t, err)
+		bank := r.Residency.Bank
+		full := bank.Misses == 0
+		if seams := r.Capture.ByReason[capture.HostControlFlowOrSequence]; full != (seams == 0) {
+			t.Fatalf("in %d bytes, %+v has %d host seams", budget, bank, seams)
+		}
+		if full && budget == least {
+			t.Fatal("even the least budget holds every expert")
+		}
+		if full {
+			return
+		}
 	}
 }

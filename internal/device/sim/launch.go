@@ -198,11 +198,12 @@ func (s *stream) runKernel(l *launch) {
 	}
 }
 
-// runExperts gives the CPU's kernels the scratch that a GPU does without, and checks the table that they do.
+// runExperts checks the table, which only a GPU reads. It gives the CPU's kernels the scratch that a GPU does without.
 func (s *stream) runExperts(l *launch) {
 	op := &l.op
 	table := device.View[device.ExpertEntry](op.Table.Host())
-	if !slices.EqualFunc(table, l.experts, func(in device.ExpertEntry, e device.Expert) bool { return in == e.Entry() }) {
+	describes := func(entry device.ExpertEntry, e device.Expert) bool { return entry == e.Entry() }
+	if !slices.EqualFunc(table, l.experts, describes) {
 		s.device.mu.Lock()
 		s.device.hazard("the table of a launch does not describe its experts")
 		s.device.mu.Unlock()

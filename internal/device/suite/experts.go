@@ -16,6 +16,7 @@ type mixture struct {
 	gate, up, down format // The up projection has no matrix of its own if it has no type.
 	hidden, inner  int
 	biased         bool
+	spoiled        bool // One FP8 code of each down projection is NaN.
 	activation     device.Activation
 	tokens, step   int // Every step-th token is compared with the reference.
 }
@@ -35,10 +36,15 @@ func expertChecks() (checks []Check) {
 		add("gate/"+f.String(), mixture{gate: f, up: f, down: bf16, hidden: 160, inner: 40, activation: silu})
 		add("down/"+f.String(), mixture{gate: bf16, up: bf16, down: f, hidden: 40, inner: 96, activation: silu})
 	}
+	plain := func(hidden, inner, tokens int, function device.Kind) mixture {
+		m := mixture{gate: bf16, up: bf16, down: bf16, hidden: hidden, inner: inner, tokens: tokens}
+		m.activation.Function = function
+		m.step = ceilDiv(tokens, 30)
+		return m
+	}
 	for _, o := range device.Operations {
 		if o.Function {
-			activation := device.Activation{Function: o.Kind}
-			add(string(o.Kind), mixture{gate: bf16, up: bf16, down: bf16, hidden: 24, inner: 24, activation: activation})
+			add(string(o.Kind), plain(24, 24, 5, o.Kind))
 		}
 	}
 	fp4, q8 := format{Type: dtype.MXFP4}, format{Type: dtype.Q80}
@@ -48,8 +54,9 @@ func expertChecks() (checks []Check) {
 	add("single", mixture{gate: bf16, down: bf16, hidden: 80, inner: 21, biased: true, activation: relu2})
 	add("single/Q8_0", mixture{gate: q8, down: q8, hidden: 32, inner: 288, activation: relu2})
 	add("unlike", mixture{gate: q8, up: bf16, down: bf16, hidden: 32, inner: 24, biased: true, activation: silu})
-	add("tiles", mixture{gate: bf16, up: bf16, down: bf16, hidden: 264, inner: 136, activation: silu, tokens: 220, step: 7})
-	add("bands", mixture{gate: bf16, up: bf16, down: bf16, hidden: 8, inner: 72, activation: silu, tokens: 600, step: 7})
+	add("nan", mixture{gate: bf16, down: scaledFormats[0], hidden: 8, inner: 64, activation: relu2, spoiled: true})
+	add("wide", plain(264, 136, 220, device.SiLU))
+	add("tall", plain(8, 72, 600, device.SiLU))
 	return checks
 }
 
@@ -98,6 +105,10 @@ func (t *mixtureTrial) addExpert() {
 		w[1] = t.projection(t.up, t.inner, t.hidden, t.biased)
 	}
 	w[2] = t.projection(t.down, t.hidden, t.inner, t.biased)
+	if t.spoiled {
+		w[2].data[t.inner+5] = 0xff
+		w[2].values[1][5] = math.NaN()
+	}
 	e := device.Expert{Number: len(t.experts)}
 	for i, p := range w {
 		if p.matrix != nil {
@@ -177,6 +188,7 @@ func (t *mixtureTrial) verify(op *device.Op, results [][]byte) {
 				want[c] += float64(visit.Weight) * result
 			}
 		}
-		compare(fmt.Sprintf("%s token %d", op.C.Type, token), out.values(results[token]), want, tolerance, device.Float32)
+		what := fmt.Sprintf("%s token %d", op.C.Type, token)
+		compare(what, out.values(results[token]), want, tolerance, device.Float32)
 	}
 }

@@ -170,7 +170,8 @@ func (m *router) verify(r *rig, rows [][]float64) []device.Visit {
 			case i >= len(experts) || int(got.Expert) != experts[i]:
 				fail("token %d has the visit %+v, want those of the experts %v", token, got, experts)
 			default:
-				compare(fmt.Sprint("token ", token), []float64{float64(got.Weight)}, weights[i:i+1], rounding, device.Float32)
+				weight := []float64{float64(got.Weight)}
+				compare(fmt.Sprint("token ", token), weight, weights[i:i+1], rounding, device.Float32)
 				byExpert[got.Expert] = append(byExpert[got.Expert], token*m.Top+i)
 			}
 		}

@@ -143,7 +143,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
     ENTER_CONTEXT;
     int most = faulty("hopper") ? HOPPER_SHARED : MOST_SHARED;
-    REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= most, "no such attribute, or too much shared memory");
+    REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= most,
+            "no such attribute, or too much shared memory");
     get<Function>(function).shared = value;
     return CUDA_SUCCESS;
 }

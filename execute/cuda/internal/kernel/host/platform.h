@@ -146,9 +146,10 @@ template <int type> struct Multiply {
         float a[16][16], b[16][8], c[16][8] = {};
         for (int lane = 0; lane < WARP; lane++) {
             int group = lane >> 2, member = lane % 4;
+            auto value = [](const u32 *pairs, int i) { return widened(type, pairs[i / 2] >> i % 2 * 16); };
             for (int i = 0; i < 8; i++)
-                a[group + (i < 2 || (i >= 4 && i < 6) ? 0 : 8)][member * 2 + (i & 1) + (i < 4 ? 0 : 8)] = widened(type, lanes[lane].a[i / 2] >> i % 2 * 16);
-            for (int i = 0; i < 4; i++) b[member * 2 + (i & 1) + (i < 2 ? 0 : 8)][group] = widened(type, lanes[lane].b[i / 2] >> i % 2 * 16);
+                a[group + i / 2 % 2 * 8][member * 2 + i % 2 + i / 4 * 8] = value(lanes[lane].a, i);
+            for (int i = 0; i < 4; i++) b[member * 2 + i % 2 + i / 2 * 8][group] = value(lanes[lane].b, i);
         }
         // The ISA leaves the order and the rounding of these sums open.
         for (int m = 0; m < 16; m++)
