@@ -104,8 +104,12 @@ func TestABankOnAGPUFillsOnlyWithRoomForItsScratch(t *testing.T) {
 	least := c.least(t)
 	for budget := least; ; budget += 8 << 10 {
 		o := sluice.Options{Policy: policy(prefetch.WithDeviceBudget(budget))}
-		r, err := c.run(t, sim.New(t, sim.Config{Memory: budget}), o)
+		d := sim.New(t, sim.Config{})
+		r, err := c.run(t, d, o)
 		check(t, err)
+		if peak := d.Stats().Peak; peak > budget {
+			t.Fatalf("the job took %d bytes of %d", peak, budget)
+		}
 		bank := r.Residency.Bank
 		full := bank.Misses == 0
 		if seams := r.Capture.ByReason[capture.HostControlFlowOrSequence]; full != (seams == 0) {
