@@ -86,10 +86,6 @@ func TestMemoryThatCannotBePinnedIsFull(t *testing.T) {
 	}
 }
 
-func TestNoProductSplitsItsSums(t *testing.T) {
-	wantJobFails(t, "only-split-k", "products of bf16 in one sequence")
-}
-
 func TestAKernelsFaultFailsTheJob(t *testing.T) {
 	wantJobFails(t, "illegal-address", "GPU", "CUDA error 700")
 }

@@ -105,7 +105,8 @@ func (c *card) multiply(on cu.Stream, p *kernel.Product, workspace uint64) error
 	case err != nil:
 		return err
 	case a == nil:
-		return fmt.Errorf("no algorithm sums %d products of %s in one sequence", p.K, p.Type)
+		own := kernel.Own(*p)
+		return c.kernels.launch(on, &own)
 	}
 	return a.multiply(on, p, workspace, c.libraryBytes)
 }

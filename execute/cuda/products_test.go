@@ -20,7 +20,7 @@ func describeJob(t *testing.T, variables ...string) string {
 		openStandIn(t, "")
 	}
 	return inChild(t, func() {
-		output, r, err := generation(t, dense(), 2).try(t, onGPU)
+		output, r, err := scoring(t, dense()).try(t, onGPU)
 		if err != nil {
 			fmt.Println("failed:", err)
 			return
@@ -45,7 +45,11 @@ func TestAlgorithmsAreChosenLoggedAndOverridden(t *testing.T) {
 		"named":    {variable + "7.5", []string{"/cublasLt1:7.5/", "7.5, with the bits of 7.5"}, "7.4,", false},
 		"unlisted": {variable + "7.9", []string{"failed:", "7.9, which cannot run", "[7.3 7.4 7.5]"}, "{", false},
 		"mistyped": {variable + "fastest", []string{"failed:", "must be auto, pinned, own"}, "{", false},
-		"refused":  {"STANDIN_FAULT=tile-4-never-runs", []string{"with the bits of 7.5"}, "7.4,", false},
+		"own":      {variable + "own", []string{"/cublasLt1:own/", "bf16x72: own, for"}, "7.4", false},
+		"fallback": {
+			"STANDIN_FAULT=only-split-k", []string{"+own:bf16x72+own:bf16x136;", "bf16x72: own, for"}, "7.", false,
+		},
+		"refused": {"STANDIN_FAULT=tile-4-never-runs", []string{"with the bits of 7.5"}, "7.4,", false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := describeJob(t, slices.DeleteFunc([]string{c.setting}, func(s string) bool { return s == "" })...)
@@ -53,8 +57,11 @@ func TestAlgorithmsAreChosenLoggedAndOverridden(t *testing.T) {
 			if head, _, _ := strings.Cut(got, "{\""); strings.Contains(head, c.lacks) {
 				t.Errorf("%q is in:\n%s", c.lacks, got)
 			}
-			if usual, _ := generation(t, dense(), 2).run(t, onGPU); c.sameBits {
+			usual, _ := scoring(t, dense()).run(t, onGPU)
+			if c.sameBits {
 				wantText(t, got, usual)
+			} else if !strings.Contains(got, "failed:") {
+				wantClose(t, got[strings.Index(got, "{"):strings.LastIndex(got, "}")+1], usual, 0.05)
 			}
 		})
 	}

@@ -8,8 +8,6 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
-
-	"github.com/sluice/sluice/execute/cuda/internal/kernel"
 )
 
 // fault matches the sanitizer's report of a fault, which says where in a kernel it was, or of its own failure.
@@ -32,11 +30,10 @@ func (a *attempt) sanitize(ctx context.Context) error {
 	}
 	tests := "Suite|SameBits"
 	if a.Step != "memcheck" {
-		// These two are slow, and cuBLASLt's kernels are not ours to mend.
+		// These two are slow, and cuBLASLt's kernels are not ours to mend. Racecheck also breaks
+		// down if it is told to pass over Hopper's, so none is launched.
 		tests = "Suite"
-		for _, name := range kernel.Names(kernel.PTX) {
-			line = line.and("--kernel-name", "kne="+name)
-		}
+		line = command{"env", "SLUICE_CUDA_PRODUCTS=own"}.and(line...)
 	}
 	// A fault spoils the context, so every test after it would fail too.
 	out, err := a.run(ctx, line.and(a.cudaTest("-test.failfast", "-test.run", tests)...))
