@@ -1,6 +1,8 @@
 package execute
 
 import (
+	"slices"
+
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/loader"
 )
@@ -48,6 +50,10 @@ func (r *Runner) gatherInput(wave *device.Wave, weights Weights) error {
 	}
 	for table, n := range r.pass.embeds {
 		offset, size := r.pass.inputOf(n, r.shape)
+		if held, ok := weights.(tableHolder); ok && table == 0 && held.DeviceTable().Size > 0 {
+			r.sendIDs(ids, held.DeviceTable())
+			continue
+		}
 		rows := r.gathered[offset:][:len(wave.Tokens)*n.weights[0].rowBytes()]
 		if err := weights.Gather(table, ids, rows); err != nil {
 			return err
@@ -55,6 +61,22 @@ func (r *Runner) gatherInput(wave *device.Wave, weights Weights) error {
 		r.dispatch.Upload(r.input.Slice(offset, size), integersToFloats(rows, n.weights[0].tensor.Type))
 	}
 	return nil
+}
+
+// A tableHolder is weights that may keep the vocabulary's table on a discrete device. If not, the buffer is empty.
+type tableHolder interface{ DeviceTable() Buffer }
+
+// CanLookUp reports whether a device that has the vocabulary's table can take a wave's ids in place of its rows.
+func (l *Lane) CanLookUp() bool { return !isInteger(l.table.tensor.Type) && l.table.rowBytes() >= 4 }
+
+// sendIDs has the first Embed look a wave's tokens up in the whole table. The ids take the room of the rows.
+func (r *Runner) sendIDs(ids []int32, table Buffer) {
+	embed := &r.ops[slices.IndexFunc(r.launches, func(l launch) bool { return l.node == r.pass.embeds[0] })]
+	embed.Weights[0].Buffer = table
+	embed.Weights[0].N = r.pass.Vocabulary()
+	embed.A = device.Tensor{Buffer: r.input.Slice(0, 4*r.shape.Tokens), Width: 1, Stride: 1}
+	sent := copy(r.gathered, device.Bytes(ids))
+	r.dispatch.Upload(embed.A.Buffer, r.gathered[:sent])
 }
 
 func isInteger(t loader.Type) bool { return t == "I32" || t == "I64" }

@@ -83,6 +83,8 @@ func (f *feed) Gather(table int, tokens []int32, dst []byte) error {
 	return f.stage.Idle(func() error { return f.store.embeddings.gather(f.stage.Context(), table, tokens, dst) })
 }
 
+func (f *feed) DeviceTable() execute.Buffer { return f.store.deviceTable }
+
 func (f *feed) Route(experts []int) { f.store.bank.route(experts) }
 
 func (f *feed) Expert() (execute.Lease, error) { return f.store.bank.next(f.stage) }

@@ -48,6 +48,7 @@ func (p *Plan) fill(demands *Demands, keep keeping) bool {
 	// The room that was kept for the wanted entries goes to them first, since the most are in other proportions.
 	f.growKV(wanted)
 	f.widen()
+	f.copyTable()
 	// What is left can go to rows that turn out longer than the sample's. On the CPU a
 	// page that is never used is never resident, but elsewhere it takes its room.
 	for pool := range most {
@@ -214,6 +215,21 @@ func (f *filler) keepTable(room int64) {
 	if !preloads {
 		f.TableRows = int(min(int64(f.TableRows), tokens))
 	}
+}
+
+// copyTable gives a discrete device the embedding table if it has room, so that it need not wait for a wave's rows.
+func (f *filler) copyTable() {
+	f.TableOnDevice = true
+	f.TableOnDevice = f.deviceTableBytes() > 0 && f.keepsEverything() && f.headroom().device >= 0
+}
+
+// deviceTableBytes is the size of the device's copy of the embedding table, or 0 if it has none.
+func (p *Plan) deviceTableBytes() int64 {
+	table := p.pass.Table()
+	if !p.TableOnDevice || !p.discrete() || p.TableRows < table.Shape[0] || !p.pass.CanLookUp() {
+		return 0
+	}
+	return int64(alignUp(int(table.Bytes)))
 }
 
 // keepsEverything reports whether every unit and expert stays on the device.

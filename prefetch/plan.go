@@ -40,9 +40,11 @@ type Plan struct {
 	// Bank is nil if the model has no experts.
 	Bank *BankPlan `json:"bank,omitempty"`
 	// TableRows is how many rows of the embedding table stay once they have been read.
-	TableRows int     `json:"table_rows,omitempty"`
-	Guesses   Guesses `json:"guesses,omitzero"`
-	Units     []Unit  `json:"units"`
+	TableRows int `json:"table_rows,omitempty"`
+	// TableOnDevice says that a discrete device has a copy of the table, if the host keeps all of it.
+	TableOnDevice bool    `json:"table_on_device,omitempty"`
+	Guesses       Guesses `json:"guesses,omitzero"`
+	Units         []Unit  `json:"units"`
 
 	Budget    int64            `json:"budget"`
 	Minimum   int64            `json:"minimum"` // This is the smallest budget that works.

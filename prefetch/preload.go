@@ -76,6 +76,9 @@ func (l *preloader) run(ctx context.Context) (err error) {
 		if err := l.embeddings.preload(ctx); err != nil {
 			return err
 		}
+		if err := l.uploadTable(buffers[0].buffer.Host()); err != nil {
+			return err
+		}
 		if err := l.count(); err != nil {
 			return err
 		}
@@ -132,5 +135,20 @@ func (l *preloader) readUnit(ctx context.Context, i int, through *hostBuffers) e
 	l.repacking <- struct{}{}
 	l.plan.pass.Repack(u, to)
 	<-l.repacking
+	return nil
+}
+
+// uploadTable fills the device's copy of the embedding table, if it has one, by way of some pinned bytes.
+func (l *preloader) uploadTable(pinned []byte) error {
+	for at := 0; at < l.deviceTable.Size; at += len(pinned) {
+		count := copy(pinned, l.embeddings.keptRows[at:l.deviceTable.Size])
+		start := l.transfers.uploads.begin()
+		l.uploader.copies.Upload(l.deviceTable.Slice(at, count), pinned[:count])
+		err := l.uploader.copies.Finish()
+		l.transfers.uploads.end(count, start)
+		if err != nil {
+			return err
+		}
+	}
 	return nil
 }

@@ -30,6 +30,7 @@ type Store struct {
 	spareBefore  int64  // A discrete device had this much free before the store was made.
 
 	wideningScratch device.Buffer // It is empty unless some units are widened.
+	deviceTable     device.Buffer // It is empty unless the device has a copy of the embedding table.
 
 	// The wait for a slot's credit is the backpressure of the whole weight path.
 	slotCredits, deviceCredits *pipeline.Credits
@@ -99,7 +100,7 @@ func (s *Store) allocate() (err error) {
 			return err
 		}
 	}
-	s.deviceMemory.Buffer, err = s.device.Alloc(int(memory.pinned + slots.device + bank.device))
+	s.deviceMemory.Buffer, err = s.device.Alloc(int(memory.pinned + slots.device + bank.device + plan.deviceTableBytes()))
 	if err != nil {
 		return err
 	}
@@ -137,6 +138,9 @@ func (s *Store) divide(memory unitMemory) {
 			s.kept[i] = s.hostMemory.take(s.plan.cachedBytes(&s.units[i]))
 		}
 		s.streamed = append(s.streamed, i)
+	}
+	if bytes := s.plan.deviceTableBytes(); bytes > 0 {
+		s.deviceTable = s.deviceMemory.take(int(bytes)).Slice(0, int(s.plan.pass.Table().Bytes))
 	}
 	s.wideningScratch = s.deviceMemory.take(memory.widening)
 	for range s.plan.Lookahead {

@@ -75,6 +75,9 @@ func (l *launch) spans() []device.Span {
 }
 
 func embed(l *launch, row int, out []float32) {
+	if l.A.Width > 0 {
+		row = int(math.Float32bits(l.a.Row(row, 1)[0]))
+	}
 	l.set.WidenRows(kernel.Rows{Data: out}, l.weights[0].Slice(row, row+1))
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/prefetch"
 )
 
 const regularLayers = 2
@@ -82,6 +83,21 @@ func TestARegularModelAgreesWithTheCPU(t *testing.T) {
 	wantClose(t, got, want, 0.05)
 	j.task = greedy(5)
 	sameBitsEveryWay(t, j)
+}
+
+func TestATableOnTheCardChangesNoBit(t *testing.T) {
+	open(t)
+	j := scoring(t, regular(t, ""))
+	m := must(sluice.Open(t.Context(), j.model, onGPU))
+	j.Plan = must(m.Plan(t.Context(), j.Job, j.task))
+	check(t, m.Close())
+	got, onCard := j.run(t, onGPU)
+	j.Plan.TableOnDevice = false
+	want, onHost := j.run(t, onGPU)
+	uploaded := func(r *sluice.Report) int64 { return r.Residency.Transfers[prefetch.HostToDevice].Bytes }
+	if more := uploaded(onCard) - uploaded(onHost); got != want || more != 2*64*64 {
+		t.Errorf("%d more bytes were uploaded, with the result\n%swant\n%s", more, got, want)
+	}
 }
 
 func TestWhatOverflowsFloat16GivesARowError(t *testing.T) {

@@ -5,7 +5,9 @@ type Kind string
 
 // These kinds look values up.
 const (
-	Embed Kind = "embed" // Out = Weights[0], which holds one gathered row for each token
+	// Embed gives the rows of Weights[0], which holds one gathered row for each token. If there is an A,
+	// Weights[0] is a whole table instead, and each row of A is an int32 that names one of its rows.
+	Embed Kind = "embed"
 	// Position gives row position / Group + Scalar of Vectors[0], and starts again after the last
 	// row. So a table of one row gives that row to every token.
 	Position Kind = "position"

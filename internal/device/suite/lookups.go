@@ -20,6 +20,7 @@ func lookupChecks() []Check {
 	for _, t := range dtype.Computed {
 		if !t.Scaled() {
 			checks = append(checks, check("embed/"+string(t), func(r *rig) { embed(r, t) }))
+			checks = append(checks, check("embed/table/"+string(t), func(r *rig) { embedFromTable(r, t) }))
 		}
 	}
 	return checks
@@ -35,6 +36,22 @@ func embed(r *rig, stored dtype.Type) {
 		return []device.Op{{Kind: device.Embed, Out: out[0], Weights: [2]device.Matrix{table}}}
 	}
 	t.expect(device.Float32, m.k, 0, func(id int) []float64 { return m.values[id] })
+	r.try(t)
+}
+
+func embedFromTable(r *rig, stored dtype.Type) {
+	t := newTrial(2, 7)
+	m := r.weights(format{Type: stored}, 5, 64)
+	ids := each(len(t.tokens), func(int) int32 { return r.Int32N(int32(m.n)) })
+	rows := slices.Collect(slices.Chunk(device.Bytes(ids), 4))
+	t.in = []sheet{{Tensor: device.Tensor{Width: 1, Stride: 1}, pitch: 4, rows: rows}}
+	t.ops = func(_ way, in, out []device.Tensor) []device.Op {
+		// The launch that warms a recording must find ids of the table's too.
+		r.dispatch.Upload(in[0].Buffer, make([]byte, in[0].Size))
+		table := r.place(m, 0, m.n, 0)
+		return []device.Op{{Kind: device.Embed, Out: out[0], A: in[0], Weights: [2]device.Matrix{table}}}
+	}
+	t.expect(device.Float32, m.k, 0, func(id int) []float64 { return m.values[ids[id]] })
 	r.try(t)
 }
 

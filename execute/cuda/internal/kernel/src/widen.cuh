@@ -208,8 +208,7 @@ DEVICE Quad stored_values(const Matrix &m, int row, int column) {
 
 // Widens eight values to bf16, in a matrix that is aligned. With that and the type known to the
 // compiler, the loads are wide, none waits behind a branch, and the two halves share their scales.
-template <int type> DEVICE void widen_eight(const Args &a, int row, int column) {
-    Matrix m = a.weights;
+template <int type> DEVICE void widen_eight(const Args &a, Matrix m, int row, int column) {
     m.type = type;
     m.address = (const u8 *)__builtin_assume_aligned(m.address, 16);
     Quad low, high;
@@ -230,25 +229,26 @@ template <int type> DEVICE void widen_eight(const Args &a, int row, int column) 
     as<Quad>(row_of(a.out, row) + column / 2) = pairs;
 }
 
-// A thread has eight values.
+// A thread has eight values. If there is an A, each of its rows names a row of the matrix.
 KERNEL(widen, BLOCK) {
     Item at(a);
     if (!at.live) return;
-    const Matrix &m = a.weights;
+    Matrix m = a.weights;
+    if (a.a.address) m.first = as<int>(row_of(a.a, at.row)) - at.row;
     int column = 8 * at.index;
     bool tidy = aligned(m.address, 16) && m.depth % 16 == 0 && aligned(a.out.address, 16) && a.out.stride % 4 == 0;
     // A type without a plane has blocks of 0 columns, which pass.
     if (tidy && a.out.rounded == BF16 && scaled_in_runs(m, 8)) {
         switch (m.type) {
-        case FP8: return widen_eight<FP8>(a, at.row, column);
-        case FP4: return widen_eight<FP4>(a, at.row, column);
-        case INT4: return widen_eight<INT4>(a, at.row, column);
-        case MXFP4: return widen_eight<MXFP4>(a, at.row, column);
-        case Q8_0: return widen_eight<Q8_0>(a, at.row, column);
-        case Q4_0: return widen_eight<Q4_0>(a, at.row, column);
-        case Q4_K: return widen_eight<Q4_K>(a, at.row, column);
-        case Q5_K: return widen_eight<Q5_K>(a, at.row, column);
-        case Q6_K: return widen_eight<Q6_K>(a, at.row, column);
+        case FP8: return widen_eight<FP8>(a, m, at.row, column);
+        case FP4: return widen_eight<FP4>(a, m, at.row, column);
+        case INT4: return widen_eight<INT4>(a, m, at.row, column);
+        case MXFP4: return widen_eight<MXFP4>(a, m, at.row, column);
+        case Q8_0: return widen_eight<Q8_0>(a, m, at.row, column);
+        case Q4_0: return widen_eight<Q4_0>(a, m, at.row, column);
+        case Q4_K: return widen_eight<Q4_K>(a, m, at.row, column);
+        case Q5_K: return widen_eight<Q5_K>(a, m, at.row, column);
+        case Q6_K: return widen_eight<Q6_K>(a, m, at.row, column);
         }
     }
     for (int end = lesser(column + 8, m.depth); column < end; column += 4)
