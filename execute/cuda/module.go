@@ -17,7 +17,8 @@ static CUresult load_module(CUmodule *module, const char *ptx, char *log, size_t
 }
 
 // The driver copies the parameter before it returns, by the size in the kernel's image.
-static CUresult launch(CUfunction f, unsigned x, unsigned y, unsigned block, unsigned shared, CUstream stream, void *args) {
+static CUresult launch(CUfunction f, unsigned x, unsigned y, unsigned block, unsigned shared, CUstream stream,
+                       void *args) {
     return cuLaunchKernel(f, x, y, 1, block, 1, 1, shared, stream, &args, NULL);
 }
 */
