@@ -58,28 +58,25 @@ func (c *card) pinAlgorithm(chosen *choices, d depth) error {
 }
 
 // fastestLike finds the fastest algorithm for p that gives the pinned one's bits for a sample.
-func (c *card) fastestLike(chosen *choices, p kernel.Product) (*algorithm, error) {
-	// For a few rows cuBLASLt would rather split K. If it may not, it can offer only kernels for older
-	// cards, which take ten times as long as the pinned one's relatives do. It has those for more rows.
-	for asked := p; asked.M < max(p.M+1, typicalRows); asked.M *= 2 {
-		offered, err := offers(&asked, c.libraryBytes)
-		if err != nil {
-			return nil, err
+func (c *card) fastestLike(chosen *choices, p *kernel.Product) (*algorithm, error) {
+	offered, err := offers(p, c.libraryBytes)
+	if err != nil {
+		return nil, err
+	}
+	for _, a := range offered {
+		// One sample says less of an algorithm of another kind, which may divide its work by the shape.
+		if a.id != chosen.pinned.id || !a.takes(p, c.libraryBytes) {
+			continue
 		}
-		for _, a := range offered {
-			if a.id != chosen.pinned.id || !a.takes(&p, c.libraryBytes) {
-				continue
+		if _, tried := chosen.agrees[*a]; !tried {
+			bits, err := c.sample(a, depth{p.Type, p.K})
+			if err != nil {
+				return nil, err
 			}
-			if _, tried := chosen.agrees[*a]; !tried {
-				bits, err := c.sample(a, depth{p.Type, p.K})
-				if err != nil {
-					return nil, err
-				}
-				chosen.agrees[*a] = bytes.Equal(bits, chosen.bits)
-			}
-			if chosen.agrees[*a] {
-				return a, nil
-			}
+			chosen.agrees[*a] = bytes.Equal(bits, chosen.bits)
+		}
+		if chosen.agrees[*a] {
+			return a, nil
 		}
 	}
 	return chosen.pinned, nil

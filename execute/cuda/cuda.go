@@ -18,8 +18,8 @@ import (
 const oldestCUDA, newestCUDA = 12, 13
 
 // overhead allows for the context, the compiler of PTX, and the kernels that cuBLASLt
-// loads as it needs them. It is an estimate, which gpu-check puts to the test.
-const overhead = 1 << 30
+// loads as it needs them. gpu-check measures them, and docs/cuda.md has its figures.
+const overhead = 768 << 20
 
 // A card is the device.
 type card struct {

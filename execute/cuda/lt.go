@@ -65,8 +65,9 @@ func productOf(p *kernel.Product, workspace uint64, room int) C.product {
 	}
 }
 
-// offers lists the algorithms for p that sum all of K in one sequence, with the fastest by cuBLASLt's
-// estimate first. Nothing is timed, so every run gets the same list.
+// offers lists algorithms for p, with the fastest by cuBLASLt's estimate first. Nothing is timed, so every
+// run gets the same list. Each is made to sum all of K in one sequence, which it may then refuse to do. If
+// cuBLASLt were asked for only those that do, it would offer a few rows kernels that are ten times slower.
 func offers(p *kernel.Product, room int) (list []*algorithm, err error) {
 	found := make([]C.cublasLtMatmulHeuristicResult_t, 32)
 	var count C.int
@@ -75,12 +76,10 @@ func offers(p *kernel.Product, room int) (list []*algorithm, err error) {
 		return nil, nil
 	}
 	for _, offer := range found[:count] {
-		var c C.configuration
-		if offer.state != C.CUBLAS_STATUS_SUCCESS || C.configuration_of(&offer.algo, &c) != C.CUBLAS_STATUS_SUCCESS {
-			continue
-		}
-		if (c.splits == 0 || c.splits == 1) && c.scheme == C.CUBLASLT_REDUCTION_SCHEME_NONE {
-			list = append(list, &algorithm{raw: offer.algo, id: int(c.id), tile: int(c.tile)})
+		var id C.int32_t
+		var tile C.uint32_t
+		if offer.state == C.CUBLAS_STATUS_SUCCESS && C.unsplit(&offer.algo, &id, &tile) == C.CUBLAS_STATUS_SUCCESS {
+			list = append(list, &algorithm{raw: offer.algo, id: int(id), tile: int(tile)})
 		}
 	}
 	return list, checkLt(status)

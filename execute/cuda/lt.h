@@ -14,7 +14,8 @@
     X(MatmulDescCreate) X(MatmulDescSetAttribute) X(MatmulDescDestroy) \
     X(MatrixLayoutCreate) X(MatrixLayoutDestroy) \
     X(MatmulPreferenceCreate) X(MatmulPreferenceSetAttribute) X(MatmulPreferenceDestroy) \
-    X(MatmulAlgoGetHeuristic) X(MatmulAlgoConfigGetAttribute) X(MatmulAlgoCheck)
+    X(MatmulAlgoGetHeuristic) X(MatmulAlgoCheck) \
+    X(MatmulAlgoConfigGetAttribute) X(MatmulAlgoConfigSetAttribute)
 
 #define DECLARE(name) __typeof__(&cublasLt##name) name;
 static struct {
@@ -81,20 +82,16 @@ static cublasStatus_t multiply(product p, const cublasLtMatmulAlgo_t *algorithm,
     return status;
 }
 
-// What an algorithm is made of, in the numbers of cublasLt.h.
-typedef struct {
-    int32_t id, splits;
-    uint32_t tile, scheme;
-} configuration;
-
-static cublasStatus_t configuration_of(const cublasLtMatmulAlgo_t *algorithm, configuration *c) {
+// Makes an algorithm sum all of K in one sequence, and reads its id and its tile's.
+static cublasStatus_t unsplit(cublasLtMatmulAlgo_t *algorithm, int32_t *id, uint32_t *tile) {
+    int32_t splits = 1;
+    uint32_t scheme = CUBLASLT_REDUCTION_SCHEME_NONE;
     size_t written;
     cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
-#define READ(name, to) THEN(lt.MatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_##name, &to, sizeof to, &written))
-    READ(ID, c->id);
-    READ(TILE_ID, c->tile);
-    READ(SPLITK_NUM, c->splits);
-    READ(REDUCTION_SCHEME, c->scheme);
+    THEN(lt.MatmulAlgoConfigSetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits, sizeof splits));
+    THEN(lt.MatmulAlgoConfigSetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, &scheme, sizeof scheme));
+    THEN(lt.MatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_ID, id, sizeof *id, &written));
+    THEN(lt.MatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_TILE_ID, tile, sizeof *tile, &written));
     return status;
 }
 
@@ -111,14 +108,13 @@ static bool takes(product p, const cublasLtMatmulAlgo_t *algorithm) {
 // Lists algorithms for a product, with the fastest by cuBLASLt's estimate first.
 static cublasStatus_t offer(product p, cublasLtMatmulHeuristicResult_t *found, int most, int *count) {
     uint64_t room = p.room;
-    uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_NONE, alignment = 16; // it would assume 256
+    uint32_t alignment = 16; // it would assume 256
     cublasLtMatmulPreference_t wishes = NULL;
     descriptors d;
     cublasStatus_t status = describe(&p, &d);
     THEN(lt.MatmulPreferenceCreate(&wishes));
 #define WISH(name, value) THEN(lt.MatmulPreferenceSetAttribute(wishes, CUBLASLT_MATMUL_PREF_##name, &value, sizeof value))
     WISH(MAX_WORKSPACE_BYTES, room);
-    WISH(REDUCTION_SCHEME_MASK, schemes);
     WISH(MIN_ALIGNMENT_A_BYTES, alignment);
     WISH(MIN_ALIGNMENT_B_BYTES, alignment);
     WISH(MIN_ALIGNMENT_C_BYTES, alignment);

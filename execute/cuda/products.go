@@ -125,7 +125,7 @@ func (c *card) algorithmFor(p *kernel.Product) (*algorithm, error) {
 	}
 	a = chosen.pinned
 	if a != nil && c.override == byShape {
-		a, err = c.fastestLike(chosen, *p)
+		a, err = c.fastestLike(chosen, p)
 		if err != nil {
 			return nil, err
 		}

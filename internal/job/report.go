@@ -267,14 +267,18 @@ func (r *Report) explain() string {
 	computing := r.share(r.stage("execute").BusySeconds)
 	stalled := r.share(r.Residency.StallSeconds + r.Residency.BusStallSeconds)
 	wave := english.Plural(int(r.ComputedTokens/max(r.Passes, 1)), "token", "")
+	worker := "processor"
+	if r.Device == "cuda" {
+		worker = "GPU"
+	}
 	switch {
 	case stalled > noticeable:
-		const sentence = "limited by %s: the processor waited for it %.0f%% of the time, at %s a pass"
-		return fmt.Sprintf(sentence, r.slowestSupply(), stalled, wave)
+		const sentence = "limited by %s: the %s waited for it %.0f%% of the time, at %s a pass"
+		return fmt.Sprintf(sentence, r.slowestSupply(), worker, stalled, wave)
 	case computing < 50:
 		return r.slowestStage()
 	}
-	return fmt.Sprintf("limited by compute: the processor was busy %.0f%% of the time, at %s a pass", computing, wave)
+	return fmt.Sprintf("limited by compute: the %s was busy %.0f%% of the time, at %s a pass", worker, computing, wave)
 }
 
 func (r *Report) slowestStage() string {

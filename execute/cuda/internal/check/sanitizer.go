@@ -28,15 +28,16 @@ func (a *attempt) sanitize(ctx context.Context) error {
 	line := command{
 		program, "--tool", a.Step, "--error-exitcode", "1", "--report-api-errors", "no", "--print-limit", "10",
 	}
-	tests := "Suite|SameBits"
+	tests, skipped := "Suite|SameBits", ""
 	if a.Step != "memcheck" {
 		// These two are slow, and cuBLASLt's kernels are not ours to mend. Racecheck also breaks
 		// down if it is told to pass over Hopper's, so none is launched.
-		tests = "Suite"
+		// Among plain products, formats and functions differ only in kernels that share no memory.
+		tests, skipped = "Suite", "Suite/linear/^[A-Z]|Suite/gated"
 		line = command{"env", "SLUICE_CUDA_PRODUCTS=own"}.and(line...)
 	}
 	// A fault spoils the context, so every test after it would fail too.
-	out, err := a.run(ctx, line.and(a.cudaTest("-test.failfast", "-test.run", tests)...))
+	out, err := a.run(ctx, line.and(a.cudaTest("-test.failfast", "-test.run", tests, "-test.skip", skipped)...))
 	switch {
 	case strings.Contains(out, "Device not supported"):
 		a.skip("compute-sanitizer does not support this machine")

@@ -44,7 +44,7 @@ var steps = []step{
 	{"allowance", "The memory that the driver takes", "135m", wholeCard, time.Minute, (*attempt).allowance},
 	{"tests", "The device suite, and jobs on the tiny models", "", nothing, sharedLimit, (*attempt).tests},
 	{"bits", "The same bits on 135m, however a job runs", "135m", nothing, sharedLimit, (*attempt).sameBits},
-	{"budget", "135m within --memory 1200MiB", "135m", nothing, sharedLimit, (*attempt).budget},
+	{"budget", "135m within --memory 950MiB", "135m", nothing, sharedLimit, (*attempt).budget},
 	{"memcheck", "compute-sanitizer's check of addresses", "", nothing, sharedLimit, (*attempt).sanitize},
 	{"synccheck", "compute-sanitizer's check of barriers", "", nothing, sharedLimit, (*attempt).sanitize},
 	{"racecheck", "compute-sanitizer's check of shared memory", "", nothing, sharedLimit, (*attempt).sanitize},
@@ -108,7 +108,7 @@ func (a *attempt) sameBits(ctx context.Context) error {
 
 // budget relies on the benchmark, which refuses a run that goes over its budget.
 func (a *attempt) budget(ctx context.Context) error {
-	b, err := a.bench(ctx, "--memory", "1200MiB", "--device-memory", "1GiB", "--probe-time", "10ms",
+	b, err := a.bench(ctx, "--memory", "950MiB", "--device-memory", "1GiB", "--probe-time", "10ms",
 		"--rows", a.either("64", "1"), "--max-tokens", a.either("32", "2"), "--peers", "none")
 	if err != nil {
 		return err

@@ -26,7 +26,7 @@ struct Layout {
 
 struct Preference {
     uint64_t workspace = 0;
-    uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_MASK, alignments[4] = {256, 256, 256, 256};
+    uint32_t alignments[4] = {256, 256, 256, 256};
 };
 
 struct Algorithm {
@@ -147,7 +147,6 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t w
     ENTER;
     Preference &p = get<Preference>(wishes);
     if (name == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES) return set(p.workspace, value, size);
-    if (name == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK) return set(p.schemes, value, size);
     unsigned matrix = name - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
     REQUIRE(matrix < 4, "the stand-in lacks that attribute");
     return set(p.alignments[matrix], value, size);
@@ -159,16 +158,25 @@ cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *
     std::map<int, uint32_t> attributes = {
         {CUBLASLT_ALGO_CONFIG_ID, 7},
         {CUBLASLT_ALGO_CONFIG_TILE_ID, a.tile},
-        {CUBLASLT_ALGO_CONFIG_SPLITK_NUM, a.splits},
-        {CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, a.scheme},
     };
     REQUIRE(size == 4 && attributes.count(name), "no such attribute of that size");
     std::memcpy(value, &attributes[name], *written = size);
     return CUBLAS_STATUS_SUCCESS;
 }
 
-// For many rows, the only algorithms that keep their bits in every product are the last two. A few rows are
-// first offered a tile with other bits, and then one with the same.
+// Tiles 1 and 2 can only split K.
+cublasStatus_t cublasLtMatmulAlgoConfigSetAttribute(cublasLtMatmulAlgo_t *opaque, cublasLtMatmulAlgoConfigAttributes_t name,
+                                                    const void *value, size_t size) {
+    REQUIRE(name == CUBLASLT_ALGO_CONFIG_SPLITK_NUM || name == CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, "the stand-in lacks that attribute");
+    Algorithm a = read(opaque);
+    if (a.tile <= 2) return CUBLAS_STATUS_NOT_SUPPORTED;
+    name == CUBLASLT_ALGO_CONFIG_SPLITK_NUM ? set(a.splits, value, size) : set(a.scheme, value, size);
+    std::memcpy(opaque, &a, sizeof a);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+// For many rows, the only algorithms that take every product are the last two. A few rows are first
+// offered a tile with other bits, and then one with the same if it is kept from splitting K.
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t library, cublasLtMatmulDesc_t op, cublasLtMatrixLayout_t A, cublasLtMatrixLayout_t B,
                                               cublasLtMatrixLayout_t C, cublasLtMatrixLayout_t D, cublasLtMatmulPreference_t wishes, int most,
                                               cublasLtMatmulHeuristicResult_t found[], int *count) {
@@ -185,12 +193,12 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t library, cublasLt
     };
     if (Shape(library, op, A, B, C, D).d.columns <= 16) {
         all[3] = {6, 1, CUBLASLT_REDUCTION_SCHEME_NONE, 7, alignment, 1, 0};
-        all[4] = {7, 1, CUBLASLT_REDUCTION_SCHEME_NONE, 8, alignment, 1, 0};
+        all[4] = {7, 2, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, 8, alignment, 1, 0};
     }
     if (faulty("only-split-k")) all.resize(2);
     *count = 0;
     for (const Algorithm &a : all)
-        if (*count < most && !(a.scheme & ~p.schemes)) {
+        if (*count < most) {
             found[*count] = {{}, a.workspace, CUBLAS_STATUS_SUCCESS, 1, {}};
             std::memcpy(&found[(*count)++].algo, &a, sizeof a);
         }
