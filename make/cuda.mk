@@ -57,7 +57,7 @@ test-cuda: gpu-check $(STANDIN)/plain/libcuda.so.1 $(STANDIN)/watching/libcuda.s
 gpu-check: cuda
 	rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)/testdata
 	cp bin/sluice-cuda $(BUNDLE)/sluice
-	cp -R testdata/models testdata/families testdata/gguf $(BUNDLE)/testdata
+	cp -R $(addprefix testdata/,models families gguf scaled adapters) $(BUNDLE)/testdata
 	$(CGO_CUDA) go test -c -vet=off -tags cuda -ldflags=-w -o $(BUNDLE)/cuda.test ./execute/cuda
 	go build -ldflags=-w -o $(BUNDLE)/gpu-check ./execute/cuda/internal/check
 	tar -C $(dir $(BUNDLE)) -czf $(BUNDLE).tar.gz $(notdir $(BUNDLE))
