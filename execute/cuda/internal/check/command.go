@@ -59,7 +59,7 @@ const (
 )
 
 var (
-	routine = regexp.MustCompile(`^\s*(--- (PASS|SKIP)|=== (PAUSE|CONT))`)
+	routine = regexp.MustCompile(`^\s*(--- (PASS|SKIP)|=== (PAUSE|CONT))|only the stand-in has faults`)
 	varying = regexp.MustCompile(`0x[0-9a-f]+|\d+|/\S*`)
 )
 

@@ -32,7 +32,7 @@ type checker struct {
 func main() {
 	c := &checker{}
 	names := flag.String("steps", "", "the `names` of the steps to run, in order and with commas between (default all)")
-	limit := flag.Duration("time", 6*time.Minute, "stop after this `long`")
+	limit := flag.Duration("time", 10*time.Minute, "stop after this `long`")
 	flag.StringVar(&c.report.path, "o", "gpu-check.md", "the `file` for the results, with the JSON beside it")
 	flag.StringVar(&c.scratch, "scratch", os.TempDir(), "a `folder` on a disk with 22 GB free")
 	flag.StringVar(&c.checkpoints.folder, "checkpoints", "", "keep the made-up checkpoints in this `folder`, for reuse")

@@ -87,7 +87,7 @@ func (a *attempt) aimAtRate(b *benchmark, target float64) {
 
 func (a *attempt) score(ctx context.Context) error {
 	// A quarter of a tiny model would not hold a workspace.
-	b, err := a.bench(ctx, "--workload", "score", "--rows", a.either("1024", "2"), "--peers", "none",
+	b, err := a.bench(ctx, "--workload", "score", "--rows", a.either("2048", "2"), "--peers", "none",
 		"--device-memory", a.either("auto,1/4", "auto,32MiB"))
 	if err != nil {
 		return err

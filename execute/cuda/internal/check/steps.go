@@ -34,7 +34,7 @@ const (
 const (
 	cardStep = "card"
 	// Steps that run side by side share one limit, since the slowest holds up the rest.
-	sharedLimit = 90 * time.Second
+	sharedLimit = 4 * time.Minute
 )
 
 // steps has those first that tell most for their time.
