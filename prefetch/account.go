@@ -140,7 +140,8 @@ func (p *Plan) account(demands *Demands, needs execute.Needs) headroom {
 	p.pinnedBytes = 0
 	p.addDeviceUse("weights", weights, 0)
 	p.addDeviceUse("experts", p.sizer.bytes(p.Bank), 0)
-	p.addDeviceUse("embeddings", footprint{device: p.deviceTableBytes()}, int64(p.TableRows)*tableRowBytes(lane.Table()))
+	keptRows := int64(p.TableRows) * tableRowBytes(lane.Table())
+	p.addDeviceUse("embeddings", footprint{device: p.deviceTableBytes()}, keptRows)
 	p.addDeviceUse("slots", p.slotBytes(memory), int64(rowBufferBytes(lane)))
 	p.addDeviceUse("KV", p.stateBytes(p.Entries()), 0)
 	p.addDeviceUse("arena", arena, 0)

@@ -100,7 +100,8 @@ func (s *Store) allocate() (err error) {
 			return err
 		}
 	}
-	s.deviceMemory.Buffer, err = s.device.Alloc(int(memory.pinned + slots.device + bank.device + plan.deviceTableBytes()))
+	onDevice := memory.pinned + slots.device + bank.device + plan.deviceTableBytes()
+	s.deviceMemory.Buffer, err = s.device.Alloc(int(onDevice))
 	if err != nil {
 		return err
 	}
