@@ -73,7 +73,7 @@ lint-python: .tools/lint/installed
 # With test-arm64, this compiles every file that has a build constraint. macOS is so like Linux that
 # only the packages with a file for it are built. The results are thrown away, so none is optimised.
 cross:
-	GOOS=windows GOARCH=amd64 GOAMD64=v3 go build -gcflags='all=-N -l -dwarf=false' $(PACKAGES)
+	export GOOS=windows GOARCH=amd64 GOAMD64=v3; go build -gcflags='all=-N -l -dwarf=false' $(PACKAGES)
 	GOOS=darwin GOARCH=arm64 go build -gcflags='all=-N -l -dwarf=false' $$(dirname $$(find . -name '*_darwin.go' -not -path './.*'))
 
 generate:
