@@ -45,6 +45,9 @@ func Adopt(stored *Plan, demands Demands) (*Plan, error) {
 	if err := demands.Lane.ValidateChunk(p.Shape.Chunk); err != nil {
 		return nil, err
 	}
+	if d := stored.Device; d != nil && !stored.Grouped && d.Bytes() <= demands.deviceBudget() {
+		p.trimDevice(&demands)
+	}
 	if stored.Bytes() <= demands.Budget {
 		p.trim(&demands)
 	}
@@ -80,10 +83,31 @@ func (p *Plan) trim(demands *Demands) {
 	}
 }
 
-func (p *Plan) dropPages() {
-	const steps = 256
-	p.Pages -= p.Pages/steps + 1
+// trimDevice makes room in a plan that fitted a discrete device under an earlier release, which did not group units,
+// and needed less scratch for a wave. The wave and its pages shrink together, so that the one still fills the other.
+func (p *Plan) trimDevice(demands *Demands) {
+	for shrunk := true; shrunk && p.account(demands, p.pass.Needs(p.Shape)).device < 0; {
+		shrunk = false
+		for _, shrink := range []func(*Plan){(*Plan).narrowWave, (*Plan).dropPages} {
+			smaller := *p
+			shrink(&smaller)
+			if smaller.inRange() && smaller.suits(demands) {
+				*p = smaller
+				shrunk = true
+			}
+		}
+	}
 }
+
+// trimSteps is the share, as one part in so many, by which a wave or its pages shrink at a time.
+const trimSteps = 256
+
+func (p *Plan) narrowWave() {
+	p.Shape.Tokens -= p.Shape.Tokens/trimSteps + 1
+	p.Shape.Sequences = min(p.Shape.Sequences, p.Shape.Tokens)
+}
+
+func (p *Plan) dropPages() { p.Pages -= p.Pages/trimSteps + 1 }
 
 func (p *Plan) streamOneMore() {
 	first := slices.IndexFunc(p.Units, func(u Unit) bool { return u.Placement != Streamed })
