@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -44,8 +45,8 @@ func hosted() sluice.Options { return with(prefetch.WithMode(prefetch.Host)) }
 // A job is a task on some rows.
 type job struct {
 	sluice.Job
-	model string
-	task  sluice.Task
+	model, adapter string
+	task           sluice.Task
 }
 
 func greedy(tokens int) sluice.Generation {
@@ -81,6 +82,7 @@ func generation(t *testing.T, model string, rows int) job {
 }
 
 func (j job) try(t *testing.T, o sluice.Options) (output string, r *sluice.Report, err error) {
+	o.Adapter = j.adapter
 	m, err := sluice.Open(t.Context(), j.model, o)
 	if err != nil {
 		return "", nil, err
@@ -104,14 +106,14 @@ func (j job) run(t *testing.T, o sluice.Options) (string, *sluice.Report) {
 }
 
 // tightest gives the job the least of the GPU's memory that it can have.
-func (j job) tightest(t *testing.T) sluice.Options {
+func (j job) tightest(t *testing.T, options ...prefetch.Option) sluice.Options {
 	t.Helper()
-	_, _, err := j.try(t, with(prefetch.WithDeviceBudget(1)))
+	_, _, err := j.try(t, with(append(options, prefetch.WithDeviceBudget(1))...))
 	short, ok := errors.AsType[*execute.MemoryError](err)
 	if !ok {
 		t.Fatalf("a budget of one byte gave %v", err)
 	}
-	return with(prefetch.WithDeviceBudget(short.Needed))
+	return with(append(options, prefetch.WithDeviceBudget(short.Needed))...)
 }
 
 // predicts matches the config of a model that predicts tokens.
@@ -177,6 +179,12 @@ func wantClose(t *testing.T, got, want string, tolerance float64) {
 	}
 }
 
+// lacksKernels reports whether CUDA refuses one of the tiny models, for its relative positions.
+func lacksKernels(source string) bool {
+	name := filepath.Base(source)
+	return strings.HasPrefix(name, "mpnet") || strings.HasPrefix(name, "deberta")
+}
+
 // The CPU's float32 is checked against transformers on the same models.
 func TestEveryFamilyAgreesWithTheCPU(t *testing.T) {
 	open(t)
@@ -193,7 +201,7 @@ func TestEveryFamilyAgreesWithTheCPU(t *testing.T) {
 			j, exact := family(t, source, 2), onGPU
 			exact.Precision = sluice.Float32
 			onCPU := sluice.Options{Device: "cpu", Precision: sluice.Float32, MaxContext: exact.MaxContext, Threads: 1}
-			if name := filepath.Base(source); strings.HasPrefix(name, "mpnet") || strings.HasPrefix(name, "deberta") {
+			if lacksKernels(source) {
 				if _, _, err := j.try(t, exact); err == nil || !strings.Contains(err.Error(), "no relative positions") {
 					t.Errorf("got %v, want a refusal of relative positions", err)
 				}
@@ -252,6 +260,37 @@ func TestSameBitsHoweverAJobRuns(t *testing.T) {
 	}
 	for name, j := range jobs {
 		t.Run(name, func(t *testing.T) { sameBitsEveryWay(t, j) })
+	}
+}
+
+// The first run shares and merges all that it can, with its weights widened once and all its experts on the card.
+// The second has the first row alone, in narrow waves and thin units, which all come from the disk.
+func TestEveryModelGivesARowItsBitsAloneInTheLeastMemory(t *testing.T) {
+	open(t)
+	var sources []string
+	for _, pattern := range []string{"families/*", "models/*", "scaled/*", "gguf/q*.gguf", "gguf/gpt-oss.gguf"} {
+		sources = append(sources, must(filepath.Glob(filepath.Join(*testdata, pattern)))...)
+	}
+	compare := func(t *testing.T, j job) {
+		all, _ := j.run(t, onGPU)
+		j.Limit = 1
+		got, r := j.run(t, j.tightest(t, prefetch.WithHostBudget(0)))
+		if want, _, _ := strings.Cut(all, "\n"); got != want+"\n" || r.Residency.Mode != prefetch.Stream {
+			t.Errorf("in %s mode, got\n%swant\n%s", r.Residency.Mode, got, want)
+		}
+	}
+	for _, source := range slices.DeleteFunc(sources, lacksKernels) {
+		t.Run(filepath.Base(source), func(t *testing.T) { compare(t, family(t, source, 3)) })
+	}
+	for adapter, base := range map[string]string{
+		"patterns": "families/qwen2", "embeddings": "families/gemma3-images", "gguf": "gguf/quantised.gguf",
+		"joined": "scaled/compressed-blocks", "mixture": "scaled/fp8-blocks",
+	} {
+		t.Run("adapter "+adapter, func(t *testing.T) {
+			j := family(t, filepath.Join(*testdata, base), 3)
+			j.adapter = filepath.Join(*testdata, "adapters", adapter)
+			compare(t, j)
+		})
 	}
 }
 
