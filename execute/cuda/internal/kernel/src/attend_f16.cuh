@@ -148,18 +148,17 @@ template <int D> struct Attention {
             softmax[i].start(a.vectors[0], tile.query_head(q + 8 * i), lane() % 4 == 0);
         }
         for (int first = start; first < end; first += STEP) {
-            const u16 *next_page = page_of(first + STEP);
             await_copies();
             sync_block(); // the keys are here, and the last values are done with
             if (first > start) fetch_values(page, first);
+            page = page_of(first + STEP);
             if (working) score();
             await_copies();
             sync_block(); // the values are here, and the keys are done with
-            page = next_page;
             if (first + STEP < end) fetch_keys(page, first + STEP);
             if (!working) continue;
             exponentiate(0, begins[0] - first, ends[0] - first);
-            exponentiate(1, begins[1] - first, ends[1] - first);
+            if (16 * warp() + 8 < tile.queries) exponentiate(1, begins[1] - first, ends[1] - first);
             weigh();
         }
         if (working) finish();
@@ -175,6 +174,6 @@ template <int D> DEVICE void attend(const Args &a) {
     }
 }
 
-KERNEL(attend_64, TEAM * WARP) { attend<64>(a); }
-KERNEL(attend_128, TEAM * WARP) { attend<128>(a); }
+ROOMY_KERNEL(attend_64, TEAM * WARP, 4) { attend<64>(a); }
+ROOMY_KERNEL(attend_128, TEAM * WARP, 3) { attend<128>(a); }
 KERNEL(attend_256, TEAM * WARP) { attend<256>(a); }

@@ -30,6 +30,7 @@ struct Picker {
     Candidate *candidates;
     float x[OWN] = {}, weights[OWN] = {};
     int next_adjustment = 0;
+    Quad coming[OWN / 4] = {}; // A tile is fetched during the one before, since a row has only one warp.
 
     DEVICE Ranking ranking() { return {candidates, c.kept}; }
     DEVICE void choose(int token) { c.token = token, c.logit = logits[token - a.first]; }
@@ -80,14 +81,20 @@ struct Picker {
         if (at < d.adjustments && adjustments()[at].token == c.token) c.logit = adjustments()[at].original;
     }
 
-    // Takes in the tile whose first token is given.
+    DEVICE void fetch(int first) {
+        int own = first - a.first + OWN * lane();
+        UNROLL for (int at = 0; at < OWN; at += 4) coming[at / 4] = load(logits + own + at, a.a.width - own - at);
+    }
+
+    // Takes in the tile whose first token is given, which has been fetched.
     DEVICE void fold(int first) {
         int own = first + OWN * lane(), left = a.first + a.a.width - own;
         float squares = 0;
         UNROLL for (int at = 0; at < OWN; at += 4) {
-            Quad q = load(logits + (own - a.first) + at, left - at);
+            Quad q = coming[at / 4];
             EACH(i) squares = fmaf(q[i], q[i], squares), x[at + i] = at + i < left ? q[i] : -INFINITY;
         }
+        fetch(first + PICK_TILE);
         // A logit whose square overflows is as good as infinite, and a target that the head leaves out has none.
         if (!(warp_sum(squares) <= LARGEST) || (d.forced && d.target >= a.vocabulary)) {
             c.sum = NAN;
@@ -209,6 +216,7 @@ ROOMY_KERNEL(pick, TEAM * WARP, 5) {
     Picker p = {a, draw_of(a, row), {0, 0, -INFINITY, -INFINITY, -INFINITY, 0, 0, -LARGEST, 0}, row_of(a.a, row), (Candidate *)a.candidates + (u64)row * a.room};
     if (a.first > 0) p.c = choice;
     p.next_adjustment = p.find_adjustment(a.first);
+    p.fetch(a.first);
     for (int first = a.first; first < end; first += PICK_TILE) p.fold(first);
     double log_sum = 0;
     if (end == a.vocabulary) {
