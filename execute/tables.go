@@ -26,7 +26,7 @@ func (l *Lane) inputBytes(s Shape) int {
 // inputOf finds the room for an Embed's rows in a wave's input. For any other node it gives the end.
 func (l *Lane) inputOf(embed *node, s Shape) (offset, size int) {
 	for _, n := range l.embeds {
-		offset = ceilDiv(offset, alignment) * alignment
+		offset = aligned(offset)
 		size = s.Tokens * n.weights[0].rowBytes()
 		if n == embed {
 			return offset, size

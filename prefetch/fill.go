@@ -219,7 +219,7 @@ func (f *filler) keepTable(room int64) {
 
 // copyTable gives a discrete device the embedding table if it has room, so that it need not wait for a wave's rows.
 func (f *filler) copyTable() {
-	f.TableOnDevice = true
+	f.TableOnDevice = true // The sizes below count the table only if this is set.
 	f.TableOnDevice = f.deviceTableBytes() > 0 && f.keepsEverything() && f.headroom().device >= 0
 }
 
@@ -235,7 +235,7 @@ func (p *Plan) deviceTableBytes() int64 {
 // keepsEverything reports whether every unit and expert stays on the device.
 func (p *Plan) keepsEverything() bool {
 	moves := slices.ContainsFunc(p.Units, func(u Unit) bool { return u.Placement != Pinned })
-	return !moves && (p.Bank == nil || p.Bank.Slots == p.Bank.Experts)
+	return !moves && (p.Bank == nil || p.Bank.holdsAll())
 }
 
 // place keeps up to room bytes of units, and streams the rest.

@@ -43,12 +43,13 @@ func (c *card) pinAlgorithm(chosen *choices, d depth) error {
 			continue
 		}
 		chosen.bits, err = c.sample(a, d)
+		if err != nil {
+			return err
+		}
 		if chosen.bits != nil {
 			chosen.pinned = a
 			chosen.agrees[*a] = true
-		}
-		if chosen.bits != nil || err != nil {
-			return err
+			return nil
 		}
 	}
 	if named {

@@ -63,7 +63,7 @@ func open() (device.Device, error) {
 	}
 	var library int
 	err = c.do(func() (err error) {
-		c.kernels, err = loadModule()
+		c.kernels, err = loadModule(found)
 		if errors.Is(err, errNewerPTX) {
 			return fmt.Errorf("the NVIDIA driver is for %s, which is too old for Sluice's kernels: update the driver",
 				supports)

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/machine"
 )
 
 func init() {
@@ -33,12 +34,12 @@ func (*nvidiaDriver) Installed() bool {
 }
 
 func (d *nvidiaDriver) open() (device.Device, error) {
-	before := residentBytes()
+	before := machine.RSS()
 	if err := linkDriver(); err != nil {
 		return nil, device.NoGPU(fmt.Sprintf("no NVIDIA driver: install it, start a container with --gpus all, "+
 			"or use --device cpu (%v)", err))
 	}
-	defer func() { d.resident.Store(max(residentBytes()-before, 0)) }()
+	defer func() { d.resident.Store(max(machine.RSS()-before, 0)) }()
 	switch err := startDriver(); {
 	case errors.Is(err, errStub):
 		return nil, device.NoGPU("no NVIDIA driver: the libcuda.so.1 that was found is only the toolkit's stub, " +
@@ -50,12 +51,4 @@ func (d *nvidiaDriver) open() (device.Device, error) {
 		return nil, fmt.Errorf("the NVIDIA driver cannot start, so check nvidia-smi: %w", err)
 	}
 	return open()
-}
-
-// residentBytes is the process's resident memory, or 0 if the system does not say.
-func residentBytes() int64 {
-	var mapped, resident int64
-	pages, _ := os.ReadFile("/proc/self/statm")
-	_, _ = fmt.Sscan(string(pages), &mapped, &resident)
-	return resident * int64(os.Getpagesize())
 }

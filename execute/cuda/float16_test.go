@@ -14,6 +14,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/x448/float16"
+
 	"github.com/sluice/sluice"
 )
 
@@ -25,24 +27,20 @@ func inFloat16(t *testing.T, source fs.FS, enlarged string) (folder string) {
 	check(t, json.Unmarshal(file[8:start], &header))
 	data := slices.Clone(file[start:])
 	for name, tensor := range header {
-		// This gives a float32 the exponent that a float16 would have.
-		scale := float32(0x1p-112)
+		scale := float32(1)
 		if regexp.MustCompile(enlarged).MatchString(name) {
-			scale *= 1 << 14
+			scale = 1 << 14
 		}
 		tensor["dtype"] = "F16"
 		offsets := tensor["data_offsets"].([]any)
 		for at := int(offsets[0].(float64)); at < int(offsets[1].(float64)); at += 2 {
-			value := binary.LittleEndian.Uint16(data[at:])
-			magnitude := math.Float32bits(math.Float32frombits(uint32(value&0x7fff)<<16) * scale)
-			binary.LittleEndian.PutUint16(data[at:], value&0x8000|uint16(magnitude>>13))
+			value := math.Float32frombits(uint32(binary.LittleEndian.Uint16(data[at:])) << 16)
+			binary.LittleEndian.PutUint16(data[at:], float16.Fromfloat32(value*scale).Bits())
 		}
 	}
 	folder = t.TempDir()
 	check(t, os.CopyFS(folder, source))
-	text := must(json.Marshal(header))
-	file = slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text, data)
-	check(t, os.WriteFile(filepath.Join(folder, "model.safetensors"), file, 0o600))
+	check(t, os.WriteFile(filepath.Join(folder, "model.safetensors"), safetensors(header, data), 0o600))
 	return folder
 }
 

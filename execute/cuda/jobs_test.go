@@ -42,6 +42,12 @@ func with(options ...prefetch.Option) sluice.Options {
 func direct() sluice.Options { return with(prefetch.WithHostBudget(0)) }
 func hosted() sluice.Options { return with(prefetch.WithMode(prefetch.Host)) }
 
+func inPrecision(p sluice.Precision) sluice.Options {
+	o := onGPU
+	o.Precision = p
+	return o
+}
+
 // A job is a task on some rows.
 type job struct {
 	sluice.Job
@@ -103,6 +109,12 @@ func (j job) run(t *testing.T, o sluice.Options) (string, *sluice.Report) {
 		t.Fatal(r.FirstRowError)
 	}
 	return output, r
+}
+
+func planOf(t *testing.T, j job, o sluice.Options) *prefetch.Plan {
+	m := must(sluice.Open(t.Context(), j.model, o))
+	defer func() { check(t, m.Close()) }()
+	return must(m.Plan(t.Context(), j.Job, j.task))
 }
 
 // tightest gives the job the least of the GPU's memory that it can have.
@@ -198,8 +210,7 @@ func TestEveryFamilyAgreesWithTheCPU(t *testing.T) {
 	}
 	for _, source := range sources {
 		t.Run(filepath.Base(source), func(t *testing.T) {
-			j, exact := family(t, source, 2), onGPU
-			exact.Precision = sluice.Float32
+			j, exact := family(t, source, 2), inPrecision(sluice.Float32)
 			onCPU := sluice.Options{Device: "cpu", Precision: sluice.Float32, MaxContext: exact.MaxContext, Threads: 1}
 			if lacksKernels(source) {
 				if _, _, err := j.try(t, exact); err == nil || !strings.Contains(err.Error(), "no relative positions") {
@@ -227,8 +238,7 @@ func TestAPenaltyAgreesWithTheCPU(t *testing.T) {
 	open(t)
 	j := generation(t, filepath.Join(*testdata, "models", "gqa"), 2)
 	g := greedy(8)
-	exact := onGPU
-	exact.Precision = sluice.Float32
+	exact := inPrecision(sluice.Float32)
 	onCPU := sluice.Options{Device: "cpu", Precision: sluice.Float32, MaxContext: exact.MaxContext, Threads: 1}
 	j.task = g
 	free, _ := j.run(t, onCPU)

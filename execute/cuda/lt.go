@@ -96,5 +96,5 @@ func (a *algorithm) multiply(on cu.Stream, p *kernel.Product, workspace uint64, 
 	if a != nil {
 		raw = &a.raw
 	}
-	return checkLt(C.multiply(productOf(p, workspace, room), raw, C.CUstream(unsafe.Pointer(on.C()))))
+	return checkLt(C.multiply(productOf(p, workspace, room), raw, handle(on)))
 }

@@ -52,13 +52,12 @@ typedef struct {
 // cuBLASLt stores by columns, so it sees every matrix transposed: Outᵀ = Weights × Aᵀ.
 // CUBLAS_COMPUTE_32F sums in float32, and does not round float32 inputs to TF32.
 static cublasStatus_t describe(const product *p, descriptors *d) {
-    cudaDataType type = p->type;
     int32_t transpose = CUBLAS_OP_T;
     *d = (descriptors){0};
     cublasStatus_t status = lt.MatmulDescCreate(&d->op, CUBLAS_COMPUTE_32F, CUDA_R_32F);
     THEN(lt.MatmulDescSetAttribute(d->op, CUBLASLT_MATMUL_DESC_TRANSA, &transpose, sizeof transpose));
-    THEN(lt.MatrixLayoutCreate(&d->weights, type, p->k, p->n, p->weight_stride));
-    THEN(lt.MatrixLayoutCreate(&d->a, type, p->k, p->m, p->a_stride));
+    THEN(lt.MatrixLayoutCreate(&d->weights, p->type, p->k, p->n, p->weight_stride));
+    THEN(lt.MatrixLayoutCreate(&d->a, p->type, p->k, p->m, p->a_stride));
     THEN(lt.MatrixLayoutCreate(&d->out, CUDA_R_32F, p->n, p->m, p->out_stride));
     return status;
 }

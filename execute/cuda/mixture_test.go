@@ -10,7 +10,6 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/capture"
 	"github.com/sluice/sluice/internal/device/suite"
-	"github.com/sluice/sluice/prefetch"
 )
 
 // A card of compute capability 9.0 has other kernels for the experts' products.
@@ -37,12 +36,6 @@ func TestSuiteOfExpertsOnHopper(t *testing.T) {
 func smallMixture(t *testing.T, experts, rows int, o sluice.Options) (job, sluice.Options) {
 	o.FS = mixture{hidden: 64, inner: 32, experts: experts, routed: 3, vocabulary: 64}.checkpoint()
 	return generation(t, "model", rows), o
-}
-
-func planOf(t *testing.T, j job, o sluice.Options) *prefetch.Plan {
-	m := must(sluice.Open(t.Context(), j.model, o))
-	defer func() { check(t, m.Close()) }()
-	return must(m.Plan(t.Context(), j.Job, j.task))
 }
 
 // passCost is what one more pass asks of the driver.

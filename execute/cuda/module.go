@@ -45,11 +45,7 @@ type function struct {
 	shared int // Every launch has at least this much shared memory.
 }
 
-func loadModule() (module, error) {
-	card, err := identify()
-	if err != nil {
-		return module{}, err
-	}
+func loadModule(card identity) (module, error) {
 	m := module{functions: map[string]function{}, multiprocessors: card.multiprocessors}
 	if err := m.load(kernel.PTX, 0); err != nil {
 		return module{}, err

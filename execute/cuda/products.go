@@ -80,7 +80,7 @@ func (c *card) startProducts(major, library int) (numerics string, err error) {
 type libraryPart int
 
 func (c *card) Plan(key device.Key) device.Plan {
-	if len(kernel.Products(key)) == 0 {
+	if !kernel.HasProducts(key) {
 		return device.Plan{Workspace: kernel.Workspace(key)}
 	}
 	return device.Plan{Workspace: c.libraryBytes + kernel.Workspace(key), Detail: libraryPart(c.libraryBytes)}

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/sluice/sluice"
@@ -62,11 +63,15 @@ func regular(t *testing.T, enlarged string) (folder string) {
 		"num_hidden_layers": regularLayers, "num_attention_heads": 4, "num_key_value_heads": 2,
 	}
 	folder = t.TempDir()
-	text := must(json.Marshal(header))
-	file := append(append(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text...), data...)
-	check(t, os.WriteFile(filepath.Join(folder, "model.safetensors"), file, 0o600))
+	check(t, os.WriteFile(filepath.Join(folder, "model.safetensors"), safetensors(header, data), 0o600))
 	check(t, os.WriteFile(filepath.Join(folder, "config.json"), must(json.Marshal(config)), 0o600))
 	return folder
+}
+
+// safetensors is the file that has a header and its tensors' bytes.
+func safetensors(header any, data []byte) []byte {
+	text := must(json.Marshal(header))
+	return slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text, data)
 }
 
 func scoring(t *testing.T, model string) job {
@@ -88,9 +93,7 @@ func TestARegularModelAgreesWithTheCPU(t *testing.T) {
 func TestATableOnTheCardChangesNoBit(t *testing.T) {
 	open(t)
 	j := scoring(t, regular(t, ""))
-	m := must(sluice.Open(t.Context(), j.model, onGPU))
-	j.Plan = must(m.Plan(t.Context(), j.Job, j.task))
-	check(t, m.Close())
+	j.Plan = planOf(t, j, onGPU)
 	got, onCard := j.run(t, onGPU)
 	j.Plan.TableOnDevice = false
 	want, onHost := j.run(t, onGPU)
@@ -107,9 +110,7 @@ func TestWhatOverflowsFloat16GivesARowError(t *testing.T) {
 		_, _, err := j.try(t, onGPU)
 		wantText(t, fmt.Sprint(matrix, ": ", err), "every row failed", "not finite", "--precision f32")
 		// The error's advice works.
-		exact := onGPU
-		exact.Precision = sluice.Float32
-		j.run(t, exact)
+		j.run(t, inPrecision(sluice.Float32))
 	}
 }
 
@@ -140,9 +141,7 @@ func TestMergedLaunchesAreFewerAndChangeNoBit(t *testing.T) {
 	apart := merged
 	apart.Device, apart.On = "", unmerging{d}
 	// With a plan of its own, a job makes no probe.
-	m := must(sluice.Open(t.Context(), j.model, merged))
-	j.Plan = must(m.Plan(t.Context(), j.Job, j.task))
-	check(t, m.Close())
+	j.Plan = planOf(t, j, merged)
 	want, _ := j.run(t, apart)
 	got, r := j.run(t, merged)
 	if got != want {

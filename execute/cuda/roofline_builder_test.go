@@ -9,6 +9,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/x448/float16"
+
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/dtype"
 )
@@ -60,8 +62,7 @@ func fillWithNoise(b []byte, stored dtype.Type, deviation float64) {
 		case dtype.BF16:
 			bits >>= 16
 		case dtype.F16:
-			const rebias = (127 - 15) << 10
-			bits = bits>>16&0x8000 | (max(bits&0x7fffffff>>13, rebias) - rebias)
+			bits = uint32(float16.Fromfloat32(math.Float32frombits(bits)).Bits())
 		default:
 			bits = random.Uint32() & 0xbfbf // Without this bit of its exponent, no code or scale is NaN.
 		}

@@ -3,7 +3,6 @@
 package cuda_test
 
 import (
-	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -120,11 +119,9 @@ func (m mixture) checkpoint() fstest.MapFS {
 		"num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": headDim, "max_position_embeddings": 2048,
 		"num_local_experts": m.experts, "num_experts_per_tok": m.routed,
 	}
-	text := must(json.Marshal(header))
-	length := binary.LittleEndian.AppendUint64(nil, uint64(len(text)))
 	return fstest.MapFS{
 		"model/config.json":       {Data: must(json.Marshal(config))},
-		"model/model.safetensors": {Data: slices.Concat(length, text, data)},
+		"model/model.safetensors": {Data: safetensors(header, data)},
 	}
 }
 

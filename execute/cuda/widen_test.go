@@ -15,9 +15,7 @@ import (
 // widenedAndStored returns a job with the plan that it gets, which must widen, and with that plan's units as stored.
 func widenedAndStored(t *testing.T, j job, o sluice.Options) (widened, stored job) {
 	t.Helper()
-	m := must(sluice.Open(t.Context(), j.model, o))
-	j.Plan = must(m.Plan(t.Context(), j.Job, j.task))
-	check(t, m.Close())
+	j.Plan = planOf(t, j, o)
 	if !slices.ContainsFunc(j.Plan.Units, func(u prefetch.Unit) bool { return u.Widened }) {
 		t.Fatalf("no unit is widened: %v", j.Plan.Units)
 	}
@@ -28,12 +26,6 @@ func widenedAndStored(t *testing.T, j job, o sluice.Options) (widened, stored jo
 		stored.Plan.Units[i].Widened = false
 	}
 	return j, stored
-}
-
-func inPrecision(p sluice.Precision) sluice.Options {
-	o := onGPU
-	o.Precision = p
-	return o
 }
 
 func TestWideningOnceChangesNoBit(t *testing.T) {
@@ -88,9 +80,7 @@ func TestPrecisionBF16MultipliesFloat32AndFloat16WeightsInBF16(t *testing.T) {
 		j.task = sluice.Scoring{}
 		outputs := map[device.Operand]string{}
 		for _, precision := range []sluice.Precision{sluice.Auto, sluice.BFloat16} {
-			m := must(sluice.Open(t.Context(), j.model, inPrecision(precision)))
-			operand := must(m.Plan(t.Context(), j.Job, j.task)).Pass().Operand()
-			check(t, m.Close())
+			operand := planOf(t, j, inPrecision(precision)).Pass().Operand()
 			outputs[operand], _ = j.run(t, inPrecision(precision))
 		}
 		rounded, exact := outputs[device.BFloat16], outputs[own]

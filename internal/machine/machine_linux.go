@@ -30,6 +30,12 @@ func peakRSS() int64 {
 	return kib << 10
 }
 
+// RSS returns the bytes that this process has resident now, or 0 if the system does not say.
+func RSS() int64 {
+	kib, _ := host.field("proc/self/status", "VmRSS:")
+	return kib << 10
+}
+
 func spareMemory() (int64, error) { return host.spareMemory() }
 
 func cpuLimit() int { return host.cpuLimit() }

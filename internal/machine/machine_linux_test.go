@@ -50,6 +50,23 @@ func TestLargeBlockIsLazyAndNeverOutgrowsItsSize(t *testing.T) {
 	}
 }
 
+func TestRSSCountsABlockOnlyWhileItIsHeld(t *testing.T) {
+	const size = 64 << 20
+	b, err := Alloc(size)
+	if err != nil {
+		t.Fatal(err)
+	}
+	touch(b)
+	held := RSS()
+	if err := Free(b); err != nil {
+		t.Fatal(err)
+	}
+	// The rest of the process may grow or shrink a little meanwhile.
+	if fall := held - RSS(); fall < size*3/4 || fall > size*5/4 {
+		t.Errorf("RSS fell by %d with a block of %d", fall, size)
+	}
+}
+
 func TestPeakRSSIsNotInherited(t *testing.T) {
 	const parentSize, marker = 128 << 20, "MACHINE_TEST_CHILD"
 	if os.Getenv(marker) != "" {

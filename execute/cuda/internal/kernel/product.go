@@ -65,23 +65,17 @@ func share(total, most int) int {
 	return min(total, ceilDiv(total, parts*sliceGrain)*sliceGrain)
 }
 
-// Products lists the keys of the products that an operation gives to cuBLASLt.
-func Products(key device.Key) []device.Key {
-	if key.Kind == device.Linear || key.Kind == device.Gated {
-		return []device.Key{key}
-	}
-	return nil
-}
+// HasProducts reports whether an operation gives products to cuBLASLt.
+func HasProducts(key device.Key) bool { return key.Kind == device.Linear || key.Kind == device.Gated }
 
 // Workspace is the scratch that the steps of an operation need. It allows for
 // staging any weights, since memory is planned before their addresses are known.
 func Workspace(key device.Key) int {
-	most := mixtureWorkspace(key)
-	for _, product := range Products(key) {
-		staging := slice(product, false)
-		most = max(most, staging.staged+staging.sums, slice(product, true).sums)
+	if !HasProducts(key) {
+		return mixtureWorkspace(key)
 	}
-	return most
+	staging := slice(key, false)
+	return max(staging.staged+staging.sums, slice(key, true).sums)
 }
 
 // A projection is the rows of a matrix that give one of a product's sums: every step-th, from first on.
